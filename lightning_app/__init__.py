@@ -1,0 +1,1 @@
+"""imagetaxa: discover, name and tag what is in images that nobody has labelled."""

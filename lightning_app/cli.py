@@ -1,0 +1,36 @@
+"""The `imagetaxa` command: parses, runs, and turns bad input into one line and an exit status."""
+
+import argparse
+import errno
+import sys
+from collections.abc import Sequence
+
+from lightning_app.commands import discover, pack, trainer, vocabulary
+from lightning_app.errors import InputError
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="imagetaxa",
+        description="Discover, name and tag what is in images that nobody has labelled.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in (discover, vocabulary, pack, trainer):
+        command.register(commands)
+    own, settings = trainer.split_settings(sys.argv[1:] if args is None else args)
+    options = parser.parse_args(own)
+    if settings and not hasattr(options, "settings"):
+        parser.error(f"unrecognized arguments: {' '.join(settings)}")
+    options.settings = settings
+    try:
+        options.run(options)
+    except InputError as error:
+        # A data loader's worker puts its traceback before the message.
+        sys.exit(f"imagetaxa: {str(error).rpartition('InputError: ')[2].strip()}")
+    except OSError as error:
+        full = error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+        advice = "free some space, or write elsewhere" if full else "check the path and its rights"
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"imagetaxa: {place}{error.strerror or error}: {advice}.")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,138 @@
+"""The LightningCLI behind every command that runs a model."""
+
+import json
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from jsonargparse import ArgumentError
+from lightning import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveConfigCallback
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+from lightning_app.errors import InputError
+from lightning_app.files import write_whole
+
+
+class ImagetaxaCLI(LightningCLI):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--out", type=str, default="runs", help="Where the results go.")
+        parser.link_arguments("out", "trainer.default_root_dir")
+        parser.set_defaults({"trainer.logger": False, "trainer.use_distributed_sampler": False})
+
+    def before_instantiate_classes(self) -> None:
+        # Modules keep what they predict, and print what they measure.
+        config = self.config[self.config.subcommand]
+        config["return_predictions" if self.config.subcommand == "predict" else "verbose"] = False
+        if self.config.subcommand == "fit":
+            del config["verbose"]
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        if self.config_init[self.config.subcommand].trainer.enable_progress_bar is not False:
+            self.trainer_defaults = {"callbacks": [ProgressBar()]}
+        return super().instantiate_trainer(**kwargs)
+
+
+class SaveConfig(SaveConfigCallback):
+    """Writes config.yaml when there are results for it to describe, so a failed run loses none."""
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        pass
+
+    def save_config(self, trainer: Trainer, pl_module: LightningModule, stage: str = "") -> None:
+        if trainer.is_global_zero:
+            config = self.parser.dump(self.config, skip_none=False)
+            write_whole(Path(trainer.default_root_dir) / "config.yaml", config)
+
+    on_train_start = on_test_end = on_predict_end = save_config
+
+
+class ProgressBar(TQDMProgressBar):
+    """Progress goes to standard error, which leaves standard output to the results."""
+
+    def init_train_tqdm(self) -> Tqdm:
+        return self._bar(self.train_description)
+
+    def init_validation_tqdm(self) -> Tqdm:
+        return self._bar(self.validation_description, leave=False)
+
+    init_sanity_tqdm = init_validation_tqdm
+
+    def init_test_tqdm(self) -> Tqdm:
+        return self._bar(self.test_description)
+
+    def init_predict_tqdm(self) -> Tqdm:
+        return self._bar(self.predict_description)
+
+    def _bar(self, description: str, leave: bool = True) -> Tqdm:
+        return Tqdm(
+            desc=description,
+            disable=self.is_disabled,
+            leave=leave,
+            file=sys.stderr,
+            bar_format=self.BAR_FORMAT,
+        )
+
+
+def run(
+    loop: str, configs: list[Path], values: Mapping[str, Any], settings: list[str]
+) -> LightningCLI:
+    _quieten()
+    args = [loop, *(f"--config={path}" for path in configs)]
+    # As a JSON config, a value keeps its type: a folder called `null` or `2024` stays text.
+    args += [f"--config={json.dumps(_nested(values), ensure_ascii=False)}", *settings]
+    try:
+        return ImagetaxaCLI(
+            LightningModule,
+            LightningDataModule,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            save_config_callback=SaveConfig,
+            seed_everything_default=0,
+            auto_configure_optimizers=False,
+            parser_kwargs={"exit_on_error": False},
+            args=args,
+        )
+    except (ArgumentError, ValueError) as error:
+        _raise_plainly(error)
+
+
+def _raise_plainly(error: Exception) -> NoReturn:
+    """jsonargparse spreads an error over many lines, and wraps those of constructors."""
+    if isinstance(error, ArgumentError):
+        raise InputError(f"Bad setting: {' '.join(str(error).split())}") from error
+    raise error
+
+
+def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        group, dot, name = key.partition(".")
+        if not dot:
+            nested[key] = value
+        elif group == "trainer":
+            nested.setdefault(group, {})[name] = value
+        else:
+            nested.setdefault(group, {"init_args": {}})["init_args"][name] = value
+    return nested
+
+
+def _quieten() -> None:
+    """Silence the libraries' tips and the warnings about choices that are deliberate here."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    for message in (
+        "LightningCLI's args parameter",
+        "Your `IterableDataset` has `__len__`",
+        "predict returned None",
+        ".*LeafSpec",
+    ):
+        warnings.filterwarnings("ignore", message)

@@ -1,0 +1,1 @@
+"""Folders and WebDataset shards in, batches out."""

@@ -1,0 +1,117 @@
+"""The DataModule for one collection of images."""
+
+import math
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from lightning import LightningDataModule
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from lightning_app.datamodules import demo
+from lightning_app.datamodules.sources import Source, open_source
+from lightning_app.errors import InputError
+from lightning_app.images import Sample
+
+
+@dataclass
+class RankShare(IterableDataset):
+    """One rank's share of a source, in batches. Every sample comes once: nothing is padded."""
+
+    source: Source
+    batch_size: int
+    rank: int
+    ranks: int
+    workers: int
+
+    def __iter__(self) -> Iterator[list[Sample]]:
+        worker = info.id if (info := get_worker_info()) else 0
+        batch = []
+        for sample in self.source.read(worker * self.ranks + self.rank, self._parts):
+            batch.append(sample)
+            if len(batch) == self.batch_size:
+                yield batch
+                batch = []
+        if batch:
+            yield batch
+
+    def __len__(self) -> int:
+        total, parts = len(self.source), self._parts
+        sizes = (
+            total * (part + 1) // parts - total * part // parts
+            for part in range(self.rank, parts, self.ranks)
+        )
+        return sum(math.ceil(size / self.batch_size) for size in sizes)
+
+    @property
+    def _parts(self) -> int:
+        return self.ranks * max(self.workers, 1)
+
+
+class ImageDataModule(LightningDataModule):
+    """Serves a folder of images, or WebDataset shards, for `predict` and `test`.
+
+    The LightningModule's `get_collate()` turns each list of samples into a batch, inside the workers.
+
+    Args:
+        images: A folder of images or of shards, or shards by name, glob or brace pattern.
+            Without it, the demo.
+        batch_size: Images in a batch.
+        num_workers: Decoding processes for each rank. Without it, chosen from the cores.
+    """
+
+    def __init__(
+        self,
+        images: str | list[str] | None = None,
+        batch_size: int = 64,
+        num_workers: int | None = None,
+    ) -> None:
+        super().__init__()
+        if batch_size < 1 or (num_workers or 0) < 0:
+            raise InputError("batch_size must be at least 1, and num_workers at least 0.")
+        self.images = images
+        self.batch_size = batch_size
+        self.num_workers = num_workers
+
+    @property
+    def is_demo(self) -> bool:
+        return self.images is None
+
+    @cached_property
+    def source(self) -> Source:
+        source = open_source(self.images)
+        if not len(source):
+            raise InputError(f"No images in {self.images}: name shards that hold some.")
+        return source
+
+    def setup(self, stage: str) -> None:
+        if self.is_demo and self.trainer and self.trainer.is_global_zero:
+            print(demo.NOTICE, file=sys.stderr)
+
+    def predict_dataloader(self) -> DataLoader:
+        return self._each_once(self.source)
+
+    def test_dataloader(self) -> DataLoader:
+        return self._each_once(self.source)
+
+    def _each_once(self, source: Source) -> DataLoader:
+        assert self.trainer is not None
+        rank, ranks = self.trainer.global_rank, self.trainer.world_size
+        return self._loader(RankShare(source, self.batch_size, rank, ranks, self._workers))
+
+    def _loader(self, batches: IterableDataset) -> DataLoader:
+        assert self.trainer is not None
+        collate = self.trainer.lightning_module.get_collate()  # type: ignore[operator]
+        return DataLoader(batches, batch_size=None, num_workers=self._workers, collate_fn=collate)
+
+    @property
+    def _workers(self) -> int:
+        """On a CPU the model needs the cores; on an accelerator, decoding does."""
+        assert self.trainer is not None
+        if self.num_workers is not None:
+            return self.num_workers
+        cores = (os.cpu_count() or 1) // self.trainer.num_devices
+        on_cpu = self.trainer.strategy.root_device.type == "cpu"
+        return cores // 8 if on_cpu else min(cores - 1, 12) if cores else 0

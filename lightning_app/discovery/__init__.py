@@ -1,0 +1,1 @@
+"""Semantic Category Discovery on ready embeddings: clustering, voting and naming."""

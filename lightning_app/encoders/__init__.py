@@ -1,0 +1,1 @@
+"""Pretrained image and text encoders, the embedding cache and name indexes."""

@@ -1,0 +1,90 @@
+"""Finding a pretrained model's files, and knowing a model by its content without loading it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+
+from lightning_app.errors import InputError
+from lightning_app.files import cache_folder, write_whole
+
+_SETTINGS = ["*.json", "*.model", "*.txt"]
+_WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A folder in the layout of transformers or timm."""
+
+    name: str
+    folder: Path
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return json.loads((self.folder / "config.json").read_bytes())
+
+    @property
+    def is_timm(self) -> bool:
+        return "pretrained_cfg" in self.config
+
+    @cached_property
+    def weights_digest(self) -> str:
+        """The same for the same weights, wherever they lie."""
+        return fingerprint(*map(file_digest, _weight_files(self.folder)))
+
+    @cached_property
+    def digest(self) -> str:
+        """Covers the weights, the architecture, the preprocessing and the tokenizer."""
+        settings = sorted(path for pattern in _SETTINGS for path in self.folder.glob(pattern))
+        return fingerprint(self.weights_digest, *map(file_digest, settings))
+
+
+@cache
+def find_model(name: str) -> Pretrained:
+    """A local folder, or a model of the Hugging Face hub, which is downloaded once."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        folder = _download(name)
+    if not (folder / "config.json").is_file() or not _weight_files(folder):
+        raise InputError(
+            f"The model {name} lacks config.json or its weights: name a folder that "
+            "transformers or timm saved, or go online to finish its download."
+        )
+    return Pretrained(name, folder)
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    """A file's SHA-256, remembered while its size and time stay, since weights are gigabytes."""
+    stat = path.stat()
+    memo = cache_folder() / "digests" / fingerprint(path.resolve(), stat.st_size, stat.st_mtime_ns)
+    if not memo.exists():
+        with path.open("rb") as file:
+            write_whole(memo, hashlib.file_digest(file, "sha256").hexdigest())
+    return memo.read_text()
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in _WEIGHTS)), [])
+
+
+def _download(name: str) -> Path:
+    try:
+        for weights in _WEIGHTS:
+            folder = Path(snapshot_download(name, allow_patterns=[*_SETTINGS, weights]))
+            if _weight_files(folder):
+                break
+    except Exception as error:  # The hub's HTTP client, and so its errors, vary by version.
+        cause = getattr(error, "strerror", None) or type(error).__name__
+        raise InputError(
+            f"Cannot get the model {name} ({cause}): check its name, the network and the "
+            "free disk space, or name a local folder that holds it."
+        ) from error
+    return folder

@@ -1,0 +1,124 @@
+"""Image embeddings, each computed once.
+
+The work is split in two. `Collate` runs in the data loader's workers: it looks each image up in
+the cache, and decodes it once for all the encoders that lack it. `ImageEncoder.embed` runs on the
+device, and loads the model only if some image is new.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from lightning_app.encoders.backbones import Preprocess, load_backbone, load_preprocess
+from lightning_app.encoders.cache import EmbeddingCache
+from lightning_app.encoders.hub import find_model, fingerprint
+from lightning_app.encoders.precision import Precision, choose_dtype
+from lightning_app.images import Sample, UnreadableImageError
+
+
+@dataclass
+class Inputs:
+    """One encoder's share of a batch: for each image, its embedding or else its pixels."""
+
+    digests: list[bytes] = field(default_factory=list)
+    cached: list[Tensor | None] = field(default_factory=list)
+    pixels: list[Tensor] = field(default_factory=list)
+
+
+@dataclass
+class Batch:
+    samples: list[Sample]  # the readable ones, without their bytes; there may be none
+    inputs: dict[str, Inputs]
+    skipped: list[tuple[str, str]]  # key, reason
+
+
+class ImageEncoder:
+    """A frozen backbone's pooled features, behind the cache.
+
+    A subclass that computes something else overrides `prepare`, `load` or `forward`, and passes a
+    `variant` that tells its embeddings apart in the cache.
+    """
+
+    def __init__(
+        self, model: str, device: torch.device, precision: Precision = "auto", variant: str = ""
+    ) -> None:
+        self.pretrained = find_model(model)
+        self.device = device
+        self.dtype = choose_dtype(precision, device)
+        identity = fingerprint("image", self.pretrained.digest, self.dtype, variant)
+        self.cache = EmbeddingCache(identity)
+        self.encoded = 0  # images that were not in the cache
+
+    def prepare(self, image: Image.Image) -> Tensor:
+        return self._preprocess(image)
+
+    def load(self) -> nn.Module:
+        return load_backbone(self.pretrained)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.backbone(pixels).pooled
+
+    def embed(self, inputs: Inputs) -> Tensor:
+        """[B, ...] in float16 on the CPU, for a batch of at least one image."""
+        rows = dict(enumerate(inputs.cached))
+        new = [row for row, embedding in rows.items() if embedding is None]
+        if new:
+            embeddings = self._encode(torch.stack(inputs.pixels))
+            stored = self.cache.put([inputs.digests[row] for row in new], embeddings)
+            rows.update(zip(new, stored, strict=True))
+            self.encoded += len(new)
+        return torch.stack([embedding for embedding in rows.values() if embedding is not None])
+
+    def _encode(self, pixels: Tensor) -> Tensor:
+        # Kernels, and so roundings, vary with the batch's shape. One shape for every call makes
+        # an embedding independent of the batch size and of the other images.
+        size = 4 if self.device.type == "cpu" else 64
+        embeddings = []
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            for chunk in pixels.to(self.device, self.dtype).split(size):
+                padding = chunk.new_zeros(size - len(chunk), *chunk.shape[1:])
+                embeddings.append(self.forward(torch.cat([chunk, padding]))[: len(chunk)])
+        return torch.cat(embeddings)
+
+    @cached_property
+    def backbone(self) -> nn.Module:
+        return self.load().to(self.device, self.dtype).eval()
+
+    @cached_property
+    def _preprocess(self) -> Preprocess:
+        return load_preprocess(self.pretrained)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Spawned workers need everything but the weights."""
+        return {name: value for name, value in vars(self).items() if name != "backbone"}
+
+
+@dataclass
+class Collate:
+    """Turns samples into a `Batch` for the named encoders."""
+
+    encoders: Mapping[str, ImageEncoder]
+
+    def __call__(self, samples: Sequence[Sample]) -> Batch:
+        digests = [sample.digest() for sample in samples]
+        cached = {name: encoder.cache.get(digests) for name, encoder in self.encoders.items()}
+        batch = Batch([], {name: Inputs() for name in self.encoders}, [])
+        for row, sample in enumerate(samples):
+            if lacking := [name for name in self.encoders if cached[name][row] is None]:
+                try:
+                    image = sample.decode()
+                except UnreadableImageError as error:
+                    batch.skipped.append((sample.key, str(error)))
+                    continue
+                for name in lacking:
+                    batch.inputs[name].pixels.append(self.encoders[name].prepare(image))
+            for name, inputs in batch.inputs.items():
+                inputs.digests.append(digests[row])
+                inputs.cached.append(cached[name][row])
+            batch.samples.append(replace(sample, data=b""))
+        return batch

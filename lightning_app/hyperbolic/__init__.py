@@ -1,0 +1,1 @@
+"""Lorentz geometry, entailment cones, losses and heads."""

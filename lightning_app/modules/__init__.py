@@ -1,0 +1,1 @@
+"""The LightningModules. Configs name them by their full path, so importing one loads no other."""

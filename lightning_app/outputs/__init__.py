@@ -1,0 +1,1 @@
+"""The tables and reports that a run leaves behind."""

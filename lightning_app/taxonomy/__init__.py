@@ -1,0 +1,1 @@
+"""WordNet, vocabularies and trees of tags."""

@@ -1,0 +1,93 @@
+"""WordNet 3.0's nouns, shipped with the package and read through nltk."""
+
+import re
+import tarfile
+import warnings
+from functools import cache
+from pathlib import Path
+
+import nltk.data
+from nltk.corpus.reader.wordnet import Synset, WordNetCorpusReader
+
+from lightning_app.files import cache_folder, staged
+
+_ARCHIVE = Path(__file__).parent / "data" / "wordnet-3.0-nouns.tar.xz"
+
+
+class _NounReader(WordNetCorpusReader):
+    def map_wn(self, version: str = "wordnet") -> None:
+        """nltk would download WordNet 3.0 to map this version onto it."""
+
+
+@cache
+def wordnet() -> WordNetCorpusReader:
+    folder = _unpacked()
+    nltk.data.path.append(str(folder))  # nltk reads nothing outside its path.
+    with warnings.catch_warnings(action="ignore"):  # of the missing multilingual data
+        return _NounReader(str(folder), None)
+
+
+def normalise(name: str) -> str:
+    """Names are equal if they differ only in case, `_`, `-` and spacing."""
+    return " ".join(re.sub(r"[_-]", " ", name).casefold().split())
+
+
+def first_lemma(synset: Synset) -> str:
+    return synset.lemma_names()[0].replace("_", " ")
+
+
+def synset_id(synset: Synset) -> str:
+    """The id that ImageNet uses too, such as n02084071 for the dog."""
+    return f"n{synset.offset():08d}"
+
+
+def synset_by_id(identifier: str) -> Synset:
+    return wordnet().synset_from_pos_and_offset("n", int(identifier[1:]))
+
+
+def names() -> list[str]:
+    """The first lemma of every synset, in lower case: 67,186 names, sorted."""
+    return sorted({lemma.replace("_", " ").lower() for lemma, _ in _first_lemmas()})
+
+
+def named_synsets(name: str) -> list[Synset]:
+    """The synsets whose first lemma is `name`, by offset."""
+    return [synset_by_id(identifier) for identifier in _ids_by_name().get(normalise(name), [])]
+
+
+def senses(name: str) -> list[Synset]:
+    """Every synset that has `name` among its lemmas, the most frequent sense first."""
+    spellings = (re.sub(r"\s+", "_", name.strip()), *map(normalise(name).replace, "  ", "_-"))
+    found = [lemma.synset() for spelling in spellings for lemma in wordnet().lemmas(spelling, "n")]
+    return list(dict.fromkeys(found + named_synsets(name)))
+
+
+@cache
+def _first_lemmas() -> list[tuple[str, str]]:
+    """Each synset's first lemma and id. nltk takes 50 times as long to parse them all in full."""
+    with (_unpacked() / "data.noun").open(encoding="utf-8") as lines:
+        rows = (line.split(" ", 5) for line in lines if not line.startswith(" "))
+        return [(row[4], f"n{row[0]}") for row in rows]
+
+
+@cache
+def _ids_by_name() -> dict[str, list[str]]:
+    ids: dict[str, list[str]] = {}
+    for lemma, identifier in _first_lemmas():
+        ids.setdefault(normalise(lemma), []).append(identifier)
+    return ids
+
+
+def _unpacked() -> Path:
+    folder = cache_folder() / "wordnet-3.0"
+    if not all((folder / name).exists() for name in _FILES):
+        with tarfile.open(_ARCHIVE) as archive, staged(folder) as stage:
+            archive.extractall(stage, filter="data")
+    return folder
+
+
+_FILES = ["cntlist.rev", "lexnames"] + [
+    name
+    for part in ("noun", "verb", "adj", "adv")
+    for name in (f"data.{part}", f"index.{part}", f"{part}.exc")
+]
