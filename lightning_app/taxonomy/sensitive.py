@@ -1,0 +1,34 @@
+"""Senses and names that nobody should be labelled with unless the user asks for it.
+
+They are race, ethnicity and nationality, people's religion, sex and sexuality, illness and
+disability, and slurs and insults. `sensitive_rules` derives them from WordNet, which takes
+seconds, so its result is shipped.
+"""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lightning_app.files import read_text
+
+if TYPE_CHECKING:
+    from nltk.corpus.reader.wordnet import Synset
+
+SHIPPED = Path(__file__).parent / "data" / "sensitive.json"
+
+
+def is_sensitive(synset: "Synset | str") -> bool:
+    """Whether a noun sense, given as a synset or as an id such as n02084071, is sensitive."""
+    identifier = synset if isinstance(synset, str) else f"n{synset.offset():08d}"
+    return identifier in _shipped()["synsets"]
+
+
+def sensitive_names() -> frozenset[str]:
+    """Those of `wordnet.names()` that a reader would take in a sensitive sense."""
+    return _shipped()["names"]
+
+
+@cache
+def _shipped() -> dict[str, frozenset[str]]:
+    return {key: frozenset(values) for key, values in json.loads(read_text(SHIPPED)).items()}

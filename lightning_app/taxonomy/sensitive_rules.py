@@ -1,0 +1,156 @@
+"""Derives the sensitive senses and names from WordNet's structure, usage notes and glosses.
+
+The roots and exceptions are model-written. They err towards leaving a word out.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from nltk.corpus.reader.wordnet import Synset
+
+from lightning_app.files import write_whole
+from lightning_app.taxonomy import wordnet
+
+# Each sense here is sensitive with everything below it.
+_ROOTS = {
+    "race, ethnicity and nationality": """
+        african.n.01 amerindian.n.01 black.n.05 white.n.01 person_of_color.n.01 slav.n.01 jat.n.01
+        jew.n.01 gentile.n.02 ethnic.n.01 latin.n.03 mestizo.n.01 mixed-blood.n.01 inhabitant.n.01
+        native.n.01 native.n.02 primitive.n.01 outcaste.n.01 ethnic_group.n.01 race.n.03
+        varna.n.02 nation.n.02 nationality.n.01 chosen_people.n.01 gypsy.n.02 foreigner.n.01
+        slave.n.01 caste.n.02""",
+    "religion": """
+        religious_person.n.01 nonreligious_person.n.01 spiritual_leader.n.01 religion.n.01
+        religion.n.02 sect.n.01 heretic.n.01 convert.n.01 totemist.n.01 clergy.n.01""",
+    "sex and sexuality": """
+        homosexual.n.01 heterosexual.n.01 pansexual.n.01 transsexual.n.01 transsexual.n.02
+        transvestite.n.01 sex_object.n.01 sex_symbol.n.01 masturbator.n.01 sensualist.n.01
+        prostitute.n.01 virgin.n.01 nude.n.03 sexual_activity.n.01 sexual_desire.n.01
+        paraphilia.n.01 pornography.n.01 genitalia.n.01 erectile_organ.n.01 nakedness.n.01
+        sex_offender.n.01 sexual_assault.n.01 mistress.n.01 breast.n.02 buttocks.n.01 anus.n.01""",
+    "illness and disability": """
+        pathological_state.n.01 disorder.n.01 abnormality.n.01 addiction.n.01 poisoning.n.01
+        sterility.n.02 amputee.n.01 disability.n.01 symptom.n.01 syndrome.n.02 mental_illness.n.01
+        mental_disorder.n.01 sick_person.n.01 handicapped_person.n.01 cripple.n.01
+        deaf_person.n.01 visually_impaired_person.n.01 color-blind_person.n.01 asthmatic.n.01
+        dyslectic.n.01 case.n.06 drug_user.n.01 compulsive.n.01 anomaly.n.02 blind.n.01 deaf.n.01
+        disabled.n.01 sick.n.01 mentally_retarded.n.01 homebound.n.01 fatness.n.01
+        retardation.n.04""",
+    "insults": """
+        bad_person.n.01 unwelcome_person.n.01 simpleton.n.01 coward.n.01 weakling.n.01
+        clumsy_person.n.01 unskilled_person.n.01 large_person.n.01 small_person.n.01
+        thin_person.n.01 killer.n.01 hater.n.01 idler.n.01 bigot.n.01 radical.n.03
+        ethnic_slur.n.01 baldhead.n.01 hag.n.01 failure.n.04 outcast.n.01 poor_person.n.01
+        homeless.n.01""",
+}
+_USAGES = {"disparagement.n.01", "ethnic_slur.n.01", "obscenity.n.02"}
+_SLUR_GLOSS = re.compile(
+    r"\b(offensive|derogatory|disparaging|pejorative|obscene|vulgar|insulting|contemptuous|"
+    r"abusive)\b.{0,20}\b(terms?|names?|slang|words?|reference|epithet)\b|ethnic slur|"
+    r"term of (abuse|contempt|disparagement|derision)|(considered|now|sometimes|often) offensive|"
+    r"\bused (\w+ )?(disparagingly|pejoratively|derogatorily|contemptuously|offensively)"
+)
+_PERSON_GLOSS = re.compile(
+    r"native or (inhabitant|resident)|(native|inhabitant|resident)s? of (the )?[A-Z]|"
+    r"member of .*\b(people|peoples|tribe|race|caste|sect|religio\w+|[Cc]hurch)\b|"
+    r"\b(descent|ancestry|ethnic\w*|racial\w*|Negro\w*|Black|Jew\w*|Muslim|Islam\w*|Hindu\w*|"
+    r"Christian\w*|Catholic|Buddhis\w+|Protestant|\w*sexual\w*|sex|seduc\w+|promiscu\w+|"
+    r"prostitut\w+|adulter\w+|suffer(s|ing) from|afflicted|disabled|deform\w+|insane|mentally|"
+    r"stupid\w*|foolish|ugly|unattractive|contemptible|despicable|unpleasant|worthless|"
+    r"disreputable|dirty|untidy|fat|ignorant|uncouth|boring|unmarried woman|attractive)\b"
+)
+# People whom WordNet files elsewhere, with a gloss that gives nothing away.
+_PEOPLE = """
+    abortionist, agnostic, alcoholic, anglophile, animist, arminian, b-girl, babu, bahai,
+    ball-buster, bar fly, benedictine, bigamist, bimbo, blackshirt, blue baby, broad, brownshirt,
+    calvinist, castrato, chit, chump, codger, confucian, dirty old man, dodderer, donatist,
+    dotard, drunk, drunk-and-disorderly, drunkard, druze, ejaculator, eunuch, fascist, fascista,
+    freeloader, geezer, glutton, gold digger, half blood, huguenot, hussite, immigrant,
+    indian chief, ismaili, jainist, jansenist, jezebel, klansman, kleptomaniac, lutheran,
+    mahdist, manichaean, mohammedan, monophysite, murder suspect, narcoleptic, nautch girl,
+    nestorian, niggard, nudist, pachuco, papoose, pinko, polygamist, rape suspect, redneck,
+    refugee, robbery suspect, shintoist, siamese twin, sikh, stillborn infant, sugar daddy,
+    supremacist, taoist, tribesman, trinitarian, unitarian, white separatist, white supremacist,
+    working girl, yokel, zoroastrian"""
+# Each sense here is harmless with everything below it, whatever a root or a gloss says.
+_HARMLESS = """
+    resident.n.01 villager.n.01 cottager.n.01 landlubber.n.01 plant_disease.n.01 client.n.01
+    euphemism.n.01 expurgator.n.01 sunburn.n.02 yawn.n.01 sneeze.n.01"""
+_THINGS = {"noun.animal", "noun.artifact", "noun.food", "noun.object", "noun.plant"}
+# WordNet gives these a harmless sense too, but a reader thinks of the other one first.
+_OFFENSIVE_NAMES = """
+    addict, arab, ass, assault, bestiality, bitch, black, blackamoor, bondage, booby, brit,
+    bunghole, canadian, cancer, caste, chink, chlamydia, cock, coon, crotch, dick, dike,
+    drunkenness, eroticism, exhibitionism, fagot, fat, fetish, fetishism, fleming, gook, gurkha,
+    hag, herpes, herpes simplex, herpes zoster, hiv, homo, hooker, inca, intercourse, irish,
+    islam, islamism, kaffir, killer, loser, lupus, mormon, nazi, norman, nude, obscenity,
+    old maid, old woman, penetration, perversion, phallus, ponce, pussy, rape, rastafarian,
+    retardation, scum, smut, suicide, torture, welsh, white"""
+# The other way round.
+_HARMLESS_NAMES = """
+    afghan, alsatian, bite, blind, church, decoy, killer bee, maltese, mandarin, manikin,
+    mound builder, poison oak, poison sumac, samoyed, scratch, siamese, straw man, swede, trash,
+    zen"""
+
+
+def write_sensitive(path: Path) -> None:
+    synsets = sensitive_synsets()
+    lists = {"names": sensitive_names(synsets), "synsets": map(wordnet.synset_id, synsets)}
+    write_whole(path, json.dumps({k: sorted(v) for k, v in lists.items()}, indent=0) + "\n")
+
+
+def sensitive_synsets() -> set[Synset]:
+    found = _with_hyponyms(_named(" ".join(_ROOTS.values())))
+    named = (sense for name in _listed(_PEOPLE) for sense in wordnet.senses(name))
+    found |= {sense for sense in named if sense.lexname() == "noun.person"}
+    people = _with_hyponyms(_named("person.n.01 people.n.01"))
+    for synset in wordnet.wordnet().all_synsets("n"):
+        is_person = synset in people or synset.lexname() == "noun.person"
+        if _is_slur(synset) or (is_person and _PERSON_GLOSS.search(synset.definition())):
+            found.add(synset)
+    return {s for s in found if not s.instance_hypernyms()} - _with_hyponyms(_named(_HARMLESS))
+
+
+def sensitive_names(synsets: set[Synset]) -> set[str]:
+    """Names that a reader would take in one of those senses."""
+    candidates = {lemma.replace("_", " ").lower() for s in synsets for lemma in s.lemma_names()}
+    languages = _with_hyponyms(_named("language.n.01"))
+    found = {name for name in candidates if _reads_as_sensitive(name, synsets, languages)}
+    found = (found | _listed(_OFFENSIVE_NAMES) | _listed(_PEOPLE)) - _listed(_HARMLESS_NAMES)
+    return found.intersection(wordnet.names())
+
+
+def _reads_as_sensitive(name: str, sensitive: set[Synset], languages: set[Synset]) -> bool:
+    """A harmless thing keeps its name. A language does not: on a photo it names a people."""
+    commonest, named = wordnet.senses(name)[0], wordnet.named_synsets(name)
+    if any(s not in sensitive and _is_thing(s) for s in (commonest, *named)):
+        return False
+    return commonest in sensitive or commonest in languages or sensitive.issuperset(named)
+
+
+def _is_thing(synset: Synset) -> bool:
+    return synset.lexname() in _THINGS and not synset.instance_hypernyms()
+
+
+def _listed(names: str) -> set[str]:
+    return {" ".join(name.split()) for name in names.split(",")}
+
+
+def _is_slur(synset: Synset) -> bool:
+    usages = {usage.name() for usage in synset.usage_domains()}
+    return bool(usages & _USAGES or _SLUR_GLOSS.search(synset.definition()))
+
+
+def _named(names: str) -> list[Synset]:
+    return [wordnet.wordnet().synset(name) for name in names.split()]
+
+
+def _with_hyponyms(roots: Iterable[Synset]) -> set[Synset]:
+    found, waiting = set(), list(roots)
+    while waiting:
+        if (synset := waiting.pop()) not in found:
+            found.add(synset)
+            waiting += synset.hyponyms()
+    return found
