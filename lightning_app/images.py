@@ -2,10 +2,13 @@
 
 import hashlib
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+from lightning_app.errors import InputError
 
 SUFFIXES = frozenset({"avif", "bmp", "gif", "jfif", "jpeg", "jpg", "png", "tif", "tiff", "webp"})
 # Naming the decoders keeps Pillow from handing a disguised PostScript file to Ghostscript.
@@ -47,6 +50,11 @@ class Sample:
             raise UnreadableImageError("not an image in a supported format") from None
         except Exception as error:  # Decoders report damage with a dozen unrelated types.
             raise UnreadableImageError(str(error) or type(error).__name__) from error
+
+
+def none_readable(skipped: Sequence[tuple[str, str]]) -> InputError:
+    example = " ({}: {})".format(*min(skipped)) if skipped else ""
+    return InputError(f"None of the {len(skipped)} images can be read{example}: name others.")
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -1,0 +1,49 @@
+"""`imagetaxa discover`: the short way into `predict --config discover.yaml`."""
+
+import argparse
+
+from lightning_app.commands import trainer
+from lightning_app.commands.arguments import Commands, add_images, positive
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "discover",
+        help="sort images into categories and name them",
+        description="Sort images into categories, name them, and write a report.",
+        epilog=trainer.SETTINGS_HELP,
+    )
+    add_images(parser)
+    count = parser.add_mutually_exclusive_group()
+    count.add_argument(
+        "--k", type=positive, metavar="N", help="the number of categories (default: estimated)"
+    )
+    count.add_argument(
+        "--granularity",
+        choices=["coarse", "normal", "fine"],
+        help="fewer and broader, or more and narrower categories (default: normal)",
+    )
+    parser.add_argument(
+        "--vocabulary", metavar="FILE", help="the names to choose from (default: WordNet's nouns)"
+    )
+    parser.add_argument("--labels", metavar="FILE", help="a CSV of key,name for some of the images")
+    parser.add_argument("--method", choices=["default", "paper", "zero-shot"])
+    parser.add_argument(
+        "--checkpoint", metavar="FILE", help="cluster on features fine-tuned by gcd.yaml"
+    )
+    parser.add_argument(
+        "--sensitive",
+        action="store_true",
+        default=None,
+        help="allow WordNet's names for race, religion, sexuality and illness, and its slurs",
+    )
+    parser.add_argument("--out", metavar="DIR", help="for the results (default: runs/discover)")
+    parser.set_defaults(run=_discover, settings=[])
+
+
+def _discover(options: argparse.Namespace) -> None:
+    names = ["k", "granularity", "vocabulary", "labels", "method", "checkpoint", "sensitive"]
+    values = {f"model.{name}": getattr(options, name) for name in names}
+    values |= {"data.images": options.images or None, "out": options.out}
+    config = str(trainer.CONFIGS / "discover.yaml")
+    trainer.run_loop("predict", [config], values, options.settings)

@@ -1,0 +1,55 @@
+"""`imagetaxa pack`: a folder of images to WebDataset shards."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+from lightning_app.commands.arguments import Commands, positive
+from lightning_app.errors import InputError
+from lightning_app.files import staged
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "pack",
+        help="pack a folder of images into WebDataset shards",
+        description="Pack images into WebDataset shards, byte for byte. The name of an image's "
+        "sub-folder becomes its label.",
+    )
+    parser.add_argument("images", metavar="IMAGES", help="a folder of images, or shards to repack")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the shards")
+    parser.add_argument(
+        "--shard-size", type=positive, default=1000, metavar="N", help="images (default: 1000)"
+    )
+    parser.set_defaults(run=_pack)
+
+
+def _pack(options: argparse.Namespace) -> None:
+    from tqdm import tqdm
+
+    from lightning_app.datamodules.shards import write_shards
+    from lightning_app.datamodules.sources import open_source
+    from lightning_app.images import Sample, UnreadableImageError, none_readable
+    from lightning_app.outputs.tables import write_skipped
+
+    if any(options.out.glob("*.tar")):
+        raise InputError(f"{options.out} already holds shards: name a new folder with --out.")
+    source = open_source(options.images)
+    skipped: list[tuple[str, str]] = []
+
+    def readable() -> Iterator[Sample]:
+        # Shuffled, so that a shard is a fair sample of a folder that is sorted by class.
+        for sample in tqdm(source.read(seed=0), "Packing", len(source), delay=1):
+            try:
+                sample.decode(at_least=1)
+            except UnreadableImageError as error:
+                skipped.append((sample.key, str(error)))
+            else:
+                yield sample
+
+    with staged(options.out) as stage:
+        packed = write_shards(readable(), stage, options.shard_size)
+        if not packed:
+            raise none_readable(skipped)
+        write_skipped(stage, skipped)
+    print(f"Packed {packed:,} images into {options.out}, and skipped {len(skipped):,}.")

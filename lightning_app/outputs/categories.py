@@ -1,0 +1,83 @@
+"""What discovery writes: images.csv, categories.csv, skipped.csv and report.html."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lightning_app.images import Sample
+from lightning_app.outputs.html import thumbnails, write_report
+from lightning_app.outputs.tables import write_csv, write_skipped
+
+_TYPICAL, _DOUBTFUL = 9, 3  # thumbnails for each category
+_MOST_THUMBNAILS = 4000  # about 25 MB
+
+
+@dataclass(frozen=True)
+class Member:
+    key: str
+    score: float
+    outlier: bool  # It fits no category well, and this one is only the nearest.
+
+
+@dataclass(frozen=True)
+class Category:
+    name: str
+    synset: str  # empty outside WordNet, as is the definition
+    definition: str
+    confidence: float
+    runners_up: list[str]
+    members: list[Member]  # the most typical first
+
+
+def write_categories(
+    folder: Path,
+    categories: Sequence[Category],
+    skipped: Sequence[tuple[str, str]],
+    fetch: Callable[[Collection[str]], Iterable[Sample]],
+    notice: str = "",
+) -> None:
+    write_csv(
+        folder / "images.csv",
+        ["key", "name", "synset", "score", "outlier"],
+        sorted(
+            (member.key, category.name, category.synset, round(member.score, 4), +member.outlier)
+            for category in categories
+            for member in category.members
+        ),
+    )
+    write_csv(
+        folder / "categories.csv",
+        ["name", "synset", "definition", "size", "runners_up", "confidence"],
+        (
+            [
+                *(category.name, category.synset, category.definition, len(category.members)),
+                *("; ".join(category.runners_up), round(category.confidence, 4)),
+            ]
+            for category in categories
+        ),
+    )
+    write_skipped(folder, skipped)
+    allowance = max(_MOST_THUMBNAILS // len(categories), 1)
+    shown = [_to_show(category.members)[:allowance] for category in categories]
+    keys = [member.key for members in shown[:_MOST_THUMBNAILS] for member in members]
+    write_report(
+        folder,
+        "categories.html",
+        categories=list(zip(categories, shown, strict=True)),
+        total=sum(len(category.members) for category in categories),
+        thumbnails=thumbnails(fetch(keys), keys),
+        skipped=sorted(skipped),
+        notice=notice,
+    )
+
+
+def format_categories(categories: Sequence[Category], most: int = 30) -> str:
+    """The largest categories, for the terminal."""
+    lines = [f"{len(category.members):7,}  {category.name}" for category in categories[:most]]
+    if len(categories) > most:
+        lines.append(f"{'':7}  and {len(categories) - most:,} more")
+    return "\n".join(lines)
+
+
+def _to_show(members: list[Member]) -> list[Member]:
+    return members[:_TYPICAL] + members[_TYPICAL:][-_DOUBTFUL:]

@@ -1,0 +1,57 @@
+import math
+
+import pytest
+import torch
+
+from lightning_app.metrics.clustering import ClusteringAccuracy
+from lightning_app.metrics.discovery import score_discovery
+from lightning_app.metrics.semantic import NameIoU, SemanticAccuracy, name_similarity
+from lightning_app.taxonomy import wordnet
+
+
+def test_sacc_ignores_spelling_marks_but_gives_synonyms_nothing():
+    metric = SemanticAccuracy()
+    metric.update(["Shih-Tzu", "hot_dog"], ["shih tzu", "hot dog"])
+    metric.update(["couch", "cat"], ["sofa", "dog"])
+    assert metric.compute() == 0.5
+
+
+def test_soft_sacc_by_hand():
+    assert name_similarity("dog", "cat") == pytest.approx(2.0281 / math.log(38), abs=1e-4)
+    assert name_similarity("Dog", "dog") == pytest.approx(1)
+    assert math.isnan(name_similarity("dog", "Green Kingfisher"))
+
+
+def test_soft_sacc_equals_nltks_over_the_closest_senses():
+    reader = wordnet.wordnet()
+    reader._max_depth["n", False] = 19  # what nltk takes 17 s to find
+    for one, other in [("crane", "heron"), ("crane", "derrick"), ("tank", "paris")]:
+        pairs = [(a, b) for a in wordnet.named_synsets(one) for b in wordnet.named_synsets(other)]
+        expected = max(a.lch_similarity(b) for a, b in pairs) / math.log(38)
+        assert name_similarity(one, other) == pytest.approx(expected)
+
+
+def test_acc_matches_clusters_to_classes_one_to_one():
+    metric = ClusteringAccuracy(3, 2)
+    metric.update(torch.tensor([0, 0, 0]), torch.tensor([1, 1, 0]))
+    metric.update(torch.tensor([1, 2, 2]), torch.tensor([1, 0, 0]))
+    assert metric.compute() == pytest.approx(4 / 6)
+
+
+def test_iou_of_name_sets():
+    metric = NameIoU(["a", "b", "c", "d", "unused"])
+    metric.update(["a", "A", "b"], ["b", "c", "c"])
+    metric.update(["c"], ["d"])
+    assert metric.compute() == 0.5
+
+
+def test_one_match_serves_all_old_and_new():
+    # The cluster "cat" goes to the new class, which leaves the old one nothing.
+    figures = score_discovery(["cat"] * 5, ["cat", "cat", "dog", "dog", "dog"], old=["Cat"])
+    assert [figures[f"ACC{group}"] for group in ("", " Old", " New")] == pytest.approx([0.6, 0, 1])
+    assert [figures[f"sACC{group}"] for group in ("", " Old", " New")] == [0.4, 1, 0]
+    assert figures["IoU"] == 0.5
+
+
+def test_soft_sacc_is_absent_outside_wordnet():
+    assert score_discovery(["dog", "dog"], ["dog", "Green Kingfisher"])["Soft-sACC"] is None
