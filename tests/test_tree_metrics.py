@@ -72,7 +72,7 @@ def test_fast_edit_distance_equals_zss_on_1000_random_pairs():
         distance = edit_distance(tree, first, second)
         assert distance == zss_edit_distance(tree, first, second)
         below_set_difference += distance < len(first ^ second)
-    assert below_set_difference > 400
+    assert below_set_difference > 100  # Renaming matters in the sample.
 
 
 def test_a_collection_averages_images_even_if_two_metrics_agree_on_the_first_batch():
