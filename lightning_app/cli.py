@@ -5,7 +5,7 @@ import errno
 import sys
 from collections.abc import Sequence
 
-from lightning_app.commands import discover, pack, trainer, vocabulary
+from lightning_app.commands import discover, pack, taxonomy, trainer, vocabulary
 from lightning_app.errors import InputError
 
 
@@ -15,7 +15,7 @@ def main(args: Sequence[str] | None = None) -> None:
         description="Discover, name and tag what is in images that nobody has labelled.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (discover, vocabulary, pack, trainer):
+    for command in (discover, taxonomy, vocabulary, pack, trainer):
         command.register(commands)
     own, settings = trainer.split_settings(sys.argv[1:] if args is None else args)
     options = parser.parse_args(own)

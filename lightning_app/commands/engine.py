@@ -7,13 +7,14 @@ import sys
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from jsonargparse import ArgumentError
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveConfigCallback
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from lightning_app.errors import InputError
@@ -29,9 +30,14 @@ class ImagetaxaCLI(LightningCLI):
     def before_instantiate_classes(self) -> None:
         # Modules keep what they predict, and print what they measure.
         config = self.config[self.config.subcommand]
-        config["return_predictions" if self.config.subcommand == "predict" else "verbose"] = False
-        if self.config.subcommand == "fit":
-            del config["verbose"]
+        for option in {"return_predictions", "verbose"} & set(config.keys()):
+            config[option] = False
+
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except (ValueError, MisconfigurationException) as error:
+            raise _one_line(error) from error
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         if self.config_init[self.config.subcommand].trainer.enable_progress_bar is not False:
@@ -53,6 +59,11 @@ class SaveConfig(SaveConfigCallback):
     on_train_start = on_test_end = on_predict_end = save_config
 
 
+class _Bar(Tqdm):
+    def set_description(self, desc: str | None = None, refresh: bool | None = True) -> None:
+        super().set_description(desc and desc.removesuffix(" DataLoader 0"), refresh)
+
+
 class ProgressBar(TQDMProgressBar):
     """Progress goes to standard error, which leaves standard output to the results."""
 
@@ -71,7 +82,7 @@ class ProgressBar(TQDMProgressBar):
         return self._bar(self.predict_description)
 
     def _bar(self, description: str, leave: bool = True) -> Tqdm:
-        return Tqdm(
+        return _Bar(
             desc=description,
             disable=self.is_disabled,
             leave=leave,
@@ -99,15 +110,20 @@ def run(
             parser_kwargs={"exit_on_error": False},
             args=args,
         )
-    except (ArgumentError, ValueError) as error:
-        _raise_plainly(error)
+    except ArgumentError as error:
+        raise _one_line(error) from error
 
 
-def _raise_plainly(error: Exception) -> NoReturn:
+def _one_line(error: BaseException) -> InputError:
     """jsonargparse spreads an error over many lines, and wraps those of constructors."""
-    if isinstance(error, ArgumentError):
-        raise InputError(f"Bad setting: {' '.join(str(error).split())}") from error
-    raise error
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, InputError):
+        cause = cause.__cause__
+    return cause if isinstance(cause, InputError) else InputError(f"Bad setting: {_flat(error)}")
+
+
+def _flat(error: BaseException) -> str:
+    return " ".join(str(error).split())
 
 
 def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -128,6 +144,7 @@ def _quieten() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")  # They concern Lightning.
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
     for message in (
         "LightningCLI's args parameter",

@@ -1,9 +1,11 @@
 """Finding a pretrained model's files, and knowing a model by its content without loading it."""
 
+import errno
 import hashlib
 import json
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +54,7 @@ def find_model(name: str) -> Pretrained:
     if not (folder / "config.json").is_file() or not _weight_files(folder):
         raise InputError(
             f"The model {name} lacks config.json or its weights: name a folder that "
-            "transformers or timm saved, or go online to finish its download."
+            "transformers or timm saved."
         )
     return Pretrained(name, folder)
 
@@ -76,15 +78,23 @@ def _weight_files(folder: Path) -> list[Path]:
 
 
 def _download(name: str) -> Path:
-    try:
-        for weights in _WEIGHTS:
-            folder = Path(snapshot_download(name, allow_patterns=[*_SETTINGS, weights]))
-            if _weight_files(folder):
+    """A model that is already on disk is used as it is, so results do not shift with the hub."""
+    failure: Exception = FileNotFoundError(errno.ENOENT, "it has no weights for PyTorch")
+    for offline, weights in product([True, False], _WEIGHTS):
+        try:
+            patterns = [*_SETTINGS, weights]
+            folder = Path(
+                snapshot_download(name, allow_patterns=patterns, local_files_only=offline)
+            )
+        except Exception as error:  # The hub's HTTP client, and so its errors, vary by version.
+            if not offline:
+                failure = error
                 break
-    except Exception as error:  # The hub's HTTP client, and so its errors, vary by version.
-        cause = getattr(error, "strerror", None) or type(error).__name__
-        raise InputError(
-            f"Cannot get the model {name} ({cause}): check its name, the network and the "
-            "free disk space, or name a local folder that holds it."
-        ) from error
-    return folder
+        else:
+            if _weight_files(folder):
+                return folder
+    cause = getattr(failure, "strerror", None) or type(failure).__name__
+    raise InputError(
+        f"Cannot get the model {name} ({cause}): check its name, the network and the free disk "
+        "space, or name a local folder that holds it."
+    ) from failure

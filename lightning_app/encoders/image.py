@@ -6,7 +6,7 @@ device, and loads the model only if some image is new.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,11 +23,15 @@ from lightning_app.images import Sample, UnreadableImageError
 
 @dataclass
 class Inputs:
-    """One encoder's share of a batch: for each image, its embedding or else its pixels."""
+    """One encoder's share of a batch: for each image, its embedding or else its pixels.
 
-    digests: list[bytes] = field(default_factory=list)
-    cached: list[Tensor | None] = field(default_factory=list)
-    pixels: list[Tensor] = field(default_factory=list)
+    Rows are stacked, since every tensor that leaves a worker costs a file descriptor.
+    """
+
+    new: Tensor  # [B], which images the cache lacks
+    digests: list[bytes]  # of the new images
+    pixels: Tensor  # of the new images
+    cached: Tensor  # the embeddings of the others
 
 
 @dataclass
@@ -35,6 +39,10 @@ class Batch:
     samples: list[Sample]  # the readable ones, without their bytes; there may be none
     inputs: dict[str, Inputs]
     skipped: list[tuple[str, str]]  # key, reason
+
+    def to(self, *_: object, **__: object) -> "Batch":
+        """Lightning would move everything to the device, where only the new pixels are needed."""
+        return self
 
 
 class ImageEncoder:
@@ -65,14 +73,15 @@ class ImageEncoder:
 
     def embed(self, inputs: Inputs) -> Tensor:
         """[B, ...] in float16 on the CPU, for a batch of at least one image."""
-        rows = dict(enumerate(inputs.cached))
-        new = [row for row, embedding in rows.items() if embedding is None]
-        if new:
-            embeddings = self._encode(torch.stack(inputs.pixels))
-            stored = self.cache.put([inputs.digests[row] for row in new], embeddings)
-            rows.update(zip(new, stored, strict=True))
-            self.encoded += len(new)
-        return torch.stack([embedding for embedding in rows.values() if embedding is not None])
+        if not inputs.digests:
+            return inputs.cached
+        fresh = self.cache.put(inputs.digests, self._encode(inputs.pixels))
+        self.encoded += len(fresh)
+        embeddings = fresh.new_empty(len(inputs.new), *fresh.shape[1:])
+        embeddings[inputs.new] = fresh
+        if len(inputs.cached):
+            embeddings[~inputs.new] = inputs.cached
+        return embeddings
 
     def _encode(self, pixels: Tensor) -> Tensor:
         # Kernels, and so roundings, vary with the batch's shape. One shape for every call makes
@@ -107,18 +116,29 @@ class Collate:
     def __call__(self, samples: Sequence[Sample]) -> Batch:
         digests = [sample.digest() for sample in samples]
         cached = {name: encoder.cache.get(digests) for name, encoder in self.encoders.items()}
-        batch = Batch([], {name: Inputs() for name in self.encoders}, [])
+        pixels: dict[str, list[Tensor]] = {name: [] for name in self.encoders}
+        readable, skipped = [], []
         for row, sample in enumerate(samples):
             if lacking := [name for name in self.encoders if cached[name][row] is None]:
                 try:
                     image = sample.decode()
                 except UnreadableImageError as error:
-                    batch.skipped.append((sample.key, str(error)))
+                    skipped.append((sample.key, str(error)))
                     continue
                 for name in lacking:
-                    batch.inputs[name].pixels.append(self.encoders[name].prepare(image))
-            for name, inputs in batch.inputs.items():
-                inputs.digests.append(digests[row])
-                inputs.cached.append(cached[name][row])
-            batch.samples.append(replace(sample, data=b""))
-        return batch
+                    pixels[name].append(self.encoders[name].prepare(image))
+            readable.append(row)
+        inputs = {
+            name: Inputs(
+                torch.tensor([found[row] is None for row in readable]),
+                [digests[row] for row in readable if found[row] is None],
+                _stack(pixels[name]),
+                _stack([array for row in readable if (array := found[row]) is not None]),
+            )
+            for name, found in cached.items()
+        }
+        return Batch([replace(samples[row], data=b"") for row in readable], inputs, skipped)
+
+
+def _stack(rows: list[Tensor]) -> Tensor:
+    return torch.stack(rows) if rows else torch.empty(0)
