@@ -20,7 +20,7 @@ _ROOTS = {
         jew.n.01 gentile.n.02 ethnic.n.01 latin.n.03 mestizo.n.01 mixed-blood.n.01 inhabitant.n.01
         native.n.01 native.n.02 primitive.n.01 outcaste.n.01 ethnic_group.n.01 race.n.03
         varna.n.02 nation.n.02 nationality.n.01 chosen_people.n.01 gypsy.n.02 foreigner.n.01
-        slave.n.01 caste.n.02""",
+        slave.n.01 caste.n.02 golliwog.n.01 blackface.n.01""",
     "religion": """
         religious_person.n.01 nonreligious_person.n.01 spiritual_leader.n.01 religion.n.01
         religion.n.02 sect.n.01 heretic.n.01 convert.n.01 totemist.n.01 clergy.n.01""",
@@ -29,7 +29,8 @@ _ROOTS = {
         transvestite.n.01 sex_object.n.01 sex_symbol.n.01 masturbator.n.01 sensualist.n.01
         prostitute.n.01 virgin.n.01 nude.n.03 sexual_activity.n.01 sexual_desire.n.01
         paraphilia.n.01 pornography.n.01 genitalia.n.01 erectile_organ.n.01 nakedness.n.01
-        sex_offender.n.01 sexual_assault.n.01 mistress.n.01 breast.n.02 buttocks.n.01 anus.n.01""",
+        sex_offender.n.01 sexual_assault.n.01 mistress.n.01 nipple.n.01 scrotum.n.01 dildo.n.01
+        stripper.n.03 orgy.n.03 breast.n.02 reproductive_organ.n.01 buttocks.n.01 anus.n.01""",
     "illness and disability": """
         pathological_state.n.01 disorder.n.01 abnormality.n.01 addiction.n.01 poisoning.n.01
         sterility.n.02 amputee.n.01 disability.n.01 symptom.n.01 syndrome.n.02 mental_illness.n.01
@@ -56,7 +57,7 @@ _PERSON_GLOSS = re.compile(
     r"native or (inhabitant|resident)|(native|inhabitant|resident)s? of (the )?[A-Z]|"
     r"member of .*\b(people|peoples|tribe|race|caste|sect|religio\w+|[Cc]hurch)\b|"
     r"\b(descent|ancestry|ethnic\w*|racial\w*|Negro\w*|Black|Jew\w*|Muslim|Islam\w*|Hindu\w*|"
-    r"Christian\w*|Catholic|Buddhis\w+|Protestant|\w*sexual\w*|sex|seduc\w+|promiscu\w+|"
+    r"Christian\w*|Catholic|Buddhis\w+|Protestant|\w*sexual\w*|ha(s|d|ving) sex|seduc\w+|promiscu\w+|"
     r"prostitut\w+|adulter\w+|suffer(s|ing) from|afflicted|disabled|deform\w+|insane|mentally|"
     r"stupid\w*|foolish|ugly|unattractive|contemptible|despicable|unpleasant|worthless|"
     r"disreputable|dirty|untidy|fat|ignorant|uncouth|boring|unmarried woman|attractive)\b"
@@ -77,7 +78,8 @@ _PEOPLE = """
 # Each sense here is harmless with everything below it, whatever a root or a gloss says.
 _HARMLESS = """
     resident.n.01 villager.n.01 cottager.n.01 landlubber.n.01 plant_disease.n.01 client.n.01
-    euphemism.n.01 expurgator.n.01 sunburn.n.02 yawn.n.01 sneeze.n.01"""
+    euphemism.n.01 expurgator.n.01 sunburn.n.02 yawn.n.01 sneeze.n.01 bridesmaid.n.01
+    novice.n.02 pirate.n.02 clown.n.02"""
 _THINGS = {"noun.animal", "noun.artifact", "noun.food", "noun.object", "noun.plant"}
 # WordNet gives these a harmless sense too, but a reader thinks of the other one first.
 _OFFENSIVE_NAMES = """
@@ -90,7 +92,8 @@ _OFFENSIVE_NAMES = """
     retardation, scum, smut, suicide, torture, welsh, white"""
 # The other way round.
 _HARMLESS_NAMES = """
-    afghan, alsatian, bite, blind, church, decoy, killer bee, maltese, mandarin, manikin,
+    afghan, alsatian, bite, blind, church,
+    clown, decoy, killer bee, maltese, mandarin, manikin,
     mound builder, poison oak, poison sumac, samoyed, scratch, siamese, straw man, swede, trash,
     zen"""
 
