@@ -12,7 +12,7 @@ from nltk.corpus.reader.wordnet import Synset
 
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.outline import Word, hypernyms, read_outline
-from lightning_app.taxonomy.sensitive import is_sensitive, sensitive_names
+from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import normalise
 
@@ -23,11 +23,10 @@ _DEFINITION_LENGTH = 160
 def build_default_tree() -> Tree:
     """Every tag, the sensitive ones marked. Parents come first, and siblings by name."""
     words = _merged(read_outline())
-    words += _all_kinds(words)
-    by_synset = {word.synset: word for word in words if word.synset}
+    known = {key: word for word in words for key in (word.synset, word.name) if key}
     children: dict[Word | None, list[Word]] = {}
     for word in sorted(words, key=lambda word: normalise(word.name)):
-        children.setdefault(_parent(word, by_synset), []).append(word)
+        children.setdefault(_parent(word, known), []).append(word)
     taken = {normalise(name) for word in words for name in (word.name, *word.aliases)}
     tags: list[Tag] = []
 
@@ -56,36 +55,24 @@ def _merged(words: list[Word]) -> list[Word]:
     return list(first.values())
 
 
-def _parent(word: Word, by_synset: dict[Synset, Word]) -> Word | None:
-    """The nearest tag above it in WordNet that is within its own heading, or else the heading."""
-    if word.synset and not word.is_heading:
-        for above in filter(None, map(by_synset.get, hypernyms(word.synset))):
-            if word.heading in _headings(above):
-                return above
-    return word.heading
+def _parent(word: Word, known: dict[Synset | str, Word]) -> Word | None:
+    """The nearest tag above it that is within its own heading, or else the heading.
+
+    Above a sense are its hypernyms. Above a phrase of our own are its last words: a plaid shirt
+    is a shirt.
+    """
+    if word.pinned:
+        return word.heading
+    parts = word.name.split()
+    endings = [" ".join(parts[start:]) for start in range(1, len(parts))]
+    candidates = map(known.get, hypernyms(word.synset) if word.synset else endings)
+    within = (above for above in candidates if above and word.heading in _headings(above))
+    return next(within, word.heading)
 
 
 def _headings(word: Word) -> Iterator[Word]:
     while word.heading:
         yield (word := word.heading)
-
-
-def _all_kinds(words: list[Word]) -> list[Word]:
-    """The unlisted kinds of the words that ask for all of theirs, such as the breeds of dog."""
-    listed = {word.synset for word in words}
-    taken = {normalise(name) for word in words for name in (word.name, *word.aliases)}
-    kinds = []
-    for word in words:
-        if not (word.takes_all_kinds and word.synset):
-            continue
-        for synset in sorted(word.synset.closure(Synset.hyponyms)):
-            name = wordnet.first_lemma(synset)
-            # "Pointer" and "griffon" would be found in photos with no dog.
-            is_plain = wordnet.senses(name)[0] == synset and name.lower() not in sensitive_names()
-            if is_plain and synset not in listed and normalise(name) not in taken:
-                taken.add(normalise(name))
-                kinds.append(Word(name, word, synset))
-    return kinds
 
 
 def _claim_synonyms(word: Word, taken: set[str]) -> list[str]:
@@ -94,9 +81,9 @@ def _claim_synonyms(word: Word, taken: set[str]) -> list[str]:
     for lemma in word.synset.lemma_names() if word.synset else []:
         name = lemma.replace("_", " ")
         senses = wordnet.senses(name)
-        visible = (s for s in senses if s == word.synset or s.lexname() in _VISIBLE)
-        is_clean = name.lower() not in sensitive_names() and not is_sensitive(senses[0])
-        if normalise(name) not in taken and next(visible, None) == word.synset and is_clean:
+        visible = [sense for sense in senses if sense.lexname() in _VISIBLE]
+        is_usual = word.synset in senses[:1] + visible[:1]
+        if is_usual and normalise(name) not in taken and not any(map(is_sensitive, senses)):
             taken.add(normalise(name))
             synonyms.append(name)
     return synonyms
@@ -106,7 +93,7 @@ def _definition(word: Word) -> str:
     """A gloss without a leading "(botany)", cut to as many clauses as are quick to read."""
     if word.definition or not word.synset:
         return word.definition
-    gloss = re.sub(r"^\([^)]*\) ", "", word.synset.definition())
+    gloss = re.sub(r"^\([^)]*\) |; ?-.*", "", word.synset.definition())  # "; - Bible" is a source.
     definition, *clauses = filter(None, (clause.strip(" :") for clause in gloss.split(";")))
     for clause in clauses:
         if len(definition) + len(clause) > _DEFINITION_LENGTH:

@@ -17,7 +17,7 @@ from lightning_app.taxonomy import wordnet
 OUTLINE = Path(__file__).parent / "data" / "everyday.txt"
 _GROUP = re.compile(r"^( *)([^:\n]+):((?:.*)(?:\n[^:\n]*$)*)", re.MULTILINE)
 _ENTRY = re.compile(
-    r"(?P<names>[^=+\[(]+?)(?:=(?P<word>[^+\[(]+?))?(?P<all>\+)?"
+    r"(?P<pinned>\^)?(?P<names>[^=\[(]+?)(?:=(?P<word>[^\[(]+?))?"
     r"(?: \[(?P<hint>.+)\])?(?: \((?P<definition>.+)\))?"
 )
 
@@ -31,8 +31,7 @@ class Word:
     synset: Synset | None = None
     definition: str = ""
     aliases: list[str] = field(default_factory=list)
-    is_heading: bool = False
-    takes_all_kinds: bool = False
+    pinned: bool = False  # It stays directly under its heading.
 
 
 def read_outline(path: Path = OUTLINE) -> list[Word]:
@@ -44,7 +43,7 @@ def read_outline(path: Path = OUTLINE) -> list[Word]:
         entries = [_parsed(text) for text in [title, *listed.split(",")] if text.strip()]
         votes = _votes([_senses(entry) for entry in entries])
         heading = _word(entries[0], headings[-1] if headings else None, votes)
-        heading.is_heading = True
+        heading.pinned = True
         headings.append(heading)
         words += [heading, *(_word(entry, heading, votes) for entry in entries[1:])]
     return words
@@ -94,4 +93,4 @@ def _word(entry: re.Match[str], heading: Word | None, votes: dict[str, float]) -
     )
     name, *aliases = entry["names"].split("/")
     definition = entry["definition"] or ""
-    return Word(name, heading, synset, definition, aliases, takes_all_kinds=bool(entry["all"]))
+    return Word(name, heading, synset, definition, aliases, bool(entry["pinned"]))

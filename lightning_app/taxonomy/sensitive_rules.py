@@ -83,19 +83,18 @@ _HARMLESS = """
 _THINGS = {"noun.animal", "noun.artifact", "noun.food", "noun.object", "noun.plant"}
 # WordNet gives these a harmless sense too, but a reader thinks of the other one first.
 _OFFENSIVE_NAMES = """
-    addict, arab, ass, assault, bestiality, bitch, black, blackamoor, bondage, booby, brit,
-    bunghole, canadian, cancer, caste, chink, chlamydia, cock, coon, crotch, dick, dike,
+    addict, arab, ass, assault, bestiality, bitch, black, blackamoor, bondage, booby, breast,
+    brit, bunghole, canadian, cancer, caste, chink, chlamydia, cock, coon, crotch, dick, dike,
     drunkenness, eroticism, exhibitionism, fagot, fat, fetish, fetishism, fleming, gook, gurkha,
     hag, herpes, herpes simplex, herpes zoster, hiv, homo, hooker, inca, intercourse, irish,
     islam, islamism, kaffir, killer, loser, lupus, mormon, nazi, norman, nude, obscenity,
-    old maid, old woman, penetration, perversion, phallus, ponce, pussy, rape, rastafarian,
-    retardation, scum, smut, suicide, torture, welsh, white"""
+    old maid, penetration, perversion, phallus, ponce, pussy, rape, rastafarian, retardation,
+    scum, smut, suicide, torture, welsh, white"""
 # The other way round.
 _HARMLESS_NAMES = """
-    afghan, alsatian, bite, blind, church,
-    clown, decoy, killer bee, maltese, mandarin, manikin,
-    mound builder, poison oak, poison sumac, samoyed, scratch, siamese, straw man, swede, trash,
-    zen"""
+    afghan, alsatian, bite, blind, burn, church, clown, cold, decoy, killer bee, maltese,
+    mandarin, manikin, mound builder, ogre, old woman, poison oak, poison sumac, samoyed,
+    scratch, shepherd, siamese, straw man, sunbather, swede, trash, vaccination, yoga, zen"""
 
 
 def write_sensitive(path: Path) -> None:
