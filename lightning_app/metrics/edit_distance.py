@@ -4,8 +4,9 @@ Inserting, deleting and renaming a node each cost 1. It is not the size of the s
 difference: one rename turns a dog into its sibling the cat.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
+import numpy as np
 import zss
 
 from lightning_app.taxonomy.tree import Tree
@@ -29,22 +30,27 @@ def zss_edit_distance(tree: Tree, first: Iterable[int], second: Iterable[int]) -
 
 
 def edit_distance(tree: Tree, first: Iterable[int], second: Iterable[int]) -> int:
-    """The same value, by Zhang and Shasha's algorithm (1989) specialised to unique labels."""
-    first, second = set(first), set(second)
-    if first <= second or second <= first:
-        return abs(len(first) - len(second))
-    a, b = _Postorder(tree, first), _Postorder(tree, second)
-    # between[i][j] is the distance between the subtrees at a's node i and b's node j.
-    between = [[0] * len(b.tags) for _ in a.tags]
-    for i in a.leaves:
-        between[i] = b.distances_to_leaf(a.tags[i])
-    for j in b.leaves:
-        for row, distance in zip(between, a.distances_to_leaf(b.tags[j]), strict=True):
-            row[j] = distance
-    for i in a.keyroots:
-        for j in b.keyroots:
-            _fill_leftmost_paths(a, i, b, j, between)
-    return between[-1][-1]
+    """The same value, by Zhang and Shasha's algorithm (1989) with a whole row at a time.
+
+    A row holds the distances from one forest of the smaller tree to every forest of the other.
+    With v and w the last nodes of forests F and G, their distance is the least of
+    d(F − v, G) + 1, d(F, G − w) + 1 and d(F − tree v, G − tree w) + paired(v, w), where
+    paired(v, w) = d(v's children, w's children) + [v ≠ w].
+    """
+    small, large = sorted((set(first), set(second)), key=len)
+    if small <= large:
+        return len(large) - len(small)
+    nodes, columns = _Postorder(tree, small), _Columns(_Postorder(tree, large))
+    paired: dict[int, np.ndarray] = {}
+    for keyroot in nodes.keyroots:
+        start, rows = nodes.starts[keyroot], [columns.first_row]
+        for v in range(start, keyroot + 1):
+            if nodes.starts[v] == start:  # The forest before v is v's children.
+                renamed = columns.tags != nodes.tags[v]
+                paired[v] = rows[-1][columns.children] + columns.reshift + renamed
+            matched = rows[nodes.starts[v] - start][columns.before] + paired[v]
+            rows.append(np.minimum.accumulate(np.minimum(rows[-1] + 1, matched)))
+    return int(rows[-1][-1] + columns.shift[-1])
 
 
 class _Postorder:
@@ -54,16 +60,8 @@ class _Postorder:
         self.tags: list[int] = []
         self.starts: list[int] = []
         self._visit(_ROOT, _children(tree, tags))
-        self._nodes = {tag: node for node, tag in enumerate(self.tags)}
-        self.leaves = [node for node, start in enumerate(self.starts) if node == start]
-        # A keyroot is the highest node above its leftmost leaf. Leaves have a closed form.
-        highest = {start: node for node, start in enumerate(self.starts) if node != start}
-        self.keyroots = sorted(highest.values())
-
-    def distances_to_leaf(self, tag: int) -> list[int]:
-        """Each subtree loses all nodes but one, which is renamed unless it is that tag."""
-        place = self._nodes.get(tag, -1)
-        return [end - start + (not start <= place <= end) for end, start in enumerate(self.starts)]
+        # A keyroot is the highest node that has its leftmost leaf.
+        self.keyroots = sorted({start: node for node, start in enumerate(self.starts)}.values())
 
     def _visit(self, tag: int, children: dict[int, list[int]]) -> None:
         start = len(self.tags)
@@ -73,31 +71,33 @@ class _Postorder:
         self.starts.append(start)
 
 
-def _fill_leftmost_paths(
-    a: _Postorder, a_root: int, b: _Postorder, b_root: int, between: Sequence[list[int]]
-) -> None:
-    """Fill `between` for every pair of nodes on the two keyroots' leftmost paths.
+class _Columns:
+    """A tree's forests: for each keyroot, a run of the empty one and each prefix of its subtree.
 
-    `forests[x][y]` is the distance between the first x nodes of one subtree and the first y of
-    the other. Comparisons stand in for `min`, whose call would take most of the time.
+    Rows hold distance − `shift`. The shift grows by 1 a column, which turns d(F, G − w) + 1 into
+    a running minimum, and leaps at each run, so that no minimum carries over into the next.
     """
-    a_start, b_start = a.starts[a_root], b.starts[b_root]
-    columns = [(j, b.starts[j] - b_start) for j in range(b_start, b_root + 1)]
-    forests = [list(range(len(columns) + 1))]
-    for i in range(a_start, a_root + 1):
-        above, before, subtrees = forests[-1], forests[a.starts[i] - a_start], between[i]
-        on_path = a.starts[i] == a_start
-        best = above[0] + 1
-        row = [best]
-        for (j, skipped), deleted in zip(columns, above[1:], strict=True):
-            best = (deleted if deleted < best else best) + 1
-            if on_path and not skipped:
-                renamed = above[j - b_start] + (a.tags[i] != b.tags[j])
-                best = subtrees[j] = renamed if renamed < best else best
-            elif (matched := before[skipped] + subtrees[j]) < best:
-                best = matched
-            row.append(best)
-        forests.append(row)
+
+    def __init__(self, nodes: _Postorder) -> None:
+        starts, keyroots = np.array(nodes.starts), np.array(nodes.keyroots)
+        lengths = keyroots - starts[keyroots] + 2
+        run = np.repeat(np.arange(len(keyroots)), lengths)
+        column = np.arange(len(run))
+        size = column - (lengths.cumsum() - lengths)[run]  # of the forest
+        last = starts[keyroots][run] + size - 1  # its last node, w
+        is_tree = (size > 0) & (starts[last] == starts[keyroots][run])
+        own_column = np.empty_like(starts)
+        own_column[last[is_tree]] = column[is_tree]
+
+        leap = 2 * len(starts)  # More than any distance.
+        self.shift = column + leap * run
+        self.first_row = size - self.shift
+        self.tags = np.array(nodes.tags)[last]
+        self.children = own_column[last] - 1  # the column of w's children
+        self.before = np.where(size > 0, column - (last - starts[last] + 1), column)  # G − tree w
+        # Moves a sum of those two columns to this one's shift. An empty forest has no w to pair.
+        self.reshift = self.shift[self.children] + self.shift[self.before] - self.shift
+        self.reshift += leap * (size == 0)
 
 
 def _children(tree: Tree, tags: Iterable[int]) -> dict[int, list[int]]:
