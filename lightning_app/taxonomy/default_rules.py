@@ -6,7 +6,6 @@ the words of each group. Any sense in between is left out, so no level is called
 """
 
 import re
-from collections.abc import Iterator
 
 from nltk.corpus.reader.wordnet import Synset
 
@@ -70,9 +69,8 @@ def _parent(word: Word, known: dict[Synset | str, Word]) -> Word | None:
     return next(within, word.heading)
 
 
-def _headings(word: Word) -> Iterator[Word]:
-    while word.heading:
-        yield (word := word.heading)
+def _headings(word: Word) -> list[Word]:
+    return [word.heading, *_headings(word.heading)] if word.heading else []
 
 
 def _claim_synonyms(word: Word, taken: set[str]) -> list[str]:

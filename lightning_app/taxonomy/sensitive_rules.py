@@ -16,11 +16,11 @@ from lightning_app.taxonomy import wordnet
 # Each sense here is sensitive with everything below it.
 _ROOTS = {
     "race, ethnicity and nationality": """
-        african.n.01 amerindian.n.01 black.n.05 white.n.01 person_of_color.n.01 slav.n.01 jat.n.01
-        jew.n.01 gentile.n.02 ethnic.n.01 latin.n.03 mestizo.n.01 mixed-blood.n.01 inhabitant.n.01
-        native.n.01 native.n.02 primitive.n.01 outcaste.n.01 ethnic_group.n.01 race.n.03
-        varna.n.02 nation.n.02 nationality.n.01 chosen_people.n.01 gypsy.n.02 foreigner.n.01
-        slave.n.01 caste.n.02 golliwog.n.01 blackface.n.01""",
+        african.n.01 amerindian.n.01 black.n.05 white.n.01 person_of_color.n.01 slav.n.01
+        jat.n.01 jew.n.01 gentile.n.02 ethnic.n.01 latin.n.03 mestizo.n.01 mixed-blood.n.01
+        inhabitant.n.01 native.n.01 native.n.02 primitive.n.01 outcaste.n.01 ethnic_group.n.01
+        race.n.03 varna.n.02 nation.n.02 nationality.n.01 chosen_people.n.01 gypsy.n.02
+        foreigner.n.01 slave.n.01 caste.n.02 golliwog.n.01 blackface.n.01""",
     "religion": """
         religious_person.n.01 nonreligious_person.n.01 spiritual_leader.n.01 religion.n.01
         religion.n.02 sect.n.01 heretic.n.01 convert.n.01 totemist.n.01 clergy.n.01""",
@@ -33,12 +33,12 @@ _ROOTS = {
         stripper.n.03 orgy.n.03 breast.n.02 reproductive_organ.n.01 buttocks.n.01 anus.n.01""",
     "illness and disability": """
         pathological_state.n.01 disorder.n.01 abnormality.n.01 addiction.n.01 poisoning.n.01
-        sterility.n.02 amputee.n.01 disability.n.01 symptom.n.01 syndrome.n.02 mental_illness.n.01
-        mental_disorder.n.01 sick_person.n.01 handicapped_person.n.01 cripple.n.01
-        deaf_person.n.01 visually_impaired_person.n.01 color-blind_person.n.01 asthmatic.n.01
-        dyslectic.n.01 case.n.06 drug_user.n.01 compulsive.n.01 anomaly.n.02 blind.n.01 deaf.n.01
-        disabled.n.01 sick.n.01 mentally_retarded.n.01 homebound.n.01 fatness.n.01
-        retardation.n.04""",
+        sterility.n.02 amputee.n.01 disability.n.01 symptom.n.01 syndrome.n.02
+        mental_illness.n.01 mental_disorder.n.01 sick_person.n.01 handicapped_person.n.01
+        cripple.n.01 deaf_person.n.01 visually_impaired_person.n.01 color-blind_person.n.01
+        asthmatic.n.01 dyslectic.n.01 case.n.06 drug_user.n.01 compulsive.n.01 anomaly.n.02
+        blind.n.01 deaf.n.01 disabled.n.01 sick.n.01 mentally_retarded.n.01 homebound.n.01
+        fatness.n.01 retardation.n.04""",
     "insults": """
         bad_person.n.01 unwelcome_person.n.01 simpleton.n.01 coward.n.01 weakling.n.01
         clumsy_person.n.01 unskilled_person.n.01 large_person.n.01 small_person.n.01
@@ -57,10 +57,10 @@ _PERSON_GLOSS = re.compile(
     r"native or (inhabitant|resident)|(native|inhabitant|resident)s? of (the )?[A-Z]|"
     r"member of .*\b(people|peoples|tribe|race|caste|sect|religio\w+|[Cc]hurch)\b|"
     r"\b(descent|ancestry|ethnic\w*|racial\w*|Negro\w*|Black|Jew\w*|Muslim|Islam\w*|Hindu\w*|"
-    r"Christian\w*|Catholic|Buddhis\w+|Protestant|\w*sexual\w*|ha(s|d|ving) sex|seduc\w+|promiscu\w+|"
-    r"prostitut\w+|adulter\w+|suffer(s|ing) from|afflicted|disabled|deform\w+|insane|mentally|"
-    r"stupid\w*|foolish|ugly|unattractive|contemptible|despicable|unpleasant|worthless|"
-    r"disreputable|dirty|untidy|fat|ignorant|uncouth|boring|unmarried woman|attractive)\b"
+    r"Christian\w*|Catholic|Buddhis\w+|Protestant|\w*sexual\w*|ha(s|d|ving) sex|seduc\w+|"
+    r"promiscu\w+|prostitut\w+|adulter\w+|suffer(s|ing) from|afflicted|disabled|deform\w+|"
+    r"insane|mentally|stupid\w*|foolish|ugly|unattractive|contemptible|despicable|unpleasant|"
+    r"worthless|disreputable|dirty|untidy|fat|ignorant|uncouth|boring|unmarried woman|attractive)\b"
 )
 # People whom WordNet files elsewhere, with a gloss that gives nothing away.
 _PEOPLE = """
@@ -118,10 +118,11 @@ def sensitive_synsets() -> set[Synset]:
 def sensitive_names(synsets: set[Synset]) -> set[str]:
     """Names that a reader would take in one of those senses."""
     candidates = {lemma.replace("_", " ").lower() for s in synsets for lemma in s.lemma_names()}
+    vocabulary = set(wordnet.names())
     languages = _with_hyponyms(_named("language.n.01"))
-    found = {name for name in candidates if _reads_as_sensitive(name, synsets, languages)}
+    found = {n for n in candidates & vocabulary if _reads_as_sensitive(n, synsets, languages)}
     found = (found | _listed(_OFFENSIVE_NAMES) | _listed(_PEOPLE)) - _listed(_HARMLESS_NAMES)
-    return found.intersection(wordnet.names())
+    return found & vocabulary
 
 
 def _reads_as_sensitive(name: str, sensitive: set[Synset], languages: set[Synset]) -> bool:
