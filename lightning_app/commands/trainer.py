@@ -2,19 +2,22 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from lightning_app.commands.arguments import Commands
+from lightning_app.commands.checkpoints import find_checkpoint, read_checkpoint, remember_fit
 from lightning_app.errors import InputError
+from lightning_app.files import read_text
 
 CONFIGS = Path(__file__).parent.parent / "configs"
 SETTINGS_HELP = (
     "Any setting of the config can be given too, such as --data.images DIR, --model.seed 1 or "
     "--trainer.devices 2. --print_config lists them all."
 )
-_SETTING = re.compile(r"--(model|data|trainer|ckpt_path|seed_everything|print_config)\b")
+_SETTING = re.compile(r"--(model|data|trainer|seed_everything|print_config)\b")
 _LOOPS = {
     "fit": "train a model",
     "validate": "score a model on its validation images",
@@ -31,9 +34,15 @@ def register(commands: Commands) -> None:
             "--config",
             "-c",
             action="append",
-            required=True,
             metavar="FILE",
-            help=f"a YAML file, or one of {bundled}; later ones override earlier ones",
+            help=f"a YAML file, or one of {bundled}; later ones override earlier ones "
+            "(default: the settings that the checkpoint was trained with)",
+        )
+        parser.add_argument(
+            "--ckpt_path",
+            metavar="FILE",
+            help=f"a checkpoint to {'resume' if loop == 'fit' else 'use'}, or `last` for the latest"
+            + ("" if loop == "fit" else " (default without --config: last)"),
         )
         parser.add_argument("--out", metavar="DIR", help="where the results go")
         parser.set_defaults(run=_run, loop=loop, settings=[])
@@ -72,4 +81,42 @@ def find_config(name: str) -> Path:
 
 
 def _run(options: argparse.Namespace) -> None:
-    run_loop(options.loop, options.config, {"out": options.out}, options.settings)
+    loop, settings = options.loop, options.settings
+    configs = [str(find_config(name)) for name in options.config or []]
+    values: dict[str, Any] = {}
+    if loop == "fit" and not configs and options.ckpt_path is None:
+        raise InputError("Say what to train: `fit --config hitag.yaml`, or --ckpt_path to resume.")
+    if options.ckpt_path is not None or not configs:
+        checkpoint = find_checkpoint("last" if options.ckpt_path is None else options.ckpt_path)
+        read_checkpoint(checkpoint)
+        print(f"Using {checkpoint}", file=sys.stderr)
+        values["ckpt_path"] = str(checkpoint)
+        if not configs:
+            config = _config_beside(checkpoint)
+            configs = [str(config)]
+            values["out"] = str(config.parent if loop == "fit" else config.parent / loop)
+            settings = [*_after_fit(loop, config, settings), *settings]
+    if options.out is not None:
+        values["out"] = options.out
+    if loop == "fit" and "out" in values:
+        remember_fit(values["out"])
+    run_loop(loop, configs, values, settings)
+
+
+def _config_beside(checkpoint: Path) -> Path:
+    config = checkpoint.with_name("config.yaml")
+    if not config.is_file():
+        raise InputError(f"There is no config.yaml beside {checkpoint}: name one with --config.")
+    return config
+
+
+def _after_fit(loop: str, config: Path, settings: list[str]) -> list[str]:
+    """The settings that change when another loop reuses a fit's config."""
+    if loop == "fit":
+        return []
+    if any(re.match(r"--data\.(init_args\.)?images", setting) for setting in settings):
+        return ["--trainer.logger=false", "--data.val_images=null"]
+    held_out = re.search(r"val_images(?!: null)", " ".join([read_text(config), *settings]))
+    if loop != "predict" and not held_out:
+        print("These are the training images: name others with --data.images.", file=sys.stderr)
+    return ["--trainer.logger=false"]

@@ -114,14 +114,14 @@ class TrainingDataModule(ImageDataModule):
         self.val_images = val_images
 
     def setup(self, stage: str) -> None:
-        if stage in {"validate", "test"} and self.val_images is not None:
-            self.images = self.val_images
-            vars(self).pop("source", None)
-        super().setup(stage)
+        if stage in {"fit", "predict"} or self.val_images is None:
+            super().setup(stage)
 
     @cached_property
     def val_source(self) -> Source:
-        source = open_source(self.val_images or self.images)
+        if self.val_images is None:
+            return self.source
+        source = open_source(self.val_images)
         if not len(source):
             raise InputError(f"No images in {self.val_images}: name shards that hold some.")
         return source
@@ -142,4 +142,7 @@ class TrainingDataModule(ImageDataModule):
         assert self.trainer is not None
         if self.val_images is None and self.trainer.state.fn == "fit":
             return []
+        return self._each_once(self.val_source)
+
+    def test_dataloader(self) -> DataLoader:
         return self._each_once(self.val_source)

@@ -1,0 +1,23 @@
+# HiTag on a frozen SigLIP 2, for any machine. It writes runs/hitag/last.ckpt.
+out: runs/hitag
+trainer:
+  max_epochs: 6
+  logger: true  # every loss, in lightning_logs/
+  log_every_n_steps: 10
+  num_sanity_val_steps: 0
+  callbacks:
+    - class_path: lightning_app.modules.tagger_checkpoints.LastCheckpoint
+      init_args:
+        every_n_steps: 500
+model:
+  class_path: lightning_app.modules.tagger.HyperbolicTaggerModule
+  init_args:
+    tree: null  # the images' own tags, as a plain list
+    losses: [tag, caption, tag_image, caption_image, tag_caption, parent_child]
+    entailment_weight: 10
+data:
+  class_path: lightning_app.datamodules.training.TrainingDataModule
+  init_args:
+    images: null  # the demo
+    val_images: null
+    batch_size: 32

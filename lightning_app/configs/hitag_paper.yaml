@@ -1,0 +1,35 @@
+# The paper's recipe: Swin-L trained for 10 epochs on eight GPUs of 80 GB.
+# Give it --data.images, --data.val_images and --model.tree.
+out: runs/hitag_paper
+trainer:
+  accelerator: gpu
+  devices: 8
+  precision: bf16-mixed
+  max_epochs: 10
+  logger: true
+  callbacks:
+    - class_path: lightning_app.modules.tagger_checkpoints.LastCheckpoint
+      init_args:
+        every_n_steps: 1000
+model:
+  class_path: lightning_app.modules.tagger.HyperbolicTaggerModule
+  init_args:
+    # The paper's text encoder is HyCoCLIP's, a CLIP text tower under a non-commercial licence.
+    vision_language: openai/clip-vit-base-patch16
+    backbone: timm/swin_large_patch4_window7_224.ms_in22k
+    train_backbone: true
+    head: attention  # equations 16 and 17 as printed; `grounded` is more accurate
+    tree: null
+    losses: [tag, caption, tag_image, caption_image, tag_caption, parent_child]
+    # The paper's 10 weighs against the alignment loss of one GPU's images, and ours sums all eight.
+    entailment_weight: 80
+    learning_rate: 1.0e-4
+    rate_decay: 0.9  # the paper's "weight decay of 0.9"
+    weight_decay: 0.05
+    warmup_steps: 3000  # The paper gives neither this nor the batch size.
+data:
+  class_path: lightning_app.datamodules.training.TrainingDataModule
+  init_args:
+    images: null
+    val_images: null
+    batch_size: 52

@@ -1,0 +1,46 @@
+"""Entailment cones: x entails y if y lies in the cone whose apex is x.
+
+These functions take tangents, in the convention of `lorentz`, since the models keep tangents.
+"""
+
+import torch
+from torch import Tensor
+
+from lightning_app.hyperbolic.lorentz import MAX_RADIUS, full_precision, norm
+
+_K = 0.1  # Equation 7: within s‖x‖ < 2K of the origin, a cone is a half-space.
+_EPSILON = 1e-6
+
+
+@full_precision
+def half_aperture(u: Tensor, k: Tensor) -> Tensor:
+    """Apexes [..., D] → angles [...] in (0, π/2). Equation 7, where s‖x‖ = sinh(s‖u‖)."""
+    length = _radius(u, k).sinh().clamp(min=2 * _K * (1 + _EPSILON))
+    return (2 * _K / length).asin()
+
+
+@full_precision
+def exterior_angle(u: Tensor, v: Tensor, k: Tensor) -> Tensor:
+    """Apexes and others [..., D] → the angles [...] between each cone's axis and the way to v.
+
+    Equation 8, in a form without arccos. With radii a, b and the angle φ between u and v,
+    θ = atan2(sinh b sin φ, cosh a sinh b cos φ − sinh a cosh b). Both arguments are divided here
+    by cosh a cosh b, which keeps them within [−2, 2]. A point is inside its own cone.
+    """
+    a, b = _radius(u, k), _radius(v, k)
+    axis, other = u / norm(u)[..., None], v / norm(v)[..., None]
+    # The half-angle's sine and cosine are chords, which stay exact for near points.
+    half_sine, half_cosine = norm(axis - other) / 2, norm(axis + other) / 2
+    across = b.tanh() * 2 * half_sine * half_cosine / a.cosh()
+    along = (b - a).sinh() / (a.cosh() * b.cosh()) - b.tanh() * 2 * half_sine.square()
+    coincide = ((b - a).abs() < _EPSILON) & (half_sine * b.tanh() < _EPSILON)
+    return torch.atan2(across.masked_fill(coincide, 0), along.masked_fill(coincide, 1))
+
+
+def entails(u: Tensor, v: Tensor, k: Tensor) -> Tensor:
+    """Apexes and others [..., D] → whether each other lies inside its apex's cone [...]."""
+    return exterior_angle(u, v, k) <= half_aperture(u, k)
+
+
+def _radius(u: Tensor, k: Tensor) -> Tensor:
+    return (k.sqrt() * norm(u)).clamp(max=MAX_RADIUS)
