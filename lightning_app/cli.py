@@ -2,10 +2,11 @@
 
 import argparse
 import errno
+import io
 import sys
 from collections.abc import Sequence
 
-from lightning_app.commands import discover, pack, taxonomy, trainer, vocabulary
+from lightning_app.commands import discover, pack, tag, taxonomy, trainer, vocabulary
 from lightning_app.errors import InputError
 
 
@@ -15,13 +16,15 @@ def main(args: Sequence[str] | None = None) -> None:
         description="Discover, name and tag what is in images that nobody has labelled.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (discover, taxonomy, vocabulary, pack, trainer):
+    for command in (discover, tag, taxonomy, vocabulary, pack, trainer):
         command.register(commands)
     own, settings = trainer.split_settings(sys.argv[1:] if args is None else args)
     options = parser.parse_args(own)
     if settings and not hasattr(options, "settings"):
         parser.error(f"unrecognized arguments: {' '.join(settings)}")
     options.settings = settings
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name must not crash a narrower terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options.run(options)
     except InputError as error:

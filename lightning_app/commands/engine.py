@@ -141,7 +141,6 @@ def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _quieten() -> None:
     """Silence the libraries' tips and the warnings about choices that are deliberate here."""
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")  # They concern Lightning.
@@ -149,6 +148,7 @@ def _quieten() -> None:
     for message in (
         "LightningCLI's args parameter",
         "Your `IterableDataset` has `__len__`",
+        "You passed in a `val_dataloader` but",
         "predict returned None",
         ".*LeafSpec",
     ):

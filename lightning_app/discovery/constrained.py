@@ -8,10 +8,12 @@ from torch import Tensor
 
 from lightning_app.errors import InputError
 
-# Above this many image-cluster pairs, the exact flow takes over a second in every iteration.
-EXACT_LIMIT = 500_000
+# Above this many image-cluster pairs, the exact flow takes a third of a second in every iteration.
+EXACT_LIMIT = 1_000_000
 _COST_STEPS = 10**6
-_BLUR = 0.01  # Sinkhorn's regularisation, as a share of the mean cost of a wrong cluster
+_SAMPLE = 40  # images for each cluster, from which Sinkhorn sets the prices
+_BLUR = 0.03  # its regularisation, as a share of the mean cost of a wrong cluster
+_CEILING = 50  # on cost / blur, to keep the kernel within float32
 
 
 @dataclass(frozen=True)
@@ -65,41 +67,45 @@ def min_cost_flow(cost: Tensor, smallest: int, largest: int) -> Tensor:
 def sinkhorn(cost: Tensor, smallest: int, largest: int) -> Tensor:
     """Like `min_cost_flow`, through entropic optimal transport: within bounds, nearly cheapest.
 
-    Each cluster has `smallest` places that must be filled and some spare ones. One more row, which
-    may take spare places only, fills those that the images leave.
+    Transport on a sample of the images sets a price on each cluster, and every image then takes
+    its cheapest. A cluster has `smallest` places that must be filled and some spare ones. One more
+    row, which may take spare places only, fills those that the images leave.
     """
     from ot.bregman import sinkhorn_knopp
 
     n, k = cost.shape
-    regret = (cost - cost.amin(1, keepdim=True)).double()
-    regret /= regret.mean().clamp(min=1e-30)
+    rows = torch.randperm(n, generator=torch.Generator().manual_seed(0))[: _SAMPLE * k]
+    least, wanted = cost[rows].min(1)
+    regret = cost[rows] - least[:, None]
+    blur = _BLUR * float(regret.mean()) or 1
     # Spare places that no cluster could fill only slow the convergence.
-    most = min(largest, max(int(cost.argmin(1).bincount().max()), -(-n // k)) * 2)
-    spare = most - smallest
-    places = torch.tensor([smallest] * k + [spare] * k).to(regret).clamp(min=1e-9)
-    supply = torch.cat([regret.new_ones(n), (places.sum() - n).clamp(min=1e-9)[None]])
-    ceiling = 300 * _BLUR  # exp(-300) is still above 0 in float64
-    filler = torch.tensor([ceiling] * k + [0] * k).to(regret)
-    costs = torch.cat([regret.clamp(max=ceiling).repeat(1, 2), filler[None]])
-    plan = sinkhorn_knopp(supply, places, costs, _BLUR, numItermax=200, stopThr=1, warn=False)
-    assignment = (plan[:n, :k] + plan[:n, k:]).argmax(1)
-    return _repair(regret.cpu(), assignment.cpu(), smallest, largest).to(cost.device)
+    most = min(largest / n, 2 * int(wanted.bincount().max()) / len(rows))
+    places = cost.new_tensor([smallest / n] * k + [most - smallest / n] * k).clamp(min=1e-9)
+    supply = cost.new_full((len(rows) + 1,), 1 / len(rows))
+    supply[-1] = (places.sum() - 1).clamp(min=1e-9)
+    filler = cost.new_tensor([[_CEILING] * k + [0] * k])
+    costs = torch.cat([(regret / blur).clamp(max=_CEILING).repeat(1, 2), filler])
+    _, log = sinkhorn_knopp(supply, places, costs, 1, numItermax=60, log=True, warn=False)
+    prices = -blur * log["v"].view(2, k).sum(0).log()
+    return _repair(cost, (cost + prices).argmin(1), smallest, largest)
 
 
 def _repair(cost: Tensor, assignment: Tensor, smallest: int, largest: int) -> Tensor:
-    """Rounding a plan breaks the bounds by a few images. Make the cheapest moves that mend them."""
-    sizes = assignment.bincount(minlength=cost.shape[1])
+    """Make the cheapest moves that bring every cluster within the bounds.
+
+    A round may push another cluster out of them, but always by less than it mends.
+    """
     while True:
-        if sizes.max() > largest:
+        sizes = assignment.bincount(minlength=cost.shape[1])
+        if (count := int(sizes.max()) - largest) > 0:
             images = (assignment == sizes.argmax()).nonzero()[:, 0]
             targets = (sizes < largest).nonzero()[:, 0]
-        elif sizes.min() < smallest:
-            images = (sizes[assignment] > smallest).nonzero()[:, 0]
+        elif (count := smallest - int(sizes.min())) > 0:
+            images = (sizes > smallest)[assignment].nonzero()[:, 0]
             targets = sizes.argmin()[None]
         else:
             return assignment
-        extra = cost[images[:, None], targets] - cost[images, assignment[images]][:, None]
-        row, column = divmod(int(extra.argmin()), len(targets))
-        sizes[assignment[images[row]]] -= 1
-        sizes[targets[column]] += 1
-        assignment[images[row]] = targets[column]
+        offer, column = cost[images[:, None], targets].min(1)
+        extra = offer - cost[images, assignment[images]]
+        cheapest = extra.topk(min(count, len(images)), largest=False).indices
+        assignment[images[cheapest]] = targets[column[cheapest]]

@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_app.discovery.constrained import SizeBounds
 from lightning_app.discovery.kmeans import kmeans
 from lightning_app.discovery.matching import NAMELESS, match_names
-from lightning_app.discovery.problem import Discovery, Problem, best_matches
+from lightning_app.discovery.problem import Discovery, Problem, best_matches, in_parts
 from lightning_app.errors import InputError
 
 _LOGIT_SCALE = 100  # CLIP's, and near SigLIP's
@@ -45,7 +45,7 @@ class PaperOptions:
 
 def zero_shot(problem: Problem) -> Discovery:
     """§3.1: each image takes its nearest name in the whole vocabulary."""
-    nearest = best_matches(problem.images, problem.names, 1).indices[:, 0]
+    nearest = best_matches(problem.images, problem.lexicon.vectors, 1)[:, 0]
     return _classify(problem, torch.where(problem.free, nearest, problem.labels).unique())
 
 
@@ -54,7 +54,7 @@ def discover(problem: Problem, k: int, seed: int, options: PaperOptions) -> Disc
         raise InputError("top_m and iterations must be at least 1.")
     clusters = initial_clusters(problem, k, seed, options)
     m = options.top_m if options.linear_assignment else 1
-    votes = best_matches(problem.images[problem.free], problem.names, m).indices  # eq. 1
+    votes = best_matches(problem.images[problem.free], problem.lexicon.vectors, m)  # eq. 1
     seen: set[tuple[int, ...]] = set()
     for _ in range(options.iterations):
         names = vote(clusters[problem.free], votes, k, problem.known, options.linear_assignment)
@@ -102,8 +102,8 @@ def vote(clusters: Tensor, votes: Tensor, k: int, known: int, linear_assignment:
 
 def _classify(problem: Problem, names: Tensor) -> Discovery:
     """The zero-shot classifier φ over sorted `names`. A score is φ's softmax."""
-    parts = problem.images.split(max(1, 2**25 // len(names)))
-    classifier = problem.names[names].T * _LOGIT_SCALE
+    parts = in_parts(problem.images, names)
+    classifier = problem.lexicon.vectors[names].T * _LOGIT_SCALE
     best = [(part @ classifier).softmax(1).max(1) for part in parts]
     scores, assignment = map(torch.cat, zip(*best, strict=True))
     free = problem.free

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from lightning_app.discovery.kmeans import UNLABELLED
+from lightning_app.discovery.lexicon import Lexicon
 
 
 @dataclass(frozen=True)
 class Problem:
-    """N images and V names. All vectors have unit length.
+    """N images, as vectors of unit length, and the names to choose from.
 
     The names that the user gave to labelled images are the first of the vocabulary, so a label is
     both a class and a name.
@@ -19,9 +20,8 @@ class Problem:
 
     images: Tensor  # [N, D], from the vision-language model
     features: Tensor  # [N, F], from the self-supervised model
-    names: Tensor  # [V, D]
     labels: Tensor  # [N], a name or UNLABELLED
-    priors: Tensor  # [V], the log of how likely each name is before any image is seen
+    lexicon: Lexicon
 
     @property
     def free(self) -> Tensor:
@@ -33,6 +33,11 @@ class Problem:
         """The number of labelled classes."""
         return int(self.labels.max()) + 1
 
+    @property
+    def most_categories(self) -> int:
+        """Each needs an image and a name."""
+        return min(self.known + int(self.free.sum()), len(self.lexicon.names))
+
 
 class Discovery(NamedTuple):
     names: Tensor  # [K], all different
@@ -40,14 +45,13 @@ class Discovery(NamedTuple):
     scores: Tensor  # [N], in [0, 1]
 
 
-class Matches(NamedTuple):
-    scores: Tensor  # [Q, m], best first
-    indices: Tensor  # [Q, m]
+def best_matches(queries: Tensor, keys: Tensor, m: int) -> Tensor:
+    """[Q, m]: each query's keys of the highest dot product, without the whole Q × V matrix."""
+    return torch.cat(
+        [(part @ keys.T).topk(min(m, len(keys))).indices for part in in_parts(queries, keys)]
+    )
 
 
-def best_matches(queries: Tensor, keys: Tensor, m: int, bias: Tensor | None = None) -> Matches:
-    """Each query's m keys of the highest dot product plus bias, without the whole Q × V matrix."""
-    bias = keys.new_zeros(len(keys)) if bias is None else bias
-    parts = queries.split(max(1, 2**25 // len(keys)))
-    found = [torch.addmm(bias, part, keys.T).topk(min(m, len(keys))) for part in parts]
-    return Matches(*map(torch.cat, zip(*found, strict=True)))
+def in_parts(queries: Tensor, keys: Tensor) -> tuple[Tensor, ...]:
+    """`queries` in parts whose products with `keys` take about 128 MB."""
+    return queries.split(max(1, 2**25 // len(keys)))

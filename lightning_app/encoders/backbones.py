@@ -127,7 +127,13 @@ def _from_transformers(pretrained: Pretrained) -> Any:
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    return AutoModel.from_pretrained(pretrained.folder, dtype="float32", trust_remote_code=False)
+    logging.set_verbosity_error()
+    model, report = AutoModel.from_pretrained(
+        pretrained.folder, dtype="float32", trust_remote_code=False, output_loading_info=True
+    )
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        raise ValueError(f"its files have no weights for {missing[0]}")
+    return model
 
 
 @contextmanager

@@ -1,32 +1,15 @@
 """What discovery writes: images.csv, categories.csv, skipped.csv and report.html."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from lightning_app.discovery.describe import Category, Member
 from lightning_app.images import Sample
 from lightning_app.outputs.html import thumbnails, write_report
 from lightning_app.outputs.tables import write_csv, write_skipped
 
 _TYPICAL, _DOUBTFUL = 9, 3  # thumbnails for each category
 _MOST_THUMBNAILS = 4000  # about 25 MB
-
-
-@dataclass(frozen=True)
-class Member:
-    key: str
-    score: float
-    outlier: bool  # It fits no category well, and this one is only the nearest.
-
-
-@dataclass(frozen=True)
-class Category:
-    name: str
-    synset: str  # empty outside WordNet, as is the definition
-    definition: str
-    confidence: float
-    runners_up: list[str]
-    members: list[Member]  # the most typical first
 
 
 def write_categories(

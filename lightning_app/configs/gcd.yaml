@@ -1,0 +1,14 @@
+# GCD's contrastive fine-tuning. It writes runs/gcd/gcd.ckpt, for `discover --checkpoint`.
+out: runs/gcd
+trainer:
+  max_epochs: 30  # GCD trains for 200
+model:
+  class_path: lightning_app.modules.gcd.GCDModule
+  init_args:
+    labels: null  # a CSV of key,name
+    gcd_split: true  # without one, reveal a quarter of the images' own labels
+data:
+  class_path: lightning_app.datamodules.training.TrainingDataModule
+  init_args:
+    images: null  # the demo
+    batch_size: 128

@@ -1,0 +1,17 @@
+# Semantic Category Discovery as published, with some labels. Name your images with --data.images.
+out: runs/scd_partial
+model:
+  class_path: lightning_app.modules.discovery.CategoryDiscoveryModule
+  init_args:
+    method: paper
+    k: null  # estimated from the labelled images
+    labels: null  # a CSV of key,name
+    gcd_split: true  # without one, reveal a quarter of the images' own labels
+    checkpoint: null  # the paper clusters on features fine-tuned by gcd.yaml
+    paper:
+      clustering: css-k-means
+      top_m: 3
+data:
+  class_path: lightning_app.datamodules.images.ImageDataModule
+  init_args:
+    images: null  # the demo

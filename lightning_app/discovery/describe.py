@@ -1,0 +1,107 @@
+"""What a person needs to judge a discovery: senses, rival names, confidence and outliers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from nltk.corpus.reader.wordnet import Synset
+from torch import Tensor
+
+from lightning_app.discovery.kmeans import cluster_sums
+from lightning_app.discovery.naming import Namer
+from lightning_app.discovery.problem import Discovery, Problem
+from lightning_app.discovery.refine import fit_to_own
+from lightning_app.discovery.tuning import Tuning
+from lightning_app.taxonomy.wordnet import synset_id
+
+_RUNNERS_UP = 4
+_TEMPERATURE = 0.004  # How far a name's score is from the truth, for a large category.
+_OUTLIER = 0.4  # of the typical image's fit to its category
+_MOST_DISAMBIGUATED = 200  # Each costs a few texts. Smaller categories take the likeliest sense.
+
+
+@dataclass(frozen=True)
+class Member:
+    key: str
+    score: float
+    outlier: bool  # It fits no category well, and this one is only the nearest.
+
+
+@dataclass(frozen=True)
+class Category:
+    name: str
+    synset: str  # empty outside WordNet, as is the definition
+    definition: str
+    confidence: float
+    runners_up: list[str]
+    members: list[Member]  # the most typical first
+
+
+def describe(
+    problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tuning
+) -> list[Category]:
+    """The categories that hold any image, largest first."""
+    used, clusters = found.assignment.unique(return_inverse=True)
+    names, sizes, namer = found.names[used], clusters.bincount(), Namer(problem, tuning)
+    means = namer.means(clusters)
+    confidence, rivals = _rivalry(namer, means, names, sizes)
+    order = sizes.argsort(descending=True, stable=True)
+    senses = _senses(problem, names[order].tolist(), means[order])
+
+    fits = _fits(problem, clusters)
+    outliers = ((fits < _OUTLIER * fits.median()) & problem.free).tolist()
+    scores, homes = found.scores.tolist(), clusters.tolist()
+    members: list[list[Member]] = [[] for _ in names]
+    for row in fits.argsort(descending=True, stable=True).tolist():
+        members[homes[row]].append(Member(keys[row], scores[row], outliers[row]))
+
+    return [
+        Category(
+            name=problem.lexicon.names[int(names[cluster])],
+            synset=synset_id(sense) if sense else "",
+            definition=sense.definition() if sense else "",
+            confidence=float(confidence[cluster]),
+            runners_up=[problem.lexicon.names[name] for name in rivals[cluster]],
+            members=members[cluster],
+        )
+        for cluster, sense in zip(order.tolist(), senses, strict=True)
+    ]
+
+
+def _rivalry(
+    namer: Namer, means: Tensor, names: Tensor, sizes: Tensor
+) -> tuple[Tensor, list[list[int]]]:
+    """The chance [K] that each name is the right one of its shortlist, and its best rivals."""
+    shortlist = namer.rerank(means, namer.shortlist(means), sizes)
+    is_own = shortlist.names == names[:, None]
+    listed = (shortlist.scores * is_own).sum(1)
+    own = listed.where(is_own.any(1), namer.own_scores(means, names[:, None])[:, 0])
+    scores = torch.cat([own[:, None], shortlist.scores.masked_fill(is_own, -torch.inf)], 1)
+    temperature = _TEMPERATURE * (1 + 4 / sizes).sqrt()  # The mean of few images is noisy.
+    confidence = (scores / temperature[:, None]).softmax(1)[:, 0]
+    rivals = [
+        row[~own][:_RUNNERS_UP].tolist() for row, own in zip(shortlist.names, is_own, strict=True)
+    ]
+    return confidence.where(names >= namer.problem.known, 1), rivals
+
+
+def _senses(problem: Problem, names: list[int], means: Tensor) -> list[Synset | None]:
+    choices = [problem.lexicon.senses(name) for name in names]
+    senses = [next(iter(options), None) for options in choices]
+    open_ = [row for row, options in enumerate(choices) if len(options) > 1][:_MOST_DISAMBIGUATED]
+    fitting = problem.lexicon.best_senses([names[row] for row in open_], means[open_])
+    for row, fit in zip(open_, fitting, strict=True):
+        senses[row] = fit[0] if fit else None
+    return senses
+
+
+def _fits(problem: Problem, clusters: Tensor) -> Tensor:
+    """[N]: how like the rest of its category each image is, in the eyes of both models."""
+    fits = []
+    for view in (problem.images, problem.features):
+        points = F.normalize(view - view.mean(0))
+        sums = cluster_sums(points, clusters, int(clusters.max()) + 1)
+        parts = zip(points.split(8192), clusters.split(8192), strict=True)
+        fits.append(torch.cat([fit_to_own(*part, sums) for part in parts]))
+    return (fits[0] + fits[1]) / 2

@@ -1,0 +1,92 @@
+"""Ward's hierarchy of clusters, and the number of clusters at which it is best cut."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.cluster.hierarchy import linkage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from lightning_app.discovery.kmeans import UNLABELLED, cluster_means, cluster_sums
+from lightning_app.discovery.refine import move_to_nearest
+
+_STEP = 1.08  # between the numbers of clusters that are tried
+_SMALLEST_MEAN_SIZE = 2.5
+_TOLERANCE = 0.02  # Cuts within about this share of the best score all have a say.
+
+
+class Hierarchy:
+    """Images of one label are always together, and those of different labels never are."""
+
+    def __init__(self, points: Tensor, labels: Tensor) -> None:
+        self.labels = labels
+        self.known = int(labels.max()) + 1
+        labelled = labels != UNLABELLED
+        if self.known:
+            means = cluster_means(points[labelled], labels[labelled], self.known)
+            points = torch.where(labelled[:, None], means[labels], points)
+        self.merges = _merges(points.cpu(), labels.tolist())
+
+    def cut(self, k: int) -> Tensor:
+        """[N]: k clusters, of which the first are the labelled classes."""
+        n = len(self.labels)
+        edges = self.merges[: n - k].T
+        graph = coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(n, n))
+        clusters = self.labels.new_tensor(connected_components(graph, directed=False)[1])
+        labelled = self.labels != UNLABELLED
+        order = torch.arange(k, device=clusters.device) + self.known
+        order[clusters[labelled]] = self.labels[labelled]
+        return order.argsort().argsort()[clusters]
+
+
+def choose_k(hierarchy: Hierarchy, points: Tensor, smoothed: Tensor) -> int:
+    """The number of clusters that stand apart best, by two silhouettes whose errors differ.
+
+    One is on the smoothed points, and tends to split. The other is on the logarithm of how many
+    images lie nearer, which treats tight and loose categories alike, and tends to drop small ones.
+    """
+    least, most = max(hierarchy.known, 2), int(len(points) / _SMALLEST_MEAN_SIZE)
+    if most <= least:
+        return max(hierarchy.known, most, 1)
+    ranks = (points @ points.T).argsort(dim=1, descending=True, stable=True).argsort(1)
+    distances = (1 - smoothed @ smoothed.T).clamp(min=0), torch.minimum(ranks, ranks.T).log1p()
+    steps = range(int(math.log(most / least, _STEP)) + 1)
+    tried = sorted({round(least * _STEP**step) for step in steps})
+    cuts = (move_to_nearest(points, hierarchy.cut(k), hierarchy.labels).clusters for k in tried)
+    scores = torch.tensor([[silhouette(kind, cut) for kind in distances] for cut in cuts])
+    score = (scores / scores.amax(0).clamp(min=1e-6)).mean(1)
+    weights = F.softmax(score / _TOLERANCE, 0)
+    return round(float((weights @ torch.tensor(tried).log()).exp()))
+
+
+def silhouette(distances: Tensor, clusters: Tensor) -> float:
+    """The mean silhouette, for symmetric distances [N, N]. A point on its own scores 0."""
+    sizes = clusters.bincount()
+    sums = cluster_sums(distances, clusters, len(sizes)).T
+    inside = sums.gather(1, clusters[:, None])[:, 0] / (sizes[clusters] - 1)
+    means = (sums / sizes).masked_fill(sizes == 0, torch.inf)
+    outside = means.scatter(1, clusters[:, None], torch.inf).amin(1)
+    widths = (outside - inside) / torch.maximum(outside, inside)
+    return float(widths.where(sizes[clusters] > 1, 0).nan_to_num().mean())
+
+
+def _merges(points: Tensor, labels: list[int]) -> np.ndarray:
+    """[M, 2]: the pairs of points to join, in order. Ward's merges, as far as the labels allow."""
+    first: dict[int, int] = {}
+    merges = [
+        (first[label], point)
+        for point, label in enumerate(labels)
+        if label != UNLABELLED and first.setdefault(label, point) != point
+    ]
+    # Each node of the hierarchy is stood for by one point, a labelled one if it has any.
+    leaders = list(range(len(points)))
+    steps = linkage(F.pdist(points).numpy(), "ward")[:, :2] if len(points) > 1 else np.empty((0, 2))
+    for left, right in steps.astype(int).tolist():
+        other, leader = sorted((leaders[left], leaders[right]), key=labels.__getitem__)
+        if labels[other] == UNLABELLED:
+            merges.append((leader, other))
+        leaders.append(leader)
+    return np.array(merges, dtype=np.int32).reshape(-1, 2)

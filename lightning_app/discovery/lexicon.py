@@ -1,0 +1,79 @@
+"""The vocabulary as discovery sees it: names, their embeddings, and what WordNet knows of them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from nltk.corpus.reader.wordnet import Synset
+from torch import Tensor
+
+from lightning_app.taxonomy import wordnet
+from lightning_app.taxonomy.sensitive import is_sensitive
+
+_PHYSICAL = {
+    f"noun.{kind}"
+    for kind in ("Tops", "animal", "artifact", "body", "food", "object", "person", "plant")
+}
+_TAXONOMIC_GROUP = "n07992450"
+_MOST_SENSES = 4
+# In units of the cosine between an image and a text.
+_ABSTRACT, _PROPER, _TAXON, _SYNONYMS = -0.01, -0.015, -0.03, 0.003
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    names: Sequence[str]
+    vectors: Tensor  # [V, D], of unit length
+    encode: Callable[[list[str]], Tensor]  # any texts to unit vectors
+    from_wordnet: bool = False  # If not, the user chose the names, and all are equally likely.
+    sensitive: bool = True
+
+    def senses(self, name: int) -> list[Synset]:
+        """The name's likeliest senses, best first."""
+        found = wordnet.senses(self.names[name])
+        if self.from_wordnet:
+            own = set(wordnet.named_synsets(self.names[name]))
+            found = [sense for sense in found if sense in own] or found
+        allowed = [sense for sense in found if self.sensitive or not is_sensitive(sense)]
+        return sorted(allowed, key=_kind, reverse=True)[:_MOST_SENSES]
+
+    def priors(self, names: Tensor) -> Tensor:
+        """How likely a person is to use each of these names for a picture, whatever it shows."""
+        if not self.from_wordnet:
+            return self.vectors.new_zeros(len(names))
+        priors = [max(map(_prior, self.senses(name)), default=0) for name in names.tolist()]
+        return self.vectors.new_tensor(priors)
+
+    def best_senses(self, names: Sequence[int], means: Tensor) -> list[tuple[Synset, float] | None]:
+        """For each name, the sense whose definition best fits its mean image [D], and that fit."""
+        senses = [self.senses(name) for name in names]
+        texts = [
+            f"a photo of a {self.names[name].lower()}, {sense.definition().partition(';')[0]}."
+            for name, choices in zip(names, senses, strict=True)
+            for sense in choices
+        ]
+        if not texts:
+            return [None] * len(names)
+        vectors = self.encode(texts).to(means).split(list(map(len, senses)))
+        best: list[tuple[Synset, float] | None] = []
+        for choices, definitions, mean in zip(senses, vectors, means, strict=True):
+            fits = zip(choices, torch.mv(definitions, mean).tolist(), strict=True)
+            best.append(max(fits, key=lambda fit: fit[1] + _kind(fit[0]), default=None))
+        return best
+
+
+def _prior(sense: Synset) -> float:
+    """What people talk about most has the most synonyms."""
+    return _kind(sense) + _SYNONYMS * math.log(min(len(sense.lemma_names()), 4))
+
+
+@cache
+def _kind(sense: Synset) -> float:
+    if sense.instance_hypernyms():
+        return _PROPER
+    ancestors = map(wordnet.synset_id, sense.closure(Synset.hypernyms))
+    if _TAXONOMIC_GROUP in ancestors:
+        return _TAXON
+    return 0 if sense.lexname() in _PHYSICAL else _ABSTRACT

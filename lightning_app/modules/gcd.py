@@ -1,0 +1,124 @@
+"""The contrastive fine-tuning of Generalized Category Discovery (Vaze et al. 2022)."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from PIL import Image
+from torch import Tensor, nn
+from torchvision.transforms import v2
+
+from lightning_app.datamodules.labels import gcd_split, keep_matching, read_labels, require_truth
+from lightning_app.discovery.contrastive import gcd_losses
+from lightning_app.discovery.kmeans import UNLABELLED
+from lightning_app.encoders.backbones import Preprocess, load_backbone, load_preprocess
+from lightning_app.encoders.hub import find_model
+from lightning_app.encoders.tuned import FORMAT_KEY, FORMAT_VERSION, last_block
+from lightning_app.images import Sample, UnreadableImageError
+from lightning_app.taxonomy.wordnet import normalise
+
+_BLANK = Image.new("RGB", (256, 256))
+_AUGMENT = v2.Compose([v2.RandomResizedCrop(256, scale=(0.5, 1)), v2.RandomHorizontalFlip()])
+
+
+@dataclass
+class TwoViews:
+    """Turns samples into pixels [B, 2, 3, H, W] and classes [B]."""
+
+    preprocess: Preprocess
+    classes: Mapping[str, int]
+
+    def __call__(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+        views, classes = [], []
+        for sample in samples:
+            with suppress(UnreadableImageError):  # Discovery lists it in skipped.csv.
+                image = sample.decode(at_least=384)
+                views.append(torch.stack([self.preprocess(_AUGMENT(image)) for _ in range(2)]))
+                classes.append(self.classes.get(sample.key, UNLABELLED))
+        if not views:  # Every rank must take its step. One image alone has no loss.
+            views, classes = [torch.stack([self.preprocess(_BLANK)] * 2)], [UNLABELLED]
+        return torch.stack(views), torch.tensor(classes)
+
+
+class GCDModule(LightningModule):
+    """Fine-tunes a backbone's last block, for discovery's `checkpoint`.
+
+    Args:
+        self_supervised: Any transformers or timm backbone, by hub name or folder.
+        labels: A CSV of key,name for some of the images.
+        gcd_split: Without `labels`, reveal the images' own labels as the GCD split does.
+        supervised_weight: The weight of SupCon. InfoNCE has the rest.
+        learning_rate: SGD's first rate, which decays along a cosine to a thousandth.
+        seed: For the GCD split. Give discovery the same, or it is scored on labelled images.
+    """
+
+    def __init__(
+        self,
+        self_supervised: str = "facebook/dinov2-small",
+        labels: str | None = None,
+        gcd_split: bool = False,
+        supervised_weight: float = 0.35,
+        learning_rate: float = 0.1,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        self.pretrained = find_model(self_supervised)
+        self.backbone = load_backbone(self.pretrained).requires_grad_(False).eval()
+        self.block = last_block(self.backbone).requires_grad_(True)
+        self.preprocess = load_preprocess(self.pretrained)
+        width = self.backbone(self.preprocess(_BLANK)[None]).pooled.shape[1]
+        self.head = nn.Sequential(
+            nn.Linear(width, 2048),
+            nn.GELU(),
+            nn.Linear(2048, 2048),
+            nn.GELU(),
+            nn.Linear(2048, 256),
+        )
+        self.strict_loading = False  # Checkpoints leave out the frozen weights.
+
+    def get_collate(self) -> TwoViews:
+        source = self.trainer.datamodule.source  # type: ignore[attr-defined]
+        truth = {sample.key: sample.label for sample in source.read() if sample.data}
+        labels = {}
+        if self.hparams["labels"]:
+            labels = keep_matching(read_labels(Path(self.hparams["labels"])), truth)
+        elif self.hparams["gcd_split"]:
+            labels = gcd_split(require_truth(truth), self.hparams["seed"])
+        number = {name: i for i, name in enumerate(sorted(set(map(normalise, labels.values()))))}
+        return TwoViews(self.preprocess, {k: number[normalise(v)] for k, v in labels.items()})
+
+    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        views, classes = batch
+        projections = self.head(self.backbone(views.flatten(0, 1)).pooled)
+        info_nce, sup_con = gcd_losses(projections.unflatten(0, (-1, 2)), classes)
+        weight = self.hparams["supervised_weight"]
+        loss = (1 - weight) * info_nce + weight * sup_con
+        losses = {"loss": loss, "InfoNCE": info_nce, "SupCon": sup_con}
+        self.log_dict(losses, prog_bar=True, batch_size=len(views))
+        return loss
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        rate = self.hparams["learning_rate"]
+        trained = [*self.block.parameters(), *self.head.parameters()]
+        optimizer = torch.optim.SGD(trained, rate, momentum=0.9, weight_decay=5e-5)
+        steps = int(self.trainer.estimated_stepping_batches)
+        cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps, rate / 1000)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": cosine, "interval": "step"}}
+
+    def configure_callbacks(self) -> ModelCheckpoint:
+        return ModelCheckpoint(self.trainer.default_root_dir, "gcd", enable_version_counter=False)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        weights = checkpoint["state_dict"].items()
+        checkpoint["state_dict"] = {k: v for k, v in weights if not k.startswith("backbone.")}
+        checkpoint[FORMAT_KEY] = FORMAT_VERSION
+
+    def on_fit_end(self) -> None:
+        self.print(f"Use it with: --checkpoint {Path(self.trainer.default_root_dir, 'gcd.ckpt')}")

@@ -1,0 +1,222 @@
+"""The real CLI on every discovery config, with tiny random models."""
+
+import csv
+import errno
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from lightning_app.encoders import image, text
+from lightning_app.encoders.tuned import TunedEncoder
+from lightning_app.outputs import categories
+
+COLOURS = {"red": 9, "green": 7, "blue": 5, "yellow": 6}
+NAMES = [*COLOURS, "<b>x</b>", "=1+1", "Border Collie", "dog", "cat", "crane", "zebra", "quilt"]
+CLI = Path(__file__).parent.parent / "cli.py"
+
+
+@pytest.fixture
+def photos(tmp_path, picture):
+    for colour, count in COLOURS.items():
+        (tmp_path / "photos" / colour).mkdir(parents=True)
+        for number in range(count):
+            (tmp_path / "photos" / colour / f"{number}.png").write_bytes(picture(colour, number))
+    (tmp_path / "photos" / "red" / "bad.jpg").write_text("not a photo")
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def tiny(tmp_path, tiny_siglip, tiny_dino):
+    (tmp_path / "names.txt").write_text("\n".join(NAMES))
+    return [
+        f"--model.vision_language={tiny_siglip}",
+        f"--model.self_supervised={tiny_dino}",
+        f"--model.vocabulary={tmp_path / 'names.txt'}",
+    ]
+
+
+def table(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def results(folder):
+    names = ["images.csv", "categories.csv", "skipped.csv", "report.html"]
+    return {name: Path(folder, name).read_bytes() for name in names}
+
+
+def test_discover_sorts_a_folder_and_writes_every_output(imagetaxa, photos, tiny, capsys):
+    imagetaxa("discover", photos, "--k", 4, *tiny)
+    images, found = table("runs/discover/images.csv"), table("runs/discover/categories.csv")
+    assert list(images[0])[:4] == ["key", "name", "synset", "score"]
+    assert len({(row["key"].split("/")[0], row["name"]) for row in images}) == 4
+    assert all(0 <= float(row["score"]) <= 1 for row in images)
+    assert [int(row["size"]) for row in found] == [9, 7, 6, 5]
+    assert table("runs/discover/skipped.csv") == [
+        {"key": "red/bad.jpg", "reason": "not an image in a supported format"}
+    ]
+    assert Path("runs/discover/report.html").read_text().count("data:image/jpeg") == 27
+    out, err = capsys.readouterr()
+    assert "4 categories in 27 images (1 skipped)" in out
+    assert "Predicting" in err
+    assert "Predicting" not in out
+
+
+def test_the_saved_config_repeats_the_run(imagetaxa, photos, tiny):
+    imagetaxa("discover", photos, "--k", 3, "--method", "paper", "--out", "2024", *tiny)
+    assert yaml.safe_load(Path("2024/config.yaml").read_text())["model"]["init_args"]["k"] == 3
+    imagetaxa("predict", "--config", "2024/config.yaml", "--out", "again")
+    assert results("again") == results("2024")
+
+
+def test_a_second_run_loads_no_model(imagetaxa, photos, tiny, empty_cache, monkeypatch):
+    imagetaxa("discover", photos, *tiny)
+    first = results("runs/discover")
+    monkeypatch.delattr(image, "load_backbone")
+    monkeypatch.delattr(text, "TextTower")
+    imagetaxa("discover", photos, *tiny)
+    assert results("runs/discover") == first
+
+
+@pytest.mark.parametrize("method", ["default", "paper"])
+def test_batches_and_workers_leave_no_trace(imagetaxa, photos, tiny, monkeypatch, method):
+    for out, size, workers in [("a", 64, 0), ("b", 1, 2)]:
+        monkeypatch.setenv("IMAGETAXA_CACHE", f"cache-{out}")
+        settings = [f"--data.batch_size={size}", f"--data.num_workers={workers}", *tiny]
+        imagetaxa("discover", photos, "--k", 5, "--method", method, "--out", out, *settings)
+    assert results("a") == results("b")
+
+
+def test_two_ranks_equal_one(imagetaxa, photos, tiny, monkeypatch):
+    imagetaxa("pack", photos, "--out", "shards", "--shard-size", 20)
+    command = ["test", "--config", "scd_partial.yaml", "--data.images=shards", *tiny]
+    command += ["--model.k=4", "--trainer.accelerator=cpu"]
+    imagetaxa(*command, "--out", "one")
+    monkeypatch.setenv("IMAGETAXA_CACHE", "cold")
+    subprocess.run([sys.executable, CLI, *command, "--out=two", "--trainer.devices=2"], check=True)
+    assert results("two") == results("one")
+    one, two = (json.loads(Path(out, "metrics.json").read_text()) for out in ("one", "two"))
+    assert two == pytest.approx(one)
+    assert {"sACC Old", "ACC New", "IoU"} < set(one)
+
+
+@pytest.mark.parametrize("config", ["discover", "scd_unsup.yaml", "scd_partial.yaml"])
+def test_bundled_configs_run_on_the_demo_and_say_so(imagetaxa, tiny, config, capsys):
+    imagetaxa("predict", "--config", config, "--out", "out", *tiny)
+    assert len(table("out/images.csv")) == 64
+    assert "This is the demo" in capsys.readouterr().err
+    assert "This is the demo" in Path("out/report.html").read_text()
+
+
+@pytest.mark.parametrize("backbone", ["tiny_dino", "tiny_timm"])
+def test_clip_runs_with_dino_or_timm(imagetaxa, photos, tiny, tiny_clip, request, backbone):
+    models = [f"--model.vision_language={tiny_clip}"]
+    models += [f"--model.self_supervised={request.getfixturevalue(backbone)}"]
+    imagetaxa("predict", "--config", "scd_clip_dino.yaml", "--data.images", photos, *tiny, *models)
+    assert len(table("runs/scd_clip_dino/images.csv")) == 27
+
+
+@pytest.mark.parametrize("method", ["zero-shot", "upper-bound"])
+def test_the_figures_are_those_of_the_names_given(imagetaxa, photos, tiny, method, capsys):
+    settings = [f"--data.images={photos}", f"--model.method={method}", *tiny]
+    imagetaxa("test", "--config", "scd_unsup.yaml", "--out", "out", *settings)
+    images, figures = table("out/images.csv"), json.loads(Path("out/metrics.json").read_text())
+    right = sum(row["key"].split("/")[0] == row["name"] for row in images)
+    assert figures["sACC"] == pytest.approx(right / 27)
+    assert f"{figures['ACC']:.4f}" in capsys.readouterr().out
+    assert method == "zero-shot" or {row["name"] for row in images} <= set(COLOURS)
+
+
+@pytest.mark.parametrize("method", ["default", "paper", "zero-shot"])
+def test_labelled_names_come_back_as_spelled_and_as_text(imagetaxa, photos, tiny, method):
+    labels = {"red/0.png": "<i>Ruby</i>_Red", "blue/0.png": "=SUM(1)", "green/1.png": "DOG"}
+    Path("labels.csv").write_text("".join(f"{key},{name}\n" for key, name in labels.items()))
+    imagetaxa("discover", photos, "--labels", "labels.csv", "--method", method, *tiny)
+    names = {row["key"]: row["name"] for row in table("runs/discover/images.csv")}
+    assert [names[key] for key in labels] == ["<i>Ruby</i>_Red", "'=SUM(1)", "DOG"]
+    assert "dog" not in names.values()
+    assert "&lt;i&gt;Ruby&lt;/i&gt;_Red" in Path("runs/discover/report.html").read_text()
+
+
+def test_discovery_uses_what_gcd_trained(imagetaxa, photos, tiny, tiny_dino, empty_cache):
+    imagetaxa(
+        *("fit", "--config", "gcd.yaml", f"--model.self_supervised={tiny_dino}"),
+        *(f"--data.images={photos}", "--data.batch_size=8", "--trainer.max_epochs=2"),
+    )
+    imagetaxa("discover", photos, "--k", 4, "--checkpoint", "runs/gcd/gcd.ckpt", *tiny)
+    assert len(table("runs/discover/categories.csv")) == 4
+    cpu = torch.device("cpu")
+    before = image.ImageEncoder(tiny_dino, cpu).load().state_dict()
+    after = TunedEncoder(Path("runs/gcd/gcd.ckpt"), cpu, "auto").load().state_dict()
+    changed = [name for name in before if not before[name].equal(after[name])]
+    assert changed
+    assert all(".1." in name for name in changed)  # the last of the two blocks
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["empty"], "No images in empty"),
+        (["nowhere"], "nowhere does not exist"),
+        (["broken"], "None of the 1 images can be read"),
+        (["photos", "--k", 29], "choose a k from 1 to 28"),
+        (["photos", "--k", 28], "choose a k from 1 to 27"),
+        (["photos", "--k", 20], "12 names cannot name 20 categories"),
+        (["photos", "--k", 1, "--labels", "labels.csv"], "2 labelled classes"),
+        (["photos", "--model.vocabulary=blank.txt"], "vocabulary blank.txt is empty"),
+        (["photos", "--labels", "none.csv"], "none.csv: No such file"),
+        (["photos", "--model.vision_language=/no/model"], "Cannot get the model"),
+        (["photos", "--checkpoint", "labels.csv"], "labels.csv is not a checkpoint"),
+        (["photos", "--model.top=3"], "Bad setting.*top"),
+        (["photos", "--data.batch_size=0"], "batch_size must be at least 1"),
+        (["photos", "--trainer.accelerator=abacus"], "Bad setting.*abacus"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(imagetaxa, photos, tiny, args, message):
+    Path("empty").mkdir()
+    Path("broken").mkdir()
+    Path("broken/a.jpg").write_text("x")
+    Path("blank.txt").write_text("\n")
+    Path("labels.csv").write_text("red/0.png,a\nblue/0.png,b\n")
+    with pytest.raises(SystemExit, match=message) as stop:
+        imagetaxa("discover", *tiny, *args)
+    assert "\n" not in stop.value.code
+    assert not list(Path("runs/discover").glob("*"))
+
+
+def test_a_full_disk_leaves_the_earlier_results_whole(imagetaxa, photos, tiny, monkeypatch):
+    def full(folder, *args, **kwargs):
+        (folder / "report.html").write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    imagetaxa("discover", photos, "--k", 4, *tiny)
+    before = {path: path.read_bytes() for path in Path("runs/discover").iterdir()}
+    monkeypatch.setattr(categories, "write_report", full)
+    with pytest.raises(SystemExit, match="No space left on device: free some space"):
+        imagetaxa("discover", photos, "--k", 2, *tiny)
+    assert {path: path.read_bytes() for path in Path("runs/discover").iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("args", "status"),
+    [
+        ("--help", 0),
+        ("discover --help", 0),
+        ("fit --help", 0),
+        ("", 2),
+        ("discover --k 0", 2),
+        ("discover --nope", 2),
+        ("predict --config nope.yaml", 1),
+    ],
+)
+def test_help_and_usage_errors_do_not_import_torch(args, status):
+    command = [sys.executable, "-X", "importtime", CLI, *args.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == status
+    assert "lightning_app.cli" in done.stderr
+    assert " torch" not in done.stderr
