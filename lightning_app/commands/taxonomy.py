@@ -1,28 +1,52 @@
-"""`taxonomy show` prints or searches a tree, and `taxonomy default` makes the shipped data."""
+"""`imagetaxa taxonomy`: builds, grows, prints and exports trees, and makes the shipped data."""
 
 import argparse
 import os
 import sys
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lightning_app.commands.arguments import Commands, positive
 from lightning_app.errors import InputError
 
+if TYPE_CHECKING:
+    from lightning_app.taxonomy.tree import Tag, Tree
+
+_TREE = "a JSON tree, indented text or a list of tags (default: the default tree)"
+
 
 def register(commands: Commands) -> None:
-    summary = "print, search and make trees of tags"
+    summary = "build, grow, print and export trees of tags"
     parser = commands.add_parser("taxonomy", help=summary, description=summary)
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
+    summary = "make a tree from a list of tags"
+    build = actions.add_parser("build", help=summary, description=summary)
+    build.add_argument(
+        "tags",
+        type=Path,
+        metavar="TAGS",
+        help="a file with a tag on each line, or a folder that `discover` wrote",
+    )
+    _add_growth_options(build)
+    build.set_defaults(run=_build)
+
+    summary = "add tags to a tree, leaving its own tags where they are"
+    add = actions.add_parser("add", help=summary, description=summary)
+    add.add_argument(
+        "tags",
+        nargs="+",
+        metavar="TAGS",
+        help="names, files of them, or folders that `discover` wrote",
+    )
+    add.add_argument("--tree", type=Path, metavar="FILE", help=_TREE)
+    _add_growth_options(add)
+    add.set_defaults(run=_add)
+
     summary = "print a tree as indented text, which --tree reads, or search it"
     show = actions.add_parser("show", help=summary, description=summary)
-    show.add_argument(
-        "tree",
-        nargs="?",
-        type=Path,
-        metavar="TREE",
-        help="a JSON tree, indented text or a list of tags (default: the default tree)",
-    )
+    show.add_argument("tree", nargs="?", type=Path, metavar="TREE", help=_TREE)
     part = show.add_mutually_exclusive_group()
     part.add_argument("--search", metavar="TEXT", help="list the tags so named, with their paths")
     part.add_argument("--under", metavar="TAG", help="print only this tag and those below it")
@@ -31,6 +55,15 @@ def register(commands: Commands) -> None:
         "--sensitive", action="store_true", help="with its sensitive tags, for the default tree"
     )
     show.set_defaults(run=_show)
+
+    summary = "write a tree as SKOS, or as a keyword list for Lightroom"
+    export = actions.add_parser("export", help=summary, description=summary)
+    export.add_argument("tree", nargs="?", type=Path, metavar="TREE", help=_TREE)
+    export.add_argument("--format", choices=["skos", "lightroom"], required=True)
+    export.add_argument(
+        "--out", type=Path, required=True, metavar="FILE", help=".ttl for SKOS, .txt for Lightroom"
+    )
+    export.set_defaults(run=_export)
 
     summary = "make the default tree from WordNet and the outline of everyday words"
     default = actions.add_parser("default", help=summary, description=summary)
@@ -41,6 +74,89 @@ def register(commands: Commands) -> None:
     sensitive = actions.add_parser("sensitive", help=summary, description=summary)
     sensitive.add_argument("--out", type=Path, required=True, metavar="FILE", help="a JSON file")
     sensitive.set_defaults(run=_sensitive)
+
+
+def _add_growth_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a JSON file")
+    parser.add_argument(
+        "--yago",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="YAGO's taxonomy file, to place what WordNet lacks",
+    )
+    parser.add_argument(
+        "--images",
+        action="append",
+        metavar="IMAGES",
+        help="a folder of images or of shards, or a pattern of shards, to help choose senses",
+    )
+    parser.add_argument(
+        "--vision-language",
+        metavar="MODEL",
+        default="google/siglip2-base-patch16-224",
+        help="the CLIP- or SigLIP-family model that looks at them (default: %(default)s)",
+    )
+
+
+def _build(options: argparse.Namespace) -> None:
+    from lightning_app.commands.taxonomy_inputs import read_tags
+
+    _check_out(options.out, [options.tags, *options.yago], is_json=True)
+    _grow(None, read_tags(options.tags), options)
+
+
+def _add(options: argparse.Namespace) -> None:
+    from lightning_app.commands.taxonomy_inputs import read_arguments
+    from lightning_app.taxonomy.default_tree import default_tree
+    from lightning_app.taxonomy.tree_files import read_tree
+
+    _check_out(options.out, [options.tree, *map(Path, options.tags), *options.yago], is_json=True)
+    tags = read_arguments(options.tags)
+    _grow(read_tree(options.tree) if options.tree else default_tree(), tags, options)
+
+
+def _grow(tree: "Tree | None", tags: "list[Tag]", options: argparse.Namespace) -> None:
+    from lightning_app.commands.taxonomy_inputs import similarities
+    from lightning_app.taxonomy import growth_text
+    from lightning_app.taxonomy.growth import grow
+    from lightning_app.taxonomy.tree_files import write_tree
+
+    similarity = partial(similarities, options.images, options.vision_language)
+    grown, changes = grow(tree, tags, options.yago, similarity if options.images else None)
+    write_tree(grown, options.out)
+    before = len(tree) if tree else 0
+    _print(
+        [
+            *(growth_text.additions(grown, changes, before) if tree else []),
+            *growth_text.remarks(grown, changes),
+            f"{options.out}: {growth_text.summary(grown, changes, before)}",
+        ]
+    )
+
+
+def _export(options: argparse.Namespace) -> None:
+    from lightning_app.files import write_whole
+    from lightning_app.taxonomy.default_tree import default_tree
+    from lightning_app.taxonomy.exports import keyword, lightroom, skos
+    from lightning_app.taxonomy.tree_files import read_tree
+
+    _check_out(options.out, [options.tree], is_json=False)
+    tree = read_tree(options.tree) if options.tree else default_tree()
+    write_whole(options.out, skos(tree) if options.format == "skos" else lightroom(tree))
+    names = tree.names if options.format == "lightroom" else []
+    changed = [f"{name!r} is written {keyword(name)!r}" for name in names if keyword(name) != name]
+    _print([*changed, f"{options.out}: {len(tree):,} tags"])
+
+
+def _check_out(out: Path, inputs: list[Path | None], is_json: bool) -> None:
+    """Only a JSON tree may be written over itself, as nothing that the user wrote is lost."""
+    if out.is_dir():
+        raise InputError(f"{out} is a folder: name a file with --out.")
+    is_input = any(path and path.resolve() == out.resolve() for path in inputs)
+    if is_input and not (is_json and out.suffix.lower() == ".json"):
+        raise InputError(f"{out} is also an input: name a new file with --out.")
 
 
 def _show(options: argparse.Namespace) -> None:
@@ -58,6 +174,10 @@ def _show(options: argparse.Namespace) -> None:
         if options.under is not None and top is None:
             raise InputError(f"No tag is named {options.under!r}: look for it with --search.")
         lines = tree_text.indented(tree, top, options.levels)
+    _print(lines)
+
+
+def _print(lines: list[str]) -> None:
     try:
         print("\n".join(lines), flush=True)
     except BrokenPipeError:  # `head` has read enough. Python would flush again as it exits.
