@@ -27,13 +27,13 @@ def register(commands: Commands) -> None:
         "--threshold",
         type=float,
         metavar="T",
-        help="the score, from 0 to 1, at which an image gets a tag (default: 0.3)",
+        help="the score, from 0 to 1, at which an image gets a tag (default: 0.5)",
     )
     parser.add_argument(
         "--sensitive",
         action="store_true",
         default=None,
-        help="allow the tree's tags on religion, illness, nudity and the like",
+        help="allow the default tree's tags on religion, illness, nudity and the like",
     )
     parser.add_argument("--out", metavar="DIR", help="for the results (default: runs/tag)")
     parser.set_defaults(run=_tag, settings=[])

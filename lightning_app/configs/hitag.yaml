@@ -1,10 +1,11 @@
 # HiTag on a frozen SigLIP 2, for any machine. It writes runs/hitag/last.ckpt.
 out: runs/hitag
 trainer:
-  max_epochs: 6
+  max_epochs: 4
   logger: true  # every loss, in lightning_logs/
   log_every_n_steps: 10
   num_sanity_val_steps: 0
+  enable_model_summary: false
   callbacks:
     - class_path: lightning_app.modules.tagger_checkpoints.LastCheckpoint
       init_args:

@@ -7,6 +7,7 @@ trainer:
   precision: bf16-mixed
   max_epochs: 10
   logger: true
+  enable_model_summary: false
   callbacks:
     - class_path: lightning_app.modules.tagger_checkpoints.LastCheckpoint
       init_args:

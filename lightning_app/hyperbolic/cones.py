@@ -25,7 +25,8 @@ def exterior_angle(u: Tensor, v: Tensor, k: Tensor) -> Tensor:
 
     Equation 8, in a form without arccos. With radii a, b and the angle φ between u and v,
     θ = atan2(sinh b sin φ, cosh a sinh b cos φ − sinh a cosh b). Both arguments are divided here
-    by cosh a cosh b, which keeps them within [−2, 2]. A point is inside its own cone.
+    by cosh a cosh b, which keeps them within [−2, 2]. A point is inside its own cone, and the
+    origin, which has no axis, entails everything.
     """
     a, b = _radius(u, k), _radius(v, k)
     axis, other = u / norm(u)[..., None], v / norm(v)[..., None]
@@ -34,7 +35,8 @@ def exterior_angle(u: Tensor, v: Tensor, k: Tensor) -> Tensor:
     across = b.tanh() * 2 * half_sine * half_cosine / a.cosh()
     along = (b - a).sinh() / (a.cosh() * b.cosh()) - b.tanh() * 2 * half_sine.square()
     coincide = ((b - a).abs() < _EPSILON) & (half_sine * b.tanh() < _EPSILON)
-    return torch.atan2(across.masked_fill(coincide, 0), along.masked_fill(coincide, 1))
+    inside = coincide | (a < _EPSILON)
+    return torch.atan2(across.masked_fill(inside, 0), along.masked_fill(inside, 1))
 
 
 def entails(u: Tensor, v: Tensor, k: Tensor) -> Tensor:

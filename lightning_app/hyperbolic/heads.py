@@ -1,13 +1,13 @@
 """Alignment heads: how well each text fits each image, as logits [B, T].
 
-They take an image's views [B, V, D], the whole image first, and queries that are either shared,
-[T, D], or each image's own, [B, T, D]. All are tangents, since Log∘Exp is the identity.
+They take an image's views as unit vectors [B, V, D], the whole image first, and queries that are
+either shared, [T, D], or each image's own, [B, T, D]. Log∘Exp is the identity, so the queries are
+tangents; the views' tangents are all of one length, which the heads' own scales absorb.
 """
 
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_app.hyperbolic.lorentz import norm
@@ -31,7 +31,7 @@ class GroundedHead(nn.Module):
         self.bias = nn.Parameter(torch.tensor(0.0))
 
     def forward(self, views: Tensor, queries: Tensor, background: Tensor) -> Tensor:
-        views = _SCALE * F.normalize(views, dim=-1)
+        views = _SCALE * views
         fit = views @ queries.mT / norm(queries).unsqueeze(-2)
         rivals = torch.logaddexp(fit.logsumexp(-1), (views @ background.T).logsumexp(-1))[..., None]
         whole = fit[:, 0] - self.competition[0] * rivals[:, 0]

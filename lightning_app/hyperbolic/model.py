@@ -81,13 +81,14 @@ class Tagger(nn.Module):
     @lorentz.full_precision
     def forward(self, views: Tensor, texts: TagTexts, descriptions: Tensor) -> Tensor:
         """Views [B, V, C] and `embed_descriptions(texts)` → probabilities [B, T]."""
-        images = self.embed_images(views)
-        tags = self.aggregate(images[:, 0], descriptions, texts.present)
-        return self._calibrate(self._tag_logits(images, tags, texts)).sigmoid()
+        views, images = self.embed_images(views)
+        tags = self.aggregate(images, descriptions, texts.present)
+        return self._calibrate(self._tag_logits(views, tags, texts)).sigmoid()
 
-    def embed_images(self, views: Tensor) -> Tensor:
-        """[B, V, C] → tangents [B, V, D]."""
-        return self.log_radius["image"].exp() * F.normalize(self.image_map(views), dim=-1)
+    def embed_images(self, views: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, V, C] → the views' directions [B, V, D], and the whole images' tangents [B, D]."""
+        views = F.normalize(self.image_map(views), dim=-1)
+        return views, self.log_radius["image"].exp() * views[:, 0]
 
     def embed_captions(self, captions: Tensor) -> Tensor:
         """[C, D] → tangents [C, D]."""
@@ -121,13 +122,13 @@ class Tagger(nn.Module):
         self, views: Tensor, texts: TagTexts, targets: Targets, wanted: Collection[Loss]
     ) -> dict[str, Tensor]:
         """The terms of each wanted loss, unreduced, and those that train the calibration."""
-        images = self.embed_images(views)
-        whole, k = images[:, 0], self.curvature()
+        views, images = self.embed_images(views)
+        k = self.curvature()
         descriptions = self.embed_descriptions(texts)
-        tags = self.aggregate(whole, descriptions, texts.present)
-        captions = self.embed_captions(targets.captions.view(-1, whole.shape[1]).to(whole))
+        tags = self.aggregate(images, descriptions, texts.present)
+        captions = self.embed_captions(targets.captions.view(-1, images.shape[1]).to(images))
         captioned = targets.caption_of >= 0
-        logits = self._tag_logits(images, tags, texts)[targets.tagged]
+        logits = self._tag_logits(views, tags, texts)[targets.tagged]
         true = targets.tags[targets.tagged]
         image, tag = targets.tags.nonzero(as_tuple=True)
         positives = tags[image, tag]
@@ -135,13 +136,13 @@ class Tagger(nn.Module):
         def caption_alignment() -> Tensor:
             if not len(captions):
                 return captions.new_zeros(0)
-            fit = self.caption_head(images[captioned], captions, texts.background)
+            fit = self.caption_head(views[captioned], captions, texts.background)
             own = F.one_hot(targets.caption_of[captioned], len(captions)).bool()
             return asymmetric_loss(fit, own, 4)
 
         def caption_image() -> Tensor:
             own = captions[targets.caption_of[captioned]]
-            return entailment_loss(own, whole[captioned], k, 0.7)
+            return entailment_loss(own, images[captioned], k, 0.7)
 
         def tag_caption() -> Tensor:
             own = captions[targets.caption_of[image[captioned[image]]]]
@@ -154,7 +155,7 @@ class Tagger(nn.Module):
         terms = {
             "tag": lambda: asymmetric_loss(logits, true, 7),  # Equation 18 is these two,
             "caption": caption_alignment,
-            "tag_image": lambda: entailment_loss(positives, whole[image], k, 0.7),  # and 10 these.
+            "tag_image": lambda: entailment_loss(positives, images[image], k, 0.7),  # and 10 these.
             "caption_image": caption_image,
             "tag_caption": tag_caption,
             "parent_child": parent_child,
@@ -167,9 +168,9 @@ class Tagger(nn.Module):
     def _text_map(self, vectors: Tensor) -> Tensor:
         return vectors + vectors @ self.text_down @ self.text_up / math.sqrt(_RANK)
 
-    def _tag_logits(self, images: Tensor, tags: Tensor, texts: TagTexts) -> Tensor:
+    def _tag_logits(self, views: Tensor, tags: Tensor, texts: TagTexts) -> Tensor:
         bias = F.pad(self.tag_bias, (0, tags.shape[1] - len(self.tag_bias)))
-        return self.tag_head(images, tags, texts.background) + bias
+        return self.tag_head(views, tags, texts.background) + bias
 
     def _calibrate(self, logits: Tensor) -> Tensor:
         log_gain, shift = self.calibration
@@ -178,9 +179,9 @@ class Tagger(nn.Module):
 
 @lorentz.full_precision
 def zero_shot(views: Tensor, texts: TagTexts) -> Tensor:
-    """Views [B, V, D] in the text's space → probabilities [B, T], with no training."""
+    """Views [B, V, D] in the text's space → log-odds [B, T], with no training."""
     head = GroundedHead().to(views.device)
-    return head(views, texts.descriptions.sum(1), texts.background).sigmoid()
+    return head(views, texts.descriptions.sum(1), texts.background)
 
 
 def _mean(descriptions: Tensor, present: Tensor) -> Tensor:

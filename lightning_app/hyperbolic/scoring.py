@@ -34,6 +34,19 @@ def embed_tree(tree: Tree, background: Sequence[str], encoder: TextEncoder) -> T
     return TagTexts(*(part.to(encoder.device) for part in parts))
 
 
+def log_prior(tree: Tree) -> Tensor:
+    """[T]. A tag that covers under 1% of its tree needs more evidence, the less it covers.
+
+    A large tree has many near misses for each thing in a photo, and this lets one threshold serve
+    both it and a short list.
+    """
+    sizes = [1] * len(tree)
+    for child, parent in reversed(list(enumerate(tree.parents))):
+        if parent >= 0:
+            sizes[parent] += sizes[child]
+    return (100 * torch.tensor(sizes) / len(tree)).clamp(max=1).log() / 3
+
+
 class Scorer:
     """Views [B, V, C] → probabilities [B, T] for `tree`, with no child above its parent.
 
@@ -62,6 +75,7 @@ class Scorer:
                     self.columns[index] = own
             self._learned = embed(learned)
             self._descriptions = tagger.embed_descriptions(self._learned)
+        self._prior = log_prior(tree)
         self._untrained = embed(tree) if len(self.columns) < len(tree) else None
 
     def __call__(self, views: Tensor) -> Tensor:
@@ -70,7 +84,8 @@ class Scorer:
             return scores
         chunks = views.split(_CHUNK)
         if self._untrained is not None:
-            scores = torch.cat([zero_shot(chunk, self._untrained) for chunk in chunks])
+            logits = torch.cat([zero_shot(chunk, self._untrained) for chunk in chunks])
+            scores = (logits + self._prior.to(logits.device)).sigmoid()
         if self.tagger is not None and self.columns:
             own = [self.tagger(chunk, self._learned, self._descriptions) for chunk in chunks]
             scores[:, list(self.columns)] = torch.cat(own)[:, list(self.columns.values())]

@@ -43,7 +43,7 @@ class HyperbolicTaggerModule(LightningModule):
         head: `grounded` is the most accurate. `attention` is the paper's, as printed.
         tree: A tree or a list of tags. Without it, the checkpoint's; failing that, the images' own
             tags for `fit`, and otherwise the default tree.
-        sensitive: Keep the tags that the tree marks as sensitive.
+        sensitive: Allow the default tree's tags on religion, illness, nudity and the like.
         threshold: The score at which an image gets a tag.
         losses: Which to train with. Without it, all: tag, caption, tag_image, caption_image,
             tag_caption and parent_child.
@@ -65,7 +65,7 @@ class HyperbolicTaggerModule(LightningModule):
         head: Head = "grounded",
         tree: str | None = None,
         sensitive: bool = False,
-        threshold: float = 0.3,
+        threshold: float = 0.5,
         losses: list[Loss] | None = None,
         entailment_weight: float = 10.0,
         learning_rate: float = 1e-3,
@@ -97,7 +97,7 @@ class HyperbolicTaggerModule(LightningModule):
         self.background = background_names()
 
     def setup(self, stage: str) -> None:
-        self._given = self._allowed(read_tree(self.tree_file)) if self.tree_file else None
+        self._given = read_tree(self.tree_file) if self.tree_file else None
         self._out.mkdir(parents=True, exist_ok=True)
         if stage == "fit" and self.tagger is None:
             tree = self._given or from_first(lambda: tree_of(self._data))
@@ -114,11 +114,13 @@ class HyperbolicTaggerModule(LightningModule):
     def training_step(self, batch: Batch) -> Tensor:
         assert self.tagger is not None and self.learned is not None
         tags, tagged = self._reading.true_tags(self.learned, batch, self.device)
-        captions = self._encoders.captions([sample.caption for sample in batch.samples])
+        with torch.autocast(self.device.type, enabled=False):  # It is for the backbone alone.
+            texts = self._encoders.embed(self.learned)
+            captions = self._encoders.captions([sample.caption for sample in batch.samples])
         cones = self.architecture.geometry == "hyperbolic"
         terms = self.tagger.losses(
             self._views(batch),
-            self._encoders.embed(self.learned),
+            texts,
             Targets(tags, tagged, *captions),
             [name for name in self.losses if cones or name not in ENTAILMENT],
         )
@@ -221,7 +223,7 @@ class HyperbolicTaggerModule(LightningModule):
             self.backbone = Regions(load_backbone(find_model(settings.image_model))).train()
 
     def _make_scorer(self) -> Scorer:
-        tree = self._given or self._allowed(self.learned or default_tree(sensitive=True))
+        tree = self._given or self.learned or default_tree(self.sensitive)
         in_text_space = self.architecture.shares_space and self.backbone is None
         if self.tagger is None and not self.architecture.shares_space:
             raise InputError(
@@ -254,11 +256,6 @@ class HyperbolicTaggerModule(LightningModule):
 
     def _sum_over_ranks(self, counts: Tensor) -> Tensor:
         return self.trainer.strategy.reduce(counts, reduce_op="sum")
-
-    def _allowed(self, tree: Tree) -> Tree:
-        if self.sensitive or not any(tag.sensitive for tag in tree.tags):
-            return tree
-        return tree.restricted_to(i for i, tag in enumerate(tree.tags) if not tag.sensitive)
 
     @cached_property
     def _encoders(self) -> TaggerEncoders:

@@ -46,7 +46,8 @@ def add_header(
 ) -> None:
     """Primitives only, so that the file loads with `weights_only`."""
     checkpoint[FORMAT_KEY] = FORMAT_VERSION
-    checkpoint["hyper_parameters"] = asdict(architecture)
+    # Under "hyper_parameters", the LightningCLI would let it override the user's settings unseen.
+    checkpoint["architecture"] = asdict(architecture)
     checkpoint["frozen_weights"] = architecture.frozen_weights()
     checkpoint["tree"] = tree.to_dict()
     checkpoint["background"] = background
@@ -59,7 +60,7 @@ def read_header(checkpoint: dict[str, Any]) -> tuple[Architecture, Tree, list[st
         )
     if checkpoint[FORMAT_KEY] > FORMAT_VERSION:
         raise InputError("The checkpoint is from a later imagetaxa: upgrade to read it.")
-    architecture = Architecture(**checkpoint["hyper_parameters"])
+    architecture = Architecture(**checkpoint["architecture"])
     for name, digest in architecture.frozen_weights().items():
         if checkpoint["frozen_weights"][name] != digest:
             raise InputError(

@@ -1,0 +1,72 @@
+"""Every sample comes once an epoch, in equal steps on all ranks, from any step on."""
+
+import random
+
+import pytest
+from torch.utils.data import DataLoader
+
+from lightning_app.datamodules.folder import ImageFolder
+from lightning_app.datamodules.tags import true_tags
+from lightning_app.datamodules.training import EpochShare
+from lightning_app.images import Sample
+from lightning_app.taxonomy.tree import Tag, Tree
+
+
+class Keys(ImageFolder):
+    def fetch(self, keys):
+        return map(Sample, keys)
+
+
+def source(size):
+    return Keys(None, [str(number) for number in range(size)])
+
+
+def keys(batch):
+    return [sample.key for sample in batch]
+
+
+def test_ranks_take_equal_steps_and_share_every_sample_once():
+    rng = random.Random(0)
+    for _ in range(200):
+        size, batch, ranks = rng.randint(1, 90), rng.randint(1, 17), rng.randint(1, 9)
+        shares = [EpochShare(source(size), batch, rank, ranks, 0, 5) for rank in range(ranks)]
+        steps = [list(map(keys, share)) for share in shares]
+        assert {len(own) for own in steps} == {len(shares[0])} == {-(-size // (batch * ranks))}
+        assert max(len(step) for own in steps for step in own) <= batch
+        assert sorted(key for own in steps for step in own for key in step) == sorted(
+            source(size).keys
+        )
+
+
+@pytest.mark.parametrize("ranks", [2, 4, 8])
+def test_a_step_holds_the_same_samples_on_any_number_of_ranks(ranks):
+    alone = [sorted(keys(step)) for step in EpochShare(source(101), 24, 0, 1, 0)]
+    shares = [EpochShare(source(101), 24 // ranks, rank, ranks, 0) for rank in range(ranks)]
+    joined = [[sample for own in step for sample in own] for step in zip(*shares, strict=True)]
+    assert [sorted(keys(step)) for step in joined] == alone
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_epoch_resumes_at_any_step(workers):
+    def epoch(start, seed=1):
+        share = EpochShare(source(45), 4, 0, 1, workers, seed, start)
+        return list(DataLoader(share, None, num_workers=workers, collate_fn=keys))
+
+    whole = epoch(0)
+    assert sorted(key for step in whole for key in step) == sorted(source(45).keys)
+    assert epoch(0, seed=2) != whole
+    for start in (3, 4, len(whole) - 1):
+        assert epoch(start) == whole[start:]
+
+
+def test_true_tags_are_closed_and_unknown_is_not_absent():
+    tree = Tree([Tag("animal"), Tag("dog", 0, aliases=("hound",)), Tag("car")])
+    samples = [
+        Sample("a", tags=("Hound", "moon")),
+        Sample("b", label="car"),
+        Sample("c", label="car", tags=()),
+        Sample("d"),
+    ]
+    true, tagged, unknown = true_tags(tree, samples)
+    assert true.int().tolist() == [[1, 1, 0], [0, 0, 1], [0, 0, 0], [0, 0, 0]]
+    assert (tagged.tolist(), unknown) == ([True, True, True, False], {"moon"})
