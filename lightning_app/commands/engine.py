@@ -149,6 +149,8 @@ def _quieten() -> None:
         "LightningCLI's args parameter",
         "Your `IterableDataset` has `__len__`",
         "You passed in a `val_dataloader` but",
+        "Total length of `list` across ranks is zero",  # a fit without validation images
+        ".*`tensorboardX` has been removed",
         "predict returned None",
         ".*LeafSpec",
     ):
