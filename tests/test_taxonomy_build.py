@@ -156,9 +156,13 @@ def test_among_birds_an_unknown_name_is_a_bird(build):
 
 
 def test_a_doubtful_sense_is_listed_with_the_id_that_pins_its_rival(build, capsys):
-    build("seal|envelope|stamp|walrus")
-    rival = capsys.readouterr().out.partition("    or ")[2].split()[0]
-    assert wordnet.synset_by_id(rival) in wordnet.senses("seal") + wordnet.senses("stamp")
+    build("pool")
+    printed = capsys.readouterr().out
+    chosen, rival = (printed.partition(mark)[2].split()[0] for mark in ("    is ", "    or "))
+    assert chosen != rival
+    assert {chosen, rival} <= set(map(wordnet.synset_id, wordnet.senses("pool")))
+    assert tag(build(f"pool: {rival}"), "pool").synset == rival
+    assert "To review" not in capsys.readouterr().out
 
 
 def test_indenting_pins_a_parent_and_makes_no_cycle(build):
@@ -250,6 +254,7 @@ def test_add_takes_a_discover_result_with_its_senses(build, add, argument):
         ("c.csv", "name,synset\n", "has no names"),
         ("c.csv", "name;synset\ndog;2084071\n", "line 2: '2084071' is no id"),
         ("c.csv", "name,synset\ndog, big,n02084071\n", "line 2: the cells do not fit"),
+        ("c.csv", "name,synset\ndog,\n```\n", "line 3: the cells do not fit"),
     ],
 )
 def test_add_refuses_what_it_cannot_read(add, argument, content, message):
@@ -268,10 +273,10 @@ def test_add_without_a_tree_grows_the_default_one(imagetaxa):
 def test_only_the_images_of_a_tag_vote_on_its_sense():
     bird, machine = (wordnet_sense(wordnet.synset_by_id(s)) for s in (CRANE_BIRD, CRANE_MACHINE))
     scores = [{machine: 1.0, bird: 0.0}, {}, {machine: 1.0, bird: 0.0}]
-    # Columns: crane as a machine and as a bird, sofa, and two senses of a tag that no image shows.
-    cosines = np.array([[0, 0.3, 0, 0, 0], [0, 0.3, 0, 0, 0], [0.3, 0, 0.4, 0, 0]])
+    # Columns: crane as a machine and as a bird, sofa, a tag that no image shows, and "a photo."
+    cosines = np.array([[0, 3, 0, 0, 0, 1]] * 2 + [[3, 0, 4, 0, 0, 1], [1.1, 0, 0, 0, 0, 1]]) / 10
     crane, _, unseen = with_images(["crane", "sofa", "other"], scores, lambda texts: cosines)
-    assert crane == pytest.approx({machine: 1 + math.log(0.03), bird: math.log(1.03)})
+    assert crane == pytest.approx({machine: 1 + 2.5 * math.log(0.03), bird: 2.5 * math.log(1.03)})
     assert unseen == scores[2]
 
 
@@ -281,6 +286,7 @@ def test_images_decide_the_sense(seen, synset):
         return np.array([[0.3 * (seen in text) for text in texts]] * 8)
 
     assert grow(None, [Tag("crane")], similarity=similarity)[0].tags[-1].synset == synset
+    assert grow(None, [Tag("crane (bird)")], similarity=similarity)[0].tags[-1].synset == CRANE_BIRD
 
 
 def test_images_go_through_the_real_model(build, tiny_siglip, picture, capsys):

@@ -112,9 +112,10 @@ def _rows_as_tags(path: Path, header: list[str], rows: list[tuple[int, list[str]
     for line, cells in rows:
         row = dict(zip(header, cells, strict=False))
         name, synset = row.get("name", ""), row.get("synset") or None
-        if any(cells[len(header) :]) or "\n" in name:
+        if any(cells[len(header) :]) or (name and len(cells) < len(header)) or "\n" in name:
             raise InputError(
-                f"{path}, line {line}: the cells do not fit the header: check its quotes."
+                f"{path}, line {line}: the cells do not fit the header: "
+                f"give the row {len(header)} cells, with the name on one line."
             )
         if synset and not re.fullmatch(r"n\d{8}", synset):
             raise InputError(

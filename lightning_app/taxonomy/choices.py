@@ -117,6 +117,7 @@ def _hinted(scores: Scores, tag: Tag, parent: str, capitals_matter: bool) -> Sco
         + _MODIFIERS * (modifiers[heads[sense]] if sense in heads else 0)
         + _CAPITALS * (is_proper and sense.tag.name == name)
         for sense, score in scores.items()
+        if by_words[sense] >= max(by_words.values()) / 2
     }
 
 

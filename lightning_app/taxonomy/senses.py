@@ -60,9 +60,9 @@ def kind_of(name: str, parent: Sense, source: str, is_heading: bool = False) -> 
 def find_synset(text: str) -> Synset | None:
     """The sense with an id such as n02084071, or with a name of nltk's such as dog.n.01."""
     if re.fullmatch(r"n\d{8}", text):
-        with wordnet.wordnet().open("data.noun") as data:  # nltk trusts the offset.
-            data.stream.seek(int(text[1:]))
-            return wordnet.synset_by_id(text) if data.stream.read(8) == text[1:].encode() else None
+        # An id is the place of its line in this file, and nltk would parse whatever is there.
+        is_id = _nouns().startswith(f"\n{text[1:]} ".encode(), int(text[1:]) - 1)
+        return wordnet.synset_by_id(text) if is_id else None
     try:
         return wordnet.wordnet().synset(text)
     except (WordNetError, ValueError, KeyError):
@@ -124,6 +124,12 @@ def _hypernyms(synset: Synset) -> tuple[Synset, ...]:
 def _everyday_indices() -> dict[str, int]:
     tags = default_tree(sensitive=True).tags
     return {tag.synset: index for index, tag in enumerate(tags) if tag.synset}
+
+
+@cache
+def _nouns() -> bytes:
+    with wordnet.wordnet().open("data.noun") as file:
+        return file.stream.read()
 
 
 @cache
