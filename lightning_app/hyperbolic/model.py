@@ -173,7 +173,7 @@ class Tagger(nn.Module):
         return self.tag_head(views, tags, texts.background) + bias
 
     def _calibrate(self, logits: Tensor) -> Tensor:
-        log_gain, shift = self.calibration
+        log_gain, shift = 10 * self.calibration  # It must keep up with the logits as they change.
         return log_gain.exp() * logits + shift
 
 

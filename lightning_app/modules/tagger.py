@@ -1,6 +1,7 @@
 """HiTag as a LightningModule: trained by `fit`, scored by `test`, and run by `predict`."""
 
 import math
+import sys
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -126,11 +127,11 @@ class HyperbolicTaggerModule(LightningModule):
         )
         self.tagger.trained |= self._sum_over_ranks(tags.sum(0)) > 0
         losses = self._reduce(terms)
-        weights = dict.fromkeys(ENTAILMENT, self.entailment_weight)
-        loss = sum(weights.get(name, 1) * value for name, value in losses.items())  # Equation 11
         # DDP waits for every weight's gradient, even one that this batch did not use.
         awaited = (self if self.trainer.world_size > 1 else self.tagger).parameters()
-        loss = loss + 0 * torch.stack([weight.sum() for weight in awaited]).sum()
+        loss = 0 * torch.stack([weight.sum() for weight in awaited]).sum()
+        for name, value in losses.items():  # Equation 11
+            loss = loss + (self.entailment_weight if name in ENTAILMENT else 1) * value
         figures = {f"loss/{name}": value for name, value in losses.items()}
         self.log("loss", loss, prog_bar=True, sync_dist=True, batch_size=1)
         self.log_dict(
@@ -185,6 +186,8 @@ class HyperbolicTaggerModule(LightningModule):
 
     def on_validation_start(self) -> None:
         self._scorer = self._make_scorer()
+        if self.tagger is None:
+            self.print("No --ckpt_path was given: this is the untrained tagger.", file=sys.stderr)
         self._evaluation = Evaluation(self._scorer.tree, self.threshold, self.device)
 
     def validation_step(self, batch: Batch) -> None:
@@ -224,11 +227,12 @@ class HyperbolicTaggerModule(LightningModule):
 
     def _make_scorer(self) -> Scorer:
         tree = self._given or self.learned or default_tree(self.sensitive)
-        in_text_space = self.architecture.shares_space and self.backbone is None
-        if self.tagger is None and not self.architecture.shares_space:
+        settings = self.architecture
+        in_text_space = settings.shares_space and not settings.train_backbone
+        if self.tagger is None and not in_text_space:
             raise InputError(
-                f"The backbone {self.architecture.backbone} cannot tag until it is trained: "
-                "give a checkpoint, or leave the backbone out."
+                f"The backbone {settings.image_model} cannot tag until it is trained: "
+                "give a checkpoint, or leave out `backbone` and `train_backbone`."
             )
         return Scorer(tree, self._encoders.embed, self.tagger, self.learned, in_text_space)
 

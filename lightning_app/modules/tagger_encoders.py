@@ -34,7 +34,7 @@ class TaggerEncoders:
     def captions(self, captions: Sequence[str | None]) -> tuple[Tensor, Tensor]:
         """The distinct captions of all the ranks [C, D], and each given one's row there, or -1."""
         own = [caption for caption in captions if caption]
-        vectors = self.text(own, "captions").numpy() if own else []
+        vectors = list(self.text(own, "captions").numpy()) if own else []
         gathered = gather_to_first(list(zip(own, vectors, strict=True)))
         known = from_first(lambda: dict(gathered))
         rows = {caption: row for row, caption in enumerate(sorted(known))}
