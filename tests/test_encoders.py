@@ -165,6 +165,18 @@ def test_an_index_is_small_and_close(tmp_path, count):
     assert (tmp_path / "i.npz").stat().st_size < 20_000 + count * 64 * 4.3 / 8
 
 
+def test_an_index_is_closest_along_its_images(tmp_path):
+    generator = torch.Generator().manual_seed(0)
+    vectors, images = (F.normalize(torch.randn(n, 64, generator=generator)) for n in (500, 4))
+    errors = []
+    for given in (None, images):
+        index.write_index(tmp_path / "i.npz", "digest", list(map(str, range(500))), vectors, given)
+        errors.append(
+            ((index.Index(tmp_path / "i.npz").vectors(range(500)) - vectors) @ images.T).std()
+        )
+    assert errors[1] < errors[0] / 3
+
+
 def test_a_shipped_index_serves_its_own_model_only(
     imagetaxa, tmp_path, tiny_siglip, tiny_clip, monkeypatch
 ):

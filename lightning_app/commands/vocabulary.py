@@ -26,6 +26,8 @@ def register(commands: Commands) -> None:
 
 
 def _build(options: argparse.Namespace) -> None:
+    from lightning_app.datamodules.sources import open_source
+    from lightning_app.encoders.image import Collate, ImageEncoder
     from lightning_app.encoders.index import write_index
     from lightning_app.encoders.precision import best_device
     from lightning_app.encoders.text import TextEncoder
@@ -36,5 +38,8 @@ def _build(options: argparse.Namespace) -> None:
     vectors = encoder(texts)
     print(f"{len(texts):,} names are in {encoder.cache.path}")
     if options.out:
-        write_index(options.out, encoder.pretrained.weights_digest, texts, vectors)
+        tower = ImageEncoder(options.vision_language, best_device())
+        photos = Collate({"": tower})(list(open_source(None).read())).inputs[""]
+        digest = encoder.pretrained.weights_digest
+        write_index(options.out, digest, texts, vectors, tower.embed(photos).float())
         print(f"Their index is {options.out} ({options.out.stat().st_size / 1e6:.1f} MB)")

@@ -17,7 +17,7 @@ from lightning_app.taxonomy.wordnet import synset_id
 
 _RUNNERS_UP = 4
 _TEMPERATURE = 0.004  # How far a name's score is from the truth, for a large category.
-_OUTLIER = 0.4  # of the typical image's fit to its category
+_OUTLIER = 0.5  # of the typical image's fit to its category
 _MOST_DISAMBIGUATED = 200  # Each costs a few texts. Smaller categories take the likeliest sense.
 
 

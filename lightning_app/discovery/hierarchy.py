@@ -49,8 +49,8 @@ def choose_k(hierarchy: Hierarchy, points: Tensor, smoothed: Tensor) -> int:
     images lie nearer, which treats tight and loose categories alike, and tends to drop small ones.
     """
     least, most = max(hierarchy.known, 2), int(len(points) / _SMALLEST_MEAN_SIZE)
-    if most <= least:
-        return max(hierarchy.known, most, 1)
+    if most <= least:  # too few images to tell
+        return max(hierarchy.known + 1, min(len(points), 4))
     ranks = (points @ points.T).argsort(dim=1, descending=True, stable=True).argsort(1)
     distances = (1 - smoothed @ smoothed.T).clamp(min=0), torch.minimum(ranks, ranks.T).log1p()
     steps = range(int(math.log(most / least, _STEP)) + 1)

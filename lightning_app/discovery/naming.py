@@ -1,6 +1,7 @@
 """Names for clusters, from their mean images."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from lightning_app.discovery.tuning import Tuning
 
 _SHORTLIST = 16
 _CONTESTED, _MARGIN = 4, 0.01  # At most this many names, this close to the best, are reranked.
+_RIVAL = 0.03  # A name this close to the right one, on labelled images, is its rival.
 _MOST_RERANKED = 400  # Each costs a few texts, and the text tower does 10 to 25 a second on a CPU.
 
 
@@ -97,4 +99,15 @@ class Namer:
 
     def _priors(self, names: Tensor) -> Tensor:
         distinct, places = names.unique(return_inverse=True)
-        return self.tuning.prior * self.lexicon.priors(distinct)[places]
+        priors = self.tuning.prior * self.lexicon.priors(distinct)
+        if self.problem.known:  # A name that rivals a labelled class's own is known to mislead.
+            fits = self._labelled @ self.lexicon.vectors[distinct].T
+            own = (self._labelled * self.lexicon.vectors[: self.problem.known]).sum(1, keepdim=True)
+            priors -= self.tuning.misleading * (fits - own + _RIVAL).amax(0).clamp(min=0)
+        return priors[places]
+
+    @cached_property
+    def _labelled(self) -> Tensor:
+        """[L, D], the labelled classes' means."""
+        rows = ~self.problem.free
+        return self.means(self.problem.labels[rows], rows)

@@ -1,6 +1,5 @@
 """Moving images between clusters, each judged as if it were not a member of its own."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -27,9 +26,12 @@ def move_to_nearest(
     points: Tensor,
     clusters: Tensor,
     labels: Tensor,
-    bonus: Callable[[Tensor], Tensor] | None = None,
+    evidence: tuple[Tensor, Tensor] | None = None,
 ) -> Moved:
-    """One round, in which no cluster is emptied. `bonus` maps rows [R] to extra cosines [R, K]."""
+    """One round, in which no cluster is emptied.
+
+    `evidence` is a vector for each point and one for each cluster, whose products count too.
+    """
     sizes = clusters.bincount()
     sums = cluster_sums(points, clusters, len(sizes))
     centres = F.normalize(sums)
@@ -39,7 +41,9 @@ def move_to_nearest(
         cosines = points[rows] @ centres.T
         # Counted in its own centre, a point would hold itself in place.
         cosines.scatter_(1, home, fit_to_own(points[rows], clusters[rows], sums)[:, None])
-        chances = ((cosines + (bonus(rows) if bonus else 0)) / _TEMPERATURE).softmax(1)
+        if evidence:
+            cosines += evidence[0][rows] @ evidence[1].T
+        chances = (cosines / _TEMPERATURE).softmax(1)
         own.append(chances.gather(1, home)[:, 0])
         best.append(chances.max(1))
     scores, nearest = map(torch.cat, zip(*best, strict=True))

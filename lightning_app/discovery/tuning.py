@@ -15,4 +15,5 @@ class Tuning:
     text: float = 6  # of a category's name in those rounds, beside its centre
     centring: float = 0.3  # the share of the collection's mean image that naming ignores
     prior: float = 1  # of WordNet's knowledge of a name
+    misleading: float = 0.2  # against names that fit a labelled class but are not its name
     rerank: float = 0.25  # of each further wording of a contested name

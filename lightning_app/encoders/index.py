@@ -7,9 +7,9 @@ axis gets bits in line with its variance. The file is a NumPy archive with these
     weights   the digest of the model's weights
     texts     a JSON list of the encoded texts, deflated
     mean      [D]
-    axes      [D, D], one a row
-    steps     [D], the grid along each axis
-    codes     int8 [D, texts], deflated
+    axes      [R, D], one a row
+    steps     [R], the grid along each axis
+    codes     int8 [R, texts], deflated
 """
 
 import io
@@ -29,7 +29,8 @@ from lightning_app.files import write_whole
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "data"
-_BITS = 3.55  # a dimension; keeps WordNet's names under 25 MB at 768 dimensions
+_IMAGE_AXES = 12
+_BITS = 3.58  # a dimension; keeps WordNet's names under 25 MB at 768 dimensions
 
 
 def embed_texts(encoder: TextEncoder, texts: Sequence[str], what: str = "names") -> Tensor:
@@ -71,14 +72,29 @@ class Index:
             return F.normalize(torch.addmm(mean, chosen.T.float(), steps[:, None] * axes), dim=1)
 
 
-def write_index(path: Path, weights_digest: str, texts: Sequence[str], vectors: Tensor) -> None:
+def write_index(
+    path: Path,
+    weights_digest: str,
+    texts: Sequence[str],
+    vectors: Tensor,
+    images: Tensor | None = None,
+) -> None:
+    """`images` [N, D] are any photos' embeddings, along which the rounding errors are corrected."""
     mean = vectors.mean(0)
     centred = vectors - mean
     axes = torch.linalg.eigh((centred.T @ centred).double()).eigenvectors.T.half()
     along = torch.linalg.solve(axes.float().T, centred.T)  # Rounded axes are not quite orthogonal.
-    steps = _grid(along)
+    kept, steps = _grid(along)
+    axes, codes = axes[kept], (along[kept] / steps[:, None]).round()
+    if images is not None:
+        # All images share a few directions, which cause half of the error in their scores.
+        shared = torch.linalg.svd(images, full_matrices=False).Vh[:_IMAGE_AXES].half()
+        errors = shared.float() @ (centred.T - axes.float().T @ (codes * steps[:, None]))
+        finer = errors.abs().amax(1).clamp(min=1e-9) / 12
+        axes, steps = torch.cat([axes, shared]), torch.cat([steps, finer])
+        codes = torch.cat([codes, (errors / finer[:, None]).round()])
     huffman = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
-    codes = (along / steps[:, None]).round().to(torch.int8).numpy().tobytes()
+    deflated = huffman.compress(codes.to(torch.int8).numpy().tobytes()) + huffman.flush()
     np.savez(
         buffer := io.BytesIO(),
         version=FORMAT_VERSION,
@@ -87,17 +103,20 @@ def write_index(path: Path, weights_digest: str, texts: Sequence[str], vectors: 
         mean=mean.numpy(),
         axes=axes.numpy(),
         steps=steps.numpy(),
-        codes=np.frombuffer(huffman.compress(codes) + huffman.flush(), np.uint8),
+        codes=np.frombuffer(deflated, np.uint8),
     )
     write_whole(path, buffer.getvalue())
 
 
-def _grid(along: Tensor) -> Tensor:
-    """The step on each axis of [D, texts] at which the codes' entropy is about `_BITS`."""
-    spread = along.square().mean(1).sqrt()
-    spread = spread.clamp(min=spread.max() * 1e-3 + 1e-12)
-    # Images vary most along the axes that texts do, so an error there moves a score the most.
-    shape = spread**-0.5
-    # A normal variable rounded to step q has log2(spread √(2πe) / q) bits.
-    scale = (4.133 * spread / shape).log2().mean().sub(_BITS).exp2()
-    return torch.maximum(scale * shape, along.abs().amax(1) / 127)
+def _grid(along: Tensor) -> tuple[Tensor, Tensor]:
+    """Which axes of [D, texts] are worth a bit, and their steps, for about `_BITS` a dimension."""
+    spread = along.square().mean(1).sqrt().clamp(min=1e-9)
+    # Images vary somewhat more along the axes that texts do, so errors there cost more.
+    shape = spread**-0.25
+    # A normal variable rounded to step q has log2(spread √(2πe) / q) bits. The axes take
+    # whatever they have above one level, which is set to spend the budget.
+    bits = (4.133 * spread / shape).log2()
+    ranked = bits.sort(descending=True).values
+    level = ((ranked.cumsum(0) - _BITS * len(bits)) / torch.arange(1, len(bits) + 1)).max()
+    kept = bits - level > 1
+    return kept, torch.maximum(level.exp2() * shape, along.abs().amax(1) / 127)[kept]

@@ -1,0 +1,158 @@
+"""The tables of docs/discovery-results.md.
+
+python benchmarks/discovery.py DATA [TABLE...] [--seeds 3]
+
+DATA holds the folders of shards mini-imagenet, dogs, birds and imagenette, and bird-names.txt.
+"""
+
+import argparse
+import statistics
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from discovery_sets import Case, embed
+
+from lightning_app.discovery import default
+from lightning_app.discovery.describe import describe
+from lightning_app.discovery.methods import solve
+from lightning_app.discovery.paper import PaperOptions
+from lightning_app.discovery.tuning import Tuning
+from lightning_app.taxonomy.wordnet import normalise
+
+posed = lru_cache(maxsize=12)(Case.pose)
+
+
+def method(name, given_k=True, as_split=False, **options):
+    def run(case):
+        problem, score = posed(case)
+        k = case.classes if given_k else None
+        found = solve(problem, name, k, "normal", case.seed, PaperOptions(**options))
+        return score(found, as_split or case.labelled)
+
+    return run
+
+
+def default_without(idea):
+    def run(case):
+        problem, score = posed(case)
+        return score(default.discover(problem, case.classes, "normal", 0, Tuning(**{idea: 0})))
+
+    return run
+
+
+class Table:
+    """Prints a Markdown table: a row for each method, a column for each set, and their mean."""
+
+    def __init__(self, title, cases, figures, seeds):
+        self.cases, self.figures, self.seeds = cases, figures, seeds
+        print(f"\n| {title}: {' / '.join(figures)} | {' | '.join(cases)} | mean |")
+        print("|---" * (len(cases) + 2) + "|")
+
+    def row(self, title, run, **changes):
+        cells = []
+        for case in self.cases.values():
+            case = case.but(**changes)
+            # Nothing else is random below 5,000 images, so one run stands for every seed.
+            random = "paper" in title or case.labelled or case.long_tailed or "split" in title
+            runs = [run(case.but(seed=seed)) for seed in range(self.seeds if random else 1)]
+            cells.append([_mean([figures[name] for figures in runs]) for name in self.figures])
+        cells.append([_mean(column) for column in zip(*cells, strict=True)])
+        texts = (" / ".join(map(_format, self.figures, cell)) for cell in cells)
+        print(f"| {title} | {' | '.join(texts)} |", flush=True)
+
+
+def _mean(values):
+    return None if None in values else statistics.fmean(values)
+
+
+def _format(name, value):
+    return "–" if value is None else f"{value:.0f}" if name == "K" else f"{100 * value:.1f}"
+
+
+def methods(cases, options):
+    table = Table("K given", cases, ["sACC", "Soft-sACC", "ACC"], options.seeds)
+    table.row("upper bound", method("upper-bound"), true_names=True)
+    table.row("zero-shot", method("zero-shot"))
+    table.row("paper", method("paper"))
+    table.row("default", method("default"))
+
+
+def ideas(cases, options):
+    table = Table("default without", cases, ["sACC", "Soft-sACC", "ACC"], options.seeds)
+    for idea in vars(Tuning()):
+        if idea != "misleading":  # It needs labels.
+            table.row(idea, default_without(idea))
+
+
+def unknown_k(cases, options):
+    cases = cases | {"imagenette": Case(str(options.data / "imagenette"))}
+    table = Table("default", cases, ["K", "sACC", "ACC"], options.seeds)
+    for shape, long_tailed in [("balanced", False), ("long-tailed", True)]:
+        table.row(f"{shape}, K given", method("default"), long_tailed=long_tailed)
+        table.row(f"{shape}, K found", method("default", given_k=False), long_tailed=long_tailed)
+
+
+def labels(cases, options):
+    table = Table("GCD split", cases, ["sACC", "sACC Old", "sACC New", "ACC"], options.seeds)
+    table.row("paper, no labels", method("paper", as_split=True))
+    table.row("paper", method("paper"), labelled=True)
+    table.row("default, split's labels unused", method("default", as_split=True))
+    table.row("default", method("default"), labelled=True)
+    table.row("default without misleading", default_without("misleading"), labelled=True)
+    table = Table("GCD split, K found", cases, ["K", "sACC", "ACC"], options.seeds)
+    for name in ("paper", "default"):
+        table.row(name, method(name, given_k=False), labelled=True)
+
+
+def ablations(cases, options):
+    table = Table("ablation", cases, ["sACC", "ACC"], options.seeds)
+    table.row("paper, initial vote", method("paper", iterations=1, linear_assignment=False))
+    table.row("paper, iterated", method("paper", linear_assignment=False))
+    table.row("paper, 1 round", method("paper", iterations=1))
+    for top_m in (1, 2, 3, 5):
+        table.row(f"paper, m = {top_m}", method("paper", top_m=top_m))
+    table.row("paper, SigLIP features", method("paper", features="vision-language"))
+    table.row("paper, WordNet for all", method("paper"), vocabulary=None)
+    for name in ("k-means", "ss-k-means", "css-k-means"):
+        table.row(f"paper, labels, {name}", method("paper", clustering=name), labelled=True)
+
+
+def confidence(cases, options):
+    """How often a category's name is its commonest true one, by the confidence that it got."""
+    outcomes = []
+    for case in cases.values():
+        problem, _ = posed(case)
+        keys, truth, _, _ = embed(case.images)
+        names = dict(zip(keys, map(normalise, truth), strict=True))
+        found = solve(problem, "default", case.classes, "normal", 0, PaperOptions())
+        for category in describe(problem, found, keys, Tuning()):
+            commonest = statistics.mode(names[member.key] for member in category.members)
+            outcomes.append((category.confidence, normalise(category.name) == commonest))
+    stated, right = torch.tensor(outcomes).T
+    print("\n| confidence | categories | mean confidence | named rightly |\n|---|---|---|---|")
+    for low, high in [(0, 0.4), (0.4, 0.6), (0.6, 0.8), (0.8, 1)]:
+        rows = (low < stated) & (stated <= high)
+        means = f"{stated[rows].mean():.0%} | {right[rows].mean():.0%}"
+        print(f"| {low} to {high} | {rows.sum()} | {means} |")
+
+
+TABLES = {
+    table.__name__: table for table in (methods, ideas, unknown_k, labels, ablations, confidence)
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("tables", nargs="*", default=["methods"], help=", ".join(TABLES))
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    cases = {name: Case(str(options.data / name)) for name in ("mini-imagenet", "dogs")}
+    cases["birds"] = Case(str(options.data / "birds"), str(options.data / "bird-names.txt"))
+    for name in options.tables:
+        TABLES[name](cases, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""How often the shipped index gives an image the same best name as exact encoding.
+
+python benchmarks/name_index.py IMAGES... [--names 5000]
+
+With `--names 67186` the sample is the whole vocabulary, which `vocabulary build` has to encode.
+"""
+
+import argparse
+import random
+
+import torch.nn.functional as F
+from discovery_sets import MODULE, embed
+
+from lightning_app.discovery.problem import best_matches
+from lightning_app.encoders.index import embed_texts
+from lightning_app.encoders.precision import best_device
+from lightning_app.encoders.text import TextEncoder
+from lightning_app.taxonomy import wordnet
+from lightning_app.taxonomy.vocabulary import prompt
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("images", nargs="+")
+    parser.add_argument("--names", type=int, default=5000)
+    options = parser.parse_args()
+    texts = [prompt(name) for name in random.Random(0).sample(wordnet.names(), options.names)]
+    encoder = TextEncoder(MODULE.vision_language, best_device())
+    exact, indexed = encoder(texts), embed_texts(encoder, texts)
+    cosines = (exact * indexed).sum(1)
+    print(f"cosine to the exact embedding: mean {cosines.mean():.4f}, least {cosines.min():.4f}")
+    for images in options.images:
+        queries = F.normalize(embed(images).images.float())
+        same = best_matches(queries, exact, 1) == best_matches(queries, indexed, 1)
+        print(f"{images}: the same best name for {same.float().mean():.1%} of {len(same):,} images")
+
+
+if __name__ == "__main__":
+    main()

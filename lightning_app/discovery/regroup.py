@@ -1,0 +1,54 @@
+"""Correcting an estimated set of clusters by their names. Sizes play no part, unlike in Ward's."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lightning_app.discovery.kmeans import cluster_means, cluster_sums
+
+# In units of the cosine between an image and a name.
+_SYNONYM_LOSS = 0.005  # the most that two clusters of the same look may lose by sharing a name
+_MISNAMED = 0.05  # what a group must gain from a name of its own
+_SMALLEST = 3
+
+
+def free_small(affinities: Tensor, clusters: Tensor, groups: Tensor, known: int) -> Tensor:
+    """Make a cluster of each finer group that its cluster's name plainly does not fit.
+
+    `affinities` [N, C] are to the candidate names. The first `known` groups are labelled.
+    """
+    k, count = int(clusters.max()) + 1, int(groups.max()) + 1
+    best, own = cluster_means(affinities, groups, count).max(1)
+    names = cluster_means(affinities, clusters, k).argmax(1)
+    names[:known] = own[:known]  # A labelled cluster is what its labelled group looks like.
+    given = cluster_means(affinities.gather(1, names[clusters, None]), groups, count)[:, 0]
+    freed = (best - given > _MISNAMED) & (groups.bincount() >= _SMALLEST)
+    freed[:known] = False
+    return clusters.where(~freed[groups], groups + k).unique(return_inverse=True)[1]
+
+
+def merge_synonyms(points: Tensor, affinities: Tensor, clusters: Tensor, known: int) -> Tensor:
+    """Join neighbouring clusters that one name fits almost as well as their own two.
+
+    The more alike they look, the more of that fit they may lose.
+    """
+    k = int(clusters.max()) + 1
+    looks, fits = cluster_sums(points, clusters, k), cluster_sums(affinities, clusters, k)
+    sizes, numbers = clusters.bincount(), torch.arange(k, device=clusters.device)
+    while len(sizes) > max(known, 1):
+        centres, means = F.normalize(looks), fits / sizes[:, None]
+        likeness, neighbour = (centres @ centres.T).fill_diagonal_(-1).max(1)
+        best = means.amax(1)
+        loss = (best + best[neighbour] - (means + means[neighbour]).amax(1)) / 2
+        gain = likeness - loss / _SYNONYM_LOSS
+        gain[:known] = -1  # A labelled cluster takes others in, but joins none.
+        if gain.max() <= 0:
+            break
+        gone = gain.argmax()
+        kept = numbers[: len(sizes)] != gone
+        for totals in (looks, fits, sizes):
+            totals[neighbour[gone]] += totals[gone]
+        looks, fits, sizes = looks[kept], fits[kept], sizes[kept]
+        clusters = clusters.where(clusters != gone, neighbour[gone])
+        clusters = clusters - (clusters > gone).long()
+    return clusters

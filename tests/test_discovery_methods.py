@@ -1,0 +1,210 @@
+"""The methods on synthetic embeddings, where the right answer is known."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from scipy.cluster.hierarchy import fcluster, linkage
+
+from lightning_app.discovery import default, paper
+from lightning_app.discovery.contrastive import contrastive_loss, gcd_losses
+from lightning_app.discovery.describe import describe
+from lightning_app.discovery.estimate import estimate_k
+from lightning_app.discovery.hierarchy import Hierarchy, silhouette
+from lightning_app.discovery.kmeans import UNLABELLED
+from lightning_app.discovery.lexicon import Lexicon
+from lightning_app.discovery.methods import solve
+from lightning_app.discovery.paper import PaperOptions
+from lightning_app.discovery.problem import Problem
+from lightning_app.discovery.tuning import Tuning
+
+DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+
+
+def world(sizes, known=0, seed=0, noise=0.6, device="cpu"):
+    """Class c looks like name c, one of 60. Half of each of the first `known` is labelled."""
+    generator = torch.Generator().manual_seed(seed)
+    truth = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+
+    def draw(count):
+        return F.normalize(torch.randn(count, 96, generator=generator))
+
+    names, looks = draw(60), draw(60)
+    images, features = (F.normalize(x[truth] + noise * draw(len(truth))) for x in (names, looks))
+    labels = truth.where((truth < known) & (torch.arange(len(truth)) % 2 == 0), UNLABELLED)
+    lexicon = Lexicon(
+        [f"name {i}" for i in range(60)],
+        names.to(device),
+        lambda texts: names[[int(text.split()[1]) for text in texts]],
+    )
+    return Problem(images.to(device), features.to(device), labels.to(device), lexicon), truth
+
+
+def run(problem, method="default", k=None, granularity="normal", **options):
+    found = solve(problem, method, k, granularity, 0, PaperOptions(**options))
+    assert len(found.names.unique()) == len(found.names)
+    assert 0 <= found.scores.min() <= found.scores.max() <= 1
+    return found.names[found.assignment].cpu()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("known", [0, 3])
+@pytest.mark.parametrize("method", ["default", "paper", "zero-shot"])
+def test_every_method_names_clear_classes(method, known, device):
+    problem, truth = world([20] * 6, known, device=device)
+    assert run(problem, method, 6, top_m=1).equal(truth)
+
+
+@pytest.mark.parametrize("clustering", ["k-means", "ss-k-means", "css-k-means"])
+def test_each_clustering_keeps_the_labelled_classes_first(clustering):
+    problem, truth = world([20] * 6, known=3)
+    clusters = paper.initial_clusters(problem, 6, 0, PaperOptions(clustering=clustering))
+    assert clusters[:60].equal(truth[:60])
+    assert clusters[60:].unique(return_counts=True)[1].tolist() == [20] * 3
+
+
+def test_voting_by_hand():
+    # Both clusters like name 7 best. The second has a good alternative, so the first gets it.
+    clusters = torch.tensor([0, 0, 0, 1, 1, 1])
+    votes = torch.tensor([[7, 1], [7, 2], [7, 3], [7, 5], [7, 5], [7, 4]])
+    assert paper.vote(clusters, votes, 2, 0, linear_assignment=True).tolist() == [5, 7]
+    assert paper.vote(clusters, votes, 2, 0, linear_assignment=False).tolist() == [7]
+
+
+def test_votes_count_as_a_share_of_their_cluster():
+    clusters = torch.tensor([0, 1, 1, 1, 1, 1])
+    votes = torch.tensor([[7], [7], [7], [7], [5], [5]])  # 1 + 2/5 beats 3/5 alone
+    assert paper.vote(clusters, votes, 2, 0, True).tolist() == [5, 7]
+
+
+def test_a_cluster_never_gets_a_name_without_a_vote():
+    assert paper.vote(torch.tensor([0, 1]), torch.tensor([[7], [7]]), 2, 0, True).tolist() == [7]
+
+
+def test_labelled_names_stay_and_take_no_votes():
+    clusters, votes = torch.tensor([0, 1, 1, 1]), torch.tensor([[9], [0], [0], [4]])
+    assert paper.vote(clusters, votes, 2, 1, True).tolist() == [0, 4]
+
+
+def test_a_cycle_ends_the_iteration(monkeypatch):
+    elected = iter(map(torch.tensor, [[0, 1], [0, 2], [0, 1], [3, 4]]))
+    monkeypatch.setattr(paper, "vote", lambda *_: next(elected))
+    assert paper.discover(world([5, 5])[0], 2, 0, PaperOptions()).names.tolist() == [0, 1]
+
+
+def test_k_from_labels():
+    problem, _ = world([20] * 12, known=6)
+    assert 11 <= estimate_k(problem.features, problem.labels, 0) <= 14
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("sizes", [[15] * 20, [80, 50, 30, 20, 12, 8], [250] * 3])
+def test_k_is_found_for_many_classes_long_tails_and_large_classes(sizes, device):
+    problem, truth = world(sizes, device=device)
+    assert run(problem).equal(truth)
+
+
+def test_granularity_moves_the_count():
+    problem, _ = world([15] * 12)
+    counts = [len(run(problem, granularity=g).unique()) for g in ("coarse", "normal", "fine")]
+    assert counts[0] < counts[1] == 12 < counts[2]
+
+
+def test_a_sample_serves_a_large_collection(monkeypatch):
+    monkeypatch.setattr(default, "_SAMPLE", 100)
+    problem, truth = world([2, 200, 200, 200], known=1)
+    assert run(problem).equal(truth)
+
+
+@pytest.mark.parametrize("method", ["default", "paper"])
+@pytest.mark.parametrize("noise", [0, 0.6])
+@pytest.mark.parametrize("sizes", [[1], [2], [1, 1], [3, 1, 1], [7]])
+def test_tiny_and_identical_collections_get_an_answer(method, noise, sizes):
+    for known in (0, 1):
+        problem, truth = world(sizes, known, noise=noise)
+        assert run(problem, method, top_m=1)[0] == 0
+        assert len(run(problem, method, k=problem.most_categories)) == len(truth)
+        found = solve(problem, method, None, "normal", 0, PaperOptions())
+        described = describe(problem, found, list(map(str, range(len(truth)))), Tuning())
+        assert all(0 <= category.confidence <= 1 for category in described)
+
+
+def test_a_stray_image_is_marked_and_a_close_rival_lowers_confidence():
+    problem, truth = world([21, 20, 19, 1])
+    names = problem.lexicon.vectors
+    names[50] = F.normalize(names[0] + 0.01 * names[50], dim=0)
+    found = solve(problem, "paper", 3, "normal", 0, PaperOptions(top_m=1))
+    categories = describe(problem, found, list(map(str, range(len(truth)))), Tuning())
+    assert [m.key for category in categories for m in category.members if m.outlier] == ["60"]
+    by_name = {category.name: category for category in categories}
+    contested = by_name.get("name 0") or by_name["name 50"]
+    assert {contested.name, contested.runners_up[0]} == {"name 0", "name 50"}
+    assert contested.confidence < 0.7 < 0.99 < by_name["name 1"].confidence
+
+
+@pytest.mark.parametrize(("word", "sense"), [("bird", "n02012849"), ("lifts", "n03126707")])
+def test_the_images_choose_the_sense(word, sense):
+    def encode(texts):
+        return torch.tensor([[float(word in text), 0] for text in texts])
+
+    lexicon = Lexicon(["crane"], torch.eye(1, 2), encode, from_wordnet=True)
+    [(found, _)] = lexicon.best_senses([0], torch.eye(1, 2))
+    assert f"n{found.offset():08d}" == sense
+
+
+def test_everyday_things_are_preferred_and_slurs_are_not_senses():
+    names = ["sofa", "irony", "abelard", "genus canis", "frog"]
+    lexicon = Lexicon(names, torch.eye(5), None, from_wordnet=True, sensitive=False)
+    thing, abstract, person, genus = lexicon.priors(torch.arange(4)).tolist()
+    assert thing > 0 > person > genus
+    assert abstract < 0
+    users = Lexicon(names, torch.eye(5), None, sensitive=False)
+    assert not users.priors(torch.arange(5)).any()
+    assert not any("French" in sense.definition() for sense in users.senses(4))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_cuts_equal_scipys_and_respect_labels(seed):
+    points = torch.randn(40, 3, generator=torch.Generator().manual_seed(seed))
+    labels = torch.full((40,), UNLABELLED)
+    expected = torch.tensor(fcluster(linkage(points, "ward"), 5, "maxclust"))
+    found = Hierarchy(points, labels).cut(5)
+    assert (found[:, None] == found).equal(expected[:, None] == expected)
+    labels[:9] = torch.arange(9) % 3
+    for k in (3, 10, 34):
+        found = Hierarchy(points, labels).cut(k)
+        assert found[:9].equal(labels[:9])
+        assert found.unique().tolist() == list(range(k))
+
+
+def test_silhouette_by_hand():
+    points = torch.tensor([[0.0], [1], [5]])
+    expected = (4 / 5 + 3 / 4 + 0) / 3
+    assert silhouette(torch.cdist(points, points), torch.tensor([0, 0, 1])) == pytest.approx(
+        expected
+    )
+
+
+def test_the_contrastive_loss_equals_a_loop():
+    vectors = torch.randn(6, 4, generator=torch.Generator().manual_seed(0))
+    groups, similar = (
+        [0, 0, 0, 1, 1, 0],
+        (F.normalize(vectors) @ F.normalize(vectors).T / 0.5).exp(),
+    )
+    losses = []
+    for i in range(6):
+        others = [j for j in range(6) if j != i]
+        shares = [
+            similar[i, j] / similar[i, others].sum() for j in others if groups[j] == groups[i]
+        ]
+        losses.append(-torch.stack(shares).log().mean())
+    torch.testing.assert_close(
+        contrastive_loss(vectors, torch.tensor(groups), 0.5), torch.stack(losses).mean()
+    )
+
+
+def test_a_batch_without_labels_has_no_supervised_loss():
+    views = torch.randn(3, 2, 4, requires_grad=True)
+    info_nce, sup_con = gcd_losses(views, torch.full((3,), UNLABELLED))
+    (info_nce + sup_con).backward()
+    assert sup_con == 0 < info_nce
+    assert views.grad.isfinite().all()
