@@ -140,11 +140,8 @@ def test_tags_that_were_never_trained_keep_their_untrained_scores():
     assert not torch.allclose(scores[:, 1], untrained[:, 1])
 
 
-def test_only_small_parts_of_large_trees_need_more_evidence():
-    assert not log_prior(TREE).any()
-    tree = Tree([Tag("top"), Tag("pair", 0), Tag("leaf", 1), *(Tag(str(n)) for n in range(797))])
-    expected = [math.log(size / 8) / 3 for size in (3, 2, 1, 1)]
-    assert log_prior(tree)[:4].tolist() == pytest.approx(expected)
+def test_only_the_tags_of_large_trees_need_more_evidence():
+    assert [log_prior(tags) for tags in (1, 100, 1600)] == pytest.approx([0, 0, -math.log(2)])
 
 
 def test_a_projected_backbone_scores_new_tags_through_its_maps():

@@ -1,5 +1,6 @@
 """Open-set scoring: any tree, with any trained tagger or with none."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -34,17 +35,12 @@ def embed_tree(tree: Tree, background: Sequence[str], encoder: TextEncoder) -> T
     return TagTexts(*(part.to(encoder.device) for part in parts))
 
 
-def log_prior(tree: Tree) -> Tensor:
-    """[T]. A tag that covers under 1% of its tree needs more evidence, the less it covers.
+def log_prior(tags: int) -> float:
+    """Beyond 100 tags, each needs more evidence, so that one threshold serves any tree.
 
-    A large tree has many near misses for each thing in a photo, and this lets one threshold serve
-    both it and a short list.
+    A large tree has many near misses for each thing in a photo.
     """
-    sizes = [1] * len(tree)
-    for child, parent in reversed(list(enumerate(tree.parents))):
-        if parent >= 0:
-            sizes[parent] += sizes[child]
-    return (100 * torch.tensor(sizes) / len(tree)).clamp(max=1).log() / 3
+    return -math.log(max(tags / 100, 1)) / 4
 
 
 class Scorer:
@@ -75,7 +71,6 @@ class Scorer:
                     self.columns[index] = own
             self._learned = embed(learned)
             self._descriptions = tagger.embed_descriptions(self._learned)
-        self._prior = log_prior(tree)
         self._untrained = embed(tree) if len(self.columns) < len(tree) else None
 
     def __call__(self, views: Tensor) -> Tensor:
@@ -85,7 +80,7 @@ class Scorer:
         chunks = views.split(_CHUNK)
         if self._untrained is not None:
             logits = torch.cat([zero_shot(chunk, self._untrained) for chunk in chunks])
-            scores = (logits + self._prior.to(logits.device)).sigmoid()
+            scores = (logits + log_prior(len(self.tree))).sigmoid()
         if self.tagger is not None and self.columns:
             own = [self.tagger(chunk, self._learned, self._descriptions) for chunk in chunks]
             scores[:, list(self.columns)] = torch.cat(own)[:, list(self.columns.values())]

@@ -186,8 +186,8 @@ class HyperbolicTaggerModule(LightningModule):
 
     def on_validation_start(self) -> None:
         self._scorer = self._make_scorer()
-        if self.tagger is None:
-            self.print("No --ckpt_path was given: this is the untrained tagger.", file=sys.stderr)
+        if self.tagger is None and self.trainer.is_global_zero:
+            print("No --ckpt_path was given: this is the untrained tagger.", file=sys.stderr)
         self._evaluation = Evaluation(self._scorer.tree, self.threshold, self.device)
 
     def validation_step(self, batch: Batch) -> None:
