@@ -20,7 +20,7 @@ from lightning_app.discovery.paper import PaperOptions
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.taxonomy.wordnet import normalise
 
-posed = lru_cache(maxsize=12)(Case.pose)
+posed = lru_cache(maxsize=9)(Case.pose)
 
 
 def method(name, given_k=True, as_split=False, **options):
@@ -53,9 +53,7 @@ class Table:
         cells = []
         for case in self.cases.values():
             case = case.but(**changes)
-            # Nothing else is random below 5,000 images, so one run stands for every seed.
-            random = "paper" in title or case.labelled or case.long_tailed or "split" in title
-            runs = [run(case.but(seed=seed)) for seed in range(self.seeds if random else 1)]
+            runs = [run(case.but(seed=seed)) for seed in range(self.seeds)]
             cells.append([_mean([figures[name] for figures in runs]) for name in self.figures])
         cells.append([_mean(column) for column in zip(*cells, strict=True)])
         texts = (" / ".join(map(_format, self.figures, cell)) for cell in cells)
@@ -79,7 +77,8 @@ def methods(cases, options):
 
 
 def ideas(cases, options):
-    table = Table("default without", cases, ["sACC", "Soft-sACC", "ACC"], options.seeds)
+    """Up to 5,000 images, the default does not use its seed."""
+    table = Table("default without", cases, ["sACC", "Soft-sACC", "ACC"], seeds=1)
     for idea in vars(Tuning()):
         if idea != "misleading":  # It needs labels.
             table.row(idea, default_without(idea))
@@ -118,6 +117,17 @@ def ablations(cases, options):
         table.row(f"paper, labels, {name}", method("paper", clustering=name), labelled=True)
 
 
+def gcd(cases, options):
+    """On the half of birds that the --checkpoint was not fitted to."""
+    case = cases["birds"].but(images=str(options.data / "birds" / "{002,003}.tar"), labelled=True)
+    table = Table(
+        "GCD split", {"birds": case}, ["sACC", "sACC Old", "sACC New", "ACC"], options.seeds
+    )
+    for name in ("paper", "default"):
+        table.row(name, method(name))
+        table.row(f"{name}, fine-tuned", method(name), checkpoint=options.checkpoint)
+
+
 def confidence(cases, options):
     """How often a category's name is its commonest true one, by the confidence that it got."""
     outcomes = []
@@ -138,7 +148,8 @@ def confidence(cases, options):
 
 
 TABLES = {
-    table.__name__: table for table in (methods, ideas, unknown_k, labels, ablations, confidence)
+    table.__name__: table
+    for table in (methods, ideas, unknown_k, labels, ablations, gcd, confidence)
 }
 
 
@@ -147,6 +158,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("tables", nargs="*", default=["methods"], help=", ".join(TABLES))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--checkpoint", default="runs/gcd/gcd.ckpt", help="for the gcd table")
     options = parser.parse_args()
     cases = {name: Case(str(options.data / name)) for name in ("mini-imagenet", "dogs")}
     cases["birds"] = Case(str(options.data / "birds"), str(options.data / "bird-names.txt"))

@@ -11,6 +11,10 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from lightning_app.errors import InputError
 
 SUFFIXES = frozenset({"avif", "bmp", "gif", "jfif", "jpeg", "jpg", "png", "tif", "tiff", "webp"})
+# Photos that cannot be decoded, which are listed as skipped so that none is lost unnoticed.
+OTHER_PHOTOS = frozenset(
+    {"arw", "cr2", "cr3", "dng", "heic", "heif", "jxl", "nef", "orf", "raf", "rw2"}
+)
 # Naming the decoders keeps Pillow from handing a disguised PostScript file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF")
 

@@ -3,6 +3,7 @@
 import csv
 import errno
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -163,6 +164,7 @@ def test_discovery_uses_what_gcd_trained(imagetaxa, photos, tiny, tiny_dino, emp
     [
         (["empty"], "No images in empty"),
         (["nowhere"], "nowhere does not exist"),
+        (["odd}"], "odd} does not exist"),
         (["broken"], "None of the 1 images can be read"),
         (["photos", "--k", 29], "choose a k from 1 to 28"),
         (["photos", "--k", 28], "choose a k from 1 to 27"),
@@ -187,6 +189,17 @@ def test_bad_input_gets_one_line_and_writes_nothing(imagetaxa, photos, tiny, arg
         imagetaxa("discover", *tiny, *args)
     assert "\n" not in stop.value.code
     assert not list(Path("runs/discover").glob("*"))
+
+
+def test_the_wrong_loop_gets_one_line(imagetaxa, tiny):
+    with pytest.raises(SystemExit, match="training_step"):
+        imagetaxa("fit", "--config", "scd_unsup.yaml", *tiny)
+
+
+def test_sigterm_stops_a_run(imagetaxa, photos, tiny, monkeypatch):
+    monkeypatch.setattr(image.ImageEncoder, "embed", lambda *_: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        imagetaxa("discover", photos, *tiny)
 
 
 def test_a_full_disk_leaves_the_earlier_results_whole(imagetaxa, photos, tiny, monkeypatch):

@@ -1,5 +1,7 @@
 """The methods on synthetic embeddings, where the right answer is known."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -52,6 +54,7 @@ def run(problem, method="default", k=None, granularity="normal", **options):
 def test_every_method_names_clear_classes(method, known, device):
     problem, truth = world([20] * 6, known, device=device)
     assert run(problem, method, 6, top_m=1).equal(truth)
+    assert (run(problem, method, 6) == truth).float().mean() > 0.8
 
 
 @pytest.mark.parametrize("clustering", ["k-means", "ss-k-means", "css-k-means"])
@@ -105,8 +108,22 @@ def test_k_is_found_for_many_classes_long_tails_and_large_classes(sizes, device)
 
 def test_granularity_moves_the_count():
     problem, _ = world([15] * 12)
+    problem = replace(problem, lexicon=replace(problem.lexicon, from_wordnet=True))
     counts = [len(run(problem, granularity=g).unique()) for g in ("coarse", "normal", "fine")]
     assert counts[0] < counts[1] == 12 < counts[2]
+
+
+@pytest.mark.parametrize("granularity", ["coarse", "normal", "fine"])
+def test_classes_that_share_their_only_fitting_name_are_one_category(granularity):
+    problem, _ = world([15] * 6)
+    problem.images.copy_(F.normalize(problem.images + 3 * problem.lexicon.vectors[40]))
+    assert run(problem, granularity=granularity).unique().tolist() == [40]
+
+
+def test_k_is_found_when_nearly_every_image_is_labelled():
+    problem, truth = world([20, 20])
+    problem.labels[2:] = truth[2:]
+    assert run(problem).equal(truth)
 
 
 def test_a_sample_serves_a_large_collection(monkeypatch):

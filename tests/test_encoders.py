@@ -83,6 +83,14 @@ def test_only_new_content_is_encoded(tiny_dino, samples, empty_cache):
     assert "backbone" not in vars(pickle.loads(pickle.dumps(again)))
 
 
+def test_cached_embeddings_do_not_keep_a_workers_shared_memory(tiny_dino, samples):
+    encoder = ImageEncoder(tiny_dino, CPU)
+    embed(encoder, samples)
+    inputs = Collate({"": encoder})(samples).inputs[""]
+    inputs.cached.share_memory_()
+    assert not encoder.embed(inputs).is_shared()
+
+
 def test_the_cache_follows_weights_preprocessing_and_precision(tiny_dino, tiny_clip, tmp_path):
     def cache_of(folder, precision="float32"):
         return ImageEncoder(str(folder), CPU, precision).cache.path

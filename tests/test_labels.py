@@ -70,6 +70,12 @@ def test_the_gcd_split_labels_half_of_the_first_half():
     assert split == gcd_split(dict(reversed(truth.items())), seed=0) != gcd_split(truth, seed=1)
 
 
+def test_losing_an_image_barely_moves_the_gcd_split():
+    truth = {f"{name}{i}": name for name in "ab" for i in range(41)}
+    without = {key: name for key, name in truth.items() if key != "a7"}
+    assert len(gcd_split(truth, 0).keys() ^ gcd_split(without, 0).keys()) <= 2
+
+
 def test_a_vocabulary_keeps_the_users_first_spelling(file):
     path = file("\ufeffBlue Jay\r\n\r\n  blue_jay \r\nx, y\r\n")
     assert load_vocabulary(str(path), sensitive=False) == ["Blue Jay", "x, y"]

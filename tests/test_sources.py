@@ -132,6 +132,17 @@ def test_a_ranks_length_is_its_number_of_batches(shards):
     assert len(share) == 2
 
 
+def test_every_rank_has_a_batch_even_without_images(shards):
+    shares = [RankShare(open_source(str(shards)), 4, rank, 16, 0) for rank in range(16)]
+    assert [len(list(share)) for share in shares] == [len(share) for share in shares] == [1] * 16
+    assert sum(len(batch) for share in shares for batch in share) == 11
+
+
+def test_photos_in_other_formats_are_listed_and_not_lost(tmp_path):
+    write_files(tmp_path, {"a.jpg": b"x", "IMG_1.HEIC": b"x"})
+    assert next(open_source(str(tmp_path)).read()).error.startswith(".heic is not supported")
+
+
 def test_pack_keeps_bytes_and_labels_and_webdataset_reads_it(tmp_path, imagetaxa, picture):
     files = {f"red/a.{i}.png": picture("red", i) for i in range(3)} | {"b.png": picture("blue")}
     write_files(tmp_path / "photos", files | {"bad.jpg": b"text"})

@@ -3,14 +3,16 @@
 import json
 import logging
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentError
-from lightning import LightningDataModule, LightningModule, Trainer
+from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveConfigCallback
@@ -40,8 +42,10 @@ class ImagetaxaCLI(LightningCLI):
             raise _one_line(error) from error
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        callbacks: list[Callback] = [StopOnSigterm()]
         if self.config_init[self.config.subcommand].trainer.enable_progress_bar is not False:
-            self.trainer_defaults = {"callbacks": [ProgressBar()]}
+            callbacks.append(ProgressBar())
+        self.trainer_defaults = {"callbacks": callbacks}
         return super().instantiate_trainer(**kwargs)
 
 
@@ -57,6 +61,17 @@ class SaveConfig(SaveConfigCallback):
             write_whole(Path(trainer.default_root_dir) / "config.yaml", config)
 
     on_train_start = on_test_end = on_predict_end = save_config
+
+
+class StopOnSigterm(Callback):
+    """Lightning catches SIGTERM, but only `fit` ever acts on it. It restores the handler itself."""
+
+    def on_predict_start(self, *_: object) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+
+    def on_test_start(self, *_: object) -> None:
+        self.on_predict_start()
 
 
 class _Bar(Tqdm):
@@ -80,6 +95,13 @@ class ProgressBar(TQDMProgressBar):
 
     def init_predict_tqdm(self) -> Tqdm:
         return self._bar(self.predict_description)
+
+    # Modules print their results in these hooks, which run after the callbacks'.
+    def on_test_epoch_end(self, *_: object) -> None:
+        self.test_progress_bar.close()
+
+    def on_predict_epoch_end(self, *_: object) -> None:
+        self.predict_progress_bar.close()
 
     def _bar(self, description: str, leave: bool = True) -> Tqdm:
         return _Bar(
@@ -110,7 +132,7 @@ def run(
             parser_kwargs={"exit_on_error": False},
             args=args,
         )
-    except ArgumentError as error:
+    except (ArgumentError, MisconfigurationException) as error:
         raise _one_line(error) from error
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from lightning_app.images import Sample
+from lightning_app.images import OTHER_PHOTOS, Sample
 
 _LITTER = {"@eaDir", "__MACOSX", "$RECYCLE.BIN", "#recycle"}
 
@@ -26,7 +26,9 @@ class ImageFolder:
         for key in keys:
             path = self.root / key
             try:
-                if path.is_fifo():  # Reading it would wait for ever.
+                if (suffix := path.suffix[1:].lower()) in OTHER_PHOTOS:
+                    yield Sample(key, error=f".{suffix} is not supported: convert it to JPEG")
+                elif path.is_fifo():  # Reading it would wait for ever.
                     yield Sample(key, error="not a regular file")
                 else:
                     yield Sample(key, path.read_bytes(), label=Path(key).parent.name or None)

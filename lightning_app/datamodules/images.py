@@ -28,8 +28,10 @@ class RankShare(IterableDataset):
 
     def __iter__(self) -> Iterator[list[Sample]]:
         worker = info.id if (info := get_worker_info()) else 0
-        batch = []
-        for sample in self.source.read(worker * self.ranks + self.rank, self._parts):
+        batch: list[Sample] = []
+        if worker == 0 and not any(self._sizes):
+            yield batch  # Lightning refuses a rank that has no batch.
+        for sample in self.source.read(self.rank * self._workers + worker, self._parts):
             batch.append(sample)
             if len(batch) == self.batch_size:
                 yield batch
@@ -38,22 +40,28 @@ class RankShare(IterableDataset):
             yield batch
 
     def __len__(self) -> int:
+        return max(sum(math.ceil(size / self.batch_size) for size in self._sizes), 1)
+
+    @property
+    def _sizes(self) -> list[int]:
+        """Of each worker's part."""
         total, parts = len(self.source), self._parts
-        sizes = (
-            total * (part + 1) // parts - total * part // parts
-            for part in range(self.rank, parts, self.ranks)
-        )
-        return sum(math.ceil(size / self.batch_size) for size in sizes)
+        own = range(self.rank * self._workers, (self.rank + 1) * self._workers)
+        return [total * (part + 1) // parts - total * part // parts for part in own]
 
     @property
     def _parts(self) -> int:
-        return self.ranks * max(self.workers, 1)
+        return self.ranks * self._workers
+
+    @property
+    def _workers(self) -> int:
+        return max(self.workers, 1)
 
 
 class ImageDataModule(LightningDataModule):
     """Serves a folder of images, or WebDataset shards, for `predict` and `test`.
 
-    The LightningModule's `get_collate()` turns each list of samples into a batch, inside the workers.
+    The LightningModule's `get_collate()` turns each list of samples into a batch, in the workers.
 
     Args:
         images: A folder of images or of shards, or shards by name, glob or brace pattern.

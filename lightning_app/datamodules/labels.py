@@ -2,11 +2,11 @@
 
 import csv
 import io
-import random
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from lightning_app.encoders.hub import fingerprint
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
 from lightning_app.outputs.tables import unguard
@@ -47,7 +47,8 @@ def require_truth(truth: Mapping[str, str | None]) -> dict[str, str]:
     if bare := [key for key, label in truth.items() if not label]:
         raise InputError(
             f"{len(bare)} images have no true label, such as {bare[0]}: put each image in a "
-            'folder named for its class, or give each sample a .json with a "label".'
+            'folder named for its class, or give each sample a .json with a "label". '
+            "To supply only some labels, use --model.labels."
         )
     return {key: label for key, label in truth.items() if label}
 
@@ -55,11 +56,11 @@ def require_truth(truth: Mapping[str, str | None]) -> dict[str, str]:
 def gcd_split(truth: Mapping[str, str], seed: int) -> dict[str, str]:
     """The first half of the classes, by name, are Old, and half of their images are labelled."""
     classes: dict[str, list[str]] = {}
-    for key in sorted(truth):
+    # A key's place does not depend on the others, so one unreadable image barely moves the split.
+    for key in sorted(truth, key=lambda key: fingerprint(seed, key)):
         classes.setdefault(normalise(truth[key]), []).append(key)
-    rng = random.Random(seed)
     old = [classes[name] for name in sorted(classes)[: len(classes) // 2]]
-    return {key: truth[key] for keys in old for key in rng.sample(keys, len(keys) // 2)}
+    return {key: truth[key] for keys in old for key in keys[: len(keys) // 2]}
 
 
 def _pairs(path: Path) -> list[_Row]:

@@ -11,7 +11,7 @@ from lightning_app.datamodules.demo import demo_shard
 from lightning_app.datamodules.folder import ImageFolder, find_files
 from lightning_app.datamodules.shards import Shards
 from lightning_app.errors import InputError
-from lightning_app.images import SUFFIXES, Sample
+from lightning_app.images import OTHER_PHOTOS, SUFFIXES, Sample
 
 
 class Source(Protocol):
@@ -42,8 +42,12 @@ def open_source(images: str | Sequence[str] | None) -> Source:
 def _expand(pattern: str) -> list[Path]:
     if Path(pattern).expanduser().exists():
         return [Path(pattern).expanduser()]
-    paths = []
-    for name in braceexpand(pattern, escape=False) if "}" in pattern else [pattern]:
+    paths: list[Path] = []
+    try:
+        names = list(braceexpand(pattern, escape=False))
+    except ValueError:  # unbalanced braces
+        names = [pattern]
+    for name in names:
         found = sorted(glob.glob(str(Path(name).expanduser())))  # noqa: PTH207
         if not found:
             raise InputError(f"{name} does not exist: check the path.")
@@ -53,7 +57,7 @@ def _expand(pattern: str) -> list[Path]:
 
 def _open_folder(folder: Path) -> Source:
     files, unreadable = find_files(folder)
-    images = [key for key in files if Path(key).suffix[1:].lower() in SUFFIXES]
+    images = [key for key in files if Path(key).suffix[1:].lower() in SUFFIXES | OTHER_PHOTOS]
     if images:
         return ImageFolder(folder, images + unreadable)
     if shards := [folder / key for key in files if key.lower().endswith(".tar")]:

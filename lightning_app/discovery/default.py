@@ -5,13 +5,14 @@ from typing import Literal
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from tqdm import tqdm
 
 from lightning_app.discovery.hierarchy import Hierarchy, choose_k
 from lightning_app.discovery.kmeans import cluster_sums, nearest
 from lightning_app.discovery.naming import Namer
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.discovery.refine import move_to_nearest
-from lightning_app.discovery.regroup import free_small, merge_synonyms
+from lightning_app.discovery.regroup import free_small, free_unlike, merge_synonyms
 from lightning_app.discovery.space import smooth, visual_space, with_names
 from lightning_app.discovery.tuning import Tuning
 
@@ -50,9 +51,12 @@ def discover(
         estimate = choose_k(hierarchy, points, smoothed)
         if granularity == "normal":
             clusters = free_small(affinities, cut(estimate), cut(estimate * 1.3 + 2), problem.known)
-            clusters = merge_synonyms(points, affinities, clusters, problem.known)
         else:
             clusters = cut(estimate * _SCALES[granularity])
+        # Finer categories may be near-synonyms, but a user's own names must not run out.
+        if granularity != "fine" or not problem.lexicon.from_wordnet:
+            clusters = merge_synonyms(points, affinities, clusters, problem.known)
+        clusters = free_unlike(points, clusters, labels)
 
     centres = F.normalize(cluster_sums(visual[sample], clusters, int(clusters.max()) + 1))
     everyone = nearest(visual, centres).index_copy(0, sample, clusters)
@@ -75,7 +79,7 @@ def _refine(problem: Problem, namer: Namer, points: Tensor, clusters: Tensor) ->
     """Alternate between naming the clusters, and moving images by their look and those names."""
     images = namer.tuning.text * (problem.images - namer.offset)
     scores = torch.ones_like(points[:, 0])
-    for _ in range(namer.tuning.refinements):
+    for _ in tqdm(range(namer.tuning.refinements), "Refining", delay=5, leave=False):
         means, previous = namer.means(clusters), clusters
         names = namer.assign(means, namer.shortlist(means), clusters.bincount())
         evidence = images, problem.lexicon.vectors[names]

@@ -9,12 +9,14 @@ from scipy.cluster.hierarchy import linkage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
+from tqdm import tqdm
 
 from lightning_app.discovery.kmeans import UNLABELLED, cluster_means, cluster_sums
 from lightning_app.discovery.refine import move_to_nearest
 
 _STEP = 1.08  # between the numbers of clusters that are tried
 _SMALLEST_MEAN_SIZE = 2.5
+_WEIGHTS = 0.4, 0.6  # of the two silhouettes
 _TOLERANCE = 0.02  # Cuts within about this share of the best score all have a say.
 
 
@@ -49,15 +51,17 @@ def choose_k(hierarchy: Hierarchy, points: Tensor, smoothed: Tensor) -> int:
     images lie nearer, which treats tight and loose categories alike, and tends to drop small ones.
     """
     least, most = max(hierarchy.known, 2), int(len(points) / _SMALLEST_MEAN_SIZE)
+    most = min(most, hierarchy.known + int((hierarchy.labels == UNLABELLED).sum()))
     if most <= least:  # too few images to tell
         return max(hierarchy.known + 1, min(len(points), 4))
     ranks = (points @ points.T).argsort(dim=1, descending=True, stable=True).argsort(1)
     distances = (1 - smoothed @ smoothed.T).clamp(min=0), torch.minimum(ranks, ranks.T).log1p()
     steps = range(int(math.log(most / least, _STEP)) + 1)
     tried = sorted({round(least * _STEP**step) for step in steps})
-    cuts = (move_to_nearest(points, hierarchy.cut(k), hierarchy.labels).clusters for k in tried)
+    counts = tqdm(tried, "Choosing K", delay=5, leave=False)
+    cuts = (move_to_nearest(points, hierarchy.cut(k), hierarchy.labels).clusters for k in counts)
     scores = torch.tensor([[silhouette(kind, cut) for kind in distances] for cut in cuts])
-    score = (scores / scores.amax(0).clamp(min=1e-6)).mean(1)
+    score = (scores / scores.amax(0).clamp(min=1e-6)) @ torch.tensor(_WEIGHTS)
     weights = F.softmax(score / _TOLERANCE, 0)
     return round(float((weights @ torch.tensor(tried).log()).exp()))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 UNLABELLED = -1
 _MAX_ITERATIONS = 100
@@ -55,7 +56,8 @@ def kmeans(
     if labels is None:
         labels = torch.full((len(points),), UNLABELLED, device=points.device)
     generator = torch.Generator().manual_seed(seed)
-    starts = (_first_centres(points, k, labels, generator) for _ in range(restarts))
+    tries = tqdm(range(restarts), f"k-means, K = {k}", delay=5, leave=False)
+    starts = (_first_centres(points, k, labels, generator) for _ in tries)
     runs = (lloyd(points, centres, labels, assign) for centres in starts)
     return min(runs, key=lambda run: run.inertia)
 

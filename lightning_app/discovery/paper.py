@@ -21,7 +21,7 @@ class PaperOptions:
 
     Args:
         features: The model whose features are clustered.
-        clustering: How labels shape the clusters. Without labels, all three are plain k-means.
+        clustering: How labels shape the clusters. Without labels or sizes, it is plain k-means.
         top_m: The number of names that each image votes for.
         iterations: The most rounds of voting. With 1, only the initial vote is taken.
         linear_assignment: Match clusters to different names. If off, each takes its commonest

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.discovery.lexicon import Lexicon
@@ -47,9 +48,8 @@ class Discovery(NamedTuple):
 
 def best_matches(queries: Tensor, keys: Tensor, m: int) -> Tensor:
     """[Q, m]: each query's keys of the highest dot product, without the whole Q × V matrix."""
-    return torch.cat(
-        [(part @ keys.T).topk(min(m, len(keys))).indices for part in in_parts(queries, keys)]
-    )
+    parts = tqdm(in_parts(queries, keys), "Matching", delay=5, leave=False)
+    return torch.cat([(part @ keys.T).topk(min(m, len(keys))).indices for part in parts])
 
 
 def in_parts(queries: Tensor, keys: Tensor) -> tuple[Tensor, ...]:

@@ -4,12 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_app.discovery.kmeans import cluster_means, cluster_sums
+from lightning_app.discovery.kmeans import UNLABELLED, cluster_means, cluster_sums
 
 # In units of the cosine between an image and a name.
-_SYNONYM_LOSS = 0.005  # the most that two clusters of the same look may lose by sharing a name
-_MISNAMED = 0.05  # what a group must gain from a name of its own
-_SMALLEST = 3
+_SYNONYM_LOSS = 0.006  # the most that two clusters of the same look may lose by sharing a name
+_MISNAMED = 0.07  # what a group must gain from a name of its own
+
+_SMALLEST = 3  # images in a group that is set free
+_UNLIKE = 0.3  # of the likeness that the unlabelled images have to each other
 
 
 def free_small(affinities: Tensor, clusters: Tensor, groups: Tensor, known: int) -> Tensor:
@@ -18,13 +20,21 @@ def free_small(affinities: Tensor, clusters: Tensor, groups: Tensor, known: int)
     `affinities` [N, C] are to the candidate names. The first `known` groups are labelled.
     """
     k, count = int(clusters.max()) + 1, int(groups.max()) + 1
-    best, own = cluster_means(affinities, groups, count).max(1)
+    best = cluster_means(affinities, groups, count).amax(1)
     names = cluster_means(affinities, clusters, k).argmax(1)
-    names[:known] = own[:known]  # A labelled cluster is what its labelled group looks like.
     given = cluster_means(affinities.gather(1, names[clusters, None]), groups, count)[:, 0]
     freed = (best - given > _MISNAMED) & (groups.bincount() >= _SMALLEST)
     freed[:known] = False
     return clusters.where(~freed[groups], groups + k).unique(return_inverse=True)[1]
+
+
+def free_unlike(points: Tensor, clusters: Tensor, labels: Tensor) -> Tensor:
+    """Take from a labelled class the images that it holds only for want of anything like it."""
+    k, free = int(clusters.max()) + 1, labels == UNLABELLED
+    given, held = (cluster_means(points[rows], clusters[rows], k) for rows in (~free, free))
+    unlike = (given * held).sum(1) < _UNLIKE * held.square().sum(1)
+    unlike[int(labels.max()) + 1 :] = False
+    return clusters.where(~(free & unlike[clusters]), clusters + k).unique(return_inverse=True)[1]
 
 
 def merge_synonyms(points: Tensor, affinities: Tensor, clusters: Tensor, known: int) -> Tensor:
@@ -37,10 +47,11 @@ def merge_synonyms(points: Tensor, affinities: Tensor, clusters: Tensor, known: 
     sizes, numbers = clusters.bincount(), torch.arange(k, device=clusters.device)
     while len(sizes) > max(known, 1):
         centres, means = F.normalize(looks), fits / sizes[:, None]
-        likeness, neighbour = (centres @ centres.T).fill_diagonal_(-1).max(1)
+        likeness, neighbour = (centres @ centres.T).fill_diagonal_(-torch.inf).max(1)
         best = means.amax(1)
         loss = (best + best[neighbour] - (means + means[neighbour]).amax(1)) / 2
-        gain = likeness - loss / _SYNONYM_LOSS
+        # Clusters of one best name always merge, or one of them would be given a worse name.
+        gain = likeness.clamp(min=1e-3) - loss / _SYNONYM_LOSS
         gain[:known] = -1  # A labelled cluster takes others in, but joins none.
         if gain.max() <= 0:
             break

@@ -77,6 +77,14 @@ def _weight_files(folder: Path) -> list[Path]:
     return next(filter(None, (sorted(folder.glob(pattern)) for pattern in _WEIGHTS)), [])
 
 
+def _has_settings(folder: Path) -> bool:
+    """Another program may have downloaded the weights without what prepares their input."""
+    config = folder / "config.json"
+    text = config.read_text(encoding="utf-8") if config.exists() else ""
+    for_images = '"pretrained_cfg"' in text or any(folder.glob("*processor_config.json"))
+    return for_images and ('"text_config"' not in text or any(folder.glob("tokenizer*")))
+
+
 def _download(name: str) -> Path:
     """A model that is already on disk is used as it is, so results do not shift with the hub."""
     failure: Exception = FileNotFoundError(errno.ENOENT, "it has no weights for PyTorch")
@@ -91,7 +99,7 @@ def _download(name: str) -> Path:
                 failure = error
                 break
         else:
-            if _weight_files(folder):
+            if _weight_files(folder) and (not offline or _has_settings(folder)):
                 return folder
     cause = getattr(failure, "strerror", None) or type(failure).__name__
     raise InputError(

@@ -74,7 +74,7 @@ class ImageEncoder:
     def embed(self, inputs: Inputs) -> Tensor:
         """[B, ...] in float16 on the CPU, for a batch of at least one image."""
         if not inputs.digests:
-            return inputs.cached
+            return inputs.cached.clone()  # A worker's tensor holds a file open while it lives.
         fresh = self.cache.put(inputs.digests, self._encode(inputs.pixels))
         self.encoded += len(fresh)
         embeddings = fresh.new_empty(len(inputs.new), *fresh.shape[1:])

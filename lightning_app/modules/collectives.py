@@ -5,8 +5,6 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 
-from lightning_app.errors import InputError
-
 T = TypeVar("T")
 
 
@@ -27,7 +25,7 @@ def from_first(work: Callable[[], T]) -> T:
     if dist.get_rank() == 0:
         try:
             outcome = [work()]
-        except (InputError, OSError) as error:
+        except Exception as error:
             outcome = [error]
     dist.broadcast_object_list(outcome)
     if isinstance(outcome[0], Exception):

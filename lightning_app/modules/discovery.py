@@ -91,9 +91,7 @@ class CategoryDiscoveryModule(LightningModule):
         self.paper = paper
 
     def setup(self, stage: str) -> None:
-        """Whatever can be found wrong before the images are encoded is found here."""
-        if stage not in {"predict", "test"}:
-            raise InputError("Discovery does not train: run `predict` or `test`.")
+        """Reads the user's files first, so that a slip in one shows before the long work."""
         self._check_k(len(self._data.source))
         self._names = load_vocabulary(self.vocabulary, self.sensitive)
         self._given = read_labels(Path(self.labels)) if self.labels else {}
@@ -196,6 +194,8 @@ class CategoryDiscoveryModule(LightningModule):
             write_categories(stage, categories, self._skipped, data.source.fetch, notice)
             if metrics:
                 write_metrics(stage, metrics)
+        if not metrics:  # An earlier `test` scored other results.
+            (out / "metrics.json").unlink(missing_ok=True)
         print(format_metrics(metrics) if metrics else format_categories(categories))
         print(
             f"{len(categories):,} categories in {len(self.embedded.keys):,} images "
