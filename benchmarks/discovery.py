@@ -136,8 +136,8 @@ def confidence(cases, options):
         keys, truth, _, _ = embed(case.images)
         names = dict(zip(keys, map(normalise, truth), strict=True))
         found = solve(problem, "default", case.classes, "normal", 0, PaperOptions())
-        for category in describe(problem, found, keys, Tuning()):
-            commonest = statistics.mode(names[member.key] for member in category.members)
+        for category in describe(problem, found, keys, Tuning()).categories:
+            commonest = statistics.mode(names[keys[row]] for row in category.rows)
             outcomes.append((category.confidence, normalise(category.name) == commonest))
     stated, right = torch.tensor(outcomes).T
     print("\n| confidence | categories | mean confidence | named rightly |\n|---|---|---|---|")

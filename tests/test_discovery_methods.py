@@ -141,7 +141,7 @@ def test_tiny_and_identical_collections_get_an_answer(method, noise, sizes):
         assert run(problem, method, top_m=1)[0] == 0
         assert len(run(problem, method, k=problem.most_categories)) == len(truth)
         found = solve(problem, method, None, "normal", 0, PaperOptions())
-        described = describe(problem, found, list(map(str, range(len(truth)))), Tuning())
+        described = describe(problem, found, list(map(str, range(len(truth)))), Tuning()).categories
         assert all(0 <= category.confidence <= 1 for category in described)
 
 
@@ -150,9 +150,9 @@ def test_a_stray_image_is_marked_and_a_close_rival_lowers_confidence():
     names = problem.lexicon.vectors
     names[50] = F.normalize(names[0] + 0.01 * names[50], dim=0)
     found = solve(problem, "paper", 3, "normal", 0, PaperOptions(top_m=1))
-    categories = describe(problem, found, list(map(str, range(len(truth)))), Tuning())
-    assert [m.key for category in categories for m in category.members if m.outlier] == ["60"]
-    by_name = {category.name: category for category in categories}
+    findings = describe(problem, found, list(map(str, range(len(truth)))), Tuning())
+    assert findings.outliers.nonzero()[0].tolist() == [60]
+    by_name = {category.name: category for category in findings.categories}
     contested = by_name.get("name 0") or by_name["name 50"]
     assert {contested.name, contested.runners_up[0]} == {"name 0", "name 50"}
     assert contested.confidence < 0.7 < 0.99 < by_name["name 1"].confidence

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from nltk.corpus.reader.wordnet import Synset
@@ -22,26 +23,28 @@ _MOST_DISAMBIGUATED = 200  # Each costs a few texts. Smaller categories take the
 
 
 @dataclass(frozen=True)
-class Member:
-    key: str
-    score: float
-    outlier: bool  # It fits no category well, and this one is only the nearest.
-
-
-@dataclass(frozen=True)
 class Category:
     name: str
     synset: str  # empty outside WordNet, as is the definition
     definition: str
     confidence: float
     runners_up: list[str]
-    members: list[Member]  # the most typical first
+    rows: np.ndarray  # its images, the most typical first
 
 
-def describe(
-    problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tuning
-) -> list[Category]:
-    """The categories that hold any image, largest first."""
+@dataclass(frozen=True)
+class Findings:
+    """A collection of N images, sorted into categories."""
+
+    categories: list[Category]  # those that hold any image, largest first
+    keys: Sequence[str]
+    homes: np.ndarray  # [N], each image's place in `categories`
+    scores: np.ndarray  # [N]
+    outliers: np.ndarray  # [N]; it fits no category well, and its own is only the nearest
+    embeddings: Tensor  # [N, D]
+
+
+def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tuning) -> Findings:
     used, clusters = found.assignment.unique(return_inverse=True)
     names, sizes, namer = found.names[used], clusters.bincount(), Namer(problem, tuning)
     means = namer.means(clusters)
@@ -50,23 +53,24 @@ def describe(
     senses = _senses(problem, names[order].tolist(), means[order])
 
     fits = _fits(problem, clusters)
-    outliers = ((fits < _OUTLIER * fits.median()) & problem.free).tolist()
-    scores, homes = found.scores.tolist(), clusters.tolist()
-    members: list[list[Member]] = [[] for _ in names]
-    for row in fits.argsort(descending=True, stable=True).tolist():
-        members[homes[row]].append(Member(keys[row], scores[row], outliers[row]))
+    outliers = (fits < _OUTLIER * fits.median()) & problem.free
+    typical = fits.argsort(descending=True, stable=True)
+    members = typical[clusters[typical].argsort(stable=True)].cpu().split(sizes.tolist())
 
-    return [
+    categories = [
         Category(
             name=problem.lexicon.names[int(names[cluster])],
             synset=synset_id(sense) if sense else "",
             definition=sense.definition() if sense else "",
             confidence=float(confidence[cluster]),
             runners_up=[problem.lexicon.names[name] for name in rivals[cluster]],
-            members=members[cluster],
+            rows=members[cluster].numpy(),
         )
         for cluster, sense in zip(order.tolist(), senses, strict=True)
     ]
+    columns = order.argsort()[clusters], found.scores, outliers
+    homes, scores, flags = (column.cpu().numpy() for column in columns)
+    return Findings(categories, keys, homes, scores, flags, problem.images)
 
 
 def _rivalry(

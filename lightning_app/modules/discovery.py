@@ -11,7 +11,7 @@ from lightning_app.datamodules import demo
 from lightning_app.datamodules.images import ImageDataModule
 from lightning_app.datamodules.labels import gcd_split, keep_matching, read_labels, require_truth
 from lightning_app.discovery.default import Granularity
-from lightning_app.discovery.describe import Category, describe
+from lightning_app.discovery.describe import Findings, describe
 from lightning_app.discovery.methods import Method, pose, solve
 from lightning_app.discovery.paper import PaperOptions
 from lightning_app.discovery.tuning import Tuning
@@ -27,14 +27,15 @@ from lightning_app.metrics.discovery import score_discovery
 from lightning_app.modules.collectives import from_first, gather_to_first
 from lightning_app.outputs.categories import format_categories, write_categories
 from lightning_app.outputs.tables import format_metrics, write_metrics
+from lightning_app.strings import Strings
 from lightning_app.taxonomy.vocabulary import distinct, load_vocabulary
 
 
 class Embedded(NamedTuple):
     """Some images' embeddings, in float16."""
 
-    keys: list[str]
-    truth: list[str | None]
+    keys: Strings
+    truth: Strings  # empty for an image that has no label
     images: Tensor  # [N, D], from the vision-language model
     features: Tensor  # [N, F], from the self-supervised model
 
@@ -114,8 +115,8 @@ class CategoryDiscoveryModule(LightningModule):
         self._skipped += batch.skipped
         if batch.samples:
             found = {name: self.encoders[name].embed(part) for name, part in batch.inputs.items()}
-            keys = [sample.key for sample in batch.samples]
-            truth = [sample.label for sample in batch.samples]
+            keys = Strings(sample.key for sample in batch.samples)
+            truth = Strings(sample.label or "" for sample in batch.samples)
             images = found["images"]
             self._parts.append(Embedded(keys, truth, images, found.get("features", images)))
 
@@ -132,7 +133,7 @@ class CategoryDiscoveryModule(LightningModule):
         share = slice(self.global_rank, None, self.trainer.world_size)
         device = self.device if self.device.type == "cuda" else "cpu"
         self.metrics = score_discovery(predicted, true, old, share, device)
-        from_first(lambda: self._write(self._categories, self.metrics))
+        from_first(lambda: self._write(self._findings, self.metrics))
 
     def _gather(self) -> None:
         """Sorted by key, so that batches, workers and ranks leave no trace in the results."""
@@ -142,19 +143,18 @@ class CategoryDiscoveryModule(LightningModule):
         def merge() -> None:
             if not parts:
                 raise none_readable(self._skipped)
-            keys = [key for part in parts for key in part.keys]
-            truth = [label for part in parts for label in part.truth]
-            order = sorted(range(len(keys)), key=keys.__getitem__)
+            keys = Strings.joined(part.keys for part in parts)
+            order = keys.order()
             self.embedded = Embedded(
-                [keys[row] for row in order],
-                [truth[row] for row in order],
+                keys[order],
+                Strings.joined(part.truth for part in parts)[order],
                 torch.cat([part.images for part in parts])[order],
                 torch.cat([part.features for part in parts])[order],
             )
 
         from_first(merge)
 
-    def _discover(self) -> list[Category]:
+    def _discover(self) -> Findings:
         keys, _, images, features = self.embedded
         self._check_k(len(keys))
         if self._given:
@@ -174,24 +174,22 @@ class CategoryDiscoveryModule(LightningModule):
     def _name_unlabelled(self) -> tuple[list[str], list[str], set[str]]:
         """The predicted and the true names of the unlabelled images, and the labelled names."""
         truth = self._truth()
-        self._categories = self._discover()
+        self._findings = findings = self._discover()
         scored = [
-            (category.name, truth[member.key])
-            for category in self._categories
-            for member in category.members
-            if member.key not in self._given
+            (findings.categories[home].name, truth[key])
+            for key, home in zip(findings.keys, findings.homes, strict=True)
+            if key not in self._given
         ]
         if not scored:
             raise InputError("Every image is labelled, so none can be scored: give fewer labels.")
         return [name for name, _ in scored], [name for _, name in scored], set(self._given.values())
 
-    def _write(
-        self, categories: list[Category], metrics: dict[str, float | None] | None = None
-    ) -> None:
+    def _write(self, findings: Findings, metrics: dict[str, float | None] | None = None) -> None:
         out, data = Path(self.trainer.default_root_dir), self._data
+        categories = findings.categories
         with staged(out) as stage:
             notice = demo.NOTICE if data.is_demo else ""
-            write_categories(stage, categories, self._skipped, data.source.fetch, notice)
+            write_categories(stage, findings, self._skipped, data.source.fetch, notice)
             if metrics:
                 write_metrics(stage, metrics)
         if not metrics:  # An earlier `test` scored other results.

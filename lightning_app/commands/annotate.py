@@ -1,0 +1,7 @@
+"""`imagetaxa annotate`."""
+
+from lightning_app.commands.arguments import Commands
+
+
+def register(commands: Commands) -> None:
+    pass

@@ -1,0 +1,7 @@
+"""`imagetaxa export`."""
+
+from lightning_app.commands.arguments import Commands
+
+
+def register(commands: Commands) -> None:
+    pass
