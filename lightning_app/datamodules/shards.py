@@ -8,7 +8,7 @@ import json
 import random
 import tarfile
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
@@ -78,10 +78,16 @@ class Shards:
         return sizes
 
 
-def write_shards(samples: Iterable[Sample], folder: Path, shard_size: int) -> int:
+def write_shards(
+    samples: Iterable[Sample],
+    folder: Path,
+    shard_size: int,
+    facts: Mapping[str, Any] | None = None,
+) -> int:
     """Write 000000.tar and on, with the images' bytes unchanged. Returns the number written.
 
     Samples are numbered, as a dot in a key would merge samples. `source` keeps the old key.
+    `facts` are added to every sample's .json.
     """
     numbered, written = enumerate(samples), 0
     while first := next(numbered, None):
@@ -89,16 +95,16 @@ def write_shards(samples: Iterable[Sample], folder: Path, shard_size: int) -> in
             (folder / f"{written // shard_size:06d}.tar").open("wb") as file,
             TarWriter(file, encoder=False, mtime=0) as writer,
         ):
-            writer.write(_members(*first))
+            writer.write(_members(*first, facts))
             written += 1
             for number, sample in islice(numbered, shard_size - 1):
-                writer.write(_members(number, sample))
+                writer.write(_members(number, sample, facts))
                 written += 1
     return written
 
 
-def _members(number: int, sample: Sample) -> dict[str, Any]:
-    facts = {"source": sample.key, "label": sample.label, "tags": sample.tags}
+def _members(number: int, sample: Sample, shared: Mapping[str, Any] | None) -> dict[str, Any]:
+    facts = {"source": sample.key, "label": sample.label, "tags": sample.tags, **(shared or {})}
     suffix = Path(sample.key).suffix[1:].lower()
     members = {
         "__key__": f"{number:09d}",
