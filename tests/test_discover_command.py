@@ -144,6 +144,39 @@ def test_labelled_names_come_back_as_spelled_and_as_text(imagetaxa, photos, tiny
     assert "&lt;i&gt;Ruby&lt;/i&gt;_Red" in Path("runs/discover/report.html").read_text()
 
 
+@pytest.mark.parametrize("method", ["default", "zero-shot"])
+def test_new_images_join_an_earlier_runs_categories(imagetaxa, photos, tiny, picture, method):
+    Path("labels.csv").write_text("red/0.png,Ruby\nblue/0.png,Sky\ngreen/0.png,Leaf\n")
+    imagetaxa("discover", photos, "--labels=labels.csv", "--method", method, "--out=old", *tiny)
+    old = {row["key"]: row for row in table("old/images.csv")}
+    (photos / "blue" / "new.png").write_bytes(picture("blue", 99))
+    (photos / "red" / "0.png").rename(photos / "moved.png")
+    imagetaxa("discover", photos, "--model.into=old", "--out=new", *tiny[:2])
+    new = {row["key"]: row for row in table("new/images.csv")}
+    assert new.pop("moved.png")["name"] == old.pop("red/0.png")["name"] == "Ruby"
+    blue = {row["name"] for key, row in old.items() if key.startswith("blue")}
+    assert new.pop("blue/new.png")["name"] in blue
+    assert {key: row["name"] for key, row in new.items()} == {k: r["name"] for k, r in old.items()}
+
+    for gone in ("red", "green", "yellow"):  # Their categories must outlive a run without them.
+        (photos / gone).rename(gone)
+    imagetaxa("discover", photos / "blue", "--model.into=new", "--out=new", *tiny[:2])
+    imagetaxa("discover", "green", "--model.into=new", "--out=new", *tiny[:2])
+    assert table("new/images.csv")[0]["name"] == "Leaf"
+
+
+def test_an_earlier_run_must_be_whole_and_of_the_same_models(imagetaxa, photos, tiny, tiny_clip):
+    imagetaxa("discover", photos, "--out=old", *tiny)
+    again = ["discover", photos, "--model.into=old", *tiny[:2]]
+    with pytest.raises(SystemExit, match="other models"):
+        imagetaxa(*again, f"--model.vision_language={tiny_clip}")
+    with pytest.raises(SystemExit, match="leave out k"):
+        imagetaxa(*again, "--model.k=3")
+    Path("old/catalogue.npz").write_bytes(Path("old/catalogue.npz").read_bytes()[:900])
+    with pytest.raises(SystemExit, match="missing or damaged"):
+        imagetaxa(*again)
+
+
 def test_discovery_uses_what_gcd_trained(imagetaxa, photos, tiny, tiny_dino, empty_cache):
     imagetaxa(
         *("fit", "--config", "gcd.yaml", f"--model.self_supervised={tiny_dino}"),

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
@@ -82,6 +83,12 @@ class ImageDataModule(LightningDataModule):
         self.images = images
         self.batch_size = batch_size
         self.num_workers = num_workers
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        data = cls("the given images")
+        data.source = source
+        return data
 
     @property
     def is_demo(self) -> bool:

@@ -13,12 +13,11 @@ from lightning_app.discovery.naming import Namer
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.discovery.refine import move_to_nearest
 from lightning_app.discovery.regroup import free_small, free_unlike, merge_synonyms
-from lightning_app.discovery.space import smooth, visual_space, with_names
+from lightning_app.discovery.space import Space, choose_sample, smooth, with_names
 from lightning_app.discovery.tuning import Tuning
 
 Granularity = Literal["coarse", "normal", "fine"]
 
-_SAMPLE, _PER_CATEGORY = 5000, 10  # The hierarchy takes quadratic time and memory.
 _SCALES = {"coarse": 0.5, "fine": 2}
 _SETTLED = 0.001  # the share of images that may still move
 
@@ -27,9 +26,9 @@ def discover(
     problem: Problem, k: int | None, granularity: Granularity, seed: int, tuning: Tuning
 ) -> Discovery:
     namer = Namer(problem, tuning)
-    sample = _sample(problem, k or 0, seed)
+    sample = choose_sample(problem, k or 0, seed)
     labels = problem.labels[sample]
-    visual = visual_space(problem, sample, tuning)
+    visual = Space.fit(problem, sample, tuning)(problem.images, problem.features)
 
     # Small, tight groups suggest the names that could matter here, and those shape the hierarchy.
     groups = Hierarchy(smooth(visual[sample], tuning.smoothing), labels)
@@ -61,18 +60,6 @@ def discover(
     centres = F.normalize(cluster_sums(visual[sample], clusters, int(clusters.max()) + 1))
     everyone = nearest(visual, centres).index_copy(0, sample, clusters)
     return _refine(problem, namer, visual, everyone.where(problem.free, problem.labels))
-
-
-def _sample(problem: Problem, k: int, seed: int) -> Tensor:
-    """All the images of a small collection. Of a large one, some, with each labelled class."""
-    n = len(problem.labels)
-    order = torch.randperm(n, generator=torch.Generator().manual_seed(seed)).to(problem.labels)
-    places = torch.arange(n, device=order.device)
-    first = places.new_full((problem.known + 1,), n)
-    first.scatter_reduce_(0, problem.labels[order] + 1, places, "amin")
-    spare = order[problem.free[order]][:k]
-    chosen = torch.cat([order[: max(_SAMPLE, _PER_CATEGORY * k)], order[first[1:]], spare])
-    return chosen.unique()
 
 
 def _refine(problem: Problem, namer: Namer, points: Tensor, clusters: Tensor) -> Discovery:

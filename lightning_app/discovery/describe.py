@@ -18,7 +18,7 @@ from lightning_app.taxonomy.wordnet import synset_id
 
 _RUNNERS_UP = 4
 _TEMPERATURE = 0.004  # How far a name's score is from the truth, for a large category.
-_OUTLIER = 0.5  # of the typical image's fit to its category
+OUTLIER = 0.5  # of the typical image's fit to its category
 _MOST_DISAMBIGUATED = 200  # Each costs a few texts. Smaller categories take the likeliest sense.
 
 
@@ -53,9 +53,8 @@ def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tu
     senses = _senses(problem, names[order].tolist(), means[order])
 
     fits = _fits(problem, clusters)
-    outliers = (fits < _OUTLIER * fits.median()) & problem.free
-    typical = fits.argsort(descending=True, stable=True)
-    members = typical[clusters[typical].argsort(stable=True)].cpu().split(sizes.tolist())
+    outliers = (fits < OUTLIER * fits.median()) & problem.free
+    rows = members(clusters, fits)
 
     categories = [
         Category(
@@ -64,13 +63,20 @@ def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tu
             definition=sense.definition() if sense else "",
             confidence=float(confidence[cluster]),
             runners_up=[problem.lexicon.names[name] for name in rivals[cluster]],
-            rows=members[cluster].numpy(),
+            rows=rows[cluster],
         )
         for cluster, sense in zip(order.tolist(), senses, strict=True)
     ]
     columns = order.argsort()[clusters], found.scores, outliers
     homes, scores, flags = (column.cpu().numpy() for column in columns)
     return Findings(categories, keys, homes, scores, flags, problem.images)
+
+
+def members(clusters: Tensor, fits: Tensor) -> list[np.ndarray]:
+    """Each cluster's rows, the best fitting first."""
+    typical = fits.argsort(descending=True, stable=True)
+    grouped = typical[clusters[typical].argsort(stable=True)].cpu()
+    return [rows.numpy() for rows in grouped.split(clusters.bincount().tolist())]
 
 
 def _rivalry(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
@@ -44,6 +45,12 @@ class Discovery(NamedTuple):
     names: Tensor  # [K], all different
     assignment: Tensor  # [N], each image's category
     scores: Tensor  # [N], in [0, 1]
+
+
+def unit_rows(embeddings: Tensor, device: torch.device | str) -> Tensor:
+    """A float32 copy, which is the only memory that it takes."""
+    rows = embeddings.to(device, torch.float32, copy=True)
+    return F.normalize(rows, out=rows)
 
 
 def best_matches(queries: Tensor, keys: Tensor, m: int) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_app.discovery.kmeans import UNLABELLED, cluster_sums
 from lightning_app.discovery.problem import in_parts
 
-_TEMPERATURE = 0.1
+TEMPERATURE = 0.1
 
 
 class Moved(NamedTuple):
@@ -43,7 +43,7 @@ def move_to_nearest(
         cosines.scatter_(1, home, fit_to_own(points[rows], clusters[rows], sums)[:, None])
         if evidence:
             cosines += evidence[0][rows] @ evidence[1].T
-        chances = (cosines / _TEMPERATURE).softmax(1)
+        chances = (cosines / TEMPERATURE).softmax(1)
         own.append(chances.gather(1, home)[:, 0])
         best.append(chances.max(1))
     scores, nearest = map(torch.cat, zip(*best, strict=True))

@@ -1,5 +1,7 @@
 """The space in which the default method clusters, fitted to the collection itself."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -7,34 +9,56 @@ from torch import Tensor
 from lightning_app.discovery.problem import Problem, best_matches
 from lightning_app.discovery.tuning import Tuning
 
+_SAMPLE, _PER_CATEGORY = 5000, 10  # The hierarchy takes quadratic time and memory.
 _DIMENSIONS = 128
 _NEIGHBOURS = 4
 _SMOOTHING_TEMPERATURE = 0.1
 _NAME_TEMPERATURE = 0.01
 
 
-def visual_space(problem: Problem, sample: Tensor, tuning: Tuning) -> Tensor:
-    """[N, R]: both models' features, with what varies inside a category damped.
+class Space(NamedTuple):
+    """Both models' features, with what varies inside a category damped.
 
     Near neighbours mostly share a category, so their differences show pose, light and background.
-    Whitening by those differences needs no labels. The map is fitted on the images in `sample`.
+    Whitening by those differences needs no labels.
     """
-    centres = problem.images[sample].mean(0), problem.features[sample].mean(0)
 
-    def joint(rows: Tensor) -> Tensor:
-        images = F.normalize(problem.images[rows] - centres[0]) * tuning.vision_language
-        return torch.cat([images, F.normalize(problem.features[rows] - centres[1])], 1)
+    image_mean: Tensor  # [D]
+    feature_mean: Tensor  # [F]
+    projection: Tensor  # [D + F, R]
 
-    axes = _principal_axes(joint(sample))
-    points = F.normalize(joint(sample) @ axes)
-    differences = (points[:, None] - points[best_matches(points, points, _NEIGHBOURS + 1)]).flatten(
-        0, 1
-    )
-    spread, directions = torch.linalg.eigh(differences.T @ differences)
-    damping = (1 + tuning.whitening * spread / spread.mean().clamp(min=1e-12)).rsqrt()
-    projection = axes @ directions * damping
-    everything = torch.arange(len(problem.images), device=sample.device)
-    return torch.cat([F.normalize(joint(rows) @ projection) for rows in everything.split(8192)])
+    @classmethod
+    def fit(cls, problem: Problem, sample: Tensor, tuning: Tuning) -> "Space":
+        images, features = problem.images[sample], problem.features[sample]
+        means = images.mean(0), features.mean(0)
+        weights = images.new_ones(images.shape[1] + features.shape[1])
+        weights[: images.shape[1]] = tuning.vision_language
+        joint = _joint(images - means[0], features - means[1]) * weights
+        axes = _principal_axes(joint)
+        points = F.normalize(joint @ axes)
+        neighbours = points[best_matches(points, points, _NEIGHBOURS + 1)]
+        differences = (points[:, None] - neighbours).flatten(0, 1)
+        spread, directions = torch.linalg.eigh(differences.T @ differences)
+        damping = (1 + tuning.whitening * spread / spread.mean().clamp(min=1e-12)).rsqrt()
+        return cls(*means, weights[:, None] * axes @ directions * damping)
+
+    def __call__(self, images: Tensor, features: Tensor) -> Tensor:
+        """[N, R], of unit length."""
+        parts = zip(images.split(8192), features.split(8192), strict=True)
+        joint = (_joint(one - self.image_mean, other - self.feature_mean) for one, other in parts)
+        return torch.cat([F.normalize(part @ self.projection) for part in joint])
+
+
+def choose_sample(problem: Problem, k: int, seed: int) -> Tensor:
+    """All the images of a small collection. Of a large one, some, with each labelled class."""
+    n = len(problem.labels)
+    order = torch.randperm(n, generator=torch.Generator().manual_seed(seed)).to(problem.labels)
+    places = torch.arange(n, device=order.device)
+    first = places.new_full((problem.known + 1,), n)
+    first.scatter_reduce_(0, problem.labels[order] + 1, places, "amin")
+    spare = order[problem.free[order]][:k]
+    chosen = torch.cat([order[: max(_SAMPLE, _PER_CATEGORY * k)], order[first[1:]], spare])
+    return chosen.unique()
 
 
 def with_names(points: Tensor, affinities: Tensor, weight: float) -> Tensor:
@@ -53,6 +77,10 @@ def smooth(points: Tensor, neighbours: int) -> Tensor:
     similarities[:, 0] = similarities[:, :2].amin(1)  # Itself counts as much as its nearest.
     weights = (similarities / _SMOOTHING_TEMPERATURE).softmax(1)
     return F.normalize(torch.einsum("nk,nkd->nd", weights, nearest))
+
+
+def _joint(images: Tensor, features: Tensor) -> Tensor:
+    return torch.cat([F.normalize(images), F.normalize(features)], 1)
 
 
 def _principal_axes(centred: Tensor) -> Tensor:

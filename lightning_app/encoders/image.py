@@ -60,6 +60,7 @@ class ImageEncoder:
         self.dtype = choose_dtype(precision, device)
         identity = fingerprint("image", self.pretrained.digest, self.dtype, variant)
         self.cache = EmbeddingCache(identity)
+        self.space = fingerprint(self.pretrained.weights_digest, variant)  # on any hardware
         self.encoded = 0  # images that were not in the cache
 
     def prepare(self, image: Image.Image) -> Tensor:

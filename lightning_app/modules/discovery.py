@@ -1,5 +1,7 @@
 """Semantic Category Discovery as a LightningModule. It has no weights, and never trains."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ from torch import Tensor
 from lightning_app.datamodules import demo
 from lightning_app.datamodules.images import ImageDataModule
 from lightning_app.datamodules.labels import gcd_split, keep_matching, read_labels, require_truth
+from lightning_app.discovery.catalogue import Catalogue
 from lightning_app.discovery.default import Granularity
 from lightning_app.discovery.describe import Findings, describe
 from lightning_app.discovery.methods import Method, pose, solve
@@ -17,7 +20,7 @@ from lightning_app.discovery.paper import PaperOptions
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.encoders.backbones import require_text_tower
 from lightning_app.encoders.image import Batch, Collate, ImageEncoder
-from lightning_app.encoders.precision import Precision
+from lightning_app.encoders.precision import Precision, best_device
 from lightning_app.encoders.text import TextEncoder
 from lightning_app.encoders.tuned import TunedEncoder
 from lightning_app.errors import InputError
@@ -51,6 +54,7 @@ class CategoryDiscoveryModule(LightningModule):
         vocabulary: A file of names, one a line. Without it, WordNet's nouns.
         sensitive: Allow WordNet's names for race, religion, sexuality and illness, and its slurs.
         labels: A CSV of key,name for some of the images.
+        into: An earlier run's folder. The images are sorted into its categories, whose names stay.
         gcd_split: Without `labels`, reveal the images' own labels as the GCD split does.
         vision_language: A CLIP- or SigLIP-family model, by hub name or folder.
         self_supervised: Any transformers or timm backbone, by hub name or folder.
@@ -58,6 +62,7 @@ class CategoryDiscoveryModule(LightningModule):
         precision: The encoders' number type. `auto` is bfloat16 where the hardware has it.
         seed: For the clustering and the GCD split.
         paper: The steps of `method: paper`.
+        write: Write the results and print a summary. They are in `findings` either way.
     """
 
     def __init__(
@@ -68,6 +73,7 @@ class CategoryDiscoveryModule(LightningModule):
         vocabulary: str | None = None,
         sensitive: bool = False,
         labels: str | None = None,
+        into: str | None = None,
         gcd_split: bool = False,
         vision_language: str = "google/siglip2-base-patch16-224",
         self_supervised: str = "facebook/dinov2-small",
@@ -75,14 +81,18 @@ class CategoryDiscoveryModule(LightningModule):
         precision: Precision = "auto",
         seed: int = 0,
         paper: PaperOptions = PaperOptions(),  # noqa: B008 (frozen)
+        write: bool = True,
     ) -> None:
         super().__init__()
+        if into and (k or labels or vocabulary or gcd_split):
+            raise InputError("`into` keeps its categories: leave out k, labels and vocabulary.")
         self.method = method
         self.k = k
         self.granularity = granularity
         self.vocabulary = vocabulary
         self.sensitive = sensitive
         self.labels = labels
+        self.into = into
         self.gcd_split = gcd_split
         self.vision_language = vision_language
         self.self_supervised = self_supervised
@@ -90,29 +100,22 @@ class CategoryDiscoveryModule(LightningModule):
         self.precision = precision
         self.seed = seed
         self.paper = paper
+        self.write = write
 
     def setup(self, stage: str) -> None:
-        """Reads the user's files first, so that a slip in one shows before the long work."""
         self._check_k(len(self._data.source))
-        self._names = load_vocabulary(self.vocabulary, self.sensitive)
-        self._given = read_labels(Path(self.labels)) if self.labels else {}
-        Path(self.trainer.default_root_dir).mkdir(parents=True, exist_ok=True)
-        device = self.trainer.strategy.root_device
-        self._text = TextEncoder(self.vision_language, device, self.precision)
-        require_text_tower(self._text.pretrained)
-        self.encoders = {"images": ImageEncoder(self.vision_language, device, self.precision)}
-        if self.checkpoint:
-            self.encoders["features"] = TunedEncoder(Path(self.checkpoint), device, self.precision)
-        elif self.method in {"default", "paper"}:
-            self.encoders["features"] = ImageEncoder(self.self_supervised, device, self.precision)
+        # The user's files are read first, so that a slip in one shows before the long work.
+        _ = self.names, self.given, self._earlier, self._text, self.encoders
+        if self.write:
+            Path(self.trainer.default_root_dir).mkdir(parents=True, exist_ok=True)
         self._parts: list[Embedded] = []
-        self._skipped: list[tuple[str, str]] = []
+        self.skipped: list[tuple[str, str]] = []
 
     def get_collate(self) -> Collate:
         return Collate(self.encoders)
 
     def predict_step(self, batch: Batch) -> None:
-        self._skipped += batch.skipped
+        self.skipped += batch.skipped
         if batch.samples:
             found = {name: self.encoders[name].embed(part) for name, part in batch.inputs.items()}
             keys = Strings(sample.key for sample in batch.samples)
@@ -125,7 +128,7 @@ class CategoryDiscoveryModule(LightningModule):
 
     def on_predict_epoch_end(self) -> None:
         self._gather()
-        from_first(lambda: self._write(self._discover()))
+        from_first(lambda: self._write(self.discover(self.embedded)))
 
     def on_test_epoch_end(self) -> None:
         self._gather()
@@ -133,16 +136,75 @@ class CategoryDiscoveryModule(LightningModule):
         share = slice(self.global_rank, None, self.trainer.world_size)
         device = self.device if self.device.type == "cuda" else "cpu"
         self.metrics = score_discovery(predicted, true, old, share, device)
-        from_first(lambda: self._write(self._findings, self.metrics))
+        from_first(lambda: self._write(self.findings, self.metrics))
+
+    def discover(self, embedded: Embedded) -> Findings:
+        """Everything that follows the encoders. It needs no Trainer."""
+        keys, _, images, features = self.embedded = embedded
+        if self._earlier:
+            self._catalogue = self._earlier
+            self.findings = self._earlier.sort(keys, images, features)
+            return self.findings
+        self._check_k(len(keys))
+        if self.given:
+            self.given = keep_matching(self.given, set(keys))
+        elif self.gcd_split:
+            self.given = gcd_split(self._truth(), self.seed)
+        names, from_wordnet = self.names, self.vocabulary is None
+        if self.method == "upper-bound":
+            names, from_wordnet = distinct(sorted(self._truth().values())), False
+        labels = [self.given.get(key) for key in keys]
+        sensitive = self.sensitive or not from_wordnet
+        problem = pose(images, features, labels, names, self._text, from_wordnet, sensitive)
+        found = solve(problem, self.method, self.k, self.granularity, self.seed, self.paper)
+        tuning = Tuning() if self.method == "default" else Tuning(rerank=0)
+        self.findings = describe(problem, found, keys, tuning)
+        if self.write:
+            self._catalogue = Catalogue.of(problem, self.findings, images, _spaces(self.encoders))
+        return self.findings
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        return [] if self.into else load_vocabulary(self.vocabulary, self.sensitive)
+
+    @cached_property
+    def given(self) -> dict[str, str]:
+        """The labelled images' names, by key."""
+        return read_labels(Path(self.labels)) if self.labels else {}
+
+    @cached_property
+    def encoders(self) -> dict[str, ImageEncoder]:
+        device, earlier = self._text.device, self._earlier
+        encoders = {"images": ImageEncoder(self.vision_language, device, self.precision)}
+        if self.checkpoint:
+            encoders["features"] = TunedEncoder(Path(self.checkpoint), device, self.precision)
+        elif "features" in earlier.models if earlier else self.method in {"default", "paper"}:
+            encoders["features"] = ImageEncoder(self.self_supervised, device, self.precision)
+        if earlier and earlier.models != _spaces(encoders):
+            raise InputError(
+                f"{self.into} was made with other models: name those of its config.yaml."
+            )
+        return encoders
+
+    @cached_property
+    def _text(self) -> TextEncoder:
+        device = self.trainer.strategy.root_device if self._trainer else best_device()
+        encoder = TextEncoder(self.vision_language, device, self.precision)
+        require_text_tower(encoder.pretrained)
+        return encoder
+
+    @cached_property
+    def _earlier(self) -> Catalogue | None:
+        return Catalogue.load(Path(self.into)) if self.into else None
 
     def _gather(self) -> None:
         """Sorted by key, so that batches, workers and ranks leave no trace in the results."""
         parts, self._parts = gather_to_first(self._parts), []
-        self._skipped = gather_to_first(self._skipped)
+        self.skipped = gather_to_first(self.skipped)
 
         def merge() -> None:
             if not parts:
-                raise none_readable(self._skipped)
+                raise none_readable(self.skipped)
             keys = Strings.joined(part.keys for part in parts)
             order = keys.order()
             self.embedded = Embedded(
@@ -154,42 +216,28 @@ class CategoryDiscoveryModule(LightningModule):
 
         from_first(merge)
 
-    def _discover(self) -> Findings:
-        keys, _, images, features = self.embedded
-        self._check_k(len(keys))
-        if self._given:
-            self._given = keep_matching(self._given, set(keys))
-        elif self.gcd_split:
-            self._given = gcd_split(self._truth(), self.seed)
-        names, from_wordnet = self._names, self.vocabulary is None
-        if self.method == "upper-bound":
-            names, from_wordnet = distinct(sorted(self._truth().values())), False
-        labels = [self._given.get(key) for key in keys]
-        sensitive = self.sensitive or not from_wordnet
-        problem = pose(images, features, labels, names, self._text, from_wordnet, sensitive)
-        found = solve(problem, self.method, self.k, self.granularity, self.seed, self.paper)
-        tuning = Tuning() if self.method == "default" else Tuning(rerank=0)
-        return describe(problem, found, keys, tuning)
-
     def _name_unlabelled(self) -> tuple[list[str], list[str], set[str]]:
         """The predicted and the true names of the unlabelled images, and the labelled names."""
         truth = self._truth()
-        self._findings = findings = self._discover()
+        findings = self.discover(self.embedded)
         scored = [
             (findings.categories[home].name, truth[key])
             for key, home in zip(findings.keys, findings.homes, strict=True)
-            if key not in self._given
+            if key not in self.given
         ]
         if not scored:
             raise InputError("Every image is labelled, so none can be scored: give fewer labels.")
-        return [name for name, _ in scored], [name for _, name in scored], set(self._given.values())
+        return [name for name, _ in scored], [name for _, name in scored], set(self.given.values())
 
     def _write(self, findings: Findings, metrics: dict[str, float | None] | None = None) -> None:
+        if not self.write:
+            return
         out, data = Path(self.trainer.default_root_dir), self._data
         categories = findings.categories
         with staged(out) as stage:
             notice = demo.NOTICE if data.is_demo else ""
-            write_categories(stage, findings, self._skipped, data.source.fetch, notice)
+            write_categories(stage, findings, self.skipped, data.source.fetch, notice)
+            self._catalogue.save(stage)
             if metrics:
                 write_metrics(stage, metrics)
         if not metrics:  # An earlier `test` scored other results.
@@ -197,7 +245,7 @@ class CategoryDiscoveryModule(LightningModule):
         print(format_metrics(metrics) if metrics else format_categories(categories))
         print(
             f"{len(categories):,} categories in {len(self.embedded.keys):,} images "
-            f"({len(self._skipped):,} skipped): {out / 'report.html'}"
+            f"({len(self.skipped):,} skipped): {out / 'report.html'}"
         )
 
     def _truth(self) -> dict[str, str]:
@@ -213,3 +261,7 @@ class CategoryDiscoveryModule(LightningModule):
     @property
     def _data(self) -> ImageDataModule:
         return self.trainer.datamodule  # type: ignore[attr-defined]
+
+
+def _spaces(encoders: dict[str, ImageEncoder]) -> dict[str, str]:
+    return {name: encoder.space for name, encoder in encoders.items()}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ from lightning_app.datamodules.tags import HOW_TO_TAG, tree_of
 from lightning_app.encoders.backbones import load_backbone
 from lightning_app.encoders.hub import find_model
 from lightning_app.encoders.image import Batch, Collate
-from lightning_app.encoders.precision import Precision
+from lightning_app.encoders.precision import Precision, best_device
 from lightning_app.encoders.regions import Regions
 from lightning_app.errors import InputError
 from lightning_app.hyperbolic.model import ENTAILMENT, Geometry, Head, Loss, Tagger, Targets
@@ -55,6 +56,7 @@ class HyperbolicTaggerModule(LightningModule):
         warmup_steps: The steps over which the rate first rises.
         weight_decay: For matrices only.
         precision: The frozen encoders' number type. `auto` is bfloat16 where the hardware has it.
+        write: Write `predict`'s results and print a summary. They are in `tagged` either way.
     """
 
     def __init__(
@@ -74,6 +76,7 @@ class HyperbolicTaggerModule(LightningModule):
         warmup_steps: int = 10,
         weight_decay: float = 0.05,
         precision: Precision = "auto",
+        write: bool = True,
     ) -> None:
         super().__init__()
         if not 0 <= threshold <= 1:
@@ -91,6 +94,7 @@ class HyperbolicTaggerModule(LightningModule):
         self.warmup_steps = warmup_steps
         self.weight_decay = weight_decay
         self.precision = precision
+        self.write = write
         # These come from `fit` or from a checkpoint.
         self.tagger: Tagger | None = None
         self.backbone: nn.Module | None = None  # only if it is trained
@@ -98,10 +102,11 @@ class HyperbolicTaggerModule(LightningModule):
         self.background = background_names()
 
     def setup(self, stage: str) -> None:
-        self._given = read_tree(self.tree_file) if self.tree_file else None
-        self._out.mkdir(parents=True, exist_ok=True)
+        given = self.given  # A slip in its file shows before the long work.
+        if self.write:
+            self._out.mkdir(parents=True, exist_ok=True)
         if stage == "fit" and self.tagger is None:
-            tree = self._given or from_first(lambda: tree_of(self._data))
+            tree = given or from_first(lambda: tree_of(self._data))
             width = self._encoders.embed(tree).descriptions.shape[-1]
             projected = not self.architecture.shares_space
             self._build(tree, width, self._encoders.image_width() if projected else None)
@@ -185,13 +190,13 @@ class HyperbolicTaggerModule(LightningModule):
             )
 
     def on_validation_start(self) -> None:
-        self._scorer = self._make_scorer()
+        self.scorer = self._make_scorer()
         if self.tagger is None and self.trainer.is_global_zero:
             print("No --ckpt_path was given: this is the untrained tagger.", file=sys.stderr)
-        self._evaluation = Evaluation(self._scorer.tree, self.threshold, self.device)
+        self._evaluation = Evaluation(self.scorer.tree, self.threshold, self.device)
 
     def validation_step(self, batch: Batch) -> None:
-        self._evaluation.add(batch, self._scorer(self._views(batch)))
+        self._evaluation.add(batch, self.scorer(self._views(batch)))
 
     def on_validation_epoch_end(self) -> None:
         if self.trainer.state.fn != "fit":
@@ -208,15 +213,29 @@ class HyperbolicTaggerModule(LightningModule):
         self.log_dict(self._evaluation.finish(self._out))
 
     def on_predict_start(self) -> None:
-        self._scorer = self._make_scorer()
-        self._prediction = Prediction(self._scorer.tree, self.threshold)
+        self.scorer = self._make_scorer()
+        self._prediction = Prediction(self.scorer.tree, self.threshold)
 
     def predict_step(self, batch: Batch) -> None:
-        self._prediction.add(batch, self._scorer(self._views(batch)))
+        self._prediction.add(batch, self.scorer(self._views(batch)))
 
     def on_predict_epoch_end(self) -> None:
-        notice = demo.NOTICE if self._data.is_demo else ""
-        self._prediction.finish(self._out, self._data.source, notice)
+        self.tagged = tagged = self._prediction.gather()
+        if self.write:
+            notice = demo.NOTICE if self._data.is_demo else ""
+            from_first(lambda: tagged.write(self._out, self._data.source, notice))
+
+    @torch.no_grad()
+    def score(self, views: Tensor) -> Tensor:
+        """Ready views [B, V, C] → scores [B, T] for `scorer.tree`. It needs no Trainer."""
+        self.to(self._encoders.text.device)
+        self.scorer = self._make_scorer()
+        views = F.normalize(views.to(self.device, torch.float32), dim=-1)
+        return self.scorer(views.expand(-1, max(views.shape[1], 2), -1)).cpu()
+
+    @cached_property
+    def given(self) -> Tree | None:
+        return read_tree(self.tree_file) if self.tree_file else None
 
     def _build(self, tree: Tree, width: int, image_width: int | None) -> None:
         settings = self.architecture
@@ -226,7 +245,7 @@ class HyperbolicTaggerModule(LightningModule):
             self.backbone = Regions(load_backbone(find_model(settings.image_model))).train()
 
     def _make_scorer(self) -> Scorer:
-        tree = self._given or self.learned or default_tree(self.sensitive)
+        tree = self.given or self.learned or default_tree(self.sensitive)
         settings = self.architecture
         in_text_space = settings.shares_space and not settings.train_backbone
         if self.tagger is None and not in_text_space:
@@ -263,7 +282,7 @@ class HyperbolicTaggerModule(LightningModule):
 
     @cached_property
     def _encoders(self) -> TaggerEncoders:
-        device = self.trainer.strategy.root_device
+        device = self.trainer.strategy.root_device if self._trainer else best_device()
         return TaggerEncoders(self.architecture, self.background, device, self.precision)
 
     @property

@@ -3,6 +3,7 @@
 import math
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from scipy import sparse
@@ -18,6 +19,7 @@ from lightning_app.metrics.tagging import TaggingMetrics
 from lightning_app.modules.collectives import from_first, gather_to_first
 from lightning_app.outputs.tables import format_metrics, write_metrics, write_skipped
 from lightning_app.outputs.tags import format_tags, write_tags
+from lightning_app.strings import Strings
 from lightning_app.taxonomy.tree import Tree
 
 
@@ -78,36 +80,48 @@ class Evaluation:
         return metrics
 
 
+class Tagged(NamedTuple):
+    tree: Tree
+    keys: Strings
+    scores: sparse.csr_array  # [images, tags], those that reach the threshold
+    skipped: list[tuple[str, str]]
+
+    def write(self, out: Path, source: Source, notice: str) -> None:
+        with staged(out) as stage:
+            write_tags(stage, *self, source.fetch, notice)
+        print(format_tags(self.tree, self.scores))
+        counts = f"{len(self.keys):,} images ({len(self.skipped):,} skipped)"
+        print(f"Tagged {counts}: {out / 'report.html'}")
+
+
 class Prediction:
     """Keeps only the scores that reach the threshold, at eight bytes each."""
 
     def __init__(self, tree: Tree, threshold: float) -> None:
         self.tree, self.threshold = tree, threshold
-        self.parts: list[tuple[list[str], sparse.csr_array]] = []
+        self.parts: list[tuple[Strings, sparse.csr_array]] = []
         self.skipped: list[tuple[str, str]] = []
 
     def add(self, batch: Batch, scores: Tensor) -> None:
         self.skipped += batch.skipped
         scores = scores.clamp(min=torch.finfo(scores.dtype).tiny)  # A sparse array drops zeros.
         kept = sparse.csr_array((scores * (scores >= self.threshold)).cpu().numpy())
-        self.parts.append(([sample.key for sample in batch.samples], kept))
+        self.parts.append((Strings(sample.key for sample in batch.samples), kept))
 
-    def finish(self, out: Path, source: Source, notice: str) -> None:
+    def gather(self) -> Tagged:
+        """Every rank's images on rank 0, and none on the others."""
         parts, skipped = gather_to_first(self.parts), gather_to_first(self.skipped)
+        parts.append((Strings(), sparse.csr_array((0, len(self.tree)), dtype="float32")))
+        keys = Strings.joined(own for own, _ in parts)
 
-        def write() -> None:
-            keys = [key for own, _ in parts for key in own]
+        def check() -> None:
             if not keys:
                 raise none_readable(skipped)
-            # Sorted by key, so that batches, workers and ranks leave no trace in the results.
-            order = sorted(range(len(keys)), key=keys.__getitem__)
-            scores = sparse.vstack([kept for _, kept in parts], format="csr")[order]
-            with staged(out) as stage:
-                write_tags(stage, self.tree, sorted(keys), scores, skipped, source.fetch, notice)
-            print(format_tags(self.tree, scores))
-            print(f"Tagged {len(keys):,} images ({len(skipped):,} skipped): {out / 'report.html'}")
 
-        from_first(write)
+        from_first(check)
+        order = keys.order()  # so that batches, workers and ranks leave no trace in the results
+        scores = sparse.vstack([kept for _, kept in parts], format="csr")[order]
+        return Tagged(self.tree, keys[order], scores, skipped)
 
 
 def _warn(message: str) -> None:

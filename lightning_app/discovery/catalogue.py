@@ -1,0 +1,122 @@
+"""A run's categories in a form that later images can be sorted into, and its file.
+
+The file is a NumPy archive. `header` is JSON with the format's version, the digests of the models
+and the categories' texts. The other arrays are the fields of `Space` and of `Catalogue`.
+"""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Self
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lightning_app.discovery.describe import OUTLIER, Category, Findings, members
+from lightning_app.discovery.kmeans import cluster_sums
+from lightning_app.discovery.problem import Problem, in_parts, unit_rows
+from lightning_app.discovery.refine import TEMPERATURE, fit_to_own
+from lightning_app.discovery.space import Space, choose_sample
+from lightning_app.discovery.tuning import Tuning
+from lightning_app.errors import InputError
+from lightning_app.strings import Strings
+
+FILE = "catalogue.npz"
+FORMAT_VERSION = 1
+_ARRAYS = ("centres", "names", "least_fit", "seen", "homes", "scores", "outliers")
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    models: dict[str, str]  # the digest of each encoder's weights
+    categories: list[Category]  # without their rows
+    space: Space
+    centres: Tensor  # [K, R], in that space
+    names: Tensor  # [K, D + 1]; an image's fit to each name is linear in its embedding
+    least_fit: Tensor  # A new image that is less like its centre is an outlier.
+    # The run's own N images, which stay where they are.
+    seen: Tensor  # their sorted signatures
+    homes: Tensor
+    scores: Tensor
+    outliers: Tensor
+
+    @classmethod
+    def of(
+        cls, problem: Problem, findings: Findings, images: Tensor, models: dict[str, str]
+    ) -> Self:
+        """`images` are the embeddings as the encoder gave them."""
+        tuning, device = Tuning(), problem.images.device
+        space = Space.fit(problem, choose_sample(problem, 0, 0), tuning)
+        points = space(problem.images, problem.features)
+        homes = torch.from_numpy(findings.homes).to(device)
+        sums = cluster_sums(points, homes, len(findings.categories))
+        least_fit = OUTLIER * fit_to_own(points, homes, sums).median()
+        rows = {name: row for row, name in enumerate(problem.lexicon.names)}
+        names = tuning.text * problem.lexicon.vectors[[rows[c.name] for c in findings.categories]]
+        offsets = names @ (tuning.centring * problem.images.mean(0))
+        seen, order = _signatures(images).sort(stable=True)
+        columns = findings.homes, findings.scores, findings.outliers
+        return cls(
+            models,
+            [replace(category, rows=np.empty(0)) for category in findings.categories],
+            Space(*(part.cpu() for part in space)),
+            F.normalize(sums).cpu(),
+            torch.cat([names, -offsets[:, None]], 1).cpu(),
+            least_fit.cpu(),
+            seen,
+            *(torch.from_numpy(column)[order] for column in columns),
+        )
+
+    def sort(self, keys: Strings, images: Tensor, features: Tensor) -> Findings:
+        """No image's result depends on the others."""
+        signatures, images = _signatures(images), unit_rows(images, "cpu")
+        points, best = self.space(images, unit_rows(features, "cpu")), []
+        for rows in in_parts(torch.arange(len(images)), self.centres):
+            named = F.linear(images[rows], self.names[:, :-1], self.names[:, -1])
+            best.append(((points[rows] @ self.centres.T + named) / TEMPERATURE).softmax(1).max(1))
+        scores, homes = map(torch.cat, zip(*best, strict=True))
+        places = torch.searchsorted(self.seen, signatures).clamp(max=len(self.seen) - 1)
+        old = self.seen[places] == signatures
+        homes, scores = self.homes[places].where(old, homes), self.scores[places].where(old, scores)
+        fits = (points * self.centres[homes]).sum(1)
+        outliers = self.outliers[places].where(old, fits < self.least_fit)
+        sizes = homes.bincount(minlength=len(self.categories))
+        order, rows_of = sizes.argsort(descending=True, stable=True), members(homes, fits)
+        categories = [
+            replace(self.categories[home], rows=rows_of[home])
+            for home in order[sizes[order] > 0].tolist()
+        ]
+        columns = order.argsort()[homes].numpy(), scores.numpy(), outliers.numpy()
+        return Findings(categories, keys, *columns, images)
+
+    def save(self, folder: Path) -> None:
+        texts = [asdict(category) | {"rows": None} for category in self.categories]
+        header = {"version": FORMAT_VERSION, "models": self.models, "categories": texts}
+        arrays = self.space._asdict() | {name: getattr(self, name) for name in _ARRAYS}
+        np.savez(folder / FILE, header=json.dumps(header).encode(), **arrays)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            with np.load(folder / FILE) as archive:
+                header = json.loads(archive["header"].item())
+                if header["version"] > FORMAT_VERSION:
+                    raise InputError(f"{folder} is from a later imagetaxa: upgrade to read it.")
+                arrays = [torch.from_numpy(archive[name]) for name in (*Space._fields, *_ARRAYS)]
+        except (FileNotFoundError, NotADirectoryError, BadZipFile, EOFError, KeyError, ValueError):
+            raise InputError(
+                f"{folder / FILE} is missing or damaged: name a folder that `discover` wrote."
+            ) from None
+        categories = [Category(**texts | {"rows": np.empty(0)}) for texts in header["categories"]]
+        split = len(Space._fields)
+        return cls(header["models"], categories, Space(*arrays[:split]), *arrays[split:])
+
+
+def _signatures(embeddings: Tensor) -> Tensor:
+    """[N]: a 64-bit hash of each embedding, which knows a photo under any file name."""
+    factors = np.random.PCG64(0).random_raw(embeddings.shape[1]).view(np.int64) | 1
+    bits = (part.half().view(torch.int16).numpy() for part in embeddings.split(8192))
+    return torch.from_numpy(np.concatenate([part @ factors for part in bits]))
