@@ -4,6 +4,7 @@ import argparse
 
 from lightning_app.commands import trainer
 from lightning_app.commands.arguments import Commands, add_images, positive
+from lightning_app.commands.sidecars import add_xmp, with_xmp
 
 
 def register(commands: Commands) -> None:
@@ -23,6 +24,11 @@ def register(commands: Commands) -> None:
         choices=["coarse", "normal", "fine"],
         help="fewer and broader, or more and narrower categories (default: normal)",
     )
+    count.add_argument(
+        "--into",
+        metavar="DIR",
+        help="sort the images into the categories of an earlier run, whose names stay",
+    )
     parser.add_argument(
         "--vocabulary", metavar="FILE", help="the names to choose from (default: WordNet's nouns)"
     )
@@ -37,13 +43,23 @@ def register(commands: Commands) -> None:
         default=None,
         help="allow WordNet's names for race, religion, sexuality and illness, and its slurs",
     )
+    add_xmp(parser)
     parser.add_argument("--out", metavar="DIR", help="for the results (default: runs/discover)")
     parser.set_defaults(run=_discover, settings=[])
 
 
 def _discover(options: argparse.Namespace) -> None:
-    names = ["k", "granularity", "vocabulary", "labels", "method", "checkpoint", "sensitive"]
+    names = (
+        "k",
+        "granularity",
+        "into",
+        "vocabulary",
+        "labels",
+        "method",
+        "checkpoint",
+        "sensitive",
+    )
     values = {f"model.{name}": getattr(options, name) for name in names}
     values |= {"data.images": options.images or None, "out": options.out}
     config = str(trainer.CONFIGS / "discover.yaml")
-    trainer.run_loop("predict", [config], values, options.settings)
+    trainer.run_loop("predict", [config], values, with_xmp(options))

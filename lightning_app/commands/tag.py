@@ -5,6 +5,7 @@ import argparse
 from lightning_app.commands import trainer
 from lightning_app.commands.arguments import Commands, add_images
 from lightning_app.commands.checkpoints import find_checkpoint, read_checkpoint
+from lightning_app.commands.sidecars import add_xmp, with_xmp
 
 
 def register(commands: Commands) -> None:
@@ -35,6 +36,7 @@ def register(commands: Commands) -> None:
         default=None,
         help="allow the default tree's tags on religion, illness, nudity and the like",
     )
+    add_xmp(parser)
     parser.add_argument("--out", metavar="DIR", help="for the results (default: runs/tag)")
     parser.set_defaults(run=_tag, settings=[])
 
@@ -50,4 +52,4 @@ def _tag(options: argparse.Namespace) -> None:
 
         read_header(read_checkpoint(checkpoint))  # The LightningCLI would blame the settings.
         values["ckpt_path"] = str(checkpoint)
-    trainer.run_loop("predict", [str(trainer.CONFIGS / "tag.yaml")], values, options.settings)
+    trainer.run_loop("predict", [str(trainer.CONFIGS / "tag.yaml")], values, with_xmp(options))

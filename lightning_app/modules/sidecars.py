@@ -1,0 +1,43 @@
+"""`--xmp` as a callback, so that a run's config.yaml repeats it."""
+
+from pathlib import Path
+
+from lightning import Callback, LightningModule, Trainer
+
+from lightning_app.datamodules.originals import require_files
+from lightning_app.errors import InputError
+from lightning_app.modules.collectives import from_first
+from lightning_app.outputs.runs import read_run
+from lightning_app.outputs.sidecars import is_writable, print_outcomes, write_sidecars
+
+
+class WriteSidecars(Callback):
+    """Writes `predict`'s results as keywords in XMP files beside the images.
+
+    Args:
+        dry_run: List the changes to the sidecars, and make none.
+    """
+
+    def __init__(self, dry_run: bool = False) -> None:
+        self.dry_run = dry_run
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage != "predict":
+            return
+        self._files = require_files(trainer.datamodule.source)  # type: ignore[attr-defined]
+        folders = {path.parent for path in self._files.values()}
+        if not any(map(is_writable, folders)):
+            raise InputError(
+                f"{min(folders)} is read-only, so no sidecar can be written: "
+                "make it writable, or leave out --xmp."
+            )
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """Only a run that has written its results and its config.yaml gets here."""
+
+        def write() -> None:
+            run, _ = read_run(Path(trainer.default_root_dir))
+            print_outcomes(write_sidecars(run, self._files, self.dry_run), self.dry_run)
+
+        if stage == "predict":
+            from_first(write)

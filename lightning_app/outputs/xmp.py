@@ -1,0 +1,160 @@
+"""An XMP packet whose lists of keywords can be edited while all else in it stays."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lxml import etree
+
+_RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
+_ARRAYS = (f"{_RDF}Bag", f"{_RDF}Seq", f"{_RDF}Alt")
+_EMPTY = f"""<?xml version="1.0" encoding="UTF-8"?>
+<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{_RDF[1:-1]}"/></x:xmpmeta>""".encode()
+# The fields have no escapes, so a separator inside a name is written as its full-width twin.
+_TWINS = {"|": "｜", "/": "／"}
+_ANY_SEPARATOR = str.maketrans("|｜／", "///")
+_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+class UnreadableXmpError(Exception):
+    """The message says what is wrong with the packet."""
+
+
+@dataclass(frozen=True)
+class Keyword:
+    """Names from the top level down. Two are equal however each field spells its separators."""
+
+    names: tuple[str, ...] = field(compare=False)
+    _identity: tuple[str, ...]
+
+    @classmethod
+    def of(cls, names: Iterable[str]) -> "Keyword":
+        legal = (_NOT_XML.sub("", name).strip() for name in names)
+        kept = tuple(filter(None, legal))
+        composed = (unicodedata.normalize("NFC", name) for name in kept)
+        return cls(kept, tuple(name.translate(_ANY_SEPARATOR) for name in composed))
+
+    def __bool__(self) -> bool:
+        return bool(self.names)
+
+
+class Field(NamedTuple):
+    """A property that lists keywords."""
+
+    prefix: str
+    namespace: str
+    name: str
+    separator: str | None = None  # between levels; a flat field has none
+    array: str = "Bag"
+
+    @property
+    def tag(self) -> str:
+        return f"{{{self.namespace}}}{self.name}"
+
+    def parse(self, text: str) -> Keyword:
+        return Keyword.of(text.split(self.separator) if self.separator else [text])
+
+    def spell(self, keyword: Keyword) -> str:
+        if self.separator is None:
+            return keyword.names[-1]
+        twin = _TWINS[self.separator]
+        return self.separator.join(name.replace(self.separator, twin) for name in keyword.names)
+
+
+class Packet:
+    def __init__(self, data: bytes = _EMPTY) -> None:
+        parser = etree.XMLParser(resolve_entities=False, no_network=True, strip_cdata=False)
+        try:
+            root = etree.fromstring(data, parser)
+        except etree.XMLSyntaxError as error:
+            raise UnreadableXmpError(f"not well-formed XML (line {error.lineno})") from None
+        self._document = root.getroottree()
+        if self._document.docinfo.doctype:
+            raise UnreadableXmpError("has a DOCTYPE, which XMP does not allow")
+        self._rdf = next(root.iter(f"{_RDF}RDF"), None)
+        if self._rdf is None:
+            raise UnreadableXmpError("not XMP")
+        self._declared = data.removeprefix(b"\xef\xbb\xbf").startswith(b"<?xml")
+        self.changed = False
+
+    def read(self, field: Field) -> list[Keyword]:
+        texts = []
+        for description in self._descriptions():
+            texts.append(description.get(field.tag, ""))
+            for element in description.findall(field.tag):
+                array = _array(element)
+                texts += map(_value, [element] if array is None else array.findall(f"{_RDF}li"))
+        return list(dict.fromkeys(filter(None, map(field.parse, texts))))
+
+    def edit(self, field: Field, add: Iterable[Keyword], remove: Collection[Keyword]) -> None:
+        present = set(self.read(field))
+        new = [keyword for keyword in dict.fromkeys(add) if keyword not in present]
+        if not new and present.isdisjoint(remove):
+            return
+        self.changed = True
+        array = self._one_array(field)
+        for item in array.findall(f"{_RDF}li"):
+            if field.parse(_value(item)) in remove:
+                array.remove(item)
+        for keyword in new:
+            etree.SubElement(array, f"{_RDF}li").text = field.spell(keyword)
+        element = array.getparent()
+        if not len(array) and len(element) == 1:
+            element.getparent().remove(element)
+
+    def to_bytes(self) -> bytes:
+        etree.indent(self._document, " ")
+        return etree.tostring(
+            self._document, encoding="UTF-8", xml_declaration=self._declared, pretty_print=True
+        )
+
+    def _descriptions(self) -> list[etree._Element]:
+        """The image's own. Nested ones describe other things, such as its ingredients."""
+        return self._rdf.findall(f"{_RDF}Description")
+
+    def _one_array(self, field: Field) -> etree._Element:
+        """The field's items gathered in one array, from wherever and however they were written."""
+        descriptions = self._descriptions() or [
+            etree.SubElement(self._rdf, f"{_RDF}Description", {f"{_RDF}about": ""})
+        ]
+        elements = [element for each in descriptions for element in each.findall(field.tag)]
+        texts = [description.attrib.pop(field.tag, "") for description in descriptions]
+        arrays = []
+        for element in elements:
+            if (array := _array(element)) is None:
+                texts.append(_value(element))
+                element.getparent().remove(element)
+            else:
+                arrays.append(array)
+        if not arrays:
+            namespaces = {field.prefix: field.namespace}
+            element = etree.SubElement(descriptions[0], field.tag, nsmap=namespaces)
+            arrays = [etree.SubElement(element, _ARRAYS[0])]
+        first, *others = arrays
+        first.tag = _RDF + field.array  # darktable flattens a hierarchy that is in a Seq.
+        for text in filter(str.strip, texts):
+            etree.SubElement(first, f"{_RDF}li").text = text
+        for other in others:  # Adobe's parser refuses a property that occurs twice.
+            first.extend(other)
+            other.getparent().getparent().remove(other.getparent())
+        return first
+
+
+def _array(element: etree._Element) -> etree._Element | None:
+    """None if the property is one plain text."""
+    children = element.findall("*")
+    if len(children) == 1 and children[0].tag in _ARRAYS:
+        return children[0]
+    if children or any(name.startswith(_RDF) for name in element.attrib):
+        raise UnreadableXmpError(f"its {etree.QName(element).localname} is not a list")
+    return None
+
+
+def _value(item: etree._Element) -> str:
+    """An item with qualifiers has its text in rdf:value."""
+    for element in item.iter(etree.Element):
+        if f"{_RDF}value" in element.attrib:
+            return element.get(f"{_RDF}value")
+    return "".join(next(item.iter(f"{_RDF}value"), item).xpath("text()"))

@@ -1,0 +1,61 @@
+"""The exports in the real FiftyOne, which is too large to be a dependency.
+
+FIFTYONE_PYTHON names an interpreter that has it, with `mongod` in its package's db/bin.
+"""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from lightning_app.datamodules.folder import ImageFolder
+from lightning_app.outputs.datasets import Originals, write_fiftyone
+from lightning_app.outputs.runs import Label, Run
+
+pytestmark = pytest.mark.fiftyone
+
+LOAD = """
+import json, pathlib, sys
+import fiftyone as fo
+
+for folder in sys.argv[1:]:
+    data = fo.Dataset.from_dir(
+        folder, fo.types.FiftyOneImageClassificationDataset, label_field="found", progress=False
+    )
+    data.compute_metadata(progress=False, skip_failures=False, num_workers=1)
+    pathlib.Path(folder + ".json").write_text(json.dumps([sample.to_dict() for sample in data]))
+"""
+
+
+def test_fiftyone_loads_categories_and_tags(tmp_path, picture):
+    keys = ["a/IMG.v1.png", "b/IMG.v1.png", "b/IMG.v1.tif"]
+    files = {key: tmp_path / key for key in keys}
+    for key, file in files.items():
+        file.parent.mkdir(exist_ok=True)
+        file.write_bytes(picture("red", format="TIFF" if "tif" in key else "PNG"))
+    animal, dog = Label(("animal",), 0.75), Label(("animal", "<b>犬/1</b>"), 0.5)
+    originals = Originals(files, ImageFolder(tmp_path, keys).fetch)
+    runs = {"discover": [[dog], [animal], [Label(("1",), 1)]], "tag": [[], [animal, dog], [animal]]}
+    for command, labels in runs.items():
+        run = Run(command, dict(zip(keys, labels, strict=True)))
+        write_fiftyone(run, originals, tmp_path / command)
+
+    settings = {"FIFTYONE_DO_NOT_TRACK": "true", "FIFTYONE_DATABASE_DIR": str(tmp_path / "db")}
+    command = [os.environ["FIFTYONE_PYTHON"], "-c", LOAD, *(tmp_path / name for name in runs)]
+    subprocess.run(command, env=os.environ | settings, check=True)
+    sorted_, tagged = (json.loads((tmp_path / f"{name}.json").read_text()) for name in runs)
+
+    def facts(label):
+        return label["key"], Label(tuple(label["path"]), label["confidence"]), label["label"]
+
+    assert [facts(sample["found"]) for sample in sorted_] == [
+        (key, label, label.name) for key, [label] in zip(keys, runs["discover"], strict=True)
+    ]
+    assert [list(map(facts, sample["found"]["classifications"])) for sample in tagged] == [
+        [(key, label, label.name) for label in labels]
+        for key, labels in zip(keys, runs["tag"], strict=True)
+    ]
+    assert [Path(sample["filepath"]).resolve() for sample in tagged[:2]] == [*files.values()][:2]
+    assert [sample["metadata"]["width"] for sample in tagged] == [48] * 3

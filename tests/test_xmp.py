@@ -1,0 +1,368 @@
+"""Sidecars as the real ExifTool reads them."""
+
+import errno
+import json
+import os
+import signal
+import struct
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from lightning_app.outputs.category_paths import category_path
+from lightning_app.outputs.runs import Label, Run
+from lightning_app.outputs.sidecars import write_sidecars
+
+FIELDS = ["HierarchicalSubject", "TagsList", "Subject"]
+HEAD = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
+<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#"
+ xmlns:dc="http://purl.org/dc/elements/1.1/" xmlns:lr="http://ns.adobe.com/lightroom/1.0/">"""
+EDITED = f"""<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>
+<!-- before -->{HEAD}
+ <rdf:Description rdf:about="" xmlns:xmp="http://ns.adobe.com/xap/1.0/" xmp:Rating="4"
+   xmlns:mine="http://example.com/mine/" xmlns:unused="http://example.com/unused/"
+   mine:Note="two&#xA;lines &amp;&#x9;a tab">
+  <!-- inside -->
+  <mine:Spaces>  kept  </mine:Spaces>
+  <mine:Part><rdf:Description><dc:subject><rdf:Bag><rdf:li>nested</rdf:li></rdf:Bag></dc:subject>
+  </rdf:Description></mine:Part>
+  <dc:title><rdf:Alt><rdf:li xml:lang="x-default">Été</rdf:li></rdf:Alt></dc:title>
+ </rdf:Description>
+ <rdf:Description rdf:about="">
+  <dc:subject><rdf:Bag><rdf:li>Paris</rdf:li><rdf:li>AC/DC</rdf:li></rdf:Bag></dc:subject>
+  <lr:hierarchicalSubject><rdf:Seq><rdf:li>Places|Paris</rdf:li></rdf:Seq></lr:hierarchicalSubject>
+ </rdf:Description>
+</rdf:RDF></x:xmpmeta>
+<?xpacket end="w"?>"""
+
+
+def packet(description):
+    return f'{HEAD}<rdf:Description rdf:about="" {description}</rdf:RDF></x:xmpmeta>'
+
+
+def exiftool(*args):
+    done = subprocess.run(["exiftool", *map(str, args)], capture_output=True, check=True)
+    return done.stdout.decode()
+
+
+def edit(path, *changes):
+    exiftool("-overwrite_original", *changes, path)
+
+
+def read(path, *options):
+    return json.loads(exiftool("-json", *options, path))[0]
+
+
+def fields(path):
+    """The three fields, each sorted."""
+    found = read(path, "-struct", "-validate", "-warning", *(f"-{name}" for name in FIELDS))
+    assert found["Validate"] == "OK", found
+    return [sorted(map(str, found.get(name, []))) for name in FIELDS]
+
+
+def write(image, *paths, command="tag", dry_run=False):
+    labels = [Label(tuple(path.split(" > ")), 1) for path in paths]
+    outcomes = write_sidecars(Run(command, {"key": labels}), {"key": image}, dry_run)
+    return [(outcome.path.name, outcome.action) for outcome in outcomes]
+
+
+def snapshot(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+@pytest.fixture
+def photo(tmp_path, picture):
+    (tmp_path / "IMG.jpg").write_bytes(picture("red", format="JPEG"))
+    return tmp_path / "IMG.jpg"
+
+
+@pytest.fixture
+def sidecar(photo):
+    return photo.with_name("IMG.jpg.xmp")
+
+
+def test_a_new_sidecar_has_the_most_specific_tags_in_all_three_fields(photo, sidecar):
+    assert write(photo, "animal", "animal > dog", "sofa") == [("IMG.jpg.xmp", "created")]
+    assert fields(sidecar) == [
+        ["animal|dog", "sofa"],
+        ["animal/dog", "sofa"],
+        ["animal", "dog", "sofa"],
+    ]
+
+
+def test_everything_in_a_sidecar_is_kept_and_a_rerun_touches_nothing(photo, sidecar):
+    sidecar.write_text(EDITED, encoding="utf-8")
+    sidecar.chmod(0o660)
+    others = ["-struct", "-XMP:all", *(f"--{name}" for name in FIELDS), "--XMP-imagetaxa:all"]
+    before, image = read(sidecar, *others), snapshot(photo.parent)[photo]
+    assert before["Note"] == "two\nlines &\ta tab"
+    assert write(photo, "animal > dog") == [("IMG.jpg.xmp", "updated")]
+    assert read(sidecar, *others) == before
+    assert [read(sidecar, "-struct")[name] for name in FIELDS] == [
+        ["Places|Paris", "AC/DC", "animal|dog"],
+        ["Places/Paris", "AC／DC", "animal/dog"],
+        ["Paris", "AC/DC", "Places", "animal", "dog"],
+    ]
+    text = sidecar.read_text(encoding="utf-8")
+    assert text.startswith("<?xpacket begin=")
+    for kept in ["<!-- before -->", "<!-- inside -->", "xmlns:unused", '<?xpacket end="w"?>']:
+        assert kept in text
+    root = ElementTree.fromstring(text)
+    assert root.find(".//{*}hierarchicalSubject/{*}Bag") is not None
+    assert root.find(".//{*}TagsList/{*}Seq") is not None
+    assert sidecar.stat().st_mode & 0o777 == 0o660
+    files = snapshot(photo.parent)
+    assert write(photo, "animal > dog") == [("IMG.jpg.xmp", "unchanged")]
+    assert snapshot(photo.parent) == files == {photo: image, sidecar: files[sidecar]}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        packet('dc:subject="mine"/>').encode(),
+        packet("><dc:subject>mine</dc:subject></rdf:Description>").encode("utf-16"),
+        packet(
+            "><dc:subject><rdf:Bag/></dc:subject></rdf:Description><rdf:Description rdf:about=''>"
+            "<dc:subject><rdf:Bag><rdf:li>mine</rdf:li></rdf:Bag></dc:subject></rdf:Description>"
+        ).encode("utf-8-sig"),
+        packet(
+            '><s:subject xmlns:s="http://purl.org/dc/elements/1.1/"><rdf:Bag>'
+            '<rdf:li rdf:parseType="Resource"><rdf:value>mine</rdf:value></rdf:li>'
+            "</rdf:Bag></s:subject></rdf:Description>"
+        ).encode(),
+    ],
+    ids=["attribute", "plain text in UTF-16", "twice", "qualified"],
+)
+def test_keywords_are_found_in_any_of_rdfs_forms(photo, sidecar, content):
+    sidecar.write_bytes(content)
+    write(photo, "dog")
+    assert [sorted(read(sidecar)[name]) for name in FIELDS] == [["dog", "mine"]] * 3
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "TIFF", "PNG", "WEBP", "AVIF", "GIF"])
+def test_embedded_keywords_are_not_hidden(tmp_path, picture, kind):
+    photo = tmp_path / f"IMG.{kind.lower()}"
+    photo.write_bytes(picture("red", format=kind))
+    iptc = ["Café"] if kind in ("JPEG", "TIFF") else []
+    charset = ["-IPTC:CodedCharacterSet=UTF8"] if kind == "JPEG" else []
+    xmp = ["-XMP:Subject=犬", "-XMP:Subject=Ann", "-XMP:TagsList=People/Ann"]
+    edit(photo, *xmp, *charset, *(f"-IPTC:Keywords={word}" for word in iptc))
+    write(photo, "dog")
+    assert fields(f"{photo}.xmp") == [
+        [*iptc, "People|Ann", "dog", "犬"],
+        [*iptc, "People/Ann", "dog", "犬"],
+        ["Ann", *iptc, "People", "dog", "犬"],
+    ]
+
+
+def test_names_stay_one_keyword(photo, sidecar):
+    names = ["a|b > c/d", "<b>x</b> & y", "1,2", "bell\x07\n]]>"]
+    write(photo, *names)
+    assert fields(sidecar) == [
+        ["1，2", "<b>x</b> & y", "a｜b|c/d", "bell ]]>"],
+        ["1，2", "<b>x<／b> & y", "a｜b/c／d", "bell ]]>"],
+        ["1，2", "<b>x</b> & y", "a｜b", "bell ]]>", "c/d"],
+    ]
+    assert write(photo, *names) == [("IMG.jpg.xmp", "unchanged")]
+
+
+def test_a_later_run_takes_back_only_what_the_same_command_added(photo, sidecar):
+    edit(sidecar, "-Subject=dog", "-Subject=sofa", "-HierarchicalSubject=food|cake")
+    write(photo, "animal > dog", "food > cake", "sofa", "animal > cat", "plant > tree")
+    write(photo, "plant > tree", command="discover")
+    write(photo, "car")
+    assert fields(sidecar) == [
+        ["car", "dog", "food|cake", "plant|tree", "sofa"],
+        ["car", "dog", "food/cake", "plant/tree", "sofa"],
+        ["cake", "car", "dog", "food", "plant", "sofa", "tree"],
+    ]
+    write(photo)
+    write(photo, command="discover")
+    assert fields(sidecar)[0] == ["dog", "food|cake", "sofa"]
+
+
+def test_what_the_user_deletes_stays_deleted_and_what_they_add_spreads(photo, sidecar):
+    edit(photo, "-IPTC:Keywords=old")
+    write(photo, "cat", "dog")
+    edit(sidecar, "-TagsList=dog", "-TagsList=new")  # as Immich does: this field alone
+    write(photo, "cat", "dog")
+    assert fields(sidecar)[:2] == [["cat", "dog", "new", "old"], ["dog", "new"]]
+
+
+def test_an_image_with_no_tag_gets_no_sidecar(photo, sidecar):
+    assert write(photo) == []
+    assert not sidecar.exists()
+
+
+def test_a_raw_file_and_its_jpeg_do_not_collide(photo, tmp_path):
+    raw, embedded = tmp_path / "IMG.CR2", packet('dc:subject="in camera"/>').encode()
+    raw.write_bytes(b"II*\0" + struct.pack("<I", 16) + b"CR\2\0" + bytes(64) + embedded)
+    assert write(raw, "dog") == [("IMG.CR2.xmp", "created"), ("IMG.xmp", "created")]
+    assert write(photo, "cat") == [("IMG.jpg.xmp", "created")]
+    found = [fields(tmp_path / name)[0] for name in ("IMG.CR2.xmp", "IMG.xmp", "IMG.jpg.xmp")]
+    assert found == [["dog", "in camera"], ["dog", "in camera"], ["cat"]]
+    (tmp_path / "IMG.nef").touch()
+    assert write(tmp_path / "IMG.nef", "fox") == [("IMG.nef.xmp", "created")]
+
+
+def test_a_new_sidecar_hides_nothing_of_one_with_the_short_name(photo, sidecar, tmp_path):
+    (tmp_path / "IMG.XMP").write_text(EDITED, encoding="utf-8")
+    assert write(photo, "dog") == [("IMG.jpg.xmp", "created"), ("IMG.XMP", "updated")]
+    assert sidecar.read_bytes() == (tmp_path / "IMG.XMP").read_bytes()
+    assert read(sidecar)["Rating"] == 4
+    assert {action for _, action in write(photo, "dog")} == {"unchanged"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "",
+        EDITED[:-60],
+        "<html/>",
+        packet('><dc:subject rdf:resource="elsewhere"/></rdf:Description>'),
+        '<!DOCTYPE x [<!ENTITY e "word">]>' + packet('dc:subject="&e;"/>'),
+        '<!DOCTYPE x [<!ENTITY e SYSTEM "note.txt">]>'
+        + packet("><dc:subject>&e;</dc:subject></rdf:Description>"),
+    ],
+    ids=["empty", "cut", "not XMP", "no list", "entity", "external entity"],
+)
+def test_an_unreadable_sidecar_is_left_alone(photo, sidecar, content, monkeypatch):
+    monkeypatch.chdir(photo.parent)
+    Path("note.txt").write_text("word")
+    sidecar.write_text(content, encoding="utf-8")
+    before = snapshot(photo.parent)
+    assert write(photo, "dog") == [("IMG.jpg.xmp", "failed")]
+    assert snapshot(photo.parent) == before
+
+
+def test_what_cannot_be_written_is_left_alone(photo, sidecar, tmp_path, monkeypatch):
+    write(photo, "cat")
+    before = snapshot(tmp_path)
+    for path, mode in [(sidecar, 0o444), (tmp_path, 0o555)]:
+        path.chmod(mode)
+        assert write(photo, "dog") == write(photo, "dog", dry_run=True) == [(path.name, "failed")]
+        path.chmod(0o755)
+
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert write(photo, "dog") == [("IMG.jpg.xmp", "failed")]
+    assert snapshot(tmp_path) == before
+    sidecar.symlink_to(sidecar.rename(tmp_path / "elsewhere"))
+    assert write(photo, "dog") == [("IMG.jpg.xmp", "failed")]
+    assert sidecar.is_symlink()
+
+
+def test_a_kill_in_mid_write_damages_nothing_and_shows_no_litter(photo, sidecar, tmp_path):
+    write(photo, "cat")
+    before = sidecar.read_bytes()
+    script = """
+import os, pathlib, signal, sys
+from lightning_app.outputs.runs import Label, Run
+from lightning_app.outputs.sidecars import write_sidecars
+
+def half(path, data):
+    path.open("wb", buffering=0).write(data[: len(data) // 2])
+    os.kill(os.getpid(), signal.SIGKILL)
+
+pathlib.Path.write_bytes = half
+write_sidecars(Run("tag", {"": [Label(("dog",), 1)]}), {"": pathlib.Path(sys.argv[1])}, False)
+"""
+    assert subprocess.run([sys.executable, "-c", script, photo]).returncode == -signal.SIGKILL
+    assert sidecar.read_bytes() == before
+    assert sorted(tmp_path.glob("[!.]*")) == [photo, sidecar]
+    write(photo, "dog")
+    assert fields(sidecar) == [["dog"]] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "synset", "top", "parent"),
+    [
+        ("Beagle", "n02088364", "animal", "hound"),
+        ("couch", "n04256520", "furniture", None),  # another word for the tree's sofa
+        ("bluetick", "n02088632", "animal", "hound"),
+        ("crane", "n02012849", "animal", None),
+        ("plaid shirt", "", "clothing", "shirt"),
+    ],
+)
+def test_a_category_takes_its_place_in_the_default_tree(name, synset, top, parent):
+    path = category_path(name, synset)
+    assert (path[0], path[-1]) == (top, name)
+    assert parent in (None, path[-2])
+
+
+def test_other_senses_and_personal_names_are_not_misfiled():
+    assert "animal" not in category_path("crane", "n03126707")
+    assert category_path("Rex", "n10231515") == ("Rex",)
+    assert category_path("Rex's toy", "") == ("Rex's toy",)
+
+
+@pytest.fixture
+def photos(tmp_path, picture):
+    for colour in ("red", "blue"):
+        (tmp_path / "photos" / colour).mkdir(parents=True)
+        for number in range(3):
+            (tmp_path / "photos" / colour / f"{number}.png").write_bytes(picture(colour, number))
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def tag(tmp_path, tiny_siglip):
+    (tmp_path / "tree.txt").write_text("warm\n  red\ncool\n")
+    return ["--tree=tree.txt", "--threshold=0", f"--model.vision_language={tiny_siglip}"]
+
+
+def test_tag_has_a_dry_run_and_its_config_repeats_the_sidecars(imagetaxa, photos, tag, capsys):
+    (photos / "red/1.png.xmp").write_text("damaged")
+    before = snapshot(photos)
+    imagetaxa("tag", "photos", "--xmp", "--dry-run", *tag)
+    out, err = capsys.readouterr()
+    assert snapshot(photos) == before
+    assert "+warm > red" in out.partition("Would create photos/red/0.png.xmp")[2].split("\n")[0]
+    assert "Left alone: photos/red/1.png.xmp: not well-formed XML" in err
+
+    imagetaxa("tag", "photos", "--xmp", *tag)
+    assert "5 created, 0 updated, 0 unchanged, 1 left alone" in capsys.readouterr().out
+    (photos / "red/0.png.xmp").unlink()
+    imagetaxa("predict", "--config", "runs/tag/config.yaml")
+    assert "1 created, 0 updated, 4 unchanged, 1 left alone" in capsys.readouterr().out
+    assert fields(photos / "red/0.png.xmp")[0] == ["cool", "warm|red"]
+
+
+def test_discover_and_export_write_the_same_sidecars(imagetaxa, photos, tiny_siglip, tiny_dino):
+    Path("names.txt").write_text("beagle\n=1+1\n")
+    Path("labels.csv").write_text("red/0.png,beagle\nblue/0.png,=1+1\n")
+    models = [f"--model.vision_language={tiny_siglip}", f"--model.self_supervised={tiny_dino}"]
+    own = ["--k=2", "--vocabulary=names.txt", "--labels=labels.csv"]
+    imagetaxa("discover", "photos", "--xmp", *own, *models)
+    assert fields(photos / "blue/0.png.xmp") == [["=1+1"]] * 3
+    assert fields(photos / "red/0.png.xmp")[0] == ["|".join(category_path("beagle", "n02088364"))]
+    written = {path: path.read_bytes() for path in photos.rglob("*.xmp")}
+    assert len(written) == 6
+    for path in written:
+        path.unlink()
+    imagetaxa("discover", "photos", "--into=runs/discover", "--out=later", *models)
+    imagetaxa("export", "later", "--format=xmp", "--dry-run")
+    assert not list(photos.rglob("*.xmp"))
+    imagetaxa("export", "later", "--format=xmp")
+    assert {path: path.read_bytes() for path in written} == written
+
+
+def test_hopeless_runs_are_refused_before_any_work(imagetaxa, photos, tag):
+    imagetaxa("pack", "photos", "--out=shards")
+    for folder in photos.iterdir():
+        folder.chmod(0o555)
+    for arguments, message in [
+        (["--xmp"], "the demo"),
+        (["shards", "--xmp"], "shards"),
+        (["photos", "--xmp"], "read-only"),
+        (["photos", "--dry-run"], "add --xmp"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            imagetaxa("tag", *arguments, *tag)
+    assert not Path("runs").exists()
