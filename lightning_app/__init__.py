@@ -1,1 +1,22 @@
 """imagetaxa: discover, name and tag what is in images that nobody has labelled."""
+
+from typing import TYPE_CHECKING
+
+from lightning_app.errors import InputError
+
+__all__ = ["Categories", "InputError", "Tags", "discover", "tag"]
+
+if TYPE_CHECKING:
+    from lightning_app.api import Categories, Tags, discover, tag
+else:
+
+    def __getattr__(name: str) -> object:
+        """The API imports torch, which `--help` must not wait for."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from lightning_app import api
+
+        return getattr(api, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

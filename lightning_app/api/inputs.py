@@ -1,0 +1,109 @@
+"""What a caller may pass, checked and turned into what the modules take."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from lightning_app.datamodules.listed import Listed
+from lightning_app.datamodules.shards import is_shard
+from lightning_app.datamodules.sources import Source, open_source
+from lightning_app.encoders.index import embed_texts
+from lightning_app.encoders.precision import best_device
+from lightning_app.encoders.text import TextEncoder
+from lightning_app.errors import InputError
+from lightning_app.images.formats import SUFFIXES, suffix_of
+from lightning_app.taxonomy.vocabulary import distinct, prompt
+from lightning_app.taxonomy.wordnet import normalise
+
+File = str | os.PathLike[str]
+Images = File | Image.Image | Iterable[File | Image.Image]
+Embeddings = np.ndarray | Tensor
+
+
+def is_array(images: object) -> bool:
+    """A NumPy array of paths is a list."""
+    if isinstance(images, np.ndarray):
+        return images.dtype.kind not in "OU"
+    return isinstance(images, Tensor)
+
+
+def source(images: Any) -> Source:
+    """A listed path's key is the path as it was given, and a PIL image's is its position."""
+    if isinstance(images, str | os.PathLike):
+        if suffix_of(Path(images).name) not in SUFFIXES or not Path(images).is_file():
+            return _with_images(open_source(_absolute(images)))
+        images = [images]
+    listed: dict[str, Path | Image.Image] = {}
+    for position, image in enumerate(images if isinstance(images, Iterable) else [images]):
+        if isinstance(image, Image.Image):
+            listed[str(position)] = image
+        elif isinstance(image, str | os.PathLike):
+            listed[str(os.fspath(image))] = Path(_absolute(image))
+        else:
+            raise InputError(
+                f"Image {position} is of type {type(image).__name__}: give paths, PIL images, or "
+                "one array of embeddings."
+            )
+    if listed and all(map(is_shard, listed)):
+        return _with_images(open_source(list(map(str, listed.values()))))
+    return _with_images(Listed(listed))
+
+
+def unit_rows(array: Any, width: int | None = None) -> Tensor:
+    """A float32 copy on the CPU."""
+    if not is_array(array) or array.ndim != 2 or 0 in array.shape:
+        raise InputError("Embeddings are an array with a row for each image: give one of [N, D].")
+    if width not in (None, array.shape[1]):
+        raise InputError(
+            f"The embeddings are {array.shape[1]} wide and the model's are {width}: "
+            "name the model that made them as `vision_language`."
+        )
+    rows = array.detach() if isinstance(array, Tensor) else torch.from_numpy(array.astype("f4"))
+    rows = rows.to("cpu", torch.float32)
+    if len(bad := (~rows.isfinite().all(1) | ~rows.any(1)).nonzero()):
+        raise InputError(f"Row {int(bad[0])} is all zeros or is not finite: leave it out.")
+    return F.normalize(rows)
+
+
+def text_width(model: str) -> int:
+    return embed_texts(TextEncoder(model, best_device()), [prompt("dog")], "names").shape[1]
+
+
+def names(given: Any, what: str) -> list[str]:
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else []
+    if all(isinstance(name, str) for name in listed) and (kept := distinct(map(str, listed))):
+        return kept
+    raise InputError(f"`{what}` is no list of names: give one or more strings, or a file.")
+
+
+def labels(given: Mapping[Any, str]) -> dict[str, str]:
+    """A key may be a path or a position. A blank or missing name is no label, as in the file."""
+    if not hasattr(given, "items"):
+        raise InputError("`labels` maps keys to names: give a dict, or a CSV file.")
+    present = {str(key): name for key, name in given.items() if name is not None and name == name}
+    if not all(isinstance(name, str) for name in present.values()):
+        raise InputError("`labels` has a name that is not text: give names, not class numbers.")
+    return {key: name for key, name in present.items() if normalise(name)}
+
+
+def check_choice(what: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError(f"There is no {what} {value!r}: choose from {', '.join(choices)}.")
+
+
+def _absolute(path: File) -> str:
+    """The exports must find the images even after the caller has changed directory."""
+    return str(Path(path).expanduser().absolute())
+
+
+def _with_images(source: Source) -> Source:
+    if not len(source):
+        raise InputError("There are no images: give at least one.")
+    return source
