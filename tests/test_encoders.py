@@ -9,9 +9,12 @@ import torch
 import torch.nn.functional as F
 
 from lightning_app.encoders import index
+from lightning_app.encoders.backbones import TextTower, load_backbone
 from lightning_app.encoders.cache import EmbeddingCache
+from lightning_app.encoders.fused import ready
 from lightning_app.encoders.hub import find_model
 from lightning_app.encoders.image import Collate, ImageEncoder
+from lightning_app.encoders.running import in_threads
 from lightning_app.encoders.text import TextEncoder
 from lightning_app.errors import InputError
 from lightning_app.images import Sample
@@ -208,3 +211,31 @@ def test_the_shipped_index_holds_all_of_wordnet():
     path = index.SHIPPED / "wordnet-siglip2-base.npz"
     assert index.Index(path).texts() == [prompt(name) for name in wordnet.names()]
     assert path.stat().st_size < 25e6
+
+
+@pytest.mark.parametrize("model", ["tiny_siglip", "tiny_clip", "tiny_dino", "tiny_timm"])
+def test_a_model_made_ready_computes_what_it_did(model, request):
+    """Where the processor has bfloat16, this is the fused model against the plain one."""
+    pretrained, cpu = find_model(request.getfixturevalue(model)), torch.device("cpu")
+    torch.manual_seed(0)
+    cases = [(load_backbone(pretrained), torch.randn(3, 3, 32, 32).bfloat16())]
+    if "text_config" in pretrained.config:
+        cases.append((TextTower(pretrained), ["a", "a longer name"]))
+    for tower, inputs in cases:
+        for weight in tower.parameters():  # Fresh weights leave attention flat and GELU linear.
+            weight.data += torch.randn_like(weight) / 5
+        with torch.no_grad():
+            plain = tower.bfloat16().eval()(inputs)[0].float()
+            fused = ready(tower, cpu, torch.bfloat16)(inputs)[0].float()
+        assert (fused - plain).norm() < 0.03 * plain.norm()
+
+
+def test_threads_keep_the_order_and_give_the_cores_back():
+    before = torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        found = in_threads(lambda n: (n, torch.get_num_threads()), range(9), 2)
+        assert found == [(n, 2) for n in range(9)]
+        assert in_threads(lambda _: torch.get_num_threads(), [0], 1) == [4]
+    finally:
+        torch.set_num_threads(before)

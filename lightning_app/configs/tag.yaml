@@ -4,5 +4,3 @@ model:
   class_path: lightning_app.modules.tagger.HyperbolicTaggerModule
 data:
   class_path: lightning_app.datamodules.images.ImageDataModule
-  init_args:
-    batch_size: 32

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from lightning_app.datamodules import demo
 from lightning_app.datamodules.sources import Source, open_source
+from lightning_app.encoders.running import chunk_size
 from lightning_app.errors import InputError
 from lightning_app.images import Sample
 
@@ -67,21 +69,21 @@ class ImageDataModule(LightningDataModule):
     Args:
         images: A folder of images or of shards, or shards by name, glob or brace pattern.
             Without it, the demo.
-        batch_size: Images in a batch.
+        batch_size: Images in a batch. Without it, chosen for the device.
         num_workers: Decoding processes for each rank. Without it, chosen from the cores.
     """
 
     def __init__(
         self,
         images: str | list[str] | None = None,
-        batch_size: int = 64,
+        batch_size: int | None = None,
         num_workers: int | None = None,
     ) -> None:
         super().__init__()
-        if batch_size < 1 or (num_workers or 0) < 0:
+        if (batch_size is not None and batch_size < 1) or (num_workers or 0) < 0:
             raise InputError("batch_size must be at least 1, and num_workers at least 0.")
         self.images = images
-        self.batch_size = batch_size
+        self._batch_size = batch_size
         self.num_workers = num_workers
 
     @classmethod
@@ -93,6 +95,10 @@ class ImageDataModule(LightningDataModule):
     @property
     def is_demo(self) -> bool:
         return self.images is None
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size or max(chunk_size(self._device), 64)
 
     @cached_property
     def source(self) -> Source:
@@ -114,19 +120,28 @@ class ImageDataModule(LightningDataModule):
     def _each_once(self, source: Source) -> DataLoader:
         assert self.trainer is not None
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
-        return self._loader(RankShare(source, self.batch_size, rank, ranks, self._workers))
+        # Each worker ends on a short batch, so a small collection gets few of them.
+        workers = self._workers
+        if self.num_workers is None:
+            workers = min(workers, math.ceil(len(source) / (ranks * self.batch_size)))
+        return self._loader(RankShare(source, self.batch_size, rank, ranks, workers), workers)
 
-    def _loader(self, batches: IterableDataset) -> DataLoader:
+    def _loader(self, batches: IterableDataset, workers: int) -> DataLoader:
         assert self.trainer is not None
         collate = self.trainer.lightning_module.get_collate()  # type: ignore[operator]
-        return DataLoader(batches, batch_size=None, num_workers=self._workers, collate_fn=collate)
+        pin = self._device.type == "cuda"
+        return DataLoader(batches, None, num_workers=workers, collate_fn=collate, pin_memory=pin)
+
+    @property
+    def _device(self) -> torch.device:
+        assert self.trainer is not None
+        return self.trainer.strategy.root_device
 
     @property
     def _workers(self) -> int:
-        """On a CPU the model needs the cores; on an accelerator, decoding does."""
+        """A CPU decodes in threads, in turn with the model. An accelerator needs processes."""
         assert self.trainer is not None
         if self.num_workers is not None:
             return self.num_workers
         cores = (os.cpu_count() or 1) // self.trainer.num_devices
-        on_cpu = self.trainer.strategy.root_device.type == "cpu"
-        return cores // 8 if on_cpu else min(cores - 1, 12) if cores else 0
+        return 0 if self._device.type == "cpu" else min(max(cores - 2, 1), 16)

@@ -131,11 +131,10 @@ class TrainingDataModule(ImageDataModule):
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
         # Each worker takes the same number of steps, so too many of them would thin the batches.
         workers = min(self._workers, len(self.source) // (8 * ranks * self.batch_size))
-        collate = self.trainer.lightning_module.get_collate()  # type: ignore[operator]
         return Epochs(
             self.trainer,
             EpochShare(self.source, self.batch_size, rank, ranks, workers),
-            lambda share: DataLoader(share, None, num_workers=workers, collate_fn=collate),
+            lambda share: self._loader(share, workers),
         )
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:

@@ -5,6 +5,7 @@ kept open, so a cache can be handed to forked or spawned workers.
 """
 
 import io
+import math
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -30,12 +31,13 @@ class EmbeddingCache:
         with self._transaction() as db:
             query = "SELECT array FROM embeddings WHERE digest = ?"
             rows = [db.execute(query, (digest,)).fetchone() for digest in digests]
-        return [torch.from_numpy(np.load(io.BytesIO(row[0]))) if row else None for row in rows]
+        found = iter(_from_npy([row[0] for row in rows if row]))
+        return [next(found) if row else None for row in rows]
 
     def put(self, digests: Sequence[bytes], embeddings: Tensor) -> Tensor:
         """Store a row for each digest. Returns the rows rounded as `get` will return them."""
         embeddings = embeddings.to("cpu", torch.float16)
-        rows = zip(digests, map(_to_npy, embeddings), strict=True)
+        rows = zip(digests, _to_npy(embeddings), strict=True)
         with self._transaction() as db:
             db.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?)", rows)
         return embeddings
@@ -56,7 +58,17 @@ class EmbeddingCache:
             ) from error
 
 
-def _to_npy(tensor: Tensor) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, tensor.numpy())
-    return buffer.getvalue()
+def _to_npy(tensors: Tensor) -> list[bytes]:
+    """A .npy file for each row. They share their header, which costs more than their data."""
+    arrays = tensors.numpy()
+    np.save(buffer := io.BytesIO(), np.empty(arrays.shape[1:], arrays.dtype))
+    header = buffer.getvalue()[: -2 * math.prod(arrays.shape[1:])]
+    return [header + array.tobytes() for array in arrays]
+
+
+def _from_npy(files: list[bytes]) -> Sequence[Tensor]:
+    if not files:
+        return []
+    first = np.load(io.BytesIO(files[0]))
+    data = bytearray().join(memoryview(file)[-first.nbytes :] for file in files)
+    return torch.frombuffer(data, dtype=torch.float16).view(-1, *first.shape).unbind()

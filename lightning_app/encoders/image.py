@@ -7,7 +7,7 @@ device, and loads the model only if some image is new.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -16,9 +16,14 @@ from torch import Tensor, nn
 
 from lightning_app.encoders.backbones import Preprocess, load_backbone, load_preprocess
 from lightning_app.encoders.cache import EmbeddingCache
+from lightning_app.encoders.fused import ready
 from lightning_app.encoders.hub import find_model, fingerprint
 from lightning_app.encoders.precision import Precision, choose_dtype
+from lightning_app.encoders.running import chunk_size, forward_all, in_threads
 from lightning_app.images import Sample, UnreadableImageError
+
+_LEAST_SIDE = 352  # A 12-megapixel JPEG reaches it at the cheapest scale, an eighth.
+_MOST_DECODED = 8  # at once, since a photo that is no JPEG takes its full size in memory
 
 
 @dataclass
@@ -44,6 +49,11 @@ class Batch:
         """Lightning would move everything to the device, where only the new pixels are needed."""
         return self
 
+    def pin_memory(self) -> "Batch":
+        for inputs in self.inputs.values():
+            inputs.pixels = inputs.pixels.pin_memory()
+        return self
+
 
 class ImageEncoder:
     """A frozen backbone's pooled features, behind the cache.
@@ -64,7 +74,7 @@ class ImageEncoder:
         self.encoded = 0  # images that were not in the cache
 
     def prepare(self, image: Image.Image) -> Tensor:
-        return self._preprocess(image)
+        return self._preprocess(image).to(self.dtype)
 
     def load(self) -> nn.Module:
         return load_backbone(self.pretrained)
@@ -87,17 +97,20 @@ class ImageEncoder:
     def _encode(self, pixels: Tensor) -> Tensor:
         # Kernels, and so roundings, vary with the batch's shape. One shape for every call makes
         # an embedding independent of the batch size and of the other images.
-        size = 4 if self.device.type == "cpu" else 64
-        embeddings = []
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            for chunk in pixels.to(self.device, self.dtype).split(size):
-                padding = chunk.new_zeros(size - len(chunk), *chunk.shape[1:])
-                embeddings.append(self.forward(torch.cat([chunk, padding]))[: len(chunk)])
-        return torch.cat(embeddings)
+        size, _ = chunk_size(self.device), self.backbone  # It loads once, before any thread starts.
+        *full, last = pixels.to(self.device, self.dtype, non_blocking=True).split(size)
+        padded = torch.cat([last, last.new_zeros(size - len(last), *last.shape[1:])])
+        return forward_all(self.forward, [*full, padded], self.device)[: len(pixels)]
 
     @cached_property
     def backbone(self) -> nn.Module:
-        return self.load().to(self.device, self.dtype).eval()
+        return ready(self.load(), self.device, self.dtype)
+
+    @cached_property
+    def least_side(self) -> int:
+        """A large photo is decoded to no less. Models of the usual size share one decoding."""
+        side = self.prepare(Image.new("RGB", (224, 224))).shape[-1]
+        return max(_LEAST_SIDE, side * 5 // 4)
 
     @cached_property
     def _preprocess(self) -> Preprocess:
@@ -115,30 +128,39 @@ class Collate:
     encoders: Mapping[str, ImageEncoder]
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
-        digests = [sample.digest() for sample in samples]
+        cores = torch.get_num_threads()  # 1 in a worker
+        digests = in_threads(Sample.digest, samples, cores)
         cached = {name: encoder.cache.get(digests) for name, encoder in self.encoders.items()}
-        pixels: dict[str, list[Tensor]] = {name: [] for name in self.encoders}
-        readable, skipped = [], []
-        for row, sample in enumerate(samples):
-            if lacking := [name for name in self.encoders if cached[name][row] is None]:
-                try:
-                    image = sample.decode()
-                except UnreadableImageError as error:
-                    skipped.append((sample.key, str(error)))
-                    continue
-                for name in lacking:
-                    pixels[name].append(self.encoders[name].prepare(image))
-            readable.append(row)
+        sides = {
+            name: encoder.least_side
+            for name, encoder in self.encoders.items()
+            if any(array is None for array in cached[name])
+        }
+        skipped, pixels = [], {}
+
+        def prepare(row: int) -> None:
+            decode = cache(samples[row].decode)
+            try:
+                pixels[row] = {
+                    name: self.encoders[name].prepare(decode(side))
+                    for name, side in sides.items()
+                    if cached[name][row] is None
+                }
+            except UnreadableImageError as error:
+                skipped.append((samples[row].key, str(error)))
+
+        in_threads(prepare, range(len(samples)), min(cores, _MOST_DECODED))
+        readable = sorted(pixels)
         inputs = {
             name: Inputs(
                 torch.tensor([found[row] is None for row in readable]),
                 [digests[row] for row in readable if found[row] is None],
-                _stack(pixels[name]),
+                _stack([pixels[row][name] for row in readable if found[row] is None]),
                 _stack([array for row in readable if (array := found[row]) is not None]),
             )
             for name, found in cached.items()
         }
-        return Batch([replace(samples[row], data=b"") for row in readable], inputs, skipped)
+        return Batch([replace(samples[row], data=b"") for row in readable], inputs, sorted(skipped))
 
 
 def _stack(rows: list[Tensor]) -> Tensor:

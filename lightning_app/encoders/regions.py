@@ -79,8 +79,8 @@ class RegionEncoder(ImageEncoder):
 class PixelEncoder(RegionEncoder):
     """For a backbone whose weights change: `Collate` hands over every image's pixels."""
 
-    def __init__(self, model: str, device: torch.device, precision: Precision = "auto") -> None:
-        super().__init__(model, device, precision)
+    def __init__(self, model: str, device: torch.device) -> None:
+        super().__init__(model, device, "float32")
         self.cache = _NoCache("")
 
 

@@ -6,11 +6,12 @@ from functools import cached_property
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from lightning_app.encoders.backbones import TextTower
 from lightning_app.encoders.cache import EmbeddingCache
+from lightning_app.encoders.fused import ready
 from lightning_app.encoders.hub import find_model, fingerprint
 from lightning_app.encoders.precision import Precision, choose_dtype
 
@@ -48,5 +49,5 @@ class TextEncoder:
         return F.normalize(torch.stack([known[text] for text in texts]).float(), dim=-1)
 
     @cached_property
-    def _tower(self) -> TextTower:
-        return TextTower(self.pretrained).to(self.device, self.dtype).eval()
+    def _tower(self) -> nn.Module:
+        return ready(TextTower(self.pretrained), self.device, self.dtype)

@@ -262,7 +262,7 @@ class HyperbolicTaggerModule(LightningModule):
             width = self.tagger.view_width if self.tagger else 0
             return torch.zeros(0, 2, width, device=self.device)
         if self.backbone is not None:
-            return self.backbone(inputs.pixels.to(self.device))
+            return self.backbone(inputs.pixels.to(self.device, non_blocking=True))
         return self._encoders.images.embed(inputs).to(self.device).float()
 
     def _reduce(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:

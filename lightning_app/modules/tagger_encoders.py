@@ -27,8 +27,10 @@ class TaggerEncoders:
     ) -> None:
         self.text = TextEncoder(architecture.vision_language, device, precision)
         require_text_tower(self.text.pretrained)
-        kind = PixelEncoder if architecture.train_backbone else RegionEncoder
-        self.images = kind(architecture.image_model, device, precision)
+        model, trained = architecture.image_model, architecture.train_backbone
+        self.images = (
+            PixelEncoder(model, device) if trained else RegionEncoder(model, device, precision)
+        )
         self.embed = cache(partial(embed_tree, background=background, encoder=self.text))
 
     def captions(self, captions: Sequence[str | None]) -> tuple[Tensor, Tensor]:
@@ -46,5 +48,5 @@ class TaggerEncoders:
 
     @torch.no_grad()
     def image_width(self) -> int:
-        pixels = self.images.prepare(Image.new("RGB", (224, 224)))[None]
+        pixels = self.images.prepare(Image.new("RGB", (224, 224)))[None].float()
         return self.images.load().eval()(pixels).shape[-1]
