@@ -141,7 +141,7 @@ def test_labelled_names_come_back_as_spelled_and_as_text(imagetaxa, photos, tiny
     names = {row["key"]: row["name"] for row in table("runs/discover/images.csv")}
     assert [names[key] for key in labels] == ["<i>Ruby</i>_Red", "'=SUM(1)", "DOG"]
     assert "dog" not in names.values()
-    assert "&lt;i&gt;Ruby&lt;/i&gt;_Red" in Path("runs/discover/report.html").read_text()
+    assert r"\u003ci>Ruby\u003c/i>_Red" in Path("runs/discover/report.html").read_text()
 
 
 @pytest.mark.parametrize("method", ["default", "zero-shot"])

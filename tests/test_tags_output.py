@@ -1,4 +1,4 @@
-"""tags.jsonl, the terminal's summary and the report."""
+"""tags.jsonl, the terminal's summary and what the report holds."""
 
 import json
 
@@ -6,43 +6,58 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lightning_app.images import Sample
-from lightning_app.outputs import tags
+from lightning_app.outputs import tags, tags_page
+from lightning_app.strings import Strings
 from lightning_app.taxonomy.tree import Tag, Tree
 
 ODD = '</script><b onclick="x">Ñu'
 TREE = Tree([Tag("animal", definition=ODD), Tag("dog", 0), Tag(ODD, 0), Tag("car")])
 SCORES = csr_array(
-    np.array([[0.9, 0.9, 0.4, 0], [0.5, 0.5, 0, 0.05], [0, 0, 0, 0], [0, 0, 0, 0.2]], np.float32)
+    np.array([[0.9, 0.4, 0.9, 0], [1, 1, 0, 1e-7], [0, 0, 0, 0], [0, 0, 0, 0.2]], np.float32)
 )
 KEYS = [ODD, "b", "c", "not utf-8 \udcff"]
 
 
-def write(folder, picture):
+def test_the_lines_are_json_and_the_page_is_escaped(tmp_path, picture, monkeypatch):
     def fetch(keys):
         return (Sample(key, picture("red")) for key in keys)
 
-    tags.write_tags(folder, TREE, KEYS, SCORES, [], fetch)
-    return (folder / "report.html").read_text(encoding="utf-8")
-
-
-def test_the_lines_are_json_and_the_page_is_escaped(tmp_path, picture):
-    page = write(tmp_path, picture)
+    monkeypatch.setattr(tags, "_CHUNK", 6)
+    tags.write_tags(tmp_path, TREE, Strings(KEYS), SCORES, [], fetch)
     lines = list(map(json.loads, (tmp_path / "tags.jsonl").read_bytes().splitlines()))
     assert [line["key"] for line in lines] == KEYS
     assert lines[0]["tags"] == [
         {"name": "animal", "path": ["animal"], "score": 0.9},
-        {"name": "dog", "path": ["animal", "dog"], "score": 0.9},
-        {"name": ODD, "path": ["animal", ODD], "score": 0.4},
+        {"name": ODD, "path": ["animal", ODD], "score": 0.9},
+        {"name": "dog", "path": ["animal", "dog"], "score": 0.4},
     ]
+    assert [repr(tag["score"]) for tag in lines[1]["tags"]] == ["1.0", "1.0", "1e-07"]
     assert lines[2]["tags"] == []
-    assert page.count("<figure") == 4 and page.count("</script>") == 1
-    assert "<b " not in page and "Ñu" in page
+    assert lines[3]["tags"] == [{"name": "car", "path": ["car"], "score": 0.2}]
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.count("data:image/jpeg") == 4 and "<b " not in page
 
 
-def test_a_full_report_shows_the_best_image_of_each_tag(tmp_path, picture, monkeypatch):
-    monkeypatch.setattr(tags, "_MOST_THUMBNAILS", 2)
-    page = write(tmp_path, picture)
-    assert page.count("<figure") == 2 and 'alt="not utf-8' in page and 'alt="b"' not in page
+def test_a_full_report_has_each_tags_surest_images_and_its_least_sure(monkeypatch):
+    scores = np.zeros((8, 4))
+    scores[:6, 0], scores[6:, 3] = [0.6, 0.9, 0.3, 0.8, 0.7, 0.5], [0.4, 0.5]
+    monkeypatch.setattr(tags_page, "MOST_THUMBNAILS", 2)
+    monkeypatch.setattr(tags_page, "MOST_IMAGES", 5)
+    content = tags_page.page_content(TREE, "abcdefgh", csr_array(scores))
+    assert content["keys"] == list("bcdgh")
+    assert content["pictured"].tolist() == [0, 4]
+    assert content["scores"].tolist() == [90, 30, 80, 40, 50]
+    assert [(tag["name"], tag["size"]) for tag in content["tags"]] == [("animal", 6), ("car", 2)]
+    monkeypatch.setattr(tags_page, "_MOST_SCORES", 2)
+    assert tags_page.page_content(TREE, "abcdefgh", csr_array(scores))["keys"] == ["b", "h"]
+
+
+def test_a_run_in_which_nothing_is_tagged(tmp_path):
+    nothing = csr_array((2, 4), dtype=np.float32)
+    tags.write_tags(tmp_path, TREE, ["a", "b"], nothing, [], lambda keys: [])
+    lines = (tmp_path / "tags.jsonl").read_text().splitlines()
+    assert lines == ['{"key": "a", "tags": []}', '{"key": "b", "tags": []}']
+    assert tags.format_tags(TREE, nothing) == "No image has a likely tag of this tree."
 
 
 def test_the_summary_counts_the_most_specific_likely_tags():

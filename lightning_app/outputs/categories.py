@@ -1,34 +1,28 @@
 """What discovery writes: images.csv, categories.csv, skipped.csv and report.html."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lightning_app.discovery.describe import Category, Findings
-from lightning_app.images import Sample
-from lightning_app.outputs.html import thumbnails, write_report
+from lightning_app.outputs.categories_page import SCRIPTS, page_content
+from lightning_app.outputs.html import write_report
 from lightning_app.outputs.tables import write_csv, write_skipped
+from lightning_app.outputs.thumbnails import Fetch
 
-_TYPICAL, _DOUBTFUL = 9, 3  # thumbnails for each category
-_MOST_THUMBNAILS = 4000  # about 25 MB
+_CHUNK = 8192
 
 
 def write_categories(
     folder: Path,
     findings: Findings,
     skipped: Sequence[tuple[str, str]],
-    fetch: Callable[[Collection[str]], Iterable[Sample]],
+    fetch: Fetch,
     notice: str = "",
+    root: Path | None = None,
 ) -> None:
-    categories = findings.categories
-    images = zip(findings.keys, findings.homes, findings.scores, findings.outliers, strict=True)
-    write_csv(
-        folder / "images.csv",
-        ["key", "name", "synset", "score", "outlier"],
-        (
-            (key, categories[home].name, categories[home].synset, round(float(score), 4), int(odd))
-            for key, home, score, odd in images
-        ),
-    )
+    """With `root`, the images' folder, the report can show every image from its own file."""
+    header = ["key", "name", "synset", "score", "outlier"]
+    write_csv(folder / "images.csv", header, _image_rows(findings))
     write_csv(
         folder / "categories.csv",
         ["name", "synset", "definition", "size", "runners_up", "confidence"],
@@ -37,23 +31,11 @@ def write_categories(
                 *(category.name, category.synset, category.definition, len(category.rows)),
                 *("; ".join(category.runners_up), round(category.confidence, 4)),
             ]
-            for category in categories
+            for category in findings.categories
         ),
     )
     write_skipped(folder, skipped)
-    allowance = max(_MOST_THUMBNAILS // len(categories), 1)
-    shown = [_to_show(category.rows.tolist())[:allowance] for category in categories]
-    keys = [findings.keys[row] for rows in shown[:_MOST_THUMBNAILS] for row in rows]
-    write_report(
-        folder,
-        "categories.html",
-        findings=findings,
-        categories=list(zip(categories, shown, strict=True)),
-        total=sum(len(category.rows) for category in categories),
-        thumbnails=thumbnails(fetch(keys), keys),
-        skipped=sorted(skipped),
-        notice=notice,
-    )
+    write_report(folder, SCRIPTS, page_content(findings), skipped, fetch, notice, root)
 
 
 def format_categories(categories: Sequence[Category], most: int = 30) -> str:
@@ -64,5 +46,15 @@ def format_categories(categories: Sequence[Category], most: int = 30) -> str:
     return "\n".join(lines)
 
 
-def _to_show(members: list[int]) -> list[int]:
-    return members[:_TYPICAL] + members[_TYPICAL:][-_DOUBTFUL:]
+def _image_rows(findings: Findings) -> Iterator[tuple[str, str, str, float, int]]:
+    for start in range(0, len(findings.keys), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        homes = [findings.categories[home] for home in findings.homes[rows].tolist()]
+        yield from zip(
+            findings.keys[rows],
+            (home.name for home in homes),
+            (home.synset for home in homes),
+            findings.scores[rows].astype(float).round(4).tolist(),
+            findings.outliers[rows].astype(int).tolist(),
+            strict=True,
+        )

@@ -1,41 +1,83 @@
-"""What the reports share: the template engine, and thumbnails that live inside the page."""
+"""report.html: one page that holds its data, and the style and scripts of `templates/`."""
 
 import base64
-import io
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+import hashlib
+import json
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from string import Template
 from typing import Any
+from urllib.parse import quote
 
-import jinja2
-from tqdm import tqdm
+import numpy as np
 
-from lightning_app.images import Sample, UnreadableImageError
+from lightning_app.outputs.thumbnails import Fetch, thumbnails
 
-_SIDE = 160
+MOST_IMAGES = 100_000
+MOST_THUMBNAILS = 3000  # about 25 MB
+_MOST_SKIPPED = 10_000
+_TEMPLATES = Path(__file__).parent / "templates"
+_SHARED_SCRIPTS = ("elements.js", "data.js", "pictures.js", "tree.js", "shell.js")
 
 
-def write_report(folder: Path, template: str, **context: Any) -> None:
-    """Render a template of `templates/` to report.html. Every value is escaped."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("lightning_app.outputs"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def write_report(
+    folder: Path,
+    scripts: Sequence[str],
+    content: Mapping[str, Any],
+    skipped: Sequence[tuple[str, str]],
+    fetch: Fetch,
+    notice: str,
+    root: Path | None,
+) -> None:
+    """`content` reaches the scripts as `data`, with its NumPy arrays as typed arrays.
+
+    It has at least the `keys` of the page's images, and the places among them of those to be
+    `pictured`. The scripts share one scope.
+    """
+    keys = [content["keys"][image] for image in content["pictured"]]
+    found = thumbnails(fetch, keys, root)
+    data = {
+        **content,
+        "thumbnails": [found.get(key) for key in keys],
+        "originals": _address(root, folder) if root else None,
+        "skipped": sorted(skipped)[:_MOST_SKIPPED],
+        "skippedCount": len(skipped),
+        "notice": notice,
+    }
+    style, script = _read("report.css"), "\n".join(map(_read, (*_SHARED_SCRIPTS, *scripts)))
+    page = Template(_read("page.html")).substitute(
+        style=style,
+        script=script,
+        style_hash=_hash(style),
+        script_hash=_hash(script),
+        # With no < in it, no name can end the element that holds it.
+        data=json.dumps(data, separators=(",", ":"), default=_column).replace("<", "\\u003c"),
     )
-    page = environment.get_template(template).render(context)
-    (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
+    (folder / "report.html").write_bytes(page.encode())
 
 
-def thumbnails(samples: Iterable[Sample], keys: Collection[str]) -> dict[str, str]:
-    """A data URI for each sample, by key. One that has become unreadable is left out."""
-    found = {}
-    for sample in tqdm(samples, "Making thumbnails", len(keys), delay=2):
-        with suppress(UnreadableImageError):
-            image = sample.decode(at_least=_SIDE)
-            image.thumbnail((_SIDE, _SIDE))
-            image.save(buffer := io.BytesIO(), "JPEG", quality=70)
-            encoded = base64.b64encode(buffer.getvalue()).decode()
-            found[sample.key] = f"data:image/jpeg;base64,{encoded}"
-    return found
+def percent(scores: np.ndarray) -> np.ndarray:
+    return (scores * 100).round().astype(np.uint8)
+
+
+def _column(array: np.ndarray) -> dict[str, str]:
+    return {"dtype": array.dtype.name, "base64": base64.b64encode(array.tobytes()).decode()}
+
+
+def _address(root: Path, folder: Path) -> str:
+    """The images' folder as a URL, relative if it can be, so that both folders may move as one."""
+    root, folder = root.resolve(), folder.resolve()
+    if folder.name.startswith(".partial-"):  # `files.staged` will move the page up.
+        folder = folder.parent
+    if root.drive != folder.drive:
+        return f"{root.as_uri()}/"
+    return quote(os.fsencode(Path(os.path.relpath(root, folder)).as_posix())) + "/"
+
+
+def _read(name: str) -> str:
+    return (_TEMPLATES / name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

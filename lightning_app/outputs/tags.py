@@ -4,21 +4,21 @@ Scores are a sparse array [images, tags] that holds those that reach the thresho
 """
 
 import json
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from lightning_app.images import Sample
-from lightning_app.outputs.html import thumbnails, write_report
+from lightning_app.outputs.html import write_report
 from lightning_app.outputs.tables import write_skipped
+from lightning_app.outputs.tags_page import SCRIPTS, likely, most_specific, page_content
+from lightning_app.outputs.thumbnails import Fetch
 from lightning_app.taxonomy.tree import Tree
 
-_MOST_THUMBNAILS = 2000  # about 13 MB
-_FLOOR = 0.1  # Lower scores are for programs: a person who browses them sees every tag everywhere.
+_CHUNK = 200_000  # scores, on average
+_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def write_tags(
@@ -27,75 +27,41 @@ def write_tags(
     keys: Sequence[str],
     scores: csr_array,
     skipped: Sequence[tuple[str, str]],
-    fetch: Callable[[Collection[str]], Iterable[Sample]],
+    fetch: Fetch,
     notice: str = "",
+    root: Path | None = None,
 ) -> None:
-    path = cache(tree.path)
+    """With `root`, the images' folder, the report can show every image from its own file."""
     # backslashreplace turns a file name that is not UTF-8 into JSON's own escapes.
     with (folder / "tags.jsonl").open("w", encoding="utf-8", errors="backslashreplace") as file:
-        for row, key in enumerate(keys):
-            tags = [
-                {"name": tree.names[tag], "path": path(tag), "score": float(f"{score:.6g}")}
-                for tag, score in _ranked(scores, row)
-            ]
-            file.write(json.dumps({"key": key, "tags": tags}, ensure_ascii=False) + "\n")
+        file.writelines(_lines(tree, keys, scores))
     write_skipped(folder, skipped)
-
-    scores = _above_floor(scores)
-    counts = np.bincount(scores.indices, minlength=len(tree)).tolist()
-    children: dict[int, list[int]] = {}
-    for tag in sorted(np.flatnonzero(counts).tolist(), key=lambda tag: -counts[tag]):
-        children.setdefault(tree.parents[tag], []).append(tag)
-    shown = {keys[row]: _ranked(scores, row) for row in _to_show(scores)}
-    write_report(
-        folder,
-        "tags.html",
-        tree=tree,
-        counts=counts,
-        children=children,
-        total=len(keys),
-        photos=[(key, tags, _most_specific(tree, tags)) for key, tags in shown.items()],
-        thumbnails=thumbnails(fetch(shown), shown),
-        skipped=sorted(skipped),
-        notice=notice,
-    )
+    write_report(folder, SCRIPTS, page_content(tree, keys, scores), skipped, fetch, notice, root)
 
 
 def format_tags(tree: Tree, scores: csr_array, most: int = 20) -> str:
     """The commonest of the images' most specific tags, for the terminal."""
-    scores = _above_floor(scores)
-    counts = Counter(
-        tag
-        for row in range(scores.shape[0])
-        for tag, _ in _most_specific(tree, _ranked(scores, row))
-    )
-    lines = [f"{count:7,}  {' > '.join(tree.path(tag))}" for tag, count in counts.most_common(most)]
-    if len(counts) > most:
-        lines.append(f"{'':7}  and {len(counts) - most:,} more")
+    counts = np.bincount(most_specific(tree, likely(scores)).indices, minlength=len(tree))
+    tags = np.argsort(-counts, stable=True)[: np.count_nonzero(counts)].tolist()
+    lines = [f"{counts[tag]:7,}  {' > '.join(tree.path(tag))}" for tag in tags[:most]]
+    if len(tags) > most:
+        lines.append(f"{'':7}  and {len(tags) - most:,} more")
     return "\n".join(lines) or "No image has a likely tag of this tree."
 
 
-def _ranked(scores: csr_array, row: int) -> list[tuple[int, float]]:
-    """An image's tags and scores, the best first. Among equals, parents come first."""
-    own = slice(*scores.indptr[row : row + 2])
-    pairs = zip(scores.indices[own].tolist(), scores.data[own].tolist(), strict=True)
-    return sorted(pairs, key=lambda pair: (-pair[1], pair[0]))
-
-
-def _most_specific(tree: Tree, tags: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    parents = {tree.parents[tag] for tag, _ in tags}
-    return [(tag, score) for tag, score in tags if tag not in parents]
-
-
-def _above_floor(scores: csr_array) -> csr_array:
-    return csr_array(scores.multiply(scores >= _FLOOR))
-
-
-def _to_show(scores: csr_array) -> list[int]:
-    """Every tag's best image, then every tag's second best, and so on; last, those with no tag."""
-    turn = np.full(scores.shape[0], scores.shape[0])
-    by_tag = scores.tocsc()
-    for start, stop in zip(by_tag.indptr, by_tag.indptr[1:], strict=False):
-        rows = by_tag.indices[start:stop][np.argsort(-by_tag.data[start:stop], kind="stable")]
-        turn[rows] = np.minimum(turn[rows], np.arange(len(rows)))
-    return np.sort(np.argsort(turn, kind="stable")[:_MOST_THUMBNAILS]).tolist()
+def _lines(tree: Tree, keys: Sequence[str], scores: csr_array) -> Iterator[str]:
+    """Each image's tags, the best first. Among equals, parents come first."""
+    # A tag's JSON is the same on every line up to its score, and encoding it is most of the work.
+    openings = {
+        tag: f'{{"name": {_json(tree.names[tag])}, "path": {_json(tree.path(tag))}, "score": '
+        for tag in np.flatnonzero(np.bincount(scores.indices)).tolist()
+    }
+    step = _CHUNK * len(keys) // (scores.nnz + len(keys) + 1) + 1
+    for start in range(0, len(keys), step):
+        part = scores[start : start + step]
+        order = np.lexsort((part.indices, -part.data, part.tocoo().row))
+        pairs = zip(part.indices[order].tolist(), part.data[order].tolist(), strict=True)
+        tags = [f"{openings[tag]}{score:.6}}}" for tag, score in pairs]
+        spans = pairwise(part.indptr.tolist())
+        for key, (first, last) in zip(keys[start : start + step], spans, strict=True):
+            yield f'{{"key": {_json(key)}, "tags": [{", ".join(tags[first:last])}]}}\n'

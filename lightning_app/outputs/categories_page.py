@@ -1,0 +1,94 @@
+"""What the discovery report holds. Its images go category by category, the most typical first."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+
+from lightning_app.discovery.describe import Category, Findings
+from lightning_app.outputs.headings import headings
+from lightning_app.outputs.html import MOST_IMAGES, MOST_THUMBNAILS, percent
+from lightning_app.outputs.layout import draw_map
+
+SCRIPTS = ("corrections.js", "editing.js", "map.js", "categories.js")
+_MOST_MAPPED = 6000  # Finding their neighbours takes quadratic time.
+
+
+def page_content(findings: Findings) -> dict[str, Any]:
+    categories = findings.categories
+    sizes = np.array([len(category.rows) for category in categories])
+    quotas = _shares(sizes, MOST_IMAGES), _shares(sizes, MOST_THUMBNAILS)
+    chosen = [_choose(findings, *choice) for choice in zip(categories, *quotas, strict=True)]
+    rows = np.concatenate(chosen)
+    counts = np.array(list(map(len, chosen)))
+    homes, starts = findings.homes[rows], counts.cumsum() - counts
+
+    pictured = np.concatenate([*map(_ends, counts, quotas[1])]) + starts.repeat(quotas[1])
+    dots = _shares(counts, _MOST_MAPPED)
+    mapped = np.concatenate([*map(_spread, counts, dots)]) + starts.repeat(dots)
+    places, alike = draw_map(findings.embeddings[rows[mapped]].float().cpu().numpy(), homes[mapped])
+
+    keys = [findings.keys[row] for row in rows.tolist()]
+    tree, parents = headings(categories)
+    names = [category.name for category in categories]
+    return {
+        # The browser keeps corrections under this, so they never meet other results.
+        "identity": hashlib.sha256(json.dumps([names, counts.tolist(), keys]).encode()).hexdigest(),
+        "total": len(findings.keys),
+        "headings": tree,
+        "categories": [
+            {
+                "name": category.name,
+                "synset": category.synset,
+                "definition": category.definition,
+                "confidence": round(category.confidence, 2),
+                "runnersUp": category.runners_up,
+                "size": len(category.rows),
+                "heading": parents[home],
+                "alike": alike[home].tolist() if home < len(alike) else [],
+            }
+            for home, category in enumerate(categories)
+        ],
+        "keys": keys,
+        "homes": homes.astype(np.uint32),
+        "scores": percent(findings.scores[rows]),
+        "outliers": findings.outliers[rows].astype(np.uint8),
+        "labelled": np.concatenate(
+            [_is_labelled(findings, *own) for own in zip(categories, chosen, strict=True)]
+        ).astype(np.uint8),
+        "pictured": pictured.astype(np.uint32),
+        "mapped": mapped.astype(np.uint32),
+        "places": places.astype(np.float32),
+    }
+
+
+def _choose(findings: Findings, category: Category, listed: int, pictured: int) -> np.ndarray:
+    """The category's rows that the page lists: all of them, unless the collection is huge."""
+    size = len(category.rows)
+    kept = np.zeros(size, bool)
+    kept[_spread(size, listed)] = kept[_ends(size, pictured)] = True
+    kept[np.flatnonzero(_is_labelled(findings, category, category.rows))[:listed]] = True
+    return category.rows[kept]
+
+
+def _is_labelled(findings: Findings, category: Category, rows: np.ndarray) -> np.ndarray:
+    """Discovery is certain of both the name and the place of an image that the user labelled."""
+    return (findings.scores[rows] == 1) & (category.confidence == 1)
+
+
+def _shares(sizes: np.ndarray, total: int) -> np.ndarray:
+    """Deal out `total` in rounds of one each, giving none more than its size."""
+    dealt = (len(sizes) - np.bincount(sizes).cumsum()).cumsum()  # after each round
+    shares = np.minimum(sizes, np.searchsorted(dealt, total, "right"))
+    shares[np.flatnonzero(shares < sizes)[: total - shares.sum()]] += 1
+    return shares
+
+
+def _ends(size: int, count: int) -> np.ndarray:
+    """`count` of `size` places: two thirds from the front, and a third from the back."""
+    return np.r_[: count - count // 3, size - count // 3 : size]
+
+
+def _spread(size: int, count: int) -> np.ndarray:
+    return np.arange(count) * size // max(count, 1)

@@ -1,0 +1,129 @@
+// The controls for correcting: naming, undoing and saving.
+
+const undoButton = button("Undo", () => undo());
+const redoButton = button("Redo", () => redo());
+const saveButton = button("Save labels", () => offerLabels(), { className: "primary" });
+const nameList = h("datalist", { id: "names" });
+fill($("#tools"), undoButton, redoButton, saveButton, nameList);
+
+function correct(edit, message) {
+  edits.push(edit);
+  undone = [];
+  commit(message);
+}
+
+function undo() {
+  if (!edits.length) return;
+  undone.push(edits.pop());
+  commit(`Undid the change to “${undone.at(-1).name}”.`);
+}
+
+function redo() {
+  if (!undone.length) return;
+  edits.push(undone.pop());
+  commit(`Redid the change to “${edits.at(-1).name}”.`);
+}
+
+function commit(message) {
+  replay();
+  const warning = storeEdits() ? "" : " This browser keeps nothing: save the labels before you leave.";
+  redraw();
+  announce(message + warning);
+}
+
+/** Draw the page anew, and leave the user where they were. */
+function redraw() {
+  const [top, focused] = [scrollY, document.activeElement];
+  regroup();
+  draw();
+  const last = [...main.querySelectorAll(".grid, .cards")].at(-1);
+  while (last && main.offsetHeight < top + innerHeight && last.grow());
+  scrollTo(0, top);
+  if (viewer.open) viewer.redraw();
+  else if (!focused.isConnected) (document.getElementById(focused.id) ?? main).focus({ preventScroll: true });
+}
+
+function drawTools() {
+  undoButton.ariaDisabled = !edits.length;
+  redoButton.ariaDisabled = !undone.length;
+  fill(saveButton, "Save labels", edits.length > 0 && h("span.count", {}, number(edits.length)));
+  fill(nameList);
+}
+
+function rename(category, name) {
+  const taken = byName.get(normalise(name));
+  let message = `Renamed “${category.name}” to “${name}”.`;
+  if (taken && taken !== category) message = `Merged “${category.name}” into “${taken.name}”.`;
+  else if (name === category.name) message = `Confirmed “${name}”.`;
+  correct({ category: category.id, name }, message);
+}
+
+const move = (image, name) => correct({ image, name }, `Moved ${fileName(image)} to “${name}”.`);
+
+/** A field for a name. `verb` says what the button will do with the name that is typed so far. */
+function nameForm({ id, label, value = "", verb, apply }) {
+  const input = h("input", { id, value, ariaLabel: label, placeholder: label, autocomplete: "off" });
+  const submit = h("button", { id: `${id}-submit` });
+  const typed = () => input.value.trim().toWellFormed();
+  input.setAttribute("list", nameList.id);
+  input.onfocus = () => {
+    if (!nameList.firstChild) fill(nameList, current.map(({ name }) => h("option", { value: name })));
+    input.select();
+  };
+  input.oninput = () => {
+    input.setCustomValidity(normalise(typed()) ? "" : "Type a name.");
+    submit.textContent = verb(typed(), byName.get(normalise(typed())));
+  };
+  input.oninput();
+  const onsubmit = event => {
+    event.preventDefault();
+    apply(typed());
+  };
+  return h("form.naming", { onsubmit }, input, submit);
+}
+
+function offerLabels() {
+  const [changed, all] = [false, true].map(imagesToLabel);
+  const option = (images, text, checked) => h(
+    "label",
+    {},
+    h("input", { type: "radio", name: "scope", checked, disabled: !images.length, images }),
+    h("span", {}, text, " ", small(counted(images.length, "image"))),
+  );
+  const save = () => {
+    const { images } = dialog.querySelector(":checked");
+    const href = URL.createObjectURL(new Blob([labelsFile(images)], { type: "text/csv" }));
+    h("a", { href, download: "labels.csv" }).click();
+    dialog.close();
+    announce(`Saved ${counted(images.length, "label")}. Run again with --labels labels.csv.`);
+  };
+  const dialog = h(
+    "dialog.saving",
+    { ariaLabel: "Save labels", onclose: () => dialog.remove() },
+    title("Save labels"),
+    option(changed, "The categories that you changed. The others are discovered anew.", edits.length > 0),
+    option(all, "Every category, as it is now.", !edits.length),
+    h("p", {}, "Then run the same command again, with"),
+    h("pre", {}, "--labels labels.csv"),
+    muted(`If it has --k, make that ${current.length}. If it has --into, leave that out.`),
+    h("div.bar", {}, button("Cancel", () => dialog.close()),
+      button("Download labels.csv", save, { className: "primary", autofocus: true })),
+  );
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+addEventListener("keydown", event => {
+  const isZ = (event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "z";
+  if (!isZ || event.target.matches("input") || $(".saving")) return;
+  event.preventDefault();
+  (event.shiftKey ? redo : undo)();
+});
+
+// The same report may be open in another tab.
+addEventListener("storage", ({ key }) => {
+  if (key !== STORE) return;
+  undone = [];
+  loadEdits();
+  redraw();
+});

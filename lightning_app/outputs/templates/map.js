@@ -1,0 +1,179 @@
+// The map: a dot for each of `data.mapped`, at its pair of `data.places`.
+
+const HOME = { x: 0.5, y: 0.5, zoom: 1 };
+const camera = { ...HOME };
+const [ON_DOT, NEAR_DOT] = [3, 16]; // pixels
+
+const colour = ({ id }) => `oklch(${[68, 58, 76][id % 3]}% 0.15 ${(id * 137.508) % 360})`;
+const median = values => values.sort((a, b) => a - b)[values.length >> 1];
+
+/** The dot nearest to the median: a merged category may have none at its mean. */
+function centre(dots) {
+  const [x, y] = [median(dots.map(dot => dot.x)), median(dots.map(dot => dot.y))];
+  const distance = dot => Math.hypot(dot.x - x, dot.y - y);
+  return dots.reduce((best, dot) => (distance(dot) < distance(best) ? dot : best));
+}
+
+function mapView() {
+  const dots = Array.from(data.mapped, (image, at) => (
+    { image, home: homeOf(image), x: data.places[2 * at], y: data.places[2 * at + 1] }
+  ));
+  const groups = [...Map.groupBy(dots, dot => dot.home)].map(([home, own]) => (
+    { ...centre(own), own, size: home.size }
+  )).sort(bySize);
+
+  const canvas = h("canvas", {
+    id: "canvas", tabIndex: 0, role: "application",
+    ariaLabel: "Map. The arrow keys move it, + and - zoom, and Enter opens the image nearest its middle.",
+  });
+  const tip = h("div.tip", { hidden: true });
+  let width, height; // in CSS pixels
+  let labels = []; // the boxes of the names that were drawn
+  const scale = () => [0.86 * width * camera.zoom, 0.88 * height * camera.zoom];
+  const onScreen = ({ x, y }) =>
+    [(x - camera.x) * scale()[0] + width / 2, (y - camera.y) * scale()[1] + height / 2];
+
+  function paint() {
+    ({ clientWidth: width, clientHeight: height } = canvas);
+    Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+    const pen = canvas.getContext("2d");
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    const radius = Math.min(7, Math.max(1.5, 0.15 * Math.sqrt(width * height * camera.zoom / dots.length)));
+    for (const { home, own } of groups) {
+      pen.fillStyle = colour(home);
+      pen.beginPath();
+      for (const [x, y] of own.map(onScreen)) {
+        pen.moveTo(x + radius, y);
+        pen.arc(x, y, radius, 0, 2 * Math.PI);
+      }
+      pen.fill();
+    }
+    paintNames(pen);
+    tip.hidden = true;
+  }
+
+  /** The largest categories first, each where it covers no other name. */
+  function paintNames(pen) {
+    const { color, backgroundColor, fontFamily } = getComputedStyle(canvas);
+    Object.assign(pen, { font: `600 12px ${fontFamily}`, textAlign: "center", lineJoin: "round" });
+    Object.assign(pen, { fillStyle: color, strokeStyle: backgroundColor, lineWidth: 3 });
+    labels = [];
+    for (const group of groups) {
+      const [middle, below] = onScreen(group);
+      if (middle < 0 || middle > width || below < 0 || below > height) continue;
+      const half = Math.min(pen.measureText(group.home.name).width / 2, 90);
+      const [x, y] = [Math.min(Math.max(middle, half + 4), width - half - 4), below - 10 * Math.sqrt(camera.zoom)];
+      const covers = other => Math.abs(other.x - x) < other.half + half + 12 && Math.abs(other.y - y) < 20;
+      if (labels.some(covers)) continue;
+      labels.push({ x, y, half, home: group.home });
+      pen.strokeText(group.home.name, x, y, 2 * half);
+      pen.fillText(group.home.name, x, y, 2 * half);
+    }
+  }
+
+  function nearest(x, y) {
+    const distances = dots.map(onScreen).map(place => Math.hypot(place[0] - x, place[1] - y));
+    const distance = Math.min(...distances);
+    return { dot: dots[distances.indexOf(distance)], distance };
+  }
+
+  /** A name or a dot under the pointer. */
+  function pointedAt({ offsetX: x, offsetY: y }) {
+    const label = labels.find(box => Math.abs(box.x - x) < box.half && Math.abs(box.y - 5 - y) < 7);
+    const { dot, distance } = nearest(x, y);
+    return distance < (label ? ON_DOT : NEAR_DOT) ? dot : label;
+  }
+
+  function point(dot) {
+    tip.hidden = dot?.image === undefined;
+    if (tip.hidden) return;
+    const [x, y] = onScreen(dot);
+    fill(tip, picture(dot.image), h("strong", { role: "status" }, dot.home.name));
+    tip.style.left = `${x < width / 2 ? x + 12 : x - 12 - tip.offsetWidth}px`;
+    tip.style.top = `${y < height / 2 ? y + 12 : y - 12 - tip.offsetHeight}px`;
+  }
+
+  function open({ image, home }) {
+    const images = [...home.arrivals, ...home.images];
+    if (image === undefined) location.hash = home.href;
+    else view(images, images.indexOf(image));
+  }
+
+  function pan(right, down) {
+    const within = value => Math.min(1, Math.max(0, value));
+    camera.x = within(camera.x + right / scale()[0]);
+    camera.y = within(camera.y + down / scale()[1]);
+    paint();
+  }
+
+  /** The place that is `right` and `down` of the middle stays where it is. */
+  function zoom(factor, right = 0, down = 0) {
+    const before = camera.zoom;
+    camera.zoom = Math.min(64, Math.max(1, before * factor));
+    const growth = camera.zoom / before - 1;
+    pan(right * growth, down * growth);
+  }
+
+  function reset() {
+    Object.assign(camera, HOME);
+    paint();
+  }
+
+  let drag = null;
+  canvas.onpointerdown = event => {
+    if (!event.isPrimary) return;
+    canvas.setPointerCapture(event.pointerId);
+    drag = { x: event.clientX, y: event.clientY, length: 0 };
+  };
+  canvas.onpointermove = event => {
+    if (!event.isPrimary) return;
+    if (drag && event.buttons) {
+      const [right, down] = [drag.x - event.clientX, drag.y - event.clientY];
+      drag = { x: event.clientX, y: event.clientY, length: drag.length + Math.hypot(right, down) };
+      pan(right, down);
+    } else {
+      const target = pointedAt(event);
+      canvas.style.cursor = target ? "pointer" : "";
+      point(target);
+    }
+  };
+  canvas.onclick = event => {
+    const target = drag?.length < 6 && pointedAt(event);
+    if (target) open(target);
+  };
+  canvas.onpointerleave = () => point(null);
+  canvas.onwheel = event => {
+    event.preventDefault();
+    zoom(Math.exp(-event.deltaY / 400), event.offsetX - width / 2, event.offsetY - height / 2);
+  };
+  canvas.onkeydown = event => {
+    const middle = () => nearest(width / 2, height / 2).dot;
+    const action = {
+      ArrowLeft: () => pan(-40, 0), ArrowRight: () => pan(40, 0),
+      ArrowUp: () => pan(0, -40), ArrowDown: () => pan(0, 40),
+      "+": () => zoom(1.5), "=": () => zoom(1.5), "-": () => zoom(1 / 1.5), 0: reset,
+      Enter: () => open(middle()),
+    }[event.key];
+    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    action();
+    point(middle());
+  };
+  new ResizeObserver(paint).observe(canvas);
+  matchMedia("(prefers-color-scheme: dark)").onchange = paint;
+
+  return [
+    title("Map"),
+    muted(
+      "Like images lie near each other, so categories that mingle may be one. Choose a dot or a name.",
+      dots.length < data.total && ` It shows ${number(dots.length)} images, shared equally among the categories.`,
+    ),
+    h("div.map", {}, canvas, tip, h(
+      "div.bar",
+      {},
+      button("+", () => zoom(1.5), { ariaLabel: "Zoom in" }),
+      button("−", () => zoom(1 / 1.5), { ariaLabel: "Zoom out" }),
+      button("Fit", reset),
+    )),
+  ];
+}

@@ -1,0 +1,114 @@
+// What both reports share: the views and their addresses, search, and the skipped files.
+
+/**
+ * What the last script passes to `start`:
+ *   title()     the page's heading
+ *   links()     the views to offer, as [href, name, count]
+ *   views       for each first part of an address, a function of the second part that gives the
+ *               view's content, or nothing if there is no such thing
+ *   roots()     the top level of the tree
+ *   search      { kind, nodes(), text(node), card(node) }
+ *   caption(i)  the words under an image, where its name is not a given
+ *   about(i)    what the viewer says of an image
+ */
+let report;
+
+const main = $("main");
+const searchBox = $("#search");
+const wide = matchMedia("(min-width: 48rem)");
+const title = (...text) => h("h2", {}, text);
+const cards = nodes => lazyList("div.cards", nodes, report.search.card);
+
+/** A note for a view that cannot list all its images. */
+const partly = (listed, all, file) => listed < all &&
+  muted(`This page lists ${number(listed)} of these ${number(all)} images. All are in ${file}.`);
+
+function start(parts) {
+  report = parts;
+  Object.assign(report.views, { search: searchView, skipped: skippedView });
+  openTop(report.roots());
+  $("#outline").open = wide.matches;
+  draw();
+}
+
+function draw() {
+  const [name, argument] = location.hash.slice(1).split("/");
+  const content = Object.hasOwn(report.views, name) && report.views[name](argument);
+  fill(main, data.notice && h("p.notice", {}, data.notice), content || report.views[""]());
+  $("h1").textContent = report.title();
+  document.title = `${report.title()} · imagetaxa`;
+  const links = [...report.links(), ["#skipped", "Skipped", data.skippedCount]];
+  fill($("#views"), links.map(([href, text, count]) => count !== 0 && h(
+    "a",
+    { href, ariaCurrent: href === (location.hash || "#") ? "page" : null },
+    text, " ", count && small(number(count)),
+  )));
+  drawTree();
+}
+
+/** Called by a node's view, so that the tree shows where it is. */
+function reveal(node) {
+  for (const above of lineage(node.parent)) opened.add(above.href);
+}
+
+function searchView(encoded = "") {
+  const query = new URLSearchParams(`q=${encoded}`).get("q");
+  if (document.activeElement !== searchBox) searchBox.value = query;
+  const { matches, images } = matcher(query);
+  const { kind, nodes, text } = report.search;
+  const inName = node => matches(node.name);
+  const found = nodes().filter(node => matches(text(node))).sort((a, b) => inName(b) - inName(a) || bySize(a, b));
+  const skipped = data.skipped.filter(row => matches(row.join(" ")));
+  const count = found.length + images.length + skipped.length;
+  return [
+    title(`${counted(count, "result")} for “${query}”`),
+    data.keys.length < data.total &&
+      muted(`Only ${number(data.keys.length)} of the ${number(data.total)} file names are searched.`),
+    section(kind, found.length, cards(found)),
+    section("Files", images.length, grid(images, image => [fileName(image), small(report.caption(image))])),
+    section("Skipped", skipped.length, skippedList(skipped)),
+  ];
+}
+
+const skippedList = rows =>
+  lazyList("ul.rows", rows, ([key, reason]) => h("li", {}, h("span.key", {}, key), " ", small(reason)));
+
+const skippedView = () => [
+  title(counted(data.skippedCount, "skipped file")),
+  muted("They could not be read, so they are in no result. skipped.csv lists them all."),
+  skippedList(data.skipped),
+];
+
+searchBox.oninput = () => {
+  const query = searchBox.value.trim().toWellFormed();
+  const change = location.hash.startsWith("#search/") ? "replaceState" : "pushState";
+  history[change](null, "", query ? `#search/${encodeURIComponent(query)}` : "#");
+  draw();
+  scrollTo(0, 0);
+};
+
+searchBox.onkeydown = event => {
+  if (event.key !== "Enter" || event.isComposing) return;
+  event.preventDefault();
+  main.querySelector("[tabindex='0']")?.focus();
+};
+
+addEventListener("hashchange", () => {
+  searchBox.value = "";
+  if (document.activeElement === searchBox) searchBox.blur();
+  viewer.close();
+  $("#outline").open = wide.matches;
+  draw();
+  scrollTo(0, 0);
+  main.focus({ preventScroll: true });
+});
+
+addEventListener("keydown", event => {
+  if (event.key !== "/" || event.target.matches("input")) return;
+  event.preventDefault();
+  searchBox.select();
+  searchBox.focus();
+});
+
+wide.onchange = () => ($("#outline").open = wide.matches);
+$("#skip").onclick = () => main.focus();

@@ -1,0 +1,122 @@
+"""What goes into a report: the choice of images, the headings, the map and the thumbnails."""
+
+import base64
+import io
+import os
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy.spatial import KDTree
+
+from lightning_app.datamodules.folder import ImageFolder
+from lightning_app.discovery.describe import Category, Findings
+from lightning_app.errors import InputError
+from lightning_app.images import Sample
+from lightning_app.outputs import categories_page
+from lightning_app.outputs.headings import headings
+from lightning_app.outputs.layout import draw_map
+from lightning_app.outputs.thumbnails import thumbnails
+
+
+def findings(sizes):
+    homes = np.arange(len(sizes)).repeat(sizes)
+    categories = [
+        Category(f"c{home}", "", "", 0.5, [], np.flatnonzero(homes == home))
+        for home in range(len(sizes))
+    ]
+    keys, scores = list(map(str, range(len(homes)))), np.full(len(homes), 0.5)
+    return Findings(categories, keys, homes, scores, scores < 0, torch.ones(len(homes), 4))
+
+
+def opened(uri):
+    return Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
+
+
+@pytest.fixture
+def limits(monkeypatch):
+    for name, limit in {"MOST_IMAGES": 12, "MOST_THUMBNAILS": 8, "_MOST_MAPPED": 6}.items():
+        monkeypatch.setattr(categories_page, name, limit)
+
+
+def test_a_huge_collection_keeps_each_categorys_ends_and_a_spread(limits):
+    content = categories_page.page_content(findings([100, 50, 2]))
+    rows = np.array(content["keys"], int)
+    assert rows.tolist() == [0, 1, 20, 40, 60, 80, 99, 100, 101, 110, 120, 130, 140, 149, 150, 151]
+    assert rows[content["pictured"]].tolist() == [0, 1, 99, 100, 101, 149, 150, 151]
+    assert content["homes"][content["mapped"]].tolist() == [0, 0, 1, 1, 2, 2]
+    assert [category["size"] for category in content["categories"]] == [100, 50, 2]
+
+
+def test_more_categories_than_room_leave_out_the_smallest(limits):
+    content = categories_page.page_content(findings([2] * 20))
+    assert content["homes"].tolist() == list(range(12))
+    assert len(content["categories"]) == 20 and len(content["places"]) == 6
+
+
+@pytest.mark.parametrize("sizes", [[1], [2], [1, 1], [30]])
+def test_few_or_identical_images_get_places(sizes):
+    places = categories_page.page_content(findings(sizes))["places"]
+    assert len(np.unique(places, axis=0)) == sum(sizes)
+    assert ((places >= 0) & (places <= 1)).all()
+
+
+def test_the_map_separates_categories_and_repeats_itself():
+    random = np.random.default_rng(0)
+    homes = np.arange(40).repeat(15)
+    centres = random.normal(size=(40, 64))
+    centres[1] = centres[0] + 0.5 * centres[1]
+    embeddings = np.float32(centres[homes] + random.normal(size=(600, 64)))
+    places, alike = draw_map(embeddings, homes)
+    neighbours = KDTree(places).query(places, [2, 3, 4])[1]
+    assert (homes[neighbours] == homes[:, None]).mean() > 0.9
+    assert alike[:2, 0].tolist() == [1, 0]
+    assert np.array_equal(draw_map(embeddings, homes).places, places)
+
+
+def test_headings_are_the_ancestors_that_group_something():
+    senses = {"beagle": "n02088364", "dog": "n02084071", "zebra": "n02391049", "Rex's toy": ""}
+    categories = [Category(*sense, "", 1, [], np.arange(1)) for sense in senses.items()]
+    assert headings(categories) == (
+        [{"name": "mammal", "parent": -1}, {"name": "dog", "parent": 0}],
+        [1, 1, 0, -1],
+    )
+
+
+def test_thumbnails_are_small_and_decoded_once(empty_cache, monkeypatch):
+    Image.new("RGB", (1600, 800), "blue").save(buffer := io.BytesIO(), "JPEG")
+    photo = buffer.getvalue()
+    found = thumbnails(lambda _: [Sample("a", photo), Sample("gone", b"x")], ["a", "gone"])
+    assert list(found) == ["a"]
+    assert opened(found["a"]).size == (192, 96)
+    monkeypatch.delattr(Sample, "decode")
+    assert thumbnails(lambda _: [Sample("renamed", photo)], ["renamed"]) == {"renamed": found["a"]}
+
+
+def test_a_file_is_read_again_only_if_it_has_changed(empty_cache, tmp_path):
+    def run():
+        found = thumbnails(fetch, keys, tmp_path)
+        return {key: round(np.mean(opened(uri))) for key, uri in found.items()}
+
+    def fetch(wanted):
+        reads.append(list(wanted))
+        return ImageFolder(tmp_path, keys).fetch(wanted)
+
+    keys, reads = ["a.bmp", "b.bmp", "gone.bmp"], []
+    Image.new("L", (8, 8), 0).save(tmp_path / "a.bmp")
+    Image.new("L", (8, 8), 0).save(tmp_path / "b.bmp")
+    assert run() == run() == {"a.bmp": 0, "b.bmp": 0}
+    before = (tmp_path / "b.bmp").stat()
+    while (tmp_path / "b.bmp").stat().st_ctime_ns == before.st_ctime_ns:  # The clock is coarse.
+        Image.new("L", (8, 8), 255).save(tmp_path / "b.bmp")
+        os.utime(tmp_path / "b.bmp", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert run() == {"a.bmp": 0, "b.bmp": 255}
+    assert reads == [keys, ["gone.bmp"], ["b.bmp", "gone.bmp"]]
+
+
+def test_a_damaged_cache_of_thumbnails_is_named(empty_cache):
+    empty_cache.mkdir()
+    (empty_cache / "thumbnails-v1.sqlite").write_text("not a database" * 20)
+    with pytest.raises(InputError, match=r"thumbnails-v1\.sqlite.*delete that file"):
+        thumbnails(lambda _: [], [])
