@@ -36,10 +36,11 @@ def write_whole(path: Path, content: str | bytes) -> None:
         (stage / path.name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def read_text(path: Path) -> str:
-    """A UTF-8 file's text, without its byte-order mark and with every line ending in LF."""
+def read_text(path: Path, newline: str | None = None) -> str:
+    """A UTF-8 file's text, without its byte-order mark. `newline` is as for `open`."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig", newline=newline) as file:
+            text = file.read()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it again as UTF-8.") from None
     if "\0" in text:

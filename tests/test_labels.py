@@ -25,11 +25,14 @@ def file(tmp_path):
         "\ufeffkey,name\r\na/1.jpg,Border collie\r\n\r\nb 2.jpg,café\r\n,\r\n",
         "My labels;;\n\nName;KEY;note\nBorder collie;a/1.jpg;x, y\ncafé;b 2.jpg;\n;c.jpg;\n",
         'a/1.jpg\t"Border collie"\t\rb 2.jpg \t café\t\r',
+        'key,name,note\na/1.jpg,Border\xa0collie,"two\nlines"\n\ufeffkey,name\nb 2.jpg,café\n',
+        'sep=,\n"a/1.jpg", "Border collie"\n "b 2.jpg", café\n',
+        ".\\A\\1.JPG|Border collie\n./b 2.jpg|café\n",
         "key, name\na/1.jpg, Border collie\nb 2.jpg, café\na/1.jpg, border_collie\n",
     ],
 )
 def test_labels_as_people_save_them(file, text):
-    assert read_labels(file(text)) == LABELS
+    assert keep_matching(read_labels(file(text)), LABELS) == LABELS
 
 
 @pytest.mark.parametrize(
@@ -37,7 +40,11 @@ def test_labels_as_people_save_them(file, text):
     [
         ("a.jpg,cat\na.jpg,dog\n", "utf-8", "line 2: a.jpg is both cat and dog"),
         ("a.jpg,cat\nb.jpg,dog, small\n", "utf-8", "line 2: expected 2 columns"),
-        ('a.jpg,"cat\nb.jpg,dog\nc.jpg,fox\n', "utf-8", "line 3: expected 2 columns"),
+        ('a.jpg,"cat\nb.jpg,dog\nc.jpg,fox\n', "utf-8", "line 1: a quote is never closed"),
+        ('a.jpg,"cat\nb.jpg,dog"\n', "utf-8", "line 1: a name runs over several lines"),
+        ('key,name,note\na.jpg,cat,"5 cm\nb.jpg,dog,\n', "utf-8", "line 2: a quote is never"),
+        ("key,name,Name\na.jpg,cat,dog\n", "utf-8", "two columns are headed name"),
+        ("a.jpg,cat\n,dog\n", "utf-8", "line 2: dog has no key"),
         ("key,name\n", "utf-8", "holds no labels"),
         ("a.jpg,café\n", "cp1252", "save it again as UTF-8"),
         ("a.jpg,cat\n", "utf-16-le", "save it again as UTF-8"),
@@ -54,6 +61,49 @@ def test_formulas_stay_text_and_come_back_whole(tmp_path):
     assert [unguard(guard(cell)) for cell in cells] == cells
     write_csv(tmp_path / "images.csv", ["key", "name", "score"], [(c, c, 1) for c in cells])
     assert read_labels(tmp_path / "images.csv") == {cell: cell for cell in cells}
+
+
+HARD_KEYS = [" a.jpg", "a.jpg", "a.jpg ", "A.jpg", "\ta.jpg", "=a.jpg", "'=a.jpg", " =a.jpg", "key"]
+HARD_KEYS += [
+    "a\nb",
+    "a\rb",
+    "a\r\nb",
+    "a\n\nb",
+    "a\\b",
+    "a/b",
+    'a, "b"',
+    ' "a";b|c',
+    "é",
+    "e\u0301",
+]
+HARD_KEYS += ["caf\udce9.jpg", "caf\udce8.jpg", "猫\u2028.jpg", " "]
+
+
+def test_any_key_comes_back_whole_from_images_csv(tmp_path):
+    labels = {key: f"name {number}" for number, key in enumerate(HARD_KEYS)}
+    write_csv(tmp_path / "images.csv", ["key", "name"], labels.items())
+    assert keep_matching(read_labels(tmp_path / "images.csv"), HARD_KEYS) == labels
+
+
+def test_any_key_comes_back_whole_from_a_file_that_quotes_every_cell(file):
+    labels = {key: f"name {number}" for number, key in enumerate(HARD_KEYS)}
+    rows = [("key", "name"), *labels.items()]
+    lines = (",".join('"' + guard(cell).replace('"', '""') + '"' for cell in row) for row in rows)
+    assert keep_matching(read_labels(file("\ufeff" + "\r\n".join(lines))), HARD_KEYS) == labels
+
+
+def test_a_key_spelled_otherwise_matches_only_where_there_is_no_doubt(capsys):
+    keys = {"e\u0301.jpg", "caf\udce9.jpg", "a.jpg", "A.jpg"}
+    given = {"É.JPG": "1", "caf\ufffd.jpg": "2", "./A.jpg": "3", "a.JPG": "4"}
+    assert keep_matching(given, keys) == {"e\u0301.jpg": "1", "caf\udce9.jpg": "2", "A.jpg": "3"}
+    assert "no readable image: a.JPG" in capsys.readouterr().err
+    with pytest.raises(InputError, match="labelled both cat and dog"):
+        keep_matching({"a.jpg": "cat", "./a.jpg": "dog"}, keys)
+
+
+def test_a_row_with_another_separator_is_reported(file, capsys):
+    assert read_labels(file("key,name\na.jpg,cat\nb.jpg;dog\nc.jpg,\n")) == {"a.jpg": "cat"}
+    assert "ignoring 1 rows without ',', from line 3" in capsys.readouterr().err
 
 
 def test_labels_of_no_image_are_reported(capsys):
@@ -81,6 +131,36 @@ def test_a_vocabulary_keeps_the_users_first_spelling(file):
     assert load_vocabulary(str(path), sensitive=False) == ["Blue Jay", "x, y"]
     with pytest.raises(InputError, match="is empty"):
         load_vocabulary(str(file(" \n\n")), sensitive=False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Name\r\njay\r\n"x, y"\r\n"5"" disk"\r\n',
+        'My birds;;\n;;\nname;;\njay;;\nx, y;;\n"5"" disk";;\n',
+        '"jay",""\n"x, y",""\n"5"" disk",""\n',
+        'species\n,jay\n,"x, y"\n5" disk\t\n',
+        'Title\nid;NAME;size\n1;jay;3\n2;x, y;4\n3;"5"" disk";5\n',
+    ],
+)
+def test_a_vocabulary_as_a_spreadsheet_saves_it(file, text):
+    assert load_vocabulary(str(file(text)), sensitive=False) == ["jay", "x, y", '5" disk']
+
+
+@pytest.mark.parametrize("text", ["1,jay\n2,wren\n", "jay\t3\nwren\t4\n", "jay, wren, owl\n"])
+@pytest.mark.parametrize("name", ["names.txt", "names.csv"])
+def test_a_row_of_a_table_is_never_taken_for_a_name(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=r"line 1: .* separates several columns"):
+        load_vocabulary(str(tmp_path / name), sensitive=False)
+
+
+def test_a_list_may_hold_synonyms_and_the_word_name(tmp_path, file, capsys):
+    names = ["tench, Tinca tinca", "name", "cock, rooster"]
+    (tmp_path / "names.txt").write_text("\n".join(names))
+    assert load_vocabulary(str(tmp_path / "names.txt"), sensitive=False) == names
+    assert load_vocabulary(str(file("Bird\njay\n")), sensitive=False) == ["Bird", "jay"]
+    assert "so Bird is its first name" in capsys.readouterr().err
 
 
 def test_the_default_vocabulary_is_wordnets_first_lemmas():

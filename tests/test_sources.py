@@ -2,20 +2,21 @@ import io
 import json
 import os
 import tarfile
+import tempfile
+from pathlib import Path
 
-import numpy as np
 import pytest
 import webdataset
-from PIL import Image
 
 from lightning_app.datamodules.images import RankShare
+from lightning_app.datamodules.shards import write_shards
 from lightning_app.datamodules.sources import open_source
 from lightning_app.errors import InputError
-from lightning_app.images import Sample, UnreadableImageError
+from lightning_app.images import Sample
 
 
 def write_tar(path, members):
-    with tarfile.open(path, "w") as tar:
+    with tarfile.open(path, "w" if path.suffix == ".tar" else "w:gz") as tar:
         for name, data in members.items():
             info = tarfile.TarInfo(name)
             info.size = len(data)
@@ -44,25 +45,94 @@ def shards(tmp_path):
     return folder
 
 
+def reasons(images):
+    return {sample.key: sample.error for sample in open_source(str(images)).read()}
+
+
 def test_a_folder_gives_relative_keys_and_labels_and_passes_over_litter(tmp_path):
-    litter = ["._a.jpg", ".cache/b.jpg", "@eaDir/c.jpg", "Thumbs.db", "notes.txt"]
-    write_files(tmp_path, dict.fromkeys(["cat/1.JPG", "dog/1.JPG", "é.png", *litter], b"x"))
-    (tmp_path / "dog" / "loop").symlink_to(tmp_path)
+    litter = ["._a.jpg", ".cache/b.jpg", "@eaDir/c.jpg", "Thumbs.db", "cat/Desktop.ini"]
+    sidecars = ["cat/1.JPG.xmp", "old.XMP", "cat/1.AAE", "é.png.supplemental-metadata.json"]
+    results = ["run/skipped.csv", "run/report.html", "export/.imagetaxa-export", "export/a/1.jpg"]
+    images = ["cat/1.JPG", "dog/1.JPG", "é.png"]
+    write_files(tmp_path, dict.fromkeys(images + litter + sidecars + results, b"x"))
     found = [(sample.key, sample.label) for sample in open_source(str(tmp_path)).read()]
     assert found == [("cat/1.JPG", "cat"), ("dog/1.JPG", "dog"), ("é.png", None)]
+    assert keys(str(tmp_path / "export")) == ["a/1.jpg"]
 
 
-def test_a_broken_link_and_a_pipe_are_samples_with_a_reason(tmp_path):
-    (tmp_path / "a.jpg").symlink_to(tmp_path / "gone")
-    os.mkfifo(tmp_path / "b.jpg")
-    reasons = [sample.error for sample in open_source(str(tmp_path)).read()]
-    assert reasons == ["No such file or directory", "not a regular file"]
+def test_links_are_followed_but_never_in_circles_or_upwards(tmp_path):
+    write_files(tmp_path, dict.fromkeys(["photos/z/1.jpg", "more/2.jpg", "private/3.jpg"], b"x"))
+    photos = tmp_path / "photos"
+    for link, target in {"a": "z", "z/loop": "..", "up": "..", "b": "../more"}.items():
+        (photos / link).symlink_to(target)
+    (tmp_path / "more" / "back").symlink_to(photos)
+    assert keys(str(photos)) == ["b/2.jpg", "z/1.jpg"]
 
 
-def test_a_folder_without_images_says_what_it_looked_for(tmp_path):
-    write_files(tmp_path, {"a.pdf": b"x"})
-    with pytest.raises(InputError, match=r"none of its 1 files ends in .*\.jpg"):
-        open_source(str(tmp_path))
+def test_whatever_is_no_image_has_a_reason(tmp_path, picture):
+    video = b"\0\0\0\x18ftypmp42" + bytes(20)
+    files = {
+        "clip.mp4": video,
+        "notes.txt": b"BMW parts, as listed",
+        "a.psd": b"8BPS",
+        "e.jpg": b"",
+    }
+    write_files(tmp_path, files | {"no extension": picture("red"), "image.php": picture("red")})
+    (tmp_path / "gone.jpg").symlink_to("nowhere")
+    (tmp_path / "self.jpg").symlink_to("self.jpg")
+    (tmp_path / "device.jpg").symlink_to(os.devnull)
+    os.mkfifo(tmp_path / "pipe.jpg")
+    assert reasons(tmp_path) == {
+        "a.psd": ".psd is not supported: convert it to JPEG or PNG",
+        "clip.mp4": "not an image",
+        "device.jpg": "not a regular file",
+        "e.jpg": "the file is empty",
+        "gone.jpg": "the link's target is missing",
+        "image.php": None,
+        "no extension": None,
+        "notes.txt": "not an image",
+        "pipe.jpg": "not a regular file",
+        "self.jpg": "Too many levels of symbolic links",
+    }
+
+
+def test_read_only_folders_are_read_and_closed_ones_are_listed():
+    with tempfile.TemporaryDirectory() as name:  # Only its owner may enter tmp_path.
+        root = write_files(Path(name), dict.fromkeys(["a.jpg", "b.jpg", "shut/c.jpg"], b"x"))
+        for key, mode in {"b.jpg": 0, "shut": 0, ".": 0o555}.items():
+            (root / key).chmod(mode)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # Nothing is closed to root.
+        try:
+            found = reasons(root)
+        finally:
+            os.seteuid(user)
+    assert found == {"a.jpg": None, "b.jpg": "Permission denied", "shut": "Permission denied"}
+
+
+@pytest.mark.parametrize(
+    ("names", "why"),
+    [
+        ([], "it holds no files"),
+        ([".git/a.jpg", "Thumbs.db"], "only hidden files"),
+        (["skipped.csv", "report.html"], "own results"),
+        (["a.pdf", "b/c.PDF", "d.zip"], r"\(2 \.pdf, 1 \.zip\) are not JPEG"),
+    ],
+)
+def test_a_folder_without_images_says_why(tmp_path, names, why):
+    with pytest.raises(InputError, match=why):
+        open_source(str(write_files(tmp_path, dict.fromkeys(names, b"x"))))
+
+
+def test_images_need_no_extension(tmp_path, picture):
+    assert keys(str(write_files(tmp_path, {"5f3a": picture("red")}))) == ["5f3a"]
+
+
+def test_the_more_numerous_of_shards_and_images_are_read(shards, capsys):
+    assert len(keys(str(write_files(shards, {"teaser.png": b"x"})))) == 11
+    assert "not its 1 loose images" in capsys.readouterr().err
+    write_files(shards, {"a.png": b"x", "b.png": b"x"})
+    assert reasons(shards)["0.tar"] == "not an image"
 
 
 def test_shards_by_folder_name_glob_and_braces_are_the_same(shards, monkeypatch):
@@ -87,12 +157,81 @@ def test_a_cut_shard_is_named_wherever_the_cut_falls(tmp_path, length):
         len(open_source(str(path)))
 
 
-def test_shards_of_one_name_are_refused(tmp_path):
-    for folder in "ab":
-        (tmp_path / folder).mkdir()
-        write_tar(tmp_path / folder / "0.tar", {"a.jpg": b"x"})
-    with pytest.raises(InputError, match="keys would collide"):
-        open_source(str(tmp_path))
+def test_a_cut_compressed_shard_is_named(tmp_path):
+    path = write_tar(tmp_path / "cut.tar.gz", {"a.jpg": os.urandom(3000)})
+    path.write_bytes(path.read_bytes()[:2000])
+    with pytest.raises(InputError, match=r"cut\.tar\.gz is cut short"):
+        len(open_source(str(path)))
+
+
+def test_splits_with_equal_shard_names_keep_their_folders(tmp_path):
+    """As data sets on the Hugging Face hub are laid out."""
+    write_files(tmp_path, dict.fromkeys(["README.md", "data/train/_info.json", "data/val/x"], b""))
+    for split, suffix in {"train": "webp", "val": "png"}.items():
+        members = {f"./n01/a.{suffix}": split.encode(), "./n01/a.cls": b"7\n"}
+        write_tar(tmp_path / "data" / split / "0.tar.gz", members)
+    source = open_source(str(tmp_path))
+    train, val = source.read()
+    assert train == Sample("train/0.tar.gz/n01/a", b"train", label="7")
+    assert val == Sample("val/0.tar.gz/n01/a", b"val", label="7")
+    assert list(source.fetch([val.key])) == [val]
+
+
+def test_shards_as_img2dataset_writes_them(tmp_path):
+    write_files(tmp_path, {"00000.parquet": b"PAR1", "00000_stats.json": b"{}"})
+    facts = {"caption": "in the json", "status": "success", "exif": "{}", "label": ["a", "b"]}
+    with (tmp_path / "00000.tar").open("wb") as file, webdataset.TarWriter(file) as writer:
+        writer.write({"__key__": "000", "jpg": b"1", "txt": "é", "json": json.dumps(facts)})
+        writer.write({"__key__": "001", "jpg": b"2", "txt": "", "json": json.dumps(facts)})
+    assert list(open_source(str(tmp_path)).read()) == [
+        Sample("00000.tar/000", b"1", caption="é"),
+        Sample("00000.tar/001", b"2", caption="in the json"),
+    ]
+
+
+@pytest.mark.parametrize("name", ["s.tar", "s.tgz"])
+def test_members_find_each_other_in_any_order_and_none_is_lost(tmp_path, name):
+    members = {"b.txt": b"B", "a.jpg": b"1", "b.jpg": b"2", "a.png": b"3", "a.png.txt": b"A"}
+    members |= {"c.left.jpg": b"4", "c.right.jpg": b"5", "c.cls": b"C", "d.mp4": b""}
+    source = open_source(str(write_tar(tmp_path / name, members)))
+    assert sorted(source.read(seed=1), key=lambda sample: sample.key) == [
+        Sample(f"{name}/a", b"1"),
+        Sample(f"{name}/a.png", b"3", caption="A"),
+        Sample(f"{name}/b", b"2", caption="B"),
+        Sample(f"{name}/c.left", b"4", label="C"),
+        Sample(f"{name}/c.right", b"5", label="C"),
+        Sample(f"{name}/d", error="the sample has no image"),
+    ]
+
+
+def test_a_shards_headers_are_read_once_until_it_changes(shards, monkeypatch, empty_cache):
+    expected = keys(str(shards))
+    with monkeypatch.context() as patch:
+        patch.delattr(tarfile, "TarFile")
+        assert keys(str(shards)) == expected
+    for index in empty_cache.glob("shards-*/*"):
+        index.write_bytes(index.read_bytes()[:-9])
+    assert keys(str(shards)) == expected
+    write_tar(shards / "2.tar", {"new.jpg": b"x"})
+    assert keys(str(shards)) == [*expected[:8], "2.tar/new"]
+
+
+def test_a_shard_runs_no_code_and_writes_no_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = b"cos\nmkdir\n(S'ran'\ntR."  # a pickle
+    members = {f"a.{suffix}": code for suffix in ("jpg", "pkl", "pyd", "pth", "pickle")}
+    write_tar(tmp_path / "pipe:mkdir ran #.tar", members | {"../out.jpg": b"x"})
+    assert [sample.data for sample in open_source("pipe:mkdir ran #.tar").read()] == [code, b"x"]
+    assert [path.name for path in tmp_path.iterdir()] == ["pipe:mkdir ran #.tar"]
+    assert not (tmp_path.parent / "out.jpg").exists()
+
+
+def test_written_shards_keep_empty_tags_and_take_facts(tmp_path):
+    write_shards([Sample("a.png", b"x", tags=())], tmp_path, 5, facts={"by": "a model"})
+    with tarfile.open(tmp_path / "000000.tar") as tar:
+        facts = json.load(tar.extractfile("000000000.json"))
+    assert facts == {"source": "a.png", "tags": [], "by": "a model"}
+    assert next(open_source(str(tmp_path)).read()).tags == ()
 
 
 def test_a_shards_members_become_samples(tmp_path):
@@ -107,7 +246,7 @@ def test_a_shards_members_become_samples(tmp_path):
         "bad.jpg": b"3",
         "bad.json": b"{",
     }
-    first, second, bare, bad = open_source(str(write_tar(tmp_path / "s.tar", members))).read()
+    first, second, bad, bare = open_source(str(write_tar(tmp_path / "s.tar", members))).read()
     assert first == Sample("s.tar/img.v1", b"1", "cat", ("cat", "sofa"), "a cat")
     assert second == Sample("s.tar/img.v2", b"2")
     assert bare.error == "the sample has no image"
@@ -138,11 +277,6 @@ def test_every_rank_has_a_batch_even_without_images(shards):
     assert sum(len(batch) for share in shares for batch in share) == 11
 
 
-def test_photos_in_other_formats_are_listed_and_not_lost(tmp_path):
-    write_files(tmp_path, {"a.jpg": b"x", "IMG_1.HEIC": b"x"})
-    assert next(open_source(str(tmp_path)).read()).error.startswith(".heic is not supported")
-
-
 def test_pack_keeps_bytes_and_labels_and_webdataset_reads_it(tmp_path, imagetaxa, picture):
     files = {f"red/a.{i}.png": picture("red", i) for i in range(3)} | {"b.png": picture("blue")}
     write_files(tmp_path / "photos", files | {"bad.jpg": b"text"})
@@ -154,22 +288,3 @@ def test_pack_keeps_bytes_and_labels_and_webdataset_reads_it(tmp_path, imagetaxa
     assert "bad.jpg,not an image" in (tmp_path / "shards" / "skipped.csv").read_text()
     with pytest.raises(SystemExit, match="already holds shards"):
         imagetaxa("pack", "photos", "--out", "shards")
-
-
-def decoded(image, format="PNG", **options):
-    image.save(buffer := io.BytesIO(), format, **options)
-    return Sample("", buffer.getvalue()).decode()
-
-
-def test_images_are_decoded_as_a_person_sees_them():
-    assert decoded(Image.new("RGBA", (2, 2), (0, 0, 0, 0))).getpixel((0, 0)) == (255, 255, 255)
-    grey = Image.fromarray(np.full((2, 2), 0x8000, np.uint16))
-    assert decoded(grey).getpixel((0, 0)) == (128, 128, 128)
-    exif = Image.Exif()
-    exif[0x0112] = 6  # rotated a quarter turn
-    assert decoded(Image.new("RGB", (4, 2)), "JPEG", exif=exif).size == (2, 4)
-
-
-def test_a_cut_image_is_unreadable(picture):
-    with pytest.raises(UnreadableImageError, match="truncated"):
-        Sample("", picture("red")[:2000]).decode()

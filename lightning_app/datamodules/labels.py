@@ -1,38 +1,43 @@
 """Names for some of the images: from the user's CSV, or from the GCD split of a labelled set."""
 
-import csv
-import io
+import re
 import sys
-from collections.abc import Collection, Mapping
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from lightning_app.encoders.hub import fingerprint
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
-from lightning_app.outputs.tables import unguard
+from lightning_app.sheets import SEPARATORS, Row, Sheet, read_sheet, trim, unguard
 from lightning_app.taxonomy.wordnet import normalise
-
-_SEPARATORS = ",;\t|"
-_Row = tuple[int, list[str]]  # line number, cells
 
 
 def read_labels(path: Path) -> dict[str, str]:
     """Key to name, from two columns or from those headed `key` and `name`. A blank is no label."""
+    sheet, rows = _table(path, read_text(path, newline=""))
     labels: dict[str, str] = {}
-    for line, (key, name) in _pairs(path):
-        if normalise(name) and normalise(labels.setdefault(key, name)) != normalise(name):
-            raise InputError(
-                f"{path}, line {line}: {key} is both {labels[key]} and {name}. Keep one of them."
-            )
+    for line, (cell, name) in rows:
+        key, name = unguard(cell), sheet.name(line, name)
+        if not normalise(name) or [trim(key).lower(), name.lower()] == ["key", "name"]:
+            continue
+        if not key:
+            raise sheet.error(line, f"{name} has no key. Add the image's key, or delete the row.")
+        if normalise(labels.setdefault(key, name)) != normalise(name):
+            raise sheet.error(line, f"{key} is both {labels[key]} and {name}. Keep one of them.")
     if not labels:
         raise InputError(f"{path} holds no labels: give it rows of key,name.")
     return labels
 
 
 def keep_matching(labels: Mapping[str, str], keys: Collection[str]) -> dict[str, str]:
-    """The labels whose key is an image's. The others are reported."""
-    kept = {key: name for key, name in labels.items() if key in keys}
-    if strays := [key for key in labels if key not in keys]:
+    """The labels by their images' own keys. Those of no image are reported."""
+    matches = _match(labels, keys)
+    kept: dict[str, str] = {}
+    for given, key in matches.items():
+        if normalise(kept.setdefault(key, labels[given])) != normalise(labels[given]):
+            raise InputError(f"{key} is labelled both {kept[key]} and {labels[given]}: keep one.")
+    if strays := [_shown(key) for key in labels if key not in matches]:
         if not kept:
             raise InputError(
                 f"No label's key matches an image: {strays[0]} should look like {min(keys)}."
@@ -63,33 +68,44 @@ def gcd_split(truth: Mapping[str, str], seed: int) -> dict[str, str]:
     return {key: truth[key] for keys in old for key in keys[: len(keys) // 2]}
 
 
-def _pairs(path: Path) -> list[_Row]:
-    text = read_text(path)
-    try:
-        readings = [_rows(text, separator) for separator in _SEPARATORS]
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV file ({error}): check its quotes.") from error
-    for rows in readings:
-        for start, (_, cells) in enumerate(rows):
-            header = [cell.lower() for cell in cells]
-            if "key" in header and "name" in header:
-                columns = header.index("key"), header.index("name")
-                return _columns(path, rows[start + 1 :], columns, len(header))
-    rows = max(readings, key=lambda rows: sum(any(cells[1:]) for _, cells in rows))
-    return _columns(path, rows, (0, 1), 2)
+def _table(path: Path, text: str) -> tuple[Sheet, Iterator[Row]]:
+    """The reading that has a header, or else the one that splits most rows, as key and name."""
+    sheets = [read_sheet(path, text, mark) for mark in SEPARATORS if mark in text or mark == ","]
+    for sheet in sheets:
+        if header := sheet.headed("key", "name"):
+            start, columns, width = header[0] + 1, header[1], len(sheet.rows[header[0]].cells)
+            break
+    else:
+        sheet = max(sheets, key=lambda sheet: sum(any(row.cells[1:]) for row in sheet.rows))
+        start, columns, width = 0, [0, 1], 2
+    # Such a row may be a title, or a label that was typed with another separator.
+    if single := [row.line for row in sheet.rows[start:] if len(row.cells) == 1]:
+        print(
+            f"{path}: ignoring {len(single)} rows without {sheet.separator!r}, from line "
+            f"{single[0]} on.",
+            file=sys.stderr,
+        )
+    return sheet, sheet.columns(start, columns, width)
 
 
-def _rows(text: str, separator: str) -> list[_Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = ((reader.line_num, [unguard(cell.strip()) for cell in cells]) for cells in reader)
-    return [(line, cells) for line, cells in rows if any(cells)]
+def _match(given: Collection[str], keys: Collection[str]) -> dict[str, str]:
+    """An image's key for each given one: itself, or else the only one that is spelled like it."""
+    matches = {key: key for key in given if key in keys}
+    for spell in (_tidy, lambda key: _tidy(key).casefold()):
+        if left := {key: spell(key) for key in given if key not in matches}:
+            alike: dict[str, list[str]] = {spelling: [] for spelling in left.values()}
+            for key in keys:
+                alike.get(spell(key), []).append(key)
+            matches |= {key: alike[its][0] for key, its in left.items() if len(alike[its]) == 1}
+    return matches
 
 
-def _columns(path: Path, rows: list[_Row], columns: tuple[int, int], width: int) -> list[_Row]:
-    for line, cells in rows:
-        if any(cells[width:]) or any("\n" in cell for cell in cells):
-            raise InputError(
-                f"{path}, line {line}: expected {width} columns on one line. Head the file with "
-                "key,name and put quotes around any cell that holds the separator."
-            )
-    return [(line, [(cells + [""] * width)[column] for column in columns]) for line, cells in rows]
+def _tidy(key: str) -> str:
+    """Without what Windows, macOS, a spreadsheet or a browser may have changed in a key."""
+    key = re.sub("[\ud800-\udfff]", "\ufffd", trim(key))
+    key = re.sub(r"\s+", " ", key).replace("\\", "/").removeprefix("./")
+    return unicodedata.normalize("NFC", key)
+
+
+def _shown(key: str) -> str:
+    return key if key.isprintable() else repr(key)

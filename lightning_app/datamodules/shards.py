@@ -1,81 +1,101 @@
-"""WebDataset shards: `KEY.jpg` with an optional `KEY.json` and a caption in `KEY.txt`.
+"""WebDataset shards: an image, with its label, tags and caption in `.json`, `.cls` and `.txt`.
 
-The files are opened here and only those three kinds of member are read, since webdataset's own
-opener runs `pipe:` commands and its decoder unpickles.
+The files are opened here and only those kinds of member are read, since webdataset's own opener
+runs `pipe:` commands and its decoder unpickles. Nothing is unpacked to disk.
 """
 
 import json
+import os
 import random
-import tarfile
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from webdataset.tariterators import base_plus_ext, group_by_keys
-from webdataset.writer import TarWriter
+from tqdm import tqdm
 
-from lightning_app.errors import InputError
-from lightning_app.images import SUFFIXES, Sample
+from lightning_app.datamodules.shard_index import Entry, Shard
+from lightning_app.images import Sample
+from lightning_app.images.formats import MAX_BYTES, SUFFIXES, TOO_MANY_BYTES, format_of, suffix_of
 
-_READ = SUFFIXES | {"json", "txt"}
+MAX_NOTE_BYTES = 16 << 20
+
+
+def is_shard(name: str) -> bool:
+    return name.lower().endswith((".tar", ".tar.gz", ".tgz"))
 
 
 class Shards:
-    """An image's key is `<shard's file name>/<sample key>`."""
+    """An image's key is `<shard's name>/<sample key>`.
+
+    If two shards have one file name, as in train/ and test/, all go by their paths below the
+    folder that they share.
+    """
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self.paths = list(paths)
-        name, count = Counter(path.name for path in paths).most_common(1)[0]
-        if count > 1:
-            raise InputError(
-                f"{count} shards are called {name}, so their keys would collide: "
-                "rename them, or name one folder of shards."
-            )
+        self.paths = list(dict.fromkeys(Path(os.path.abspath(path)) for path in paths))  # noqa: PTH100
+        names = [path.name for path in self.paths]
+        if len(set(names)) < len(names):
+            shared = os.path.commonpath(self.paths)
+            names = [path.relative_to(shared).as_posix() for path in self.paths]
+        self._shards = dict(zip(names, map(Shard, self.paths), strict=True))
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
         start, stop = len(self) * part // parts, len(self) * (part + 1) // parts
-        order = list(self.paths)
+        order = list(self._shards)
         if seed is not None:
             random.Random(seed).shuffle(order)
-        for path in order:
-            size = self._sizes[path]
+        for name in order:
+            shard, size = self._shards[name], self._sizes[name]
             if start < size and stop > 0:
-                with _open(path) as tar:
-                    groups = list(_groups(tar))
-                    if seed is not None:
-                        random.Random(f"{seed}/{path.name}").shuffle(groups)
-                    for group in groups[max(start, 0) : stop]:
-                        yield _load(tar, path, group)
+                entries = shard.entries()
+                if seed is not None and not shard.is_compressed:  # gzip only reads forwards
+                    random.Random(f"{seed}/".encode() + os.fsencode(name)).shuffle(entries)
+                yield from self._load(name, entries[max(start, 0) : stop])
             start, stop = start - size, stop - size
 
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
-        wanted, shards = set(keys), {key.partition("/")[0] for key in keys}
-        for path in (path for path in self.paths if path.name in shards):
-            with _open(path) as tar:
-                for group in _groups(tar):
-                    if _key(path, group) in wanted:
-                        yield _load(tar, path, group)
+        wanted = set(keys)
+        names = {str(parent) for key in wanted for parent in PurePosixPath(key).parents}
+        for name in (name for name in self._shards if name in names):
+            entries = self._shards[name].entries()
+            yield from self._load(name, [e for e in entries if f"{name}/{e.key}" in wanted])
 
     def __len__(self) -> int:
         return sum(self._sizes.values())
 
     @cached_property
-    def _sizes(self) -> dict[Path, int]:
-        """Reads the headers only, and so finds a cut shard before any work is spent."""
-        sizes = {}
-        for path in self.paths:
-            with _open(path) as tar:
-                sizes[path] = sum(1 for _ in _groups(tar))
-                # tarfile takes a cut in or before a header for the end of the archive.
-                with path.open("rb") as file:
-                    file.seek(tar.offset)
-                    if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                        raise tarfile.ReadError("no end-of-archive mark")
-        return sizes
+    def _sizes(self) -> dict[str, int]:
+        """Indexes every shard, and so finds a cut one before any work is spent."""
+        # Each rank goes its own way, so that it finds the others' share of the work in the cache.
+        order = random.SystemRandom().sample(list(self._shards), len(self._shards))
+        return {name: self._shards[name].count() for name in tqdm(order, "Indexing", delay=2)}
+
+    def _load(self, name: str, entries: list[Entry]) -> Iterator[Sample]:
+        shard = self._shards[name]
+        with shard.open() as file:
+
+            def read(offset: int, size: int) -> bytes:
+                file.seek(offset)
+                if len(data := file.read(size)) < size:
+                    raise EOFError("it has shrunk")
+                return data
+
+            # gzip starts again to go back, so all its notes are read first, in one pass.
+            for run in [entries] if shard.is_compressed else ([entry] for entry in entries):
+                spans = sorted({tuple(span) for entry in run for span in entry.notes})
+                notes = {span[0]: _note(read, *span) for span in spans}
+                for key, image, own in run:
+                    facts = {}
+                    for offset, _, _ in reversed(own):
+                        facts |= notes[offset]
+                    if image is None:
+                        facts["error"] = "the sample has no image"
+                    elif image[1] > MAX_BYTES:
+                        facts["error"] = TOO_MANY_BYTES
+                    data = read(*image) if image and "error" not in facts else b""
+                    yield Sample(f"{name}/{key}", data, **facts)
 
 
 def write_shards(
@@ -89,6 +109,8 @@ def write_shards(
     Samples are numbered, as a dot in a key would merge samples. `source` keeps the old key.
     `facts` are added to every sample's .json.
     """
+    from webdataset.writer import TarWriter  # It imports torch.
+
     numbered, written = enumerate(samples), 0
     while first := next(numbered, None):
         with (
@@ -105,69 +127,39 @@ def write_shards(
 
 def _members(number: int, sample: Sample, shared: Mapping[str, Any] | None) -> dict[str, Any]:
     facts = {"source": sample.key, "label": sample.label, "tags": sample.tags, **(shared or {})}
-    suffix = Path(sample.key).suffix[1:].lower()
+    suffix = suffix_of(sample.key)
     members = {
         "__key__": f"{number:09d}",
-        suffix if suffix in SUFFIXES else "jpg": sample.data,
+        suffix if suffix in SUFFIXES else format_of(sample.data) or "jpg": sample.data,
         "json": json.dumps({key: fact for key, fact in facts.items() if fact is not None}).encode(),
     }
-    return members | ({"txt": sample.caption.encode()} if sample.caption else {})
+    return members | ({"txt": sample.caption.encode(errors="replace")} if sample.caption else {})
 
 
-@contextmanager
-def _open(path: Path) -> Iterator[tarfile.TarFile]:
+def _note(read: Callable[[int, int], bytes], offset: int, size: int, kind: str) -> dict[str, Any]:
+    """The fields of `Sample` that a member fills."""
+    if size > MAX_NOTE_BYTES:
+        return {"error": f"its .{kind} is larger than {MAX_NOTE_BYTES >> 20} MiB"}
+    text = read(offset, size).decode("utf-8-sig", errors="replace").strip()
+    if not text:
+        return {}
+    if kind != "json":
+        return {"caption" if kind == "txt" else "label": text}
     try:
-        with tarfile.open(path, "r:") as tar:
-            yield tar
-    except tarfile.TarError as error:
-        raise InputError(
-            f"The shard {path} is cut short or damaged ({error}): copy or pack it again."
-        ) from error
+        return _fields(json.loads(text))
+    except (ValueError, RecursionError) as error:
+        return {"error": f"its .json is invalid: {error}"}
 
 
-def _groups(tar: tarfile.TarFile) -> Iterator[dict[str, Any]]:
-    """webdataset's samples, holding tar headers in place of the members' bytes."""
-
-    def members() -> Iterator[dict[str, Any]]:
-        for member in tar:
-            base, suffix = base_plus_ext(member.name)
-            if member.isfile() and base and not Path(member.name).name.startswith("."):
-                # img.v1.jpg and img.v2.jpg are two samples, which webdataset would merge.
-                middle, dot, last = suffix.rpartition(".")
-                if last.lower() in _READ:
-                    name = f"{base}{dot}{middle}".replace(".", "\0")
-                    yield {"fname": f"{name}.{last}", "data": member, "__url__": ""}
-
-    try:
-        yield from group_by_keys(members())
-    except ValueError as error:
-        raise tarfile.ReadError("a member appears twice") from error
-
-
-def _key(path: Path, group: dict[str, Any]) -> str:
-    return f"{path.name}/" + group["__key__"].replace("\0", ".").removeprefix("./")
-
-
-def _load(tar: tarfile.TarFile, path: Path, group: dict[str, Any]) -> Sample:
-    def read(suffix: str) -> bytes:
-        file = tar.extractfile(group[suffix]) if suffix in group else None
-        return file.read() if file else b""
-
-    key = _key(path, group)
-    suffix = next((suffix for suffix in group if suffix in SUFFIXES), None)
-    if suffix is None:
-        return Sample(key, error="the sample has no image")
-    try:
-        label, tags = _label_and_tags(json.loads(read("json") or b"{}"))
-    except ValueError as error:
-        return Sample(key, error=f"its .json is invalid: {error}")
-    caption = read("txt").decode("utf-8-sig", errors="replace").strip() or None
-    return Sample(key, read(suffix), label, tags, caption)
-
-
-def _label_and_tags(facts: Any) -> tuple[str | None, tuple[str, ...] | None]:
-    """Other tools put other things under these two keys, which is no reason to skip an image."""
+def _fields(facts: Any) -> dict[str, Any]:
+    """Other tools put other things under these keys, which is no reason to skip an image."""
     facts = facts if isinstance(facts, dict) else {}
-    label, tags = facts.get("label"), facts.get("tags")
-    is_list = isinstance(tags, list) and all(isinstance(tag, str) for tag in tags)
-    return None if label is None else str(label), tuple(tags or ()) if is_list else None
+    label, tags, caption = map(facts.get, ("label", "tags", "caption"))
+    fields: dict[str, Any] = {}
+    if isinstance(label, str | int | float):
+        fields["label"] = str(label)
+    if isinstance(tags, list) and all(isinstance(tag, str) for tag in tags):
+        fields["tags"] = tuple(tags)
+    if isinstance(caption, str) and caption.strip():
+        fields["caption"] = caption.strip()
+    return fields

@@ -1,6 +1,8 @@
 """What `IMAGES` means: a folder of images, a folder of shards, or shards by name or pattern."""
 
 import glob
+import sys
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -9,9 +11,10 @@ from braceexpand import braceexpand
 
 from lightning_app.datamodules.demo import demo_shard
 from lightning_app.datamodules.folder import ImageFolder, find_files
-from lightning_app.datamodules.shards import Shards
+from lightning_app.datamodules.shards import Shards, is_shard
 from lightning_app.errors import InputError
-from lightning_app.images import OTHER_PHOTOS, SUFFIXES, Sample
+from lightning_app.images import Sample
+from lightning_app.images.formats import SUFFIXES, suffix_of
 
 
 class Source(Protocol):
@@ -34,7 +37,7 @@ def open_source(images: str | Sequence[str] | None) -> Source:
     if len(paths) == 1 and paths[0].is_dir():
         return _open_folder(paths[0])
     for path in paths:
-        if path.is_dir() or path.suffix.lower() != ".tar":
+        if not path.is_file() or not is_shard(path.name):
             raise InputError(f"{path} is not a .tar shard: name one folder of images, or shards.")
     return Shards(paths)
 
@@ -56,13 +59,36 @@ def _expand(pattern: str) -> list[Path]:
 
 
 def _open_folder(folder: Path) -> Source:
-    files, unreadable = find_files(folder)
-    images = [key for key in files if Path(key).suffix[1:].lower() in SUFFIXES | OTHER_PHOTOS]
-    if images:
-        return ImageFolder(folder, images + unreadable)
-    if shards := [folder / key for key in files if key.lower().endswith(".tar")]:
-        return Shards(shards)
-    raise InputError(
-        f"No images in {folder}: none of its {len(files)} files ends in "
-        f".{', .'.join(sorted(SUFFIXES))} or .tar. Name a folder that holds some."
+    keys, passed_over = find_files(folder)
+    shards = [key for key in keys if is_shard(key)]
+    images = sum(suffix_of(key) in SUFFIXES for key in keys)
+    if len(shards) > images:  # A data set's folder may hold a picture for its README.
+        if images:
+            print(
+                f"Reading the {len(shards):,} shards in {folder}, and not its {images:,} loose "
+                "images: move the shards out to read those.",
+                file=sys.stderr,
+            )
+        return Shards([folder / key for key in shards])
+    source = ImageFolder(folder, keys)
+    if images or any(sample.data for sample in source.read()):
+        return source
+    raise InputError(f"No images in {folder}: {_why_none(keys, passed_over)}")
+
+
+def _why_none(keys: list[str], passed_over: int) -> str:
+    if not keys and not passed_over:
+        return "it holds no files. Check the path."
+    if not keys:
+        return (
+            "it holds only hidden files, system files, sidecars or imagetaxa's own results. "
+            "Name the folder that the images lie in."
+        )
+    kinds = Counter(
+        f".{suffix}" if suffix else "without an extension" for suffix in map(suffix_of, keys)
+    )
+    found = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(5))
+    return (
+        f"its files ({found}{', …' if len(kinds) > 5 else ''}) are not JPEG, PNG, WebP, TIFF, "
+        "GIF, BMP, HEIC, AVIF, camera raw or .tar shards. Unpack or convert them first."
     )

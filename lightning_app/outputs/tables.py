@@ -2,26 +2,16 @@
 
 import csv
 import json
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-# A spreadsheet runs a cell that starts with one of these. Quotes already in front are matched
-# too, so that `unguard` can always undo `guard`.
-_FORMULA = r"'*[=+\-@\t\r]"
+from lightning_app.sheets import guard, unguard
 
-
-def guard(cell: str) -> str:
-    return f"'{cell}" if re.match(_FORMULA, cell) else cell
-
-
-def unguard(cell: str) -> str:
-    return cell[1:] if re.match(f"'{_FORMULA}", cell) else cell
+__all__ = ["format_metrics", "guard", "unguard", "write_csv", "write_metrics", "write_skipped"]
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    # surrogateescape gives a file name that is not UTF-8 back byte for byte.
-    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(header)
         for row in rows:

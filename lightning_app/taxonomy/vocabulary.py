@@ -1,20 +1,30 @@
 """The names that discovery chooses from."""
 
+import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
+from lightning_app.sheets import SEPARATORS, Sheet, read_sheet, trim
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.sensitive import sensitive_names
 
+_HEADER = re.compile(
+    r"((class|label|category|common)[ _])?names?|labels?|class(es)?|categor(y|ies)|tags?|species"
+    r"|vocabulary|keywords?",
+    re.IGNORECASE,
+)
+_TITLE_ROWS = 5  # that may stand above a table's header
+
 
 def load_vocabulary(file: str | None, sensitive: bool) -> list[str]:
-    """The names in a file, one a line, or else WordNet's. A user's own names are never filtered."""
+    """The names in a file, or else WordNet's. A user's own names are never filtered."""
     if file is None:
         hidden = frozenset() if sensitive else sensitive_names()
         return [name for name in wordnet.names() if name not in hidden]
-    names = distinct(line.strip() for line in read_text(Path(file)).split("\n"))
+    names = distinct(_read_names(Path(file)))
     if not names:
         raise InputError(f"The vocabulary {file} is empty: put one name on each line.")
     return names
@@ -31,3 +41,62 @@ def distinct(names: Iterable[str]) -> list[str]:
 def prompt(name: str) -> str:
     """The text that stands for a name."""
     return f"a photo of a {name.replace('_', ' ').lower()}."
+
+
+def _read_names(path: Path) -> list[str]:
+    """A table's column headed `name`, or else a name on each line."""
+    text = read_text(path)
+    sheets = [read_sheet(path, text, separator) for separator in SEPARATORS if separator in text]
+    for sheet in sheets:
+        if (header := sheet.headed("name")) and header[0] <= _TITLE_ROWS:
+            cells = sheet.rows[header[0]].cells
+            if _width(cells) > 1:
+                rows = sheet.columns(header[0] + 1, header[1], len(cells))
+                return [sheet.name(line, cell) for line, (cell,) in rows]
+    is_table = path.suffix.lower() in {".csv", ".tsv"}
+    for sheet in sheets:
+        _require_one_column(sheet, is_table)
+    names = [_name_on(path, *numbered) for numbered in enumerate(text.split("\n"), 1)]
+    return _below_header(path, list(filter(None, names)), is_table)
+
+
+def _require_one_column(sheet: Sheet, is_table: bool) -> None:
+    """A name may hold a separator, as `tench, Tinca tinca` does, but a row is not one name."""
+    rows = [row for row in sheet.rows if _width(row.cells) > 1]
+    if not is_table and len(sheet.rows) > 1 and sheet.separator != "\t":
+        rows = [row for row in rows if not row.cells[1].startswith(" ")]
+    if len(rows) > len(sheet.rows) / 2:
+        raise sheet.error(
+            rows[0].line,
+            f"{sheet.separator!r} separates several columns. Put one name on each line, or head "
+            "the column of names with `name`.",
+        )
+
+
+def _name_on(path: Path, number: int, line: str) -> str:
+    """Without the empty cells beside it and the quotes around it."""
+    line = re.sub(r'^(""(?=[,;|\t])|[\s\ufeff,;|])+', "", line)
+    line = re.sub(r'((?<=[,;|\t])""|[\s,;|])+$', "", line)
+    if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', line):
+        return trim(quoted[1].replace('""', '"'))
+    if line.startswith('"') and line.count('"') % 2:
+        raise InputError(f"{path}, line {number}: a quote is not closed. Keep a name on one line.")
+    return "" if line == "sep=" or line.startswith("```") else trim(line)
+
+
+def _below_header(path: Path, names: list[str], is_table: bool) -> list[str]:
+    """In one column a header looks like a name, so what is decided is said."""
+    top = [name.lower() for name in names[: _TITLE_ROWS + 1]]
+    if top and _HEADER.fullmatch(top[0]):
+        start = 1
+    else:
+        start = top.index("name") + 1 if is_table and "name" in top else 0
+    if start and top[:start] != ["name"]:
+        print(f"{path}: taking {', '.join(names[:start])} for its heading.", file=sys.stderr)
+    elif not start and is_table and names:
+        print(f"{path} has no header `name`, so {names[0]} is its first name.", file=sys.stderr)
+    return names[start:]
+
+
+def _width(cells: list[str]) -> int:
+    return sum(bool(trim(cell)) for cell in cells)

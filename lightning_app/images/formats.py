@@ -1,0 +1,70 @@
+"""Which files are images, by their names and by their first bytes, and how large they may be."""
+
+import re
+
+MAX_PIXELS = 300_000_000
+MAX_BYTES = 1 << 30
+TOO_MANY_PIXELS = f"it has more than {MAX_PIXELS // 10**6} megapixels: save a smaller copy"
+TOO_MANY_BYTES = f"it is larger than {MAX_BYTES >> 30} GiB: save a smaller copy"
+
+RAW_SUFFIXES = frozenset(
+    {"3fr", "arw", "cr2", "cr3", "crw", "dcr", "dng", "erf", "iiq", "kdc", "mef", "mos", "mrw"}
+    | {"nef", "nrw", "orf", "pef", "raf", "rw2", "rwl", "sr2", "srf", "srw"}
+)
+SUFFIXES = RAW_SUFFIXES | frozenset(
+    {"apng", "avif", "bmp", "gif", "heic", "heif", "hif", "jfif", "jpe", "jpeg", "jpg", "mpo"}
+    | {"png", "tif", "tiff", "webp"}
+)
+# Pictures that cannot be decoded.
+OTHER_PHOTOS = frozenset(
+    {"eps", "exr", "hdr", "ico", "j2k", "jp2", "jxl", "pbm", "pgm", "pnm", "ppm", "psd", "svg"}
+    | {"tga", "x3f", "xcf"}
+)
+
+HEAD = 16  # bytes that tell the formats apart
+_SIGNATURES = {
+    "jpg": rb"\xff\xd8\xff",
+    "png": rb"\x89PNG",
+    "webp": rb"RIFF....WEBP",
+    "gif": rb"GIF8[79]a",
+    "bmp": rb"BM............[\x0c\x28\x34\x38\x40\x6c\x7c]\0",
+    "avif": rb"....ftypavi[fs]",
+    "heic": rb"....ftyp(?:he[iv][cxms]|m[is]f1)",
+    "cr2": rb"II\*\0....CR\x02",
+    "cr3": rb"....ftypcrx ",
+    "crw": rb"II....HEAPCCDR",
+    "iiq": rb"II\*\0....IIII.waR",
+    "mrw": rb"\0MRM",
+    "orf": rb"IIR[OS]|MMOR",
+    "raf": rb"FUJIFILMCCD-RAW",
+    "rw2": rb"IIU\0",
+    "tif": rb"II[*+]\0|MM\0[*+]",  # last, as it is also the container of most raw formats
+}
+
+
+class UnreadableImageError(Exception):
+    """The message is the reason that goes into skipped.csv."""
+
+
+def suffix_of(name: str) -> str:
+    """In lower case and without its dot, or empty."""
+    _, dot, suffix = name.rpartition("/")[2].rpartition(".")
+    return suffix.lower() if dot else ""
+
+
+def format_of(head: bytes) -> str | None:
+    """The usual suffix of a file that starts with these bytes, if it is an image."""
+    found = (name for name, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
+    return next(found, None)
+
+
+def why_no_image(suffix: str) -> str:
+    """For a file that has no known format."""
+    if suffix in OTHER_PHOTOS:
+        return f".{suffix} is not supported: convert it to JPEG or PNG"
+    return "not an image in a supported format" if suffix in SUFFIXES else "not an image"
+
+
+def check_pixels(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise UnreadableImageError(TOO_MANY_PIXELS)

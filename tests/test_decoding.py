@@ -1,0 +1,146 @@
+"""One photo in every form decodes to the same picture."""
+
+import csv
+import json
+import random
+import sys
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pytest
+from photo_forms import STORED, colour_forms, dng, grey_forms, saved, tiff, turned
+from PIL import Image
+
+from lightning_app.images import Sample, UnreadableImageError
+from lightning_app.outputs.tables import unguard
+
+
+@pytest.fixture(scope="module")
+def photo():
+    return Image.open(files("skimage") / "data" / "coffee.png").resize((192, 128))
+
+
+@pytest.fixture(scope="module")
+def forms(photo):
+    return colour_forms(photo) | grey_forms(photo)
+
+
+def distance(image, expected):
+    """The mean difference on a scale of 255, without the noise of compression."""
+    assert image.mode == "RGB"
+    small = (one.convert("RGB").resize((24, 16), Image.Resampling.BOX) for one in (image, expected))
+    return np.abs(np.subtract(*(np.asarray(one, float) for one in small))).mean()
+
+
+@pytest.mark.parametrize(("at_least", "size"), [(None, (192, 128)), (32, (48, 32))])
+def test_every_form_gives_the_same_picture(photo, forms, at_least, size):
+    wrong = {}
+    for name, data in forms.items():
+        image = Sample(name, data).decode(at_least)
+        gap = distance(image, photo.convert("L") if name.startswith("grey") else photo)
+        # LibRaw has a tone curve of its own, and an unusual range is stretched.
+        loose = name in {"plain.dng", "turned.dng", "raw.tif"} or name.startswith("grey")
+        if image.size != size or gap > (12 if loose else 2) or image.getexif() or image.info:
+            wrong[name] = image.size, gap
+    assert not wrong
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF", "DNG"])
+def test_every_orientation_is_applied_once(photo, format):
+    for orientation in STORED:
+        image = Sample("", turned(photo, format, orientation)).decode(at_least=64)
+        assert image.size == (96, 64), orientation
+        assert distance(image, photo) < 10, orientation
+
+
+@pytest.mark.parametrize("at_least", [None, 1])
+def test_white_lies_behind_transparency(at_least):
+    def seen(image, **options):
+        return Sample("", saved(image, "PNG", **options)).decode(at_least).getpixel((0, 0))
+
+    assert seen(Image.new("RGBA", (2, 2), (0, 0, 255, 51))) == (204, 204, 255)
+    assert seen(Image.new("LA", (2, 2), (0, 0))) == (255, 255, 255)
+    for mode, colour in {"P": 0, "L": 0, "RGB": (0, 0, 0)}.items():
+        assert seen(Image.new(mode, (2, 2)), transparency=colour) == (255, 255, 255)
+
+
+def test_deep_pixels_keep_a_usual_range_and_survive_gaps():
+    def seen(values):
+        return np.asarray(Sample("", tiff(values)).decode())[0, :, 0].tolist()
+
+    assert seen(np.uint16([[0x4040, 0x8080]])) == [64, 128]
+    assert seen(np.float32([[0.2, 0.6, np.nan, np.inf]])) == [51, 153, 0, 255]
+    assert seen(np.float32([[-400, 1600, 7600]])) == [0, 64, 255]
+    assert seen(np.uint16([[0, 0]])) == [0, 0]
+
+
+def test_reducing_in_bands_equals_reducing_the_whole():
+    noise = np.random.default_rng(0).integers(0, 256, (1203, 1001, 3), np.uint8)
+    image = Image.fromarray(noise)
+    banded = Sample("", saved(image.convert("RGBA"), "TIFF")).decode(at_least=140)
+    assert np.array_equal(banded, image.reduce(7))
+
+
+def test_a_strip_is_squeezed_and_a_panorama_is_not():
+    def size(*given):
+        return Sample("", saved(Image.new("RGB", given), "PNG")).decode().size
+
+    assert [size(1, 60000), size(9000, 3), size(2000, 50)] == [(1, 50), (150, 3), (2000, 50)]
+
+
+def test_a_raw_files_preview_serves_only_if_it_is_large(photo):
+    large = photo.resize((768, 512))
+    black = np.zeros((768, 512, 3))
+    preview = Image.fromarray(STORED[6](np.asarray(large)))
+    assert distance(Sample("", dng(black, 6, preview)).decode(at_least=64), photo) < 2
+    small = Image.new("RGB", (160, 120))
+    assert distance(Sample("", dng(np.asarray(photo), 1, small)).decode(at_least=64), photo) < 10
+
+
+def test_without_the_extra_a_raw_file_says_how_to_get_it(forms, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rawpy", None)
+    for name in ("plain.dng", "raw.tif"):
+        with pytest.raises(UnreadableImageError, match=r"pip install .*\[raw\]"):
+            Sample(name, forms[name]).decode()
+
+
+@pytest.mark.parametrize("name", ["plain.jpg", "plain.png", "plain.heic", "plain.dng", "32.tif"])
+def test_a_cut_image_is_unreadable(forms, name):
+    with pytest.raises(UnreadableImageError, match="damaged"):
+        Sample(name, forms[name][: len(forms[name]) // 2]).decode()
+
+
+def test_postscript_is_not_run():
+    with pytest.raises(UnreadableImageError, match="not an image"):
+        Sample("a.jpg", b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n").decode()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # pytest lifts the filter of decoding.py
+def test_damage_anywhere_gives_a_picture_or_a_reason(forms):
+    rng, outcomes = random.Random(0), set()
+    for name, data in [*forms.items()] * 3:
+        damaged = bytearray(data)
+        for _ in range(4):
+            damaged[rng.randrange(min(len(data), 600))] = rng.randrange(256)
+        try:
+            outcomes.add(Sample(name, bytes(damaged)).decode(at_least=32).mode)
+        except UnreadableImageError as error:
+            outcomes.add("reason" if str(error) and "\n" not in str(error) else repr(error))
+    assert outcomes == {"RGB", "reason"}
+
+
+def test_tag_puts_every_file_in_the_results_or_in_skipped(forms, imagetaxa, tiny_siglip):
+    good = forms | {"strip.png": saved(Image.new("RGB", (1, 9000)), "PNG")}
+    bad = {"cut.jpg": forms["plain.jpg"][:900], "empty.png": b"", "film\udce9.mov": b"moov"}
+    Path("photos").mkdir()
+    for name, data in (good | bad).items():
+        Path("photos", name).write_bytes(data)
+    Path("tags.txt").write_text("cup\ncat\nrocket\n")
+    for _ in range(2):  # The second run finds the first one's results among the photos.
+        options = ["--tree", "tags.txt", "--threshold", 0, "--out", "photos/run"]
+        imagetaxa("tag", "photos", *options, f"--model.vision_language={tiny_siglip}")
+    with Path("photos/run/tags.jsonl").open(encoding="utf-8") as file:
+        assert {json.loads(line)["key"] for line in file} == good.keys()
+    with Path("photos/run/skipped.csv").open(encoding="utf-8", newline="") as file:
+        assert {unguard(row["key"]) for row in csv.DictReader(file)} == bad.keys()
