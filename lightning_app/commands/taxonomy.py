@@ -11,6 +11,7 @@ from lightning_app.commands.arguments import Commands, positive
 from lightning_app.errors import InputError
 
 if TYPE_CHECKING:
+    from lightning_app.refinement.refiner import Refiner
     from lightning_app.taxonomy.tree import Tag, Tree
 
 _TREE = "a JSON tree, indented text or a list of tags (default: the default tree)"
@@ -98,6 +99,17 @@ def _add_growth_options(parser: argparse.ArgumentParser) -> None:
         default="google/siglip2-base-patch16-224",
         help="the CLIP- or SigLIP-family model that looks at them (default: %(default)s)",
     )
+    parser.add_argument(
+        "--language-model",
+        metavar="MODEL",
+        help="a chat model, by hub name or folder, to place unknown names, check edges and "
+        "describe tags (default: none)",
+    )
+    parser.add_argument(
+        "--endpoint",
+        metavar="URL",
+        help="ask the model at this OpenAI-compatible URL, with the key in OPENAI_API_KEY",
+    )
 
 
 def _build(options: argparse.Namespace) -> None:
@@ -124,16 +136,35 @@ def _grow(tree: "Tree | None", tags: "list[Tag]", options: argparse.Namespace) -
     from lightning_app.taxonomy.tree_files import write_tree
 
     similarity = partial(similarities, options.images, options.vision_language)
-    grown, changes = grow(tree, tags, options.yago, similarity if options.images else None)
+    refiner = _refiner(tree, tags, options)
+    revise = refiner.revise if refiner else list
+    grown, changes = grow(tree, tags, options.yago, similarity if options.images else None, revise)
+    if refiner:
+        changes.notes += refiner.doubts(grown)
+        grown = refiner.described(grown)
     write_tree(grown, options.out)
     before = len(tree) if tree else 0
     _print(
         [
             *(growth_text.additions(grown, changes, before) if tree else []),
             *growth_text.remarks(grown, changes),
+            *(refiner.report() if refiner else []),
             f"{options.out}: {growth_text.summary(grown, changes, before)}",
         ]
     )
+
+
+def _refiner(
+    tree: "Tree | None", tags: "list[Tag]", options: argparse.Namespace
+) -> "Refiner | None":
+    if not options.language_model:
+        if options.endpoint is not None:
+            raise InputError("--endpoint needs --language-model: name one that the server offers.")
+        return None
+    from lightning_app.language.model import open_model
+    from lightning_app.refinement.refiner import Refiner
+
+    return Refiner(open_model(options.language_model, options.endpoint), tags, tree)
 
 
 def _export(options: argparse.Namespace) -> None:

@@ -1,7 +1,5 @@
 """What `taxonomy build` and `add` read: lists of tags, discovery's results, and images."""
 
-import csv
-import io
 import re
 import sys
 from collections.abc import Sequence
@@ -12,16 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from lightning_app.errors import InputError
-from lightning_app.files import read_text
 from lightning_app.outputs.tables import unguard
 from lightning_app.taxonomy.tree import Tag
-from lightning_app.taxonomy.tree_files import read_tree
-from lightning_app.taxonomy.vocabulary import distinct
+from lightning_app.taxonomy.tree_files import TABLES, read_tree
 from lightning_app.taxonomy.wordnet import normalise
 
 _CATEGORIES = "categories.csv"
-_LIKE_A_PATH = re.compile(r".*([/\\].*|\.(txt|csv|json))", re.IGNORECASE)
-_BARE_NAME = re.compile(r"(\w[^:\t]*)?\s*")
+_LIKE_A_PATH = re.compile(r".*([/\\].*|\.(txt|csv|tsv|json))", re.IGNORECASE)
 _MOST_IMAGES, _BATCH = 500, 32
 
 
@@ -49,14 +44,9 @@ def read_tags(path: Path) -> list[Tag]:
         if not (path / _CATEGORIES).is_file():
             raise InputError(f"{path} has no {_CATEGORIES}: name a folder that `discover` wrote.")
         path /= _CATEGORIES
-    text = read_text(path)
-    if path.suffix.lower() == ".csv":
-        return _categories(path, text)
-    lines = text.split("\n")
-    names = distinct(line.strip() for line in lines)
-    if len(names) > 1 and all(map(_BARE_NAME.fullmatch, lines)):
-        return [Tag(name) for name in names]
-    return list(read_tree(path).tags)
+    tags = read_tree(path, allow_repeats=True).tags
+    is_table = path.suffix.lower() in TABLES
+    return [replace(tag, name=unguard(tag.name)) if is_table else tag for tag in tags]
 
 
 def similarities(images: list[str], model: str, texts: list[str]) -> np.ndarray:
@@ -89,40 +79,3 @@ def similarities(images: list[str], model: str, texts: list[str]) -> np.ndarray:
         )
     directions = torch.nn.functional.normalize(torch.cat(vectors), dim=-1)
     return (directions @ TextEncoder(model, best_device())(texts, "senses").T).numpy()
-
-
-def _categories(path: Path, text: str) -> list[Tag]:
-    """A spreadsheet may have saved the table again, with its own separator or a title above."""
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [unguard(cell.strip()) for cell in row]) for row in reader]
-        except csv.Error as error:
-            raise InputError(f"{path} is not a CSV file ({error}): check its quotes.") from None
-        for start, (_, cells) in enumerate(rows):
-            if "name" in (header := [cell.lower() for cell in cells]):
-                if tags := _rows_as_tags(path, header, rows[start + 1 :]):
-                    return tags
-                raise InputError(f"{path} has no names: add a row for each.")
-    raise InputError(f"{path} has no column headed name: add one, or give a plain .txt list.")
-
-
-def _rows_as_tags(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> list[Tag]:
-    tags = []
-    for line, cells in rows:
-        row = dict(zip(header, cells, strict=False))
-        name, synset = row.get("name", ""), row.get("synset") or None
-        if any(cells[len(header) :]) or (name and len(cells) < len(header)) or "\n" in name:
-            raise InputError(
-                f"{path}, line {line}: the cells do not fit the header: "
-                f"give the row {len(header)} cells, with the name on one line."
-            )
-        if synset and not re.fullmatch(r"n\d{8}", synset):
-            raise InputError(
-                f"{path}, line {line}: {synset!r} is no id like n02084071: correct it."
-            )
-        if normalise(name):
-            # Beside a synset, the definition is only its gloss.
-            definition = "" if synset else row.get("definition", "")
-            tags.append(Tag(name, definition=definition, synset=synset))
-    return tags

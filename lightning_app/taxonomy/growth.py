@@ -1,6 +1,6 @@
 """Builds a tree from a list of tags, or adds the list to a tree. Building is adding to nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -28,13 +28,15 @@ def grow(
     tags: Sequence[Tag],
     yago: Sequence[Path] = (),
     similarity: Similarity | None = None,
+    revise: Callable[[Sequence[Choice]], list[Choice]] = list,
 ) -> tuple[Tree, Changes]:
     """The tree with `tags` in it. Their `parent`s are positions in `tags`, and are kept.
 
-    The tree's own tags keep their index and every field, but may gain aliases.
+    The tree's own tags keep their index and every field, but may gain aliases. `revise` has the
+    last word on the senses.
     """
     old = _nodes(tree) if tree else []
-    choices = choose_senses(tags, [node.sense for node in old], yago, similarity)
+    choices = revise(choose_senses(tags, [node.sense for node in old], yago, similarity))
     changes = Changes()
     new = _listed(tags, choices, tree, old, changes)
     grown = link(new, old)

@@ -1,27 +1,36 @@
-"""Trees in files: JSON, indented text and plain lists (see docs/trees.md)."""
+"""Trees in files: JSON, indented text, plain lists and tables (see docs/trees.md)."""
 
+import io
 import json
 import re
+import unicodedata
+from itertools import islice
 from pathlib import Path
 
 from lightning_app.errors import InputError
 from lightning_app.files import read_text, write_whole
-from lightning_app.taxonomy.tree import Tag, Tree
-from lightning_app.taxonomy.tree_format import TagError
+from lightning_app.taxonomy.tree import Tree
+from lightning_app.taxonomy.tree_format import FORMAT, VERSION, TagError
+from lightning_app.taxonomy.tree_lines import Entry, LineError, check_list, check_name, read_lines
+from lightning_app.taxonomy.tree_tables import read_table
+from lightning_app.taxonomy.wordnet import normalise
 
-_LINE = re.compile(r"(?P<indent>\s*)(?:[-*•] +)?(?P<name>.*?)\s*(?::(?:\s+(?P<definition>.*))?)?")
-_COMMENT = re.compile(r"\s*#(\s|$)")  # "#sunset" is a tag.
+MAX_TAGS, MAX_BYTES = 100_000, 100_000_000
+TABLES = {".csv", ".tsv"}
 _JSON_STRING_OR_BRACKET = re.compile(r'"(?:\\.|[^"\\])*"|[\[\]{}\n]')
 
 
-def read_tree(path: str | Path) -> Tree:
-    """A file is JSON if its name ends in .json or it starts with a bracket, and text otherwise."""
+def read_tree(path: str | Path, *, allow_repeats: bool = False) -> Tree:
+    """`allow_repeats` passes over a line of a flat list that says the same as an earlier one."""
     path = Path(path)
-    text = read_text(path)
-    is_json = path.suffix.lower() == ".json" or re.match(r'\s*(\{|\[\s*["{])', text)
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB: split it, or name a tree file.")
+    text, suffix = read_text(path), path.suffix.lower()
     try:
-        return _from_json(text) if is_json else _from_text(text)
-    except _LineError as error:
+        if suffix == ".json" or re.match(r'\s*(\{|\[\s*["{])', text):
+            return _from_json(text)
+        return _from_text(text, suffix in TABLES, allow_repeats)
+    except LineError as error:
         raise InputError(f"{path}, line {error.args[0]}: {error.args[1]}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -34,20 +43,19 @@ def write_tree(tree: Tree, path: str | Path) -> None:
     write_whole(Path(path), f'{json.dumps(document)[:-1]}, "tags": [\n{tags}\n]}}\n')
 
 
-class _LineError(Exception):
-    """A line number and what is wrong there."""
-
-
 def _from_json(text: str) -> Tree:
     try:
-        return Tree.from_dict(json.loads(text))
+        document = json.loads(text)
+        if isinstance(document, dict) and isinstance(document.get("tags"), list):
+            _check_count(len(document["tags"]))
+        return Tree.from_dict(document)
     except json.JSONDecodeError as error:
         problem = f"this is not JSON ({error.msg}): correct it at column {error.colno}."
-        raise _LineError(error.lineno, problem) from None
+        raise LineError(error.lineno, problem) from None
     except RecursionError:
         raise InputError("The JSON is nested too deeply: list the tags side by side.") from None
     except TagError as error:
-        raise _LineError(_lines_of_tags(text)[error.index], error.problem) from None
+        raise LineError(_lines_of_tags(text)[error.index], error.problem) from None
 
 
 def _lines_of_tags(text: str) -> list[int]:
@@ -63,40 +71,29 @@ def _lines_of_tags(text: str) -> list[int]:
     return lines
 
 
-def _from_text(text: str) -> Tree:
-    tags: list[Tag] = []
-    lines: list[int] = []
-    branch: list[tuple[str, int]] = []  # The last tag and its ancestors: indentation and index.
-    for number, line in enumerate(text.split("\n"), 1):
-        parts = _LINE.fullmatch(line.rstrip())
-        if not parts or not line.strip() or _COMMENT.match(line):
-            continue
-        if "\t" in parts["name"]:
-            raise _LineError(number, "a tab splits the name: write it as name: definition.")
-        indent = parts["indent"].replace("\N{NO-BREAK SPACE}", " ")
-        branch = _ancestors(branch, indent, number)
-        tags.append(Tag(parts["name"], branch[-1][1] if branch else -1, parts["definition"] or ""))
-        branch.append((indent, len(lines)))
-        lines.append(number)
-    if len(tags) == 1 and re.search("[,;]", tags[0].name):
-        raise _LineError(lines[0], "this looks like several tags: put each on its own line.")
+def _from_text(text: str, is_table: bool, allow_repeats: bool) -> Tree:
+    text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
+    found, is_headed = (
+        read_table(text) if is_table else (read_lines(enumerate(io.StringIO(text), 1)), False)
+    )
+    entries = list(islice(found, MAX_TAGS + 1))
+    _check_count(len(entries))
+    for entry in entries:
+        check_name(entry)
+    if entries and not is_headed:
+        check_list(entries)
+    if allow_repeats and not any(entry.parent for entry in entries):
+        first: dict[tuple[str, str], Entry] = {}
+        for entry in entries:
+            first.setdefault((normalise(entry.name), entry.definition), entry)
+        entries = list(first.values())
+    tags = [dict(zip(Entry._fields[1:], entry[1:], strict=True)) for entry in entries]
     try:
-        return Tree(tags)
+        return Tree.from_dict({"format": FORMAT, "version": VERSION, "tags": tags})
     except TagError as error:
-        raise _LineError(lines[error.index], error.problem) from None
+        raise LineError(entries[error.index].line, error.problem) from None
 
 
-def _ancestors(branch: list[tuple[str, int]], indent: str, line: int) -> list[tuple[str, int]]:
-    """As in Python, a line is indented further than the one above, or just like an open level."""
-    indents = [known for known, _ in branch]
-    if indent in indents:
-        return branch[: indents.index(indent)]
-    if not branch:
-        return branch
-    if len(set(indent + indents[-1])) > 1:
-        raise _LineError(line, "the indentation mixes tabs and spaces: use one of them.")
-    if not indent.startswith(indents[-1]):
-        raise _LineError(line, "the indentation matches no level above: line it up with one.")
-    if indent == indents[-1] + " ":  # More often a slip than a child.
-        raise _LineError(line, "the line is indented by one space: use none, or two or more.")
-    return branch
+def _check_count(tags: int) -> None:
+    if tags > MAX_TAGS:
+        raise InputError(f"The tree has over {MAX_TAGS:,} tags: split it, or list fewer.")

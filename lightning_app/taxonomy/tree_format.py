@@ -12,6 +12,7 @@ from lightning_app.taxonomy.wordnet import normalise
 
 FORMAT = "imagetaxa-tree"
 VERSION = 1
+MAX_NAME = 500  # characters
 
 _FIELDS = {
     "name": (str, "text"),
@@ -100,7 +101,9 @@ def _checked(index: int, entry: object) -> dict[str, Any]:
             or (isinstance(value, list) and not all(isinstance(text, str) for text in value))
             or (key == "synset" and not re.fullmatch(r"n\d{8}", str(value)))
         ):
-            raise TagError(index, f"{key!r} is {value!r}: make it {expected}.")
+            raise TagError(index, f"{key!r} is {value!r:.80}: make it {expected}.")
+    if len(fields.get("name", "")) > MAX_NAME:
+        raise TagError(index, f"the name has over {MAX_NAME} characters: shorten it.")
     return {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
 
 
