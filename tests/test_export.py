@@ -29,8 +29,8 @@ NAMES = {
 
 def make_run(images, names=None, tags=None):
     Path("run").mkdir()
-    model = {"threshold": 0.5} if tags else {"k": None}
-    config = {"data": {"init_args": {"images": images}}, "model": {"init_args": model}}
+    model = "HyperbolicTaggerModule" if tags else "CategoryDiscoveryModule"
+    config = {"data": {"init_args": {"images": images}}, "model": {"class_path": model}}
     Path("run/config.yaml").write_text(yaml.safe_dump(config))
     if names:
         rows = [(key, name, "", 0.75) for key, name in names.items()]

@@ -14,7 +14,7 @@ from lightning_app.datamodules.folder import ImageFolder
 from lightning_app.outputs.datasets import Originals, write_fiftyone
 from lightning_app.outputs.runs import Label, Run
 
-pytestmark = pytest.mark.fiftyone
+pytestmark = pytest.mark.skipif("FIFTYONE_PYTHON" not in os.environ, reason="needs FiftyOne")
 
 LOAD = """
 import json, pathlib, sys

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import random
 import signal
 import struct
 import subprocess
@@ -183,6 +184,32 @@ def test_a_later_run_takes_back_only_what_the_same_command_added(photo, sidecar)
     write(photo)
     write(photo, command="discover")
     assert fields(sidecar)[0] == ["dog", "food|cake", "sofa"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_after_any_runs_a_sidecar_has_the_users_keywords_and_the_latest(photo, sidecar, seed):
+    rng = random.Random(seed)
+    pool = ["a", "b", "c", "a > b", "a > c", "b > c", "c > a", "a > b > c"]
+    own = rng.sample(pool, rng.randint(1, 3))
+    items = "".join(f"<rdf:li>{path.replace(' > ', '|')}</rdf:li>" for path in own)
+    field = f"<lr:hierarchicalSubject><rdf:Bag>{items}</rdf:Bag></lr:hierarchicalSubject>"
+    sidecar.write_text(packet(f">{field}</rdf:Description>"))
+    latest = {}
+    for _ in range(12):
+        command, paths = rng.choice(["discover", "tag"]), rng.sample(pool, rng.randint(1, 3))
+        write(photo, *paths, command=command)
+        assert write(photo, *paths, command=command) == [("IMG.jpg.xmp", "unchanged")]
+        latest[command] = set(paths) - {path.rpartition(" > ")[0] for path in paths}
+        expected = [path.split(" > ") for path in set(own).union(*latest.values())]
+        root = ElementTree.parse(sidecar)
+        assert [
+            sorted(item.text for item in root.iterfind(f".//{{*}}{name}//{{*}}li"))
+            for name in ("hierarchicalSubject", "TagsList", "subject")
+        ] == [
+            sorted(map("|".join, expected)),
+            sorted(map("/".join, expected)),
+            sorted(set().union(*expected)),
+        ]
 
 
 def test_what_the_user_deletes_stays_deleted_and_what_they_add_spreads(photo, sidecar):

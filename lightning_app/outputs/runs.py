@@ -46,7 +46,7 @@ def read_run(folder: Path) -> tuple[Run, str | list[str] | None]:
         config = yaml.safe_load(read_text(folder / "config.yaml"))
         images = config["data"]["init_args"]["images"]
         # Both commands may have written here, and config.yaml describes the later one.
-        if "threshold" in config["model"]["init_args"]:
+        if config["model"]["class_path"].endswith("TaggerModule"):
             return Run("tag", _tags(folder / "tags.jsonl")), images
         return Run("discover", _categories(folder / "images.csv")), images
     except (FileNotFoundError, NotADirectoryError) as error:

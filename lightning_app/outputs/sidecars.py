@@ -1,12 +1,11 @@
 """A run's results as XMP files beside the images, which are themselves only read."""
 
-import errno
 import os
 import shutil
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -19,7 +18,7 @@ from lightning_app.images.formats import RAW_SUFFIXES, SUFFIXES, suffix_of
 from lightning_app.outputs import keywords
 from lightning_app.outputs.embedded import read_embedded
 from lightning_app.outputs.runs import Command, Run, most_specific
-from lightning_app.outputs.xmp import Keyword, Packet, UnreadableXmpError
+from lightning_app.outputs.xmp import EMPTY, Keyword, Packet, UnreadableXmpError
 from lightning_app.taxonomy import exports
 
 # Lightroom reads a sidecar only for the makers' own raw formats, which DNG is not.
@@ -34,6 +33,10 @@ class Outcome(NamedTuple):
     detail: str = ""  # the keywords added and removed, or the cause
 
 
+class _UnreadableError(Exception):
+    """Its argument is the failure. None of that image's sidecars is written."""
+
+
 def write_sidecars(run: Run, files: Mapping[str, Path], dry_run: bool) -> list[Outcome]:
     """`files` has the images' paths by key."""
     listing = lru_cache(maxsize=256)(_names_by_stem)
@@ -44,7 +47,10 @@ def write_sidecars(run: Run, files: Mapping[str, Path], dry_run: bool) -> list[O
             continue
         paths = (map(exports.keyword, label.path) for label in most_specific(labels))
         found = list(filter(None, map(Keyword.of, paths)))
-        outcomes += _update(files[key], listing, run.command, found, dry_run)
+        try:
+            outcomes += _update(files[key], listing, run.command, found, dry_run)
+        except _UnreadableError as error:
+            outcomes.append(error.args[0])
     return outcomes
 
 
@@ -77,44 +83,28 @@ def _update(
     command: Command,
     found: Sequence[Keyword],
     dry_run: bool,
-) -> Iterator[Outcome]:
-    reading = image
-    try:
+) -> list[Outcome]:
+    with _blaming(image.parent):
         paths = _sidecars_of(image, listing(image.parent))
-        old: dict[Path, bytes] = {}
-        for reading in filter(os.path.lexists, paths):
-            old[reading] = _read(reading)
-        # Immich reads IMG.xmp only until there is an IMG.ext.xmp, which must not hide any of it.
-        contents = {paths[0]: old[paths[-1]]} | old if paths[-1] in old else old
-        sidecars = {
-            path: Packet(contents[path]) if path in contents else Packet() for path in paths
-        }
-        if not found and not any(keywords.recorded(each, command) for each in sidecars.values()):
-            return
-        reading = image
+    old = {path: _read(path) for path in paths if os.path.lexists(path)}
+    # Immich reads IMG.xmp only until there is an IMG.ext.xmp, which must not hide any of it.
+    sidecars = {path: Packet(old.get(path, old.get(paths[-1], EMPTY))) for path in paths}
+    if not found and not any(keywords.recorded(each, command) for each in sidecars.values()):
+        return []
+    with _blaming(image):
         packets, iptc = read_embedded(image)
         own = keywords.users_own([*sidecars.values(), *packets], iptc)
-    except (OSError, UnreadableXmpError) as error:
-        yield _failure(reading, error)
-        return
+    outcomes = []
     for path, sidecar in sidecars.items():
         before = sidecar.read(keywords.LIGHTROOM) if path in old else []
         keywords.merge(sidecar, command, found, own)
         if path in old and not sidecar.changed:
-            yield Outcome(path, "unchanged")
-        elif not is_writable(path.parent):
-            yield Outcome(path.parent, "failed", "the folder is read-only")
-        elif path in old and not is_writable(path):
-            yield Outcome(path, "failed", "read-only")
+            outcomes.append(Outcome(path, "unchanged"))
         else:
-            try:
-                if not dry_run:
-                    _replace(path, sidecar.to_bytes())
-            except OSError as error:
-                yield _failure(path, error)
-            else:
-                difference = _difference(before, sidecar.read(keywords.LIGHTROOM))
-                yield Outcome(path, "updated" if path in old else "created", difference)
+            difference = _difference(before, sidecar.read(keywords.LIGHTROOM))
+            planned = Outcome(path, "updated" if path in old else "created", difference)
+            outcomes.append(_save(planned, sidecar, dry_run))
+    return outcomes
 
 
 def _sidecars_of(image: Path, names: Mapping[str, list[str]]) -> list[Path]:
@@ -143,11 +133,26 @@ def _names_by_stem(folder: Path) -> dict[str, list[str]]:
 
 def _read(path: Path) -> bytes:
     """Bytes that are known to parse, so that a fault is laid at this file's door."""
-    if path.is_symlink() or not path.is_file():
-        raise OSError(errno.EINVAL, "a link, or not a regular file")
-    data = path.read_bytes()
-    keywords.users_own([Packet(data)], [])
+    with _blaming(path):
+        if path.is_symlink() or not path.is_file():
+            raise UnreadableXmpError("a link, or not a regular file")
+        data = path.read_bytes()
+        keywords.users_own([Packet(data)], [])
     return data
+
+
+def _save(planned: Outcome, sidecar: Packet, dry_run: bool) -> Outcome:
+    path = planned.path
+    if not is_writable(path.parent):
+        return Outcome(path.parent, "failed", "the folder is read-only")
+    if planned.action == "updated" and not is_writable(path):
+        return Outcome(path, "failed", "read-only")
+    try:
+        if not dry_run:
+            _replace(path, sidecar.to_bytes())
+    except OSError as error:
+        return _failure(path, error)
+    return planned
 
 
 def _replace(path: Path, data: bytes) -> None:
@@ -160,6 +165,14 @@ def _replace(path: Path, data: bytes) -> None:
                 shutil.copymode(path, new)
                 if hasattr(os, "chown"):
                     os.chown(new, path.stat().st_uid, path.stat().st_gid)
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, UnreadableXmpError) as error:
+        raise _UnreadableError(_failure(path, error)) from error
 
 
 def _failure(path: Path, error: Exception) -> Outcome:

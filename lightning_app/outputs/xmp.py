@@ -10,7 +10,7 @@ from lxml import etree
 
 _RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 _ARRAYS = (f"{_RDF}Bag", f"{_RDF}Seq", f"{_RDF}Alt")
-_EMPTY = f"""<?xml version="1.0" encoding="UTF-8"?>
+EMPTY = f"""<?xml version="1.0" encoding="UTF-8"?>
 <x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{_RDF[1:-1]}"/></x:xmpmeta>""".encode()
 # The fields have no escapes, so a separator inside a name is written as its full-width twin.
 _TWINS = {"|": "｜", "/": "／"}
@@ -64,7 +64,7 @@ class Field(NamedTuple):
 
 
 class Packet:
-    def __init__(self, data: bytes = _EMPTY) -> None:
+    def __init__(self, data: bytes) -> None:
         parser = etree.XMLParser(resolve_entities=False, no_network=True, strip_cdata=False)
         try:
             root = etree.fromstring(data, parser)
