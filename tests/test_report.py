@@ -327,3 +327,8 @@ def test_the_tags_report(page, tmp_path, fetch):
     page.keyboard.press("Escape")
     page.get_by_role("link", name="Untagged 1").click()
     expect(page.locator(".tile")).to_have_attribute("title", "d")
+    page.get_by_role("link", name="Map").click()
+    page.locator("canvas").press("+")
+    expect(page.locator(".tip strong")).to_have_text("dog")
+    page.locator("canvas").press("Enter")
+    expect(page.locator("#viewer[open] .bar")).to_contain_text("of 3")

@@ -36,7 +36,7 @@ def opened(uri):
 
 @pytest.fixture
 def limits(monkeypatch):
-    for name, limit in {"MOST_IMAGES": 12, "MOST_THUMBNAILS": 8, "_MOST_MAPPED": 6}.items():
+    for name, limit in {"MOST_IMAGES": 12, "MOST_THUMBNAILS": 8, "MOST_MAPPED": 6}.items():
         monkeypatch.setattr(categories_page, name, limit)
 
 

@@ -52,6 +52,13 @@ def test_a_full_report_has_each_tags_surest_images_and_its_least_sure(monkeypatc
     assert tags_page.page_content(TREE, "abcdefgh", csr_array(scores))["keys"] == ["b", "h"]
 
 
+def test_the_map_has_the_tagged_images_under_their_surest_most_specific_tags():
+    content = tags_page.page_content(TREE, KEYS, SCORES)
+    names = [content["tags"][tag]["name"] for tag in content["leading"]]
+    assert dict(zip(content["mapped"].tolist(), names, strict=True)) == {0: ODD, 1: "dog", 3: "car"}
+    assert content["places"].shape == (3, 2)
+
+
 def test_a_run_in_which_nothing_is_tagged(tmp_path):
     nothing = csr_array((2, 4), dtype=np.float32)
     tags.write_tags(tmp_path, TREE, ["a", "b"], nothing, [], lambda keys: [])

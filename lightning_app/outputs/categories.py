@@ -1,6 +1,6 @@
 """What discovery writes: images.csv, categories.csv, skipped.csv and report.html."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 from lightning_app.discovery.describe import Category, Findings
@@ -19,8 +19,12 @@ def write_categories(
     fetch: Fetch,
     notice: str = "",
     root: Path | None = None,
+    labelled: Container[str] = (),
 ) -> None:
-    """With `root`, the images' folder, the report can show every image from its own file."""
+    """With `root`, the images' folder, the report can show every image from its own file.
+
+    It passes the `labelled` keys on to the labels file that it saves.
+    """
     header = ["key", "name", "synset", "score", "outlier"]
     write_csv(folder / "images.csv", header, _image_rows(findings))
     write_csv(
@@ -35,7 +39,7 @@ def write_categories(
         ),
     )
     write_skipped(folder, skipped)
-    write_report(folder, SCRIPTS, page_content(findings), skipped, fetch, notice, root)
+    write_report(folder, SCRIPTS, page_content(findings, labelled), skipped, fetch, notice, root)
 
 
 def format_categories(categories: Sequence[Category], most: int = 30) -> str:

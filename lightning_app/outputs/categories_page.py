@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -9,23 +10,23 @@ import numpy as np
 from lightning_app.discovery.describe import Category, Findings
 from lightning_app.outputs.headings import headings
 from lightning_app.outputs.html import MOST_IMAGES, MOST_THUMBNAILS, percent
-from lightning_app.outputs.layout import draw_map
+from lightning_app.outputs.layout import MOST_MAPPED, draw_map
 
-SCRIPTS = ("corrections.js", "editing.js", "map.js", "categories.js")
-_MOST_MAPPED = 6000  # Finding their neighbours takes quadratic time.
+SCRIPTS = ("corrections.js", "editing.js", "categories.js")
 
 
-def page_content(findings: Findings) -> dict[str, Any]:
+def page_content(findings: Findings, labelled: Container[str] = ()) -> dict[str, Any]:
     categories = findings.categories
+    given = np.fromiter((key in labelled for key in findings.keys), bool, len(findings.keys))
     sizes = np.array([len(category.rows) for category in categories])
     quotas = _shares(sizes, MOST_IMAGES), _shares(sizes, MOST_THUMBNAILS)
-    chosen = [_choose(findings, *choice) for choice in zip(categories, *quotas, strict=True)]
+    chosen = [_choose(given, *choice) for choice in zip(categories, *quotas, strict=True)]
     rows = np.concatenate(chosen)
     counts = np.array(list(map(len, chosen)))
     homes, starts = findings.homes[rows], counts.cumsum() - counts
 
     pictured = np.concatenate([*map(_ends, counts, quotas[1])]) + starts.repeat(quotas[1])
-    dots = _shares(counts, _MOST_MAPPED)
+    dots = _shares(counts, MOST_MAPPED)
     mapped = np.concatenate([*map(_spread, counts, dots)]) + starts.repeat(dots)
     places, alike = draw_map(findings.embeddings[rows[mapped]].float().cpu().numpy(), homes[mapped])
 
@@ -54,27 +55,20 @@ def page_content(findings: Findings) -> dict[str, Any]:
         "homes": homes.astype(np.uint32),
         "scores": percent(findings.scores[rows]),
         "outliers": findings.outliers[rows].astype(np.uint8),
-        "labelled": np.concatenate(
-            [_is_labelled(findings, *own) for own in zip(categories, chosen, strict=True)]
-        ).astype(np.uint8),
+        "labelled": given[rows].astype(np.uint8),
         "pictured": pictured.astype(np.uint32),
         "mapped": mapped.astype(np.uint32),
         "places": places.astype(np.float32),
     }
 
 
-def _choose(findings: Findings, category: Category, listed: int, pictured: int) -> np.ndarray:
+def _choose(given: np.ndarray, category: Category, listed: int, pictured: int) -> np.ndarray:
     """The category's rows that the page lists: all of them, unless the collection is huge."""
     size = len(category.rows)
     kept = np.zeros(size, bool)
     kept[_spread(size, listed)] = kept[_ends(size, pictured)] = True
-    kept[np.flatnonzero(_is_labelled(findings, category, category.rows))[:listed]] = True
+    kept[np.flatnonzero(given[category.rows])[:listed]] = True
     return category.rows[kept]
-
-
-def _is_labelled(findings: Findings, category: Category, rows: np.ndarray) -> np.ndarray:
-    """Discovery is certain of both the name and the place of an image that the user labelled."""
-    return (findings.scores[rows] == 1) & (category.confidence == 1)
 
 
 def _shares(sizes: np.ndarray, total: int) -> np.ndarray:

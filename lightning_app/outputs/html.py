@@ -18,7 +18,7 @@ MOST_IMAGES = 100_000
 MOST_THUMBNAILS = 3000  # about 25 MB
 _MOST_SKIPPED = 10_000
 _TEMPLATES = Path(__file__).parent / "templates"
-_SHARED_SCRIPTS = ("elements.js", "data.js", "pictures.js", "tree.js", "shell.js")
+_SHARED_SCRIPTS = ("elements.js", "data.js", "pictures.js", "tree.js", "shell.js", "map.js")
 
 
 def write_report(

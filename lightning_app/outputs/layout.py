@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
+MOST_MAPPED = 6000  # Finding their neighbours takes quadratic time.
 _NEIGHBOURS, _STRANGERS = 8, 6  # that pull and push each point in a step, at most
 _ALIKE = 4
 _STEPS = 150

@@ -8,11 +8,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lightning_app.outputs.html import MOST_IMAGES, MOST_THUMBNAILS, percent
+from lightning_app.outputs.layout import MOST_MAPPED, draw_map
 from lightning_app.taxonomy.tree import Tree
 
 SCRIPTS = ("tags.js",)
 _FLOOR = 0.1  # Lower scores are for programs: a person who browses them sees every tag everywhere.
 _MOST_SCORES = 3_000_000  # 20 MB
+_DIMENSIONS = 128  # that the scores are projected to, for the map
 
 
 def page_content(tree: Tree, keys: Sequence[str], scores: csr_array) -> dict[str, Any]:
@@ -25,6 +27,7 @@ def page_content(tree: Tree, keys: Sequence[str], scores: csr_array) -> dict[str
     counts = np.bincount(scores.indices, minlength=len(tree))
     used = np.flatnonzero(counts)
     places = {tag: place for place, tag in enumerate(used.tolist())}
+    mapped, leading, dots = _map(tree, listed, rows.searchsorted(ranked))
     return {
         "total": len(keys),
         "untagged": int((lengths == 0).sum()),
@@ -43,6 +46,9 @@ def page_content(tree: Tree, keys: Sequence[str], scores: csr_array) -> dict[str
         "columns": used.searchsorted(listed.indices).astype(np.min_scalar_type(len(used))),
         "scores": percent(listed.data),
         "pictured": np.sort(rows.searchsorted(ranked[:MOST_THUMBNAILS])).astype(np.uint32),
+        "mapped": mapped.astype(np.uint32),
+        "leading": used.searchsorted(leading).astype(np.uint32),
+        "places": dots.astype(np.float32),
     }
 
 
@@ -57,6 +63,18 @@ def most_specific(tree: Tree, scores: csr_array) -> csr_array:
     edges = np.ones(len(children), bool), (children, parents[children])
     has = scores.astype(bool)
     return has > has @ csr_array(edges, shape=(len(tree), len(tree)))
+
+
+def _map(tree: Tree, scores: csr_array, ranked: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The first `ranked` rows that have a tag, the surest most specific tag of each, and places."""
+    rows = ranked[np.diff(scores.indptr)[ranked] > 0][:MOST_MAPPED]
+    if not len(rows):
+        return rows, rows, rows
+    leading = (scores[rows] * most_specific(tree, scores[rows])).argmax(axis=1)
+    rows, leading = rows[np.argsort(leading, stable=True)], np.sort(leading)
+    projection = np.random.default_rng(0).standard_normal((len(tree), _DIMENSIONS), np.float32)
+    homes = np.unique(leading, return_inverse=True)[1]
+    return rows, leading, draw_map(scores[rows] @ projection, homes).places
 
 
 def _by_turns(scores: csr_array) -> np.ndarray:

@@ -142,7 +142,11 @@ start({
     heading: headingView,
     category: categoryView,
     doubtful: doubtfulView,
-    map: mapView,
+    map: () => mapView(
+      "Like images lie near each other, so categories that mingle may be one.",
+      homeOf,
+      category => [...category.arrivals, ...category.images],
+    ),
   },
   roots: () => roots,
   search: {

@@ -14,9 +14,10 @@ function centre(dots) {
   return dots.reduce((best, dot) => (distance(dot) < distance(best) ? dot : best));
 }
 
-function mapView() {
+/** `homeOf(image, at)` is a dot's category or tag, and `imagesOf(home)` what the viewer goes through. */
+function mapView(note, homeOf, imagesOf) {
   const dots = Array.from(data.mapped, (image, at) => (
-    { image, home: homeOf(image), x: data.places[2 * at], y: data.places[2 * at + 1] }
+    { image, home: homeOf(image, at), x: data.places[2 * at], y: data.places[2 * at + 1] }
   ));
   const groups = [...Map.groupBy(dots, dot => dot.home)].map(([home, own]) => (
     { ...centre(own), own, size: home.size }
@@ -94,7 +95,7 @@ function mapView() {
   }
 
   function open({ image, home }) {
-    const images = [...home.arrivals, ...home.images];
+    const images = imagesOf(home);
     if (image === undefined) location.hash = home.href;
     else view(images, images.indexOf(image));
   }
@@ -165,8 +166,8 @@ function mapView() {
   return [
     title("Map"),
     muted(
-      "Like images lie near each other, so categories that mingle may be one. Choose a dot or a name.",
-      dots.length < data.total && ` It shows ${number(dots.length)} images, shared equally among the categories.`,
+      `${note} Choose a dot or a name.`,
+      dots.length < data.total && ` It shows ${number(dots.length)} of the ${number(data.total)} images.`,
     ),
     h("div.map", {}, canvas, tip, h(
       "div.bar",

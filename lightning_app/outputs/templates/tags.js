@@ -1,6 +1,6 @@
 // The tagging report. An image's tags are the `columns` from its entry in `starts` to the next.
 
-const tags = data.tags.map((tag, at) => ({ ...tag, href: `#tag/${at}` }));
+const tags = data.tags.map((tag, at) => ({ ...tag, id: at, href: `#tag/${at}` }));
 for (const tag of tags) tag.parent = tags[tag.parent];
 const roots = plant(tags);
 const score = percent => (percent / 100).toFixed(2);
@@ -90,12 +90,18 @@ start({
   title: () => `${counted(tags.length, "tag")} on ${counted(data.total, "image")}`,
   links: () => [
     ["#", "Tags"],
+    ...(tags.length ? [["#map", "Map"]] : []),
     ["#images", "Images", data.total],
     ["#untagged", "Untagged", data.untagged],
   ],
   views: {
     "": overview,
     tag: tagView,
+    map: () => tags.length && mapView(
+      "Images with like tags lie near each other, each in the colour of its surest.",
+      (image, at) => tags[data.leading[at]],
+      imagesOf,
+    ),
     images: () => imagesView("Images", everyImage, data.total),
     untagged: () => imagesView(
       "Images with no tag",
