@@ -1,7 +1,77 @@
-"""`imagetaxa annotate`."""
+"""`imagetaxa annotate`: the short way into `predict --config annotate.yaml`."""
 
-from lightning_app.commands.arguments import Commands
+import argparse
+
+from lightning_app.commands import trainer
+from lightning_app.commands.arguments import Commands, add_images, positive
+from lightning_app.commands.checkpoints import find_checkpoint, read_checkpoint
 
 
 def register(commands: Commands) -> None:
-    pass
+    parser = commands.add_parser(
+        "annotate",
+        help="turn images into training shards, with tags that models give them",
+        description="Find each image's likely tags, have a vision-language model verify them, and "
+        "write shards for `fit`. A stopped run resumes when it is given again.",
+        epilog=trainer.SETTINGS_HELP,
+    )
+    add_images(parser)
+    parser.add_argument(
+        "--tree",
+        metavar="FILE",
+        help="a tree or a list of tags (default: the checkpoint's, or a tree of everyday things)",
+    )
+    parser.add_argument(
+        "--discovered", metavar="DIR", help="a `discover` result for these images, as candidates"
+    )
+    parser.add_argument(
+        "--checkpoint", metavar="FILE", help="a trained tagger to propose the tags, or `last`"
+    )
+    verification = parser.add_mutually_exclusive_group()
+    verification.add_argument(
+        "--verifier",
+        metavar="MODEL",
+        help="a vision-language model's name or folder (default: SmolVLM-500M-Instruct, run here)",
+    )
+    verification.add_argument(
+        "--no-verify",
+        dest="verify",
+        action="store_false",
+        default=None,
+        help="keep the likely candidates unverified, which is much faster",
+    )
+    parser.add_argument(
+        "--endpoint",
+        metavar="URL",
+        help="send the images to the verifier at this OpenAI-compatible URL, with the key in "
+        "OPENAI_API_KEY",
+    )
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        metavar="T",
+        help="the probability, from 0 to 1, at which an image gets a candidate (default: 0.5)",
+    )
+    parser.add_argument(
+        "--sensitive",
+        action="store_true",
+        default=None,
+        help="allow the default tree's tags on religion, illness, nudity and the like",
+    )
+    parser.add_argument("--shard-size", type=positive, metavar="N", help="images (default: 1000)")
+    parser.add_argument("--out", metavar="DIR", help="for the shards (default: runs/annotate)")
+    parser.set_defaults(run=_annotate, settings=[])
+
+
+def _annotate(options: argparse.Namespace) -> None:
+    names = ["tree", "discovered", "verify", "verifier", "endpoint"]
+    names += ["threshold", "sensitive", "shard_size"]
+    values = {f"model.{name}": getattr(options, name) for name in names}
+    values |= {"data.images": options.images or None, "out": options.out}
+    if options.checkpoint is not None:
+        checkpoint = find_checkpoint(options.checkpoint)
+        from lightning_app.modules.tagger_checkpoints import read_header
+
+        read_header(read_checkpoint(checkpoint))  # The LightningCLI would blame the settings.
+        values["ckpt_path"] = str(checkpoint)
+    trainer.run_loop("predict", [str(trainer.CONFIGS / "annotate.yaml")], values, options.settings)

@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from lightning_app.encoders.backbones import _loading
-from lightning_app.encoders.hub import find_model, fingerprint
+from lightning_app.encoders.hub import find_model, fingerprint, loading
 from lightning_app.encoders.precision import best_device, choose_dtype
 from lightning_app.errors import InputError
 from lightning_app.images import Sample
@@ -52,7 +51,7 @@ class Local:
             raise InputError(f"{self.pretrained.name} cannot see: name a vision-language model.")
         parts = [{"type": "image"}] * bool(image) + [{"type": "text", "text": _SLOT}]
         chat = [{"role": "user", "content": parts if self._sees else _SLOT}]
-        with _loading(self.pretrained):
+        with loading(self.pretrained):
             text = self._processor.apply_chat_template(
                 chat, add_generation_prompt=True, tokenize=False
             )
@@ -120,7 +119,7 @@ class Local:
         from transformers import AutoProcessor, AutoTokenizer
 
         loader = AutoProcessor if self._sees else AutoTokenizer
-        with _loading(self.pretrained):
+        with loading(self.pretrained):
             processor = loader.from_pretrained(self.pretrained.folder, trust_remote_code=False)
         images: Any = getattr(processor, "image_processor", None)
         if hasattr(images, "max_image_size"):  # SmolVLM would enlarge an image to 17 tiles.
@@ -139,7 +138,7 @@ class Local:
         logging.disable_progress_bar()
         logging.set_verbosity_error()
         loader = AutoModelForImageTextToText if self._sees else AutoModelForCausalLM
-        with _loading(self.pretrained):
+        with loading(self.pretrained):
             model = loader.from_pretrained(
                 self.pretrained.folder, dtype=self.dtype, trust_remote_code=False
             )

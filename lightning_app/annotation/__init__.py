@@ -1,0 +1,1 @@
+"""From images to model-labelled tags: evidence for candidates, then their verification."""
