@@ -1,14 +1,24 @@
 """Files that appear whole or not at all, the cache folder, and text that people typed."""
 
 import os
+import platform
+import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
 
 from lightning_app.errors import InputError
+
+if sys.platform != "win32":
+    import fcntl
+
+# Another machine's lock on a shared folder cannot be seen, so each clears only its own stages.
+_STAGE = f".partial-{platform.node()}."
 
 
 def cache_folder() -> Path:
@@ -20,7 +30,8 @@ def cache_folder() -> Path:
 def staged(folder: Path) -> Iterator[Path]:
     """Yield an empty folder whose files move into `folder` if the block ends without an error."""
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as stage:
+    _clear_abandoned(folder.absolute())
+    with tempfile.TemporaryDirectory(dir=folder, prefix=_STAGE) as stage, _locked(stage):
         yield Path(stage)
         written = sorted(Path(stage).iterdir())
         for path in written:
@@ -42,7 +53,32 @@ def read_text(path: Path, newline: str | None = None) -> str:
         with path.open(encoding="utf-8-sig", newline=newline) as file:
             text = file.read()
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it again as UTF-8.") from None
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text: save it again as UTF-8.")
+        text = None
+    if text is None or "\0" in text:  # UTF-16 without its mark is valid UTF-8.
+        raise InputError(f"{path} is not UTF-8 text: save it again as UTF-8 (Excel's CSV UTF-8).")
     return text
+
+
+@cache  # once for a folder of 50,000 sidecars
+def _clear_abandoned(folder: Path) -> None:
+    """Remove what killed runs left. An empty stage may be one that is about to be locked."""
+    for stage in folder.glob(f"{_STAGE}*"):
+        with suppress(OSError):
+            if any(stage.iterdir()):
+                with _locked(stage) as is_abandoned:
+                    if is_abandoned:
+                        shutil.rmtree(stage)
+
+
+@contextmanager
+def _locked(folder: str | Path) -> Iterator[bool]:
+    """Whether this process got the folder's lock, which the system frees however it ends."""
+    with ExitStack() as stack:
+        is_ours = False
+        if sys.platform != "win32":
+            with suppress(OSError):  # It is held, or the file system has no locks.
+                descriptor = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_ours = True
+        yield is_ours

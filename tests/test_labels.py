@@ -45,6 +45,7 @@ def test_labels_as_people_save_them(file, text):
         ('key,name,note\na.jpg,cat,"5 cm\nb.jpg,dog,\n', "utf-8", "line 2: a quote is never"),
         ("key,name,Name\na.jpg,cat,dog\n", "utf-8", "two columns are headed name"),
         ("a.jpg,cat\n,dog\n", "utf-8", "line 2: dog has no key"),
+        ("id,file,label\n1,a.jpg,cat\n", "utf-8", "head two of them key and name"),
         ("key,name\n", "utf-8", "holds no labels"),
         ("a.jpg,café\n", "cp1252", "save it again as UTF-8"),
         ("a.jpg,cat\n", "utf-16-le", "save it again as UTF-8"),

@@ -28,7 +28,7 @@ _LITTER = re.compile(
 _EXPORT_MARKER = ".imagetaxa-export"
 _SIDECARS = {"aae", "cls", "dop", "json", "pp3", "txt"}
 _RESULTS = {"catalogue.npz", "categories.csv", "config.yaml", "images.csv", "metrics.json"}
-_RESULTS |= {"report.html", "skipped.csv", "tags.jsonl"}
+_RESULTS |= {"failures.csv", "report.html", "skipped.csv", "tags.jsonl"}
 
 
 @dataclass(frozen=True)
@@ -99,13 +99,12 @@ def find_files(root: Path) -> tuple[list[str], int]:
 
 def _wanted(names: Collection[str]) -> list[str]:
     """Without hidden files, system litter, the images' sidecars and the results of a run."""
-    results = _RESULTS if "skipped.csv" in names else ()
     stems = {name.partition(".")[0] for name in names if suffix_of(name) in SUFFIXES}
     return sorted(
         name
         for name in names
         if not _LITTER.fullmatch(name)
-        and name not in results
+        and name not in _RESULTS
         and not (suffix_of(name) in _SIDECARS and name.partition(".")[0] in stems)
     )
 

@@ -78,6 +78,8 @@ def _table(path: Path, text: str) -> tuple[Sheet, Iterator[Row]]:
     else:
         sheet = max(sheets, key=lambda sheet: sum(any(row.cells[1:]) for row in sheet.rows))
         start, columns, width = 0, [0, 1], 2
+        if 2 * sum(any(map(trim, row.cells[2:])) for row in sheet.rows) > len(sheet.rows):
+            raise InputError(f"{path} has more than two columns: head two of them key and name.")
     # Such a row may be a title, or a label that was typed with another separator.
     if single := [row.line for row in sheet.rows[start:] if len(row.cells) == 1]:
         print(
