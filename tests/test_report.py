@@ -1,6 +1,7 @@
 """Both reports in real Chromium, and the corrections' way back through `discover --labels`."""
 
 import csv
+import itertools
 import shutil
 from pathlib import Path
 
@@ -111,6 +112,13 @@ def tiles(page, heading):
     return section.locator(".tile").evaluate_all("tiles => tiles.map(tile => tile.title)")
 
 
+def dot(canvas, image):
+    """The dots fill the canvas but for a margin."""
+    box = canvas.bounding_box()
+    x, y = categories_page.page_content(findings())["places"][image].tolist()
+    return {"x": box["width"] * (0.07 + 0.86 * x), "y": box["height"] * (0.06 + 0.88 * y)}
+
+
 def expect_cards(page, names):
     expect(page.locator(".card strong")).to_have_text(names)
 
@@ -176,6 +184,23 @@ def test_a_move_labels_the_whole_destination_but_for_its_outliers(report, tmp_pa
     assert save(report, tmp_path / "all.csv", "Every category") == beagles | others
     move(report, "dogs/5", "wolf")
     assert save(report, tmp_path / "new.csv") == beagles | {KEYS[5]: "wolf"}
+
+
+def test_selected_images_move_together_and_come_back_together(report, tmp_path):
+    report.fill("#search", "dogs/")
+    report.get_by_role("button", name="Select").click()
+    report.locator("#image-7").click()
+    report.locator("#image-3").click(modifiers=["Shift"])
+    report.locator("#image-4").press("Space")
+    expect(report.locator(".selection strong")).to_have_text("4 selected")
+    report.fill("#destinations", "wolf")
+    report.press("#destinations", "Enter")
+    expect(report.locator(".selection strong")).to_have_text("0 selected")
+    assert save(report, tmp_path / "labels.csv") == {KEYS[row]: "wolf" for row in (3, 5, 6, 7)}
+    report.get_by_role("button", name="Done").click()
+    report.get_by_role("button", name="Undo").click()
+    report.locator("#image-7").click()
+    expect(report.locator("#viewer[open] .about strong")).to_have_text("pug")
 
 
 def test_work_outlasts_a_reload_and_can_be_undone(report):
@@ -246,12 +271,7 @@ def test_the_keyboard_alone_can_correct_an_image(report):
 def test_the_map_opens_the_image_under_the_pointer(report):
     report.get_by_role("link", name="Map").click()
     canvas = report.locator("canvas")
-    box = canvas.bounding_box()
-    # The dots fill the canvas but for a margin.
-    x, y = categories_page.page_content(findings())["places"][7].tolist()
-    canvas.click(
-        position={"x": box["width"] * (0.07 + 0.86 * x), "y": box["height"] * (0.06 + 0.88 * y)}
-    )
+    canvas.click(position=dot(canvas, 7))
     expect(report.locator("#viewer[open] .key")).to_have_text(KEYS[7])
     report.keyboard.press("Escape")
     for key in ["+", "ArrowLeft", "Enter"]:
@@ -261,15 +281,30 @@ def test_the_map_opens_the_image_under_the_pointer(report):
     )
 
 
-def test_no_view_is_wider_than_a_phone(report):
-    report.set_viewport_size({"width": 320, "height": 640})
+def test_the_map_shows_pictures_once_there_is_room(report):
+    has_red = """() => {
+        const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+        return data.some((red, at) => at % 4 == 0 && red > 240 && data[at + 1] + data[at + 2] < 20);
+    }"""
+    report.get_by_role("link", name="Map").click()
+    report.locator("canvas").press("0")
+    assert not report.evaluate(has_red)
+    report.locator("canvas").hover(position=dot(report.locator("canvas"), 7))
+    report.mouse.wheel(0, -600)
+    report.wait_for_function(has_red)
+
+
+def test_no_view_is_wider_than_a_phone_or_a_tablet(report):
     rename(report, "pug", "long" * 30)
+    report.get_by_role("button", name="Select").click()
     width_when_drawn = (
         "new Promise(requestAnimationFrame).then(() => document.documentElement.scrollWidth)"
     )
-    for view in ["#category/1", "#", "#heading/0", "#map", "#doubtful", "#skipped", "#search/g"]:
+    views = ["#category/1", "#", "#heading/0", "#map", "#doubtful", "#skipped", "#search/g"]
+    for width, view in itertools.product([320, 768], views):
+        report.set_viewport_size({"width": width, "height": 640})
         report.goto(report.url.partition("#")[0] + view)
-        assert report.evaluate(width_when_drawn) == 320
+        assert report.evaluate(width_when_drawn) == width
 
 
 def test_the_policy_allows_files_and_no_network(report):

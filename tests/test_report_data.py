@@ -43,7 +43,7 @@ def limits(monkeypatch):
 def test_a_huge_collection_keeps_each_categorys_ends_and_a_spread(limits):
     content = categories_page.page_content(findings([100, 50, 2]))
     rows = np.array(content["keys"], int)
-    assert rows.tolist() == [0, 1, 20, 40, 60, 80, 99, 100, 101, 110, 120, 130, 140, 149, 150, 151]
+    assert rows.tolist() == [0, 1, 26, 74, 99, 100, 101, 113, 137, 149, 150, 151]
     assert rows[content["pictured"]].tolist() == [0, 1, 99, 100, 101, 149, 150, 151]
     assert content["homes"][content["mapped"]].tolist() == [0, 0, 1, 1, 2, 2]
     assert [category["size"] for category in content["categories"]] == [100, 50, 2]

@@ -12,7 +12,7 @@ from lightning_app.outputs.headings import headings
 from lightning_app.outputs.html import MOST_IMAGES, MOST_THUMBNAILS, percent
 from lightning_app.outputs.layout import MOST_MAPPED, draw_map
 
-SCRIPTS = ("corrections.js", "editing.js", "categories.js")
+SCRIPTS = ("corrections.js", "editing.js", "selecting.js", "categories.js")
 
 
 def page_content(findings: Findings, labelled: Container[str] = ()) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def page_content(findings: Findings, labelled: Container[str] = ()) -> dict[str,
 
     pictured = np.concatenate([*map(_ends, counts, quotas[1])]) + starts.repeat(quotas[1])
     dots = _shares(counts, MOST_MAPPED)
-    mapped = np.concatenate([*map(_spread, counts, dots)]) + starts.repeat(dots)
+    mapped = np.concatenate([*map(_sample, counts, dots, quotas[1])]) + starts.repeat(dots)
     places, alike = draw_map(findings.embeddings[rows[mapped]].float().cpu().numpy(), homes[mapped])
 
     keys = [findings.keys[row] for row in rows.tolist()]
@@ -66,7 +66,7 @@ def _choose(given: np.ndarray, category: Category, listed: int, pictured: int) -
     """The category's rows that the page lists: all of them, unless the collection is huge."""
     size = len(category.rows)
     kept = np.zeros(size, bool)
-    kept[_spread(size, listed)] = kept[_ends(size, pictured)] = True
+    kept[_sample(size, listed, pictured)] = True
     kept[np.flatnonzero(given[category.rows])[:listed]] = True
     return category.rows[kept]
 
@@ -84,5 +84,8 @@ def _ends(size: int, count: int) -> np.ndarray:
     return np.r_[: count - count // 3, size - count // 3 : size]
 
 
-def _spread(size: int, count: int) -> np.ndarray:
-    return np.arange(count) * size // max(count, 1)
+def _sample(size: int, count: int, at_ends: int) -> np.ndarray:
+    """`count` of `size` places, in order: those of `_ends`, and others spread evenly between."""
+    ends = _ends(size, min(at_ends, count))
+    between, wanted = np.delete(np.arange(size), ends), count - len(ends)
+    return np.union1d(ends, between[(2 * np.arange(wanted) + 1) * len(between) // (2 * wanted)])

@@ -115,16 +115,11 @@ function about(image) {
   const standing = moved.has(image)
     ? "placed by you"
     : `score ${(data.scores[image] / 100).toFixed(2)}${data.outliers[image] ? ", an outlier" : ""}`;
-  const offer = ({ name }) => button(name, () => move(image, name), { className: "chip" });
+  const offer = ({ name }) => button(name, () => move([image], name), { className: "chip" });
   return [
     h("p", { role: "status" }, h("a", { href: home.href }, h("strong", {}, home.name)), " ", small(standing)),
     chips("Move to", alikeOf(home).map(offer)),
-    nameForm({
-      id: "destination",
-      label: "Any category, or a new one",
-      verb: (typed, taken) => (taken === home ? "Confirm" : taken || !typed ? "Move" : "Move to new"),
-      apply: typed => move(image, typed),
-    }),
+    destinationForm("destination", () => [image]),
   ];
 }
 

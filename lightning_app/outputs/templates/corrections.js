@@ -1,6 +1,6 @@
 // The user's corrections, the categories that result, and the labels file. Nothing here is drawn.
 //
-// An edit is { category, name } or { image, name }. A name that is taken merges or moves into that
+// An edit is { category, name } or { images, name }. A name that is taken merges or moves into that
 // category, just as in a labels file. The edits are all that is stored, and are replayed in order.
 
 const STORE = `imagetaxa-corrections-v1-${data.identity}`;
@@ -37,13 +37,15 @@ function replay() {
   };
   data.categories.forEach(found => add(found).parts.push(found));
 
-  for (const { category, image, name } of edits) {
+  for (const { category, images, name } of edits) {
     let target = byName.get(normalise(name));
-    if (image !== undefined) {
+    if (images) {
       target ??= add({ name, size: 0, heading: -1, runnersUp: [], alike: [] });
-      homeOf(image).size--;
-      target.size++;
-      moved.set(image, target);
+      for (const image of images) {
+        homeOf(image).size--;
+        target.size++;
+        moved.set(image, target);
+      }
     } else if (target && target.id !== category) {
       const source = categories[category];
       byName.delete(normalise(source.name));

@@ -58,7 +58,11 @@ function rename(category, name) {
   correct({ category: category.id, name }, message);
 }
 
-const move = (image, name) => correct({ image, name }, `Moved ${fileName(image)} to “${name}”.`);
+function move(images, name) {
+  if (!images.length) return announce("Select some images first.");
+  const what = images.length === 1 ? fileName(images[0]) : counted(images.length, "image");
+  correct({ images, name }, `Moved ${what} to “${name}”.`);
+}
 
 /** A field for a name. `verb` says what the button will do with the name that is typed so far. */
 function nameForm({ id, label, value = "", verb, apply }) {
@@ -82,6 +86,16 @@ function nameForm({ id, label, value = "", verb, apply }) {
   return h("form.naming", { onsubmit }, input, submit);
 }
 
+const destinationForm = (id, images) => nameForm({
+  id,
+  label: "Any category, or a new one",
+  verb: (typed, taken) => {
+    if (!taken) return typed ? "Move to new" : "Move";
+    return images().length && images().every(image => homeOf(image) === taken) ? "Confirm" : "Move";
+  },
+  apply: typed => move(images(), typed),
+});
+
 function offerLabels() {
   const [changed, all] = [false, true].map(imagesToLabel);
   const option = (images, text, checked) => h(
@@ -103,7 +117,7 @@ function offerLabels() {
     title("Save labels"),
     option(changed, "The categories that you changed. The others are discovered anew.", edits.length > 0),
     option(all, "Every category, as it is now.", !edits.length),
-    h("p", {}, "Then run the same command again, with"),
+    h("p", {}, "Then run your command again with"),
     h("pre", {}, "--labels labels.csv"),
     muted(`If it has --k, make that ${current.length}. If it has --into, leave that out.`),
     h("div.bar", {}, button("Cancel", () => dialog.close()),

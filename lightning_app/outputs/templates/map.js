@@ -2,7 +2,7 @@
 
 const HOME = { x: 0.5, y: 0.5, zoom: 1 };
 const camera = { ...HOME };
-const [ON_DOT, NEAR_DOT] = [3, 16]; // pixels
+const [ON_DOT, NEAR_DOT, LEAST_PICTURE, MOST_PICTURE] = [3, 16, 20, 128]; // pixels
 
 const colour = ({ id }) => `oklch(${[68, 58, 76][id % 3]}% 0.15 ${(id * 137.508) % 360})`;
 const median = values => values.sort((a, b) => a - b)[values.length >> 1];
@@ -31,6 +31,8 @@ function mapView(note, homeOf, imagesOf) {
   let width, height; // in CSS pixels
   let labels = []; // the boxes of the names that were drawn
   const scale = () => [0.86 * width * camera.zoom, 0.88 * height * camera.zoom];
+  // Python keeps dots about this far apart.
+  const room = () => Math.min(Math.min(0.4 / Math.sqrt(dots.length), 0.02) * Math.min(...scale()), MOST_PICTURE);
   const onScreen = ({ x, y }) =>
     [(x - camera.x) * scale()[0] + width / 2, (y - camera.y) * scale()[1] + height / 2];
 
@@ -49,8 +51,26 @@ function mapView(note, homeOf, imagesOf) {
       }
       pen.fill();
     }
+    if (room() >= LEAST_PICTURE) paintPictures(pen, room());
     paintNames(pen);
-    tip.hidden = true;
+  }
+
+  let waiting; // for the frame that shows the pictures that have loaded since the last
+  function paintPictures(pen, side) {
+    const onload = () => {
+      cancelAnimationFrame(waiting);
+      waiting = requestAnimationFrame(paint);
+    };
+    for (const dot of dots) {
+      const [[x, y], src] = [onScreen(dot), thumbnails.get(dot.image)];
+      if (!src || x < -side || x > width + side || y < -side || y > height + side) continue;
+      dot.picture ??= h("img", { src, onload });
+      const { naturalWidth: wide, naturalHeight: high } = dot.picture;
+      const [crop, left, top] = [Math.min(wide, high), x - side / 2, y - side / 2];
+      pen.fillStyle = colour(dot.home);
+      pen.fillRect(left - 2, top - 2, side + 4, side + 4);
+      if (crop) pen.drawImage(dot.picture, (wide - crop) / 2, (high - crop) / 2, crop, crop, left, top, side, side);
+    }
   }
 
   /** The largest categories first, each where it covers no other name. */
@@ -63,9 +83,10 @@ function mapView(note, homeOf, imagesOf) {
       const [middle, below] = onScreen(group);
       if (middle < 0 || middle > width || below < 0 || below > height) continue;
       const half = Math.min(pen.measureText(group.home.name).width / 2, 90);
-      const [x, y] = [Math.min(Math.max(middle, half + 4), width - half - 4), below - 10 * Math.sqrt(camera.zoom)];
-      const covers = other => Math.abs(other.x - x) < other.half + half + 12 && Math.abs(other.y - y) < 20;
-      if (labels.some(covers)) continue;
+      const x = Math.min(Math.max(middle, half + 4), width - half - 4);
+      const isFree = y => labels.every(other => Math.abs(other.x - x) > other.half + half + 8 || Math.abs(other.y - y) > 16);
+      const y = [below - 10 * Math.sqrt(camera.zoom), below + 10].find(isFree);
+      if (y === undefined) continue;
       labels.push({ x, y, half, home: group.home });
       pen.strokeText(group.home.name, x, y, 2 * half);
       pen.fillText(group.home.name, x, y, 2 * half);
@@ -82,7 +103,7 @@ function mapView(note, homeOf, imagesOf) {
   function pointedAt({ offsetX: x, offsetY: y }) {
     const label = labels.find(box => Math.abs(box.x - x) < box.half && Math.abs(box.y - 5 - y) < 7);
     const { dot, distance } = nearest(x, y);
-    return distance < (label ? ON_DOT : NEAR_DOT) ? dot : label;
+    return distance < (label ? ON_DOT : Math.max(NEAR_DOT, room() / 2)) ? dot : label;
   }
 
   function point(dot) {
@@ -104,6 +125,7 @@ function mapView(note, homeOf, imagesOf) {
     const within = value => Math.min(1, Math.max(0, value));
     camera.x = within(camera.x + right / scale()[0]);
     camera.y = within(camera.y + down / scale()[1]);
+    point(null);
     paint();
   }
 
@@ -117,7 +139,7 @@ function mapView(note, homeOf, imagesOf) {
 
   function reset() {
     Object.assign(camera, HOME);
-    paint();
+    pan(0, 0);
   }
 
   let drag = null;
@@ -166,7 +188,7 @@ function mapView(note, homeOf, imagesOf) {
   return [
     title("Map"),
     muted(
-      `${note} Choose a dot or a name.`,
+      `${note} Zoom in to see them.`,
       dots.length < data.total && ` It shows ${number(dots.length)} of the ${number(data.total)} images.`,
     ),
     h("div.map", {}, canvas, tip, h(

@@ -25,7 +25,7 @@ function picture(image, sources = [thumbnails.get(image), original(image)]) {
 function grid(images, caption = () => "") {
   return lazyList("div.grid", images, (image, at) => h(
     "button.tile",
-    { id: `image-${image}`, title: data.keys[image], onclick: () => view(images, at) },
+    { id: `image-${image}`, image, title: data.keys[image], onclick: () => view(images, at) },
     picture(image),
     h("span.unseen", {}, data.keys[image], " "),
     data.outliers?.[image] && h("span.badge", {}, "outlier"),
