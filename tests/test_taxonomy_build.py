@@ -254,7 +254,7 @@ def test_add_takes_a_discover_result_with_its_senses(build, add, argument):
         ("c.csv", "name,synset\n", "has no tags"),
         ("c.csv", "name;synset\ndog;2084071\n", "line 2: .*2084071.*noun id"),
         ("c.csv", "name,synset\ndog, big,n02084071\n", "line 2: the cells do not fit"),
-        ("c.csv", "name,synset\ndog,\n```\n", "line 3: the cells do not fit"),
+        ("c.csv", "name,synset\ndog,\n```\n", "line 3: this is markup"),
     ],
 )
 def test_add_refuses_what_it_cannot_read(add, argument, content, message):

@@ -110,3 +110,88 @@ def test_faults_name_the_file_the_line_and_the_cause(read, content, message):
     with pytest.raises(InputError, match=f"tree.txt.*{message}") as error:
         read(content)
     assert "\n" not in str(error.value)
+
+
+TABLE = (
+    "name,parent,definition\nAnimal,,a being: it moves\ndog,Animal,\nShih-Tzu,dog,small\n"
+    "cat,animal,\ncafé,,\n"
+)
+OUTLINE = "Animal: a being: it moves,,\n,dog,\n,,Shih-Tzu: small\n,cat,\ncafé,,\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        *(TABLE.replace(",", separator) for separator in (";", "\t", "|", ", ")),
+        "\ufeff" + TABLE.replace("\n", "\r\n"),
+        "sep=;\n" + TABLE.replace(",", ";"),
+        "My tags,,\n,,\n" + TABLE.replace("name,parent", "Tag,PARENT").replace("cat,", ",,\ncat,"),
+        TABLE.replace(",\n", "\n"),
+        "".join(f"7,{line},\n" for line in TABLE.splitlines()),
+        TABLE.replace("é", "e\N{COMBINING ACUTE ACCENT}"),
+        OUTLINE,
+        OUTLINE.replace(",", ";"),
+        "Keywords\n" + TEXT,
+    ],
+)
+def test_tables_as_spreadsheets_save_them(read, text):
+    assert read(text, "tree.CSV") == TREE
+
+
+def test_columns_saved_as_tabbed_text_are_levels(read):
+    assert read(OUTLINE.replace(",", "\t")) == TREE
+
+
+def test_a_table_gives_back_guarded_and_quoted_names(read):
+    tree = read('name,size\n\'=1+1,2\n"Paris, France",3\nlabel,4\n', "tree.csv")
+    assert tree.names == ["=1+1", "Paris, France", "label"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", "Tags\ndog\ncat\n", "line 1: 'Tags' looks like a header"),
+        ("a.txt", "My pets\n\ndog\ncat\n", "line 1: 'My pets' looks like a title"),
+        ("a.txt", "1. dog\n2. cat\n", "line 1: the lines are numbered"),
+        ("a.txt", "dog;pet\ncat;pet\n", "line 1: the lines have columns"),
+        ("a.txt", 'dog\n"Paris, France"\n', "line 2: this is a row of a table"),
+        ("a.csv", "dog,pet\ncat,pet\n", "no column headed name"),
+        ("a.csv", "name\ndog\nParis, France\n", "line 3: the cells do not fit"),
+        ("a.csv", 'name\n"dog\ncat\n', "line 2: a quote is never closed"),
+        ("a.csv", 'name,size\n"dog\ncat",2\n', "line 2: .*line break"),
+        ("a.csv", "name,Name\ndog,cat\n", "line 1: two columns are headed name"),
+        ("a.csv", "name,parent\n\ndog,pet\n", "line 3: its parent 'pet' is no tag"),
+    ],
+)
+def test_what_could_be_misread_is_refused(read, name, content, message):
+    with pytest.raises(InputError, match=f"{name}.*{message}"):
+        read(content, name)
+
+
+def test_a_tree_may_be_as_deep_as_the_limit(read):
+    assert max(read("".join("\t" * i + f"t{i}\n" for i in range(64))).depths) == 63
+    chain = [{"name": f"t{i}", "parent": f"t{i - 1}" if i else None} for i in range(65)]
+    with pytest.raises(InputError, match="line 66: 't64' is below level 64"):
+        read(document(*chain))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda: "".join(f"t{i}\n" for i in range(100_001)), "over 100,000 tags"),
+        (lambda: document(*[{}] * 100_001), "over 100,000 tags"),
+        (lambda: "\n" * 1_000_001, "over 1,000,000 lines"),
+        (lambda: "a" * 501, "over 500 characters"),
+    ],
+)
+def test_the_stated_limits(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content())
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "film.txt").open("wb") as file:
+        file.truncate(100_000_001)
+    with pytest.raises(InputError, match="over 100 MB"):
+        read_tree(tmp_path / "film.txt")

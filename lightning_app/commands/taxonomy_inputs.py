@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from lightning_app.errors import InputError
-from lightning_app.outputs.tables import unguard
 from lightning_app.taxonomy.tree import Tag
-from lightning_app.taxonomy.tree_files import TABLES, read_tree
+from lightning_app.taxonomy.tree_files import read_tree
 from lightning_app.taxonomy.wordnet import normalise
 
 _CATEGORIES = "categories.csv"
@@ -44,9 +43,7 @@ def read_tags(path: Path) -> list[Tag]:
         if not (path / _CATEGORIES).is_file():
             raise InputError(f"{path} has no {_CATEGORIES}: name a folder that `discover` wrote.")
         path /= _CATEGORIES
-    tags = read_tree(path, allow_repeats=True).tags
-    is_table = path.suffix.lower() in TABLES
-    return [replace(tag, name=unguard(tag.name)) if is_table else tag for tag in tags]
+    return list(read_tree(path, allow_repeats=True).tags)
 
 
 def similarities(images: list[str], model: str, texts: list[str]) -> np.ndarray:

@@ -35,9 +35,9 @@ class Refiner:
             and not (self._tree and self._tree.find(tag.name) is not None)
         ]
         edges = {
-            position: self._edge(self._tags[position].name, above[0].tag.name)
+            position: self._edge(self._tags[position].name, heading.tag.name)
             for position in guesses
-            if (above := choices[position].sense.above)
+            if (heading := choices[position].sense.heading)
         }
         rejected = self._rejected(edges)
         wanted = [position for position in guesses if position not in edges or position in rejected]

@@ -133,7 +133,7 @@ def _choice(name: str, scores: Scores) -> Choice:
 
 
 def _place(sense: Sense) -> str:
-    return next((level.key for level in sense.above if level.is_heading), sense.key)
+    return (sense.heading or sense).key
 
 
 def _subject(senses: Sequence[Sense]) -> Sense | None:

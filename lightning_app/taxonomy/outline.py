@@ -58,6 +58,11 @@ def hypernyms(synset: Synset) -> tuple[Synset, ...]:
     return tuple(found[1:])
 
 
+def gloss(synset: Synset) -> str:
+    """Its definition, without a leading "(botany)", a source or the remains of an example."""
+    return re.sub(r'^\([^)]*\) |; ?-.*|".*', "", synset.definition()).strip(" ;:")
+
+
 def _parsed(text: str) -> re.Match[str]:
     if not (entry := _ENTRY.fullmatch(" ".join(text.split()))):
         raise ValueError(f"the outline's entry {text!r} is malformed")

@@ -13,7 +13,7 @@ from nltk.corpus.reader.wordnet import Synset, WordNetError
 
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.outline import hypernyms
+from lightning_app.taxonomy.outline import gloss, hypernyms
 from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.wordnet import normalise
@@ -33,6 +33,11 @@ class Sense:
     @cached_property
     def key(self) -> str:
         return sense_key(self.tag)
+
+    @property
+    def heading(self) -> "Sense | None":
+        """The nearest level above it that may be shown."""
+        return next((level for level in self.above if level.is_heading), None)
 
     @property
     def top(self) -> "Sense":
@@ -84,7 +89,7 @@ def wordnet_sense(synset: Synset) -> Sense:
         return everyday_sense(_everyday_indices()[identifier])
     tag = Tag(
         wordnet.first_lemma(synset),
-        definition=re.sub(r"^\([^)]*\) |; ?-.*", "", synset.definition()).strip(" ;:"),
+        definition=gloss(synset),
         synset=identifier,
         sensitive=is_sensitive(identifier),
     )

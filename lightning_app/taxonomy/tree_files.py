@@ -1,6 +1,5 @@
 """Trees in files: JSON, indented text, plain lists and tables (see docs/trees.md)."""
 
-import io
 import json
 import re
 import unicodedata
@@ -15,8 +14,8 @@ from lightning_app.taxonomy.tree_lines import Entry, LineError, check_list, chec
 from lightning_app.taxonomy.tree_tables import read_table
 from lightning_app.taxonomy.wordnet import normalise
 
-MAX_TAGS, MAX_BYTES = 100_000, 100_000_000
-TABLES = {".csv", ".tsv"}
+MAX_TAGS, MAX_LINES, MAX_BYTES = 100_000, 1_000_000, 100_000_000
+_TABLES = {".csv", ".tsv"}
 _JSON_STRING_OR_BRACKET = re.compile(r'"(?:\\.|[^"\\])*"|[\[\]{}\n]')
 
 
@@ -25,11 +24,11 @@ def read_tree(path: str | Path, *, allow_repeats: bool = False) -> Tree:
     path = Path(path)
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB: split it, or name a tree file.")
-    text, suffix = read_text(path), path.suffix.lower()
+    text = read_text(path)
     try:
-        if suffix == ".json" or re.match(r'\s*(\{|\[\s*["{])', text):
+        if path.suffix.lower() == ".json" or re.match(r'\s*(\{|\[\s*["{])', text):
             return _from_json(text)
-        return _from_text(text, suffix in TABLES, allow_repeats)
+        return _from_text(path, text, allow_repeats)
     except LineError as error:
         raise InputError(f"{path}, line {error.args[0]}: {error.args[1]}") from None
     except InputError as error:
@@ -71,15 +70,19 @@ def _lines_of_tags(text: str) -> list[int]:
     return lines
 
 
-def _from_text(text: str, is_table: bool, allow_repeats: bool) -> Tree:
-    text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
-    found, is_headed = (
-        read_table(text) if is_table else (read_lines(enumerate(io.StringIO(text), 1)), False)
-    )
+def _from_text(path: Path, text: str, allow_repeats: bool) -> Tree:
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"The file has over {MAX_LINES:,} lines: split it, or name a tree file.")
+    # Files that were joined have a byte-order mark inside.
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\ufeff", "")
+    if is_table := path.suffix.lower() in _TABLES:
+        found, is_headed = read_table(path, text)
+    else:
+        found, is_headed = read_lines(enumerate(text.split("\n"), 1)), False
     entries = list(islice(found, MAX_TAGS + 1))
     _check_count(len(entries))
     for entry in entries:
-        check_name(entry)
+        check_name(entry, is_table)
     if entries and not is_headed:
         check_list(entries)
     if allow_repeats and not any(entry.parent for entry in entries):

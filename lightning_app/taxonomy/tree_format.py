@@ -115,7 +115,7 @@ def _parents_first(parents: list[int], names: list[str]) -> list[int]:
             if index in waiting:
                 cycle = [*list(waiting)[list(waiting).index(index) :], index]
                 path = " > ".join(names[step] for step in reversed(cycle))
-                raise TagError(index, f"{path} is a cycle: give one of them another parent.")
+                raise TagError(index, f"{path:.200} is a cycle: give one of them another parent.")
             waiting[index] = None
             index = parents[index]
         placed |= dict.fromkeys(reversed(waiting))

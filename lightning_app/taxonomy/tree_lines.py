@@ -4,16 +4,15 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from lightning_app.taxonomy.tree import MAX_LEVELS
+
 HEADERS = re.compile(r"((tag|class) )?names?|(tag|label|keyword)s?|class(es)?|categor(y|ies)", re.I)
 COMMENT = re.compile(r"\s*#(\s|$)")  # "#sunset" is a tag.
 _LINE = re.compile(r"(?P<indent>\s*)(?:[-*•] +)?(?P<text>.*)", re.DOTALL)
 _AS_TABLE = "or end the file's name in .csv"
-_NO_NAMES = {
-    r"\t": f"a tab splits the name: write it as name: definition, {_AS_TABLE}.",
-    r"[\0-\x1f\x7f]": "the name holds a line break or a control code: remove it.",
-    r'^".*"$|^[|,;]|[|,;]$': f"this is a row of a table: keep only the name, {_AS_TABLE}.",
-    r"^(```|~~~|##+ |[=*]{3,}$)": "this is markup, not a tag: remove the line.",
-}
+_TABLE_ROW = re.compile(r'^".*"$|^[|,;]|[|,;]$')
+_CONTROL = re.compile(r"[\0-\x1f\x7f]")
+_MARKUP = re.compile(r"```|~~~|##+ |[=*]{3,}$")
 
 
 class LineError(Exception):
@@ -38,14 +37,24 @@ def read_lines(lines: Iterable[tuple[int, str]]) -> Iterator[Entry]:
             continue
         name, *definition = map(str.strip, re.split(r":(?:\s|$)", parts["text"], maxsplit=1))
         branch = _ancestors(branch, parts["indent"], number)
+        if len(branch) >= MAX_LEVELS:  # The tree would say so too, but only after the last line.
+            raise LineError(number, f"{name!r:.80} is below level {MAX_LEVELS}: move it up.")
         yield Entry(number, name, branch[-1][1] if branch else "", *definition)
         branch.append((parts["indent"], name))
 
 
-def check_name(entry: Entry) -> None:
-    for pattern, problem in _NO_NAMES.items():
-        if re.search(pattern, entry.name):
-            raise LineError(entry.line, problem)
+def check_name(entry: Entry, is_table: bool) -> None:
+    if not is_table and "\t" in entry.name:
+        problem = f"a tab splits the name: write it as name: definition, {_AS_TABLE}."
+    elif not is_table and _TABLE_ROW.search(entry.name):
+        problem = f"this is a row of a table: keep only the name, {_AS_TABLE}."
+    elif _CONTROL.search(entry.name):
+        problem = "the name holds a line break or a control code: remove it."
+    elif _MARKUP.match(entry.name):
+        problem = "this is markup, not a tag: remove the line."
+    else:
+        return
+    raise LineError(entry.line, problem)
 
 
 def check_list(entries: Sequence[Entry]) -> None:
@@ -58,13 +67,13 @@ def check_list(entries: Sequence[Entry]) -> None:
         if is_bare and any(map(HEADERS.fullmatch, re.split(r"[,;|] ?", entry.name))):
             raise LineError(
                 entry.line,
-                f"{entry.name!r} looks like a header: remove it and any title, {_AS_TABLE}. "
+                f"{entry.name!r:.80} looks like a header: remove it and any title, {_AS_TABLE}. "
                 "If it is a tag, move it to the end.",
             )
     stands_apart = len(others) > 1 and after_gaps == others[:1] and first.name not in parents
     if stands_apart and not (first.definition or re.fullmatch("[a-z]+", first.name)):
         raise LineError(
-            first.line, f"{first.name!r} looks like a title: remove it, or the gap below it."
+            first.line, f"{first.name!r:.80} looks like a title: remove it, or the gap below it."
         )
     if not others and re.search("[,;]", first.name):
         raise LineError(first.line, "this looks like several tags: put each on its own line.")
