@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from scipy.cluster.hierarchy import fcluster, linkage
 
-from lightning_app.discovery import default, paper
+from lightning_app.discovery import paper, space
 from lightning_app.discovery.contrastive import contrastive_loss, gcd_losses
 from lightning_app.discovery.describe import describe
 from lightning_app.discovery.estimate import estimate_k
@@ -17,6 +17,7 @@ from lightning_app.discovery.lexicon import Lexicon
 from lightning_app.discovery.methods import solve
 from lightning_app.discovery.paper import PaperOptions
 from lightning_app.discovery.problem import Problem
+from lightning_app.discovery.rows import UnitRows
 from lightning_app.discovery.tuning import Tuning
 
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
@@ -38,7 +39,8 @@ def world(sizes, known=0, seed=0, noise=0.6, device="cpu"):
         names.to(device),
         lambda texts: names[[int(text.split()[1]) for text in texts]],
     )
-    return Problem(images.to(device), features.to(device), labels.to(device), lexicon), truth
+    views = UnitRows(images.to(device)), UnitRows(features.to(device))
+    return Problem(*views, labels.to(device), lexicon), truth
 
 
 def run(problem, method="default", k=None, granularity="normal", **options):
@@ -96,7 +98,7 @@ def test_a_cycle_ends_the_iteration(monkeypatch):
 
 def test_k_from_labels():
     problem, _ = world([20] * 12, known=6)
-    assert 11 <= estimate_k(problem.features, problem.labels, 0) <= 14
+    assert 11 <= estimate_k(problem.features[:], problem.labels, 0) <= 14
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -116,7 +118,7 @@ def test_granularity_moves_the_count():
 @pytest.mark.parametrize("granularity", ["coarse", "normal", "fine"])
 def test_classes_that_share_their_only_fitting_name_are_one_category(granularity):
     problem, _ = world([15] * 6)
-    problem.images.copy_(F.normalize(problem.images + 3 * problem.lexicon.vectors[40]))
+    problem.images.raw.copy_(F.normalize(problem.images[:] + 3 * problem.lexicon.vectors[40]))
     assert run(problem, granularity=granularity).unique().tolist() == [40]
 
 
@@ -127,7 +129,7 @@ def test_k_is_found_when_nearly_every_image_is_labelled():
 
 
 def test_a_sample_serves_a_large_collection(monkeypatch):
-    monkeypatch.setattr(default, "_SAMPLE", 100)
+    monkeypatch.setattr(space, "_SAMPLE", 100)
     problem, truth = world([2, 200, 200, 200], known=1)
     assert run(problem).equal(truth)
 

@@ -54,14 +54,14 @@ def test_dino_gives_its_class_token_and_not_a_random_pooler(tiny_dino, samples):
     from transformers import ViTModel
 
     encoder = ImageEncoder(tiny_dino, CPU, "float32")
-    pixels = encoder.prepare(samples[0].decode())[None]
+    pixels = encoder.preprocess(samples[0].decode())[None]
     expected = ViTModel.from_pretrained(tiny_dino)(pixels).last_hidden_state[:, 0]
     torch.testing.assert_close(embed(encoder, samples[:1]).float(), expected, atol=3e-3, rtol=0)
 
 
 def test_a_timm_backbone_gives_its_pooled_features_and_tokens(tiny_timm, samples):
     encoder = ImageEncoder(tiny_timm, CPU, "float32")
-    pixels = encoder.prepare(samples[0].decode())[None]
+    pixels = encoder.preprocess(samples[0].decode())[None]
     pooled, tokens = encoder.backbone(pixels)
     assert tokens.shape == (1, 16, 32)
     torch.testing.assert_close(pooled, encoder.backbone.tower(pixels))

@@ -155,7 +155,7 @@ def test_a_projected_backbone_scores_new_tags_through_its_maps():
 @pytest.mark.parametrize("model", ["tiny_siglip", "tiny_clip", "tiny_dino", "tiny_timm"])
 def test_the_first_view_is_the_whole_image(model, request):
     encoder = RegionEncoder(request.getfixturevalue(model), torch.device("cpu"), "float32")
-    pixels = encoder.prepare(Image.effect_noise((40, 40), 60).convert("RGB"))[None]
+    pixels = encoder.preprocess(Image.effect_noise((40, 40), 60).convert("RGB"))[None]
     views, pooled = encoder.forward(pixels), encoder.backbone.backbone(pixels).pooled
     assert views.shape == (1, 1 + 4 * 4, pooled.shape[1])
     torch.testing.assert_close(views[:, 0], F.normalize(pooled))

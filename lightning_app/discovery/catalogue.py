@@ -17,8 +17,9 @@ from torch import Tensor
 
 from lightning_app.discovery.describe import OUTLIER, Category, Findings, members
 from lightning_app.discovery.kmeans import cluster_sums
-from lightning_app.discovery.problem import Problem, in_parts, unit_rows
+from lightning_app.discovery.problem import Problem, in_parts
 from lightning_app.discovery.refine import TEMPERATURE, fit_to_own
+from lightning_app.discovery.rows import PART, UnitRows
 from lightning_app.discovery.space import Space, choose_sample
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.errors import InputError
@@ -44,20 +45,18 @@ class Catalogue:
     outliers: Tensor
 
     @classmethod
-    def of(
-        cls, problem: Problem, findings: Findings, images: Tensor, models: dict[str, str]
-    ) -> Self:
-        """`images` are the embeddings as the encoder gave them."""
-        tuning, device = Tuning(), problem.images.device
+    def of(cls, problem: Problem, findings: Findings, models: dict[str, str]) -> Self:
+        tuning, device = Tuning(), problem.labels.device
         space = Space.fit(problem, choose_sample(problem, 0, 0), tuning)
         points = space(problem.images, problem.features)
         homes = torch.from_numpy(findings.homes).to(device)
         sums = cluster_sums(points, homes, len(findings.categories))
-        least_fit = OUTLIER * fit_to_own(points, homes, sums).median()
+        parts = zip(points.split(PART), homes.split(PART), strict=True)
+        least_fit = OUTLIER * torch.cat([fit_to_own(*part, sums) for part in parts]).median()
         rows = {name: row for row, name in enumerate(problem.lexicon.names)}
         names = tuning.text * problem.lexicon.vectors[[rows[c.name] for c in findings.categories]]
-        offsets = names @ (tuning.centring * problem.images.mean(0))
-        seen, order = _signatures(images).sort(stable=True)
+        offsets = names @ (tuning.centring * problem.images.mean)
+        seen, order = _signatures(problem.images.raw.cpu()).sort(stable=True)
         columns = findings.homes, findings.scores, findings.outliers
         return cls(
             models,
@@ -72,10 +71,10 @@ class Catalogue:
 
     def sort(self, keys: Strings, images: Tensor, features: Tensor) -> Findings:
         """No image's result depends on the others."""
-        signatures, images = _signatures(images), unit_rows(images, "cpu")
-        points, best = self.space(images, unit_rows(features, "cpu")), []
+        signatures, units = _signatures(images), UnitRows(images)
+        points, best = self.space(units, UnitRows(features)), []
         for rows in in_parts(torch.arange(len(images)), self.centres):
-            named = F.linear(images[rows], self.names[:, :-1], self.names[:, -1])
+            named = F.linear(units[rows], self.names[:, :-1], self.names[:, -1])
             best.append(((points[rows] @ self.centres.T + named) / TEMPERATURE).softmax(1).max(1))
         scores, homes = map(torch.cat, zip(*best, strict=True))
         places = torch.searchsorted(self.seen, signatures).clamp(max=len(self.seen) - 1)
@@ -90,7 +89,7 @@ class Catalogue:
             for home in order[sizes[order] > 0].tolist()
         ]
         columns = order.argsort()[homes].numpy(), scores.numpy(), outliers.numpy()
-        return Findings(categories, keys, *columns, images)
+        return Findings(categories, keys, *columns, units)
 
     def save(self, folder: Path) -> None:
         texts = [asdict(category) | {"rows": None} for category in self.categories]
@@ -118,5 +117,5 @@ class Catalogue:
 def _signatures(embeddings: Tensor) -> Tensor:
     """[N]: a 64-bit hash of each embedding, which knows a photo under any file name."""
     factors = np.random.PCG64(0).random_raw(embeddings.shape[1]).view(np.int64) | 1
-    bits = (part.half().view(torch.int16).numpy() for part in embeddings.split(8192))
+    bits = (part.half().view(torch.int16).numpy() for part in embeddings.split(PART))
     return torch.from_numpy(np.concatenate([part @ factors for part in bits]))

@@ -1,5 +1,6 @@
 """The default method: cluster on looks and likely names together, then name each cluster's mean."""
 
+from functools import partial
 from typing import Literal
 
 import torch
@@ -64,12 +65,11 @@ def discover(
 
 def _refine(problem: Problem, namer: Namer, points: Tensor, clusters: Tensor) -> Discovery:
     """Alternate between naming the clusters, and moving images by their look and those names."""
-    images = namer.tuning.text * (problem.images - namer.offset)
     scores = torch.ones_like(points[:, 0])
     for _ in tqdm(range(namer.tuning.refinements), "Refining", delay=5, leave=False):
         means, previous = namer.means(clusters), clusters
         names = namer.assign(means, namer.shortlist(means), clusters.bincount())
-        evidence = images, problem.lexicon.vectors[names]
+        evidence = partial(namer.evidence, problem.lexicon.vectors[names])
         clusters, scores = move_to_nearest(points, clusters, problem.labels, evidence)
         if (clusters != previous).float().mean() <= _SETTLED:
             break

@@ -1,7 +1,8 @@
 """What a person needs to judge a discovery: senses, rival names, confidence and outliers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from lightning_app.discovery.kmeans import cluster_sums
 from lightning_app.discovery.naming import Namer
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.discovery.refine import fit_to_own
+from lightning_app.discovery.rows import PART, UnitRows
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.taxonomy.wordnet import synset_id
 
@@ -41,7 +43,7 @@ class Findings:
     homes: np.ndarray  # [N], each image's place in `categories`
     scores: np.ndarray  # [N]
     outliers: np.ndarray  # [N]; it fits no category well, and its own is only the nearest
-    embeddings: Tensor  # [N, D]
+    embeddings: UnitRows  # [N, D]
 
 
 def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tuning) -> Findings:
@@ -108,10 +110,14 @@ def _senses(problem: Problem, names: list[int], means: Tensor) -> list[Synset | 
 
 def _fits(problem: Problem, clusters: Tensor) -> Tensor:
     """[N]: how like the rest of its category each image is, in the eyes of both models."""
-    fits = []
-    for view in (problem.images, problem.features):
-        points = F.normalize(view - view.mean(0))
-        sums = cluster_sums(points, clusters, int(clusters.max()) + 1)
-        parts = zip(points.split(8192), clusters.split(8192), strict=True)
-        fits.append(torch.cat([fit_to_own(*part, sums) for part in parts]))
-    return (fits[0] + fits[1]) / 2
+    return (_fits_in(problem.images, clusters) + _fits_in(problem.features, clusters)) / 2
+
+
+def _fits_in(view: UnitRows, clusters: Tensor) -> Tensor:
+    def parts() -> Iterator[tuple[Tensor, Tensor]]:
+        centred = (F.normalize(part - view.mean) for part in view.split())
+        return zip(centred, clusters.split(PART), strict=True)
+
+    k = int(clusters.max()) + 1
+    sums = reduce(torch.add, (cluster_sums(*part, k) for part in parts()))
+    return torch.cat([fit_to_own(*part, sums) for part in parts()])

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from lightning_app.discovery.rows import PART, UnitRows
+
 UNLABELLED = -1
 _MAX_ITERATIONS = 100
-_CHUNK = 8192
 
 Assign = Callable[[Tensor, Tensor], Tensor]  # points [N, D], centres [K, D] → clusters [N]
 
@@ -23,19 +24,20 @@ class Clustering(NamedTuple):
 
 def nearest(points: Tensor, centres: Tensor) -> Tensor:
     offsets = centres.square().sum(1)
-    distances = (torch.addmm(offsets, part, centres.T, alpha=-2) for part in points.split(_CHUNK))
+    distances = (torch.addmm(offsets, part, centres.T, alpha=-2) for part in points.split(PART))
     return torch.cat([part.argmin(1) for part in distances])
 
 
-def cluster_sums(values: Tensor, assignment: Tensor, k: int) -> Tensor:
+def cluster_sums(values: Tensor | UnitRows, assignment: Tensor, k: int) -> Tensor:
     """[K, D]. Summed in float64, so the order of a GPU's atomic additions does not show."""
-    sums = values.new_zeros(k, values.shape[1], dtype=torch.float64)
-    for rows, clusters in zip(values.split(_CHUNK), assignment.split(_CHUNK), strict=True):
+    like = values[:0]
+    sums = like.new_zeros(k, like.shape[1], dtype=torch.float64)
+    for rows, clusters in zip(values.split(PART), assignment.split(PART), strict=True):
         sums.index_add_(0, clusters, rows.double())
-    return sums.to(values.dtype)
+    return sums.to(like.dtype)
 
 
-def cluster_means(values: Tensor, assignment: Tensor, k: int) -> Tensor:
+def cluster_means(values: Tensor | UnitRows, assignment: Tensor, k: int) -> Tensor:
     """[K, D], with zeros for an empty cluster."""
     return cluster_sums(values, assignment, k) / assignment.bincount(minlength=k).clamp(1)[:, None]
 

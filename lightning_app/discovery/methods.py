@@ -11,7 +11,8 @@ from lightning_app.discovery.default import Granularity
 from lightning_app.discovery.estimate import estimate_k
 from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.discovery.lexicon import Lexicon
-from lightning_app.discovery.problem import Discovery, Problem, unit_rows
+from lightning_app.discovery.problem import Discovery, Problem
+from lightning_app.discovery.rows import UnitRows
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.encoders.index import embed_texts
 from lightning_app.encoders.text import TextEncoder
@@ -39,9 +40,9 @@ def pose(
     vectors = embed_texts(encoder, texts) if from_wordnet else encoder(texts)
     classes = torch.tensor([number[normalise(label)] if label else UNLABELLED for label in labels])
     device = encoder.device if encoder.device.type == "cuda" else "cpu"  # MPS has no float64.
-    images, features = unit_rows(images, device), unit_rows(features, device)
     lexicon = Lexicon(names, vectors.to(device), encoder, from_wordnet, sensitive)
-    return Problem(images, features, classes.to(device), lexicon)
+    views = UnitRows(images.to(device)), UnitRows(features.to(device))
+    return Problem(*views, classes.to(device), lexicon)
 
 
 def solve(

@@ -36,11 +36,11 @@ class Namer:
         self.problem = problem
         self.lexicon = problem.lexicon
         self.tuning = tuning
-        self.offset = tuning.centring * problem.images.mean(0)
+        self.offset = tuning.centring * problem.images.mean
 
-    def means(self, clusters: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+    def means(self, clusters: Tensor, rows: Tensor | None = None) -> Tensor:
         """[K, D], for the clusters of the images in `rows`."""
-        images = self.problem.images[rows]
+        images = self.problem.images if rows is None else self.problem.images[rows]
         return cluster_means(images, clusters, int(clusters.max()) + 1) - self.offset
 
     def scores(self, means: Tensor, names: Tensor) -> Tensor:
@@ -50,6 +50,10 @@ class Namer:
     def own_scores(self, means: Tensor, names: Tensor) -> Tensor:
         """[K, S], for means [K, D] that each have their own names [K, S]."""
         return torch.einsum("kd,ksd->ks", means, self.lexicon.vectors[names]) + self._priors(names)
+
+    def evidence(self, names: Tensor, rows: Tensor) -> Tensor:
+        """[R, K]: what the clusters' name vectors [K, D] say of where these images belong."""
+        return (self.tuning.text * (self.problem.images[rows] - self.offset)) @ names.T
 
     def shortlist(self, means: Tensor, length: int = _SHORTLIST) -> Shortlist:
         names = best_matches(means, self.lexicon.vectors, length)

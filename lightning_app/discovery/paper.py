@@ -40,7 +40,7 @@ class PaperOptions:
     max_size: int | None = None
 
     def points(self, problem: Problem) -> Tensor:
-        return problem.features if self.features == "self-supervised" else problem.images
+        return (problem.features if self.features == "self-supervised" else problem.images)[:]
 
 
 def zero_shot(problem: Problem) -> Discovery:
@@ -54,7 +54,7 @@ def discover(problem: Problem, k: int, seed: int, options: PaperOptions) -> Disc
         raise InputError("top_m and iterations must be at least 1.")
     clusters = initial_clusters(problem, k, seed, options)
     m = options.top_m if options.linear_assignment else 1
-    votes = best_matches(problem.images[problem.free], problem.lexicon.vectors, m)  # eq. 1
+    votes = best_matches(problem.images, problem.lexicon.vectors, m)[problem.free]  # eq. 1
     seen: set[tuple[int, ...]] = set()
     for _ in range(options.iterations):
         names = vote(clusters[problem.free], votes, k, problem.known, options.linear_assignment)

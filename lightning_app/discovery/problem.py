@@ -1,15 +1,16 @@
 """What every discovery method takes and gives."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
 from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.discovery.lexicon import Lexicon
+from lightning_app.discovery.rows import PART, UnitRows
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class Problem:
     both a class and a name.
     """
 
-    images: Tensor  # [N, D], from the vision-language model
-    features: Tensor  # [N, F], from the self-supervised model
+    images: UnitRows  # [N, D], from the vision-language model
+    features: UnitRows  # [N, F], from the self-supervised model
     labels: Tensor  # [N], a name or UNLABELLED
     lexicon: Lexicon
 
@@ -47,18 +48,12 @@ class Discovery(NamedTuple):
     scores: Tensor  # [N], in [0, 1]
 
 
-def unit_rows(embeddings: Tensor, device: torch.device | str) -> Tensor:
-    """A float32 copy, which is the only memory that it takes."""
-    rows = embeddings.to(device, torch.float32, copy=True)
-    return F.normalize(rows, out=rows)
-
-
-def best_matches(queries: Tensor, keys: Tensor, m: int) -> Tensor:
+def best_matches(queries: Tensor | UnitRows, keys: Tensor, m: int) -> Tensor:
     """[Q, m]: each query's keys of the highest dot product, without the whole Q × V matrix."""
     parts = tqdm(in_parts(queries, keys), "Matching", delay=5, leave=False)
     return torch.cat([(part @ keys.T).topk(min(m, len(keys))).indices for part in parts])
 
 
-def in_parts(queries: Tensor, keys: Tensor) -> tuple[Tensor, ...]:
-    """`queries` in parts whose products with `keys` take about 128 MB."""
-    return queries.split(max(1, 2**25 // len(keys)))
+def in_parts(queries: Tensor | UnitRows, keys: Tensor) -> Iterable[Tensor]:
+    """`queries` in parts whose products with `keys` take at most 128 MB."""
+    return queries.split(min(max(1, 2**25 // len(keys)), PART))

@@ -1,5 +1,6 @@
 """Moving images between clusters, each judged as if it were not a member of its own."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -26,11 +27,11 @@ def move_to_nearest(
     points: Tensor,
     clusters: Tensor,
     labels: Tensor,
-    evidence: tuple[Tensor, Tensor] | None = None,
+    evidence: Callable[[Tensor], Tensor] | None = None,
 ) -> Moved:
     """One round, in which no cluster is emptied.
 
-    `evidence` is a vector for each point and one for each cluster, whose products count too.
+    `evidence` gives, for some rows [R], what else speaks for each cluster [R, K].
     """
     sizes = clusters.bincount()
     sums = cluster_sums(points, clusters, len(sizes))
@@ -42,7 +43,7 @@ def move_to_nearest(
         # Counted in its own centre, a point would hold itself in place.
         cosines.scatter_(1, home, fit_to_own(points[rows], clusters[rows], sums)[:, None])
         if evidence:
-            cosines += evidence[0][rows] @ evidence[1].T
+            cosines += evidence(rows)
         chances = (cosines / TEMPERATURE).softmax(1)
         own.append(chances.gather(1, home)[:, 0])
         best.append(chances.max(1))

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.discovery.problem import Problem, best_matches
+from lightning_app.discovery.rows import UnitRows
 from lightning_app.discovery.tuning import Tuning
 
 _SAMPLE, _PER_CATEGORY = 5000, 10  # The hierarchy takes quadratic time and memory.
@@ -42,9 +43,9 @@ class Space(NamedTuple):
         damping = (1 + tuning.whitening * spread / spread.mean().clamp(min=1e-12)).rsqrt()
         return cls(*means, weights[:, None] * axes @ directions * damping)
 
-    def __call__(self, images: Tensor, features: Tensor) -> Tensor:
+    def __call__(self, images: UnitRows, features: UnitRows) -> Tensor:
         """[N, R], of unit length."""
-        parts = zip(images.split(8192), features.split(8192), strict=True)
+        parts = zip(images.split(), features.split(), strict=True)
         joint = (_joint(one - self.image_mean, other - self.feature_mean) for one, other in parts)
         return torch.cat([F.normalize(part @ self.projection) for part in joint])
 

@@ -3,19 +3,12 @@
 Both libraries take seconds to import, which a run that finds everything cached need not pay.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
-from PIL import Image
-from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from lightning_app.encoders.hub import Pretrained
+from lightning_app.encoders.hub import Pretrained, loading
 from lightning_app.errors import InputError
-
-Preprocess = Callable[[Image.Image], Tensor]
 
 
 class Features(NamedTuple):
@@ -65,7 +58,7 @@ class TextTower(nn.Module):
 
         super().__init__()
         require_text_tower(pretrained)
-        with _loading(pretrained):
+        with loading(pretrained):
             model = _from_transformers(pretrained)
             self.tokenizer = AutoTokenizer.from_pretrained(pretrained.folder)
         self.tower = model.text_model
@@ -96,30 +89,13 @@ def require_text_tower(pretrained: Pretrained) -> None:
 
 def load_backbone(pretrained: Pretrained) -> nn.Module:
     """A float32 module from pixels [B, 3, H, W] to `Features`."""
-    with _loading(pretrained):
+    with loading(pretrained):
         if not pretrained.is_timm:
             return TransformersBackbone(_from_transformers(pretrained))
         import timm
 
         source = f"local-dir:{pretrained.folder}"
         return TimmBackbone(timm.create_model(source, pretrained=True, num_classes=0))
-
-
-def load_preprocess(pretrained: Pretrained) -> Preprocess:
-    """The model's own resizing and normalisation, from an image to [3, H, W]."""
-    with _loading(pretrained):
-        if pretrained.is_timm:
-            from timm.data import create_transform, resolve_data_config
-
-            settings = resolve_data_config(pretrained_cfg=pretrained.config["pretrained_cfg"])
-            return create_transform(**settings)
-        from transformers import AutoImageProcessor
-
-        return partial(_process, AutoImageProcessor.from_pretrained(pretrained.folder))
-
-
-def _process(processor: Any, image: Image.Image) -> Tensor:
-    return processor(image, return_tensors="pt").pixel_values[0]
 
 
 def _from_transformers(pretrained: Pretrained) -> Any:
@@ -134,15 +110,3 @@ def _from_transformers(pretrained: Pretrained) -> Any:
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise ValueError(f"its files have no weights for {missing[0]}")
     return model
-
-
-@contextmanager
-def _loading(pretrained: Pretrained) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"Cannot load the model {pretrained.name} ({cause}): "
-            "download it again, or name another."
-        ) from error

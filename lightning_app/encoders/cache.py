@@ -29,6 +29,7 @@ class EmbeddingCache:
 
     def get(self, digests: Sequence[bytes]) -> list[Tensor | None]:
         with self._transaction() as db:
+            db.execute("BEGIN")  # One lock serves all the queries.
             query = "SELECT array FROM embeddings WHERE digest = ?"
             rows = [db.execute(query, (digest,)).fetchone() for digest in digests]
         found = iter(_from_npy([row[0] for row in rows if row]))

@@ -3,6 +3,8 @@
 import errno
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
+from safetensors import SafetensorError
 
 from lightning_app.errors import InputError
 from lightning_app.files import cache_folder, write_whole
@@ -106,3 +109,16 @@ def _download(name: str) -> Path:
         f"Cannot get the model {name} ({cause}): check its name, the network and the free disk "
         "space, or name a local folder that holds it."
     ) from failure
+
+
+@contextmanager
+def loading(pretrained: Pretrained) -> Iterator[None]:
+    """Turns what a library says of a damaged model into one line."""
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"Cannot load the model {pretrained.name} ({cause}): "
+            "download it again, or name another."
+        ) from error

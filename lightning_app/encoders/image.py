@@ -5,21 +5,21 @@ the cache, and decodes it once for all the encoders that lack it. `ImageEncoder.
 device, and loads the model only if some image is new.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
-from lightning_app.encoders.backbones import Preprocess, load_backbone, load_preprocess
+from lightning_app.encoders.backbones import load_backbone
 from lightning_app.encoders.cache import EmbeddingCache
 from lightning_app.encoders.fused import ready
 from lightning_app.encoders.hub import find_model, fingerprint
 from lightning_app.encoders.precision import Precision, choose_dtype
-from lightning_app.encoders.running import chunk_size, forward_all, in_threads
+from lightning_app.encoders.preprocess import Preprocess
+from lightning_app.encoders.running import chunk_size, fetch, forward_all, in_threads
 from lightning_app.images import Sample, UnreadableImageError
 
 _LEAST_SIDE = 352  # A 12-megapixel JPEG reaches it at the cheapest scale, an eighth.
@@ -35,7 +35,7 @@ class Inputs:
 
     new: Tensor  # [B], which images the cache lacks
     digests: list[bytes]  # of the new images
-    pixels: Tensor  # of the new images
+    pixels: Tensor  # of the new images, resized, in uint8
     cached: Tensor  # the embeddings of the others
 
 
@@ -58,8 +58,8 @@ class Batch:
 class ImageEncoder:
     """A frozen backbone's pooled features, behind the cache.
 
-    A subclass that computes something else overrides `prepare`, `load` or `forward`, and passes a
-    `variant` that tells its embeddings apart in the cache.
+    A subclass that computes something else overrides `load` or `forward`, and passes a `variant`
+    that tells its embeddings apart in the cache.
     """
 
     def __init__(
@@ -73,9 +73,6 @@ class ImageEncoder:
         self.space = fingerprint(self.pretrained.weights_digest, variant)  # on any hardware
         self.encoded = 0  # images that were not in the cache
 
-    def prepare(self, image: Image.Image) -> Tensor:
-        return self._preprocess(image).to(self.dtype)
-
     def load(self) -> nn.Module:
         return load_backbone(self.pretrained)
 
@@ -84,23 +81,38 @@ class ImageEncoder:
 
     def embed(self, inputs: Inputs) -> Tensor:
         """[B, ...] in float16 on the CPU, for a batch of at least one image."""
+        return self.start(inputs)()
+
+    def start(self, inputs: Inputs) -> Callable[[], Tensor]:
+        """Sets the device to work, and returns the rest of `embed`, which waits for it."""
         if not inputs.digests:
-            return inputs.cached.clone()  # A worker's tensor holds a file open while it lives.
-        fresh = self.cache.put(inputs.digests, self._encode(inputs.pixels))
-        self.encoded += len(fresh)
-        embeddings = fresh.new_empty(len(inputs.new), *fresh.shape[1:])
-        embeddings[inputs.new] = fresh
-        if len(inputs.cached):
-            embeddings[~inputs.new] = inputs.cached
-        return embeddings
+            return inputs.cached.clone  # A worker's tensor holds a file open while it lives.
+        encoded = fetch(self._encode(inputs.pixels).half())
+
+        def finish() -> Tensor:
+            fresh = self.cache.put(inputs.digests, encoded())
+            self.encoded += len(fresh)
+            embeddings = fresh.new_empty(len(inputs.new), *fresh.shape[1:])
+            embeddings[inputs.new] = fresh
+            if len(inputs.cached):
+                embeddings[~inputs.new] = inputs.cached
+            return embeddings
+
+        return finish
 
     def _encode(self, pixels: Tensor) -> Tensor:
         # Kernels, and so roundings, vary with the batch's shape. One shape for every call makes
         # an embedding independent of the batch size and of the other images.
-        size, _ = chunk_size(self.device), self.backbone  # It loads once, before any thread starts.
-        *full, last = pixels.to(self.device, self.dtype, non_blocking=True).split(size)
-        padded = torch.cat([last, last.new_zeros(size - len(last), *last.shape[1:])])
-        return forward_all(self.forward, [*full, padded], self.device)[: len(pixels)]
+        size = chunk_size(self.device)
+        normalise, _ = self.preprocess.normalise, self.backbone  # They load before any thread.
+
+        def forward(chunk: Tensor) -> Tensor:
+            if len(chunk) < size:
+                chunk = torch.cat([chunk, chunk.new_zeros(size - len(chunk), *chunk.shape[1:])])
+            return self.forward(normalise(chunk).to(self.dtype))
+
+        chunks = pixels.to(self.device, non_blocking=True).split(size)
+        return forward_all(forward, chunks, self.device)[: len(pixels)]
 
     @cached_property
     def backbone(self) -> nn.Module:
@@ -109,12 +121,11 @@ class ImageEncoder:
     @cached_property
     def least_side(self) -> int:
         """A large photo is decoded to no less. Models of the usual size share one decoding."""
-        side = self.prepare(Image.new("RGB", (224, 224))).shape[-1]
-        return max(_LEAST_SIDE, side * 5 // 4)
+        return max(_LEAST_SIDE, self.preprocess.side * 5 // 4)
 
     @cached_property
-    def _preprocess(self) -> Preprocess:
-        return load_preprocess(self.pretrained)
+    def preprocess(self) -> Preprocess:
+        return Preprocess(self.pretrained)
 
     def __getstate__(self) -> dict[str, Any]:
         """Spawned workers need everything but the weights."""
@@ -142,7 +153,7 @@ class Collate:
             decode = cache(samples[row].decode)
             try:
                 pixels[row] = {
-                    name: self.encoders[name].prepare(decode(side))
+                    name: self.encoders[name].preprocess.resize(decode(side))
                     for name, side in sides.items()
                     if cached[name][row] is None
                 }

@@ -32,6 +32,20 @@ def forward_all(
     return torch.cat(in_threads(run, chunks, streams))
 
 
+def fetch(result: Tensor) -> Callable[[], Tensor]:
+    """Gives `result` on the CPU, waiting for it alone, whatever a GPU was handed after it."""
+    if not result.is_cuda:
+        return result.cpu
+    copy, done = result.to("cpu", non_blocking=True), torch.cuda.Event()
+    done.record(torch.cuda.current_stream(result.device))
+
+    def wait() -> Tensor:
+        done.synchronize()
+        return copy
+
+    return wait
+
+
 def in_threads(work: Callable[[T], R], items: Sequence[T], streams: int) -> list[R]:
     """`map` in several threads, which divide torch's own threads between them."""
     if streams == 1:

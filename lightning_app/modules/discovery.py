@@ -1,10 +1,11 @@
 """Semantic Category Discovery as a LightningModule. It has no weights, and never trains."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from lightning import LightningModule
 from torch import Tensor
@@ -25,7 +26,7 @@ from lightning_app.encoders.text import TextEncoder
 from lightning_app.encoders.tuned import TunedEncoder
 from lightning_app.errors import InputError
 from lightning_app.files import staged
-from lightning_app.images import none_readable
+from lightning_app.images import Sample, none_readable
 from lightning_app.metrics.discovery import score_discovery
 from lightning_app.modules.collectives import from_first, gather_to_first
 from lightning_app.outputs.categories import format_categories, write_categories
@@ -109,6 +110,7 @@ class CategoryDiscoveryModule(LightningModule):
         if self.write:
             Path(self.trainer.default_root_dir).mkdir(parents=True, exist_ok=True)
         self._parts: list[Embedded] = []
+        self._started: tuple[list[Sample], dict[str, Callable[[], Tensor]]] | None = None
         self.skipped: list[tuple[str, str]] = []
 
     def get_collate(self) -> Collate:
@@ -117,11 +119,11 @@ class CategoryDiscoveryModule(LightningModule):
     def predict_step(self, batch: Batch) -> None:
         self.skipped += batch.skipped
         if batch.samples:
-            found = {name: self.encoders[name].embed(part) for name, part in batch.inputs.items()}
-            keys = Strings(sample.key for sample in batch.samples)
-            truth = Strings(sample.label or "" for sample in batch.samples)
-            images = found["images"]
-            self._parts.append(Embedded(keys, truth, images, found.get("features", images)))
+            started = {name: self.encoders[name].start(part) for name, part in batch.inputs.items()}
+            self._finish()  # The batch before is stored while a GPU works on this one.
+            self._started = batch.samples, started
+            if self.device.type != "cuda":
+                self._finish()
 
     def test_step(self, batch: Batch) -> None:
         self.predict_step(batch)
@@ -160,7 +162,7 @@ class CategoryDiscoveryModule(LightningModule):
         tuning = Tuning() if self.method == "default" else Tuning(rerank=0)
         self.findings = describe(problem, found, keys, tuning)
         if self.write:
-            self._catalogue = Catalogue.of(problem, self.findings, images, _spaces(self.encoders))
+            self._catalogue = Catalogue.of(problem, self.findings, _spaces(self.encoders))
         return self.findings
 
     @cached_property
@@ -197,8 +199,18 @@ class CategoryDiscoveryModule(LightningModule):
     def _earlier(self) -> Catalogue | None:
         return Catalogue.load(Path(self.into)) if self.into else None
 
+    def _finish(self) -> None:
+        if self._started:
+            (samples, started), self._started = self._started, None
+            found = {name: finish() for name, finish in started.items()}
+            keys = Strings(sample.key for sample in samples)
+            truth = Strings(sample.label or "" for sample in samples)
+            images = found["images"]
+            self._parts.append(Embedded(keys, truth, images, found.get("features", images)))
+
     def _gather(self) -> None:
         """Sorted by key, so that batches, workers and ranks leave no trace in the results."""
+        self._finish()
         parts, self._parts = gather_to_first(self._parts), []
         self.skipped = gather_to_first(self.skipped)
 
@@ -210,8 +222,8 @@ class CategoryDiscoveryModule(LightningModule):
             self.embedded = Embedded(
                 keys[order],
                 Strings.joined(part.truth for part in parts)[order],
-                torch.cat([part.images for part in parts])[order],
-                torch.cat([part.features for part in parts])[order],
+                _in_order([part.images for part in parts], order),
+                _in_order([part.features for part in parts], order),
             )
 
         from_first(merge)
@@ -236,7 +248,8 @@ class CategoryDiscoveryModule(LightningModule):
         categories = findings.categories
         with staged(out) as stage:
             notice = demo.NOTICE if data.is_demo else ""
-            write_categories(stage, findings, self.skipped, data.source.fetch, notice)
+            fetch, root = data.source.fetch, getattr(data.source, "root", None)
+            write_categories(stage, findings, self.skipped, fetch, notice, root, self.given)
             self._catalogue.save(stage)
             if metrics:
                 write_metrics(stage, metrics)
@@ -261,6 +274,15 @@ class CategoryDiscoveryModule(LightningModule):
     @property
     def _data(self) -> ImageDataModule:
         return self.trainer.datamodule  # type: ignore[attr-defined]
+
+
+def _in_order(parts: list[Tensor], order: np.ndarray) -> Tensor:
+    """`torch.cat(parts)[order]`, without the copy in between."""
+    joined = parts[0].new_empty(len(order), parts[0].shape[1])
+    places = torch.from_numpy(order).argsort().split(list(map(len, parts)))
+    for rows, part in zip(places, parts, strict=True):
+        joined[rows] = part
+    return joined
 
 
 def _spaces(encoders: dict[str, ImageEncoder]) -> dict[str, str]:

@@ -17,8 +17,9 @@ from torchvision.transforms import v2
 from lightning_app.datamodules.labels import gcd_split, keep_matching, read_labels, require_truth
 from lightning_app.discovery.contrastive import gcd_losses
 from lightning_app.discovery.kmeans import UNLABELLED
-from lightning_app.encoders.backbones import Preprocess, load_backbone, load_preprocess
+from lightning_app.encoders.backbones import load_backbone
 from lightning_app.encoders.hub import find_model
+from lightning_app.encoders.preprocess import Preprocess
 from lightning_app.encoders.tuned import FORMAT_KEY, FORMAT_VERSION, last_block
 from lightning_app.images import Sample, UnreadableImageError
 from lightning_app.taxonomy.wordnet import normalise
@@ -72,7 +73,7 @@ class GCDModule(LightningModule):
         self.pretrained = find_model(self_supervised)
         self.backbone = load_backbone(self.pretrained).requires_grad_(False).eval()
         self.block = last_block(self.backbone).requires_grad_(True)
-        self.preprocess = load_preprocess(self.pretrained)
+        self.preprocess = Preprocess(self.pretrained)
         width = self.backbone(self.preprocess(_BLANK)[None]).pooled.shape[1]
         self.head = nn.Sequential(
             nn.Linear(width, 2048),

@@ -161,7 +161,11 @@ class HyperbolicTaggerModule(LightningModule):
             {"params": [weight for weight in backbone if weight.ndim < 2], "weight_decay": 0},
             {"params": scalars, "weight_decay": 0, "lr": 10 * self.learning_rate},
         ]
-        optimizer = torch.optim.AdamW(groups, self.learning_rate, weight_decay=self.weight_decay)
+        # Lightning refuses to clip gradients for the fused kernel.
+        fused = self.device.type == "cuda" and not self.trainer.gradient_clip_val
+        optimizer = torch.optim.AdamW(
+            groups, self.learning_rate, weight_decay=self.weight_decay, fused=fused or None
+        )
         epoch = math.ceil(len(self._data.train_dataloader()) / self.trainer.accumulate_grad_batches)
 
         def rate(step: int) -> float:
@@ -262,7 +266,8 @@ class HyperbolicTaggerModule(LightningModule):
             width = self.tagger.view_width if self.tagger else 0
             return torch.zeros(0, 2, width, device=self.device)
         if self.backbone is not None:
-            return self.backbone(inputs.pixels.to(self.device, non_blocking=True))
+            pixels = inputs.pixels.to(self.device, non_blocking=True)
+            return self.backbone(self._encoders.images.preprocess.normalise(pixels))
         return self._encoders.images.embed(inputs).to(self.device).float()
 
     def _reduce(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -48,5 +48,5 @@ class TaggerEncoders:
 
     @torch.no_grad()
     def image_width(self) -> int:
-        pixels = self.images.prepare(Image.new("RGB", (224, 224)))[None].float()
+        pixels = self.images.preprocess(Image.new("RGB", (224, 224)))[None]
         return self.images.load().eval()(pixels).shape[-1]
