@@ -323,6 +323,13 @@ def test_a_category_takes_its_place_in_the_default_tree(name, synset, top, paren
     assert parent in (None, path[-2])
 
 
+def test_a_category_and_the_tag_of_its_name_are_one_keyword(photo, sidecar):
+    *above, name = category_path("english springer", "n02102040")
+    write(photo, " > ".join([*above, "English springer"]))
+    write(photo, " > ".join([*above, name]), command="discover")
+    assert fields(sidecar)[0] == ["|".join([*above, "English springer"])]
+
+
 def test_other_senses_and_personal_names_are_not_misfiled():
     assert "animal" not in category_path("crane", "n03126707")
     assert category_path("Rex", "n10231515") == ("Rex",)

@@ -13,6 +13,14 @@ def category_path(name: str, synset: str) -> tuple[str, ...]:
     return (*_headings(name, synset), name)
 
 
+@cache
+def with_capitals(path: tuple[str, ...]) -> tuple[str, ...]:
+    """A discovered name is in lower case, and its tag may not be: that would be two keywords."""
+    namesake = default_tree().find(path[-1])
+    own = path if namesake is None else tuple(default_tree().path(namesake))
+    return own if (*own[:-1], own[-1].lower()) == path else path
+
+
 def _headings(name: str, synset: str) -> list[str]:
     tree = default_tree()
     sense = next((sense for sense in senses(name) if synset_id(sense) == synset), None)

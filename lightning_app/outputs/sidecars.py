@@ -16,8 +16,9 @@ from lightning_app.errors import InputError
 from lightning_app.files import staged
 from lightning_app.images.formats import RAW_SUFFIXES, SUFFIXES, suffix_of
 from lightning_app.outputs import keywords
+from lightning_app.outputs.category_paths import with_capitals
 from lightning_app.outputs.embedded import read_embedded
-from lightning_app.outputs.runs import Command, Run, most_specific
+from lightning_app.outputs.runs import Command, Label, Run, most_specific
 from lightning_app.outputs.xmp import EMPTY, Keyword, Packet, UnreadableXmpError
 from lightning_app.taxonomy import exports
 
@@ -45,8 +46,7 @@ def write_sidecars(run: Run, files: Mapping[str, Path], dry_run: bool) -> list[O
         if key not in files:
             outcomes.append(Outcome(Path(key), "failed", "no longer among the images"))
             continue
-        paths = (map(exports.keyword, label.path) for label in most_specific(labels))
-        found = list(filter(None, map(Keyword.of, paths)))
+        found = _keywords(run.command, labels)
         try:
             outcomes += _update(files[key], listing, run.command, found, dry_run)
         except _UnreadableError as error:
@@ -75,6 +75,13 @@ def print_outcomes(outcomes: Sequence[Outcome], dry_run: bool) -> None:
 def is_writable(path: Path) -> bool:
     """The mode counts for root too: it is how the user says that a file is not to change."""
     return os.access(path, os.W_OK) and bool(path.stat().st_mode & 0o222)
+
+
+def _keywords(command: Command, labels: Sequence[Label]) -> list[Keyword]:
+    paths = [label.path for label in most_specific(labels)]
+    if command == "discover":
+        paths = list(map(with_capitals, paths))
+    return list(filter(None, (Keyword.of(map(exports.keyword, path)) for path in paths)))
 
 
 def _update(
