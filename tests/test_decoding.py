@@ -111,6 +111,13 @@ def test_a_cut_image_is_unreadable(forms, name):
         Sample(name, forms[name][: len(forms[name]) // 2]).decode()
 
 
+@pytest.mark.parametrize("kind", [b"Exif", b"application"])
+def test_a_damaged_item_type_in_heic_is_no_crash(photo, kind):
+    data = saved(photo, "HEIF", exif=Image.Exif().tobytes(), xmp=b"<x/>")
+    with pytest.raises(UnreadableImageError, match="list of items"):
+        Sample("", data.replace(kind, b"\xe9" + kind[1:], 1)).decode()
+
+
 def test_postscript_is_not_run():
     with pytest.raises(UnreadableImageError, match="not an image"):
         Sample("a.jpg", b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n").decode()

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import warnings
 
 import pi_heif
@@ -46,16 +47,29 @@ def decode(data: bytes, suffix: str, at_least: int | None) -> Image.Image:
 
 
 def _load(data: bytes, format: str, at_least: int | None) -> Image.Image:
+    if format == "heic":
+        _check_item_types(data)
     image = Image.open(io.BytesIO(data), formats=_DECODERS.get(format, [format.upper()]))
     if isinstance(image, TiffImageFile):
         tiff.choose_page(image)
         if tiff.is_misread(image):
             raise UnidentifiedImageError
     formats.check_pixels(*image.size)
-    if at_least:  # JPEG scales in its DCT, and HEIC may hold a large enough copy.
+    if at_least:  # JPEG scales in its DCT.
         image.draft(None, (at_least, at_least))
     image.load()
     return image
+
+
+def _check_item_types(heif: bytes) -> None:
+    """pi-heif 1.4 crashes the process if the type of a metadata item is not UTF-8."""
+    for entry in re.finditer(rb"infe([\x02\x03])\0\0", heif):  # ItemInfoEntry, by its version
+        start = entry.start() - 4
+        end = start + int.from_bytes(heif[start : start + 4])
+        try:
+            heif[start + (16 if entry[1] == b"\x02" else 18) : end].decode()
+        except UnicodeDecodeError:
+            raise ValueError("its list of items cannot be read") from None
 
 
 def _orientation(loaded: Image.Image) -> int:
