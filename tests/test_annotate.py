@@ -9,6 +9,7 @@ import sys
 import tarfile
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -31,7 +32,6 @@ PETS = Tree(
     ]
 )
 TREE = "warm\n  red\n  yellow\ncool\n  blue\n  green\n"
-COLOURS = ["red", "yellow", "blue", "green"]
 
 
 @pytest.mark.parametrize(
@@ -87,6 +87,12 @@ def test_the_verifier_decides_and_a_refused_breed_leaves_its_dog(annotated):
     }
 
 
+@pytest.mark.parametrize(("yes", "names"), [(0.79, set()), (0.81, {"Sofa"})])
+def test_a_graded_answer_weighs_as_much_as_the_tagger(annotated, yes, names):
+    verifier = SimpleNamespace(confirm=lambda questions: [yes] * len(questions))
+    assert annotated({"Sofa": 0.2}, verifier=verifier) == names
+
+
 @pytest.mark.parametrize(("word", "names"), [("pug", None), ("animal", {"animal", "dog", "pug"})])
 def test_nonsense_is_neither_a_tag_nor_its_absence(annotated, word, names):
     with mock_endpoint(lambda request: "Woof" if word in request.prompt else "Yes") as server:
@@ -126,6 +132,11 @@ def facts(folder):
 def rows(path):
     with Path(path).open(newline="") as file:
         return list(csv.DictReader(file))
+
+
+def scores(folder):
+    lines = map(json.loads, Path(folder, "tags.jsonl").read_text().splitlines())
+    return {line["key"]: {tag["name"]: tag["score"] for tag in line["tags"]} for line in lines}
 
 
 def test_shards_hold_the_verified_tags_and_their_credit(imagetaxa, command, monkeypatch, capsys):
@@ -240,9 +251,7 @@ def test_bad_input(imagetaxa, command, options, table, message):
         imagetaxa(*command, *options, "--no-verify")
 
 
-def test_the_loop_from_discovery_to_a_tagger_that_takes_new_names(
-    imagetaxa, picture, tiny_siglip, tiny_dino
-):
+def test_the_loop_from_discovery_to_a_tagger(imagetaxa, picture, tiny_siglip, tiny_dino):
     colours = {f"{n}.png": ["red", "blue"][n % 2] for n in range(20)}
     for n, (name, colour) in enumerate(colours.items()):
         folder = Path("photos" if n < 16 else "others")
@@ -260,17 +269,36 @@ def test_the_loop_from_discovery_to_a_tagger_that_takes_new_names(
     long = ["--model.learning_rate=0.02", "--model.rate_decay=0.95", "--trainer.max_epochs=30"]
     data = ["--data.images=runs/annotate", "--model.tree=tree.json"]
     imagetaxa("fit", "--config=hitag.yaml", *data, *long, *model)
-    imagetaxa("taxonomy", "add", "zebra", "--tree=tree.json", "--out=tree.json")
-    imagetaxa("tag", "others", "--checkpoint=last", "--tree=tree.json", "--threshold=0", model[1])
+    imagetaxa("tag", "others", "--checkpoint=last", "--threshold=0", model[1])
 
     names = {colours[row["key"]]: row["name"] for row in rows("runs/discover/images.csv")}
     assert len(set(names.values())) == 2
-    for line in map(json.loads, Path("runs/tag/tags.jsonl").read_text().splitlines()):
-        scores = {tag["name"]: tag["score"] for tag in line["tags"]}
-        assert max(names.values(), key=scores.get) == names[colours[line["key"]]]
-        assert 0 <= scores["zebra"] <= 1
+    for key, own in scores("runs/tag").items():
+        assert max(names.values(), key=own.get) == names[colours[key]]
 
     imagetaxa("annotate", "others", "--checkpoint=last", "--no-verify", "--out=again", model[1])
     for own in facts("again"):
         assert names[colours[own["source"]]] in own["tags"]
         assert own["annotation"]["checkpoint"].endswith("last.ckpt")
+
+
+def test_a_checkpoint_tags_added_names_at_once(imagetaxa, command, tiny_siglip):
+    model = [f"--model.vision_language={tiny_siglip}", "--trainer.devices=1"]
+    data = ["--data.images=in", "--model.tree=tree.txt", "--trainer.max_epochs=1"]
+    imagetaxa("fit", "--config=hitag.yaml", *data, *model)
+    imagetaxa("taxonomy", "add", "zebra", "--tree=tree.txt", "--out=grown.json")
+    runs = {
+        "before": ["--checkpoint=last"],
+        "after": ["--checkpoint=last", "--tree=grown.json"],
+        "untrained": ["--tree=grown.json"],
+    }
+    for out, options in runs.items():
+        imagetaxa("tag", "in", *options, *model, "--threshold=0", "--out", out)
+
+    def column(run, name):
+        return [own.get(name) for own in scores(run).values()]
+
+    assert set(column("before", "zebra")) == {None}
+    assert column("after", "zebra") == column("untrained", "zebra")
+    assert len(set(column("after", "zebra"))) > 1
+    assert column("before", "green") == column("after", "green") != column("untrained", "green")

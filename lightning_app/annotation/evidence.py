@@ -1,4 +1,4 @@
-"""Which tags an image gets. Each source of evidence adds to a tag's log-odds."""
+"""Which tags an image gets. Evidence moves a tag's log-odds, and a verifier has an equal say."""
 
 import math
 import re
@@ -20,7 +20,6 @@ _RIVAL = -4.0  # what the other discovered categories get
 _LEAST_ODDS = -3.0  # of a candidate, about 5%
 _MOST_DOUBTFUL = 8  # candidates, unless more than that are likely
 _MOST_CANDIDATES = 30  # as in the paper's prompt
-_PRIOR_WEIGHT, _ANSWER_WEIGHT, _ANSWER_BIAS = 0.5, 0.5, 0.0
 
 
 @dataclass
@@ -77,7 +76,7 @@ class Annotator:
         )
         said = torch.tensor([math.nan if yes is None else yes for yes in answers]).logit()
         odds = odds.clone()
-        odds[asked] = _PRIOR_WEIGHT * odds[asked] + _ANSWER_WEIGHT * said + _ANSWER_BIAS
+        odds[asked] = (odds[asked] + said) / 2  # Both saw one image, so a sum would be too sure.
         return odds.sigmoid()
 
     def _best_child(self, scores: Tensor) -> Tensor:

@@ -37,7 +37,8 @@ class Local:
             start = self._inputs(head.rstrip(" "), image)
             space = head.removeprefix(head.rstrip(" "))
             rows = [self._tokens(space + r.prompt, True) + self._tokens(tail) for r in group]
-            shared = _common_start(rows)[:-1]
+            # An image's later batches must round the same if a resumed job asks only those.
+            shared = [] if image else _common_start(rows)[:-1]
             prefix, memory = self._read(start, shared)
             for first in range(0, len(group), _BATCH):
                 batch = group[first : first + _BATCH]
