@@ -5,12 +5,10 @@ the words of each group. Any sense in between is left out, so no level is called
 "placental" or "instrumentality".
 """
 
-import re
-
 from nltk.corpus.reader.wordnet import Synset
 
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.outline import Word, hypernyms, read_outline
+from lightning_app.taxonomy.outline import Word, gloss, hypernyms, read_outline
 from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import normalise
@@ -88,11 +86,10 @@ def _claim_synonyms(word: Word, taken: set[str]) -> list[str]:
 
 
 def _definition(word: Word) -> str:
-    """A gloss without a leading "(botany)", cut to as many clauses as are quick to read."""
+    """Its own, or the gloss cut to as many clauses as are quick to read."""
     if word.definition or not word.synset:
         return word.definition
-    gloss = re.sub(r"^\([^)]*\) |; ?-.*", "", word.synset.definition())  # "; - Bible" is a source.
-    definition, *clauses = filter(None, (clause.strip(" :") for clause in gloss.split(";")))
+    definition, *clauses = filter(None, (c.strip(" :") for c in gloss(word.synset).split(";")))
     for clause in clauses:
         if len(definition) + len(clause) > _DEFINITION_LENGTH:
             break
