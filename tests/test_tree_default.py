@@ -31,11 +31,20 @@ def test_no_name_or_alias_stands_for_two_tags():
         ("plaid shirt", ["clothing", "shirt"]),
         ("church", ["building"]),
         ("surfing", ["activity", "sport"]),
+        ("Canada flag", ["symbol", "flag", "national flag"]),
     ],
 )
 def test_paths_are_the_everyday_ones(name, above):
     tree = default_tree()
     assert [step for step in tree.path(tree.find(name)) if step in above] == above
+
+
+@pytest.mark.parametrize(
+    ("name", "meaning"),
+    [("sparkler", "firework"), ("rust", "iron"), ("takeoff", "airplane"), ("well", "water")],
+)
+def test_senses_are_those_that_a_photo_shows(name, meaning):
+    assert meaning in default_tree().tags[default_tree().find(name)].definition
 
 
 def test_sensitive_tags_are_off_unless_asked_for():
