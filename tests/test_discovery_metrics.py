@@ -1,7 +1,10 @@
+import copy
 import math
+from collections import defaultdict
 
 import pytest
 import torch
+from nltk.corpus.reader.wordnet import WordNetCorpusReader
 
 from lightning_app.metrics.clustering import ClusteringAccuracy
 from lightning_app.metrics.discovery import score_discovery
@@ -55,3 +58,12 @@ def test_one_match_serves_all_old_and_new():
 
 def test_soft_sacc_is_absent_outside_wordnet():
     assert score_discovery(["dog", "dog"], ["dog", "Green Kingfisher"])["Soft-sACC"] is None
+
+
+def test_the_lemma_index_is_the_one_that_nltk_parses():
+    reader = wordnet.wordnet()
+    parsed = copy.copy(reader)
+    parsed._lemma_pos_offset_map = defaultdict(dict)
+    WordNetCorpusReader._load_lemma_pos_offset_map(parsed)
+    assert dict(reader._lemma_pos_offset_map) == parsed._lemma_pos_offset_map
+    assert reader.synsets("no such word") == []

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from lightning_app.discovery.hierarchy import Hierarchy, choose_k
 from lightning_app.discovery.kmeans import cluster_sums, nearest
-from lightning_app.discovery.naming import Namer
+from lightning_app.discovery.naming import Namer, Shortlist
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.discovery.refine import move_to_nearest
 from lightning_app.discovery.regroup import free_small, free_unlike, merge_synonyms
@@ -66,9 +66,11 @@ def discover(
 def _refine(problem: Problem, namer: Namer, points: Tensor, clusters: Tensor) -> Discovery:
     """Alternate between naming the clusters, and moving images by their look and those names."""
     scores = torch.ones_like(points[:, 0])
+    rivals = namer.shortlist(namer.means(clusters)).names
     for _ in tqdm(range(namer.tuning.refinements), "Refining", delay=5, leave=False):
         means, previous = namer.means(clusters), clusters
-        names = namer.assign(means, namer.shortlist(means), clusters.bincount())
+        shortlist = Shortlist(rivals, namer.own_scores(means, rivals))
+        names = namer.assign(means, shortlist, clusters.bincount())
         evidence = partial(namer.evidence, problem.lexicon.vectors[names])
         clusters, scores = move_to_nearest(points, clusters, problem.labels, evidence)
         if (clusters != previous).float().mean() <= _SETTLED:

@@ -32,12 +32,7 @@ class Lexicon:
 
     def senses(self, name: int) -> list[Synset]:
         """The name's likeliest senses, best first."""
-        found = wordnet.senses(self.names[name])
-        if self.from_wordnet:
-            own = set(wordnet.named_synsets(self.names[name]))
-            found = [sense for sense in found if sense in own] or found
-        allowed = [sense for sense in found if self.sensitive or not is_sensitive(sense)]
-        return sorted(allowed, key=_kind, reverse=True)[:_MOST_SENSES]
+        return _senses(self.names[name], self.from_wordnet, self.sensitive)
 
     def priors(self, names: Tensor) -> Tensor:
         """How likely a person is to use each of these names for a picture, whatever it shows."""
@@ -64,6 +59,17 @@ class Lexicon:
         return best
 
 
+@cache
+def _senses(name: str, own_only: bool, sensitive: bool) -> list[Synset]:
+    """A name of WordNet's stands for the synsets whose first lemma it is."""
+    found = wordnet.named_synsets(name) if own_only else []
+    if len(found) != 1:  # WordNet's index knows their order of frequency.
+        found = [sense for sense in wordnet.senses(name) if not found or sense in found]
+    allowed = [sense for sense in found if sensitive or not is_sensitive(sense)]
+    return sorted(allowed, key=_kind, reverse=True)[:_MOST_SENSES]
+
+
+@cache
 def _prior(sense: Synset) -> float:
     """What people talk about most has the most synonyms."""
     return _kind(sense) + _SYNONYMS * math.log(min(len(sense.lemma_names()), 4))
@@ -73,7 +79,12 @@ def _prior(sense: Synset) -> float:
 def _kind(sense: Synset) -> float:
     if sense.instance_hypernyms():
         return _PROPER
-    ancestors = map(wordnet.synset_id, sense.closure(Synset.hypernyms))
-    if _TAXONOMIC_GROUP in ancestors:
+    if _is_taxon(sense):
         return _TAXON
     return 0 if sense.lexname() in _PHYSICAL else _ABSTRACT
+
+
+@cache
+def _is_taxon(sense: Synset) -> bool:
+    parents = sense.hypernyms()
+    return _TAXONOMIC_GROUP in map(wordnet.synset_id, parents) or any(map(_is_taxon, parents))

@@ -3,18 +3,45 @@
 import re
 import tarfile
 import warnings
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
 import nltk.data
 from nltk.corpus.reader.wordnet import Synset, WordNetCorpusReader
 
-from lightning_app.files import cache_folder, staged
+from lightning_app.files import cache_folder, read_text, staged
 
 _ARCHIVE = Path(__file__).parent / "data" / "wordnet-3.0-nouns.tar.xz"
 
 
+class _LemmaIndex(Mapping[str, dict[str, list[int]]]):
+    """nltk's table of each lemma's synsets. A run needs few, so a line is parsed when asked for."""
+
+    def __init__(self, text: str) -> None:
+        lines = (line.split(" ", 1) for line in text.splitlines() if not line.startswith(" "))
+        self._lines = dict(lines)
+
+    def __getitem__(self, lemma: str) -> dict[str, list[int]]:
+        if lemma not in self._lines:
+            return {}
+        _, count, *rest = self._lines[lemma].split()
+        return {"n": list(map(int, rest[-int(count) :]))}
+
+    def __contains__(self, lemma: object) -> bool:
+        return lemma in self._lines
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._lines)
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+
 class _NounReader(WordNetCorpusReader):
+    def _load_lemma_pos_offset_map(self) -> None:
+        self._lemma_pos_offset_map = _LemmaIndex(read_text(_unpacked() / "index.noun"))
+
     def map_wn(self, version: str = "wordnet") -> None:
         """nltk would download WordNet 3.0 to map this version onto it."""
 
@@ -29,7 +56,7 @@ def wordnet() -> WordNetCorpusReader:
 
 def normalise(name: str) -> str:
     """Names are equal if they differ only in case, `_`, `-` and spacing."""
-    return " ".join(re.sub(r"[_-]", " ", name).casefold().split())
+    return " ".join(name.replace("_", " ").replace("-", " ").casefold().split())
 
 
 def first_lemma(synset: Synset) -> str:
@@ -58,7 +85,8 @@ def named_synsets(name: str) -> list[Synset]:
 def senses(name: str) -> list[Synset]:
     """Every synset that has `name` among its lemmas, the most frequent sense first."""
     spellings = (re.sub(r"\s+", "_", name.strip()), *map(normalise(name).replace, "  ", "_-"))
-    found = [lemma.synset() for spelling in spellings for lemma in wordnet().lemmas(spelling, "n")]
+    lemmas = (wordnet().lemmas(spelling, "n") for spelling in dict.fromkeys(spellings))
+    found = [lemma.synset() for own in lemmas for lemma in own]
     return list(dict.fromkeys(found + named_synsets(name)))
 
 
