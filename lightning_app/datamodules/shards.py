@@ -84,10 +84,10 @@ class Shards:
 
             # gzip starts again to go back, so all its notes are read first, in one pass.
             for run in [entries] if shard.is_compressed else ([entry] for entry in entries):
-                spans = sorted({tuple(span) for entry in run for span in entry.notes})
-                notes = {span[0]: _note(read, *span) for span in spans}
+                spans = {span[0]: span for entry in run for span in entry.notes}
+                notes = {offset: _note(read, *spans[offset]) for offset in sorted(spans)}
                 for key, image, own in run:
-                    facts = {}
+                    facts: dict[str, Any] = {}
                     for offset, _, _ in reversed(own):
                         facts |= notes[offset]
                     if image is None:
