@@ -93,6 +93,12 @@ def test_tag_equals_the_command_with_a_checkpoint_or_without(imagetaxa, photos, 
     }
 
 
+def test_a_list_of_tags_equals_its_file(photos, tag):
+    tags = ["mouse: a rodent", "16:9", "dog"]
+    Path("tags.txt").write_text("\n".join(tags))
+    pd.testing.assert_frame_equal(tag(photos, tree=tags).tags, tag(photos, tree="tags.txt").tags)
+
+
 def test_paths_images_and_embeddings_agree_and_keep_their_order(
     photos, discover, tiny_siglip, tiny_dino
 ):
@@ -187,6 +193,7 @@ def test_bad_input_raises_the_one_error(photos, discover, tag):
         (lambda: discover([]), "no images"),
         (lambda: discover(None), "NoneType"),
         (lambda: discover([rows]), "ndarray"),
+        (lambda: discover(pd.DataFrame({"path": photos})), "DataFrame"),
         (lambda: discover(["photos/bad.jpg"], k=1), "can be read"),
         (lambda: discover(photos, k=13), "from 1 to 12"),
         (lambda: discover(photos, k=2.5), "whole number"),
@@ -198,6 +205,7 @@ def test_bad_input_raises_the_one_error(photos, discover, tag):
         (lambda: discover(photos, features=rows), "ready embeddings"),
         (lambda: discover(rows, features=rows[:5]), "a row for each"),
         (lambda: discover(rows[:, :7]), "7 wide"),
+        (lambda: tag(rows, tree=["mouse: a rodent", "mouse: a device"]), "mouse"),
         (lambda: tag(rows[0]), r"\[N, D\]"),
         (lambda: tag(np.vstack([rows, rows[:1] * np.nan])), "Row 12"),
         (lambda: tag(rows).to_xmp(), "no images"),

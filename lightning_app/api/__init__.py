@@ -20,7 +20,6 @@ from lightning_app.modules.discovery import CategoryDiscoveryModule, Embedded
 from lightning_app.modules.tagger import HyperbolicTaggerModule
 from lightning_app.modules.tagger_results import Prediction, Tagged
 from lightning_app.strings import Strings
-from lightning_app.taxonomy.tree import Tag, Tree
 
 __all__ = ["Categories", "Tags", "discover", "tag"]
 
@@ -115,7 +114,8 @@ def tag(
     Args:
         images: A folder or shards; a list of paths and PIL images; or an [N, D] array of
             `vision_language`'s embeddings.
-        tree: A tree's file, or a list of tags. Without it, the checkpoint's or the default tree.
+        tree: A tree's file, or a list of tags, each `name` or `name: definition`. Without it, the
+            checkpoint's or the default tree.
         threshold: The score, from 0 to 1, at which an image gets a tag.
         sensitive: Allow the default tree's tags on religion, illness, nudity and the like.
         vision_language: A CLIP- or SigLIP-family model. Without it, the command's.
@@ -128,7 +128,7 @@ def tag(
     if isinstance(tree, str | os.PathLike):
         module.tree_file = os.fspath(tree)
     elif tree is not None:
-        module.given = Tree(map(Tag, inputs.names(tree, "tree")))
+        module.given = inputs.tree(tree)
     if checkpoint is not None:
         content = read_checkpoint(find_checkpoint(os.fspath(checkpoint)))
         module.on_load_checkpoint(content)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -19,6 +20,7 @@ from lightning_app.encoders.precision import best_device
 from lightning_app.encoders.text import TextEncoder
 from lightning_app.errors import InputError
 from lightning_app.images.formats import SUFFIXES, suffix_of
+from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.vocabulary import distinct, prompt
 from lightning_app.taxonomy.wordnet import normalise
 
@@ -41,7 +43,11 @@ def source(images: Any) -> Source:
             return _with_images(open_source(_absolute(images)))
         images = [images]
     listed: dict[str, Path | Image.Image] = {}
-    for position, image in enumerate(images if isinstance(images, Iterable) else [images]):
+    # A table or a dict would give its keys, which could pass for paths.
+    is_list = isinstance(images, Iterable) and not isinstance(
+        images, pd.DataFrame | Mapping | bytes
+    )
+    for position, image in enumerate(images if is_list else [images]):
         if isinstance(image, Image.Image):
             listed[str(position)] = image
         elif isinstance(image, str | os.PathLike):
@@ -59,7 +65,10 @@ def source(images: Any) -> Source:
 def unit_rows(array: Any, width: int | None = None) -> Tensor:
     """A float32 copy on the CPU."""
     if not is_array(array) or array.ndim != 2 or 0 in array.shape:
-        raise InputError("Embeddings are an array with a row for each image: give one of [N, D].")
+        raise InputError(
+            "An array holds embeddings, a row for each image: give one of [N, D], or turn pixels "
+            "into PIL images."
+        )
     if width not in (None, array.shape[1]):
         raise InputError(
             f"The embeddings are {array.shape[1]} wide and the model's are {width}: "
@@ -81,6 +90,12 @@ def names(given: Any, what: str) -> list[str]:
     if all(isinstance(name, str) for name in listed) and (kept := distinct(map(str, listed))):
         return kept
     raise InputError(f"`{what}` is no list of names: give one or more strings, or a file.")
+
+
+def tree(given: Iterable[str]) -> Tree:
+    """A flat one. As in a file, a tag may be `name: definition`."""
+    parts = (text.partition(": ") for text in names(given, "tree"))
+    return Tree(Tag(name, definition=definition) for name, _, definition in parts)
 
 
 def labels(given: Mapping[Any, str]) -> dict[str, str]:
