@@ -1,6 +1,8 @@
 """Writing, opening and searching the reports of synthetic collections, in Chromium.
 
 python benchmarks/report.py [IMAGES …]
+
+Times are CPU seconds, of Python or of the page's process, so other work barely changes them.
 """
 
 import io
@@ -18,41 +20,38 @@ from playwright.sync_api import sync_playwright
 from scipy.sparse import csr_array
 from skimage import data
 
+from lightning_app.datamodules.folder import ImageFolder
 from lightning_app.discovery.describe import Category, Findings
 from lightning_app.images import Sample
 from lightning_app.outputs.categories import write_categories
 from lightning_app.outputs.tags import write_tags
+from lightning_app.outputs.thumbnails import thumbnails
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.default_tree import default_tree
 
 CATEGORIES, DIMENSIONS, LEAVES = 1000, 768, 2  # The last is for each image.
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
-# Each is timed up to the next frame that is painted.
-TIMED = """async () => {
-    const start = performance.now();
-    await new Promise(done => { (%s); requestAnimationFrame(() => setTimeout(done)); });
-    return (performance.now() - start) / 1000;
-}"""
+NEXT_FRAME = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 SEARCH = "search.value = '%s', search.dispatchEvent(new Event('input'))"
 VISIT = "history.pushState(null, '', '%s'), dispatchEvent(new Event('hashchange'))"
 STEPS = {
     "first search": SEARCH % "img",
-    "later search": SEARCH % "img_0004",
+    "later search": SEARCH % "person img_0004",
     "open one": {"discover": VISIT % "#category/0", "tag": VISIT % "#tag/0"},
     "rename": {"discover": "document.querySelector('button.chip').click()"},
-    "map": {"discover": VISIT % "#map"},
+    "map": VISIT % "#map",
 }
 
 
 def fetcher():
-    """Every key is a different file, with the same photo in it."""
+    """Every key has the same photo."""
     Image.fromarray(data.chelsea()).save(buffer := io.BytesIO(), "JPEG")
-    return lambda keys: (Sample(key, buffer.getvalue() + key.encode()) for key in keys)
+    return lambda keys: (Sample(key, buffer.getvalue()) for key in keys)
 
 
 def discovery(keys, leaves, random):
-    tags = [default_tree().tags[leaf] for leaf in leaves]
+    tags = [default_tree().tags[leaf] for leaf in leaves[: len(keys) // 100]]
     weights = np.logspace(0, -1, len(tags))
     homes = random.choice(len(tags), len(keys), p=weights / weights.sum())
     rows = np.split(homes.argsort(), np.bincount(homes).cumsum()[:-1])
@@ -80,24 +79,49 @@ def tagging(keys, leaves, random):
     return lambda folder: write_tags(folder, tree, keys, csr_array(scores), [], fetcher())
 
 
-def seconds(work, *args):
-    start = time.perf_counter()
+def seconds(work, *args, clock=time.process_time):
+    start = clock()
     work(*args)
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def measure(browser, command, write, folder):
     os.environ["IMAGETAXA_CACHE"] = str(folder / "cache")
-    write(folder)  # It fills the cache of thumbnails.
+    write(folder)  # It fills the caches.
     figures = [f"{seconds(write, folder):.1f} s"]
     figures.append(f"{(folder / 'report.html').stat().st_size / 1e6:.0f} MB")
     with browser.new_page() as page:
-        opening = seconds(page.goto, (folder / "report.html").as_uri())
-        figures.append(f"{opening + page.evaluate(TIMED % 0):.2f} s")
+        page.set_default_timeout(0)
+        page.goto((folder / "report.html").as_uri())
+        session = page.context.new_cdp_session(page)
+        session.send("Performance.enable")
+
+        def clock():
+            page.evaluate(NEXT_FRAME)
+            metrics = session.send("Performance.getMetrics")["metrics"]
+            return next(metric["value"] for metric in metrics if metric["name"] == "ProcessTime")
+
+        figures.append(f"{seconds(page.reload, clock=clock):.2f} s")
         for step in STEPS.values():
             action = step if isinstance(step, str) else step.get(command)
-            figures.append(f"{page.evaluate(TIMED % action):.2f} s" if action else "")
+            figures.append(f"{seconds(page.evaluate, action, clock=clock):.2f} s" if action else "")
     return figures
+
+
+def rerun_on_photos(folder, count=50):
+    """The thumbnails of 12-megapixel JPEGs, the first time and the second."""
+    os.environ["IMAGETAXA_CACHE"] = str(folder / "cache")
+    grain = np.random.default_rng(0).integers(16, size=(3000, 4000, 3), dtype=np.uint8)
+    photo = np.asarray(Image.fromarray(data.chelsea()).resize((4000, 3000))).clip(max=239) + grain
+    Image.fromarray(photo).save(buffer := io.BytesIO(), "JPEG", quality=92)
+    source = ImageFolder(folder, [f"{number}.jpg" for number in range(count)])
+    for key in source.keys:
+        (folder / key).write_bytes(buffer.getvalue() + key.encode())
+    first, second = (seconds(thumbnails, source.fetch, source.keys, folder) for _ in range(2))
+    print(
+        f"\nThumbnails of {count} photos of {buffer.tell() / 1e6:.1f} MB: {first:.2f} s, and then "
+        f"{second:.3f} s, {first / second:.0f} times as fast."
+    )
 
 
 def main(sizes):
@@ -114,7 +138,9 @@ def main(sizes):
                 with tempfile.TemporaryDirectory() as folder:
                     figures = measure(browser, command, make(keys, leaves, random), Path(folder))
                 print(f"| `{command}` | {size:,} | {' | '.join(figures)} |", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        rerun_on_photos(Path(folder))
 
 
 if __name__ == "__main__":
-    main(list(map(int, sys.argv[1:])) or [100_000, 1_000_000])
+    main(list(map(int, sys.argv[1:])) or [1000, 100_000])

@@ -245,11 +245,13 @@ def test_search_finds_names_definitions_and_files(report):
     for query, names in [("PUG", ["pug", "beagle"]), ("tail curled", ["pug"]), ("<b>", [MARKUP])]:
         report.fill("#search", query)
         expect_cards(report, names)
-    assert tiles(report, "Files") == [KEYS[-1]]
+    assert tiles(report, "Images") == [KEYS[-1]]
     expect(report.locator("main li")).to_have_count(1)
+    report.fill("#search", "pug png")
+    assert tiles(report, "Images") == KEYS[6:9]
     report.fill("#search", "nu/")
     report.reload()
-    assert tiles(report, "Files") == ["Ñu/😀.png"]
+    assert tiles(report, "Images") == ["Ñu/😀.png"]
 
 
 def test_the_keyboard_alone_can_correct_an_image(report):
@@ -343,6 +345,18 @@ def test_a_large_report_makes_only_what_is_seen(page, tmp_path, fetch, monkeypat
     expect(page.locator(".tile").nth(made)).to_be_attached()
 
 
+def test_tags_that_go_together_are_offered_and_found(page, tmp_path, fetch):
+    tree = Tree([Tag("dog"), Tag("beach"), Tag("cat"), Tag("cattle")])
+    scores = np.float32([[1, 1, 0, 1], [1, 1, 1, 0], [1, 0, 0, 0], [0, 1, 1, 0]])
+    write_tags(tmp_path, tree, ["1", "2", "3", "4"], csr_array(scores), [], fetch)
+    visit(page, tmp_path)
+    choose(page, "dog")
+    expect(page.get_by_label("Often with").get_by_role("link")).to_have_text(["beach"])
+    for query, keys in [("dog beach", ["1", "2"]), ("cat", ["2", "4"])]:
+        page.fill("#search", query)
+        assert tiles(page, "Images") == keys
+
+
 def test_the_tags_report(page, tmp_path, fetch):
     tree = Tree([Tag("animal"), Tag("car"), Tag("dog", 0, "it barks"), Tag(MARKUP, 0)])
     scores = [[0.7, 0, 0.7, 0.4], [0.5, 0.05, 0.5, 0], [0.9, 0, 0.9, 0], [0, 0, 0, 0]]
@@ -357,7 +371,7 @@ def test_the_tags_report(page, tmp_path, fetch):
     page.locator(".card").click()
     assert (tiles(page, "Surest"), tiles(page, "Doubtful")) == (["c", MARKUP], ["b"])
     page.locator(".tile").nth(1).click()
-    paths = ["animal 0.70dog 0.70", f"animal 0.70{MARKUP} 0.40"]
+    paths = ["animaldog 0.70", f"animal 0.70{MARKUP} 0.40"]
     expect(page.locator("#viewer .crumbs")).to_have_text(paths)
     page.keyboard.press("Escape")
     page.get_by_role("link", name="Untagged 1").click()

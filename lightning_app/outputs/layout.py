@@ -34,7 +34,7 @@ def draw_map(embeddings: np.ndarray, homes: np.ndarray) -> Map:
     middles = _arrange(_noise(random, len(centres)), alike, random)
     starts = 2 * middles[homes] + 0.3 * _noise(random, len(points))
     # More neighbours than a category has images would tie it to the next.
-    count = min(_NEIGHBOURS, max(len(points) // len(centres) - 1, 2))
+    count = min(_NEIGHBOURS, max(len(points) // len(centres) - 1, 4))
     places = _arrange(starts, _nearest(_unit(points + _KINSHIP * centres[homes]), count), random)
     return Map(_in_square(_loosen(_in_square(np.stack([places.real, places.imag], 1)))), alike)
 

@@ -137,13 +137,10 @@ start({
     heading: headingView,
     category: categoryView,
     doubtful: doubtfulView,
-    map: () => mapView(
-      "Like images lie near each other, so categories that mingle may be one.",
-      homeOf,
-      category => [...category.arrivals, ...category.images],
-    ),
+    map: () => mapView("Like images lie near each other, so categories that mingle may be one.", homeOf),
   },
   roots: () => roots,
+  imagesOf: category => [...category.arrivals, ...category.images],
   search: {
     kind: "Categories",
     nodes: () => current,

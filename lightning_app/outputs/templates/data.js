@@ -19,13 +19,20 @@ const fold = text => text.normalize("NFKD").replace(/\p{M}/gu, "").replaceAll("_
 
 let foldedKeys;
 
-/** What has every word of the query: a test for any text, and the images whose keys pass it. */
-function matcher(query) {
+/**
+ * What has every word of the query: a test for any text, and the images that do. An image has a
+ * word if it is part of its key, or a whole word in the name of one of the `nodes` that hold it.
+ */
+function matcher(query, nodes, imagesOf) {
   const words = fold(query).split(/\s+/);
-  const passes = folded => words.every(word => folded.includes(word));
+  const named = words.map(() => new Uint8Array(data.keys.length));
+  for (const node of nodes) {
+    const own = fold(node.name).split(/\s+/);
+    words.forEach((word, at) => own.includes(word) && imagesOf(node).forEach(image => (named[at][image] = 1)));
+  }
   foldedKeys ??= data.keys.map(fold);
   return {
-    matches: text => passes(fold(text)),
-    images: everyImage.filter(image => passes(foldedKeys[image])),
+    matches: text => words.every(word => fold(text).includes(word)),
+    images: everyImage.filter(image => words.every((word, at) => named[at][image] || foldedKeys[image].includes(word))),
   };
 }

@@ -14,8 +14,8 @@ function centre(dots) {
   return dots.reduce((best, dot) => (distance(dot) < distance(best) ? dot : best));
 }
 
-/** `homeOf(image, at)` is a dot's category or tag, and `imagesOf(home)` what the viewer goes through. */
-function mapView(note, homeOf, imagesOf) {
+/** `homeOf(image, at)` is a dot's category or tag. Dots with the same `family` have one colour. */
+function mapView(note, homeOf, family = home => home) {
   const dots = Array.from(data.mapped, (image, at) => (
     { image, home: homeOf(image, at), x: data.places[2 * at], y: data.places[2 * at + 1] }
   ));
@@ -43,7 +43,7 @@ function mapView(note, homeOf, imagesOf) {
     pen.scale(devicePixelRatio, devicePixelRatio);
     const radius = Math.min(7, Math.max(1.5, 0.15 * Math.sqrt(width * height * camera.zoom / dots.length)));
     for (const { home, own } of groups) {
-      pen.fillStyle = colour(home);
+      pen.fillStyle = colour(family(home));
       pen.beginPath();
       for (const [x, y] of own.map(onScreen)) {
         pen.moveTo(x + radius, y);
@@ -67,7 +67,7 @@ function mapView(note, homeOf, imagesOf) {
       dot.picture ??= h("img", { src, onload });
       const { naturalWidth: wide, naturalHeight: high } = dot.picture;
       const [crop, left, top] = [Math.min(wide, high), x - side / 2, y - side / 2];
-      pen.fillStyle = colour(dot.home);
+      pen.fillStyle = colour(family(dot.home));
       pen.fillRect(left - 2, top - 2, side + 4, side + 4);
       if (crop) pen.drawImage(dot.picture, (wide - crop) / 2, (high - crop) / 2, crop, crop, left, top, side, side);
     }
@@ -116,7 +116,7 @@ function mapView(note, homeOf, imagesOf) {
   }
 
   function open({ image, home }) {
-    const images = imagesOf(home);
+    const images = report.imagesOf(home);
     if (image === undefined) location.hash = home.href;
     else view(images, images.indexOf(image));
   }

@@ -7,6 +7,7 @@
  *   views       for each first part of an address, a function of the second part that gives the
  *               view's content, or nothing if there is no such thing
  *   roots()     the top level of the tree
+ *   imagesOf(n) the images of a category or a tag
  *   search      { kind, nodes(), text(node), card(node) }
  *   caption(i)  the words under an image, where its name is not a given
  *   about(i)    what the viewer says of an image
@@ -54,8 +55,8 @@ function reveal(node) {
 function searchView(encoded = "") {
   const query = new URLSearchParams(`q=${encoded}`).get("q");
   if (document.activeElement !== searchBox) searchBox.value = query;
-  const { matches, images } = matcher(query);
   const { kind, nodes, text } = report.search;
+  const { matches, images } = matcher(query, nodes(), report.imagesOf);
   const inName = node => matches(node.name);
   const found = nodes().filter(node => matches(text(node))).sort((a, b) => inName(b) - inName(a) || bySize(a, b));
   const skipped = data.skipped.filter(row => matches(row.join(" ")));
@@ -65,7 +66,7 @@ function searchView(encoded = "") {
     data.keys.length < data.total &&
       muted(`Only ${number(data.keys.length)} of the ${number(data.total)} file names are searched.`),
     section(kind, found.length, cards(found)),
-    section("Files", images.length, grid(images, image => [fileName(image), small(report.caption(image))])),
+    section("Images", images.length, grid(images, image => [fileName(image), small(report.caption(image))])),
     section("Skipped", skipped.length, skippedList(skipped)),
   ];
 }

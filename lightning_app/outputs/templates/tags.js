@@ -42,7 +42,17 @@ function mostSpecific(image) {
   return [...scores].filter(([tag]) => !parents.has(tag)).sort((a, b) => b[1] - a[1]);
 }
 
-const tagNames = image => mostSpecific(image).map(([tag]) => tag.name).join(", ") || "no tag";
+const otherTags = (image, known) => mostSpecific(image).map(([tag]) => tag).filter(tag => tag !== known);
+const tagNames = (image, known) => otherTags(image, known).map(tag => tag.name).join(", ");
+
+/** The commonest most specific tags of a tag's surest images, but for its own kinds. */
+function companions(tag) {
+  const others = imagesOf(tag).slice(0, 500).flatMap(image => otherTags(image, tag));
+  return [...Map.groupBy(others, other => other)]
+    .filter(([other, times]) => times.length > 1 && !lineage(other).includes(tag))
+    .sort((a, b) => b[1].length - a[1].length)
+    .map(([other]) => other);
+}
 
 function tagCard(tag) {
   const note = [counted(tag.size, "image"), tag.parent?.name].filter(Boolean).join(" · ");
@@ -64,13 +74,14 @@ function tagView(at) {
   const tag = tags[at];
   if (!tag) return null;
   reveal(tag);
-  const caption = image => [score(scoresOf(image).get(tag)), small(tagNames(image))];
+  const caption = image => [score(scoresOf(image).get(tag)), small(tagNames(image, tag))];
   const child = ({ href, name, size }) => h("a.chip", { href }, name, " ", small(number(size)));
   return [
     crumbs(tag),
     title(tag.name, " ", small(counted(tag.size, "image"))),
     tag.definition && muted(tag.definition),
     chips("Kinds", tag.children.slice(0, 16).map(child)),
+    chips("Often with", companions(tag).slice(0, 6).map(({ href, name }) => h("a.chip", { href }, name))),
     partly(tag.entries.length, tag.size, "tags.jsonl"),
     endsAndRest(imagesOf(tag), ["Surest", "Doubtful"], caption),
   ];
@@ -81,7 +92,9 @@ const imagesView = (name, images, all) =>
 
 function about(image) {
   const scores = scoresOf(image);
-  const step = tag => h("a", { href: tag.href }, tag.name, " ", small(score(scores.get(tag))));
+  // An ancestor's score is shown only where it says more than the next one's.
+  const step = (tag, at, path) => h("a", { href: tag.href }, tag.name,
+    scores.get(tag) !== scores.get(path[at + 1]) && [" ", small(score(scores.get(tag)))]);
   const paths = mostSpecific(image).map(([tag]) => h("p.crumbs", {}, lineage(tag).map(step)));
   return paths.length ? paths : muted("No tag is likely.");
 }
@@ -98,9 +111,9 @@ start({
     "": overview,
     tag: tagView,
     map: () => tags.length && mapView(
-      "Images with like tags lie near each other, each in the colour of its surest.",
+      "Images with like tags lie near each other, with a colour for each branch of the tree.",
       (image, at) => tags[data.leading[at]],
-      imagesOf,
+      tag => lineage(tag)[0],
     ),
     images: () => imagesView("Images", everyImage, data.total),
     untagged: () => imagesView(
@@ -110,6 +123,7 @@ start({
     ),
   },
   roots: () => roots,
+  imagesOf,
   search: {
     kind: "Tags",
     nodes: () => tags,
