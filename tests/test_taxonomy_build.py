@@ -156,11 +156,11 @@ def test_among_birds_an_unknown_name_is_a_bird(build):
 
 
 def test_a_doubtful_sense_is_listed_with_the_id_that_pins_its_rival(build, capsys):
-    build("pool")
+    tree = build("pool")
     printed = capsys.readouterr().out
     chosen, rival = (printed.partition(mark)[2].split()[0] for mark in ("    is ", "    or "))
-    assert chosen != rival
-    assert {chosen, rival} <= set(map(wordnet.synset_id, wordnet.senses("pool")))
+    assert tag(tree, "pool").synset == chosen != rival
+    assert wordnet.synset_by_id(rival) in wordnet.senses("pool")
     assert tag(build(f"pool: {rival}"), "pool").synset == rival
     assert "To review" not in capsys.readouterr().out
 
