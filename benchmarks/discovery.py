@@ -14,10 +14,14 @@ import torch
 from discovery_sets import Case, embed
 
 from lightning_app.discovery import default
+from lightning_app.discovery.catalogue import Catalogue
 from lightning_app.discovery.describe import describe
 from lightning_app.discovery.methods import solve
 from lightning_app.discovery.paper import PaperOptions
+from lightning_app.discovery.problem import Problem
+from lightning_app.discovery.rows import UnitRows
 from lightning_app.discovery.tuning import Tuning
+from lightning_app.metrics.discovery import score_discovery
 from lightning_app.taxonomy.wordnet import normalise
 
 posed = lru_cache(maxsize=9)(Case.pose)
@@ -147,9 +151,32 @@ def confidence(cases, options):
         print(f"| {low} to {high} | {rows.sum()} | {means} |")
 
 
+def into(cases, options):
+    """Half of each set is sorted into the categories that were found in the other half."""
+    print("\n| | sACC, first half | second half | its outliers | birds' or dogs' outliers |")
+    print("|---" * 5 + "|")
+    for title, case in cases.items():
+        keys, truth, images, features = embed(case.images)
+        first, second = slice(len(keys) // 2), slice(len(keys) // 2, None)
+        whole, _ = posed(case)
+        views = UnitRows(images[first]), UnitRows(features[first])
+        problem = Problem(*views, whole.labels[first], whole.lexicon)
+        found = solve(problem, "default", case.classes, "normal", 0, PaperOptions())
+        earlier = describe(problem, found, keys[first], Tuning())
+        catalogue = Catalogue.of(problem, earlier, {})
+        later = catalogue.sort(keys[second], images[second], features[second])
+        others, _, *views = embed(cases["dogs" if title == "birds" else "birds"].images)
+        shares = [
+            score_discovery([half.categories[h].name for h in half.homes], truth[rows])["sACC"]
+            for half, rows in [(earlier, first), (later, second)]
+        ]
+        shares += [later.outliers.mean(), catalogue.sort(others, *views).outliers.mean()]
+        print(f"| {title} | {' | '.join(f'{share:.1%}' for share in shares)} |")
+
+
 TABLES = {
     table.__name__: table
-    for table in (methods, ideas, unknown_k, labels, ablations, gcd, confidence)
+    for table in (methods, ideas, unknown_k, labels, ablations, gcd, confidence, into)
 }
 
 

@@ -2,7 +2,11 @@
 
 import io
 import os
+import socket
 import string
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +15,7 @@ from PIL import Image
 
 from lightning_app.cli import main
 
+ROOT = Path(__file__).parent.parent
 TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
 TOWER |= {"num_attention_heads": 2}
 VISION = TOWER | {"image_size": 32, "patch_size": 8}
@@ -33,6 +38,32 @@ def imagetaxa(tmp_path, monkeypatch):
     """Runs the command in a folder of its own."""
     monkeypatch.chdir(tmp_path)
     return lambda *args: main([str(arg) for arg in args])
+
+
+@pytest.fixture(params=["one node", "two nodes"])
+def on_two_ranks(request):
+    """Runs the command on two CPU ranks, which Lightning starts, or two torchruns do."""
+
+    def run(*args):
+        command = [ROOT / "cli.py", *args, "--trainer.accelerator=cpu"]
+        commands = [[*command, "--trainer.devices=2"]]
+        if request.param == "two nodes":
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                meeting = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+            torchrun = ["-m", "torch.distributed.run", "--nnodes=2", *meeting]
+            command += ["--trainer.devices=1", "--trainer.num_nodes=2"]
+            commands = [[*torchrun, f"--node-rank={node}", *command] for node in range(2)]
+        settings = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}", "OMP_NUM_THREADS": "1"}
+        nodes = [
+            subprocess.Popen([sys.executable, *c], env=os.environ | settings) for c in commands
+        ]
+        try:
+            assert not any(node.wait(timeout=900) for node in nodes)
+        finally:
+            for node in nodes:
+                node.terminate()
+
+    return run
 
 
 @pytest.fixture(scope="session")

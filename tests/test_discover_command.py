@@ -93,13 +93,13 @@ def test_batches_and_workers_leave_no_trace(imagetaxa, photos, tiny, monkeypatch
     assert results("a") == results("b")
 
 
-def test_two_ranks_equal_one(imagetaxa, photos, tiny, monkeypatch):
+def test_two_ranks_equal_one(imagetaxa, photos, tiny, monkeypatch, on_two_ranks):
     imagetaxa("pack", photos, "--out", "shards", "--shard-size", 20)
     command = ["test", "--config", "scd_partial.yaml", "--data.images=shards", *tiny]
     command += ["--model.k=4", "--trainer.accelerator=cpu"]
     imagetaxa(*command, "--out", "one")
     monkeypatch.setenv("IMAGETAXA_CACHE", "cold")
-    subprocess.run([sys.executable, CLI, *command, "--out=two", "--trainer.devices=2"], check=True)
+    on_two_ranks(*command, "--out=two")
     assert results("two") == results("one")
     one, two = (json.loads(Path(out, "metrics.json").read_text()) for out in ("one", "two"))
     assert two == pytest.approx(one)
@@ -200,7 +200,7 @@ def test_discovery_uses_what_gcd_trained(imagetaxa, photos, tiny, tiny_dino, emp
         (["odd}"], "odd} does not exist"),
         (["broken"], "None of the 1 images can be read"),
         (["photos", "--k", 29], "choose a k from 1 to 28"),
-        (["photos", "--k", 28], "choose a k from 1 to 27"),
+        (["photos", "--k", 28, "--model.vocabulary=null"], "choose a k from 1 to 27"),
         (["photos", "--k", 20], "12 names cannot name 20 categories"),
         (["photos", "--k", 1, "--labels", "labels.csv"], "2 labelled classes"),
         (["photos", "--model.vocabulary=blank.txt"], "vocabulary blank.txt is empty"),
@@ -230,7 +230,7 @@ def test_the_wrong_loop_gets_one_line(imagetaxa, tiny):
 
 
 def test_sigterm_stops_a_run(imagetaxa, photos, tiny, monkeypatch):
-    monkeypatch.setattr(image.ImageEncoder, "embed", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(image.ImageEncoder, "start", lambda *_: signal.raise_signal(signal.SIGTERM))
     with pytest.raises(SystemExit, match="143"):
         imagetaxa("discover", photos, *tiny)
 

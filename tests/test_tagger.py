@@ -210,7 +210,7 @@ def test_a_frozen_backbone_encodes_each_image_once(imagetaxa, fit, empty_cache, 
     forward, encoded = Regions.forward, []
 
     def counting(self, pixels):
-        encoded.append(int(pixels.flatten(1).any(1).sum()))  # without the padding
+        encoded.append(int((pixels != -1).flatten(1).any(1).sum()))  # without the black padding
         return forward(self, pixels)
 
     monkeypatch.setattr(Regions, "forward", counting)
@@ -247,13 +247,13 @@ def test_a_frozen_backbone_from_outside_needs_training(imagetaxa, fit, tag, data
     assert metrics("runs/hitag/test")["mAP"] > 0.9
 
 
-def test_two_ranks_give_the_gradients_and_metrics_of_one(imagetaxa, fit, data):
+def test_two_ranks_give_the_gradients_and_metrics_of_one(imagetaxa, fit, data, on_two_ranks):
     # With a batch of two, some steps leave a rank with no caption, no tags or no image.
     common = [*fit, *ON_CPU, "--trainer.max_epochs=1", "--model.learning_rate=0"]
     common += [f"--data.val_images={data / 'shards'}", "--model.threshold=0.01"]
     common += ["--trainer.callbacks+=test_tagger.SaveGradients"]
     imagetaxa(*common, "--data.batch_size=2", "--out=one")
-    assert in_a_process(*common, "--data.batch_size=1", "--trainer.devices=2", "--out=two") == 0
+    on_two_ranks(*common, "--data.batch_size=1", "--out=two")
     for step in range(12):
         one, two = (torch.load(f"{run}/{step}.grad") for run in ("one", "two"))
         assert one["tagger.tag_offset"].any()

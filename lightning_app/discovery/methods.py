@@ -66,12 +66,16 @@ def solve(
     return paper.discover(problem, k, seed, options)
 
 
-def _check_k(problem: Problem, k: int) -> None:
-    names, known = len(problem.lexicon.names), problem.known
+def require_names(names: int, k: int) -> None:
     if k > names:
         raise InputError(
             f"{names:,} names cannot name {k:,} categories: lower k, or add to the vocabulary."
         )
+
+
+def _check_k(problem: Problem, k: int) -> None:
+    require_names(len(problem.lexicon.names), k)
+    known = problem.known
     if not known <= k <= problem.most_categories:
         raise InputError(
             f"{known:,} labelled classes and {int(problem.free.sum()):,} unlabelled images cannot "

@@ -16,7 +16,7 @@ from lightning_app.datamodules.labels import gcd_split, keep_matching, read_labe
 from lightning_app.discovery.catalogue import Catalogue
 from lightning_app.discovery.default import Granularity
 from lightning_app.discovery.describe import Findings, describe
-from lightning_app.discovery.methods import Method, pose, solve
+from lightning_app.discovery.methods import Method, pose, require_names, solve
 from lightning_app.discovery.paper import PaperOptions
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.encoders.backbones import require_text_tower
@@ -107,6 +107,8 @@ class CategoryDiscoveryModule(LightningModule):
         self._check_k(len(self._data.source))
         # The user's files are read first, so that a slip in one shows before the long work.
         _ = self.names, self.given, self._earlier, self._text, self.encoders
+        if self.k and self.method in {"default", "paper"} and not (self.given or self.gcd_split):
+            require_names(len(self.names), self.k)
         if self.write:
             Path(self.trainer.default_root_dir).mkdir(parents=True, exist_ok=True)
         self._parts: list[Embedded] = []
