@@ -73,9 +73,9 @@ class Packet:
         self._document = root.getroottree()
         if self._document.docinfo.doctype:
             raise UnreadableXmpError("has a DOCTYPE, which XMP does not allow")
-        self._rdf = next(root.iter(f"{_RDF}RDF"), None)
-        if self._rdf is None:
+        if (rdf := next(root.iter(f"{_RDF}RDF"), None)) is None:
             raise UnreadableXmpError("not XMP")
+        self._rdf: etree._Element = rdf
         self._declared = data.removeprefix(b"\xef\xbb\xbf").startswith(b"<?xml")
         self.changed = False
 
