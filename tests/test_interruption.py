@@ -1,0 +1,165 @@
+"""A run that is killed leaves nothing damaged, and the next one gives the unbroken run's result."""
+
+import gc
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import sqlite3
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from importlib import import_module
+
+import pytest
+import torch
+
+from lightning_app.cli import main
+from lightning_app.files import staged, write_whole
+from lightning_app.taxonomy import wordnet
+from lightning_app.taxonomy.default_tree import default_tree
+
+KILLS = 20
+SIDECAR = b"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
+<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+<rdf:Description xmlns:xmp="http://ns.adobe.com/xap/1.0/" xmp:Rating="4"/>
+</rdf:RDF></x:xmpmeta>"""
+
+
+class Fuse:
+    """Kills this process so many calls and returns after its nth use of the disk for writing.
+
+    A moment on the clock would vary from machine to machine, and seldom fall inside a write.
+    """
+
+    def __init__(self, writes, calls):
+        self.writes, self.calls = writes, calls
+        sys.addaudithook(self.on_event)
+
+    def on_event(self, event, args):
+        opens_to_write = event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)
+        if opens_to_write or event in {"os.rename", "sqlite3.connect"}:
+            self.writes -= 1
+            if self.writes == 0:
+                sys.setprofile(self.on_call)
+
+    def on_call(self, *_):
+        self.calls -= 1
+        if self.calls == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def discover(home, args, moment):
+    """In a process of its own. The count of its writes goes to a file beside `home`."""
+    os.chdir(home)
+    os.environ["IMAGETAXA_CACHE"] = str(home / "cache")
+    torch.set_num_threads(1)
+    fuse = Fuse(*moment)
+    main(args)
+    home.with_name("writes").write_text(str(-fuse.writes))
+
+
+def warm_up():
+    """The imports, WordNet and the default tree would take most of each run's time."""
+    for name in ("siglip", "vit"):
+        import_module(f"transformers.models.{name}.modeling_{name}")
+        import_module(f"transformers.models.{name}.image_processing_{name}")
+    for name in ("modeling", "image_processing", "tokenization"):
+        import_module(f"transformers.models.auto.{name}_auto")
+    for name in ("commands.engine", "modules.discovery", "modules.sidecars"):
+        import_module(f"lightning_app.{name}")
+    wordnet.senses("dog")
+    default_tree()
+    gc.freeze()
+
+
+def forked(function, *args):
+    process = multiprocessing.get_context("fork").Process(target=function, args=args)
+    process.start()
+    process.join()
+    return process.exitcode
+
+
+@pytest.fixture(scope="module")
+def run():
+    """Gives a function's exit code. pytest's own process has threads, and is unsafe to fork."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), warm_up) as pool:
+        yield lambda *call: pool.submit(forked, *call).result()
+
+
+def contents(home):
+    """Each file's bytes and each row of a cache, but nothing that is still being staged."""
+    found = {}
+    for path in home.rglob("*"):
+        name = path.relative_to(home).as_posix()
+        if path.suffix == ".sqlite":
+            # On a copy, so that the next run is the one to roll an open transaction back.
+            (copy := home.with_name("copy")).mkdir()
+            for part in path.parent.glob(f"{path.name}*"):
+                shutil.copy(part, copy)
+            with closing(sqlite3.connect(copy / path.name)) as db:
+                assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+                for (table,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+                    found |= {(name, row[0]): row for row in db.execute(f"SELECT * FROM {table}")}
+            shutil.rmtree(copy)
+        elif path.is_file() and ".partial-" not in name and ".sqlite-" not in name:
+            found[name] = path.read_bytes()
+    return found
+
+
+def reset(home):
+    """As before any run. The images stay, since their times are part of some cache keys."""
+    for folder in [*home.glob("cache"), *home.glob("photos/run"), *home.glob("photos/*/.*")]:
+        shutil.rmtree(folder, ignore_errors=True)
+    for sidecar in home.glob("photos/*/*.xmp"):
+        sidecar.unlink()
+    for image in home.glob("photos/*/0.png"):
+        image.with_suffix(".png.xmp").write_bytes(SIDECAR)
+    return home
+
+
+def test_a_run_killed_at_any_moment_resumes(run, tmp_path, picture, tiny_siglip, tiny_dino):
+    home = tmp_path / "home"
+    for colour in ("red", "green", "blue"):
+        for number in range(3):
+            write_whole(home / "photos" / colour / f"{number}.png", picture(colour, number))
+    write_whole(home / "photos" / "bad.jpg", "no image")
+    write_whole(home / "names.txt", "cherry\nlawn\nsky\nquilt\n")
+    args = ["discover", "photos", "--k=3", "--vocabulary=names.txt", "--xmp", "--out=photos/run"]
+    args += [f"--model.vision_language={tiny_siglip}", f"--model.self_supervised={tiny_dino}"]
+    args += ["--data.batch_size=4", "--trainer.accelerator=cpu"]
+    never = 0, 0
+
+    before = contents(reset(home))
+    assert run(discover, home, args, never) == 0
+    after, writes = contents(home), int((tmp_path / "writes").read_text())
+    assert sum(str(name).endswith(".xmp") for name, _ in after.items() - before.items()) == 9
+
+    rng, states = random.Random(0), set()
+    for kill in range(KILLS):  # one in each twentieth of the run
+        moment = 1 + int((kill + rng.random()) * (writes - 1) / KILLS), int(40 ** rng.random()) + 1
+        assert run(discover, reset(home), args, moment) == -signal.SIGKILL, moment
+        killed = contents(home)
+        assert killed.keys() >= before.keys(), moment
+        assert not dict(killed.items() - before.items() - after.items()).keys(), moment
+        assert run(discover, home, args, never) == 0, moment
+        assert not dict(contents(home).items() ^ after.items()).keys(), moment
+        assert not list(home.glob("**/.partial-*/*")), moment
+        states.add(frozenset(killed.items()))
+    assert len(states) >= KILLS // 2
+
+
+def die_while_staging(folder):
+    with staged(folder) as stage:
+        (stage / "half").write_text("half")
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_killed_runs_stage_is_cleared_and_a_living_ones_is_not(run, tmp_path):
+    with staged(tmp_path) as stage:
+        (stage / "slow").write_text("slow")
+        assert run(die_while_staging, tmp_path) == -signal.SIGKILL
+        assert len(list(tmp_path.iterdir())) == 2
+        assert run(write_whole, tmp_path / "quick", "quick") == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["quick", "slow"]
