@@ -14,6 +14,8 @@ import platformdirs
 
 from lightning_app.errors import InputError
 
+EXPORT_MARKER = ".imagetaxa-export"  # A folder that holds it is an export, and no input.
+
 if sys.platform != "win32":
     import fcntl
 

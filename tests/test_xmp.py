@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import random
+import shutil
 import signal
 import struct
 import subprocess
@@ -45,6 +46,8 @@ def packet(description):
 
 
 def exiftool(*args):
+    if not shutil.which("exiftool"):
+        pytest.skip("needs ExifTool")
     done = subprocess.run(["exiftool", *map(str, args)], capture_output=True, check=True)
     return done.stdout.decode()
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from lightning_app.files import EXPORT_MARKER
 from lightning_app.images import Sample, UnreadableImageError
 from lightning_app.images.formats import (
     HEAD,
@@ -25,7 +26,6 @@ _LITTER = re.compile(
     r"|(eh)?thumbs\.db|desktop\.ini|System Volume Information|lost\+found|.*\.(lrdata|xmp)",
     re.IGNORECASE | re.DOTALL,
 )
-_EXPORT_MARKER = ".imagetaxa-export"
 _SIDECARS = {"aae", "cls", "dop", "json", "pp3", "txt"}
 _RESULTS = {"catalogue.npz", "categories.csv", "config.yaml", "images.csv", "metrics.json"}
 _RESULTS |= {"failures.csv", "report.html", "skipped.csv", "tags.jsonl"}
@@ -85,7 +85,7 @@ def find_files(root: Path) -> tuple[list[str], int]:
                 raise
             keys.append(prefix.removesuffix("/"))
             continue
-        wanted = [] if prefix and _EXPORT_MARKER in entries else _wanted(entries)
+        wanted = [] if prefix and EXPORT_MARKER in entries else _wanted(entries)
         passed_over += len(entries) - len(wanted)
         for name in wanted:
             if entries[name].is_symlink() and os.path.isdir(entries[name]):  # noqa: PTH112

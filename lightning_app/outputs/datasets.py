@@ -14,12 +14,12 @@ from pathlib import Path, PurePosixPath
 from tqdm import tqdm
 
 from lightning_app.errors import InputError
+from lightning_app.files import EXPORT_MARKER
 from lightning_app.images import Sample, UnreadableImageError
 from lightning_app.images.formats import HEAD, format_of
 from lightning_app.outputs.runs import Label, Run, most_specific
 from lightning_app.outputs.tables import write_csv, write_skipped
 
-MARKER = ".imagetaxa-export"
 FORMAT_VERSION = 1
 _AS_THEY_ARE = {"jpg", "png", "webp", "bmp"}  # Any other format becomes a JPEG.
 _UNSAFE = re.compile(r'[/\\:*?"<>|\0-\x1f\ud800-\udfff]|^[. ]|[. ]$')
@@ -82,7 +82,9 @@ def _export(out: Path) -> Iterator[tuple[Path, Skipped]]:
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".partial-") as stage:
         folder, skipped = Path(stage, "export"), Skipped()
         folder.mkdir()
-        (folder / MARKER).write_text(json.dumps({"version": FORMAT_VERSION}), encoding="utf-8")
+        (folder / EXPORT_MARKER).write_text(
+            json.dumps({"version": FORMAT_VERSION}), encoding="utf-8"
+        )
         yield folder, skipped
         write_skipped(folder, skipped)
         if out.exists():
