@@ -8,6 +8,7 @@ from language_tools import mock_endpoint, save_tiny_llama
 
 from lightning_app.refinement.edges import EXAM
 from lightning_app.taxonomy.descriptions import describe
+from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.tree_files import read_tree
 
 DEFINITIONS = {
@@ -57,7 +58,7 @@ def test_unknown_names_and_rejected_guesses_go_where_the_model_defines_them(buil
         "machine",
     ]
     assert "household item" in tree.path(tree.find("blue teapot"))
-    assert tree.path(tree.find("qzxv")) == ["qzxv"]
+    assert tree.tags[tree.find("qzxv")] == Tag("qzxv")
     assert "dog > cavapoo: guessed from the language model" in printed
     assert "placed 2 of 3 names" in printed
 
@@ -79,10 +80,11 @@ def test_a_model_that_cannot_judge_known_edges_checks_none(build, always):
     tree, printed = build("lion|flux capacitor plant", script)
     assert parent(tree, "flux capacitor plant") == "plant"
     assert "checked no edges, as it got only 5 of 10" in printed
+    assert "descriptions: read them" in printed
 
 
 def test_each_tag_gets_six_descriptions_that_the_tagger_reads(build):
-    tree, printed = build("Geese|犬", knowing)
+    tree, printed = build("Geese|  犬", knowing)
     assert [len(set(tag.descriptions)) for tag in tree.tags] == [6] * len(tree)
     assert "A Geese shows the usual colors of Geese." in describe(tree.tags[tree.find("Geese")])
     assert "wrote 18 of 18 descriptions" in printed
@@ -135,9 +137,9 @@ def test_add_asks_only_about_new_tags_and_only_once(build, imagetaxa):
 
 
 def test_the_users_own_descriptions_are_kept(build):
-    own = '{"name": "qzxv", "descriptions": ["my own words"]}'
+    own = '{"name": "dog", "descriptions": ["my own words"]}'
     tree, _ = build(f'{{"format": "imagetaxa-tree", "version": 1, "tags": [{own}]}}', knowing)
-    assert tree.tags[0].descriptions == ("my own words",)
+    assert tree.tags[tree.find("dog")].descriptions == ("my own words",)
 
 
 def test_an_endpoint_needs_a_model(build):

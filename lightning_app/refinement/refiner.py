@@ -63,14 +63,19 @@ class Refiner:
         return [(e.child, f"the language model doubts it is under {e.parent}") for e in rejected]
 
     def described(self, grown: Tree) -> Tree:
-        """With descriptions for the new tags that have none."""
+        """With descriptions for the new tags that have none. An unknown name's would be made up."""
         tags = list(grown.tags)
-        bare = [index for index in range(self._before, len(tags)) if not tags[index].descriptions]
+        bare = [
+            index
+            for index, tag in enumerate(tags[self._before :], self._before)
+            if not tag.descriptions and (tag.definition or tag.parent >= 0)
+        ]
         written = write_descriptions(self._model, [tags[index] for index in bare])
         for index, descriptions in zip(bare, written, strict=True):
             tags[index] = replace(tags[index], descriptions=descriptions)
         count = sum(map(len, written))
-        self._summary.append(f"wrote {count:,} of {len(bare) * len(SIDES):,} descriptions")
+        caution = ": read them before you tag" if count and self._mark < PASS_MARK else ""
+        self._summary.append(f"wrote {count:,} of {len(bare) * len(SIDES):,} descriptions{caution}")
         return Tree(tags)
 
     def report(self) -> list[str]:
