@@ -31,7 +31,8 @@ SKIPPED = [("<i>bad</i>.jpg", "not an <b>image</b>")]
 
 @pytest.fixture(scope="module")
 def browser():
-    assert shutil.which("chromium"), "These tests need `chromium` on the PATH."
+    if not shutil.which("chromium"):
+        pytest.skip("needs `chromium` on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
 
