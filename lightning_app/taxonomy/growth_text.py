@@ -50,7 +50,7 @@ def _doubt(tree: Tree, name: str, choice: Choice | None) -> list[str]:
 
 
 def _described(sense: Sense) -> str:
-    kind = sense.heading and sense.heading.tag.name
+    kind = sense.heading.tag.name if sense.heading else None
     defined = sense if sense.tag.synset or sense.is_everyday else sense.above[0]
     words = [sense.tag.synset, kind and f"({kind})", textwrap.shorten(defined.tag.definition, 70)]
     return " ".join(filter(None, words))
