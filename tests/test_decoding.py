@@ -13,7 +13,7 @@ from photo_forms import STORED, colour_forms, dng, grey_forms, saved, tiff, turn
 from PIL import Image
 
 from lightning_app.images import Sample, UnreadableImageError
-from lightning_app.outputs.tables import unguard
+from lightning_app.sheets import unguard
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from lightning_app.sheets import guard, unguard
-
-__all__ = ["format_metrics", "guard", "unguard", "write_csv", "write_metrics", "write_skipped"]
+from lightning_app.sheets import guard
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
