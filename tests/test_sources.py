@@ -124,6 +124,29 @@ def test_a_folder_without_images_says_why(tmp_path, names, why):
         open_source(str(write_files(tmp_path, dict.fromkeys(names, b"x"))))
 
 
+def test_named_files_and_folders_go_by_their_paths_in_the_folder_that_they_share(
+    tmp_path, monkeypatch
+):
+    litter = ["a.jpg.xmp", "a.json", "Thumbs.db", "@eaDir/a.jpg", "dog/._b.jpg"]
+    names = ["a.jpg", "clip.mp4", "dog/b.jpg", "dog/c.jpg", "fox/b.jpg"]
+    photos = write_files(tmp_path / "photos", dict.fromkeys([*names, *litter, ".d.jpg"], b"x"))
+    monkeypatch.chdir(tmp_path)
+    assert keys("photos/*") == keys("photos") == names
+    assert keys(["photos/dog/c.jpg", "photos/dog", "photos/fox/../fox/b.jpg"]) == names[2:]
+    assert keys("photos/dog/c.jpg") == ["c.jpg"]
+    assert keys("photos/.d.jpg") == [".d.jpg"]
+    assert open_source("photos/*/b.jpg").root == photos
+    with pytest.raises(InputError, match=r"No images in photos/clip\.mp4: .*1 \.mp4"):
+        open_source("photos/clip.mp4")
+
+
+def test_a_glob_of_shards_may_name_their_companions(shards, monkeypatch):
+    expected = keys(str(shards))
+    monkeypatch.chdir(write_files(shards, {"0.parquet": b"PAR1"}))
+    assert keys("*") == expected
+    assert open_source("*").root is None
+
+
 def test_images_need_no_extension(tmp_path, picture):
     assert keys(str(write_files(tmp_path, {"5f3a": picture("red")}))) == ["5f3a"]
 

@@ -164,6 +164,15 @@ def test_a_bare_test_finds_a_fit_elsewhere_and_its_held_out_images(imagetaxa, fi
     assert "000001.tar" in Path("elsewhere/validate/skipped.csv").read_text()
 
 
+def test_other_loops_leave_a_fits_config_alone(imagetaxa, fit, trained):
+    shutil.copytree(trained.parent, "runs/hitag")
+    config = Path("runs/hitag/config.yaml").read_text()
+    imagetaxa("test", *fit[1:], "--ckpt_path=last")
+    assert metrics("runs/hitag/test")["mAP"] == 1
+    assert "out: runs/hitag/test" in Path("runs/hitag/test/config.yaml").read_text()
+    assert Path("runs/hitag/config.yaml").read_text() == config
+
+
 def test_the_demo_trains_with_nothing_but_a_model(imagetaxa, tiny_siglip):
     model = f"--model.vision_language={tiny_siglip}"
     imagetaxa("fit", "--config=hitag.yaml", model, "--trainer.max_epochs=1", "--trainer.devices=1")

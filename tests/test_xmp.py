@@ -390,6 +390,20 @@ def test_discover_and_export_write_the_same_sidecars(imagetaxa, photos, tiny_sig
     assert {path: path.read_bytes() for path in written} == written
 
 
+def test_named_files_get_sidecars_and_exports(imagetaxa, tag, picture):
+    Path("loose").mkdir()
+    names = ["null", "é: [😀] #1.png", *(f"{n}.png" for n in range(400))]
+    for name in [*names, "caf\udce9.png"]:
+        Path("loose", name).write_bytes(picture("red"))
+    imagetaxa("tag", "loose/0.png", *tag, "--xmp")
+    assert [path.name for path in Path("loose").glob("*.xmp")] == ["0.png.xmp"]
+    imagetaxa("tag", *(f"loose/{name}" for name in [*names, "0.png.xmp"]), *tag)
+    imagetaxa("export", "runs/tag", "--format=fiftyone", "--out=set")
+    assert {path.resolve().name for path in Path("set/data").iterdir()} == set(names)
+    with pytest.raises(SystemExit, match=r"'loose/caf.udce9\.png' is not UTF-8"):
+        imagetaxa("tag", "loose/0.png", "loose/caf\udce9.png", *tag)
+
+
 def test_hopeless_runs_are_refused_before_any_work(imagetaxa, photos, tag):
     imagetaxa("pack", "photos", "--out=shards")
     for folder in photos.iterdir():

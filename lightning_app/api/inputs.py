@@ -19,7 +19,6 @@ from lightning_app.encoders.index import embed_texts
 from lightning_app.encoders.precision import best_device
 from lightning_app.encoders.text import TextEncoder
 from lightning_app.errors import InputError
-from lightning_app.images.formats import SUFFIXES, suffix_of
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.vocabulary import distinct, prompt
 from lightning_app.taxonomy.wordnet import normalise
@@ -39,7 +38,7 @@ def is_array(images: object) -> bool:
 def source(images: Any) -> Source:
     """A listed path's key is the path as it was given, and a PIL image's is its position."""
     if isinstance(images, str | os.PathLike):
-        if suffix_of(Path(images).name) not in SUFFIXES or not Path(images).is_file():
+        if not Path(images).expanduser().is_file():
             return _with_images(open_source(_absolute(images)))
         images = [images]
     listed: dict[str, Path | Image.Image] = {}

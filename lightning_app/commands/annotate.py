@@ -3,8 +3,8 @@
 import argparse
 
 from lightning_app.commands import trainer
-from lightning_app.commands.arguments import Commands, add_images, positive
-from lightning_app.commands.checkpoints import find_checkpoint, read_checkpoint
+from lightning_app.commands.arguments import Commands, add_images, add_tree, positive
+from lightning_app.commands.checkpoints import find_tagger
 
 
 def register(commands: Commands) -> None:
@@ -16,11 +16,7 @@ def register(commands: Commands) -> None:
         epilog=trainer.SETTINGS_HELP,
     )
     add_images(parser)
-    parser.add_argument(
-        "--tree",
-        metavar="FILE",
-        help="a tree or a list of tags (default: the checkpoint's, or a tree of everyday things)",
-    )
+    add_tree(parser)
     parser.add_argument(
         "--discovered", metavar="DIR", help="a `discover` result for these images, as candidates"
     )
@@ -52,12 +48,6 @@ def register(commands: Commands) -> None:
         metavar="T",
         help="the probability, from 0 to 1, at which an image gets a candidate (default: 0.5)",
     )
-    parser.add_argument(
-        "--sensitive",
-        action="store_true",
-        default=None,
-        help="allow the default tree's tags on religion, illness, nudity and the like",
-    )
     parser.add_argument("--shard-size", type=positive, metavar="N", help="images (default: 1000)")
     parser.add_argument("--out", metavar="DIR", help="for the shards (default: runs/annotate)")
     parser.set_defaults(run=_annotate, settings=[])
@@ -69,9 +59,5 @@ def _annotate(options: argparse.Namespace) -> None:
     values = {f"model.{name}": getattr(options, name) for name in names}
     values |= {"data.images": options.images or None, "out": options.out}
     if options.checkpoint is not None:
-        checkpoint = find_checkpoint(options.checkpoint)
-        from lightning_app.modules.tagger_checkpoints import read_header
-
-        read_header(read_checkpoint(checkpoint))  # The LightningCLI would blame the settings.
-        values["ckpt_path"] = str(checkpoint)
+        values["ckpt_path"] = str(find_tagger(options.checkpoint))
     trainer.run_loop("predict", [str(trainer.CONFIGS / "annotate.yaml")], values, options.settings)

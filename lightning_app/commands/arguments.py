@@ -17,6 +17,20 @@ def add_images(parser: argparse.ArgumentParser) -> None:
         "images",
         nargs="*",
         metavar="IMAGES",
-        help="a folder of images or of shards, or shards by name, glob or brace pattern "
+        help="images or shards: their folders, their names, or a glob or brace pattern "
         "(default: a small demo)",
+    )
+
+
+def add_tree(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tree",
+        metavar="FILE",
+        help="a tree or a list of tags (default: the checkpoint's, or a tree of everyday things)",
+    )
+    parser.add_argument(
+        "--sensitive",
+        action="store_true",
+        default=None,
+        help="allow the default tree's tags on religion, illness, nudity and the like",
     )

@@ -23,6 +23,15 @@ def find_checkpoint(name: str) -> Path:
     raise InputError("There is no last.ckpt under runs/: train with `fit --config hitag.yaml`.")
 
 
+def find_tagger(name: str) -> Path:
+    """Checks that it is a tagger's, since the LightningCLI would blame the settings."""
+    path = find_checkpoint(name)
+    from lightning_app.modules.tagger_checkpoints import read_header
+
+    read_header(read_checkpoint(path))
+    return path
+
+
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Runs none of the file's code, and maps its weights without reading them."""
     import torch

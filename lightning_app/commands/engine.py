@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -34,6 +35,10 @@ class ImagetaxaCLI(LightningCLI):
         config = self.config[self.config.subcommand]
         for option in {"return_predictions", "verbose"} & set(config.keys()):
             config[option] = False
+        # A fit's config.yaml must stay beside its checkpoint, which resumes by it.
+        if self.config.subcommand != "fit" and Path(config.out, "last.ckpt").exists():
+            config.out = str(Path(config.out, self.config.subcommand))
+            config.trainer.default_root_dir = config.out
 
     def instantiate_classes(self) -> None:
         try:
@@ -120,6 +125,8 @@ def run(
     args = [loop, *(f"--config={path}" for path in configs)]
     # As a JSON config, a value keeps its type: a folder called `null` or `2024` stays text.
     args += [f"--config={json.dumps(_nested(values), ensure_ascii=False)}", *settings]
+    if stray := re.search(r'[^"=]*[\ud800-\udfff][^"=]*', "=".join(args)):  # YAML cannot hold it.
+        raise InputError(f"The name {stray[0]!r} is not UTF-8: rename it, or name its folder.")
     try:
         return ImagetaxaCLI(
             LightningModule,

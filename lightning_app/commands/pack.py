@@ -16,7 +16,7 @@ def register(commands: Commands) -> None:
         description="Pack images into WebDataset shards, byte for byte. The name of an image's "
         "sub-folder becomes its label.",
     )
-    parser.add_argument("images", metavar="IMAGES", help="a folder of images, or shards to repack")
+    parser.add_argument("images", nargs="+", metavar="IMAGES", help="images, or shards to repack")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the shards")
     parser.add_argument(
         "--shard-size", type=positive, default=1000, metavar="N", help="images (default: 1000)"

@@ -3,8 +3,8 @@
 import argparse
 
 from lightning_app.commands import trainer
-from lightning_app.commands.arguments import Commands, add_images
-from lightning_app.commands.checkpoints import find_checkpoint, read_checkpoint
+from lightning_app.commands.arguments import Commands, add_images, add_tree
+from lightning_app.commands.checkpoints import find_tagger
 from lightning_app.commands.sidecars import add_xmp, with_xmp
 
 
@@ -16,11 +16,7 @@ def register(commands: Commands) -> None:
         epilog=trainer.SETTINGS_HELP,
     )
     add_images(parser)
-    parser.add_argument(
-        "--tree",
-        metavar="FILE",
-        help="a tree or a list of tags (default: the checkpoint's, or a tree of everyday things)",
-    )
+    add_tree(parser)
     parser.add_argument(
         "--checkpoint", metavar="FILE", help="a tagger that `fit` trained, or `last` for the latest"
     )
@@ -29,12 +25,6 @@ def register(commands: Commands) -> None:
         type=float,
         metavar="T",
         help="the score, from 0 to 1, at which an image gets a tag (default: 0.5)",
-    )
-    parser.add_argument(
-        "--sensitive",
-        action="store_true",
-        default=None,
-        help="allow the default tree's tags on religion, illness, nudity and the like",
     )
     add_xmp(parser)
     parser.add_argument("--out", metavar="DIR", help="for the results (default: runs/tag)")
@@ -47,9 +37,5 @@ def _tag(options: argparse.Namespace) -> None:
     }
     values |= {"data.images": options.images or None, "out": options.out}
     if options.checkpoint is not None:
-        checkpoint = find_checkpoint(options.checkpoint)
-        from lightning_app.modules.tagger_checkpoints import read_header
-
-        read_header(read_checkpoint(checkpoint))  # The LightningCLI would blame the settings.
-        values["ckpt_path"] = str(checkpoint)
+        values["ckpt_path"] = str(find_tagger(options.checkpoint))
     trainer.run_loop("predict", [str(trainer.CONFIGS / "tag.yaml")], values, with_xmp(options))

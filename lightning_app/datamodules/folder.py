@@ -5,7 +5,7 @@ import random
 import re
 import stat
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -95,6 +95,23 @@ def find_files(root: Path) -> tuple[list[str], int]:
             else:
                 keys.append(prefix + name)
     return sorted(keys), passed_over
+
+
+def find_named(paths: Sequence[Path]) -> tuple[Path, list[str], int]:
+    """The folder that these files and folders share, then as `find_files` for them alone.
+
+    A shell's `*` also names litter and sidecars, but never a hidden file, which must be meant.
+    """
+    paths = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    names = set(_wanted({path.name for path in paths}))
+    wanted = [path for path in paths if path.name in names or path.name.startswith(".")]
+    keys, passed_over = set(), len(paths) - len(wanted)
+    for path in wanted:
+        below, litter = find_files(path) if path.is_dir() else ([""], 0)
+        keys |= {(path / key).relative_to(root).as_posix() for key in below}
+        passed_over += litter
+    return root, sorted(keys), passed_over
 
 
 def _wanted(names: Collection[str]) -> list[str]:

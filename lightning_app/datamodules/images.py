@@ -67,7 +67,7 @@ class ImageDataModule(LightningDataModule):
     The LightningModule's `get_collate()` turns each list of samples into a batch, in the workers.
 
     Args:
-        images: A folder of images or of shards, or shards by name, glob or brace pattern.
+        images: Images or shards: their folders, their names, or a glob or brace pattern.
             Without it, the demo.
         batch_size: Images in a batch. Without it, chosen for the device.
         num_workers: Decoding processes for each rank. Without it, chosen from the cores.

@@ -19,6 +19,7 @@ class Listed:
     """Absolute paths and PIL images, by key."""
 
     images: Mapping[str, Path | Image.Image]
+    root = None
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
         keys = list(self.images)

@@ -24,5 +24,5 @@ def require_files(source: Source) -> Mapping[str, Path]:
         return files
     raise InputError(
         "Sidecars lie beside image files, and shards, the demo and images in memory have none: "
-        "name a folder of images."
+        "name image files, or their folder."
     )

@@ -33,6 +33,8 @@ class Shards:
     folder that they share.
     """
 
+    root = None
+
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = list(dict.fromkeys(Path(os.path.abspath(path)) for path in paths))  # noqa: PTH100
         names = [path.name for path in self.paths]

@@ -1,4 +1,4 @@
-"""What `IMAGES` means: a folder of images, a folder of shards, or shards by name or pattern."""
+"""What `IMAGES` means: images or shards, by their folder, by name or by pattern."""
 
 import glob
 import sys
@@ -10,7 +10,7 @@ from typing import Protocol
 from braceexpand import braceexpand
 
 from lightning_app.datamodules.demo import demo_shard
-from lightning_app.datamodules.folder import ImageFolder, find_files
+from lightning_app.datamodules.folder import ImageFolder, find_files, find_named
 from lightning_app.datamodules.shards import Shards, is_shard
 from lightning_app.errors import InputError
 from lightning_app.images import Sample
@@ -18,6 +18,10 @@ from lightning_app.images.formats import SUFFIXES, suffix_of
 
 
 class Source(Protocol):
+    @property
+    def root(self) -> Path | None:
+        """The folder in which every key is a file's path, if there is one."""
+
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
         """Samples n·part//parts up to n·(part + 1)//parts, after a shuffle if `seed` is given."""
 
@@ -35,11 +39,11 @@ def open_source(images: str | Sequence[str] | None) -> Source:
     patterns = [images] if isinstance(images, str) else images
     paths = [path for pattern in patterns for path in _expand(pattern)]
     if len(paths) == 1 and paths[0].is_dir():
-        return _open_folder(paths[0])
-    for path in paths:
-        if not path.is_file() or not is_shard(path.name):
-            raise InputError(f"{path} is not a .tar shard: name one folder of images, or shards.")
-    return Shards(paths)
+        return _open_files(str(paths[0]), paths[0], *find_files(paths[0]))
+    if all(path.is_file() and is_shard(path.name) for path in paths):
+        return Shards(paths)
+    more = f" and {len(paths) - 1:,} more" if paths[1:] else ""
+    return _open_files(f"{paths[0]}{more}", *find_named(paths))
 
 
 def _expand(pattern: str) -> list[Path]:
@@ -58,14 +62,13 @@ def _expand(pattern: str) -> list[Path]:
     return paths
 
 
-def _open_folder(folder: Path) -> Source:
-    keys, passed_over = find_files(folder)
+def _open_files(named: str, folder: Path, keys: list[str], passed_over: int) -> Source:
     shards = [key for key in keys if is_shard(key)]
     images = sum(suffix_of(key) in SUFFIXES for key in keys)
     if len(shards) > images:  # A data set's folder may hold a picture for its README.
         if images:
             print(
-                f"Reading the {len(shards):,} shards in {folder}, and not its {images:,} loose "
+                f"Reading the {len(shards):,} shards in {named}, and not its {images:,} loose "
                 "images: move the shards out to read those.",
                 file=sys.stderr,
             )
@@ -73,7 +76,7 @@ def _open_folder(folder: Path) -> Source:
     source = ImageFolder(folder, keys)
     if images or any(sample.data for sample in source.read()):
         return source
-    raise InputError(f"No images in {folder}: {_why_none(keys, passed_over)}")
+    raise InputError(f"No images in {named}: {_why_none(keys, passed_over)}")
 
 
 def _why_none(keys: list[str], passed_over: int) -> str:

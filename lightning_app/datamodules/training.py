@@ -95,8 +95,8 @@ class TrainingDataModule(ImageDataModule):
     """Serves a folder of images, or WebDataset shards, for every loop.
 
     Args:
-        images: The training images: a folder of images or of shards, or shards by name, glob or
-            brace pattern. Without it, the demo.
+        images: The training images or shards: their folders, their names, or a glob or brace
+            pattern. Without it, the demo.
         val_images: Held-out images, scored after each epoch. `validate` and `test` score these if
             they are given, and otherwise `images`.
         batch_size: Images in a batch, on each rank.

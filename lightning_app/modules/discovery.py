@@ -250,7 +250,7 @@ class CategoryDiscoveryModule(LightningModule):
         categories = findings.categories
         with staged(out) as stage:
             notice = demo.NOTICE if data.is_demo else ""
-            fetch, root = data.source.fetch, getattr(data.source, "root", None)
+            fetch, root = data.source.fetch, data.source.root
             write_categories(stage, findings, self.skipped, fetch, notice, root, self.given)
             self._catalogue.save(stage)
             if metrics:

@@ -88,7 +88,7 @@ class Tagged(NamedTuple):
 
     def write(self, out: Path, source: Source, notice: str) -> None:
         with staged(out) as stage:
-            write_tags(stage, *self, source.fetch, notice, getattr(source, "root", None))
+            write_tags(stage, *self, source.fetch, notice, source.root)
         print(format_tags(self.tree, self.scores))
         counts = f"{len(self.keys):,} images ({len(self.skipped):,} skipped)"
         print(f"Tagged {counts}: {out / 'report.html'}")
