@@ -29,13 +29,20 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder whose files move into `folder` if the block ends without an error."""
+def hidden_folder(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder inside `folder`. It goes as the block ends, or in a later run."""
     folder.mkdir(parents=True, exist_ok=True)
     _clear_abandoned(folder.absolute())
     with tempfile.TemporaryDirectory(dir=folder, prefix=_STAGE) as stage, _locked(stage):
         yield Path(stage)
-        written = sorted(Path(stage).iterdir())
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder whose files move into `folder` if the block ends without an error."""
+    with hidden_folder(folder) as stage:
+        yield stage
+        written = sorted(stage.iterdir())
         for path in written:
             with path.open("rb+") as file:
                 os.fsync(file.fileno())

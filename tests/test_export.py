@@ -2,6 +2,9 @@
 
 import csv
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -86,6 +89,18 @@ def test_tagged_shards_are_written_out_under_their_most_specific_tags(imagetaxa,
     assert found == {"animal": images[2], "dog": images[0], "sofa": images[0]}
     assert table("set/skipped.csv") == [{"key": keys[1], "reason": "it has no tag"}]
     assert "Exported 2 images (1 skipped)" in capsys.readouterr().out
+
+
+def test_an_export_clears_what_a_killed_one_left(imagetaxa, photos):
+    make_run("photos", NAMES)
+    kill = "datasets.write_skipped = lambda *_: os._exit(9)"
+    script = f"import os, cli; from lightning_app.outputs import datasets; {kill}; cli.main()"
+    export = ["export", "run", "--format=imagefolder", "--out=sets/one"]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
+    assert subprocess.run([sys.executable, "-c", script, *export], env=environment).returncode == 9
+    assert len(list(Path("sets").iterdir())) == 1
+    imagetaxa(*export)
+    assert [path.name for path in Path("sets").iterdir()] == ["one"]
 
 
 def test_moved_and_missing_images(imagetaxa, photos):

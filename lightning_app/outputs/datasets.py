@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import tempfile
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -14,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from tqdm import tqdm
 
 from lightning_app.errors import InputError
-from lightning_app.files import EXPORT_MARKER
+from lightning_app.files import EXPORT_MARKER, hidden_folder
 from lightning_app.images import Sample, UnreadableImageError
 from lightning_app.images.formats import HEAD, format_of
 from lightning_app.outputs.runs import Label, Run, most_specific
@@ -78,9 +77,8 @@ def _export(out: Path) -> Iterator[tuple[Path, Skipped]]:
     out = out.resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder: name a new one, or delete it first.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".partial-") as stage:
-        folder, skipped = Path(stage, "export"), Skipped()
+    with hidden_folder(out.parent) as stage:
+        folder, skipped = stage / "export", Skipped()
         folder.mkdir()
         (folder / EXPORT_MARKER).write_text(
             json.dumps({"version": FORMAT_VERSION}), encoding="utf-8"
