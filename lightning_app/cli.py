@@ -5,6 +5,7 @@ import errno
 import io
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from lightning_app.commands import (
     annotate,
@@ -19,8 +20,15 @@ from lightning_app.commands import (
 from lightning_app.errors import InputError
 
 
+class _Parser(argparse.ArgumentParser):
+    """Takes no abbreviated option, which a later option could make ambiguous."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+
+
 def main(args: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="imagetaxa",
         description="Discover, name and tag what is in images that nobody has labelled.",
     )

@@ -101,7 +101,7 @@ def test_a_raw_files_preview_serves_only_if_it_is_large(photo):
 def test_without_the_extra_a_raw_file_says_how_to_get_it(forms, monkeypatch):
     monkeypatch.setitem(sys.modules, "rawpy", None)
     for name in ("plain.dng", "raw.tif"):
-        with pytest.raises(UnreadableImageError, match=r"pip install .*\[raw\]"):
+        with pytest.raises(UnreadableImageError, match="pip install rawpy"):
             Sample(name, forms[name]).decode()
 
 

@@ -256,7 +256,7 @@ def test_a_full_disk_leaves_the_earlier_results_whole(imagetaxa, photos, tiny, m
         ("fit --help", 0),
         ("", 2),
         ("discover --k 0", 2),
-        ("discover --nope", 2),
+        ("discover --gran fine", 2),  # A later option could make an abbreviation ambiguous.
         ("predict --config nope.yaml", 1),
     ],
 )

@@ -16,8 +16,8 @@ from lightning_app.files import read_text
 
 CONFIGS = Path(__file__).parent.parent / "configs"
 SETTINGS_HELP = (
-    "Any setting of the config can be given too, such as --data.images DIR, --model.seed 1 or "
-    "--trainer.devices 2. --print_config lists them all."
+    "Any setting of the config can be given too, such as --data.images DIR, --data.batch_size 16 "
+    "or --trainer.devices 2. --print_config lists them all."
 )
 _SETTING = re.compile(r"--(model|data|trainer|seed_everything|print_config)\b")
 _LOOPS = {

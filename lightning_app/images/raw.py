@@ -17,9 +17,7 @@ def develop(data: bytes, at_least: int | None) -> Image.Image:
     try:
         import rawpy
     except ImportError:
-        raise UnreadableImageError(
-            'camera raw needs an extra: run pip install ".[raw]" in the imagetaxa folder'
-        ) from None
+        raise UnreadableImageError("camera raw needs an extra: run pip install rawpy") from None
     try:
         with rawpy.RawPy() as raw:
             raw.open_buffer(io.BytesIO(data))
