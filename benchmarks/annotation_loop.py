@@ -2,8 +2,8 @@
 
 python benchmarks/annotation_loop.py IMAGES [--held-out 0.25] [--seed 0] [--verifier MODEL]
 
-IMAGES are shards with a label for each image. The commands are given copies without the labels,
-which serve only to score the untrained and the new tagger on the images that were held out.
+IMAGES are shards of animals, with a label for each image. The commands are given copies without the
+labels, which serve only to score the untrained and the new tagger on the images that were held out.
 """
 
 import argparse
@@ -23,7 +23,8 @@ def train(images, out, *verification):
     """The sequence in docs/annotation.md."""
     tree, found, shards = out / "tree.json", out / "discover", out / "annotate"
     imagetaxa("discover", images, "--out", found)
-    imagetaxa("taxonomy", "add", found, "--out", tree)
+    (out / "start.txt").write_text("animal\n")
+    imagetaxa("taxonomy", "add", found, "--tree", out / "start.txt", "--out", tree)
     evidence = ["--tree", tree, "--discovered", found, *verification]
     imagetaxa("annotate", images, *evidence, "--out", shards)
     data = [f"--data.images={shards}", f"--model.tree={tree}"]
