@@ -1,6 +1,6 @@
 """`annotate` against people's labels on COCO: with and without verification, and captions.
 
-python benchmarks/annotation.py DATA [--images 200] [--verifier MODEL] [--endpoint URL]
+python benchmarks/annotation.py DATA [--images 120] [--verifier MODEL] [--endpoint URL]
 
 DATA holds coco-val/, coco-train/ and coco-tags.txt. `annotate` is given copies of the images
 without their tags, and every figure comes from the shards that it writes.
@@ -52,8 +52,8 @@ def figures(counts):
 
 
 def compare(title, results):
-    """Two runs on the same images, and a paired bootstrap of their difference."""
-    before, after = results.values()
+    """Runs on the same images, and a paired bootstrap from the first to the last."""
+    before, *_, after = results.values()
     print(f"\n| {len(before)} {title} | precision | recall | F1 |\n|---|---|---|---|")
     for name, counts in results.items():
         print(f"| {name} | " + " | ".join(f"{x:.1f}" for x in figures(counts)) + " |")
@@ -65,7 +65,7 @@ def compare(title, results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--images", type=int, default=200, help="the first so many of coco-val")
+    parser.add_argument("--images", type=int, default=120, help="the first so many of coco-val")
     parser.add_argument("--verifier", default=DEFAULT_VERIFIER)
     parser.add_argument("--endpoint")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/annotation"))
@@ -78,6 +78,7 @@ def main():
     samples = list(islice(open_source(str(data / "coco-val")).read(), options.images))
     results = {
         "unverified": outcomes(samples, out / "unverified", tree, "--no-verify"),
+        "unverified, at 0.3": outcomes(samples, out / "low", tree, "--no-verify", "--threshold=.3"),
         "verified": outcomes(samples, out / "verified", tree, *verifier),
     }
     compare("images of coco-val", results)

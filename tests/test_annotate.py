@@ -72,6 +72,7 @@ def test_a_caption_tips_the_balance_but_does_not_decide_alone(annotated):
 def test_a_discovered_category_displaces_the_other_categories_only(annotated):
     found = annotated({"beagle": 0.8, "Sofa": 0.8}, discovered={"a.png": 3, "b.png": 2})
     assert found == {"animal", "dog", "pug", "Sofa"}
+    assert annotated({"dog": 0.8}, discovered={"a.png": 4, "b.png": 2}) == {"animal", "mouse"}
 
 
 def test_the_verifier_decides_and_a_refused_breed_leaves_its_dog(annotated):

@@ -16,7 +16,7 @@ from lightning_app.taxonomy.tree import Tag, Tree
 
 _MENTIONED = 3.0  # what a caption's word adds
 _DISCOVERED = 3.0  # the least that an image's discovered category has
-_RIVAL = -4.0  # what the other discovered categories get
+_RIVAL = -4.0  # what the other discovered categories get, and the tags above only them
 _LEAST_ODDS = -3.0  # of a candidate, about 5%
 _MOST_DOUBTFUL = 8  # candidates, unless more than that are likely
 _MOST_CANDIDATES = 30  # as in the paper's prompt
@@ -53,9 +53,8 @@ class Annotator:
         specific = scores > self._best_child(scores)
         category = self.discovered.get(sample.key)
         if category is not None:
-            own = odds[category].clamp(min=_DISCOVERED)
-            odds[self._categories] += _RIVAL
-            odds[category], specific[category] = own, True
+            odds[self._categories & ~self._with_ancestors([category])] += _RIVAL
+            odds[category], specific[category] = odds[category].clamp(min=_DISCOVERED), True
         named = sorted(mentioned(sample.caption or "", self.tree))
         odds[named] = (odds[named] + _MENTIONED).clamp(min=_LEAST_ODDS)
         specific[named] = True
@@ -79,6 +78,9 @@ class Annotator:
         odds[asked] = (odds[asked] + said) / 2  # Both saw one image, so a sum would be too sure.
         return odds.sigmoid()
 
+    def _with_ancestors(self, tags: list[int]) -> Tensor:
+        return self.tree.close(torch.isin(torch.arange(len(self.tree)), torch.tensor(tags)))
+
     def _best_child(self, scores: Tensor) -> Tensor:
         best = scores.new_full((len(scores) + 1,), -1).scatter_reduce(
             0, self._homes, scores, "amax"
@@ -90,8 +92,8 @@ class Annotator:
         return torch.tensor(self.tree.parents) + 1
 
     @cached_property
-    def _categories(self) -> list[int]:
-        return sorted(set(self.discovered.values()))
+    def _categories(self) -> Tensor:
+        return self._with_ancestors(list(set(self.discovered.values())))
 
 
 def question(tag: Tag) -> str:
