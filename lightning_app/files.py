@@ -3,10 +3,11 @@
 import os
 import platform
 import shutil
+import sqlite3
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -21,11 +22,28 @@ if sys.platform != "win32":
 
 # Another machine's lock on a shared folder cannot be seen, so each clears only its own stages.
 _STAGE = f".partial-{platform.node()}."
+_LOCK_TIMEOUT_S = 600
 
 
 def cache_folder() -> Path:
     """The user's cache folder, or `$IMAGETAXA_CACHE`. Everything in it can be made again."""
     return Path(os.environ.get("IMAGETAXA_CACHE") or platformdirs.user_cache_dir("imagetaxa"))
+
+
+@contextmanager
+def cache_database(path: Path, *tables: str) -> Iterator[sqlite3.Connection]:
+    """A SQLite file with these tables. What the block writes is committed as it ends."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(path, timeout=_LOCK_TIMEOUT_S)) as db, db:
+            for table in tables:
+                db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+            yield db
+    except sqlite3.DatabaseError as error:
+        raise InputError(
+            f"Cannot use the cache {path} ({error}): free some space, delete that file, or set "
+            "IMAGETAXA_CACHE to another folder."
+        ) from error
 
 
 @contextmanager

@@ -97,17 +97,11 @@ def test_an_image_is_encoded_once_and_gives_the_plain_probabilities(smolvlm, pic
     assert "_model" not in vars(again._backend)
 
 
-def test_options_are_lettered(llama, monkeypatch):
-    monkeypatch.setattr("lightning_app.language.model._LEAST_MASS", 0)
-    [chances] = open_model(llama).choose([Question("Which?", options=["cat", "dog", "eel"])])
-    prompt = "Which?\nA. cat\nB. dog\nC. eel\nAnswer with the letter."
-    assert chances == pytest.approx(next_token(llama, prompt, among="ABC").tolist(), abs=1e-4)
-
-
-def test_a_model_that_would_say_something_else_gives_no_answer(smolvlm):
+def test_a_model_that_would_say_something_else_gives_no_answer(smolvlm, monkeypatch):
+    monkeypatch.setattr("lightning_app.language.model._LEAST_MASS", 0.9)
     model = open_model(smolvlm)
-    assert model.choose([Question("Which?", options=["cat", "dog"])]) == [None]
-    assert "not one of A, B" in model.failures[0].reason
+    assert model.confirm([Question("Dog?")]) == [None]
+    assert "not one of Yes, No" in model.failures[0].reason
 
 
 def test_control_tokens_in_a_prompt_stay_text(smolvlm, picture):
@@ -193,12 +187,6 @@ def received(url):
 def test_only_a_plain_yes_or_no_counts(text, expected):
     with mock_endpoint(lambda _: text) as server:
         assert open_model("m", server.url).confirm([Question("Dog?")]) == [expected]
-
-
-def test_an_article_is_no_letter():
-    with mock_endpoint(lambda request: "B." if "One" in request.prompt else "A dog") as server:
-        questions = [Question(prompt, options=["cat", "dog"]) for prompt in ("One?", "Two?")]
-        assert open_model("m", server.url).choose(questions) == [[0, 1], None]
 
 
 def test_nonsense_is_retried_recorded_and_paid_for_once():

@@ -6,19 +6,16 @@ kept open, so a cache can be handed to forked or spawned workers.
 
 import io
 import math
-import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_app.errors import InputError
-from lightning_app.files import cache_folder
+from lightning_app.files import cache_database, cache_folder
 
 FORMAT_VERSION = 1
-_LOCK_TIMEOUT_S = 600
+_TABLE = "embeddings (digest BLOB PRIMARY KEY, array BLOB)"
 
 
 class EmbeddingCache:
@@ -28,7 +25,7 @@ class EmbeddingCache:
         self.path = cache_folder() / f"embeddings-v{FORMAT_VERSION}" / f"{identity}.sqlite"
 
     def get(self, digests: Sequence[bytes]) -> list[Tensor | None]:
-        with self._transaction() as db:
+        with cache_database(self.path, _TABLE) as db:
             db.execute("BEGIN")  # One lock serves all the queries.
             query = "SELECT array FROM embeddings WHERE digest = ?"
             rows = [db.execute(query, (digest,)).fetchone() for digest in digests]
@@ -39,24 +36,9 @@ class EmbeddingCache:
         """Store a row for each digest. Returns the rows rounded as `get` will return them."""
         embeddings = embeddings.to("cpu", torch.float16)
         rows = zip(digests, _to_npy(embeddings), strict=True)
-        with self._transaction() as db:
+        with cache_database(self.path, _TABLE) as db:
             db.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?)", rows)
         return embeddings
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with closing(sqlite3.connect(self.path, timeout=_LOCK_TIMEOUT_S)) as db, db:
-                db.execute(
-                    "CREATE TABLE IF NOT EXISTS embeddings (digest BLOB PRIMARY KEY, array BLOB)"
-                )
-                yield db
-        except sqlite3.DatabaseError as error:
-            raise InputError(
-                f"Cannot use the cache {self.path} ({error}): free some space, delete that "
-                "file, or set IMAGETAXA_CACHE to another folder."
-            ) from error
 
 
 def _to_npy(tensors: Tensor) -> list[bytes]:

@@ -1,7 +1,6 @@
 """Questions in, validated answers out. A question with no valid answer gives None."""
 
 import re
-import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
@@ -22,11 +21,10 @@ _LEAST_MASS = 0.05
 
 @dataclass(frozen=True)
 class Question:
-    """`image` must be readable. `options` are for `LanguageModel.choose`, 26 at most."""
+    """`image` must be readable."""
 
     prompt: str
     image: Sample | None = None
-    options: Sequence[str] = ()
 
 
 class Failure(NamedTuple):
@@ -61,10 +59,6 @@ class LanguageModel:
             for each in questions
         ]
         return self._ask(requests, lambda request, reply: _chances(request, reply)[0])
-
-    def choose(self, questions: Sequence[Question]) -> list[list[float] | None]:
-        """The probability of each option. An endpoint gives 1 to one of them."""
-        return self._ask([_lettered(question) for question in questions], _chances)
 
     def _ask(self, requests: list[Request], read: Callable[[Request, Any], T]) -> list[T | None]:
         answers: list[T | None] = [None] * len(requests)
@@ -115,13 +109,6 @@ def open_model(name: str, endpoint: str | None = None, concurrency: int = 8) -> 
     from lightning_app.language.local import Local
 
     return LanguageModel(name, Local(name))
-
-
-def _lettered(question: Question) -> Request:
-    letters = tuple(string.ascii_uppercase[: len(question.options)])
-    lines = [f"{a}. {option}" for a, option in zip(letters, question.options, strict=True)]
-    prompt = "\n".join([question.prompt, *lines, "Answer with the letter."])
-    return Request(prompt, question.image, _CHOICE_TOKENS, letters)
 
 
 def _chances(request: Request, reply: Reply) -> list[float]:

@@ -4,16 +4,14 @@ import base64
 import io
 import os
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 
 from tqdm import tqdm
 
-from lightning_app.errors import InputError
-from lightning_app.files import cache_folder
+from lightning_app.files import cache_database, cache_folder
 from lightning_app.images import Sample, UnreadableImageError
 
 Fetch = Callable[[Collection[str]], Iterable[Sample]]
@@ -23,7 +21,10 @@ _SIDE, _QUALITY = 192, 65
 _URI = "data:image/jpeg;base64,"
 _BATCH = 32  # files in memory at a time
 _MOST_THREADS = 4
-_LOCK_TIMEOUT_S = 600
+_TABLES = (
+    "thumbnails (digest BLOB PRIMARY KEY, jpeg BLOB)",
+    "files (stamp BLOB PRIMARY KEY, digest BLOB)",
+)
 
 
 def thumbnails(fetch: Fetch, keys: Collection[str], root: Path | None = None) -> dict[str, str]:
@@ -32,7 +33,7 @@ def thumbnails(fetch: Fetch, keys: Collection[str], root: Path | None = None) ->
     With `root`, the images' folder, a file that has not changed is not even read again.
     """
     stamps = {key: _stamp(root / key) if root else None for key in keys}
-    with _cache() as db:
+    with cache_database(cache_folder() / f"thumbnails-v{FORMAT_VERSION}.sqlite", *_TABLES) as db:
         query = "SELECT jpeg FROM files JOIN thumbnails USING (digest) WHERE stamp = ?"
         jpegs = {key: row[0] for key in keys for row in db.execute(query, [stamps[key]])}
         unknown = [key for key in keys if key not in jpegs]
@@ -82,19 +83,3 @@ def _shrink(sample: Sample) -> bytes | None:
     image.thumbnail((_SIDE, _SIDE))
     image.save(buffer := io.BytesIO(), "JPEG", quality=_QUALITY, optimize=True, comment=b"")
     return buffer.getvalue()
-
-
-@contextmanager
-def _cache() -> Iterator[sqlite3.Connection]:
-    path = cache_folder() / f"thumbnails-v{FORMAT_VERSION}.sqlite"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with closing(sqlite3.connect(path, timeout=_LOCK_TIMEOUT_S)) as db:
-            db.execute("CREATE TABLE IF NOT EXISTS thumbnails (digest BLOB PRIMARY KEY, jpeg BLOB)")
-            db.execute("CREATE TABLE IF NOT EXISTS files (stamp BLOB PRIMARY KEY, digest BLOB)")
-            yield db
-    except sqlite3.DatabaseError as error:
-        raise InputError(
-            f"Cannot use the cache {path} ({error}): free some space, delete that file, or set "
-            "IMAGETAXA_CACHE to another folder."
-        ) from error
