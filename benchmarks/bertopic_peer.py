@@ -32,7 +32,7 @@ def peer(*views):
     def prepare(case):
         embedded = embed(case.images)
         points = torch.cat([F.normalize(getattr(embedded, view).float()) for view in views], 1)
-        documents = ["image"] * len(points)
+        documents = ["an image"] * len(points)
 
         def run():
             defaults = {"n_neighbors": 15, "n_components": 5, "min_dist": 0, "metric": "cosine"}
