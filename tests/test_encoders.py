@@ -1,6 +1,8 @@
 import pickle
 import shutil
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -202,7 +204,7 @@ def test_a_shipped_index_serves_its_own_model_only(
         monkeypatch.setenv("IMAGETAXA_CACHE", str(tmp_path / Path(model).name))
         encoder = TextEncoder(model, CPU)
         vectors = index.embed_texts(encoder, texts)
-        with encoder.cache._transaction() as db:
+        with closing(sqlite3.connect(encoder.cache.path)) as db:
             assert db.execute("SELECT count(*) FROM embeddings").fetchone() == (len(encoded),)
         torch.testing.assert_close(vectors, encoder(texts), atol=0.02, rtol=0)
 
