@@ -23,6 +23,8 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from lightning_app.errors import InputError
 from lightning_app.files import write_whole
 
+CONFIG_VERSION = 1
+
 
 class ImagetaxaCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -63,7 +65,8 @@ class SaveConfig(SaveConfigCallback):
     def save_config(self, trainer: Trainer, pl_module: LightningModule, stage: str = "") -> None:
         if trainer.is_global_zero:
             config = self.parser.dump(self.config, skip_none=False)
-            write_whole(Path(trainer.default_root_dir) / "config.yaml", config)
+            header = f"# imagetaxa config, format {CONFIG_VERSION}\n"
+            write_whole(Path(trainer.default_root_dir) / "config.yaml", header + config)
 
     on_train_start = on_test_end = on_predict_end = save_config
 

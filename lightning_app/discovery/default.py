@@ -12,7 +12,7 @@ from lightning_app.discovery.hierarchy import Hierarchy, choose_k
 from lightning_app.discovery.kmeans import cluster_sums, nearest
 from lightning_app.discovery.naming import Namer, Shortlist
 from lightning_app.discovery.problem import Discovery, Problem
-from lightning_app.discovery.refine import move_to_nearest
+from lightning_app.discovery.refine import Moved, move_to_nearest
 from lightning_app.discovery.regroup import free_small, free_unlike, merge_synonyms
 from lightning_app.discovery.space import Space, choose_sample, smooth, with_names
 from lightning_app.discovery.tuning import Tuning
@@ -27,6 +27,18 @@ def discover(
     problem: Problem, k: int | None, granularity: Granularity, seed: int, tuning: Tuning
 ) -> Discovery:
     namer = Namer(problem, tuning)
+    # Each step frees its memory before the next, since reranking may load the text model.
+    clusters, scores = _refine(namer, *_cluster(namer, k, granularity, seed))
+    means, sizes = namer.means(clusters), clusters.bincount()
+    shortlist = namer.rerank(means, namer.shortlist(means), sizes)
+    return Discovery(namer.assign(means, shortlist, sizes), clusters, scores)
+
+
+def _cluster(
+    namer: Namer, k: int | None, granularity: Granularity, seed: int
+) -> tuple[Tensor, Tensor]:
+    """Every image's point [N, R] and first cluster [N], from a hierarchy over a sample."""
+    problem, tuning = namer.problem, namer.tuning
     sample = choose_sample(problem, k or 0, seed)
     labels = problem.labels[sample]
     visual = Space.fit(problem, sample, tuning)(problem.images, problem.features)
@@ -60,12 +72,12 @@ def discover(
 
     centres = F.normalize(cluster_sums(visual[sample], clusters, int(clusters.max()) + 1))
     everyone = nearest(visual, centres).index_copy(0, sample, clusters)
-    return _refine(problem, namer, visual, everyone.where(problem.free, problem.labels))
+    return visual, everyone.where(problem.free, problem.labels)
 
 
-def _refine(problem: Problem, namer: Namer, points: Tensor, clusters: Tensor) -> Discovery:
+def _refine(namer: Namer, points: Tensor, clusters: Tensor) -> Moved:
     """Alternate between naming the clusters, and moving images by their look and those names."""
-    scores = torch.ones_like(points[:, 0])
+    problem, scores = namer.problem, torch.ones_like(points[:, 0])
     rivals = namer.shortlist(namer.means(clusters)).names
     for _ in tqdm(range(namer.tuning.refinements), "Refining", delay=5, leave=False):
         means, previous = namer.means(clusters), clusters
@@ -75,6 +87,4 @@ def _refine(problem: Problem, namer: Namer, points: Tensor, clusters: Tensor) ->
         clusters, scores = move_to_nearest(points, clusters, problem.labels, evidence)
         if (clusters != previous).float().mean() <= _SETTLED:
             break
-    means, sizes = namer.means(clusters), clusters.bincount()
-    shortlist = namer.rerank(means, namer.shortlist(means), sizes)
-    return Discovery(namer.assign(means, shortlist, sizes), clusters, scores)
+    return Moved(clusters, scores)

@@ -36,7 +36,8 @@ def move_to_nearest(
     sizes = clusters.bincount()
     sums = cluster_sums(points, clusters, len(sizes))
     centres = F.normalize(sums)
-    own, best = [], []
+    own, scores = points.new_empty(2, len(points))
+    nearest = torch.empty_like(clusters)
     for rows in in_parts(torch.arange(len(points), device=points.device), centres):
         home = clusters[rows, None]
         cosines = points[rows] @ centres.T
@@ -45,10 +46,9 @@ def move_to_nearest(
         if evidence:
             cosines += evidence(rows)
         chances = (cosines / TEMPERATURE).softmax(1)
-        own.append(chances.gather(1, home)[:, 0])
-        best.append(chances.max(1))
-    scores, nearest = map(torch.cat, zip(*best, strict=True))
+        own[rows] = chances.gather(1, home)[:, 0]
+        scores[rows], nearest[rows] = chances.max(1)
     stays = (labels != UNLABELLED) | (sizes[clusters] <= 2) | (nearest == clusters)
     stays |= (clusters[stays].bincount(minlength=len(sizes)) == 0)[clusters]
-    scores = torch.where(stays, torch.cat(own), scores).where(labels == UNLABELLED, 1)
+    scores = torch.where(stays, own, scores).where(labels == UNLABELLED, 1)
     return Moved(torch.where(stays, clusters, nearest), scores)

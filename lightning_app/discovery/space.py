@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.discovery.problem import Problem, best_matches
-from lightning_app.discovery.rows import UnitRows
+from lightning_app.discovery.rows import PART, UnitRows
 from lightning_app.discovery.tuning import Tuning
 
 _SAMPLE, _PER_CATEGORY = 5000, 10  # The hierarchy takes quadratic time and memory.
@@ -45,9 +45,13 @@ class Space(NamedTuple):
 
     def __call__(self, images: UnitRows, features: UnitRows) -> Tensor:
         """[N, R], of unit length."""
-        parts = zip(images.split(), features.split(), strict=True)
-        joint = (_joint(one - self.image_mean, other - self.feature_mean) for one, other in parts)
-        return torch.cat([F.normalize(part @ self.projection) for part in joint])
+        points = self.projection.new_empty(len(images), self.projection.shape[1])
+        for own, one, other in zip(
+            points.split(PART), images.split(), features.split(), strict=True
+        ):
+            joint = _joint(one - self.image_mean, other - self.feature_mean)
+            F.normalize(joint @ self.projection, out=own)
+        return points
 
 
 def choose_sample(problem: Problem, k: int, seed: int) -> Tensor:
