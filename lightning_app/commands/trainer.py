@@ -85,7 +85,7 @@ def find_config(name: str) -> Path:
 
 @contextmanager
 def _lasting_imports() -> Iterator[None]:
-    """Keeps the garbage collector off torch's million objects: it costs a fifth of a rerun."""
+    """Keeps the garbage collector off what torch and Lightning import, which never goes."""
     if "torch" in sys.modules:  # another program's process
         yield
         return
