@@ -1,0 +1,447 @@
+"""What a release stored still opens whole, and a program written for it still runs.
+
+Each test works in a copy of a user's folder as release 0.1.0 left it, which release/make.py
+describes. Results may gain fields. These may change, and so are compared with nothing: the
+untrained tagger's scores, the default tree, the sensitive names, and what the default discovery
+method finds.
+"""
+
+import argparse
+import csv
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import sqlite3
+import tarfile
+from contextlib import closing
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from lxml import etree
+from PIL import Image
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from lightning_app.cli import main
+
+ARCHIVE = Path(__file__).parent / "release" / "0.1.0.tar.xz"
+CPU = "--trainer.accelerator cpu --data.num_workers 0"
+SIGLIP = f"{CPU} --model.precision float32 --model.vision_language models/siglip"
+BOTH = f"{SIGLIP} --model.self_supervised models/dino"
+HITAG = f"--checkpoint runs/hitag/last.ckpt {SIGLIP}"
+TOLERANCE = 0.005  # Another CPU may round an embedding to the next float16.
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("release"), filter="data")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def users_folder(stored, tmp_path, monkeypatch):
+    """It has the release's cache, and a CPU on which the precision `auto` is float32."""
+    shutil.copytree(stored, tmp_path, ignore=shutil.ignore_patterns("gcd.ckpt"), dirs_exist_ok=True)
+    (tmp_path / "runs/gcd/gcd.ckpt").symlink_to(stored / "runs/gcd/gcd.ckpt")  # 38 MB
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("IMAGETAXA_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
+
+
+@pytest.fixture
+def forbid(monkeypatch):
+    def forbid(function, why):
+        monkeypatch.setattr(function, lambda *_, **__: pytest.fail(why))
+
+    return forbid
+
+
+def run(line):
+    main(shlex.split(line))
+
+
+def read(path):
+    """A file's content, with numbers as numbers."""
+    path = Path(path)
+    text = path.read_text(encoding="utf-8")
+    if path.suffix == ".csv":
+        rows = csv.DictReader(text.splitlines())
+        numbers = {"score", "confidence"}
+        return [{k: float(v) if k in numbers else v for k, v in row.items()} for row in rows]
+    if path.suffix == ".jsonl":  # Tags that nearly tie may swap places.
+        images = map(json.loads, text.splitlines())
+        return [image | {"tags": {tag["name"]: tag for tag in image["tags"]}} for image in images]
+    return json.loads(text) if path.suffix == ".json" else yaml.safe_load(text)
+
+
+def assert_keeps(new, old, where="the result"):
+    """`new` has everything that `old` has, and perhaps more fields."""
+    if isinstance(old, dict):
+        assert old.keys() <= new.keys(), where
+        for key in old:
+            assert_keeps(new[key], old[key], f"{where}[{key!r}]")
+    elif isinstance(old, list):
+        assert len(new) == len(old), where
+        for place, pair in enumerate(zip(new, old, strict=True)):
+            assert_keeps(*pair, f"{where}[{place}]")
+    else:
+        assert new == (pytest.approx(old, abs=TOLERANCE) if isinstance(old, float) else old), where
+
+
+def assert_same(new, old, *files):
+    for file in files:
+        assert_keeps(read(f"{new}/{file}"), read(f"{old}/{file}"), file)
+
+
+def assert_columns(new, old):
+    assert list(new)[: len(old)] == list(old)
+
+
+def files_in(folder):
+    files = filter(Path.is_file, Path(folder).rglob("*"))
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+def members(folder):
+    found = {}
+    for shard in Path(folder).glob("*.tar"):
+        with tarfile.open(shard) as tar:
+            found |= {f"{shard.name}/{m.name}": tar.extractfile(m).read() for m in tar}
+    return {k: json.loads(v) if k.endswith(".json") else v for k, v in found.items()}
+
+
+def embeddings(file):
+    with closing(sqlite3.connect(file)) as db:
+        rows = db.execute("SELECT digest, array FROM embeddings")
+        return {digest: np.load(BytesIO(array)) for digest, array in rows}
+
+
+def keywords(field):
+    packet = etree.parse("album/rex.png.xmp")
+    return {item.text for item in packet.iterfind(f".//{{*}}{field}//{{*}}li")}
+
+
+# What users stored
+
+
+def test_a_tree_opens_whole():
+    from lightning_app.taxonomy.tree_files import read_tree
+
+    assert_keeps(read_tree("tree.json").to_dict()["tags"], read("tree.json")["tags"])
+    for format, file in {"skos": "tree.ttl", "lightroom": "keywords.txt"}.items():
+        run(f"taxonomy export tree.json --format {format} --out new-{file}")
+        assert Path(f"new-{file}").read_bytes() == Path(file).read_bytes()
+
+
+def test_a_tree_grows_by_an_old_run_and_keeps_its_tags():
+    run("taxonomy add runs/discover --tree tree.json --out grown.json")
+    old, grown = read("tree.json")["tags"], read("grown.json")["tags"]
+    assert_keeps(grown[: len(old)], old)
+    assert "quilt" in {tag["name"] for tag in grown[len(old) :]}
+
+
+@pytest.mark.parametrize("tagger", ["hitag", "euclidean", "attention"])
+def test_a_taggers_checkpoint_gives_its_trained_tags_the_same_scores(tagger):
+    shutil.rmtree("cache")
+    run(f"tag shards --threshold 0 --checkpoint runs/{tagger}/last.ckpt {CPU} --out out")
+    assert_same("out", f"runs/tag-{tagger}", "tags.jsonl")
+
+
+@pytest.mark.filterwarnings("ignore:The dirpath has changed")
+@pytest.mark.parametrize(("folder", "file"), [("hitag", "last.ckpt"), ("gcd", "gcd.ckpt")])
+def test_a_fit_resumes_by_its_own_config(folder, file):
+    old = torch.load(f"runs/{folder}/{file}", weights_only=True)
+    epochs = read(f"runs/{folder}/config.yaml")["trainer"]["max_epochs"]
+    steps = []
+    with register_optimizer_step_post_hook(lambda *step: steps.append(step)):
+        run(f"fit --ckpt_path runs/{folder}/{file} --trainer.max_epochs {epochs + 1} --out out")
+    new = torch.load(f"out/{file}", weights_only=True)
+    assert len(steps) == new["global_step"] - old["global_step"] == old["global_step"] / epochs
+
+
+def test_a_gcd_checkpoint_gives_the_same_embeddings_and_names(stored):
+    shutil.rmtree("cache")
+    run("predict --config runs/tuned/config.yaml --out out")
+    assert_same("out", "runs/tuned", "images.csv")
+    # New embeddings will lie beside the old ones, so they must be the same too.
+    files = sorted(Path("cache/embeddings-v1").glob("*.sqlite"))
+    assert len(files) == 3  # texts, images, and the tuned features
+    for file in files:
+        new, old = embeddings(file), embeddings(stored / file)
+        shared = list(new.keys() & old.keys())
+        assert len(shared) >= 12
+        np.testing.assert_allclose(*([rows[k] for k in shared] for rows in (new, old)), atol=0.005)
+
+
+def test_a_catalogue_sorts_old_and_new_images_as_it_did():
+    run(f"discover photos new --into runs/discover {BOTH} --out out")
+    assert_same("out", "runs/into", "images.csv", "categories.csv", "skipped.csv")
+
+
+def test_a_catalogue_knows_its_own_images():
+    """Sorted afresh, zero-shot's images would get other scores."""
+    run(f"discover photos --into runs/zero-shot {SIGLIP} --out out")
+    assert_same("out", "runs/zero-shot", "images.csv", "categories.csv")
+
+
+def test_a_catalogue_sorts_new_images_without_the_cache():
+    shutil.rmtree("cache")
+    run(f"discover new --into runs/discover {BOTH} --out out")
+    old = [row for row in read("runs/into/images.csv") if row["key"].startswith("new/")]
+    assert_keeps([row | {"key": f"new/{row['key']}"} for row in read("out/images.csv")], old)
+
+
+@pytest.mark.parametrize("method", ["paper", "zero-shot"])
+def test_the_papers_methods_give_the_same_names(method):
+    run(f"discover photos --k 3 --method {method} --vocabulary names.txt {BOTH} --out out")
+    assert_same("out", f"runs/{method}", "images.csv")
+
+
+def test_a_config_repeats_its_test():
+    run("test --config runs/partial/config.yaml --out out")
+    assert_same("out", "runs/partial", "metrics.json", "images.csv")
+
+
+def test_a_config_reruns_the_default_method_and_its_table_serves_as_labels():
+    old = read("runs/discover/images.csv")
+    lines = Path("runs/discover/images.csv").read_text(encoding="utf-8").splitlines()
+    Path("labels.csv").write_text("\n".join(lines[::2]), encoding="utf-8")
+    run("predict --config runs/discover/config.yaml --model.labels labels.csv --out out")
+    new = read("out/images.csv")
+    assert [row["key"] for row in new] == [row["key"] for row in old]
+    assert [row["name"] for row in new[1::2]] == [row["name"] for row in old[1::2]]
+    for table in ("images.csv", "categories.csv", "skipped.csv"):
+        assert_columns(read(f"out/{table}")[0], read(f"runs/discover/{table}")[0])
+    assert files_in("out").keys() >= files_in("runs/discover").keys()
+
+
+def test_the_cache_spares_every_image_and_thumbnail(forbid):
+    forbid("PIL.Image.open", "An image was decoded.")
+    run("predict --config runs/tuned/config.yaml --out tuned")
+    run("predict --config runs/into/config.yaml --out into")
+    run(f"tag shards --threshold 0 {HITAG} --out tag")
+    assert_same("tag", "runs/tag-hitag", "tags.jsonl")
+
+
+def test_the_cache_spares_every_text_and_answer(forbid):
+    forbid("torch.nn.functional.embedding", "A model read a text.")
+    run("vocabulary build --vocabulary names.txt --vision-language models/siglip")
+    run(f"annotate photos --verifier models/smolvlm --shard-size 10 {HITAG} --out out")
+    assert_keeps(members("out"), members("runs/annotate"))
+    for table in ("failures.csv", "skipped.csv"):
+        new, old = (Path(folder, table).read_text() for folder in ("out", "runs/annotate"))
+        assert_columns(*(text.splitlines()[0].split(",") for text in (new, old)))
+
+
+def test_a_shards_index_spares_reading_its_headers(forbid):
+    from lightning_app.datamodules.sources import open_source
+
+    # An index goes by its shard's path and times, which no copy keeps.
+    shard = Path("shards/000000.tar").resolve()
+    facts, name = shard.stat(), hashlib.sha256(os.fsencode(shard)).hexdigest()[:32]
+    _, entries = Path("shard-index.txt").read_text().split("\n", 1)
+    Path("cache/shards-v1").mkdir()
+    state = f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
+    Path(f"cache/shards-v1/{name}.txt").write_text(f"{state}\n{entries}")
+    packed = members("shards")
+    forbid("tarfile.TarFile", "The shard was indexed again.")
+    samples = list(open_source(str(shard)).read())
+    assert len(samples) == 10
+    for sample in samples:
+        assert sample.data == packed[f"{sample.key}.png"]
+        assert sample.label == packed[f"{sample.key}.json"]["label"]
+
+
+def test_a_name_index_gives_the_same_vectors():
+    from lightning_app.encoders.hub import find_model
+    from lightning_app.encoders.index import Index
+
+    index, old = Index(Path("index.npz")), np.load("index-decoded.npz")
+    assert index.weights_digest == find_model("models/siglip").weights_digest
+    assert index.texts() == old["texts"].tolist()
+    np.testing.assert_allclose(index.vectors(range(12)), old["vectors"], atol=1e-5)
+
+
+def test_annotated_shards_score_a_tagger_as_they_did():
+    run("test --ckpt_path runs/hitag/last.ckpt --data.images runs/annotate --out out")
+    assert_same("out", "runs/test", "metrics.json")
+
+
+def test_annotated_shards_train_a_tagger():
+    run(f"fit --config hitag.yaml --data.images runs/annotate {SIGLIP} --out out")
+    run(f"tag new --checkpoint last --threshold 0 {CPU} --out tagged")
+    names = {tag["name"] for tag in read("tree.json")["tags"]}
+    assert read("tagged/tags.jsonl")[0]["tags"].keys() == names
+    assert read("tagged/config.yaml")["ckpt_path"] == str(Path("out/last.ckpt").resolve())
+
+
+def test_old_runs_export_as_they_did():
+    run("export runs/tag-hitag --format fiftyone --out fiftyone")
+    assert_same("fiftyone", "exports/fiftyone", "labels.json")
+    assert files_in("fiftyone/data") == files_in("exports/fiftyone/data")
+    run("export runs/partial --images shards --format imagefolder --out imagefolder")
+    assert_same("imagefolder", "exports/imagefolder", "index.csv")
+    assert files_in("imagefolder").keys() == files_in("exports/imagefolder").keys()
+
+
+def test_old_exports_and_results_are_not_taken_for_images():
+    shutil.move("exports", "photos")
+    shutil.move("runs/discover", "photos")
+    run("pack photos --out out --shard-size 10")
+    assert members("out").keys() == members("shards").keys()
+    assert_keeps(members("out"), members("shards"))
+    assert_same("out", "shards", "skipped.csv")
+
+
+def test_a_sidecar_needs_no_change_for_the_same_results():
+    old = files_in("album")
+    run("export runs/album-tag --format xmp")
+    run("predict --config runs/album-discover/config.yaml")
+    assert files_in("album") == old
+
+
+def test_a_sidecars_keywords_are_known_as_ours_or_the_users():
+    fields = ("subject", "hierarchicalSubject", "TagsList")
+    assert {"Holiday", "Zorblat", "animal|dog|beagle"} < keywords("hierarchicalSubject")
+    run(f"tag album --threshold 1 --xmp {HITAG} --out out")
+    assert list(map(keywords, fields)) == 3 * [{"Holiday", "Zorblat"}]
+    Path("pet.txt").write_text("Quibbet")
+    run("predict --config runs/album-discover/config.yaml")
+    assert list(map(keywords, fields)) == 3 * [{"Holiday", "Quibbet"}]
+
+
+# What programs use
+
+
+def test_every_command_takes_every_flag_and_choice(monkeypatch):
+    """commands.txt has a line for each. They are parsed, and not run."""
+    parse, parsed = argparse.ArgumentParser.parse_args, []
+
+    def parse_only(parser, args):
+        options = parse(parser, args)
+        options.run = parsed.append
+        return options
+
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_only)
+    for line in Path("commands.txt").read_text().splitlines():
+        run(line)
+    assert len(parsed) == 99
+
+
+def printed_config(line, capsys):
+    with pytest.raises(SystemExit) as exit:
+        run(f"{line} --print_config")
+    assert not exit.value.code
+    return yaml.safe_load(capsys.readouterr().out)
+
+
+def test_every_bundled_config_keeps_its_name_classes_and_keys(capsys):
+    """settings/ has what --print_config gave for each."""
+    files = sorted(Path("settings").iterdir())
+    assert len(files) == 9
+    for file in files:
+        old, new = read(file), printed_config(f"predict --config {file.name}", capsys)
+        assert new["out"] == old["out"]
+        for part in ("model", "data"):
+            assert new[part]["class_path"] == old[part]["class_path"]
+            assert new[part]["init_args"].keys() >= old[part]["init_args"].keys()
+
+
+def test_a_config_of_the_annotator_keeps_every_value(capsys):
+    """The tests above run the other modules' configs."""
+    new = printed_config("predict --config runs/annotate/config.yaml", capsys)
+    assert_keeps(new, read("runs/annotate/config.yaml"))
+
+
+def test_settings_keep_the_choices_that_no_stored_config_has(capsys):
+    choices = ["method=upper-bound", "precision=bfloat16", "precision=float16"]
+    choices += ["paper.features=vision-language"]
+    choices += ["paper.clustering=ss-k-means", "paper.clustering=k-means"]
+    settings = " ".join(f"--model.{choice}" for choice in choices)  # Each is checked as it is read.
+    assert printed_config(f"predict --config discover {settings}", capsys)
+
+
+def test_a_notebook_discovers():
+    from lightning_app import Categories, InputError, discover
+
+    models = {"vision_language": "models/siglip", "self_supervised": "models/dino"}
+    found = discover("photos", k=3, method="paper", vocabulary="names.txt", seed=0, **models)
+    assert isinstance(found, Categories)
+    old = [row | {"outlier": row["outlier"] == "1"} for row in read("runs/paper/images.csv")]
+    assert_keeps(found.images.to_dict("records"), old)
+    assert_columns(found.images, old[0])
+    assert_columns(found.categories, read("runs/paper/categories.csv")[0])
+    assert_keeps(found.skipped.to_dict("records"), read("runs/paper/skipped.csv"))
+    assert_columns(found.to_imagefolder(out="folders"), ["key", "reason"])
+    assert len(list(Path("folders").glob("*/*.png"))) == 18
+
+    paths, names = sorted(Path("photos").glob("*/*.png")), ["oak", "kayak", "tulip", "anvil"]
+    options = {"vocabulary": names, "granularity": "coarse", "sensitive": True, **models}
+    found = discover(paths, labels={paths[0]: "Rex"}, checkpoint="runs/gcd/gcd.ckpt", **options)
+    assert found.images.loc[0, ["key", "name"]].tolist() == [str(paths[0]), "Rex"]
+
+    rows = np.random.default_rng(0).normal(size=(12, 40))
+    found = discover(images=rows[:, :32], features=rows, k=2, **options)
+    assert found.images["key"].tolist() == list(map(str, range(12)))
+    with pytest.raises(InputError):
+        discover("nowhere", **options)
+
+
+def test_a_notebook_tags():
+    from lightning_app import Tags, tag
+
+    tagged = tag("shards", threshold=0, checkpoint="runs/hitag/last.ckpt")
+    assert isinstance(tagged, Tags)
+    assert_columns(tagged.tags, ["key", "name", "path", "score"])
+    assert_columns(tagged.skipped, ["key", "reason"])
+    old = {
+        (image["key"], name): {"path": tuple(found["path"]), "score": found["score"]}
+        for image in read("runs/tag-hitag/tags.jsonl")
+        for name, found in image["tags"].items()
+    }
+    assert_keeps(tagged.tags.set_index(["key", "name"]).to_dict("index"), old)
+    assert_columns(tagged.to_fiftyone(out="fiftyone"), ["key", "reason"])
+    assert files_in("fiftyone/data") == files_in("exports/fiftyone/data")
+
+    options = {"tree": ["dog", "mouse: a pointing device"], "threshold": 0, "sensitive": True}
+    for images in (Image.new("RGB", (40, 40)), torch.ones(1, 32), Path("new/navy.png")):
+        tagged = tag(images=images, vision_language="models/siglip", **options)
+        assert sorted(tagged.tags["name"]) == ["dog", "mouse"]
+    planned = tagged.to_xmp(dry_run=True)
+    assert_columns(planned, ["path", "action", "detail"])
+    assert planned["action"].tolist() == ["created"]
+
+
+def test_the_metric_classes_give_the_same_values():
+    from lightning_app.metrics import average_precision, clustering, semantic
+    from lightning_app.metrics import tree as of_trees
+    from lightning_app.taxonomy.tree_files import read_tree
+
+    Path("tree.txt").write_text("animal\n  dog\n  cat\nfood")
+    tree, true = read_tree("tree.txt"), torch.tensor([[1, 1, 0, 0], [0, 0, 0, 1]]).bool()
+    scores = torch.tensor([[0.9, 0.2, 0.8, 0.1], [0.7, 0.3, 0.1, 0.6]])
+    ranks, tags = {"scores": scores, "true": true}, {"predicted": scores > 0.5, "true": true}
+    names = {"predicted": ["Dog", "cat", "cat"], "true": ["dog", "dog", "cat"]}
+    groups = {"clusters": torch.tensor([1, 1, 0, 0]), "classes": torch.tensor([0, 0, 0, 1])}
+    cases = [
+        (of_trees.TreeEditDistance(tree=tree), tags, 1),
+        (of_trees.TreeEditDistance(tree, fast=False), tags, 1),
+        (of_trees.TreeJaccard(tree=tree), tags, 7 / 12),
+        (of_trees.HierarchicalPrecision(tree=tree), tags, 2 / 3),
+        (of_trees.HierarchicalRecall(tree=tree), tags, 5 / 6),
+        (average_precision.MeanAveragePrecision(num_tags=4), ranks, 5 / 6),
+        (clustering.ClusteringAccuracy(num_clusters=2, num_classes=2, among=None), groups, 3 / 4),
+        (semantic.SemanticAccuracy(), names, 2 / 3),
+        (semantic.SoftSemanticAccuracy(), names, 0.8525),
+        (semantic.NameIoU(names=["dog", "cat"]), names | {"predicted": ["cat"] * 3}, 1 / 2),
+    ]
+    for metric, inputs, value in cases:
+        metric.update(**inputs)
+        assert float(metric.compute()) == pytest.approx(value, abs=1e-4), metric
