@@ -19,8 +19,8 @@ from tagging import fit, imagetaxa
 from lightning_app.encoders.text import TextEncoder
 from lightning_app.hyperbolic import cones, lorentz
 from lightning_app.hyperbolic.model import ENTAILMENT, Tagger, TagTexts
-from lightning_app.hyperbolic.scoring import embed_tree
 from lightning_app.modules.tagger import HyperbolicTaggerModule
+from lightning_app.tagging.scoring import embed_tree
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.tree_files import read_tree, write_tree

@@ -8,17 +8,21 @@ The features, texts and pixels are random, which changes no cost. A time is the 
 import argparse
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_app.encoders.image import ImageEncoder
+from lightning_app.encoders.index import embed_texts
 from lightning_app.encoders.regions import RegionEncoder
+from lightning_app.encoders.text import TextEncoder
 from lightning_app.hyperbolic.losses import asymmetric_loss
 from lightning_app.hyperbolic.model import ENTAILMENT, Tagger, TagTexts, Targets
-from lightning_app.hyperbolic.scoring import Scorer
 from lightning_app.modules.tagger import HyperbolicTaggerModule
+from lightning_app.tagging.zero_shot import ZeroShotTagger
+from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tag, Tree
 
 TAGS, VIEWS, WIDTH = 3334, 50, 768
@@ -103,7 +107,8 @@ def main() -> None:
 
     model, cpu = defaults.architecture.vision_language, torch.device("cpu")
     plain, regions = ImageEncoder(model, cpu), RegionEncoder(model, cpu)
-    pixels, scorer = torch.randn(4, 3, 224, 224).to(plain.dtype), Scorer(tree, lambda _: texts)
+    pixels = torch.randn(4, 3, 224, 224).to(plain.dtype)
+    scorer = ZeroShotTagger(default_tree(), partial(embed_texts, TextEncoder(model, cpu)))
     with torch.no_grad():
         alone = seconds(lambda: plain.forward(pixels), 3 * repeats) / len(pixels)
         tagging = seconds(lambda: scorer(regions.forward(pixels)), 3 * repeats) / len(pixels)

@@ -12,10 +12,9 @@ from lightning_app.encoders.regions import RegionEncoder
 from lightning_app.hyperbolic import lorentz
 from lightning_app.hyperbolic.heads import AttentionHead, GroundedHead
 from lightning_app.hyperbolic.losses import entailment_loss
-from lightning_app.hyperbolic.model import ENTAILMENT, Tagger, TagTexts, Targets, zero_shot
-from lightning_app.hyperbolic.scoring import Scorer, log_prior
-from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.descriptions import describe
+from lightning_app.hyperbolic.model import ENTAILMENT, Tagger, TagTexts, Targets
+from lightning_app.tagging.scoring import Scorer
+from lightning_app.taxonomy.descriptions import default_texts, describe
 from lightning_app.taxonomy.tree import Tag, Tree
 
 TREE = Tree([Tag("animal"), Tag("dog", 0, aliases=("hound",)), Tag("cat", 0), Tag("car")])
@@ -44,6 +43,12 @@ def embed(tree):
     edges = [(parent, child) for child, parent in enumerate(tree.parents) if parent >= 0]
     edges = torch.tensor(edges, dtype=torch.long).view(-1, 2).T
     return TagTexts(torch.stack(rows[:-1]) * present[..., None], present, rows[-1], edges)
+
+
+def encode(texts):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return units(len(texts))
 
 
 def shaken(tagger):
@@ -89,11 +94,12 @@ def test_one_region_is_enough_evidence():
     assert present > 0.2 and absent < 0.01
 
 
-def test_training_starts_from_the_untrained_scores():
+def test_training_starts_from_the_texts_own_scores():
     tagger, texts, views = Tagger(len(TREE), WIDTH), embed(TREE), units(3, 5)
     tagger.log_radius["image"].data.fill_(-9)  # which weights all descriptions alike
     found = tagger(views, texts, tagger.embed_descriptions(texts))
-    torch.testing.assert_close(found.logit(), zero_shot(views, texts), atol=0.01, rtol=0)
+    expected = GroundedHead()(views, texts.descriptions.sum(1), texts.background)
+    torch.testing.assert_close(found.logit(), expected, atol=0.01, rtol=0)
 
 
 def test_each_loss_has_a_term_for_each_of_its_pairs():
@@ -133,21 +139,18 @@ def test_tags_that_were_never_trained_keep_their_untrained_scores():
     tagger, views = shaken(Tagger(len(TREE), WIDTH)), units(11, 5)
     tagger.trained[:2] = True
     tree = Tree(map(Tag, ["boat", "Hound", "cat"]))
-    scores, untrained = Scorer(tree, embed, tagger, TREE)(views), Scorer(tree, embed)(views)
+    scores = Scorer(tree, embed, encode, tagger, TREE)(views)
+    untrained = Scorer(tree, embed, encode)(views)
     assert torch.equal(scores[:, [0, 2]], untrained[:, [0, 2]])
     learned = tagger(views, embed(TREE), tagger.embed_descriptions(embed(TREE)))
     torch.testing.assert_close(scores[:, 1], learned[:, 1])
     assert not torch.allclose(scores[:, 1], untrained[:, 1])
 
 
-def test_only_the_tags_of_large_trees_need_more_evidence():
-    assert [log_prior(tags) for tags in (1, 100, 1600)] == pytest.approx([0, 0, -math.log(2)])
-
-
 def test_a_projected_backbone_scores_new_tags_through_its_maps():
     tagger, views = Tagger(len(TREE), WIDTH, image_width=7), torch.randn(3, 5, 7)
     tree = Tree([Tag("vehicle"), Tag("boat", 0), Tag("car", 0)])
-    scores = Scorer(tree, embed, tagger, TREE, in_text_space=False)(views)
+    scores = Scorer(tree, embed, encode, tagger, TREE, in_text_space=False)(views)
     assert scores.shape == (3, 3) and scores[:, 1].unique().numel() == 3
     assert (scores[:, :1] >= scores).all()
 
@@ -172,10 +175,11 @@ def test_a_siglip_region_is_its_pooling_head_on_that_cell_alone(tiny_siglip):
 def test_descriptions():
     tag = Tag("Sea_Lion", definition="a large seal; it barks", descriptions=("whiskers",))
     assert describe(tag) == ["a photo of a sea lion.", "sea lion: a large seal", "whiskers"]
+    assert describe(tag, entry_level=True)[-1] == "sea lion"
     assert describe(Tag("cat")) == ["a photo of a cat.", "cat"]
 
 
 def test_the_default_tree_needs_no_text_encoding():
     """If this fails, run `python -m lightning_app.commands.tag_index`."""
     shipped = {text for path in SHIPPED.glob("*.npz") for text in Index(path).texts()}
-    assert {text for tag in default_tree(True).tags for text in describe(tag)} <= shipped
+    assert default_texts() <= shipped

@@ -177,12 +177,5 @@ class Tagger(nn.Module):
         return log_gain.exp() * logits + shift
 
 
-@lorentz.full_precision
-def zero_shot(views: Tensor, texts: TagTexts) -> Tensor:
-    """Views [B, V, D] in the text's space → log-odds [B, T], with no training."""
-    head = GroundedHead().to(views.device)
-    return head(views, texts.descriptions.sum(1), texts.background)
-
-
 def _mean(descriptions: Tensor, present: Tensor) -> Tensor:
     return descriptions.sum(1) / present.sum(1, keepdim=True)

@@ -22,11 +22,11 @@ from lightning_app.encoders.precision import Precision, best_device
 from lightning_app.encoders.regions import Regions
 from lightning_app.errors import InputError
 from lightning_app.hyperbolic.model import ENTAILMENT, Geometry, Head, Loss, Tagger, Targets
-from lightning_app.hyperbolic.scoring import Scorer
 from lightning_app.modules.collectives import from_first
 from lightning_app.modules.tagger_checkpoints import Architecture, add_header, read_header
 from lightning_app.modules.tagger_encoders import TaggerEncoders
 from lightning_app.modules.tagger_results import Evaluation, Prediction, Reading
+from lightning_app.tagging.scoring import Scorer
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.descriptions import background_names
 from lightning_app.taxonomy.tree import Tree
@@ -257,7 +257,8 @@ class HyperbolicTaggerModule(LightningModule):
                 f"The backbone {settings.image_model} cannot tag until it is trained: "
                 "give a checkpoint, or leave out `backbone` and `train_backbone`."
             )
-        return Scorer(tree, self._encoders.embed, self.tagger, self.learned, in_text_space)
+        embed, encode = self._encoders.embed, self._encoders.encode
+        return Scorer(tree, embed, encode, self.tagger, self.learned, in_text_space)
 
     def _views(self, batch: Batch) -> Tensor:
         """[B, V, C]. B is 0 if no image could be read, and the rank must still take its step."""

@@ -9,12 +9,13 @@ from PIL import Image
 from torch import Tensor
 
 from lightning_app.encoders.backbones import require_text_tower
+from lightning_app.encoders.index import embed_texts
 from lightning_app.encoders.precision import Precision
 from lightning_app.encoders.regions import PixelEncoder, RegionEncoder
 from lightning_app.encoders.text import TextEncoder
-from lightning_app.hyperbolic.scoring import embed_tree
 from lightning_app.modules.collectives import from_first, gather_to_first
 from lightning_app.modules.tagger_checkpoints import Architecture
+from lightning_app.tagging.scoring import embed_tree
 
 
 class TaggerEncoders:
@@ -32,6 +33,10 @@ class TaggerEncoders:
             PixelEncoder(model, device) if trained else RegionEncoder(model, device, precision)
         )
         self.embed = cache(partial(embed_tree, background=background, encoder=self.text))
+
+    def encode(self, texts: list[str]) -> Tensor:
+        """Unit vectors [len(texts), D], on the encoders' device."""
+        return embed_texts(self.text, texts, "tags").to(self.text.device)
 
     def captions(self, captions: Sequence[str | None]) -> tuple[Tensor, Tensor]:
         """The distinct captions of all the ranks [C, D], and each given one's row there, or -1."""

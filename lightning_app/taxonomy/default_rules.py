@@ -30,9 +30,8 @@ def build_default_tree() -> Tree:
     def add(word: Word, parent: int) -> None:
         aliases = (*word.aliases, *_claim_synonyms(word, taken))
         synset = wordnet.synset_id(word.synset) if word.synset else None
-        sensitive = bool(synset and is_sensitive(synset)) or (
-            parent >= 0 and tags[parent].sensitive
-        )
+        inherited = parent >= 0 and tags[parent].sensitive
+        sensitive = word.sensitive or inherited or bool(synset and is_sensitive(synset))
         tags.append(Tag(word.name, parent, _definition(word), aliases, synset, (), sensitive))
         index = len(tags) - 1
         for child in children.get(word, []):

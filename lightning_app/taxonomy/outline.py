@@ -17,7 +17,7 @@ from lightning_app.taxonomy import wordnet
 OUTLINE = Path(__file__).parent / "data" / "everyday.txt"
 _GROUP = re.compile(r"^( *)([^:\n]+):((?:.*)(?:\n[^:\n]*$)*)", re.MULTILINE)
 _ENTRY = re.compile(
-    r"(?P<pinned>\^)?(?P<names>[^=\[(]+?)(?:=(?P<word>[^\[(]+?))?"
+    r"(?P<sensitive>!)?(?P<pinned>\^)?(?P<names>[^=\[(]+?)(?:=(?P<word>[^\[(]+?))?"
     r"(?: \[(?P<hint>.+)\])?(?: \((?P<definition>.+)\))?"
 )
 
@@ -32,6 +32,7 @@ class Word:
     definition: str = ""
     aliases: list[str] = field(default_factory=list)
     pinned: bool = False  # It stays directly under its heading.
+    sensitive: bool = False
 
 
 def read_outline(path: Path = OUTLINE) -> list[Word]:
@@ -98,4 +99,5 @@ def _word(entry: re.Match[str], heading: Word | None, votes: dict[str, float]) -
     )
     name, *aliases = entry["names"].split("/")
     definition = entry["definition"] or ""
-    return Word(name, heading, synset, definition, aliases, bool(entry["pinned"]))
+    marks = bool(entry["pinned"]), bool(entry["sensitive"])
+    return Word(name, heading, synset, definition, aliases, *marks)

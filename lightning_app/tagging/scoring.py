@@ -1,6 +1,5 @@
 """Open-set scoring: any tree, with any trained tagger or with none."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -10,7 +9,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from lightning_app.encoders.index import embed_texts
 from lightning_app.encoders.text import TextEncoder
-from lightning_app.hyperbolic.model import Tagger, TagTexts, zero_shot
+from lightning_app.hyperbolic.model import Tagger, TagTexts
+from lightning_app.tagging.zero_shot import ZeroShotTagger
 from lightning_app.taxonomy.descriptions import describe
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.vocabulary import prompt
@@ -35,26 +35,21 @@ def embed_tree(tree: Tree, background: Sequence[str], encoder: TextEncoder) -> T
     return TagTexts(*(part.to(encoder.device) for part in parts))
 
 
-def log_prior(tags: int) -> float:
-    """Beyond 100 tags, each needs more evidence, so that one threshold serves any tree.
-
-    A large tree has many near misses for each thing in a photo.
-    """
-    return -math.log(max(tags / 100, 1)) / 4
-
-
 class Scorer:
     """Views [B, V, C] → probabilities [B, T] for `tree`, with no child above its parent.
 
     A tag is the tagger's if its tree, `learned`, has that name or alias. If the views lie in the
     text's space, every tag that it never saw in training is scored as it would be with no tagger,
     so training costs other tags nothing. Otherwise they go through its maps.
+
+    `embed` gives the tagger a tree's texts, and `encode` turns any texts into unit vectors.
     """
 
     def __init__(
         self,
         tree: Tree,
         embed: Callable[[Tree], TagTexts],
+        encode: Callable[[list[str]], Tensor],
         tagger: Tagger | None = None,
         learned: Tree | None = None,
         in_text_space: bool = True,
@@ -71,7 +66,7 @@ class Scorer:
                     self.columns[index] = own
             self._learned = embed(learned)
             self._descriptions = tagger.embed_descriptions(self._learned)
-        self._untrained = embed(tree) if len(self.columns) < len(tree) else None
+        self._untrained = ZeroShotTagger(tree, encode) if len(self.columns) < len(tree) else None
 
     def __call__(self, views: Tensor) -> Tensor:
         scores = views.new_empty(len(views), len(self.tree), dtype=torch.float32)
@@ -79,8 +74,7 @@ class Scorer:
             return scores
         chunks = views.split(_CHUNK)
         if self._untrained is not None:
-            logits = torch.cat([zero_shot(chunk, self._untrained) for chunk in chunks])
-            scores = (logits + log_prior(len(self.tree))).sigmoid()
+            scores = torch.cat([self._untrained(chunk) for chunk in chunks])
         if self.tagger is not None and self.columns:
             own = [self.tagger(chunk, self._learned, self._descriptions) for chunk in chunks]
             scores[:, list(self.columns)] = torch.cat(own)[:, list(self.columns.values())]

@@ -1,0 +1,1 @@
+"""Scoring any tree of tags, with a trained tagger or with none."""

@@ -1,0 +1,96 @@
+"""How the tags of any tree relate to the entry-level words and to each other.
+
+The default tree supplies the knowledge, so a plain list behaves as if it had a hierarchy: `person`
+includes `man`, `beagle` and `poodle` are alternatives, and `surfer` and `water` can both be true.
+A node is an index into `default_tree(sensitive=True)`, and a tag is an index into the given tree.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from lightning_app.taxonomy import entry_level, wordnet
+from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.entry_level import entry_words, facet, lineage
+from lightning_app.taxonomy.senses import find_synset
+from lightning_app.taxonomy.tree import Tag, Tree
+
+
+class Position(NamedTuple):
+    """A tag's place in the default tree: at `node` if `exact`, and otherwise below or near it."""
+
+    node: int
+    exact: bool
+
+    @property
+    def is_entry_level(self) -> bool:
+        return self.exact and self.node in entry_words()
+
+    @property
+    def family(self) -> int | None:
+        """The node whose kinds are this tag's alternatives, such as `dog` for a breed."""
+        if self.is_entry_level:
+            return None
+        word = entry_level.entry_word(self.node)
+        if word is not None and not entry_words()[word].general:
+            return word
+        # Failing that, a second-level heading, such as `athlete` or `wind instrument`.
+        above = lineage(self.node)[self.exact :]
+        return above[-2] if len(above) > 1 and above[-2] not in entry_words() else None
+
+
+def locate(tag: Tag) -> Position | None:
+    """Find a tag's position by its name or its WordNet sense. None if neither is known."""
+    known = default_tree(sensitive=True).tags
+    node = entry_level.find(tag.name)
+    if node is not None and tag.synset in (None, known[node].synset):
+        # With a definition of the user's own, `plant` may be a factory.
+        is_same = tag.synset is not None or tag.definition in ("", known[node].definition)
+        return Position(node, is_same)
+    for sense in [find_synset(tag.synset)] if tag.synset else wordnet.senses(tag.name):
+        if sense and (node := entry_level.find_sense(sense)) is not None:
+            return Position(node, known[node].synset == wordnet.synset_id(sense))
+    return None
+
+
+def tags_by_node(positions: Sequence[Position]) -> defaultdict[int | None, list[int]]:
+    """The tags that are exactly at each node. Synonyms share one."""
+    found: defaultdict[int | None, list[int]] = defaultdict(list)
+    for tag, position in enumerate(positions):
+        if position.exact:
+            found[position.node].append(tag)
+    return found
+
+
+def ancestors(tree: Tree, positions: Sequence[Position]) -> list[set[int]]:
+    """For each tag, itself and the tags that include it, in `tree` or in the default tree."""
+    at_node, found = tags_by_node(positions), list[set[int]]()
+    for tag, (position, parent) in enumerate(zip(positions, tree.parents, strict=True)):
+        known = (at_node[node] for node in lineage(position.node)[not position.exact :])
+        found.append({tag}.union(*known, found[parent] if parent >= 0 else ()))
+    return found
+
+
+def compatible_words(position: Position, name: str) -> frozenset[int]:
+    """The entry-level words that are no evidence against a tag: its ancestors and descendants.
+
+    So are the words that end in its name, since `mouse` may mean `computer mouse`.
+    """
+    nodes, (below, by_last_word) = lineage(position.node), _word_tables()
+    # Any role, such as `surfer`, fits a man, a woman or a child.
+    is_role = facet(position.node) == "people" and not position.is_entry_level
+    descendants = below[nodes[-1] if is_role else position.node]
+    above = entry_words().keys() & nodes
+    return frozenset(above | descendants | by_last_word[wordnet.normalise(name)])
+
+
+@cache
+def _word_tables() -> tuple[defaultdict[int, set[int]], defaultdict[str, set[int]]]:
+    """The entry-level words at or below each node, and those that end in each word."""
+    below, by_last_word = defaultdict[int, set[int]](set), defaultdict[str, set[int]](set)
+    for node, word in entry_words().items():
+        for ancestor in lineage(node):
+            below[ancestor].add(node)
+        by_last_word[wordnet.normalise(word.tag.name).split()[-1]].add(node)
+    return below, by_last_word

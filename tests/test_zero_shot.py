@@ -1,0 +1,116 @@
+"""Untrained tagging on synthetic views, where each name is a direction of its own."""
+
+import re
+import zlib
+from functools import cache
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from lightning_app.tagging.alternatives import Alternatives
+from lightning_app.tagging.relations import ancestors, locate
+from lightning_app.tagging.zero_shot import ZeroShotTagger
+from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.entry_level import entry_words
+from lightning_app.taxonomy.frequency import zipf
+from lightning_app.taxonomy.tree import Tag, Tree
+from lightning_app.taxonomy.wordnet import senses, synset_by_id
+
+WIDTH = 1024
+
+
+@cache
+def direction(name):
+    generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
+    return F.normalize(torch.randn(WIDTH, generator=generator), dim=0)
+
+
+def encode(texts):
+    """Every text of a tag is its name's direction, scaled to the cosines of a real model."""
+    names = (re.sub(r"^a photo of a |\.$|:.*", "", text) for text in texts)
+    return F.normalize(torch.stack([*map(direction, names)]) + 5 * direction("any text"))
+
+
+def photo(*regions):
+    """[1, 10, D]. Each of `regions` gives one region's strength of evidence for some names."""
+    blank = torch.zeros(WIDTH)
+    own = [sum(strength * direction(name) for name, strength in it.items()) for it in regions]
+    views = torch.stack([sum(own, blank), *own, *[blank] * (9 - len(own))])
+    return F.normalize(0.8 * views + direction("any photo"), dim=-1)[None]
+
+
+def scores(names, views):
+    found = ZeroShotTagger(Tree(map(Tag, names)), encode)(views)[0]
+    return dict(zip(names, found.tolist(), strict=True))
+
+
+def passing(found):
+    return {name for name, score in found.items() if score >= 0.5}
+
+
+def test_tags_that_can_be_true_together_do_not_compete():
+    views = photo({"man": 1, "surfer": 1}, {"water": 1})
+    together = scores(["man", "surfer", "water", "piano"], views)
+    assert passing(together) == {"man", "surfer", "water"}
+    for name in ("surfer", "water"):
+        assert together[name] == pytest.approx(scores([name], views)[name], abs=1e-5)
+
+
+def test_person_keeps_its_score_in_a_list_with_man_and_woman():
+    views = photo({"man": 1})
+    found = scores(["person", "man", "woman"], views)
+    assert passing(found) == {"person", "man"}
+    assert found["person"] == pytest.approx(scores(["person"], views)["person"], abs=1e-5)
+
+
+@pytest.mark.parametrize("lead", [0, 0.01, 0.05, 0.5])
+def test_one_dog_gets_at_most_one_breed(lead):
+    views = photo({"dog": 1, "beagle": 1 + lead, "basset": 1, "poodle": 1})
+    found = passing(scores(["dog", "beagle", "basset", "poodle"], views))
+    assert "dog" in found
+    assert len(found) <= 2
+
+
+def test_a_breed_is_added_only_where_it_is_sure():
+    names = ["dog", "beagle", "poodle"]
+    assert passing(scores(names, photo({"dog": 1, "beagle": 1.4}))) == {"dog", "beagle"}
+    assert passing(scores(names, photo({"dog": 1, "beagle": 0.8}))) == {"dog"}
+
+
+def test_the_shares_of_alternatives_by_hand():
+    tree = Tree(map(Tag, ["terrier", "Airedale", "poodle", "piano"]))
+    positions = [locate(tag) for tag in tree.tags]
+    share = Alternatives(positions, tree.names, ancestors(tree, positions), torch.device("cpu"))
+    fits = torch.tensor([1.0, 2, 5, 100]).log().expand(1, 3, 4)
+    torch.testing.assert_close(share(fits), torch.tensor([[3 / 8, 2 / 8, 5 / 8, 1]]))
+
+
+def test_a_tag_that_no_dictionary_knows_is_scored():
+    names = ["xqzzy", "wrrble"]
+    assert passing(scores(names, photo({"xqzzy": 1.5}))) == {"xqzzy"}
+
+
+def test_a_users_definition_overrules_the_default_trees():
+    assert locate(Tag("plant")).exact
+    assert not locate(Tag("plant", definition="a factory")).exact
+
+
+@pytest.mark.parametrize("name", ["granddaughter", "son", "wife", "tourist", "beggar", "criminal"])
+def test_the_default_tree_guesses_nothing_that_a_photo_cannot_show(name):
+    assert default_tree().find(name) is None
+
+
+def test_sensitive_keeps_kinship():
+    assert default_tree(sensitive=True).find("granddaughter") is not None
+
+
+def test_no_entry_level_word_is_sensitive():
+    assert not [word.tag.name for word in entry_words().values() if word.tag.sensitive]
+
+
+def test_frequency_follows_the_sense_and_distrusts_phrases():
+    dog, tin_can = synset_by_id("n02084071"), synset_by_id("n02946921")
+    assert zipf("dog", dog) > zipf("can", tin_can) > zipf("beagle") > zipf("dowitcher")
+    assert zipf("dog", senses("dog")[1]) == zipf("dog")  # a sense that nobody counted
+    assert zipf("beagle dog") < zipf("beagle") - 1
