@@ -114,3 +114,7 @@ def test_frequency_follows_the_sense_and_distrusts_phrases():
     assert zipf("dog", dog) > zipf("can", tin_can) > zipf("beagle") > zipf("dowitcher")
     assert zipf("dog", senses("dog")[1]) == zipf("dog")  # a sense that nobody counted
     assert zipf("beagle dog") < zipf("beagle") - 1
+
+
+def test_a_bare_embedding_is_tagged():
+    assert passing(scores(["dog", "piano"], photo({"dog": 1})[:, :1])) == {"dog"}

@@ -75,7 +75,8 @@ class ZeroShotTagger:
 
     @full_precision
     def __call__(self, views: Tensor) -> Tensor:
-        whole, regions = views[:, :1], views[:, 1:]
+        whole = views[:, :1]
+        regions = views[:, 1:] if views.shape[1] > 1 else whole  # A bare embedding has no regions.
         regions = F.normalize(regions - _CONTEXT * regions.mean(1, keepdim=True), dim=-1)
         fits = _SCALE * torch.cat([whole, regions], 1) @ self.vectors.T
         # Models differ in the level of their cosines, and so do views.
