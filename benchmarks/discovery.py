@@ -29,7 +29,7 @@ posed = lru_cache(maxsize=9)(Case.pose)
 
 def method(name, given_k=True, as_split=False, **options):
     def run(case):
-        problem, score = posed(case)
+        problem, score = posed(case.but(plain=name == "default"))
         k = case.classes if given_k else None
         found = solve(problem, name, k, "normal", case.seed, PaperOptions(**options))
         return score(found, as_split or case.labelled)
@@ -39,7 +39,7 @@ def method(name, given_k=True, as_split=False, **options):
 
 def default_without(idea):
     def run(case):
-        problem, score = posed(case)
+        problem, score = posed(case.but(plain=True))
         return score(default.discover(problem, case.classes, "normal", 0, Tuning(**{idea: 0})))
 
     return run
@@ -136,7 +136,7 @@ def confidence(cases, options):
     """How often a category's name is its commonest true one, by the confidence that it got."""
     outcomes = []
     for case in cases.values():
-        problem, _ = posed(case)
+        problem, _ = posed(case.but(plain=True))
         keys, truth, _, _ = embed(case.images)
         names = dict(zip(keys, map(normalise, truth), strict=True))
         found = solve(problem, "default", case.classes, "normal", 0, PaperOptions())
@@ -158,7 +158,7 @@ def into(cases, options):
     for title, case in cases.items():
         keys, truth, images, features = embed(case.images)
         first, second = slice(len(keys) // 2), slice(len(keys) // 2, None)
-        whole, _ = posed(case)
+        whole, _ = posed(case.but(plain=True))
         views = UnitRows(images[first]), UnitRows(features[first])
         problem = Problem(*views, whole.labels[first], whole.lexicon)
         found = solve(problem, "default", case.classes, "normal", 0, PaperOptions())

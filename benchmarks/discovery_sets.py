@@ -53,6 +53,7 @@ class Case:
     long_tailed: bool = False
     true_names: bool = False
     checkpoint: str | None = None
+    plain: bool = False  # WordNet as the default method takes it
 
     def pose(self):
         """The problem, and a function from its answer to the figures."""
@@ -64,13 +65,13 @@ class Case:
         names = distinct(sorted(truth)) if self.true_names else _names(self.vocabulary)
         from_wordnet = not (self.vocabulary or self.true_names)
         encoder = TextEncoder(MODULE.vision_language, best_device())
-        problem = pose(
-            images[rows], features[rows], labels, names, encoder, from_wordnet, not from_wordnet
-        )
+        flags = from_wordnet, not from_wordnet, from_wordnet and self.plain
+        problem = pose(images[rows], features[rows], labels, names, encoder, *flags)
 
         def score(found, as_split=self.labelled):
             """With `as_split`, only the images that the split leaves unlabelled count."""
-            given = [problem.lexicon.names[name] for name in found.names[found.assignment]]
+            titles = found.titles(problem.lexicon)
+            given = [titles[cluster] for cluster in found.assignment]
             scored = [row for row, key in enumerate(keys) if not (as_split and key in split)]
             predicted, true = ([names[row] for row in scored] for names in (given, truth))
             figures = score_discovery(predicted, true, set(split.values()) if as_split else ())

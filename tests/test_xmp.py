@@ -318,6 +318,10 @@ write_sidecars(Run("tag", {"": [Label(("dog",), 1)]}), {"": pathlib.Path(sys.arg
         ("bluetick", "n02088632", "animal", "hound"),
         ("crane", "n02012849", "animal", None),
         ("plaid shirt", "", "clothing", "shirt"),
+        ("dog on a beach", "", "animal", "dog"),
+        ("bluetick in snow", "", "animal", "bluetick"),
+        ("person at night", "", "person", "person"),
+        ("Beagles", "n02088364", "animal", "hound"),
     ],
 )
 def test_a_category_takes_its_place_in_the_default_tree(name, synset, top, parent):
@@ -337,6 +341,8 @@ def test_other_senses_and_personal_names_are_not_misfiled():
     assert "animal" not in category_path("crane", "n03126707")
     assert category_path("Rex", "n10231515") == ("Rex",)
     assert category_path("Rex's toy", "") == ("Rex's toy",)
+    assert category_path("Rex at home", "") == ("Rex at home",)
+    assert category_path("Pepper", "") == ("Pepper",)  # No sense of it fitted the cat's photos.
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from lightning_app.discovery.describe import OUTLIER, Category, Findings, members
 from lightning_app.discovery.kmeans import cluster_sums
+from lightning_app.discovery.lexicon import Lexicon
 from lightning_app.discovery.problem import Problem, in_parts
 from lightning_app.discovery.refine import TEMPERATURE, fit_to_own
 from lightning_app.discovery.rows import PART, UnitRows
@@ -24,6 +25,7 @@ from lightning_app.discovery.space import Space, choose_sample
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.errors import InputError
 from lightning_app.strings import Strings
+from lightning_app.taxonomy.vocabulary import prompt
 
 FILE = "catalogue.npz"
 FORMAT_VERSION = 1
@@ -53,8 +55,7 @@ class Catalogue:
         sums = cluster_sums(points, homes, len(findings.categories))
         parts = zip(points.split(PART), homes.split(PART), strict=True)
         least_fit = OUTLIER * torch.cat([fit_to_own(*part, sums) for part in parts]).median()
-        rows = {name: row for row, name in enumerate(problem.lexicon.names)}
-        names = tuning.text * problem.lexicon.vectors[[rows[c.name] for c in findings.categories]]
+        names = tuning.text * _name_vectors(problem.lexicon, findings.categories)
         offsets = names @ (tuning.centring * problem.images.mean)
         seen, order = _signatures(problem.images.raw.cpu()).sort(stable=True)
         columns = findings.homes, findings.scores, findings.outliers
@@ -112,6 +113,16 @@ class Catalogue:
         categories = [Category(**texts | {"rows": np.empty(0)}) for texts in header["categories"]]
         split = len(Space._fields)
         return cls(header["models"], categories, Space(*arrays[:split]), *arrays[split:])
+
+
+def _name_vectors(lexicon: Lexicon, categories: list[Category]) -> Tensor:
+    """[K, D]. A phrase is not in the lexicon, and is encoded."""
+    rows = {name: row for row, name in enumerate(lexicon.names)}
+    vectors = lexicon.vectors[[rows.get(category.name, 0) for category in categories]]
+    if phrases := [place for place, category in enumerate(categories) if category.name not in rows]:
+        texts = [prompt(categories[place].name) for place in phrases]
+        vectors[phrases] = lexicon.encode(texts).to(vectors)
+    return vectors
 
 
 def _signatures(embeddings: Tensor) -> Tensor:

@@ -1,78 +1,63 @@
 """The default method: cluster on looks and likely names together, then name each cluster's mean."""
 
 from functools import partial
-from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from lightning_app.discovery.hierarchy import Hierarchy, choose_k
-from lightning_app.discovery.kmeans import cluster_sums, nearest
+from lightning_app.discovery.copies import find_originals
+from lightning_app.discovery.initial import SCALES, Granularity, initial_clusters
+from lightning_app.discovery.merging import has_one_subject, merge_by_name
 from lightning_app.discovery.naming import Namer, Shortlist
+from lightning_app.discovery.plain import PlainLexicon
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.discovery.refine import Moved, move_to_nearest
-from lightning_app.discovery.regroup import free_small, free_unlike, merge_synonyms
-from lightning_app.discovery.space import Space, choose_sample, smooth, with_names
 from lightning_app.discovery.tuning import Tuning
 
-Granularity = Literal["coarse", "normal", "fine"]
-
-_SCALES = {"coarse": 0.5, "fine": 2}
+_NAME_GAIN = 0.005  # See `merge_by_name`.
 _SETTLED = 0.001  # the share of images that may still move
 
 
 def discover(
     problem: Problem, k: int | None, granularity: Granularity, seed: int, tuning: Tuning
 ) -> Discovery:
-    namer = Namer(problem, tuning)
+    """Copies count once and stay together, so there may be fewer than `k` categories."""
+    counted, copies = find_originals(problem).unique(return_inverse=True)
+    if len(counted) == len(copies):
+        return _discover(Namer(problem, tuning), k, granularity, seed)
+    found = _discover(Namer(problem.subset(counted), tuning), k, granularity, seed)
+    scores = found.scores[copies].where(problem.free, 1)
+    return found._replace(assignment=found.assignment[copies], scores=scores, counted=counted)
+
+
+def _discover(namer: Namer, k: int | None, granularity: Granularity, seed: int) -> Discovery:
     # Each step frees its memory before the next, since reranking may load the text model.
-    clusters, scores = _refine(namer, *_cluster(namer, k, granularity, seed))
-    means, sizes = namer.means(clusters), clusters.bincount()
-    shortlist = namer.rerank(means, namer.shortlist(means), sizes)
-    return Discovery(namer.assign(means, shortlist, sizes), clusters, scores)
-
-
-def _cluster(
-    namer: Namer, k: int | None, granularity: Granularity, seed: int
-) -> tuple[Tensor, Tensor]:
-    """Every image's point [N, R] and first cluster [N], from a hierarchy over a sample."""
-    problem, tuning = namer.problem, namer.tuning
-    sample = choose_sample(problem, k or 0, seed)
-    labels = problem.labels[sample]
-    visual = Space.fit(problem, sample, tuning)(problem.images, problem.features)
-
-    # Small, tight groups suggest the names that could matter here, and those shape the hierarchy.
-    groups = Hierarchy(smooth(visual[sample], tuning.smoothing), labels)
-    most = min(problem.known + int(problem.free[sample].sum()), problem.most_categories)
-    small = groups.cut(min(max(len(sample) // 8, problem.known, k or 1), most))
-    candidates = namer.shortlist(namer.means(small, sample), 8).names.unique()
-    affinities = namer.scores(problem.images[sample] - namer.offset, candidates)
-    points = with_names(visual[sample], affinities, tuning.semantic)
-    smoothed = smooth(points, tuning.smoothing)
-    hierarchy = Hierarchy(smoothed, labels)
-
-    def cut(count: float) -> Tensor:
-        clusters = hierarchy.cut(min(max(round(count), problem.known, 1), most))
-        return move_to_nearest(points, clusters, labels).clusters
-
-    if k is not None:
-        clusters = cut(k)
+    if k is None and isinstance(namer.lexicon, PlainLexicon):
+        clusters, scores = _cluster_by_name(namer, granularity, seed)
     else:
-        estimate = choose_k(hierarchy, points, smoothed)
-        if granularity == "normal":
-            clusters = free_small(affinities, cut(estimate), cut(estimate * 1.3 + 2), problem.known)
-        else:
-            clusters = cut(estimate * _SCALES[granularity])
-        # Finer categories may be near-synonyms, but a user's own names must not run out.
-        if granularity != "fine" or not problem.lexicon.from_wordnet:
-            clusters = merge_synonyms(points, affinities, clusters, problem.known)
-        clusters = free_unlike(points, clusters, labels)
+        clusters, scores = _refine(namer, *initial_clusters(namer, k, granularity, seed))
+    means, sizes = namer.means(clusters), clusters.bincount()
+    shortlist = namer.rerank(means, namer.candidates(clusters), sizes)
+    names, qualifiers = namer.assign_phrases(means, shortlist, sizes)
+    return Discovery(names, clusters, scores, qualifiers)
 
-    centres = F.normalize(cluster_sums(visual[sample], clusters, int(clusters.max()) + 1))
-    everyone = nearest(visual, centres).index_copy(0, sample, clusters)
-    return visual, everyone.where(problem.free, problem.labels)
+
+def _cluster_by_name(namer: Namer, granularity: Granularity, seed: int) -> Moved:
+    """As many clusters as there are plain names for, or about half or twice that number."""
+    points, clusters = initial_clusters(namer, None, "normal", seed)
+    clusters, scores = _refine(namer, points, clusters)
+    if not namer.problem.known and has_one_subject(namer, clusters):
+        merged = torch.zeros_like(clusters)
+    else:
+        merged = merge_by_name(namer, clusters, _NAME_GAIN)
+    while merged.max() < clusters.max():  # A merged cluster may get another's name.
+        clusters, scores = _refine(namer, points, merged)
+        merged = merge_by_name(namer, clusters)
+    if granularity == "normal":
+        return Moved(clusters, scores)
+    k = round(SCALES[granularity] * (int(clusters.max()) + 1))
+    return _refine(namer, *initial_clusters(namer, k, "normal", seed))
 
 
 def _refine(namer: Namer, points: Tensor, clusters: Tensor) -> Moved:

@@ -7,7 +7,6 @@ from functools import reduce
 import numpy as np
 import torch
 import torch.nn.functional as F
-from nltk.corpus.reader.wordnet import Synset
 from torch import Tensor
 
 from lightning_app.discovery.kmeans import cluster_sums
@@ -15,13 +14,13 @@ from lightning_app.discovery.naming import Namer
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.discovery.refine import fit_to_own
 from lightning_app.discovery.rows import PART, UnitRows
+from lightning_app.discovery.senses import choose_senses
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.taxonomy.wordnet import synset_id
 
 _RUNNERS_UP = 4
 _TEMPERATURE = 0.004  # How far a name's score is from the truth, for a large category.
 OUTLIER = 0.5  # of the typical image's fit to its category
-_MOST_DISAMBIGUATED = 200  # Each costs a few texts. Smaller categories take the likeliest sense.
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,17 @@ class Findings:
 
 def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tuning) -> Findings:
     used, clusters = found.assignment.unique(return_inverse=True)
-    names, sizes, namer = found.names[used], clusters.bincount(), Namer(problem, tuning)
-    means = namer.means(clusters)
-    confidence, rivals = _rivalry(namer, means, names, sizes)
+    names, titles, sizes = found.names[used], found.titles(problem.lexicon), clusters.bincount()
+    if found.counted is None:
+        namer, counted = Namer(problem, tuning), clusters
+    else:
+        namer, counted = Namer(problem.subset(found.counted), tuning), clusters[found.counted]
+    confidence, rivals = _rivalry(namer, counted, names)
     order = sizes.argsort(descending=True, stable=True)
-    senses = _senses(problem, names[order].tolist(), means[order])
+    senses = choose_senses(problem.lexicon, names[order].tolist(), namer.means(counted)[order])
+    if found.qualifiers:  # A phrase is no synonym of its subject, and WordNet has no sense for it.
+        pairs = zip(senses, used[order].tolist(), strict=True)
+        senses = [None if found.qualifiers[cluster] else sense for sense, cluster in pairs]
 
     fits = _fits(problem, clusters)
     outliers = (fits < OUTLIER * fits.median()) & problem.free
@@ -60,7 +65,7 @@ def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tu
 
     categories = [
         Category(
-            name=problem.lexicon.names[int(names[cluster])],
+            name=titles[int(used[cluster])],
             synset=synset_id(sense) if sense else "",
             definition=sense.definition() if sense else "",
             confidence=float(confidence[cluster]),
@@ -81,31 +86,20 @@ def members(clusters: Tensor, fits: Tensor) -> list[np.ndarray]:
     return [rows.numpy() for rows in grouped.split(clusters.bincount().tolist())]
 
 
-def _rivalry(
-    namer: Namer, means: Tensor, names: Tensor, sizes: Tensor
-) -> tuple[Tensor, list[list[int]]]:
+def _rivalry(namer: Namer, clusters: Tensor, names: Tensor) -> tuple[Tensor, list[list[int]]]:
     """The chance [K] that each name is the right one of its shortlist, and its best rivals."""
-    shortlist = namer.rerank(means, namer.shortlist(means), sizes)
-    is_own = shortlist.names == names[:, None]
-    listed = (shortlist.scores * is_own).sum(1)
+    means, sizes = namer.means(clusters), clusters.bincount()
+    shortlist = namer.rerank(means, namer.candidates(clusters), sizes)
+    is_own = (shortlist.names == names[:, None]) & shortlist.scores.isfinite()
+    listed = shortlist.scores.where(is_own, 0).sum(1)
     own = listed.where(is_own.any(1), namer.own_scores(means, names[:, None])[:, 0])
     scores = torch.cat([own[:, None], shortlist.scores.masked_fill(is_own, -torch.inf)], 1)
     temperature = _TEMPERATURE * (1 + 4 / sizes).sqrt()  # The mean of few images is noisy.
     confidence = (scores / temperature[:, None]).softmax(1)[:, 0]
-    rivals = [
-        row[~own][:_RUNNERS_UP].tolist() for row, own in zip(shortlist.names, is_own, strict=True)
-    ]
+    is_rival = ~is_own & shortlist.scores.isfinite()
+    rows = zip(shortlist.names, is_rival, strict=True)
+    rivals = [row[chosen][:_RUNNERS_UP].tolist() for row, chosen in rows]
     return confidence.where(names >= namer.problem.known, 1), rivals
-
-
-def _senses(problem: Problem, names: list[int], means: Tensor) -> list[Synset | None]:
-    choices = [problem.lexicon.senses(name) for name in names]
-    senses = [next(iter(options), None) for options in choices]
-    open_ = [row for row, options in enumerate(choices) if len(options) > 1][:_MOST_DISAMBIGUATED]
-    fitting = problem.lexicon.best_senses([names[row] for row in open_], means[open_])
-    for row, fit in zip(open_, fitting, strict=True):
-        senses[row] = fit[0] if fit else None
-    return senses
 
 
 def _fits(problem: Problem, clusters: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Ward's hierarchy of clusters, and the number of clusters at which it is best cut."""
 
 import math
+from bisect import bisect_left
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from lightning_app.discovery.refine import move_to_nearest
 _STEP = 1.08  # between the numbers of clusters that are tried
 _SMALLEST_MEAN_SIZE = 2.5
 _WEIGHTS = 0.4, 0.6  # of the two silhouettes
+_DISAGREEMENT = 0.01  # in units of the cosine between an image and a text
 _TOLERANCE = 0.02  # Cuts within about this share of the best score all have a say.
 
 
@@ -64,6 +66,21 @@ def choose_k(hierarchy: Hierarchy, points: Tensor, smoothed: Tensor) -> int:
     score = (scores / scores.amax(0).clamp(min=1e-6)) @ torch.tensor(_WEIGHTS)
     weights = F.softmax(score / _TOLERANCE, 0)
     return round(float((weights @ torch.tensor(tried).log()).exp()))
+
+
+def fewest_agreeing(hierarchy: Hierarchy, fits: Tensor, most: int) -> int:
+    """The fewest clusters, up to `most`, whose images lose little by sharing their best word.
+
+    `fits` [N, W] are the images' cosines to the words. Unrelated photos need a cluster each.
+    """
+
+    def agree(k: int) -> bool:
+        clusters = hierarchy.cut(k)
+        shared = cluster_means(fits, clusters, k).amax(1)[clusters]
+        return float((fits.amax(1) - shared).mean()) <= _DISAGREEMENT
+
+    least = max(hierarchy.known, 1)
+    return least + bisect_left(range(least, most), True, key=agree)
 
 
 def silhouette(distances: Tensor, clusters: Tensor) -> float:

@@ -10,16 +10,18 @@ from nltk.corpus.reader.wordnet import Synset
 from torch import Tensor
 
 from lightning_app.taxonomy import wordnet
+from lightning_app.taxonomy.depictable import is_taxon
 from lightning_app.taxonomy.sensitive import is_sensitive
 
 _PHYSICAL = {
     f"noun.{kind}"
     for kind in ("Tops", "animal", "artifact", "body", "food", "object", "person", "plant")
 }
-_TAXONOMIC_GROUP = "n07992450"
 _MOST_SENSES = 4
+_MOST_CHOSEN = 2000  # A longer vocabulary is a catalogue, most of whose names are rare.
 # In units of the cosine between an image and a text.
 _ABSTRACT, _PROPER, _TAXON, _SYNONYMS = -0.01, -0.015, -0.03, 0.003
+_FAMILIAR = 0.007  # for a catalogue's name that WordNet has too
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,9 @@ class Lexicon:
     names: Sequence[str]
     vectors: Tensor  # [V, D], of unit length
     encode: Callable[[list[str]], Tensor]  # any texts to unit vectors
-    from_wordnet: bool = False  # If not, the user chose the names, and all are equally likely.
+    from_wordnet: bool = False  # If not, the user chose the names.
     sensitive: bool = True
+    known: int = 0  # The first names are the user's labels.
 
     def senses(self, name: int) -> list[Synset]:
         """The name's likeliest senses, best first."""
@@ -37,7 +40,9 @@ class Lexicon:
     def priors(self, names: Tensor) -> Tensor:
         """How likely a person is to use each of these names for a picture, whatever it shows."""
         if not self.from_wordnet:
-            return self.vectors.new_zeros(len(names))
+            weight = _FAMILIAR * (len(self.names) > _MOST_CHOSEN)
+            familiar = [bool(self.senses(name)) for name in names.tolist()]
+            return weight * self.vectors.new_tensor(familiar)
         priors = [max(map(_prior, self.senses(name)), default=0) for name in names.tolist()]
         return self.vectors.new_tensor(priors)
 
@@ -55,8 +60,11 @@ class Lexicon:
         best: list[tuple[Synset, float] | None] = []
         for choices, definitions, mean in zip(senses, vectors, means, strict=True):
             fits = zip(choices, torch.mv(definitions, mean).tolist(), strict=True)
-            best.append(max(fits, key=lambda fit: fit[1] + _kind(fit[0]), default=None))
+            best.append(max(fits, key=lambda fit: fit[1] + self._bias(fit[0]), default=None))
         return best
+
+    def _bias(self, sense: Synset) -> float:
+        return _kind(sense)
 
 
 @cache
@@ -79,12 +87,6 @@ def _prior(sense: Synset) -> float:
 def _kind(sense: Synset) -> float:
     if sense.instance_hypernyms():
         return _PROPER
-    if _is_taxon(sense):
+    if is_taxon(sense):
         return _TAXON
     return 0 if sense.lexname() in _PHYSICAL else _ABSTRACT
-
-
-@cache
-def _is_taxon(sense: Synset) -> bool:
-    parents = sense.hypernyms()
-    return _TAXONOMIC_GROUP in map(wordnet.synset_id, parents) or any(map(_is_taxon, parents))

@@ -1,16 +1,18 @@
 """From embeddings, names and labels to a `Problem`, and from that to a method's answer."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from lightning_app.discovery import default, paper
-from lightning_app.discovery.default import Granularity
 from lightning_app.discovery.estimate import estimate_k
+from lightning_app.discovery.initial import Granularity
 from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.discovery.lexicon import Lexicon
+from lightning_app.discovery.plain import PlainLexicon, plain_names
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.discovery.rows import UnitRows
 from lightning_app.discovery.tuning import Tuning
@@ -31,8 +33,14 @@ def pose(
     encoder: TextEncoder,
     from_wordnet: bool,
     sensitive: bool,
+    plain: bool = False,
 ) -> Problem:
-    """The labelled names come first in its lexicon, as the user spelled them."""
+    """The labelled names come first in its lexicon, as the user spelled them.
+
+    `plain` makes WordNet's vocabulary the default method's, of the words that people use.
+    """
+    if plain:
+        vocabulary = plain_names(vocabulary, sensitive)
     known = distinct(label for label in labels if label)
     number = {normalise(name): place for place, name in enumerate(known)}
     names = known + [name for name in vocabulary if not known or normalise(name) not in number]
@@ -40,7 +48,8 @@ def pose(
     vectors = embed_texts(encoder, texts) if from_wordnet else encoder(texts)
     classes = torch.tensor([number[normalise(label)] if label else UNLABELLED for label in labels])
     device = encoder.device if encoder.device.type == "cuda" else "cpu"  # MPS has no float64.
-    lexicon = Lexicon(names, vectors.to(device), encoder, from_wordnet, sensitive)
+    kind, encode = PlainLexicon if plain else Lexicon, partial(embed_texts, encoder)
+    lexicon = kind(names, vectors.to(device), encode, from_wordnet, sensitive, len(known))
     views = UnitRows(images.to(device)), UnitRows(features.to(device))
     return Problem(*views, classes.to(device), lexicon)
 

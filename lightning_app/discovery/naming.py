@@ -7,19 +7,24 @@ import torch
 from torch import Tensor
 
 from lightning_app.discovery.kmeans import cluster_means
+from lightning_app.discovery.levels import disagreement, hedge
 from lightning_app.discovery.matching import NAMELESS, match_names
+from lightning_app.discovery.phrases import QUALIFIERS, offer_phrases
+from lightning_app.discovery.plain import PlainLexicon
 from lightning_app.discovery.problem import Problem, best_matches
 from lightning_app.discovery.tuning import Tuning
 
-_SHORTLIST = 16
+_SHORTLIST, _ENTRY_WORDS = 16, 12
+_SEARCHED = 3  # times a shortlist's length, since some of the best matches may be ruled out
 _CONTESTED, _MARGIN = 4, 0.01  # At most this many names, this close to the best, are reranked.
+_RULED_OUT = -0.02  # the prior, in clustering, of a name that no category may have
 _RIVAL = 0.03  # A name this close to the right one, on labelled images, is its rival.
 _MOST_RERANKED = 400  # Each costs a few texts, and the text tower does 10 to 25 a second on a CPU.
 
 
 @dataclass
 class Shortlist:
-    """Each cluster's likeliest names, best first."""
+    """Each cluster's likeliest names, best first. A name that is ruled out scores -inf."""
 
     names: Tensor  # [K, S]
     scores: Tensor  # [K, S]
@@ -43,9 +48,10 @@ class Namer:
         images = self.problem.images if rows is None else self.problem.images[rows]
         return cluster_means(images, clusters, int(clusters.max()) + 1) - self.offset
 
-    def scores(self, means: Tensor, names: Tensor) -> Tensor:
-        """[K, C], for means [K, D] and names [C]."""
-        return means @ self.lexicon.vectors[names].T + self._priors(names)
+    def affinities(self, images: Tensor, names: Tensor) -> Tensor:
+        """[N, C], for images [N, D] and names [C]. A ruled-out name still shows likeness."""
+        priors = self._priors(names).nan_to_num(neginf=_RULED_OUT)
+        return images @ self.lexicon.vectors[names].T + priors
 
     def own_scores(self, means: Tensor, names: Tensor) -> Tensor:
         """[K, S], for means [K, D] that each have their own names [K, S]."""
@@ -56,8 +62,26 @@ class Namer:
         return (self.tuning.text * (self.problem.images[rows] - self.offset)) @ names.T
 
     def shortlist(self, means: Tensor, length: int = _SHORTLIST) -> Shortlist:
+        """The names that best match the means [K, D]."""
         names = best_matches(means, self.lexicon.vectors, length)
         return Shortlist(names, self.own_scores(means, names))
+
+    def candidates(self, clusters: Tensor) -> Shortlist:
+        """Each cluster's shortlist. Plain names are hedged, as `levels` describes."""
+        means, lexicon = self.means(clusters), self.lexicon
+        if not isinstance(lexicon, PlainLexicon):
+            return self.shortlist(means)
+        entry = clusters.new_tensor(list(lexicon.entry_words))
+        words = entry[best_matches(means, lexicon.vectors[entry], _ENTRY_WORDS)]
+        wide = self.shortlist(means, _SEARCHED * _SHORTLIST)
+        others = Shortlist(
+            wide.names, wide.scores.where(~torch.isin(wide.names, entry), -torch.inf)
+        )
+        names = torch.cat([others.names[:, :_SHORTLIST], words], 1)
+        scores = torch.cat([others.scores[:, :_SHORTLIST], self.own_scores(means, words)], 1)
+        allowed = lexicon.vectors[names.where(scores.isfinite(), words[:, :1])]
+        spread = disagreement(self.problem.images, self.offset, clusters, allowed)
+        return Shortlist(names, hedge(lexicon, means, names, scores, clusters.bincount(), spread))
 
     def rerank(self, means: Tensor, shortlist: Shortlist, sizes: Tensor) -> Shortlist:
         """Try close rivals in two more wordings, bare and with a definition, largest cluster first.
@@ -92,14 +116,29 @@ class Namer:
         """[K]: a different name for each cluster. The labelled clusters keep their own."""
         known, k = self.problem.known, len(means)
         clusters = torch.arange(k, device=means.device)[:, None].expand_as(shortlist.names)
-        offered = (clusters >= known) & (shortlist.names >= known)
+        offered = (clusters >= known) & (shortlist.names >= known) & shortlist.scores.isfinite()
         weights = (shortlist.scores + 2) * sizes[:, None]
         names = match_names(clusters[offered], shortlist.names[offered], weights[offered], k)
         names[:known] = clusters[:known, 0]
         for cluster in (names == NAMELESS).nonzero()[:, 0]:  # Its whole shortlist was taken.
-            cosines = self.lexicon.vectors @ means[cluster]
-            names[cluster] = cosines.index_fill(0, names[names != NAMELESS], -torch.inf).argmax()
+            ranked = (self.lexicon.vectors @ means[cluster]).argsort(descending=True, stable=True)
+            spare = ranked[~torch.isin(ranked, names)].split(1)
+            names[cluster] = next((it for it in spare if self._priors(it).isfinite()), spare[0])
         return names
+
+    def assign_phrases(
+        self, means: Tensor, shortlist: Shortlist, sizes: Tensor
+    ) -> tuple[Tensor, list[str]]:
+        """As `assign`, but clusters may share their best name and differ in their qualifiers."""
+        if not isinstance(self.lexicon, PlainLexicon):
+            return self.assign(means, shortlist, sizes), []
+        # A phrase is numbered as a name past the vocabulary's end.
+        count, subjects = len(self.lexicon.names), shortlist.names[:, :1]
+        qualifiers, costs = offer_phrases(self.lexicon, means, subjects[:, 0])
+        names = torch.cat([shortlist.names, subjects + count * qualifiers], 1)
+        scores = torch.cat([shortlist.scores, shortlist.scores[:, :1] - costs], 1)
+        chosen = self.assign(means, Shortlist(names, scores), sizes)
+        return chosen % count, [QUALIFIERS[number] for number in (chosen // count).tolist()]
 
     def _priors(self, names: Tensor) -> Tensor:
         distinct, places = names.unique(return_inverse=True)

@@ -1,7 +1,8 @@
 """What every discovery method takes and gives."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import NamedTuple
 
 import torch
@@ -41,11 +42,24 @@ class Problem:
         """Each needs an image and a name."""
         return min(self.known + int(self.free.sum()), len(self.lexicon.names))
 
+    def subset(self, rows: Tensor) -> "Problem":
+        """The same problem on some of its images, among which is one of each labelled class."""
+        images, features = self.images.subset(rows), self.features.subset(rows)
+        return replace(self, images=images, features=features, labels=self.labels[rows])
+
 
 class Discovery(NamedTuple):
-    names: Tensor  # [K], all different
+    names: Tensor  # [K], indices into the lexicon; all different, unless their qualifiers differ
     assignment: Tensor  # [N], each image's category
     scores: Tensor  # [N], in [0, 1]
+    qualifiers: Sequence[str] = ()  # if any, the words after each name, such as "on a beach"
+    counted: Tensor | None = None  # if some images are copies, the rows of the others
+
+    def titles(self, lexicon: Lexicon) -> list[str]:
+        """Each category's name, with its qualifier."""
+        names = [lexicon.names[name] for name in self.names.tolist()]
+        pairs = zip_longest(names, self.qualifiers)
+        return [f"{name} {qualifier}" if qualifier else name for name, qualifier in pairs]
 
 
 def best_matches(queries: Tensor | UnitRows, keys: Tensor, m: int) -> Tensor:

@@ -5,11 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.discovery.kmeans import UNLABELLED, cluster_means, cluster_sums
+from lightning_app.discovery.refine import fit_to_own
 
 # In units of the cosine between an image and a name.
-_SYNONYM_LOSS = 0.006  # the most that two clusters of the same look may lose by sharing a name
+_SYNONYM_LOSS = 0.003  # the most that two clusters of the same look may lose by sharing a name
 _MISNAMED = 0.07  # what a group must gain from a name of its own
 
+_FRAGMENT = 0.25  # of the median cluster's gain
 _SMALLEST = 3  # images in a group that is set free
 _UNLIKE = 0.3  # of the likeness that the unlabelled images have to each other
 
@@ -35,6 +37,26 @@ def free_unlike(points: Tensor, clusters: Tensor, labels: Tensor) -> Tensor:
     unlike = (given * held).sum(1) < _UNLIKE * held.square().sum(1)
     unlike[int(labels.max()) + 1 :] = False
     return clusters.where(~(free & unlike[clusters]), clusters + k).unique(return_inverse=True)[1]
+
+
+def dissolve_fragments(points: Tensor, clusters: Tensor, known: int) -> Tensor:
+    """Give the images of each cluster that adds little to their next nearest clusters.
+
+    A cluster's gain is how much nearer its images are to it than to any other, summed over them.
+    """
+    k = int(clusters.max()) + 1
+    sums = cluster_sums(points, clusters, k)
+    cosines = (points @ F.normalize(sums).T).scatter(1, clusters[:, None], -1)
+    own, gone = fit_to_own(points, clusters, sums), torch.zeros_like(sums[:, 0], dtype=torch.bool)
+    least = None
+    while True:
+        rivals, nearest = cosines.masked_fill(gone, -1).max(1)
+        gains = cluster_sums((own - rivals).clamp(min=0)[:, None], clusters, k)[:, 0]
+        least = _FRAGMENT * gains.median() if least is None else least
+        gains[gone] = gains[:known] = torch.inf
+        if gains.min() >= least:
+            return clusters.where(~gone[clusters], nearest).unique(return_inverse=True)[1]
+        gone[gains.argmin()] = True
 
 
 def merge_synonyms(points: Tensor, affinities: Tensor, clusters: Tensor, known: int) -> Tensor:

@@ -14,8 +14,8 @@ from lightning_app.datamodules import demo
 from lightning_app.datamodules.images import ImageDataModule
 from lightning_app.datamodules.labels import gcd_split, keep_matching, read_labels, require_truth
 from lightning_app.discovery.catalogue import Catalogue
-from lightning_app.discovery.default import Granularity
 from lightning_app.discovery.describe import Findings, describe
+from lightning_app.discovery.initial import Granularity
 from lightning_app.discovery.methods import Method, pose, require_names, solve
 from lightning_app.discovery.paper import PaperOptions
 from lightning_app.discovery.tuning import Tuning
@@ -159,7 +159,8 @@ class CategoryDiscoveryModule(LightningModule):
             names, from_wordnet = distinct(sorted(self._truth().values())), False
         labels = [self.given.get(key) for key in keys]
         sensitive = self.sensitive or not from_wordnet
-        problem = pose(images, features, labels, names, self._text, from_wordnet, sensitive)
+        plain = from_wordnet and self.method == "default"
+        problem = pose(images, features, labels, names, self._text, from_wordnet, sensitive, plain)
         found = solve(problem, self.method, self.k, self.granularity, self.seed, self.paper)
         tuning = Tuning() if self.method == "default" else Tuning(rerank=0)
         self.findings = describe(problem, found, keys, tuning)

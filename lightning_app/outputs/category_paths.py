@@ -5,6 +5,9 @@ from functools import cache
 from nltk.corpus.reader.wordnet import Synset
 
 from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.depictable import depictable_senses, tag_named
+from lightning_app.taxonomy.senses import find_synset
+from lightning_app.taxonomy.spellings import singulars, subject
 from lightning_app.taxonomy.wordnet import first_lemma, normalise, senses, synset_id
 
 
@@ -22,17 +25,15 @@ def with_capitals(path: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _headings(name: str, synset: str) -> list[str]:
-    tree = default_tree()
-    sense = next((sense for sense in senses(name) if synset_id(sense) == synset), None)
-    namesake = tree.find(name)
-    if (
-        namesake is not None
-        and normalise(tree.names[namesake]) == normalise(name)
-        and (sense is None or tree.tags[namesake].synset in (None, synset))
-    ):
-        return tree.path(namesake)[:-1]
+    tree, sense = default_tree(), find_synset(synset) if synset else None
+    namesake = tag_named(name, sensitive=False)
+    # WordNet's word with no sense is a label, such as a cat's name, that no sense fits.
+    if namesake and (namesake.synset in (None, synset) or not (sense or senses(name))):
+        return tree.path(tree.names.index(namesake.name))[:-1]
+    if sense is None:
+        return [] if subject(name) == name else _subject_path(subject(name))
     # Someone's Rex or Max is not the king or the drug that WordNet also calls so.
-    if sense is None or not (name.islower() or normalise(first_lemma(sense)) == normalise(name)):
+    if not (name.islower() or normalise(first_lemma(sense)) in {normalise(name), *singulars(name)}):
         return []
     if synset in _tags_by_synset():
         return tree.path(_tags_by_synset()[synset])[:-1]
@@ -40,6 +41,13 @@ def _headings(name: str, synset: str) -> list[str]:
         if above in _tags_by_synset():
             return tree.path(_tags_by_synset()[above])
     return []
+
+
+def _subject_path(name: str) -> list[str]:
+    """The path of a phrase's subject, if the tree has a place for it."""
+    likeliest = map(synset_id, depictable_senses(name, sensitive=False))
+    path = with_capitals(category_path(name, next(likeliest, "")))
+    return list(path) if len(path) > 1 or tag_named(name, sensitive=False) else []
 
 
 def _parents(sense: Synset) -> list[Synset]:

@@ -44,10 +44,15 @@ def singulars(name: str) -> list[str]:
     return [form for form in dict.fromkeys(forms) if form != text]
 
 
+def subject(name: str) -> str:
+    """A phrase up to its first preposition: "dog" in "dog on a beach"."""
+    return _LINKS.sub("", name)
+
+
 def heads(name: str) -> list[str]:
     """What a phrase may be a kind of, longest first: "old oak door with bolts" is an oak door."""
     whole = normalise(name)
-    words = _LINKS.sub("", whole).split()
+    words = subject(whole).split()
     endings = (" ".join(words[start:]) for start in range(len(words)))
     return [ending for ending in endings if ending != whole and re.search("[a-z]{2}", ending)]
 

@@ -1,0 +1,86 @@
+"""Which WordNet sense each category's name has, judged by its images."""
+
+from functools import cache
+
+from nltk.corpus.reader.wordnet import Synset
+from torch import Tensor
+
+from lightning_app.discovery.lexicon import Lexicon
+from lightning_app.taxonomy import entry_level, wordnet
+from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.depictable import is_depictable
+from lightning_app.taxonomy.sensitive import is_sensitive
+from lightning_app.taxonomy.spellings import singulars
+from lightning_app.taxonomy.vocabulary import prompt
+
+_MOST_DISAMBIGUATED = 200  # Each costs a few texts. Smaller categories take the likeliest sense.
+_MOST_SENSES = 5
+# In units of the cosine between an image and a text.
+_LISTED = 0.015  # for the sense that the default tree gives the name
+_COMMONEST = 0.005  # for WordNet's first sense
+_UNSEEN, _PROPER = -0.015, -0.015  # for a sense that no photo shows, and for a proper noun
+_WORST_FIT = 0.045  # by which a label's sense may fit worse than the best entry-level word
+
+
+def choose_senses(lexicon: Lexicon, names: list[int], means: Tensor) -> list[Synset | None]:
+    """The sense of each name, for its category's mean image [D]. The largest category is first."""
+    is_users = [name < lexicon.known or not lexicon.from_wordnet for name in names]
+    options = [
+        list(_priors(lexicon.names[name], lexicon.sensitive)) if users else lexicon.senses(name)
+        for name, users in zip(names, is_users, strict=True)
+    ]
+    senses = [next(iter(own), None) for own in options]
+    # The model chose the other names for their images, but a label may be a pet's name.
+    doubtful = [row for row, own in enumerate(options) if len(own) > (names[row] >= lexicon.known)]
+    doubtful = doubtful[:_MOST_DISAMBIGUATED]
+    rows = [row for row in doubtful if not is_users[row]]
+    best = lexicon.best_senses([names[row] for row in rows], means[rows])
+    for row, fit in zip(rows, best, strict=True):
+        senses[row] = fit[0] if fit else None
+    if rows := [row for row in doubtful if is_users[row]]:
+        chosen = _users_senses(lexicon, [names[row] for row in rows], means[rows])
+        for row, sense in zip(rows, chosen, strict=True):
+            senses[row] = sense
+    return senses
+
+
+def _users_senses(lexicon: Lexicon, names: list[int], means: Tensor) -> list[Synset | None]:
+    """The likeliest sense of each of the user's names. A label that no sense fits has none."""
+    priors = [_priors(lexicon.names[name], lexicon.sensitive) for name in names]
+    texts = [text for own in priors for sense in own for text in _texts(sense)]
+    vectors = lexicon.encode(texts).to(means).unflatten(0, (-1, 2)).mean(1)
+    least = [-1.0] * len(names)
+    if lexicon.known:
+        words = [prompt(word.tag.name) for word in entry_level.entry_words().values()]
+        least = ((means @ lexicon.encode(words).to(means).T).amax(1) - _WORST_FIT).tolist()
+    chosen: list[Synset | None] = []
+    parts = vectors.split(list(map(len, priors)))
+    for name, own, part, mean, floor in zip(names, priors, parts, means, least, strict=True):
+        fits = dict(zip(own, (part @ mean).tolist(), strict=True))
+        scores = {sense: fit + own[sense] for sense, fit in fits.items()}
+        best = max(scores, key=scores.__getitem__)
+        chosen.append(best if name >= lexicon.known or scores[best] >= floor else None)
+    return chosen
+
+
+def _texts(sense: Synset) -> tuple[str, str]:
+    """Two wordings of a sense by its first lemma, so that `bike` is `bicycle` or `motorcycle`."""
+    lemma = wordnet.first_lemma(sense)
+    return prompt(lemma), prompt(f"{lemma}, {sense.definition().partition(';')[0]}")
+
+
+@cache
+def _priors(name: str, sensitive: bool) -> dict[Synset, float]:
+    """The likeliest senses of a user's name or of its singular, best first, with their priors."""
+    senses = [sense for form in (name, *singulars(name)) for sense in wordnet.senses(form)]
+    node = entry_level.find(name)
+    listed = None if node is None else default_tree(sensitive=True).tags[node].synset
+    priors = {
+        sense: _LISTED * (wordnet.synset_id(sense) == listed)
+        + _COMMONEST * (sense == senses[0])
+        + _UNSEEN * (not is_depictable(sense, sensitive=False))
+        + _PROPER * bool(sense.instance_hypernyms())
+        for sense in senses
+        if sensitive or not is_sensitive(sense)
+    }
+    return dict(sorted(priors.items(), key=lambda item: -item[1])[:_MOST_SENSES])
