@@ -17,6 +17,13 @@ from safetensors import SafetensorError
 from lightning_app.errors import InputError
 from lightning_app.files import cache_folder, write_whole
 
+DEFAULT_VISION_LANGUAGE = "google/siglip2-base-patch16-224"
+DEFAULT_SELF_SUPERVISED = "facebook/dinov2-small"
+# The shipped text indexes and the tuned constants match only these weights.
+_REVISIONS = {
+    DEFAULT_VISION_LANGUAGE: "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    DEFAULT_SELF_SUPERVISED: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+}
 _SETTINGS = ["*.json", "*.model", "*.txt"]
 _WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]
 
@@ -93,10 +100,8 @@ def _download(name: str) -> Path:
     failure: Exception = FileNotFoundError(errno.ENOENT, "it has no weights for PyTorch")
     for offline, weights in product([True, False], _WEIGHTS):
         try:
-            patterns = [*_SETTINGS, weights]
-            folder = Path(
-                snapshot_download(name, allow_patterns=patterns, local_files_only=offline)
-            )
+            options = {"allow_patterns": [*_SETTINGS, weights], "revision": _REVISIONS.get(name)}
+            folder = Path(snapshot_download(name, local_files_only=offline, **options))
         except Exception as error:  # The hub's HTTP client, and so its errors, vary by version.
             if not offline:
                 failure = error
