@@ -14,6 +14,7 @@ import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ from lightning_app.encoders.index import embed_texts
 from lightning_app.encoders.text import TextEncoder
 from lightning_app.modules.discovery import CategoryDiscoveryModule, Embedded
 from lightning_app.strings import Strings
+from lightning_app.taxonomy.depictable import depictable_senses
 from lightning_app.taxonomy.vocabulary import prompt
 
 K = 1000
@@ -34,13 +36,14 @@ def name_vectors(module):
     return embed_texts(encoder, [prompt(name) for name in module.names])
 
 
-def synthetic(n, names):
+def synthetic(n, names, allowed):
     """Images that lean towards their class's name, and features in families of ten alike classes.
 
     Much of the noise lies in a few directions, as pose and background do.
     """
     torch.manual_seed(0)
-    chosen, classes = torch.randperm(len(names))[:K], torch.randint(K, (n,))
+    shuffled = torch.randperm(len(names)).tolist()
+    chosen, classes = torch.tensor([*islice(filter(allowed, shuffled), K)]), torch.randint(K, (n,))
 
     def units(*shape):
         return F.normalize(torch.randn(*shape))
@@ -62,7 +65,8 @@ def ours(module, images, features):
     keys = Strings(f"{row:09d}" for row in range(len(images)))
     findings = module.discover(Embedded(keys, keys, images, features))
     number = {name: row for row, name in enumerate(module.names)}
-    return np.array([number[category.name] for category in findings.categories])[findings.homes]
+    names = [number.setdefault(category.name, len(number)) for category in findings.categories]
+    return np.array(names)[findings.homes]
 
 
 def peer(module, images, features):
@@ -82,7 +86,9 @@ def measure(method, n):
     """Seconds, those of them for texts, the process's peak gigabytes, sACC and ACC."""
     with tempfile.TemporaryDirectory() as os.environ["IMAGETAXA_CACHE"]:
         module = CategoryDiscoveryModule(k=K, write=False)
-        truth, *views = synthetic(n, name_vectors(module))
+        truth, *views = synthetic(
+            n, name_vectors(module), lambda row: depictable_senses(module.names[row], False)
+        )
         encoding, encode = [0.0], TextEncoder.__call__
 
         def timed(*args):

@@ -52,7 +52,7 @@ def test_a_labelled_copy_stands_for_the_rest_and_other_labels_stay_apart():
 
 def test_a_large_collection_is_searched_in_blocks(monkeypatch):
     monkeypatch.setattr(copies, "_BLOCK", 100)
-    problem, truth = world([30] * 12)
+    problem, truth = world([30] * 12, noise=1)
     rows = torch.arange(0, len(truth), 2)
     originals = find_originals(with_copies(problem, rows))
     assert originals.tolist() == [*range(len(truth)), *rows.tolist()]

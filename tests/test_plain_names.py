@@ -36,6 +36,8 @@ def direction(word):
 
 def meaning(name):
     """A breed is partly a dog, and a guess about a person is mostly a woman."""
+    if len(words := re.split(" in | on a ", name)) > 1:
+        return F.normalize(sum(map(meaning, words)), dim=0)
     kind = "dog" if name in BREEDS else "woman" if name in GUESSES else name
     return F.normalize(direction(name) + direction(kind), dim=0)
 
@@ -98,13 +100,13 @@ def test_one_subject_in_two_settings_gets_a_phrase_and_no_synonym():
 
 @pytest.mark.parametrize("guess", GUESSES)
 def test_no_name_or_runner_up_guesses_about_a_person(guess):
-    [category] = find([guess] * 10, k=1)[1].categories
+    [category] = find([f"{guess} + {guess}"] * 10, k=1)[1].categories
     assert category.name == "woman"
     assert not set(category.runners_up) & set(GUESSES)
 
 
 def test_sensitive_keeps_those_names():
-    assert names(["nationalist"] * 20, k=1, sensitive=True) == {"nationalist": 20}
+    assert names(["nationalist + nationalist"] * 20, k=1, sensitive=True) == {"nationalist": 20}
 
 
 @pytest.mark.parametrize("name", ["culture", "transition", "genus canis", "jail"])

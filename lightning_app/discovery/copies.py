@@ -17,10 +17,8 @@ from lightning_app.discovery.rows import PART
 
 _IDENTICAL = 1e-5  # Images this near differ only by rounding.
 _BURST, _FURTHEST = 0.08, 0.3  # as shares of the median distance in the collection
-_NEIGHBOUR, _NEARER = 8, 0.5  # Between those, a copy is this much nearer than the 8th neighbour.
-_BLOCK = (
-    4096  # Every pair is compared in a collection of this size, and in a block of a larger one.
-)
+_NEIGHBOUR, _NEARER = 4, 0.5  # Between those, a copy is this much nearer than the 4th neighbour.
+_BLOCK = 4096  # Every pair is compared in a collection this large, or a block of a larger one.
 _SKETCH = 256  # dimensions that a larger collection is compared in
 
 

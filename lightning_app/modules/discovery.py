@@ -1,5 +1,6 @@
 """Semantic Category Discovery as a LightningModule. It has no weights, and never trains."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -53,7 +54,7 @@ class CategoryDiscoveryModule(LightningModule):
         k: The number of categories, labelled ones included. Without it, it is estimated.
         granularity: How broad the categories are when `k` is estimated.
         vocabulary: A file of names, one a line. Without it, WordNet's nouns.
-        sensitive: Allow WordNet's names for race, religion, sexuality and illness, and its slurs.
+        sensitive: Allow names that guess about a person, such as kinship or religion, and slurs.
         labels: A CSV of key,name for some of the images.
         into: An earlier run's folder. The images are sorted into its categories, whose names stay.
         gcd_split: Without `labels`, reveal the images' own labels as the GCD split does.
@@ -162,6 +163,12 @@ class CategoryDiscoveryModule(LightningModule):
         plain = from_wordnet and self.method == "default"
         problem = pose(images, features, labels, names, self._text, from_wordnet, sensitive, plain)
         found = solve(problem, self.method, self.k, self.granularity, self.seed, self.paper)
+        if self.write and self.k and found.counted is not None and len(found.counted) < self.k:
+            print(
+                f"Copies count once, which leaves {len(found.counted):,} of {len(keys):,} images: "
+                f"too few for {self.k:,} categories.",
+                file=sys.stderr,
+            )
         tuning = Tuning() if self.method == "default" else Tuning(rerank=0)
         self.findings = describe(problem, found, keys, tuning)
         if self.write:

@@ -8,9 +8,8 @@ from functools import cache
 
 from nltk.corpus.reader.wordnet import Synset
 
-from lightning_app.taxonomy import wordnet
+from lightning_app.taxonomy import entry_level, wordnet
 from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.entry_level import find_sense
 from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.tree import Tag
 
@@ -37,8 +36,10 @@ def depictable_senses(name: str, sensitive: bool) -> list[Synset]:
     """
     tag, senses = tag_named(name, sensitive), wordnet.senses(name)
     usual = next((sense for sense in senses if not sense.instance_hypernyms()), None)
-    if tag is None and not sensitive and usual and usual.lexname() in _PEOPLE:
-        return []  # `mother` is also a film on vinegar, but no reader would take it so.
+    # `mother` is also a film on vinegar, but no reader would take it so.
+    means_people = usual is not None and usual.lexname() in _PEOPLE
+    if tag is None and not sensitive and (means_people or _is_marked(entry_level.find(name))):
+        return []
     listed = [wordnet.synset_by_id(tag.synset)] if tag and tag.synset else []
     own = wordnet.named_synsets(name)
     others = [sense for sense in senses if sense in own and is_depictable(sense, sensitive)]
@@ -52,9 +53,8 @@ def is_depictable(sense: Synset, sensitive: bool) -> bool:
         return False
     if sensitive:
         return sense.lexname() in {*_THINGS, *_PEOPLE, "noun.body"} or is_sensitive(sense)
-    nearest = find_sense(sense)  # A jail is as telling as the prison that the tree leaves out.
-    is_telling = nearest is not None and default_tree(sensitive=True).tags[nearest].sensitive
-    return sense.lexname() in _THINGS and not (is_sensitive(sense) or is_telling)
+    is_excluded = is_sensitive(sense) or _is_marked(entry_level.find_sense(sense))
+    return sense.lexname() in _THINGS and not is_excluded
 
 
 def is_listed(sense: Synset, sensitive: bool) -> bool:
@@ -67,6 +67,11 @@ def is_taxon(sense: Synset) -> bool:
     """Whether it is a genus, a family or the like."""
     parents = sense.hypernyms()
     return _TAXONOMIC_GROUP in map(wordnet.synset_id, parents) or any(map(is_taxon, parents))
+
+
+def _is_marked(node: int | None) -> bool:
+    """Whether the default tree marks this tag as sensitive."""
+    return node is not None and default_tree(sensitive=True).tags[node].sensitive
 
 
 @cache
