@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 from lightning_app.cli import main as cli
-from lightning_app.datamodules.shards import write_shards
-from lightning_app.datamodules.sources import open_source
-from lightning_app.images import Sample
+from lightning_app.data.images import Sample
+from lightning_app.data.shards import write_shards
+from lightning_app.data.sources import open_source
 from lightning_app.modules.annotator import DEFAULT_VERIFIER
 
 

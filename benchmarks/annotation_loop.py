@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 from annotation import imagetaxa, unlabelled
 
-from lightning_app.datamodules.sources import open_source
+from lightning_app.data.sources import open_source
 from lightning_app.metrics.average_precision import average_precision
 from lightning_app.taxonomy.tree_files import read_tree
 

@@ -18,14 +18,17 @@ from bertopic import BERTopic
 from discovery_sets import Case, embed
 from umap import UMAP
 
-from lightning_app.discovery.methods import solve
-from lightning_app.discovery.paper import PaperOptions
+from lightning_app.discovery.method import find_method
+from lightning_app.discovery.options import Options
+from lightning_app.discovery.solving import solve
 from lightning_app.metrics.discovery import score_discovery
 
 
 def ours(case):
-    problem, _ = case.pose()
-    return lambda: solve(problem, "default", None, "normal", case.seed, PaperOptions()).assignment
+    problem, _ = case.prepare()
+    return lambda: (
+        solve(problem, find_method("default"), Options(None, "normal", case.seed)).assignments
+    )
 
 
 def peer(*views):
@@ -65,7 +68,11 @@ def main():
     options = parser.parse_args()
     cases = {name: Case(str(options.data / name)) for name in ("mini-imagenet", "dogs")}
     cases["birds"] = Case(str(options.data / "birds"), str(options.data / "bird-names.txt"))
-    rows = {"ours": ours, "BERTopic": peer("images"), "BERTopic, both": peer("images", "features")}
+    rows = {
+        "ours": ours,
+        "BERTopic": peer("embeddings"),
+        "BERTopic, both": peer("embeddings", "features"),
+    }
     measure(rows["BERTopic"], cases["birds"])
     print(f"| K / ACC / seconds | {' | '.join(cases)} |\n" + "|---" * 4 + "|")
     for title, prepare in rows.items():

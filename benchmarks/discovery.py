@@ -13,25 +13,28 @@ from pathlib import Path
 import torch
 from discovery_sets import Case, embed
 
-from lightning_app.discovery import default
 from lightning_app.discovery.catalogue import Catalogue
 from lightning_app.discovery.describe import describe
-from lightning_app.discovery.methods import solve
-from lightning_app.discovery.paper import PaperOptions
+from lightning_app.discovery.method import find_method
+from lightning_app.discovery.methods import default
+from lightning_app.discovery.options import Options, PaperOptions
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.rows import UnitRows
+from lightning_app.discovery.solving import solve
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.metrics.discovery import score_discovery
 from lightning_app.taxonomy.wordnet import normalise
 
-posed = lru_cache(maxsize=9)(Case.pose)
+prepared = lru_cache(maxsize=9)(Case.prepare)
 
 
 def method(name, given_k=True, as_split=False, **options):
     def run(case):
-        problem, score = posed(case.but(plain=name == "default"))
+        problem, score = prepared(case.but(plain=name == "default"))
         k = case.classes if given_k else None
-        found = solve(problem, name, k, "normal", case.seed, PaperOptions(**options))
+        found = solve(
+            problem, find_method(name), Options(k, "normal", case.seed, PaperOptions(**options))
+        )
         return score(found, as_split or case.labelled)
 
     return run
@@ -39,7 +42,7 @@ def method(name, given_k=True, as_split=False, **options):
 
 def default_without(idea):
     def run(case):
-        problem, score = posed(case.but(plain=True))
+        problem, score = prepared(case.but(plain=True))
         return score(default.discover(problem, case.classes, "normal", 0, Tuning(**{idea: 0})))
 
     return run
@@ -136,10 +139,10 @@ def confidence(cases, options):
     """How often a category's name is its commonest true one, by the confidence that it got."""
     outcomes = []
     for case in cases.values():
-        problem, _ = posed(case.but(plain=True))
-        keys, truth, _, _ = embed(case.images)
+        problem, _ = prepared(case.but(plain=True))
+        keys, truth, *_ = embed(case.images)
         names = dict(zip(keys, map(normalise, truth), strict=True))
-        found = solve(problem, "default", case.classes, "normal", 0, PaperOptions())
+        found = solve(problem, find_method("default"), Options(case.classes, "normal", 0))
         for category in describe(problem, found, keys, Tuning()).categories:
             commonest = statistics.mode(names[keys[row]] for row in category.rows)
             outcomes.append((category.confidence, normalise(category.name) == commonest))
@@ -156,18 +159,20 @@ def into(cases, options):
     print("\n| | sACC, first half | second half | its outliers | birds' or dogs' outliers |")
     print("|---" * 5 + "|")
     for title, case in cases.items():
-        keys, truth, images, features = embed(case.images)
+        keys, truth, images, features, _ = embed(case.images)
         first, second = slice(len(keys) // 2), slice(len(keys) // 2, None)
-        whole, _ = posed(case.but(plain=True))
+        whole, _ = prepared(case.but(plain=True))
         views = UnitRows(images[first]), UnitRows(features[first])
         problem = Problem(*views, whole.labels[first], whole.lexicon)
-        found = solve(problem, "default", case.classes, "normal", 0, PaperOptions())
+        found = solve(problem, find_method("default"), Options(case.classes, "normal", 0))
         earlier = describe(problem, found, keys[first], Tuning())
         catalogue = Catalogue.of(problem, earlier, {})
         later = catalogue.sort(keys[second], images[second], features[second])
-        others, _, *views = embed(cases["dogs" if title == "birds" else "birds"].images)
+        others, _, *views, _ = embed(cases["dogs" if title == "birds" else "birds"].images)
         shares = [
-            score_discovery([half.categories[h].name for h in half.homes], truth[rows])["sACC"]
+            score_discovery([half.categories[h].name for h in half.assignments], truth[rows])[
+                "sACC"
+            ]
             for half, rows in [(earlier, first), (later, second)]
         ]
         shares += [later.outliers.mean(), catalogue.sort(others, *views).outliers.mean()]

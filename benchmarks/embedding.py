@@ -19,20 +19,23 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from discovery_sets import MODULE
-from lightning import Trainer
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModel
 
-from lightning_app.datamodules.images import ImageDataModule
-from lightning_app.datamodules.sources import open_source
-from lightning_app.encoders.backbones import TransformersBackbone
-from lightning_app.encoders.regions import Regions
-from lightning_app.encoders.running import forward_all
+from lightning_app.data.sources import open_source
+from lightning_app.discovery.collection import EmbeddedImages
+from lightning_app.discovery.options import Options
+from lightning_app.discovery.pipeline import Discoverer, DiscoverySettings
+from lightning_app.embedding.backbones import TransformersBackbone
+from lightning_app.embedding.regions import Regions
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.stage import Batch, embed
 from lightning_app.metrics.average_precision import average_precision
 from lightning_app.metrics.discovery import score_discovery
-from lightning_app.modules.discovery import CategoryDiscoveryModule
-from lightning_app.modules.tagger import HyperbolicTaggerModule
+from lightning_app.tagging.checkpoint import Architecture
+from lightning_app.tagging.encoders import TaggerEncoders
+from lightning_app.tagging.pipeline import ImageTagger
+from lightning_app.taxonomy.tree_files import read_tree
 
 PIXELS = 12_000_000
 
@@ -69,66 +72,61 @@ def plain_loop(folder, names, forward, dtype="float32"):
     return [torch.cat(parts).half() for parts in zip(*outputs, strict=True)], rate
 
 
-def predict(module, folder):
-    trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
-    trainer.predict(module, ImageDataModule(str(folder)), return_predictions=False)
-
-
-class TimedDiscovery(CategoryDiscoveryModule):
-    def on_predict_epoch_start(self):
-        for encoder in self.encoders.values():
-            _ = encoder.backbone, encoder.preprocess
-        self.start = time.perf_counter()
-
-    def on_predict_epoch_end(self):
-        seconds = time.perf_counter() - self.start
-        super().on_predict_epoch_end()
-        self.rate = len(self.embedded.keys) / seconds
-
-
 def rates(data, out):
     truth = [sample.label for sample in enlarge(data / "imagenette", out / "imagenette")]
-    module = TimedDiscovery(k=len(set(truth)), write=False)
-    predict(module, out / "imagenette")
+    source, runtime = open_source(str(out / "imagenette")), Runtime.create()
+    settings = DiscoverySettings(options=Options(k=len(set(truth))))
+    discoverer = Discoverer(settings, runtime, len(source))
+    encoders = discoverer.encoders()
+    for encoder in encoders.values():
+        _ = encoder.backbone, encoder.preprocess
+    start = time.perf_counter()
+    parts = list(map(EmbeddedImages.from_batch, embed(source, encoders)))
+    ours, embedded = len(source) / (time.perf_counter() - start), EmbeddedImages.concatenate(parts)
 
-    def row(title, rate, findings=None):
+    def row(title, rate, images=None):
         accuracy = "–"
-        if findings:
-            names = [findings.categories[home].name for home in findings.homes]
+        if images:
+            findings = discoverer(images).findings
+            names = [findings.categories[category].name for category in findings.assignments]
             accuracy = "{sACC:.1%} / {ACC:.1%}".format(**score_discovery(names, truth, ()))
-        print(f"| {title} | {rate:.2f} | {module.rate / rate:.2f} | {accuracy} |", flush=True)
+        print(f"| {title} | {rate:.2f} | {ours / rate:.2f} | {accuracy} |", flush=True)
 
     print("| | images/s | ours / this | sACC / ACC |\n|---|---|---|---|")
-    row("ours", module.rate, module.findings)
-    pixels, start = torch.randn(128, 3, 224, 224), time.perf_counter()
-    for encoder in module.encoders.values():
-        forward_all(encoder.forward, pixels.to(encoder.dtype).split(4), encoder.device)
+    row("ours", ours, embedded)
+    pixels, start = torch.randn(128, 3, 224, 224).to(runtime.dtype), time.perf_counter()
+    for encoder in encoders.values():
+        runtime.submit(encoder.forward, pixels)()
     row("our forward passes, bare", len(pixels) / (time.perf_counter() - start))
 
     def pooled(model, pixels):
         return getattr(model, "vision_model", model)(pixel_values=pixels).pooler_output
 
     for dtype in ("float32", "bfloat16"):
-        names = MODULE.vision_language, MODULE.self_supervised
-        (images, features), rate = plain_loop(out / "imagenette", names, pooled, dtype)
-        embedded = module.embedded._replace(images=images, features=features)
-        row(f"plain loop, {dtype}", rate, module.discover(embedded))
+        names = settings.vision_language, settings.self_supervised
+        (embeddings, features), rate = plain_loop(out / "imagenette", names, pooled, dtype)
+        row(
+            f"plain loop, {dtype}",
+            rate,
+            embedded._replace(embeddings=embeddings, features=features),
+        )
 
 
 def tagging(data, out):
     samples = enlarge(data / "coco-val" / "000.tar", out / "coco")
-    module = HyperbolicTaggerModule(tree=str(data / "coco-tags.txt"), threshold=0, write=False)
-    predict(module, out / "coco")
-    true = torch.tensor([[tag in s.tags for tag in module.given.names] for s in samples])
+    encoders = TaggerEncoders(Architecture(), [], Runtime.create())
+    tagger = ImageTagger(encoders, None, read_tree(data / "coco-tags.txt"))
+    true = torch.tensor([[tag in s.tags for tag in tagger.tree.names] for s in samples])
 
     def views(model, pixels):
         return Regions(TransformersBackbone(model))(pixels)
 
-    (plain,), _ = plain_loop(out / "coco", [MODULE.vision_language], views)
-    for title, scores in [
-        ("ours", torch.from_numpy(module.tagged.scores.toarray())),
-        ("a plain loop's views", module.score(plain)),
+    (plain,), _ = plain_loop(out / "coco", [encoders.architecture.vision_language], views)
+    for title, batches in [
+        ("ours", embed(open_source(str(out / "coco")), {"views": encoders.image})),
+        ("a plain loop's views", [Batch(samples, {"views": plain}, [])]),
     ]:
+        scores = torch.cat(list(map(tagger.score, batches)))
         print(f"mAP from {title}: {average_precision(scores, true).nanmean():.2%}", flush=True)
 
 

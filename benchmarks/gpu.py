@@ -18,16 +18,18 @@ from pathlib import Path
 import timm
 import torch
 import transformers as hf
-from lightning import Callback, Trainer
+from lightning import Callback
 from timm.models._hub import save_for_hf
 from tokenizers import Tokenizer, models
 
 from lightning_app.cli import main as cli
-from lightning_app.datamodules.images import ImageDataModule
-from lightning_app.datamodules.shards import write_shards
-from lightning_app.datamodules.sources import open_source
-from lightning_app.images import Sample
-from lightning_app.modules.discovery import CategoryDiscoveryModule
+from lightning_app.data.batches import RankShare
+from lightning_app.data.images import Sample
+from lightning_app.data.shards import write_shards
+from lightning_app.data.sources import open_source
+from lightning_app.discovery.pipeline import Discoverer, DiscoverySettings
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.stage import embed
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.tree_files import write_tree
 
@@ -41,8 +43,6 @@ class Clock(Callback):
     def on_train_batch_end(self, *_):
         MARKS.append(torch.cuda.Event(enable_timing=True))
         MARKS[-1].record()
-
-    on_predict_batch_end = on_train_batch_end
 
 
 def rate(images_per_batch):
@@ -81,22 +81,20 @@ def embedding(folder):
     text = {"hidden_size": 48, "num_hidden_layers": 1, "vocab_size": 8}  # It is not run.
     siglip = hf.SiglipModel(hf.SiglipConfig(text_config=text))
     dino = hf.Dinov2Model(hf.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518))
-    module = CategoryDiscoveryModule(
+    settings = DiscoverySettings(
         vision_language=save(folder / "siglip", siglip, hf.SiglipImageProcessor()),
         self_supervised=save(
             folder / "dino", dino, hf.BitImageProcessor(size={"shortest_edge": 256})
         ),
-        write=False,
     )
-    module.on_predict_epoch_end = lambda: None
-    data = ImageDataModule(str(folder / "shards"))
-    trainer = Trainer(devices=1, logger=False, enable_progress_bar=False, callbacks=Clock())
-    trainer.predict(module, data, return_predictions=False)
-    batches = len(MARKS)
-    ours = rate(len(data.source) / batches)
+    source, runtime = open_source(str(folder / "shards")), Runtime.create()
+    share = RankShare(source, runtime.batch_size, workers=min(max(os.cpu_count() - 2, 1), 16))
+    for _ in embed(share, Discoverer(settings, runtime, len(source)).encoders()):
+        Clock().on_train_batch_end()
+    ours = rate(len(source) / len(share))
 
     towers = [tower.to("cuda", torch.bfloat16).eval() for tower in (siglip.vision_model, dino)]
-    pixels = torch.randn(data.batch_size, 3, 224, 224).to("cuda", torch.bfloat16)
+    pixels = torch.randn(runtime.batch_size, 3, 224, 224).to("cuda", torch.bfloat16)
     with torch.inference_mode():
         for _ in range(45):
             for tower in towers:

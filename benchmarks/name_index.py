@@ -9,14 +9,15 @@ import argparse
 import random
 
 import torch.nn.functional as F
-from discovery_sets import MODULE, embed
+from discovery_sets import embed
 
 from lightning_app.discovery.problem import best_matches
-from lightning_app.encoders.index import embed_texts
-from lightning_app.encoders.precision import best_device
-from lightning_app.encoders.text import TextEncoder
+from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
+from lightning_app.embedding.index import embed_texts
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.text import TextEncoder
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.vocabulary import prompt
+from lightning_app.taxonomy.words.vocabulary import prompt
 
 
 def main():
@@ -25,12 +26,12 @@ def main():
     parser.add_argument("--names", type=int, default=5000)
     options = parser.parse_args()
     texts = [prompt(name) for name in random.Random(0).sample(wordnet.names(), options.names)]
-    encoder = TextEncoder(MODULE.vision_language, best_device())
+    encoder = TextEncoder(DEFAULT_VISION_LANGUAGE, Runtime.create())
     exact, indexed = encoder(texts), embed_texts(encoder, texts)
     cosines = (exact * indexed).sum(1)
     print(f"cosine to the exact embedding: mean {cosines.mean():.4f}, least {cosines.min():.4f}")
     for images in options.images:
-        queries = F.normalize(embed(images).images.float())
+        queries = F.normalize(embed(images).embeddings.float())
         same = best_matches(queries, exact, 1) == best_matches(queries, indexed, 1)
         print(f"{images}: the same best name for {same.float().mean():.1%} of {len(same):,} images")
 

@@ -20,12 +20,12 @@ from playwright.sync_api import sync_playwright
 from scipy.sparse import csr_array
 from skimage import data
 
-from lightning_app.datamodules.folder import ImageFolder
+from lightning_app.data.folder import ImageFolder
+from lightning_app.data.images import Sample
 from lightning_app.discovery.describe import Category, Findings
-from lightning_app.images import Sample
 from lightning_app.outputs.categories import write_categories
+from lightning_app.outputs.report.thumbnails import thumbnails
 from lightning_app.outputs.tags import write_tags
-from lightning_app.outputs.thumbnails import thumbnails
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.default_tree import default_tree
 

@@ -21,19 +21,21 @@ import torch
 import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 
-from lightning_app.encoders.index import embed_texts
-from lightning_app.encoders.text import TextEncoder
-from lightning_app.modules.discovery import CategoryDiscoveryModule, Embedded
+from lightning_app.discovery.collection import EmbeddedImages
+from lightning_app.discovery.options import Options
+from lightning_app.discovery.pipeline import Discoverer, DiscoverySettings
+from lightning_app.embedding.index import embed_texts
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.text import TextEncoder
 from lightning_app.strings import Strings
-from lightning_app.taxonomy.depictable import depictable_senses
-from lightning_app.taxonomy.vocabulary import prompt
+from lightning_app.taxonomy.words.depictable import depictable_senses
+from lightning_app.taxonomy.words.vocabulary import prompt
 
 K = 1000
 
 
-def name_vectors(module):
-    encoder = TextEncoder(module.vision_language, torch.device("cpu"))
-    return embed_texts(encoder, [prompt(name) for name in module.names])
+def name_vectors(discoverer):
+    return embed_texts(discoverer.text_encoder, [prompt(name) for name in discoverer.names])
 
 
 def synthetic(n, names, allowed):
@@ -61,19 +63,19 @@ def synthetic(n, names, allowed):
     return chosen[classes].numpy(), *views
 
 
-def ours(module, images, features):
+def ours(discoverer, images, features):
     keys = Strings(f"{row:09d}" for row in range(len(images)))
-    findings = module.discover(Embedded(keys, keys, images, features))
-    number = {name: row for row, name in enumerate(module.names)}
+    findings = discoverer(EmbeddedImages(keys, keys, images, features)).findings
+    number = {name: row for row, name in enumerate(discoverer.names)}
     names = [number.setdefault(category.name, len(number)) for category in findings.categories]
-    return np.array(names)[findings.homes]
+    return np.array(names)[findings.assignments]
 
 
-def peer(module, images, features):
+def peer(discoverer, images, features):
     """One round of the paper's method, as the libraries' manuals suggest."""
     from sklearn.cluster import KMeans
 
-    names, images = name_vectors(module), F.normalize(images.float())
+    names, images = name_vectors(discoverer), F.normalize(images.float())
     clusters = KMeans(K, random_state=0).fit_predict(F.normalize(features.float()).numpy())
     votes = torch.cat([(part @ names.T).topk(3).indices for part in images.split(1024)])
     counts = np.zeros((K, len(names)), np.float32)
@@ -85,9 +87,11 @@ def peer(module, images, features):
 def measure(method, n):
     """Seconds, those of them for texts, the process's peak gigabytes, sACC and ACC."""
     with tempfile.TemporaryDirectory() as os.environ["IMAGETAXA_CACHE"]:
-        module = CategoryDiscoveryModule(k=K, write=False)
+        discoverer = Discoverer(
+            DiscoverySettings(options=Options(K)), Runtime.create(torch.device("cpu")), n
+        )
         truth, *views = synthetic(
-            n, name_vectors(module), lambda row: depictable_senses(module.names[row], False)
+            n, name_vectors(discoverer), lambda row: depictable_senses(discoverer.names[row], False)
         )
         encoding, encode = [0.0], TextEncoder.__call__
 
@@ -98,7 +102,7 @@ def measure(method, n):
 
         TextEncoder.__call__ = timed
         start = time.perf_counter()
-        given = method(module, *views)
+        given = method(discoverer, *views)
         seconds = time.perf_counter() - start
     table = np.zeros((K, K))
     np.add.at(table, tuple(np.unique(x, return_inverse=True)[1] for x in (given, truth)), 1)

@@ -54,7 +54,7 @@ def peer(n=20_000, k=100, smallest=100, largest=400):
     points, classes, _ = synthetic(n, k)
     theirs = KMeansConstrained(k, smallest, largest, n_init=1, random_state=0)
     runs = {
-        "ours": lambda: kmeans(points, k, 0, None, SizeBounds(smallest, largest), 1).assignment,
+        "ours": lambda: kmeans(points, k, 0, None, SizeBounds(smallest, largest), 1).assignments,
         "k-means-constrained": lambda: torch.tensor(theirs.fit_predict(points.numpy())).long(),
     }
     print("| | seconds | objective | sizes | ACC |\n|---|---|---|---|---|")

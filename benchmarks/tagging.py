@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from lightning_app.cli import main as cli
-from lightning_app.datamodules.sources import open_source
+from lightning_app.data.sources import open_source
 from lightning_app.metrics.average_precision import average_precision
 from lightning_app.taxonomy.tree_files import read_tree
 

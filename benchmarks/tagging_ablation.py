@@ -16,10 +16,12 @@ import torch
 import torch.nn.functional as F
 from tagging import fit, imagetaxa
 
-from lightning_app.encoders.text import TextEncoder
+from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.text import TextEncoder
 from lightning_app.hyperbolic import cones, lorentz
-from lightning_app.hyperbolic.model import ENTAILMENT, Tagger, TagTexts
 from lightning_app.modules.tagger import HyperbolicTaggerModule
+from lightning_app.tagging.model import ENTAILMENT, Tagger, TagTexts
 from lightning_app.tagging.scoring import embed_tree
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tree
@@ -81,8 +83,7 @@ def main() -> None:
     data, out = options.data, options.out
     tree = coco_tree(read_tree(data / "coco-tags.txt").names)
     write_tree(tree, out / "tree.json")
-    start = HyperbolicTaggerModule()
-    encoder = TextEncoder(start.architecture.vision_language, torch.device("cpu"))
+    encoder = TextEncoder(DEFAULT_VISION_LANGUAGE, Runtime.create(torch.device("cpu")))
     texts = embed_tree(tree, [], encoder)
     untrained = Tagger(len(tree), texts.descriptions.shape[-1])
 

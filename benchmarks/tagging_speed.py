@@ -14,13 +14,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_app.encoders.image import ImageEncoder
-from lightning_app.encoders.index import embed_texts
-from lightning_app.encoders.regions import RegionEncoder
-from lightning_app.encoders.text import TextEncoder
+from lightning_app.embedding.image import ImageEncoder
+from lightning_app.embedding.index import embed_texts
+from lightning_app.embedding.regions import RegionEncoder
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.text import TextEncoder
 from lightning_app.hyperbolic.losses import asymmetric_loss
-from lightning_app.hyperbolic.model import ENTAILMENT, Tagger, TagTexts, Targets
 from lightning_app.modules.tagger import HyperbolicTaggerModule
+from lightning_app.tagging.model import ENTAILMENT, Tagger, TagTexts, Targets
 from lightning_app.tagging.zero_shot import ZeroShotTagger
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tag, Tree
@@ -105,13 +106,13 @@ def main() -> None:
     print(f"| a head's step | {fast:.2f} s | {slow:.1f} s | {slow / fast:.0f}× faster |")
     print(f"| its saved tensors | {small:.0f} MB | {large:.0f} MB | 1/{large / small:.0f} |")
 
-    model, cpu = defaults.architecture.vision_language, torch.device("cpu")
+    model, cpu = defaults.architecture.vision_language, Runtime.create(torch.device("cpu"))
     plain, regions = ImageEncoder(model, cpu), RegionEncoder(model, cpu)
-    pixels = torch.randn(4, 3, 224, 224).to(plain.dtype)
+    pixels = torch.randn(4, 3, 224, 224).to(cpu.dtype)
     scorer = ZeroShotTagger(default_tree(), partial(embed_texts, TextEncoder(model, cpu)))
     with torch.no_grad():
         alone = seconds(lambda: plain.forward(pixels), 3 * repeats) / len(pixels)
-        tagging = seconds(lambda: scorer(regions.forward(pixels)), 3 * repeats) / len(pixels)
+        tagging = seconds(lambda: scorer(regions.forward(pixels)[0]), 3 * repeats) / len(pixels)
     print(
         f"| tagging an image | {tagging:.3f} s | {alone:.3f} s | {tagging / alone:.2f}× the time |"
     )

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from taxonomy_lists import HELD_OUT, TUNING
 
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.choices import choose_senses
+from lightning_app.taxonomy.build.choices import choose_senses
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.senses import Sense, wordnet_sense
 from lightning_app.taxonomy.tree import Tag

@@ -1,7 +1,9 @@
 """The `imagetaxa` command: parses, runs, and turns bad input into one line and an exit status."""
 
 import argparse
+import atexit
 import errno
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -28,6 +30,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(args: Sequence[str] | None = None) -> None:
+    if args is None:  # The process is ours.
+        # Importing torch and Lightning makes millions of objects that are never garbage.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     parser = _Parser(
         prog="imagetaxa",
         description="Discover, name and tag what is in images that nobody has labelled.",

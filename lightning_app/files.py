@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, the cache folder, and text that people typed."""
 
+import hashlib
 import os
 import platform
 import shutil
@@ -109,3 +110,8 @@ def _locked(folder: str | Path) -> Iterator[bool]:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 is_ours = True
         yield is_ours
+
+
+def fingerprint(*parts: object) -> str:
+    """A short hash of the parts' `repr`, to name cache entries with."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

@@ -14,12 +14,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from lightning_app.annotation.captions import mentioned
-from lightning_app.annotation.evidence import Annotator
-from lightning_app.datamodules.shards import write_shards
-from lightning_app.images import Sample
+from lightning_app.data.images import Sample
+from lightning_app.data.shards import write_shards
 from lightning_app.language import local
 from lightning_app.language.model import open_model
+from lightning_app.tagging.annotation.captions import mentioned
+from lightning_app.tagging.annotation.evidence import Annotator
 from lightning_app.taxonomy.tree import Tag, Tree
 from tests.language_tools import mock_endpoint, save_tiny_smolvlm
 
@@ -156,7 +156,7 @@ def test_shards_hold_the_verified_tags_and_their_credit(imagetaxa, command, monk
 
 
 def test_the_images_own_tags_play_no_part(imagetaxa, command):
-    from lightning_app.datamodules.sources import open_source
+    from lightning_app.data.sources import open_source
 
     Path("bare").mkdir()
     bare = (Sample("x.png", s.data, caption=s.caption) for s in open_source("in").read())

@@ -20,10 +20,13 @@ import transformers
 from PIL import Image
 from torchvision.datasets import ImageFolder
 
+import imagetaxa as package
 import lightning_app
 from lightning_app import InputError
-from lightning_app.encoders.image import Collate, ImageEncoder
-from lightning_app.images import Sample
+from lightning_app.data.listed import Listed
+from lightning_app.embedding import stage
+from lightning_app.embedding.image import ImageEncoder
+from lightning_app.embedding.runtime import Runtime
 
 COLOURS = ["red", "green", "blue"]
 NAMES = [*COLOURS, "dog", "=1+1"]
@@ -52,9 +55,9 @@ def tag(tiny_siglip):
 
 
 def embed(model, paths):
-    encoder = ImageEncoder(model, torch.device("cpu"))
-    batch = Collate({"": encoder})([Sample("", path.read_bytes()) for path in paths])
-    return encoder.embed(batch.inputs[""])
+    source = Listed({str(path): path.resolve() for path in paths})
+    [batch] = stage.embed(source, {"": ImageEncoder(model, Runtime.create())})
+    return batch.embeddings[""]
 
 
 def written_tags():
@@ -180,7 +183,7 @@ def test_the_callers_process_is_left_as_it_was(photos, discover, tag, capfd, mon
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(ImageEncoder, "embed", interrupt)
+    monkeypatch.setattr(ImageEncoder, "submit", interrupt)
     with pytest.raises(KeyboardInterrupt):
         tag("photos")
     assert state() == before
@@ -202,7 +205,7 @@ def test_bad_input_raises_the_one_error(photos, discover, tag):
         (lambda: discover(photos, vocabulary=[" "]), "list of names"),
         (lambda: discover(photos, labels={photos[0]: 3}), "not text"),
         (lambda: discover(photos, labels={"other.png": "dog"}), "matches"),
-        (lambda: discover(photos, features=rows), "ready embeddings"),
+        (lambda: discover(photos, features=rows), "precomputed embeddings"),
         (lambda: discover(rows, features=rows[:5]), "a row for each"),
         (lambda: discover(rows[:, :7]), "7 wide"),
         (lambda: tag(rows, tree=["mouse: a rodent", "mouse: a device"]), "mouse"),
@@ -216,6 +219,11 @@ def test_bad_input_raises_the_one_error(photos, discover, tag):
     ]:
         with pytest.raises(InputError, match=message):
             call()
+
+
+def test_both_packages_export_the_same_objects():
+    assert package.__all__ == lightning_app.__all__
+    assert all(getattr(package, it) is getattr(lightning_app, it) for it in package.__all__)
 
 
 def test_importing_the_package_does_not_import_torch():

@@ -26,7 +26,7 @@ def test_kmeans_ends_at_a_fixed_point_that_its_seed_decides(seed):
     assignment, centres, inertia = kmeans(points, 7, seed)
     assert assignment.equal(torch.cdist(points, centres).argmin(1))
     assert inertia == pytest.approx(float((points - centres[assignment]).square().sum()), 1e-4)
-    assert assignment.equal(kmeans(points, 7, seed).assignment)
+    assert assignment.equal(kmeans(points, 7, seed).assignments)
 
 
 def test_kmeans_survives_identical_points():
@@ -36,7 +36,7 @@ def test_kmeans_survives_identical_points():
 def test_labelled_points_never_move():
     points = torch.tensor([[0.0], [0.1], [0.2], [5], [5.1], [5.2], [20]])
     labels = torch.tensor([1, UNLABELLED, 0, 0, 0, UNLABELLED, UNLABELLED])
-    assert kmeans(points, 3, 0, labels).assignment.tolist() == [1, 1, 0, 0, 0, 0, 2]
+    assert kmeans(points, 3, 0, labels).assignments.tolist() == [1, 1, 0, 0, 0, 0, 2]
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -14,7 +14,7 @@ def with_copies(problem, rows, noise=0.0):
     """The problem with a copy of each of `rows` at its end."""
     grown = problem.subset(torch.cat([torch.arange(len(problem.labels)), rows]))
     generator = torch.Generator().manual_seed(1)
-    for view in (grown.images.raw, grown.features.raw):
+    for view in (grown.embeddings.raw, grown.features.raw):
         added = view[len(problem.labels) :]
         added += noise * F.normalize(torch.randn(added.shape, generator=generator))
     return grown

@@ -12,7 +12,7 @@ import pytest
 from photo_forms import STORED, colour_forms, dng, grey_forms, saved, tiff, turned
 from PIL import Image
 
-from lightning_app.images import Sample, UnreadableImageError
+from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.sheets import unguard
 
 

@@ -12,8 +12,9 @@ import pytest
 import torch
 import yaml
 
-from lightning_app.encoders import image, text
-from lightning_app.encoders.tuned import TunedEncoder
+from lightning_app.embedding import backbones, image
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.tuned import TunedEncoder
 from lightning_app.outputs import categories
 
 COLOURS = {"red": 9, "green": 7, "blue": 5, "yellow": 6}
@@ -78,8 +79,7 @@ def test_the_saved_config_repeats_the_run(imagetaxa, photos, tiny):
 def test_a_second_run_loads_no_model(imagetaxa, photos, tiny, empty_cache, monkeypatch):
     imagetaxa("discover", photos, *tiny)
     first = results("runs/discover")
-    monkeypatch.delattr(image, "load_backbone")
-    monkeypatch.delattr(text, "TextTower")
+    monkeypatch.delattr(backbones, "_from_transformers")
     imagetaxa("discover", photos, *tiny)
     assert results("runs/discover") == first
 
@@ -184,9 +184,9 @@ def test_discovery_uses_what_gcd_trained(imagetaxa, photos, tiny, tiny_dino, emp
     )
     imagetaxa("discover", photos, "--k", 4, "--checkpoint", "runs/gcd/gcd.ckpt", *tiny)
     assert len(table("runs/discover/categories.csv")) == 4
-    cpu = torch.device("cpu")
+    cpu = Runtime.create(torch.device("cpu"))
     before = image.ImageEncoder(tiny_dino, cpu).load().state_dict()
-    after = TunedEncoder(Path("runs/gcd/gcd.ckpt"), cpu, "auto").load().state_dict()
+    after = TunedEncoder(Path("runs/gcd/gcd.ckpt"), cpu).load().state_dict()
     changed = [name for name in before if not before[name].equal(after[name])]
     assert changed
     assert all(".1." in name for name in changed)  # the last of the two blocks
@@ -230,7 +230,9 @@ def test_the_wrong_loop_gets_one_line(imagetaxa, tiny):
 
 
 def test_sigterm_stops_a_run(imagetaxa, photos, tiny, monkeypatch):
-    monkeypatch.setattr(image.ImageEncoder, "start", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(
+        image.ImageEncoder, "submit", lambda *_: signal.raise_signal(signal.SIGTERM)
+    )
     with pytest.raises(SystemExit, match="143"):
         imagetaxa("discover", photos, *tiny)
 

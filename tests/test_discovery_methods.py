@@ -7,17 +7,19 @@ import torch
 import torch.nn.functional as F
 from scipy.cluster.hierarchy import fcluster, linkage
 
-from lightning_app.discovery import paper, space
+from lightning_app.discovery import space
 from lightning_app.discovery.contrastive import contrastive_loss, gcd_losses
 from lightning_app.discovery.describe import describe
 from lightning_app.discovery.estimate import estimate_k
 from lightning_app.discovery.hierarchy import Hierarchy, silhouette
 from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.discovery.lexicon import Lexicon
-from lightning_app.discovery.methods import solve
-from lightning_app.discovery.paper import PaperOptions
+from lightning_app.discovery.method import find_method
+from lightning_app.discovery.methods import paper
+from lightning_app.discovery.options import Options, PaperOptions
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.rows import UnitRows
+from lightning_app.discovery.solving import solve
 from lightning_app.discovery.tuning import Tuning
 
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
@@ -44,10 +46,10 @@ def world(sizes, known=0, seed=0, noise=0.6, device="cpu"):
 
 
 def run(problem, method="default", k=None, granularity="normal", **options):
-    found = solve(problem, method, k, granularity, 0, PaperOptions(**options))
+    found = solve(problem, find_method(method), Options(k, granularity, 0, PaperOptions(**options)))
     assert len(found.names.unique()) == len(found.names)
     assert 0 <= found.scores.min() <= found.scores.max() <= 1
-    return found.names[found.assignment].cpu()
+    return found.names[found.assignments].cpu()
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -118,7 +120,9 @@ def test_granularity_moves_the_count():
 @pytest.mark.parametrize("granularity", ["coarse", "normal", "fine"])
 def test_classes_that_share_their_only_fitting_name_are_one_category(granularity):
     problem, _ = world([15] * 6)
-    problem.images.raw.copy_(F.normalize(problem.images[:] + 3 * problem.lexicon.vectors[40]))
+    problem.embeddings.raw.copy_(
+        F.normalize(problem.embeddings[:] + 3 * problem.lexicon.vectors[40])
+    )
     assert run(problem, granularity=granularity).unique().tolist() == [40]
 
 
@@ -142,7 +146,7 @@ def test_tiny_and_identical_collections_get_an_answer(method, noise, sizes):
         problem, truth = world(sizes, known, noise=noise)
         assert run(problem, method, top_m=1)[0] == 0
         assert len(run(problem, method, k=problem.most_categories)) == len(truth)
-        found = solve(problem, method, None, "normal", 0, PaperOptions())
+        found = solve(problem, find_method(method), Options(None, "normal", 0))
         described = describe(problem, found, list(map(str, range(len(truth)))), Tuning()).categories
         assert all(0 <= category.confidence <= 1 for category in described)
 
@@ -151,7 +155,7 @@ def test_a_stray_image_is_marked_and_a_close_rival_lowers_confidence():
     problem, truth = world([21, 20, 19, 1])
     names = problem.lexicon.vectors
     names[50] = F.normalize(names[0] + 0.01 * names[50], dim=0)
-    found = solve(problem, "paper", 3, "normal", 0, PaperOptions(top_m=1))
+    found = solve(problem, find_method("paper"), Options(3, "normal", 0, PaperOptions(top_m=1)))
     findings = describe(problem, found, list(map(str, range(len(truth)))), Tuning())
     assert findings.outliers.nonzero()[0].tolist() == [60]
     by_name = {category.name: category for category in findings.categories}

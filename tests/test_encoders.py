@@ -4,26 +4,28 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
-from lightning_app.encoders import index
-from lightning_app.encoders.backbones import TextTower, load_backbone
-from lightning_app.encoders.cache import EmbeddingCache
-from lightning_app.encoders.fused import ready
-from lightning_app.encoders.hub import find_model
-from lightning_app.encoders.image import Collate, ImageEncoder
-from lightning_app.encoders.running import in_threads
-from lightning_app.encoders.text import TextEncoder
+from lightning_app.data.images import Sample
+from lightning_app.embedding import index, stage
+from lightning_app.embedding.backbones import TextTower, load_backbone
+from lightning_app.embedding.cache import EmbeddingCache
+from lightning_app.embedding.hub import find_model
+from lightning_app.embedding.image import ImageEncoder
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.text import TextEncoder
+from lightning_app.embedding.threads import in_threads
 from lightning_app.errors import InputError
-from lightning_app.images import Sample
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.vocabulary import prompt
+from lightning_app.taxonomy.words.vocabulary import prompt
 
 CPU = torch.device("cpu")
+AUTO, FLOAT32 = Runtime.create(CPU), Runtime.create(CPU, "float32")
 
 
 @pytest.fixture
@@ -31,8 +33,14 @@ def samples(picture):
     return [Sample(str(i), picture("teal", i)) for i in range(6)]
 
 
+class InMemory(list):
+    def read(self, *_):
+        return iter(self)
+
+
 def embed(encoder, samples):
-    return encoder.embed(Collate({"": encoder})(samples).inputs[""])
+    [batch] = stage.embed(InMemory(samples), {"": encoder})
+    return batch.embeddings[""]
 
 
 @pytest.mark.parametrize("model", ["tiny_siglip", "tiny_clip"])
@@ -46,8 +54,8 @@ def test_both_towers_equal_the_models_own(request, model, samples):
         ["a cat", "the long name"], padding="max_length", max_length=64, return_tensors="pt"
     )
     expected = reference(tokens.input_ids, torch.as_tensor(np.stack(images.pixel_values)))
-    texts = TextEncoder(folder, CPU, "float32")(["A Cat", "the long name"])
-    found = F.normalize(embed(ImageEncoder(folder, CPU, "float32"), samples).float())
+    texts = TextEncoder(folder, FLOAT32)(["A Cat", "the long name"])
+    found = F.normalize(embed(ImageEncoder(folder, FLOAT32), samples).float())
     torch.testing.assert_close(texts, expected.text_embeds, atol=1e-3, rtol=0)
     torch.testing.assert_close(found, expected.image_embeds, atol=1e-3, rtol=0)
 
@@ -55,14 +63,14 @@ def test_both_towers_equal_the_models_own(request, model, samples):
 def test_dino_gives_its_class_token_and_not_a_random_pooler(tiny_dino, samples):
     from transformers import ViTModel
 
-    encoder = ImageEncoder(tiny_dino, CPU, "float32")
+    encoder = ImageEncoder(tiny_dino, FLOAT32)
     pixels = encoder.preprocess(samples[0].decode())[None]
     expected = ViTModel.from_pretrained(tiny_dino)(pixels).last_hidden_state[:, 0]
     torch.testing.assert_close(embed(encoder, samples[:1]).float(), expected, atol=3e-3, rtol=0)
 
 
 def test_a_timm_backbone_gives_its_pooled_features_and_tokens(tiny_timm, samples):
-    encoder = ImageEncoder(tiny_timm, CPU, "float32")
+    encoder = ImageEncoder(tiny_timm, FLOAT32)
     pixels = encoder.preprocess(samples[0].decode())[None]
     pooled, tokens = encoder.backbone(pixels)
     assert tokens.shape == (1, 16, 32)
@@ -72,33 +80,34 @@ def test_a_timm_backbone_gives_its_pooled_features_and_tokens(tiny_timm, samples
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_an_embedding_does_not_depend_on_its_batch(tiny_siglip, samples, empty_cache, precision):
-    together = embed(ImageEncoder(tiny_siglip, CPU, precision), samples)
+    together = embed(ImageEncoder(tiny_siglip, Runtime.create(CPU, precision)), samples)
     shutil.rmtree(empty_cache)
-    encoder = ImageEncoder(tiny_siglip, CPU, precision)
+    encoder = ImageEncoder(tiny_siglip, Runtime.create(CPU, precision))
     assert torch.cat([embed(encoder, [sample]) for sample in samples]).equal(together)
 
 
-def test_only_new_content_is_encoded(tiny_dino, samples, empty_cache):
-    first = embed(ImageEncoder(tiny_dino, CPU), samples[:4])
-    again = ImageEncoder(tiny_dino, CPU)
+def test_only_new_content_is_encoded(tiny_dino, samples, empty_cache, monkeypatch):
+    first = embed(ImageEncoder(tiny_dino, AUTO), samples[:4])
+    again = ImageEncoder(tiny_dino, AUTO)
+    monkeypatch.setattr(Runtime, "submit", counting := Mock(wraps=AUTO.submit))
     assert embed(again, [Sample("renamed", s.data) for s in samples[:4]]).equal(first)
     assert "backbone" not in vars(again)
     assert embed(again, samples[::-1])[2:].equal(first.flip(0))
-    assert again.encoded == 2
+    assert [len(call.args[1]) for call in counting.call_args_list] == [2]
     assert "backbone" not in vars(pickle.loads(pickle.dumps(again)))
 
 
 def test_cached_embeddings_do_not_keep_a_workers_shared_memory(tiny_dino, samples):
-    encoder = ImageEncoder(tiny_dino, CPU)
+    encoder = ImageEncoder(tiny_dino, AUTO)
     embed(encoder, samples)
-    inputs = Collate({"": encoder})(samples).inputs[""]
+    inputs = stage._Collate({"": encoder}, keep_bytes=False)(samples).inputs[""]
     inputs.cached.share_memory_()
-    assert not encoder.embed(inputs).is_shared()
+    assert not encoder.submit(inputs)().is_shared()
 
 
 def test_the_cache_follows_weights_preprocessing_and_precision(tiny_dino, tiny_clip, tmp_path):
     def cache_of(folder, precision="float32"):
-        return ImageEncoder(str(folder), CPU, precision).cache.path
+        return ImageEncoder(str(folder), Runtime.create(CPU, precision)).cache.path
 
     moved, resized, retrained = (shutil.copytree(tiny_dino, tmp_path / name) for name in "abc")
     settings = resized / "preprocessor_config.json"
@@ -137,7 +146,7 @@ def test_a_damaged_cache_is_named(empty_cache):
 
 def test_interrupted_text_encoding_resumes(tiny_siglip, empty_cache):
     texts = [f"name {i}" for i in range(70)]
-    encoder = TextEncoder(tiny_siglip, CPU)
+    encoder = TextEncoder(tiny_siglip, AUTO)
     tower, seen = encoder._tower, []
 
     def stops_once(batch):
@@ -159,11 +168,11 @@ def test_models_that_cannot_be_used_are_explained(tmp_path, tiny_dino):
     with pytest.raises(InputError, match=r"lacks config\.json"):
         find_model(str(tmp_path))
     with pytest.raises(InputError, match="cannot read text"):
-        TextEncoder(tiny_dino, CPU)(["cat"])
+        TextEncoder(tiny_dino, AUTO)(["cat"])
     cut = shutil.copytree(tiny_dino, tmp_path / "cut")
     (cut / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(InputError, match="Cannot load the model"):
-        ImageEncoder(str(cut), CPU).load()
+        ImageEncoder(str(cut), AUTO).load()
 
 
 @pytest.mark.parametrize("count", [1, 5, 4000])
@@ -202,7 +211,7 @@ def test_a_shipped_index_serves_its_own_model_only(
     texts = [prompt("fish"), "something else", prompt("cat")]
     for model, encoded in [(tiny_siglip, [1]), (tiny_clip, [0, 1, 2])]:
         monkeypatch.setenv("IMAGETAXA_CACHE", str(tmp_path / Path(model).name))
-        encoder = TextEncoder(model, CPU)
+        encoder = TextEncoder(model, AUTO)
         vectors = index.embed_texts(encoder, texts)
         with closing(sqlite3.connect(encoder.cache.path)) as db:
             assert db.execute("SELECT count(*) FROM embeddings").fetchone() == (len(encoded),)
@@ -216,9 +225,9 @@ def test_the_shipped_index_holds_all_of_wordnet():
 
 
 @pytest.mark.parametrize("model", ["tiny_siglip", "tiny_clip", "tiny_dino", "tiny_timm"])
-def test_a_model_made_ready_computes_what_it_did(model, request):
-    """Where the processor has bfloat16, this is the fused model against the plain one."""
-    pretrained, cpu = find_model(request.getfixturevalue(model)), torch.device("cpu")
+@pytest.mark.skipif(AUTO.dtype != torch.bfloat16, reason="Only a CPU with bfloat16 fuses models.")
+def test_a_fused_model_computes_what_the_plain_one_does(model, request):
+    pretrained = find_model(request.getfixturevalue(model))
     torch.manual_seed(0)
     cases = [(load_backbone(pretrained), torch.randn(3, 3, 32, 32).bfloat16())]
     if "text_config" in pretrained.config:
@@ -228,7 +237,7 @@ def test_a_model_made_ready_computes_what_it_did(model, request):
             weight.data += torch.randn_like(weight) / 5
         with torch.no_grad():
             plain = tower.bfloat16().eval()(inputs)[0].float()
-            fused = ready(tower, cpu, torch.bfloat16)(inputs)[0].float()
+            fused = AUTO.prepare(tower)(inputs)[0].float()
         assert (fused - plain).norm() < 0.03 * plain.norm()
 
 

@@ -11,8 +11,8 @@ import pytest
 import yaml
 from torchvision.datasets import ImageFolder
 
-from lightning_app.datamodules.shards import write_shards
-from lightning_app.images import Sample
+from lightning_app.data.images import Sample
+from lightning_app.data.shards import write_shards
 from lightning_app.outputs.tables import write_csv
 from lightning_app.sheets import unguard
 
@@ -32,8 +32,8 @@ NAMES = {
 
 def make_run(images, names=None, tags=None):
     Path("run").mkdir()
-    model = "HyperbolicTaggerModule" if tags else "CategoryDiscoveryModule"
-    config = {"data": {"init_args": {"images": images}}, "model": {"class_path": model}}
+    model = {"class_path": "my.Subclass", "init_args": {"tree": None} if tags else {}}
+    config = {"data": {"init_args": {"images": images}}, "model": model}
     Path("run/config.yaml").write_text(yaml.safe_dump(config))
     if names:
         rows = [(key, name, "", 0.75) for key, name in names.items()]

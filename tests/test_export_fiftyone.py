@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from lightning_app.datamodules.folder import ImageFolder
-from lightning_app.outputs.datasets import Originals, write_fiftyone
+from lightning_app.data.folder import ImageFolder
+from lightning_app.outputs.exports.datasets import Originals, write_fiftyone
 from lightning_app.outputs.runs import Label, Run
 
 pytestmark = pytest.mark.skipif("FIFTYONE_PYTHON" not in os.environ, reason="needs FiftyOne")

@@ -1,11 +1,11 @@
 import pytest
 
-from lightning_app.datamodules.labels import gcd_split, keep_matching, read_labels
+from lightning_app.data.labels import gcd_split, keep_matching, read_labels
 from lightning_app.errors import InputError
 from lightning_app.outputs.tables import write_csv
 from lightning_app.sheets import guard, unguard
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.vocabulary import load_vocabulary
+from lightning_app.taxonomy.words.vocabulary import load_vocabulary
 
 LABELS = {"a/1.jpg": "Border collie", "b 2.jpg": "café"}
 

@@ -13,8 +13,8 @@ import pytest
 import torch
 from PIL import Image
 
+from lightning_app.data.images import Sample
 from lightning_app.errors import InputError
-from lightning_app.images import Sample
 from lightning_app.language import endpoint, local
 from lightning_app.language.model import Question, open_model
 from tests.language_tools import TOKENS, mock_endpoint, save_tiny_llama, save_tiny_smolvlm

@@ -14,15 +14,15 @@ import pytest
 from photo_forms import dng, saved, tiff
 from PIL import Image
 
-from lightning_app.datamodules.sources import open_source
+from lightning_app.data.sources import open_source
 from lightning_app.errors import InputError
 
 # The cap counts from the process's size after its imports.
 CAPPED = """
 import json, resource, sys
 import rawpy, tifffile
-from lightning_app.datamodules.sources import open_source
-from lightning_app.images import UnreadableImageError
+from lightning_app.data.sources import open_source
+from lightning_app.data.images import UnreadableImageError
 
 with open("/proc/self/statm") as file:
     cap = int(file.read().split()[0]) * resource.getpagesize() + (int(sys.argv[2]) << 20)

@@ -8,18 +8,18 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lightning_app.discovery import default
 from lightning_app.discovery.catalogue import Catalogue
 from lightning_app.discovery.describe import describe
 from lightning_app.discovery.kmeans import UNLABELLED
+from lightning_app.discovery.methods import default
 from lightning_app.discovery.plain import PlainLexicon, plain_names
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.rows import UnitRows
 from lightning_app.discovery.tuning import Tuning
-from lightning_app.taxonomy.depictable import depictable_senses
-from lightning_app.taxonomy.growth import grow
+from lightning_app.taxonomy.build.growth import grow
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import synset_id
+from lightning_app.taxonomy.words.depictable import depictable_senses
 
 WIDTH = 512
 BREEDS = """beagle poodle collie pug dalmatian whippet basenji samoyed borzoi saluki keeshond vizsla
@@ -93,9 +93,9 @@ def test_one_subject_in_two_settings_gets_a_phrase_and_no_synonym():
 
     tree, _ = grow(Tree([Tag("dog")]), [Tag(phrase, synset=by_name[phrase].synset or None)])
     assert tree.path(tree.find(phrase)) == ["dog", phrase]
-    views = problem.images.raw + 1e-3, problem.features.raw  # not the same files
+    views = problem.embeddings.raw + 1e-3, problem.features.raw  # not the same files
     later = Catalogue.of(problem, findings, {}).sort(findings.keys, *views)
-    assert later.homes.tolist() == findings.homes.tolist()
+    assert later.assignments.tolist() == findings.assignments.tolist()
 
 
 @pytest.mark.parametrize("guess", GUESSES)
@@ -106,7 +106,9 @@ def test_no_name_or_runner_up_guesses_about_a_person(guess):
 
 
 def test_sensitive_keeps_those_names():
-    assert names(["nationalist + nationalist"] * 20, k=1, sensitive=True) == {"nationalist": 20}
+    assert names(["nationalist + nationalist + person"] * 20, k=1, sensitive=True) == {
+        "nationalist": 20
+    }
 
 
 @pytest.mark.parametrize("name", ["culture", "transition", "genus canis", "jail"])

@@ -7,9 +7,9 @@ import pytest
 from language_tools import mock_endpoint, save_tiny_llama
 
 from lightning_app.refinement.edges import EXAM
-from lightning_app.taxonomy.descriptions import describe
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.tree_files import read_tree
+from lightning_app.taxonomy.words.descriptions import describe
 
 DEFINITIONS = {
     "cavapoo": "A cavapoo is a breed of small dog that sheds little.",

@@ -172,7 +172,7 @@ def test_a_gcd_checkpoint_gives_the_same_embeddings_and_names(stored):
     assert_same("out", "runs/tuned", "images.csv")
     # New embeddings will lie beside the old ones, so they must be the same too.
     files = sorted(Path("cache/embeddings-v1").glob("*.sqlite"))
-    assert len(files) == 3  # texts, images, and the tuned features
+    assert len(files) == 4  # texts, images, their regions, and the tuned features
     for file in files:
         new, old = embeddings(file), embeddings(stored / file)
         shared = list(new.keys() & old.keys())
@@ -241,7 +241,7 @@ def test_the_cache_spares_every_text_and_answer(forbid):
 
 
 def test_a_shards_index_spares_reading_its_headers(forbid):
-    from lightning_app.datamodules.sources import open_source
+    from lightning_app.data.sources import open_source
 
     # An index goes by its shard's path and times, which no copy keeps.
     shard = Path("shards/000000.tar").resolve()
@@ -260,8 +260,8 @@ def test_a_shards_index_spares_reading_its_headers(forbid):
 
 
 def test_a_name_index_gives_the_same_vectors():
-    from lightning_app.encoders.hub import find_model
-    from lightning_app.encoders.index import Index
+    from lightning_app.embedding.hub import find_model
+    from lightning_app.embedding.index import Index
 
     index, old = Index(Path("index.npz")), np.load("index-decoded.npz")
     assert index.weights_digest == find_model("models/siglip").weights_digest

@@ -10,14 +10,14 @@ import torch
 from PIL import Image
 from scipy.spatial import KDTree
 
-from lightning_app.datamodules.folder import ImageFolder
+from lightning_app.data.folder import ImageFolder
+from lightning_app.data.images import Sample
 from lightning_app.discovery.describe import Category, Findings
 from lightning_app.errors import InputError
-from lightning_app.images import Sample
-from lightning_app.outputs import categories_page
-from lightning_app.outputs.headings import headings
-from lightning_app.outputs.layout import draw_map
-from lightning_app.outputs.thumbnails import thumbnails
+from lightning_app.outputs.report import categories_page
+from lightning_app.outputs.report.headings import headings
+from lightning_app.outputs.report.layout import draw_map
+from lightning_app.outputs.report.thumbnails import thumbnails
 
 
 def findings(sizes):

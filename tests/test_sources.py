@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import webdataset
 
-from lightning_app.datamodules.images import RankShare
-from lightning_app.datamodules.shards import write_shards
-from lightning_app.datamodules.sources import open_source
+from lightning_app.data.batches import RankShare
+from lightning_app.data.images import Sample
+from lightning_app.data.shards import write_shards
+from lightning_app.data.sources import open_source
 from lightning_app.errors import InputError
-from lightning_app.images import Sample
 
 
 def write_tar(path, members):

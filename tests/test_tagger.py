@@ -14,9 +14,9 @@ import torch
 from lightning import Callback
 
 from lightning_app.cli import main
-from lightning_app.datamodules.shards import write_shards
-from lightning_app.encoders.regions import Regions
-from lightning_app.images import Sample
+from lightning_app.data.images import Sample
+from lightning_app.data.shards import write_shards
+from lightning_app.embedding.regions import Regions
 from lightning_app.modules.tagger import HyperbolicTaggerModule
 from lightning_app.taxonomy.default_tree import default_tree
 
@@ -182,7 +182,10 @@ def test_the_demo_trains_with_nothing_but_a_model(imagetaxa, tiny_siglip):
 
 
 def test_a_checkpoint_carries_its_tree_and_works_with_another(tag, trained):
-    assert HyperbolicTaggerModule.load_from_checkpoint(trained).learned.names[:2] == ["warm", "red"]
+    assert HyperbolicTaggerModule.load_from_checkpoint(trained).trained.tree.names[:2] == [
+        "warm",
+        "red",
+    ]
     Path("other.txt").write_text("Red\nviolet\n")
     own = tag("--checkpoint", trained, "--threshold=0")
     other = tag("--checkpoint", trained, "--threshold=0", "--tree=other.txt")
@@ -216,13 +219,13 @@ def test_each_loss_is_logged_and_can_be_switched_off(imagetaxa, fit, settings, e
 
 
 def test_a_frozen_backbone_encodes_each_image_once(imagetaxa, fit, empty_cache, monkeypatch):
-    forward, encoded = Regions.forward, []
+    forward, encoded = Regions.pooled_and_views, []
 
     def counting(self, pixels):
         encoded.append(int((pixels != -1).flatten(1).any(1).sum()))  # without the black padding
         return forward(self, pixels)
 
-    monkeypatch.setattr(Regions, "forward", counting)
+    monkeypatch.setattr(Regions, "pooled_and_views", counting)
     imagetaxa(*fit, "--trainer.max_epochs=3")
     assert sum(encoded) == 22
 
@@ -334,7 +337,9 @@ def test_bad_input_gets_one_line(imagetaxa, fit, tag, picture):
         "from 0 to 1": lambda: tag("--threshold=2"),
         "None of the 1 images": lambda: tag("--tree=other.txt", images="junk"),
         "Say what to train": lambda: imagetaxa("fit"),
-        "No image in photos": lambda: imagetaxa(*fit, "--data.images=photos", "--model.tree=null"),
+        "No training image has a tag": lambda: imagetaxa(
+            *fit, "--data.images=photos", "--model.tree=null"
+        ),
         "No readable image has a tag": lambda: imagetaxa(*fit, "--model.tree=other.txt"),
         "No image to score": lambda: imagetaxa("test", *fit[1:], "--data.images=photos"),
     }

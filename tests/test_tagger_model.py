@@ -7,15 +7,16 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from lightning_app.encoders.index import SHIPPED, Index
-from lightning_app.encoders.regions import RegionEncoder
+from lightning_app.embedding.index import SHIPPED, Index
+from lightning_app.embedding.regions import RegionEncoder
+from lightning_app.embedding.runtime import Runtime
 from lightning_app.hyperbolic import lorentz
-from lightning_app.hyperbolic.heads import AttentionHead, GroundedHead
 from lightning_app.hyperbolic.losses import entailment_loss
-from lightning_app.hyperbolic.model import ENTAILMENT, Tagger, TagTexts, Targets
+from lightning_app.tagging.heads import AttentionHead, GroundedHead
+from lightning_app.tagging.model import ENTAILMENT, Tagger, TagTexts, Targets
 from lightning_app.tagging.scoring import Scorer
-from lightning_app.taxonomy.descriptions import default_texts, describe
 from lightning_app.taxonomy.tree import Tag, Tree
+from lightning_app.taxonomy.words.descriptions import default_texts, describe
 
 TREE = Tree([Tag("animal"), Tag("dog", 0, aliases=("hound",)), Tag("cat", 0), Tag("car")])
 WIDTH = 256
@@ -157,19 +158,21 @@ def test_a_projected_backbone_scores_new_tags_through_its_maps():
 
 @pytest.mark.parametrize("model", ["tiny_siglip", "tiny_clip", "tiny_dino", "tiny_timm"])
 def test_the_first_view_is_the_whole_image(model, request):
-    encoder = RegionEncoder(request.getfixturevalue(model), torch.device("cpu"), "float32")
+    encoder = RegionEncoder(
+        request.getfixturevalue(model), Runtime(torch.device("cpu"), torch.float32)
+    )
     pixels = encoder.preprocess(Image.effect_noise((40, 40), 60).convert("RGB"))[None]
-    views, pooled = encoder.forward(pixels), encoder.backbone.backbone(pixels).pooled
+    views, pooled = encoder.forward(pixels)[0], encoder.backbone.backbone(pixels).pooled
     assert views.shape == (1, 1 + 4 * 4, pooled.shape[1])
     torch.testing.assert_close(views[:, 0], F.normalize(pooled))
     torch.testing.assert_close(views.norm(dim=-1), torch.ones(1, 17))
 
 
 def test_a_siglip_region_is_its_pooling_head_on_that_cell_alone(tiny_siglip):
-    encoder = RegionEncoder(tiny_siglip, torch.device("cpu"), "float32")
+    encoder = RegionEncoder(tiny_siglip, Runtime(torch.device("cpu"), torch.float32))
     pixels, backbone = torch.randn(1, 3, 32, 32), encoder.backbone.backbone
     expected = backbone.tower.head(backbone(pixels).tokens.transpose(0, 1))
-    torch.testing.assert_close(encoder.forward(pixels)[0, 1:], F.normalize(expected))
+    torch.testing.assert_close(encoder.forward(pixels)[0][0, 1:], F.normalize(expected))
 
 
 def test_descriptions():
@@ -180,6 +183,6 @@ def test_descriptions():
 
 
 def test_the_default_tree_needs_no_text_encoding():
-    """If this fails, run `python -m lightning_app.commands.tag_index`."""
+    """If this fails, run `python tools/tag_index.py`."""
     shipped = {text for path in SHIPPED.glob("*.npz") for text in Index(path).texts()}
     assert default_texts() <= shipped

@@ -5,8 +5,9 @@ import json
 import numpy as np
 from scipy.sparse import csr_array
 
-from lightning_app.images import Sample
-from lightning_app.outputs import tags, tags_page
+from lightning_app.data.images import Sample
+from lightning_app.outputs import tags
+from lightning_app.outputs.report import tags_page
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.tree import Tag, Tree
 

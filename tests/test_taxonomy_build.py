@@ -10,8 +10,8 @@ import torch
 from lightning_app.commands.taxonomy_inputs import similarities
 from lightning_app.outputs.tables import write_csv
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.growth import grow
-from lightning_app.taxonomy.sense_images import with_images
+from lightning_app.taxonomy.build.growth import grow
+from lightning_app.taxonomy.build.sense_images import with_images
 from lightning_app.taxonomy.senses import wordnet_sense
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.tree_files import read_tree
@@ -293,7 +293,8 @@ def test_images_go_through_the_real_model(build, tiny_siglip, picture, capsys):
     from PIL import Image
     from transformers import AutoImageProcessor, AutoModel
 
-    from lightning_app.encoders.text import TextEncoder
+    from lightning_app.embedding.runtime import Runtime
+    from lightning_app.embedding.text import TextEncoder
 
     Path("photos").mkdir()
     Path("photos/red.png").write_bytes(picture("red"))
@@ -304,7 +305,7 @@ def test_images_go_through_the_real_model(build, tiny_siglip, picture, capsys):
     with torch.no_grad():
         image = AutoModel.from_pretrained(tiny_siglip).vision_model(**pixels).pooler_output
     texts = ["a bird", "a machine"]
-    expected = torch.cosine_similarity(image, TextEncoder(tiny_siglip, torch.device("cpu"))(texts))
+    expected = torch.cosine_similarity(image, TextEncoder(tiny_siglip, Runtime.create())(texts))
     assert similarities(["photos"], tiny_siglip, texts)[0] == pytest.approx(expected, abs=0.02)
 
     capsys.readouterr()

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import rdflib
 
+from lightning_app.taxonomy.build.yago import label
 from lightning_app.taxonomy.tree_files import read_tree
-from lightning_app.taxonomy.yago import label
 
 TURTLE = """\
 @prefix yago: <http://yago-knowledge.org/resource/> .

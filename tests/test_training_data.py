@@ -5,10 +5,10 @@ import random
 import pytest
 from torch.utils.data import DataLoader
 
-from lightning_app.datamodules.folder import ImageFolder
-from lightning_app.datamodules.tags import true_tags
-from lightning_app.datamodules.training import EpochShare
-from lightning_app.images import Sample
+from lightning_app.data.batches import EpochShare
+from lightning_app.data.folder import ImageFolder
+from lightning_app.data.images import Sample
+from lightning_app.data.tags import true_tags
 from lightning_app.taxonomy.tree import Tag, Tree
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from lightning_app.cli import main
+from lightning_app.taxonomy.build.outline import read_outline
 from lightning_app.taxonomy.default_tree import SHIPPED, default_tree
-from lightning_app.taxonomy.outline import read_outline
 from lightning_app.taxonomy.sensitive import is_sensitive, sensitive_names
 from lightning_app.taxonomy.tree_files import read_tree
 from lightning_app.taxonomy.wordnet import normalise

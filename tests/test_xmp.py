@@ -16,7 +16,7 @@ import pytest
 
 from lightning_app.outputs.category_paths import category_path
 from lightning_app.outputs.runs import Label, Run
-from lightning_app.outputs.sidecars import write_sidecars
+from lightning_app.outputs.xmp.sidecars import write_sidecars
 
 FIELDS = ["HierarchicalSubject", "TagsList", "Subject"]
 HEAD = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
@@ -294,7 +294,7 @@ def test_a_kill_in_mid_write_damages_nothing_and_shows_no_litter(photo, sidecar,
     script = """
 import os, pathlib, signal, sys
 from lightning_app.outputs.runs import Label, Run
-from lightning_app.outputs.sidecars import write_sidecars
+from lightning_app.outputs.xmp.sidecars import write_sidecars
 
 def half(path, data):
     path.open("wb", buffering=0).write(data[: len(data) // 2])

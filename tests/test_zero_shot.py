@@ -12,10 +12,10 @@ from lightning_app.tagging.alternatives import Alternatives
 from lightning_app.tagging.relations import ancestors, locate
 from lightning_app.tagging.zero_shot import ZeroShotTagger
 from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.entry_level import entry_words
-from lightning_app.taxonomy.frequency import zipf
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import senses, synset_by_id
+from lightning_app.taxonomy.words.entry_level import entry_words
+from lightning_app.taxonomy.words.frequency import zipf
 
 WIDTH = 1024
 

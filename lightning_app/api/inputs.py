@@ -12,16 +12,16 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from lightning_app.datamodules.listed import Listed
-from lightning_app.datamodules.shards import is_shard
-from lightning_app.datamodules.sources import Source, open_source
-from lightning_app.encoders.index import embed_texts
-from lightning_app.encoders.precision import best_device
-from lightning_app.encoders.text import TextEncoder
+from lightning_app.data.listed import Listed
+from lightning_app.data.shards import is_shard
+from lightning_app.data.sources import Source, open_source
+from lightning_app.embedding.index import embed_texts
+from lightning_app.embedding.text import TextEncoder
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.tree import Tag, Tree
-from lightning_app.taxonomy.vocabulary import distinct, prompt
+from lightning_app.taxonomy.tree_files import read_tree
 from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.taxonomy.words.vocabulary import distinct, prompt
 
 File = str | os.PathLike[str]
 Images = File | Image.Image | Iterable[File | Image.Image]
@@ -61,17 +61,12 @@ def source(images: Any) -> Source:
     return _with_images(Listed(listed))
 
 
-def unit_rows(array: Any, width: int | None = None) -> Tensor:
+def unit_rows(array: Any) -> Tensor:
     """A float32 copy on the CPU."""
     if not is_array(array) or array.ndim != 2 or 0 in array.shape:
         raise InputError(
             "An array holds embeddings, a row for each image: give one of [N, D], or turn pixels "
             "into PIL images."
-        )
-    if width not in (None, array.shape[1]):
-        raise InputError(
-            f"The embeddings are {array.shape[1]} wide and the model's are {width}: "
-            "name the model that made them as `vision_language`."
         )
     rows = array.detach() if isinstance(array, Tensor) else torch.from_numpy(array.astype("f4"))
     rows = rows.to("cpu", torch.float32)
@@ -80,31 +75,48 @@ def unit_rows(array: Any, width: int | None = None) -> Tensor:
     return F.normalize(rows)
 
 
-def text_width(model: str) -> int:
-    return embed_texts(TextEncoder(model, best_device()), [prompt("dog")], "names").shape[1]
+def check_width(embeddings: Tensor, encoder: TextEncoder) -> None:
+    """Raise `InputError` if the embeddings cannot have come from the encoder's model."""
+    width = embed_texts(encoder, [prompt("dog")]).shape[1]
+    if embeddings.shape[1] != width:
+        raise InputError(
+            f"The embeddings are {embeddings.shape[1]} wide and the model's are {width}: "
+            "name the model that made them as `vision_language`."
+        )
 
 
-def names(given: Any, what: str) -> list[str]:
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else []
-    if all(isinstance(name, str) for name in listed) and (kept := distinct(map(str, listed))):
-        return kept
-    raise InputError(f"`{what}` is no list of names: give one or more strings, or a file.")
+def vocabulary(given: File | Iterable[str] | None) -> str | list[str] | None:
+    """A file's path, or a list of distinct names."""
+    if isinstance(given, str | os.PathLike):
+        return os.fspath(given)
+    return None if given is None else _names(given, "vocabulary")
 
 
-def tree(given: Iterable[str]) -> Tree:
-    """A flat one. As in a file, a tag may be `name: definition`."""
-    parts = (text.partition(": ") for text in names(given, "tree"))
+def tree(given: File | Iterable[str] | None) -> Tree | None:
+    """A file's tree, or a flat one from a list. As in a file, a tag may be `name: definition`."""
+    if given is None or isinstance(given, str | os.PathLike):
+        return read_tree(os.fspath(given)) if given else None
+    parts = (text.partition(": ") for text in _names(given, "tree"))
     return Tree(Tag(name, definition=definition) for name, _, definition in parts)
 
 
-def labels(given: Mapping[Any, str]) -> dict[str, str]:
-    """A key may be a path or a position. A blank or missing name is no label, as in the file."""
+def labels(given: File | Mapping[Any, str] | None) -> str | dict[str, str] | None:
+    """A file's path, or names by key. A key may be a path or a position. A blank is no label."""
+    if given is None or isinstance(given, str | os.PathLike):
+        return os.fspath(given) if given else None
     if not hasattr(given, "items"):
         raise InputError("`labels` maps keys to names: give a dict, or a CSV file.")
     present = {str(key): name for key, name in given.items() if name is not None and name == name}
     if not all(isinstance(name, str) for name in present.values()):
         raise InputError("`labels` has a name that is not text: give names, not class numbers.")
     return {key: name for key, name in present.items() if normalise(name)}
+
+
+def _names(given: Any, argument: str) -> list[str]:
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else []
+    if all(isinstance(name, str) for name in listed) and (kept := distinct(map(str, listed))):
+        return kept
+    raise InputError(f"`{argument}` must be a file, or a list of names as strings.")
 
 
 def check_choice(what: str, value: str, choices: Sequence[str]) -> None:

@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lightning_app.api.guest import one_error
+from lightning_app.api.errors import as_input_errors
 from lightning_app.api.inputs import File
-from lightning_app.datamodules.listed import Listed
-from lightning_app.datamodules.originals import originals_of, require_files
-from lightning_app.datamodules.sources import Source
+from lightning_app.data.listed import Listed
+from lightning_app.data.sources import Source
 from lightning_app.discovery.describe import Findings
 from lightning_app.errors import InputError
-from lightning_app.modules.tagger_results import Tagged
 from lightning_app.outputs.category_paths import category_path
-from lightning_app.outputs.datasets import Originals, write_fiftyone, write_image_folder
+from lightning_app.outputs.exports.datasets import Originals, write_fiftyone, write_image_folder
+from lightning_app.outputs.exports.originals import originals_of, require_files
 from lightning_app.outputs.runs import Label, Run
-from lightning_app.outputs.sidecars import Outcome, write_sidecars
+from lightning_app.outputs.xmp.sidecars import Outcome, write_sidecars
+from lightning_app.tagging.pipeline import Tagged
 
 
 class _Results(ABC):
@@ -29,17 +29,17 @@ class _Results(ABC):
         self._keys, self._source = list(keys), source
         self.skipped = _skipped(skipped)
 
-    @one_error()
+    @as_input_errors()
     def to_fiftyone(self, out: File) -> pd.DataFrame:
         """Write a FiftyOne data set in a new folder. Returns the images left out, and why."""
         return _skipped(write_fiftyone(self._run(), self._originals(), Path(out).expanduser()))
 
-    @one_error()
+    @as_input_errors()
     def to_imagefolder(self, out: File) -> pd.DataFrame:
         """Write a folder of links for each name. Returns the images left out, and why."""
         return _skipped(write_image_folder(self._run(), self._originals(), Path(out).expanduser()))
 
-    @one_error()
+    @as_input_errors()
     def to_xmp(self, *, dry_run: bool = False) -> pd.DataFrame:
         """Write keywords in sidecars beside the images. Returns what became of each sidecar."""
         outcomes = write_sidecars(self._run(), require_files(self._images()), dry_run)
@@ -90,12 +90,12 @@ class Categories(_Results):
             ],
             columns=["name", "synset", "definition", "size", "runners_up", "confidence"],
         )
-        homes = self.categories.iloc[findings.homes[rows]].reset_index()
+        assignments = self.categories.iloc[findings.assignments[rows]].reset_index()
         self.images = pd.DataFrame(
             {
                 "key": self._key_column(rows),
-                "name": homes["name"],
-                "synset": homes["synset"],
+                "name": assignments["name"],
+                "synset": assignments["synset"],
                 "score": findings.scores[rows],
                 "outlier": findings.outliers[rows],
             }
@@ -108,8 +108,10 @@ class Categories(_Results):
     def _run(self) -> Run:
         found = self._findings
         paths = [category_path(category.name, category.synset) for category in found.categories]
-        images = zip(self._keys, found.homes, found.scores.tolist(), strict=True)
-        return Run("discover", {key: [Label(paths[home], score)] for key, home, score in images})
+        images = zip(self._keys, found.assignments, found.scores.tolist(), strict=True)
+        return Run(
+            "discover", {key: [Label(paths[category], score)] for key, category, score in images}
+        )
 
 
 class Tags(_Results):

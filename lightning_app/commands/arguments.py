@@ -32,5 +32,5 @@ def add_tree(parser: argparse.ArgumentParser) -> None:
         "--sensitive",
         action="store_true",
         default=None,
-        help="allow the default tree's tags on religion, illness, nudity and the like",
+        help="allow the default tree's guesses about people, such as kinship or religion",
     )

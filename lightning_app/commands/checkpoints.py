@@ -26,7 +26,7 @@ def find_checkpoint(name: str) -> Path:
 def find_tagger(name: str) -> Path:
     """Checks that it is a tagger's, since the LightningCLI would blame the settings."""
     path = find_checkpoint(name)
-    from lightning_app.modules.tagger_checkpoints import read_header
+    from lightning_app.tagging.checkpoint import read_header
 
     read_header(read_checkpoint(path))
     return path

@@ -33,7 +33,11 @@ def register(commands: Commands) -> None:
         "--vocabulary", metavar="FILE", help="the names to choose from (default: WordNet's nouns)"
     )
     parser.add_argument("--labels", metavar="FILE", help="a CSV of key,name for some of the images")
-    parser.add_argument("--method", choices=["default", "paper", "zero-shot"])
+    parser.add_argument(
+        "--method",
+        metavar="NAME",
+        help="default, paper, zero-shot, or the class path of your own method",
+    )
     parser.add_argument(
         "--checkpoint", metavar="FILE", help="cluster on features fine-tuned by gcd.yaml"
     )
@@ -41,7 +45,7 @@ def register(commands: Commands) -> None:
         "--sensitive",
         action="store_true",
         default=None,
-        help="allow WordNet's names for race, religion, sexuality and illness, and its slurs",
+        help="allow names that guess about a person, such as kinship or religion, and slurs",
     )
     add_xmp(parser)
     parser.add_argument("--out", metavar="DIR", help="for the results (default: runs/discover)")

@@ -53,7 +53,10 @@ class ImagetaxaCLI(LightningCLI):
         if self.config_init[self.config.subcommand].trainer.enable_progress_bar is not False:
             callbacks.append(ProgressBar())
         self.trainer_defaults = {"callbacks": callbacks}
-        return super().instantiate_trainer(**kwargs)
+        trainer = super().instantiate_trainer(**kwargs)
+        # Later callbacks, such as the one for sidecars, read config.yaml in their `teardown`.
+        trainer.callbacks.sort(key=lambda it: not isinstance(it, SaveConfig))  # type: ignore[attr-defined]
+        return trainer
 
 
 class SaveConfig(SaveConfigCallback):
@@ -68,7 +71,11 @@ class SaveConfig(SaveConfigCallback):
             header = f"# imagetaxa config, format {CONFIG_VERSION}\n"
             write_whole(Path(trainer.default_root_dir) / "config.yaml", header + config)
 
-    on_train_start = on_test_end = on_predict_end = save_config
+    on_train_start = save_config
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage in ("test", "predict"):
+            self.save_config(trainer, pl_module)
 
 
 class StopOnSigterm(Callback):
@@ -104,7 +111,7 @@ class ProgressBar(TQDMProgressBar):
     def init_predict_tqdm(self) -> Tqdm:
         return self._bar(self.predict_description)
 
-    # Modules print their results in these hooks, which run after the callbacks'.
+    # Modules show their own progress in these hooks, which run after the callbacks'.
     def on_test_epoch_end(self, *_: object) -> None:
         self.test_progress_bar.close()
 

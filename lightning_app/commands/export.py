@@ -39,10 +39,11 @@ def _export(options: argparse.Namespace) -> None:
     if options.format != "xmp" and (options.dry_run or not options.out):
         raise InputError(f"--format {options.format} needs --out DIR, and has no --dry-run.")
 
-    from lightning_app.datamodules.originals import originals_of, require_files
-    from lightning_app.datamodules.sources import open_source
-    from lightning_app.outputs import datasets, sidecars
+    from lightning_app.data.sources import open_source
+    from lightning_app.outputs.exports import datasets
+    from lightning_app.outputs.exports.originals import originals_of, require_files
     from lightning_app.outputs.runs import read_run
+    from lightning_app.outputs.xmp import sidecars
 
     run, images = read_run(options.folder)
     try:

@@ -27,9 +27,9 @@ def register(commands: Commands) -> None:
 def _pack(options: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from lightning_app.datamodules.shards import write_shards
-    from lightning_app.datamodules.sources import open_source
-    from lightning_app.images import Sample, UnreadableImageError, none_readable
+    from lightning_app.data.images import Sample, UnreadableImageError, none_readable
+    from lightning_app.data.shards import write_shards
+    from lightning_app.data.sources import open_source
     from lightning_app.outputs.tables import write_skipped
 
     if any(options.out.glob("*.tar")):

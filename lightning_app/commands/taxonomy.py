@@ -131,8 +131,8 @@ def _add(options: argparse.Namespace) -> None:
 
 def _grow(tree: "Tree | None", tags: "list[Tag]", options: argparse.Namespace) -> None:
     from lightning_app.commands.taxonomy_inputs import similarities
-    from lightning_app.taxonomy import growth_text
-    from lightning_app.taxonomy.growth import grow
+    from lightning_app.taxonomy.build import growth_text
+    from lightning_app.taxonomy.build.growth import grow
     from lightning_app.taxonomy.tree_files import write_tree
 
     similarity = partial(similarities, options.images, options.vision_language)
@@ -170,7 +170,7 @@ def _refiner(
 def _export(options: argparse.Namespace) -> None:
     from lightning_app.files import write_whole
     from lightning_app.taxonomy.default_tree import default_tree
-    from lightning_app.taxonomy.exports import keyword, lightroom, skos
+    from lightning_app.taxonomy.io.exports import keyword, lightroom, skos
     from lightning_app.taxonomy.tree_files import read_tree
 
     _check_out(options.out, [options.tree], is_json=False)
@@ -191,20 +191,20 @@ def _check_out(out: Path, inputs: list[Path | None], is_json: bool) -> None:
 
 
 def _show(options: argparse.Namespace) -> None:
-    from lightning_app.taxonomy import tree_text
     from lightning_app.taxonomy.default_tree import default_tree
+    from lightning_app.taxonomy.io import printing
     from lightning_app.taxonomy.tree_files import read_tree
 
     tree = read_tree(options.tree) if options.tree else default_tree(options.sensitive)
     if options.search is not None:
-        lines = tree_text.search(tree, options.search, options.levels)
+        lines = printing.search(tree, options.search, options.levels)
         if not lines:
             raise InputError(f"No name or alias has {options.search!r}: try a shorter word.")
     else:
         top = None if options.under is None else tree.find(options.under)
         if options.under is not None and top is None:
             raise InputError(f"No tag is named {options.under!r}: look for it with --search.")
-        lines = tree_text.indented(tree, top, options.levels)
+        lines = printing.indented(tree, top, options.levels)
     _print(lines)
 
 
@@ -216,7 +216,7 @@ def _print(lines: list[str]) -> None:
 
 
 def _default(options: argparse.Namespace) -> None:
-    from lightning_app.taxonomy.default_rules import build_default_tree
+    from lightning_app.taxonomy.build.default_rules import build_default_tree
     from lightning_app.taxonomy.tree_files import write_tree
 
     tree = build_default_tree()
@@ -226,7 +226,7 @@ def _default(options: argparse.Namespace) -> None:
 
 
 def _sensitive(options: argparse.Namespace) -> None:
-    from lightning_app.taxonomy.sensitive_rules import write_sensitive
+    from lightning_app.taxonomy.build.sensitive_rules import write_sensitive
 
     write_sensitive(options.out)
     print(options.out)

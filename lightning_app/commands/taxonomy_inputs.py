@@ -16,7 +16,7 @@ from lightning_app.taxonomy.wordnet import normalise
 
 _CATEGORIES = "categories.csv"
 _LIKE_A_PATH = re.compile(r".*([/\\].*|\.(txt|csv|tsv|json))", re.IGNORECASE)
-_MOST_IMAGES, _BATCH = 500, 32
+_MAX_BATCHES, _BATCH_SIZE = 10, 50
 
 
 def read_arguments(arguments: Sequence[str]) -> list[Tag]:
@@ -51,22 +51,21 @@ def similarities(images: list[str], model: str, texts: list[str]) -> np.ndarray:
     import torch
     from tqdm import tqdm
 
-    from lightning_app.datamodules.sources import open_source
-    from lightning_app.encoders.image import Collate, ImageEncoder
-    from lightning_app.encoders.precision import best_device
-    from lightning_app.encoders.text import TextEncoder
-    from lightning_app.images import none_readable
+    from lightning_app.data.batches import RankShare
+    from lightning_app.data.images import none_readable
+    from lightning_app.data.sources import open_source
+    from lightning_app.embedding.regions import RegionCachingEncoder
+    from lightning_app.embedding.runtime import Runtime
+    from lightning_app.embedding.stage import embed
+    from lightning_app.embedding.text import TextEncoder
 
-    source = open_source(images)
-    encoder = ImageEncoder(model, best_device())
-    total = min(len(source), _MOST_IMAGES)
-    samples = iter(tqdm(islice(source.read(seed=0), total), "Encoding images", total, delay=1))
-    vectors, skipped = [], []
-    while chunk := list(islice(samples, _BATCH)):
-        batch = Collate({"images": encoder})(chunk)
-        skipped += batch.skipped
-        if batch.samples:
-            vectors.append(encoder.embed(batch.inputs["images"]).float())
+    shuffled, runtime = RankShare(open_source(images), _BATCH_SIZE, seed=0), Runtime.create()
+    text_encoder = TextEncoder(model, runtime)
+    batches = embed(shuffled, {"pooled": RegionCachingEncoder(model, runtime)})
+    count = min(len(batches), _MAX_BATCHES)
+    sample = list(tqdm(islice(batches, count), "Encoding images", count, delay=1))
+    vectors = [batch.embeddings["pooled"].float() for batch in sample if batch.samples]
+    skipped = [pair for batch in sample for pair in batch.skipped]
     if not vectors:
         raise none_readable(skipped)
     if skipped:
@@ -75,4 +74,4 @@ def similarities(images: list[str], model: str, texts: list[str]) -> np.ndarray:
             file=sys.stderr,
         )
     directions = torch.nn.functional.normalize(torch.cat(vectors), dim=-1)
-    return (directions @ TextEncoder(model, best_device())(texts, "senses").T).numpy()
+    return (directions @ text_encoder(texts, "senses").T).numpy()

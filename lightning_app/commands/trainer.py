@@ -1,11 +1,9 @@
 """`fit`, `validate`, `test` and `predict`, and the everyday commands' way into the same loops."""
 
 import argparse
-import gc
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +68,7 @@ def run_loop(
     `values` maps dotted config keys to values. `None` leaves a key as the configs have it.
     """
     paths = [find_config(name) for name in configs]
-    with _lasting_imports():
-        from lightning_app.commands import engine
+    from lightning_app.commands import engine
 
     engine.run(loop, paths, {k: v for k, v in values.items() if v is not None}, list(settings))
 
@@ -81,20 +78,6 @@ def find_config(name: str) -> Path:
         if path.is_file():
             return path
     raise InputError(f"No config {name}: name a YAML file, or a bundled one (see --help).")
-
-
-@contextmanager
-def _lasting_imports() -> Iterator[None]:
-    """Keeps the garbage collector off what torch and Lightning import, which never goes."""
-    if "torch" in sys.modules:  # another program's process
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _run(options: argparse.Namespace) -> None:

@@ -26,20 +26,24 @@ def register(commands: Commands) -> None:
 
 
 def _build(options: argparse.Namespace) -> None:
-    from lightning_app.datamodules.sources import open_source
-    from lightning_app.encoders.image import Collate, ImageEncoder
-    from lightning_app.encoders.index import write_index
-    from lightning_app.encoders.precision import best_device
-    from lightning_app.encoders.text import TextEncoder
-    from lightning_app.taxonomy.vocabulary import load_vocabulary, prompt
+    import torch
+
+    from lightning_app.data.sources import open_source
+    from lightning_app.embedding.image import ImageEncoder
+    from lightning_app.embedding.index import write_index
+    from lightning_app.embedding.runtime import Runtime
+    from lightning_app.embedding.stage import embed
+    from lightning_app.embedding.text import TextEncoder
+    from lightning_app.taxonomy.words.vocabulary import load_vocabulary, prompt
 
     texts = [prompt(name) for name in load_vocabulary(options.vocabulary, sensitive=True)]
-    encoder = TextEncoder(options.vision_language, best_device())
+    encoder = TextEncoder(options.vision_language, Runtime.create())
     vectors = encoder(texts)
     print(f"{len(texts):,} names are in {encoder.cache.path}")
     if options.out:
-        tower = ImageEncoder(options.vision_language, best_device())
-        photos = Collate({"": tower})(list(open_source(None).read())).inputs[""]
-        digest = encoder.pretrained.weights_digest
-        write_index(options.out, digest, texts, vectors, tower.embed(photos).float())
+        encoders = {"pooled": ImageEncoder(options.vision_language, encoder.runtime)}
+        demo = torch.cat(
+            [batch.embeddings["pooled"] for batch in embed(open_source(None), encoders)]
+        )
+        write_index(options.out, encoder.pretrained.weights_digest, texts, vectors, demo.float())
         print(f"Their index is {options.out} ({options.out.stat().st_size / 1e6:.1f} MB)")

@@ -3,68 +3,22 @@
 import math
 import os
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Self
+from typing import Any
 
 import torch
-from lightning import LightningDataModule
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from lightning import LightningDataModule, Trainer
 
-from lightning_app.datamodules import demo
-from lightning_app.datamodules.sources import Source, open_source
-from lightning_app.encoders.running import chunk_size
+from lightning_app.data import demo
+from lightning_app.data.batches import RankShare, Share
+from lightning_app.data.sources import Source, open_source
+from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
-from lightning_app.images import Sample
-
-
-@dataclass
-class RankShare(IterableDataset):
-    """One rank's share of a source, in batches. Every sample comes once: nothing is padded."""
-
-    source: Source
-    batch_size: int
-    rank: int
-    ranks: int
-    workers: int
-
-    def __iter__(self) -> Iterator[list[Sample]]:
-        worker = info.id if (info := get_worker_info()) else 0
-        batch: list[Sample] = []
-        if worker == 0 and not any(self._sizes):
-            yield batch  # Lightning refuses a rank that has no batch.
-        for sample in self.source.read(self.rank * self._workers + worker, self._parts):
-            batch.append(sample)
-            if len(batch) == self.batch_size:
-                yield batch
-                batch = []
-        if batch:
-            yield batch
-
-    def __len__(self) -> int:
-        return max(sum(math.ceil(size / self.batch_size) for size in self._sizes), 1)
-
-    @property
-    def _sizes(self) -> list[int]:
-        """Of each worker's part."""
-        total, parts = len(self.source), self._parts
-        own = range(self.rank * self._workers, (self.rank + 1) * self._workers)
-        return [total * (part + 1) // parts - total * part // parts for part in own]
-
-    @property
-    def _parts(self) -> int:
-        return self.ranks * self._workers
-
-    @property
-    def _workers(self) -> int:
-        return max(self.workers, 1)
 
 
 class ImageDataModule(LightningDataModule):
     """Serves a folder of images, or WebDataset shards, for `predict` and `test`.
-
-    The LightningModule's `get_collate()` turns each list of samples into a batch, in the workers.
 
     Args:
         images: Images or shards: their folders, their names, or a glob or brace pattern.
@@ -85,20 +39,24 @@ class ImageDataModule(LightningDataModule):
         self.images = images
         self._batch_size = batch_size
         self.num_workers = num_workers
+        self._load: Callable[[Share], Iterable[Any]] = Share.loader
 
-    @classmethod
-    def of(cls, source: Source) -> Self:
-        data = cls("the given images")
-        data.source = source
-        return data
+    def load_with(self, load: Callable[[Share], Iterable[Any]]) -> None:
+        """Set how a rank's samples become batches, such as by `embed`. The default is lists."""
+        self._load = load
 
     @property
     def is_demo(self) -> bool:
         return self.images is None
 
     @property
+    def notice(self) -> str:
+        """A warning for the report, or an empty string."""
+        return demo.NOTICE if self.is_demo else ""
+
+    @property
     def batch_size(self) -> int:
-        return self._batch_size or max(chunk_size(self._device), 64)
+        return self._batch_size or Runtime.create(self._device).batch_size
 
     @cached_property
     def source(self) -> Source:
@@ -108,29 +66,23 @@ class ImageDataModule(LightningDataModule):
         return source
 
     def setup(self, stage: str) -> None:
-        if self.is_demo and self.trainer and self.trainer.is_global_zero:
-            print(demo.NOTICE, file=sys.stderr)
+        if self.notice and self.trainer and self.trainer.is_global_zero:
+            print(self.notice, file=sys.stderr)
 
-    def predict_dataloader(self) -> DataLoader:
+    def predict_dataloader(self) -> Iterable[Any]:
         return self._each_once(self.source)
 
-    def test_dataloader(self) -> DataLoader:
+    def test_dataloader(self) -> Iterable[Any]:
         return self._each_once(self.source)
 
-    def _each_once(self, source: Source) -> DataLoader:
+    def _each_once(self, source: Source) -> Iterable[Any]:
         assert self.trainer is not None
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
         # Each worker ends on a short batch, so a small collection gets few of them.
         workers = self._workers
         if self.num_workers is None:
             workers = min(workers, math.ceil(len(source) / (ranks * self.batch_size)))
-        return self._loader(RankShare(source, self.batch_size, rank, ranks, workers), workers)
-
-    def _loader(self, batches: IterableDataset, workers: int) -> DataLoader:
-        assert self.trainer is not None
-        collate = self.trainer.lightning_module.get_collate()  # type: ignore[operator]
-        pin = self._device.type == "cuda"
-        return DataLoader(batches, None, num_workers=workers, collate_fn=collate, pin_memory=pin)
+        return self._load(RankShare(source, self.batch_size, rank, ranks, workers))
 
     @property
     def _device(self) -> torch.device:
@@ -145,3 +97,8 @@ class ImageDataModule(LightningDataModule):
             return self.num_workers
         cores = (os.cpu_count() or 1) // self.trainer.num_devices
         return 0 if self._device.type == "cpu" else min(max(cores - 2, 1), 16)
+
+
+def data_of(trainer: Trainer) -> ImageDataModule:
+    """The trainer's DataModule, which Lightning's annotations leave out."""
+    return trainer.datamodule  # type: ignore[attr-defined]

@@ -25,11 +25,11 @@ from lightning_app.discovery.space import Space, choose_sample
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.errors import InputError
 from lightning_app.strings import Strings
-from lightning_app.taxonomy.vocabulary import prompt
+from lightning_app.taxonomy.words.vocabulary import prompt
 
 FILE = "catalogue.npz"
 FORMAT_VERSION = 1
-_ARRAYS = ("centres", "names", "least_fit", "seen", "homes", "scores", "outliers")
+_ARRAYS = ("centres", "names", "least_fit", "seen", "homes", "scores", "outliers")  # as stored
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Catalogue:
     least_fit: Tensor  # A new image that is less like its centre is an outlier.
     # The run's own N images, which stay where they are.
     seen: Tensor  # their sorted signatures
-    homes: Tensor
+    assignments: Tensor
     scores: Tensor
     outliers: Tensor
 
@@ -50,15 +50,14 @@ class Catalogue:
     def of(cls, problem: Problem, findings: Findings, models: dict[str, str]) -> Self:
         tuning, device = Tuning(), problem.labels.device
         space = Space.fit(problem, choose_sample(problem, 0, 0), tuning)
-        points = space(problem.images, problem.features)
-        homes = torch.from_numpy(findings.homes).to(device)
-        sums = cluster_sums(points, homes, len(findings.categories))
-        parts = zip(points.split(PART), homes.split(PART), strict=True)
-        least_fit = OUTLIER * torch.cat([fit_to_own(*part, sums) for part in parts]).median()
+        points = space(problem.embeddings, problem.features)
+        assignments = torch.from_numpy(findings.assignments).to(device)
+        sums = cluster_sums(points, assignments, len(findings.categories))
+        least_fit = OUTLIER * fit_to_own(points, assignments, sums).median()
         names = tuning.text * _name_vectors(problem.lexicon, findings.categories)
-        offsets = names @ (tuning.centring * problem.images.mean)
-        seen, order = _signatures(problem.images.raw.cpu()).sort(stable=True)
-        columns = findings.homes, findings.scores, findings.outliers
+        offsets = names @ (tuning.centring * problem.embeddings.mean)
+        seen, order = _signatures(problem.embeddings.raw.cpu()).sort(stable=True)
+        columns = findings.assignments, findings.scores, findings.outliers
         return cls(
             models,
             [replace(category, rows=np.empty(0)) for category in findings.categories],
@@ -77,25 +76,30 @@ class Catalogue:
         for rows in in_parts(torch.arange(len(images)), self.centres):
             named = F.linear(units[rows], self.names[:, :-1], self.names[:, -1])
             best.append(((points[rows] @ self.centres.T + named) / TEMPERATURE).softmax(1).max(1))
-        scores, homes = map(torch.cat, zip(*best, strict=True))
+        scores, assignments = map(torch.cat, zip(*best, strict=True))
         places = torch.searchsorted(self.seen, signatures).clamp(max=len(self.seen) - 1)
         old = self.seen[places] == signatures
-        homes, scores = self.homes[places].where(old, homes), self.scores[places].where(old, scores)
-        fits = (points * self.centres[homes]).sum(1)
+        assignments, scores = (
+            self.assignments[places].where(old, assignments),
+            self.scores[places].where(old, scores),
+        )
+        fits = (points * self.centres[assignments]).sum(1)
         outliers = self.outliers[places].where(old, fits < self.least_fit)
-        sizes = homes.bincount(minlength=len(self.categories))
-        order, rows_of = sizes.argsort(descending=True, stable=True), members(homes, fits)
+        sizes = assignments.bincount(minlength=len(self.categories))
+        order, rows_of = sizes.argsort(descending=True, stable=True), members(assignments, fits)
         categories = [
-            replace(self.categories[home], rows=rows_of[home])
-            for home in order[sizes[order] > 0].tolist()
+            replace(self.categories[category], rows=rows_of[category])
+            for category in order[sizes[order] > 0].tolist()
         ]
-        columns = order.argsort()[homes].numpy(), scores.numpy(), outliers.numpy()
+        columns = order.argsort()[assignments].numpy(), scores.numpy(), outliers.numpy()
         return Findings(categories, keys, *columns, units)
 
     def save(self, folder: Path) -> None:
         texts = [asdict(category) | {"rows": None} for category in self.categories]
         header = {"version": FORMAT_VERSION, "models": self.models, "categories": texts}
-        arrays = self.space._asdict() | {name: getattr(self, name) for name in _ARRAYS}
+        arrays = self.space._asdict() | {
+            name: getattr(self, "assignments" if name == "homes" else name) for name in _ARRAYS
+        }
         np.savez(folder / FILE, header=json.dumps(header).encode(), **arrays)
 
     @classmethod

@@ -40,7 +40,7 @@ class SizeBounds:
 
 
 def min_cost_flow(cost: Tensor, smallest: int, largest: int) -> Tensor:
-    """The cheapest assignment [N] for cost [N, K] within feasible bounds (Bradley et al. 2000).
+    """The cheapest assignments [N] for cost [N, K] within feasible bounds (Bradley et al. 2000).
 
     Each image supplies one unit. Each cluster consumes `smallest` and passes the rest to a sink.
     """
@@ -90,22 +90,22 @@ def sinkhorn(cost: Tensor, smallest: int, largest: int) -> Tensor:
     return _repair(cost, (cost + prices).argmin(1), smallest, largest)
 
 
-def _repair(cost: Tensor, assignment: Tensor, smallest: int, largest: int) -> Tensor:
+def _repair(cost: Tensor, assignments: Tensor, smallest: int, largest: int) -> Tensor:
     """Make the cheapest moves that bring every cluster within the bounds.
 
     A round may push another cluster out of them, but always by less than it mends.
     """
     while True:
-        sizes = assignment.bincount(minlength=cost.shape[1])
+        sizes = assignments.bincount(minlength=cost.shape[1])
         if (count := int(sizes.max()) - largest) > 0:
-            images = (assignment == sizes.argmax()).nonzero()[:, 0]
+            images = (assignments == sizes.argmax()).nonzero()[:, 0]
             targets = (sizes < largest).nonzero()[:, 0]
         elif (count := smallest - int(sizes.min())) > 0:
-            images = (sizes > smallest)[assignment].nonzero()[:, 0]
+            images = (sizes > smallest)[assignments].nonzero()[:, 0]
             targets = sizes.argmin()[None]
         else:
-            return assignment
+            return assignments
         offer, column = cost[images[:, None], targets].min(1)
-        extra = offer - cost[images, assignment[images]]
+        extra = offer - cost[images, assignments[images]]
         cheapest = extra.topk(min(count, len(images)), largest=False).indices
-        assignment[images[cheapest]] = targets[column[cheapest]]
+        assignments[images[cheapest]] = targets[column[cheapest]]

@@ -49,12 +49,12 @@ def find_originals(problem: Problem) -> Tensor:
 
 def _points(problem: Problem, generator: torch.Generator) -> Tensor:
     """[N, R]: both models' embeddings as one unit vector. A large collection's are shortened."""
-    views = zip(problem.images.split(), problem.features.split(), strict=True)
+    views = zip(problem.embeddings.split(), problem.features.split(), strict=True)
     parts = (torch.cat(pair, 1) for pair in views)
     if len(problem.labels) <= _BLOCK:
         return F.normalize(torch.cat(list(parts)))
-    width = problem.images.mean.numel() + problem.features.mean.numel()
-    projection = torch.randn(width, _SKETCH, generator=generator).to(problem.images.mean)
+    width = problem.embeddings.mean.numel() + problem.features.mean.numel()
+    projection = torch.randn(width, _SKETCH, generator=generator).to(problem.embeddings.mean)
     return torch.cat([F.normalize(part @ projection).half() for part in parts])
 
 

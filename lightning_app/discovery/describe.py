@@ -39,14 +39,14 @@ class Findings:
 
     categories: list[Category]  # those that hold any image, largest first
     keys: Sequence[str]
-    homes: np.ndarray  # [N], each image's place in `categories`
+    assignments: np.ndarray  # [N], each image's place in `categories`
     scores: np.ndarray  # [N]
     outliers: np.ndarray  # [N]; it fits no category well, and its own is only the nearest
     embeddings: UnitRows  # [N, D]
 
 
 def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tuning) -> Findings:
-    used, clusters = found.assignment.unique(return_inverse=True)
+    used, clusters = found.assignments.unique(return_inverse=True)
     names, titles, sizes = found.names[used], found.titles(problem.lexicon), clusters.bincount()
     if found.counted is None:
         namer, counted = Namer(problem, tuning), clusters
@@ -60,7 +60,7 @@ def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tu
         senses = [None if found.qualifiers[cluster] else sense for sense, cluster in pairs]
 
     fits = _fits(problem, clusters)
-    outliers = (fits < OUTLIER * fits.median()) & problem.free
+    outliers = (fits < OUTLIER * fits.median()) & problem.unlabelled
     rows = members(clusters, fits)
 
     categories = [
@@ -75,8 +75,8 @@ def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tu
         for cluster, sense in zip(order.tolist(), senses, strict=True)
     ]
     columns = order.argsort()[clusters], found.scores, outliers
-    homes, scores, flags = (column.cpu().numpy() for column in columns)
-    return Findings(categories, keys, homes, scores, flags, problem.images)
+    assignments, scores, flags = (column.cpu().numpy() for column in columns)
+    return Findings(categories, keys, assignments, scores, flags, problem.embeddings)
 
 
 def members(clusters: Tensor, fits: Tensor) -> list[np.ndarray]:
@@ -104,7 +104,7 @@ def _rivalry(namer: Namer, clusters: Tensor, names: Tensor) -> tuple[Tensor, lis
 
 def _fits(problem: Problem, clusters: Tensor) -> Tensor:
     """[N]: how like the rest of its category each image is, in the eyes of both models."""
-    return (_fits_in(problem.images, clusters) + _fits_in(problem.features, clusters)) / 2
+    return (_fits_in(problem.embeddings, clusters) + _fits_in(problem.features, clusters)) / 2
 
 
 def _fits_in(view: UnitRows, clusters: Tensor) -> Tensor:

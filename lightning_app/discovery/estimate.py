@@ -17,7 +17,7 @@ def estimate_k(points: Tensor, labels: Tensor, seed: int) -> int:
 
     @cache
     def misses(k: int) -> int:
-        clusters = kmeans(points, k, seed, restarts=3).assignment
+        clusters = kmeans(points, k, seed, restarts=3).assignments
         table = (clusters * known + labels)[labelled].bincount(minlength=k * known).view(k, known)
         return int(labelled.sum() - table[linear_sum_assignment(table.cpu(), maximize=True)].sum())
 

@@ -1,13 +1,12 @@
 """The default method's first clusters: a cut of a sample's hierarchy, extended to all images."""
 
-from typing import Literal
-
 import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.discovery.hierarchy import Hierarchy, choose_k, fewest_agreeing
 from lightning_app.discovery.kmeans import cluster_sums, nearest
 from lightning_app.discovery.naming import Namer
+from lightning_app.discovery.options import Granularity
 from lightning_app.discovery.plain import PlainLexicon
 from lightning_app.discovery.refine import move_to_nearest
 from lightning_app.discovery.regroup import (
@@ -18,8 +17,6 @@ from lightning_app.discovery.regroup import (
 )
 from lightning_app.discovery.space import Space, choose_sample, smooth, with_names
 
-Granularity = Literal["coarse", "normal", "fine"]
-
 SCALES = {"coarse": 0.5, "normal": 1, "fine": 2}  # of the estimated number of categories
 
 
@@ -29,12 +26,12 @@ def initial_clusters(
     """Every image's point [N, R] and first cluster [N]. Without `k`, their number is estimated."""
     problem, tuning = namer.problem, namer.tuning
     sample = choose_sample(problem, k or 0, seed)
-    labels, images = problem.labels[sample], problem.images[sample] - namer.offset
-    visual = Space.fit(problem, sample, tuning)(problem.images, problem.features)
+    labels, images = problem.labels[sample], problem.embeddings[sample] - namer.offset
+    visual = Space.fit(problem, sample, tuning)(problem.embeddings, problem.features)
 
     # Small, tight groups suggest the names that could matter here, and those shape the hierarchy.
     groups = Hierarchy(smooth(visual[sample], tuning.smoothing), labels)
-    most = min(problem.known + int(problem.free[sample].sum()), problem.most_categories)
+    most = min(problem.known + int(problem.unlabelled[sample].sum()), problem.most_categories)
     small = groups.cut(min(max(len(sample) // 8, problem.known, k or 1), most))
     candidates = namer.shortlist(namer.means(small, sample), 8).names.unique()
     affinities = namer.affinities(images, candidates)
@@ -64,4 +61,4 @@ def initial_clusters(
     clusters = free_unlike(points, estimate(), labels) if k is None else cut(k)
     centres = F.normalize(cluster_sums(visual[sample], clusters, int(clusters.max()) + 1))
     everyone = nearest(visual, centres).index_copy(0, sample, clusters)
-    return visual, everyone.where(problem.free, problem.labels)
+    return visual, everyone.where(problem.unlabelled, problem.labels)

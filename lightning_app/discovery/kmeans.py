@@ -17,7 +17,7 @@ Assign = Callable[[Tensor, Tensor], Tensor]  # points [N, D], centres [K, D] →
 
 
 class Clustering(NamedTuple):
-    assignment: Tensor  # [N]
+    assignments: Tensor  # [N]
     centres: Tensor  # [K, D]
     inertia: float
 
@@ -28,18 +28,20 @@ def nearest(points: Tensor, centres: Tensor) -> Tensor:
     return torch.cat([part.argmin(1) for part in distances])
 
 
-def cluster_sums(values: Tensor | UnitRows, assignment: Tensor, k: int) -> Tensor:
+def cluster_sums(values: Tensor | UnitRows, assignments: Tensor, k: int) -> Tensor:
     """[K, D]. Summed in float64, so the order of a GPU's atomic additions does not show."""
     like = values[:0]
     sums = like.new_zeros(k, like.shape[1], dtype=torch.float64)
-    for rows, clusters in zip(values.split(PART), assignment.split(PART), strict=True):
+    for rows, clusters in zip(values.split(PART), assignments.split(PART), strict=True):
         sums.index_add_(0, clusters, rows.double())
     return sums.to(like.dtype)
 
 
-def cluster_means(values: Tensor | UnitRows, assignment: Tensor, k: int) -> Tensor:
+def cluster_means(values: Tensor | UnitRows, assignments: Tensor, k: int) -> Tensor:
     """[K, D], with zeros for an empty cluster."""
-    return cluster_sums(values, assignment, k) / assignment.bincount(minlength=k).clamp(1)[:, None]
+    return (
+        cluster_sums(values, assignments, k) / assignments.bincount(minlength=k).clamp(1)[:, None]
+    )
 
 
 def kmeans(
@@ -67,17 +69,17 @@ def kmeans(
 def lloyd(points: Tensor, centres: Tensor, labels: Tensor, assign: Assign = nearest) -> Clustering:
     free, k = labels == UNLABELLED, len(centres)
     free_points = points if free.all() else points[free]
-    assignment = labels
+    assignments = labels
     for _ in range(_MAX_ITERATIONS):
-        previous = assignment
-        assignment = labels.masked_scatter(free, assign(free_points, centres))
-        sizes = assignment.bincount(minlength=k)
-        centres = torch.where(sizes[:, None] > 0, cluster_means(points, assignment, k), centres)
-        if assignment.equal(previous):
+        previous = assignments
+        assignments = labels.masked_scatter(free, assign(free_points, centres))
+        sizes = assignments.bincount(minlength=k)
+        centres = torch.where(sizes[:, None] > 0, cluster_means(points, assignments, k), centres)
+        if assignments.equal(previous):
             break
     total = torch.linalg.vector_norm(points, dim=1).double().square().sum()
     inertia = total - (sizes * centres.double().square().sum(1)).sum()
-    return Clustering(assignment, centres, float(inertia))
+    return Clustering(assignments, centres, float(inertia))
 
 
 def _first_centres(points: Tensor, k: int, labels: Tensor, generator: torch.Generator) -> Tensor:

@@ -10,8 +10,8 @@ from nltk.corpus.reader.wordnet import Synset
 from torch import Tensor
 
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.depictable import is_taxon
 from lightning_app.taxonomy.sensitive import is_sensitive
+from lightning_app.taxonomy.words.depictable import is_taxon
 
 _PHYSICAL = {
     f"noun.{kind}"

@@ -41,11 +41,11 @@ class Namer:
         self.problem = problem
         self.lexicon = problem.lexicon
         self.tuning = tuning
-        self.offset = tuning.centring * problem.images.mean
+        self.offset = tuning.centring * problem.embeddings.mean
 
     def means(self, clusters: Tensor, rows: Tensor | None = None) -> Tensor:
         """[K, D], for the clusters of the images in `rows`."""
-        images = self.problem.images if rows is None else self.problem.images[rows]
+        images = self.problem.embeddings if rows is None else self.problem.embeddings[rows]
         return cluster_means(images, clusters, int(clusters.max()) + 1) - self.offset
 
     def affinities(self, images: Tensor, names: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class Namer:
 
     def evidence(self, names: Tensor, rows: Tensor) -> Tensor:
         """[R, K]: what the clusters' name vectors [K, D] say of where these images belong."""
-        return (self.tuning.text * (self.problem.images[rows] - self.offset)) @ names.T
+        return (self.tuning.text * (self.problem.embeddings[rows] - self.offset)) @ names.T
 
     def shortlist(self, means: Tensor, length: int = _SHORTLIST) -> Shortlist:
         """The names that best match the means [K, D]."""
@@ -80,7 +80,7 @@ class Namer:
         names = torch.cat([others.names[:, :_SHORTLIST], words], 1)
         scores = torch.cat([others.scores[:, :_SHORTLIST], self.own_scores(means, words)], 1)
         allowed = lexicon.vectors[names.where(scores.isfinite(), words[:, :1])]
-        spread = disagreement(self.problem.images, self.offset, clusters, allowed)
+        spread = disagreement(self.problem.embeddings, self.offset, clusters, allowed)
         return Shortlist(names, hedge(lexicon, means, names, scores, clusters.bincount(), spread))
 
     def rerank(self, means: Tensor, shortlist: Shortlist, sizes: Tensor) -> Shortlist:
@@ -152,5 +152,5 @@ class Namer:
     @cached_property
     def _labelled(self) -> Tensor:
         """[L, D], the labelled classes' means."""
-        rows = ~self.problem.free
+        rows = ~self.problem.unlabelled
         return self.means(self.problem.labels[rows], rows)

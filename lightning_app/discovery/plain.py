@@ -13,11 +13,12 @@ from nltk.corpus.reader.wordnet import Synset
 from torch import Tensor
 
 from lightning_app.discovery.lexicon import Lexicon
-from lightning_app.taxonomy import entry_level, wordnet
+from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.depictable import depictable_senses, is_listed, tag_named
-from lightning_app.taxonomy.frequency import zipf
-from lightning_app.taxonomy.outline import hypernyms
+from lightning_app.taxonomy.wordnet import hypernyms
+from lightning_app.taxonomy.words import entry_level
+from lightning_app.taxonomy.words.depictable import depictable_senses, is_listed, tag_named
+from lightning_app.taxonomy.words.frequency import zipf
 
 _FREQUENCY = 0.003  # for each Zipf unit
 _TYPICAL_ZIPF, _MOST_ZIPF = 2.5, 3.0  # Above that, a rare word is often a common word's homonym.

@@ -16,20 +16,25 @@ from lightning_app.discovery.rows import PART, UnitRows
 
 @dataclass(frozen=True)
 class Problem:
-    """N images, as vectors of unit length, and the names to choose from.
+    """N embedded images, and the vocabulary of names to choose from.
 
-    The names that the user gave to labelled images are the first of the vocabulary, so a label is
-    both a class and a name.
+    Attributes:
+        embeddings: [N, D], from the vision-language model. Indexing gives float32 unit vectors,
+            and `embeddings[:]` gives them all.
+        features: [N, F], from the self-supervised model, indexed in the same way.
+        labels: [N], each image's label as an index into the vocabulary, or -1 if it has none.
+        lexicon: The vocabulary, as `names` and their text embeddings `vectors` [V, D]. It starts
+            with the user's labels, so a label is both a class number and a name.
     """
 
-    images: UnitRows  # [N, D], from the vision-language model
-    features: UnitRows  # [N, F], from the self-supervised model
-    labels: Tensor  # [N], a name or UNLABELLED
+    embeddings: UnitRows
+    features: UnitRows
+    labels: Tensor
     lexicon: Lexicon
 
     @property
-    def free(self) -> Tensor:
-        """[N], which images have no label."""
+    def unlabelled(self) -> Tensor:
+        """Bool [N]: which images have no label."""
         return self.labels == UNLABELLED
 
     @property
@@ -40,17 +45,19 @@ class Problem:
     @property
     def most_categories(self) -> int:
         """Each needs an image and a name."""
-        return min(self.known + int(self.free.sum()), len(self.lexicon.names))
+        return min(self.known + int(self.unlabelled.sum()), len(self.lexicon.names))
 
     def subset(self, rows: Tensor) -> "Problem":
         """The same problem on some of its images, among which is one of each labelled class."""
-        images, features = self.images.subset(rows), self.features.subset(rows)
-        return replace(self, images=images, features=features, labels=self.labels[rows])
+        embeddings, features = self.embeddings.subset(rows), self.features.subset(rows)
+        return replace(self, embeddings=embeddings, features=features, labels=self.labels[rows])
 
 
 class Discovery(NamedTuple):
+    """A method's result: K named categories of N images."""
+
     names: Tensor  # [K], indices into the lexicon; all different, unless their qualifiers differ
-    assignment: Tensor  # [N], each image's category
+    assignments: Tensor  # [N], each image's category
     scores: Tensor  # [N], in [0, 1]
     qualifiers: Sequence[str] = ()  # if any, the words after each name, such as "on a beach"
     counted: Tensor | None = None  # if some images are copies, the rows of the others

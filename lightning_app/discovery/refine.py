@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_app.discovery.kmeans import UNLABELLED, cluster_sums
 from lightning_app.discovery.problem import in_parts
+from lightning_app.discovery.rows import PART
 
 TEMPERATURE = 0.1
 
@@ -20,7 +21,10 @@ class Moved(NamedTuple):
 
 def fit_to_own(points: Tensor, clusters: Tensor, sums: Tensor) -> Tensor:
     """[N]: each point's cosine to the rest of its cluster, given the clusters' sums [K, D]."""
-    return (points * F.normalize(sums[clusters] - points, eps=1e-4)).sum(1)
+    parts = zip(points.split(PART), clusters.split(PART), strict=True)
+    return torch.cat(
+        [(part * F.normalize(sums[own] - part, eps=1e-4)).sum(1) for part, own in parts]
+    )
 
 
 def move_to_nearest(

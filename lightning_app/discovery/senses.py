@@ -6,12 +6,13 @@ from nltk.corpus.reader.wordnet import Synset
 from torch import Tensor
 
 from lightning_app.discovery.lexicon import Lexicon
-from lightning_app.taxonomy import entry_level, wordnet
+from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.depictable import is_depictable
 from lightning_app.taxonomy.sensitive import is_sensitive
-from lightning_app.taxonomy.spellings import singulars
-from lightning_app.taxonomy.vocabulary import prompt
+from lightning_app.taxonomy.words import entry_level
+from lightning_app.taxonomy.words.depictable import is_depictable
+from lightning_app.taxonomy.words.spellings import singulars
+from lightning_app.taxonomy.words.vocabulary import prompt
 
 _MOST_DISAMBIGUATED = 200  # Each costs a few texts. Smaller categories take the likeliest sense.
 _MOST_SENSES = 5

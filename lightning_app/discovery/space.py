@@ -30,7 +30,7 @@ class Space(NamedTuple):
 
     @classmethod
     def fit(cls, problem: Problem, sample: Tensor, tuning: Tuning) -> "Space":
-        images, features = problem.images[sample], problem.features[sample]
+        images, features = problem.embeddings[sample], problem.features[sample]
         means = images.mean(0), features.mean(0)
         weights = images.new_ones(images.shape[1] + features.shape[1])
         weights[: images.shape[1]] = tuning.vision_language
@@ -61,7 +61,7 @@ def choose_sample(problem: Problem, k: int, seed: int) -> Tensor:
     places = torch.arange(n, device=order.device)
     first = places.new_full((problem.known + 1,), n)
     first.scatter_reduce_(0, problem.labels[order] + 1, places, "amin")
-    spare = order[problem.free[order]][:k]
+    spare = order[problem.unlabelled[order]][:k]
     chosen = torch.cat([order[: max(_SAMPLE, _PER_CATEGORY * k)], order[first[1:]], spare])
     return chosen.unique()
 

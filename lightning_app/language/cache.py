@@ -7,8 +7,7 @@ are stored only as digests.
 import json
 from collections.abc import Sequence
 
-from lightning_app.encoders.hub import fingerprint
-from lightning_app.files import cache_database, cache_folder
+from lightning_app.files import cache_database, cache_folder, fingerprint
 from lightning_app.language.requests import Reply, Request
 
 FORMAT_VERSION = 1

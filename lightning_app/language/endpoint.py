@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 import openai
 
-from lightning_app.encoders.hub import fingerprint
+from lightning_app.data.images import Sample
 from lightning_app.errors import InputError
-from lightning_app.images import Sample
+from lightning_app.files import fingerprint
 from lightning_app.language.requests import NoReply, Receive, Request
 
 TIMEOUT_S = 120.0

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from lightning_app.encoders.hub import find_model, fingerprint, loading
-from lightning_app.encoders.precision import best_device, choose_dtype
+from lightning_app.data.images import Sample
+from lightning_app.embedding.hub import find_model, loading
+from lightning_app.embedding.precision import best_device, choose_dtype
 from lightning_app.errors import InputError
-from lightning_app.images import Sample
+from lightning_app.files import fingerprint
 from lightning_app.language.requests import Receive, Reply, Request
 
 _BATCH = 16

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tqdm import tqdm
 
-from lightning_app.images import Sample
+from lightning_app.data.images import Sample
 from lightning_app.language.cache import AnswerCache, digest
 from lightning_app.language.requests import Backend, NoReply, Reply, Request
 

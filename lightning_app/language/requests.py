@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from lightning_app.images import Sample
+from lightning_app.data.images import Sample
 
 
 @dataclass(frozen=True)

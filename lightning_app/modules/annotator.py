@@ -1,36 +1,28 @@
 """`predict` that writes training shards: the tagger proposes, and a second model verifies."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lightning_app.annotation.discovered import read_discovered
-from lightning_app.annotation.evidence import Annotator
-from lightning_app.encoders.image import Batch, Collate
-from lightning_app.encoders.precision import Precision
+from lightning import Callback
+
+from lightning_app.data.images import Sample
+from lightning_app.datamodules.images import data_of
+from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
+from lightning_app.embedding.precision import Precision
+from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
-from lightning_app.images import Sample
-from lightning_app.language.model import LanguageModel, open_model
-from lightning_app.modules.annotator_results import FORMAT_VERSION, Annotations, check_folder
-from lightning_app.modules.tagger import HyperbolicTaggerModule
+from lightning_app.language.model import open_model
+from lightning_app.modules.tagging import TaggingModule
+from lightning_app.modules.writers import WriteShards
+from lightning_app.outputs.annotations import FORMAT_VERSION, Annotations
+from lightning_app.tagging.annotation.discovered import read_discovered
+from lightning_app.tagging.annotation.evidence import Annotator
+from lightning_app.tagging.checkpoint import Architecture
 
 DEFAULT_VERIFIER = "HuggingFaceTB/SmolVLM-500M-Instruct"
 
 
-@dataclass
-class CollateWithBytes(Collate):
-    """The verifier needs the images, but never their own labels or tags."""
-
-    def __call__(self, samples: Sequence[Sample]) -> Batch:
-        batch = super().__call__(samples)
-        data = {sample.key: sample.data for sample in samples}
-        batch.samples = [Sample(s.key, data[s.key], caption=s.caption) for s in batch.samples]
-        return batch
-
-
-class AnnotatorModule(HyperbolicTaggerModule):
+class AnnotatorModule(TaggingModule):
     """Gives images model-labelled tags, and writes them as shards that `fit` reads.
 
     Args:
@@ -41,11 +33,14 @@ class AnnotatorModule(HyperbolicTaggerModule):
         endpoint: The URL of an OpenAI-compatible server, to which the images are then sent.
         concurrency: Requests to the endpoint at a time, from each rank.
         threshold: The probability at which an image gets a candidate.
-        sensitive: Allow the default tree's tags on religion, illness, nudity and the like.
+        sensitive: Allow the default tree's guesses about people, such as kinship or religion.
         shard_size: Images in a shard.
         vision_language: The tagger's CLIP- or SigLIP-family model, unless a checkpoint fixes it.
         precision: The tagger's number type. `auto` is bfloat16 where the hardware has it.
+        cache_regions: Cache each image's regions, at 77 kB an image, so that it is encoded once.
     """
+
+    keep_bytes = True  # for the verifier
 
     def __init__(
         self,
@@ -58,16 +53,12 @@ class AnnotatorModule(HyperbolicTaggerModule):
         threshold: float = 0.5,
         sensitive: bool = False,
         shard_size: int = 1000,
-        vision_language: str = "google/siglip2-base-patch16-224",
+        vision_language: str = DEFAULT_VISION_LANGUAGE,
         precision: Precision = "auto",
+        cache_regions: bool = True,
     ) -> None:
-        super().__init__(
-            vision_language,
-            tree=tree,
-            sensitive=sensitive,
-            threshold=threshold,
-            precision=precision,
-        )
+        architecture = Architecture(vision_language)
+        super().__init__(architecture, tree, sensitive, threshold, precision, cache_regions)
         if min(concurrency, shard_size) < 1:
             raise InputError("concurrency and shard_size must be at least 1.")
         if endpoint is not None and verifier is None:
@@ -80,41 +71,27 @@ class AnnotatorModule(HyperbolicTaggerModule):
         self.concurrency = concurrency
         self.shard_size = shard_size
 
-    def setup(self, stage: str) -> None:
-        if stage != "predict":
-            raise InputError("This config only annotates: run it with `predict`.")
-        check_folder(self._out, self._data.source)
-        super().setup(stage)
-
-    def get_collate(self) -> Collate:
-        return CollateWithBytes(super().get_collate().encoders)
+    def configure_callbacks(self) -> list[Callback]:
+        return [WriteShards()]
 
     def on_predict_start(self) -> None:
-        self.scorer = self._make_scorer()
-        tree = self.scorer.tree
-        self._annotator = Annotator(tree, self.threshold, self._categories(), self._verifier)
-        self._annotations = Annotations(tree)
+        self._scorer = self._image_tagger()
+        tree, categories, name = self._scorer.tree, self._categories(), self.verifier_name
+        self._verifier = open_model(name, self.endpoint, self.concurrency) if name else None
+        self._annotate = Annotator(tree, self.threshold, categories, self._verifier)
+        self.annotations = Annotations(tree)
 
     def predict_step(self, batch: Batch) -> None:
-        scores = self.scorer(self._views(batch)).cpu()
-        self._annotations.add(batch, self._annotator(batch.samples, scores) if len(scores) else [])
+        scores = self._scorer.score(batch).cpu()
+        # The images' own labels and tags must not count as evidence.
+        samples = [Sample(it.key, it.data, caption=it.caption) for it in batch.samples]
+        self.annotations.add(batch, self._annotate(samples, scores) if samples else [])
 
     def on_predict_epoch_end(self) -> None:
-        self._annotations.gather(self._verifier.failures if self._verifier else [])
-        if self.trainer.is_global_zero:  # The other ranks would time out waiting for a long copy.
-            self._annotations.write(self._out, self._data.source, self.shard_size, self._credit())
+        self.annotations.gather(self._verifier.failures if self._verifier else [])
 
-    def _categories(self) -> dict[str, int]:
-        if self.discovered is None:
-            return {}
-        found = read_discovered(Path(self.discovered), self.scorer.tree)
-        if not any(sample.data for sample in self._data.source.fetch(found)):
-            raise InputError(
-                f"{self.discovered} is about other images: annotate those, or run `discover` again."
-            )
-        return found
-
-    def _credit(self) -> dict[str, Any]:
+    def provenance(self) -> dict[str, Any]:
+        """How the tags were made, to store with each sample."""
         checkpoint = self.trainer.ckpt_path
         return {
             "version": FORMAT_VERSION,
@@ -125,8 +102,13 @@ class AnnotatorModule(HyperbolicTaggerModule):
             "verifier": self.verifier_name,
         }
 
-    @cached_property
-    def _verifier(self) -> LanguageModel | None:
-        if self.verifier_name is None:
-            return None
-        return open_model(self.verifier_name, self.endpoint, self.concurrency)
+    def _categories(self) -> dict[str, int]:
+        """Each image's discovered category, as a tag of the tree, by key."""
+        if self.discovered is None:
+            return {}
+        found = read_discovered(Path(self.discovered), self._scorer.tree)
+        if not any(sample.data for sample in data_of(self.trainer).source.fetch(found)):
+            raise InputError(
+                f"{self.discovered} is about other images: annotate those, or run `discover` again."
+            )
+        return found

@@ -14,14 +14,15 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision.transforms import v2
 
-from lightning_app.datamodules.labels import gcd_split, keep_matching, read_labels, require_truth
+from lightning_app.data.images import Sample, UnreadableImageError
+from lightning_app.data.labels import gcd_split, keep_matching, read_labels, require_truth
+from lightning_app.datamodules.images import data_of
 from lightning_app.discovery.contrastive import gcd_losses
 from lightning_app.discovery.kmeans import UNLABELLED
-from lightning_app.encoders.backbones import load_backbone
-from lightning_app.encoders.hub import find_model
-from lightning_app.encoders.preprocess import Preprocess
-from lightning_app.encoders.tuned import FORMAT_KEY, FORMAT_VERSION, last_block
-from lightning_app.images import Sample, UnreadableImageError
+from lightning_app.embedding.backbones import load_backbone
+from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, find_model
+from lightning_app.embedding.preprocess import Preprocess
+from lightning_app.embedding.tuned import FORMAT_KEY, FORMAT_VERSION, last_block
 from lightning_app.taxonomy.wordnet import normalise
 
 _BLANK = Image.new("RGB", (256, 256))
@@ -61,7 +62,7 @@ class GCDModule(LightningModule):
 
     def __init__(
         self,
-        self_supervised: str = "facebook/dinov2-small",
+        self_supervised: str = DEFAULT_SELF_SUPERVISED,
         labels: str | None = None,
         gcd_split: bool = False,
         supervised_weight: float = 0.35,
@@ -84,16 +85,18 @@ class GCDModule(LightningModule):
         )
         self.strict_loading = False  # Checkpoints leave out the frozen weights.
 
-    def get_collate(self) -> TwoViews:
-        source = self.trainer.datamodule.source  # type: ignore[attr-defined]
-        truth = {sample.key: sample.label for sample in source.read() if sample.data}
+    def setup(self, stage: str) -> None:
+        data = data_of(self.trainer)
+        truth = {sample.key: sample.label for sample in data.source.read() if sample.data}
         labels = {}
         if self.hparams["labels"]:
             labels = keep_matching(read_labels(Path(self.hparams["labels"])), truth)
         elif self.hparams["gcd_split"]:
             labels = gcd_split(require_truth(truth), self.hparams["seed"])
         number = {name: i for i, name in enumerate(sorted(set(map(normalise, labels.values()))))}
-        return TwoViews(self.preprocess, {k: number[normalise(v)] for k, v in labels.items()})
+        collate = TwoViews(self.preprocess, {k: number[normalise(v)] for k, v in labels.items()})
+        on_gpu = self.trainer.strategy.root_device.type == "cuda"
+        data.load_with(lambda share: share.loader(collate, pin_memory=on_gpu))
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         views, classes = batch

@@ -4,11 +4,12 @@ from pathlib import Path
 
 from lightning import Callback, LightningModule, Trainer
 
-from lightning_app.datamodules.originals import require_files
+from lightning_app.collectives import from_first
+from lightning_app.datamodules.images import data_of
 from lightning_app.errors import InputError
-from lightning_app.modules.collectives import from_first
+from lightning_app.outputs.exports.originals import require_files
 from lightning_app.outputs.runs import read_run
-from lightning_app.outputs.sidecars import is_writable, print_outcomes, write_sidecars
+from lightning_app.outputs.xmp.sidecars import is_writable, print_outcomes, write_sidecars
 
 
 class WriteSidecars(Callback):
@@ -24,7 +25,7 @@ class WriteSidecars(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "predict":
             return
-        self._files = require_files(trainer.datamodule.source)  # type: ignore[attr-defined]
+        self._files = require_files(data_of(trainer).source)
         folders = {path.parent for path in self._files.values()}
         if not any(map(is_writable, folders)):
             raise InputError(

@@ -2,38 +2,31 @@
 
 import math
 import sys
-from functools import cached_property
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
-from lightning import LightningModule
+from lightning import Callback
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor, nn
+from torch import Tensor
 
-from lightning_app.datamodules import demo
-from lightning_app.datamodules.images import ImageDataModule
-from lightning_app.datamodules.tags import HOW_TO_TAG, tree_of
-from lightning_app.encoders.backbones import load_backbone
-from lightning_app.encoders.hub import find_model
-from lightning_app.encoders.image import Batch, Collate
-from lightning_app.encoders.precision import Precision, best_device
-from lightning_app.encoders.regions import Regions
+from lightning_app.collectives import from_first, gather_to_first, on_first, sum_over_ranks
+from lightning_app.data.tags import HOW_TO_TAG, tree_of
+from lightning_app.datamodules.images import data_of
+from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
+from lightning_app.embedding.precision import Precision
+from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
-from lightning_app.hyperbolic.model import ENTAILMENT, Geometry, Head, Loss, Tagger, Targets
-from lightning_app.modules.collectives import from_first
-from lightning_app.modules.tagger_checkpoints import Architecture, add_header, read_header
-from lightning_app.modules.tagger_encoders import TaggerEncoders
-from lightning_app.modules.tagger_results import Evaluation, Prediction, Reading
-from lightning_app.tagging.scoring import Scorer
-from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.descriptions import background_names
-from lightning_app.taxonomy.tree import Tree
-from lightning_app.taxonomy.tree_files import read_tree
+from lightning_app.modules.evaluation import Evaluation, TrueTags
+from lightning_app.modules.tagging import TaggingModule
+from lightning_app.modules.writers import WriteEvaluation, WriteTags
+from lightning_app.tagging.checkpoint import Architecture, TrainedTagger, read_header
+from lightning_app.tagging.model import ENTAILMENT, Geometry, Head, Loss, Targets
+from lightning_app.tagging.pipeline import Tagged
+from lightning_app.tagging.training import Recipe, reduce_losses
 
 
-class HyperbolicTaggerModule(LightningModule):
+class HyperbolicTaggerModule(TaggingModule):
     """Tags images along a tree, with a checkpoint or without. A checkpoint fixes the first five.
 
     Args:
@@ -45,7 +38,7 @@ class HyperbolicTaggerModule(LightningModule):
         head: `grounded` is the most accurate. `attention` is the paper's, as printed.
         tree: A tree or a list of tags. Without it, the checkpoint's; failing that, the images' own
             tags for `fit`, and otherwise the default tree.
-        sensitive: Allow the default tree's tags on religion, illness, nudity and the like.
+        sensitive: Allow the default tree's guesses about people, such as kinship or religion.
         threshold: The score at which an image gets a tag.
         losses: Which to train with. Without it, all: tag, caption, tag_image, caption_image,
             tag_caption and parent_child.
@@ -57,11 +50,12 @@ class HyperbolicTaggerModule(LightningModule):
         weight_decay: For matrices only.
         precision: The frozen encoders' number type. `auto` is bfloat16 where the hardware has it.
         write: Write `predict`'s results and print a summary. They are in `tagged` either way.
+        cache_regions: Cache each image's regions, at 77 kB an image, so that it is encoded once.
     """
 
     def __init__(
         self,
-        vision_language: str = "google/siglip2-base-patch16-224",
+        vision_language: str = DEFAULT_VISION_LANGUAGE,
         backbone: str | None = None,
         train_backbone: bool = False,
         geometry: Geometry = "hyperbolic",
@@ -77,224 +71,120 @@ class HyperbolicTaggerModule(LightningModule):
         weight_decay: float = 0.05,
         precision: Precision = "auto",
         write: bool = True,
+        cache_regions: bool = True,
     ) -> None:
-        super().__init__()
-        if not 0 <= threshold <= 1:
-            raise InputError(f"The threshold {threshold} is no score: give one from 0 to 1.")
-        if not all(x >= 0 for x in (entailment_weight, learning_rate, rate_decay, weight_decay)):
-            raise InputError("Rates, weights and decays cannot be negative.")
-        self.architecture = Architecture(vision_language, backbone, train_backbone, geometry, head)
-        self.tree_file = tree
-        self.sensitive = sensitive
-        self.threshold = threshold
-        self.losses: list[Loss] = ["tag", "caption", *ENTAILMENT] if losses is None else losses
-        self.entailment_weight = entailment_weight
-        self.learning_rate = learning_rate
-        self.rate_decay = rate_decay
-        self.warmup_steps = warmup_steps
-        self.weight_decay = weight_decay
-        self.precision = precision
+        architecture = Architecture(vision_language, backbone, train_backbone, geometry, head)
+        super().__init__(architecture, tree, sensitive, threshold, precision, cache_regions)
+        wanted: list[Loss] = ["tag", "caption", *ENTAILMENT] if losses is None else losses
+        self.losses = [
+            name for name in wanted if geometry == "hyperbolic" or name not in ENTAILMENT
+        ]
+        self.recipe = Recipe(
+            entailment_weight, learning_rate, rate_decay, warmup_steps, weight_decay
+        )
         self.write = write
-        # These come from `fit` or from a checkpoint.
-        self.tagger: Tagger | None = None
-        self.backbone: nn.Module | None = None  # only if it is trained
-        self.learned: Tree | None = None
-        self.background = background_names()
+        self._is_fitting = False
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [WriteEvaluation(), WriteTags()] if self.write else [WriteEvaluation()]
 
     def setup(self, stage: str) -> None:
-        given = self.given  # A slip in its file shows before the long work.
-        if self.write:
-            self._out.mkdir(parents=True, exist_ok=True)
-        if stage == "fit" and self.tagger is None:
-            tree = given or from_first(lambda: tree_of(self._data))
-            width = self._encoders.embed(tree).descriptions.shape[-1]
-            projected = not self.architecture.shares_space
-            self._build(tree, width, self._encoders.image_width() if projected else None)
-
-    def get_collate(self) -> Collate:
-        return Collate({"images": self._encoders.images})
-
-    def on_train_start(self) -> None:
-        self._reading = Reading()
-
-    def training_step(self, batch: Batch) -> Tensor:
-        assert self.tagger is not None and self.learned is not None
-        tags, tagged = self._reading.true_tags(self.learned, batch, self.device)
-        with torch.autocast(self.device.type, enabled=False):  # It is for the backbone alone.
-            texts = self._encoders.embed(self.learned)
-            captions = self._encoders.captions([sample.caption for sample in batch.samples])
-        cones = self.architecture.geometry == "hyperbolic"
-        terms = self.tagger.losses(
-            self._views(batch),
-            texts,
-            Targets(tags, tagged, *captions),
-            [name for name in self.losses if cones or name not in ENTAILMENT],
-        )
-        self.tagger.trained |= self._sum_over_ranks(tags.sum(0)) > 0
-        losses = self._reduce(terms)
-        # DDP waits for every weight's gradient, even one that this batch did not use.
-        awaited = (self if self.trainer.world_size > 1 else self.tagger).parameters()
-        loss = 0 * torch.stack([weight.sum() for weight in awaited]).sum()
-        for name, value in losses.items():  # Equation 11
-            loss = loss + (self.entailment_weight if name in ENTAILMENT else 1) * value
-        figures = {f"loss/{name}": value for name, value in losses.items()}
-        self.log("loss", loss, prog_bar=True, sync_dist=True, batch_size=1)
-        self.log_dict(
-            figures | {"curvature": self.tagger.curvature()}, sync_dist=True, batch_size=1
-        )
-        return loss
-
-    def on_train_epoch_end(self) -> None:
-        assert self.tagger is not None
-        if self.trainer.is_last_batch and not self.tagger.trained.any():
-            raise InputError(f"No readable image has a tag of the tree: {HOW_TO_TAG}")
-
-    def on_train_end(self) -> None:
-        self._reading.report(self._out)
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        assert self.tagger is not None
-        backbone = self.backbone.parameters() if self.backbone else []
-        scalars = [weight for weight in self.tagger.parameters() if weight.ndim < 2]
-        groups: list[dict[str, Any]] = [
-            {"params": [weight for weight in self.parameters() if weight.ndim >= 2]},
-            {"params": [weight for weight in backbone if weight.ndim < 2], "weight_decay": 0},
-            {"params": scalars, "weight_decay": 0, "lr": 10 * self.learning_rate},
-        ]
-        # Lightning refuses to clip gradients for the fused kernel.
-        fused = self.device.type == "cuda" and not self.trainer.gradient_clip_val
-        optimizer = torch.optim.AdamW(
-            groups, self.learning_rate, weight_decay=self.weight_decay, fused=fused or None
-        )
-        epoch = math.ceil(len(self._data.train_dataloader()) / self.trainer.accumulate_grad_batches)
-
-        def rate(step: int) -> float:
-            warmup = min((step + 1) / max(self.warmup_steps, 1), 1)
-            return warmup * self.rate_decay ** (step // epoch)
-
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        super().setup(stage)
+        self._is_fitting = stage == "fit"
+        if self._is_fitting and self.trained is None:
+            data = data_of(self.trainer)
+            tree = self.tree or from_first(lambda: tree_of(data.source, data.is_demo))
+            text_width = self.encoders.embed_tree(tree).descriptions.shape[-1]
+            image_width = None if self.architecture.shares_space else self.encoders.image_width()
+            self._use(
+                TrainedTagger(self.architecture, tree, self.background, text_width, image_width)
+            )
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        assert self.learned is not None
-        add_header(checkpoint, self.architecture, self.learned, self.background)
+        assert self.trained is not None
+        checkpoint.update(self.trained.header())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        architecture, tree, self.background = read_header(checkpoint)
-        vars(self).pop("_encoders", None)
-        if not (self._trainer and self.trainer.state.fn == "fit"):
-            self.architecture, weights = architecture, checkpoint["state_dict"]
-            projection = weights.get("tagger.image_map.weight")
-            image_width = None if projection is None else projection.shape[1]
-            self._build(tree, weights["tagger.tag_offset"].shape[1], image_width)
-        elif (architecture, tree) != (self.architecture, self.learned):
+        fitted = self.trained if self._is_fitting else None
+        if fitted and read_header(checkpoint)[:2] != (fitted.architecture, fitted.tree):
             raise InputError(
                 "The checkpoint was trained on another tree or model: resume it with the settings "
                 "that it had, or start a new fit."
             )
+        super().on_load_checkpoint(checkpoint)
 
-    def on_validation_start(self) -> None:
-        self.scorer = self._make_scorer()
-        if self.tagger is None and self.trainer.is_global_zero:
+    # Training
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        assert self.trained is not None
+        # Lightning refuses to clip gradients for the fused kernel.
+        fused = self.device.type == "cuda" and not self.trainer.gradient_clip_val
+        optimizer = self.recipe.optimizer(self.trained, fused)
+        batches = len(data_of(self.trainer).train_dataloader())
+        steps = math.ceil(batches / self.trainer.accumulate_grad_batches)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: self.recipe.rate_factor(step, steps)
+        )
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_train_start(self) -> None:
+        self.training_tags = TrueTags()
+
+    def training_step(self, batch: Batch) -> Tensor:
+        assert self.trained is not None
+        tags, tagged = self.training_tags.read(self.trained.tree, batch, self.device)
+        with torch.autocast(self.device.type, enabled=False):  # Autocast is for the backbone only.
+            texts = self.encoders.embed_tree(self.trained.tree)
+            captions = self.encoders.captions([sample.caption for sample in batch.samples])
+        views, targets = self.encoders.views(batch, self.trained), Targets(tags, tagged, *captions)
+        losses = reduce_losses(self.tagger.losses(views, texts, targets, self.losses))
+        self.tagger.trained |= sum_over_ranks(tags.sum(0)) > 0
+        total = self.recipe.total_loss(losses, self.trained)
+        figures = {f"loss/{name}": loss for name, loss in losses.items()}
+        figures["curvature"] = self.tagger.curvature()
+        self.log("loss", total, prog_bar=True, sync_dist=True, batch_size=1)
+        self.log_dict(figures, sync_dist=True, batch_size=1)
+        return total
+
+    def on_train_epoch_end(self) -> None:
+        if self.trainer.is_last_batch and not self.tagger.trained.any():
+            raise InputError(f"No readable image has a tag of the tree: {HOW_TO_TAG}")
+
+    # Evaluation
+
+    def on_test_start(self) -> None:
+        self._scorer = self._image_tagger()
+        if self.trained is None and self.trainer.is_global_zero:
             print("No --ckpt_path was given: this is the untrained tagger.", file=sys.stderr)
-        self._evaluation = Evaluation(self.scorer.tree, self.threshold, self.device)
+        self.evaluation = Evaluation(self._scorer.tree, self.threshold, self.device)
 
-    def validation_step(self, batch: Batch) -> None:
-        self._evaluation.add(batch, self.scorer(self._views(batch)))
+    def test_step(self, batch: Batch) -> None:
+        self.evaluation.add(batch, self._scorer.score(batch))
+
+    def on_test_epoch_end(self) -> None:
+        self.metrics = self.evaluation.compute()
+        self.log_dict(self.metrics)
+
+    on_validation_start = on_test_start
+    validation_step = test_step
 
     def on_validation_epoch_end(self) -> None:
-        if self.trainer.state.fn != "fit":
+        if not self._is_fitting:
             self.on_test_epoch_end()
         elif not self.trainer.sanity_checking:
-            metrics = self._evaluation.compute()
+            metrics = self.evaluation.compute()
             self.log("val/mAP", metrics.pop("mAP"), prog_bar=True)
             self.log_dict({f"val/{name}": value for name, value in metrics.items()})
 
-    on_test_start = on_validation_start
-    test_step = validation_step
-
-    def on_test_epoch_end(self) -> None:
-        self.log_dict(self._evaluation.finish(self._out))
+    # Prediction
 
     def on_predict_start(self) -> None:
-        self.scorer = self._make_scorer()
-        self._prediction = Prediction(self.scorer.tree, self.threshold)
+        self._scorer = self._image_tagger()
+        self._parts: list[Tagged] = []
 
     def predict_step(self, batch: Batch) -> None:
-        self._prediction.add(batch, self.scorer(self._views(batch)))
+        self._parts.append(self._scorer.tag(batch, self.threshold))
 
     def on_predict_epoch_end(self) -> None:
-        self.tagged = tagged = self._prediction.gather()
-        if self.write:
-            notice = demo.NOTICE if self._data.is_demo else ""
-            from_first(lambda: tagged.write(self._out, self._data.source, notice))
-
-    @torch.no_grad()
-    def score(self, views: Tensor) -> Tensor:
-        """Ready views [B, V, C] → scores [B, T] for `scorer.tree`. It needs no Trainer."""
-        self.to(self._encoders.text.device)
-        self.scorer = self._make_scorer()
-        views = F.normalize(views.to(self.device, torch.float32), dim=-1)
-        return self.scorer(views.expand(-1, max(views.shape[1], 2), -1)).cpu()
-
-    @cached_property
-    def given(self) -> Tree | None:
-        return read_tree(self.tree_file) if self.tree_file else None
-
-    def _build(self, tree: Tree, width: int, image_width: int | None) -> None:
-        settings = self.architecture
-        self.learned = tree
-        self.tagger = Tagger(len(tree), width, image_width, settings.geometry, settings.head)
-        if settings.train_backbone:
-            self.backbone = Regions(load_backbone(find_model(settings.image_model))).train()
-
-    def _make_scorer(self) -> Scorer:
-        tree = self.given or self.learned or default_tree(self.sensitive)
-        settings = self.architecture
-        in_text_space = settings.shares_space and not settings.train_backbone
-        if self.tagger is None and not in_text_space:
-            raise InputError(
-                f"The backbone {settings.image_model} cannot tag until it is trained: "
-                "give a checkpoint, or leave out `backbone` and `train_backbone`."
-            )
-        embed, encode = self._encoders.embed, self._encoders.encode
-        return Scorer(tree, embed, encode, self.tagger, self.learned, in_text_space)
-
-    def _views(self, batch: Batch) -> Tensor:
-        """[B, V, C]. B is 0 if no image could be read, and the rank must still take its step."""
-        inputs = batch.inputs["images"]
-        if not batch.samples:
-            width = self.tagger.view_width if self.tagger else 0
-            return torch.zeros(0, 2, width, device=self.device)
-        if self.backbone is not None:
-            pixels = inputs.pixels.to(self.device, non_blocking=True)
-            return self.backbone(self._encoders.images.preprocess.normalise(pixels))
-        return self._encoders.images.embed(inputs).to(self.device).float()
-
-    def _reduce(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Alignment losses are summed, and the others averaged.
-
-        Each is scaled so that DDP's mean over the ranks is the loss of their batches joined,
-        however the images, tags and captions fall among them.
-        """
-        counts = torch.tensor([part.numel() for part in terms.values()], device=self.device)
-        totals = dict(zip(terms, self._sum_over_ranks(counts).clamp(min=1), strict=True))
-        divisors = totals | {"tag": 1, "caption": 1}
-        ranks = self.trainer.world_size
-        return {name: ranks * part.sum() / divisors[name] for name, part in terms.items()}
-
-    def _sum_over_ranks(self, counts: Tensor) -> Tensor:
-        return self.trainer.strategy.reduce(counts, reduce_op="sum")
-
-    @cached_property
-    def _encoders(self) -> TaggerEncoders:
-        device = self.trainer.strategy.root_device if self._trainer else best_device()
-        return TaggerEncoders(self.architecture, self.background, device, self.precision)
-
-    @property
-    def _data(self) -> ImageDataModule:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
-
-    @property
-    def _out(self) -> Path:
-        return Path(self.trainer.default_root_dir)
+        self.tagged = on_first(partial(Tagged.concatenate, gather_to_first(self._parts)))
+        self._parts = []

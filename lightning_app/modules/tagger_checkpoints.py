@@ -1,73 +1,13 @@
-"""What a tagger's checkpoint says beside its weights, and the callback that keeps it fresh."""
+"""The callback that keeps a fit's last.ckpt up to date."""
 
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from lightning_app.encoders.hub import find_model
 from lightning_app.errors import InputError
 from lightning_app.files import staged
-from lightning_app.hyperbolic.model import Geometry, Head
-from lightning_app.taxonomy.tree import Tree
-
-FORMAT_KEY = "imagetaxa_tagger_format"
-FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """The settings that a checkpoint fixes."""
-
-    vision_language: str
-    backbone: str | None
-    train_backbone: bool
-    geometry: Geometry
-    head: Head
-
-    @property
-    def image_model(self) -> str:
-        return self.backbone or self.vision_language
-
-    @property
-    def shares_space(self) -> bool:
-        """Whether the image model learned together with the text model."""
-        return self.image_model == self.vision_language
-
-    def frozen_weights(self) -> dict[str, str]:
-        names = {self.vision_language} | (set() if self.train_backbone else {self.image_model})
-        return {name: find_model(name).weights_digest for name in names}
-
-
-def add_header(
-    checkpoint: dict[str, Any], architecture: Architecture, tree: Tree, background: list[str]
-) -> None:
-    """Primitives only, so that the file loads with `weights_only`."""
-    checkpoint[FORMAT_KEY] = FORMAT_VERSION
-    # Under "hyper_parameters", the LightningCLI would let it override the user's settings unseen.
-    checkpoint["architecture"] = asdict(architecture)
-    checkpoint["frozen_weights"] = architecture.frozen_weights()
-    checkpoint["tree"] = tree.to_dict()
-    checkpoint["background"] = background
-
-
-def read_header(checkpoint: dict[str, Any]) -> tuple[Architecture, Tree, list[str]]:
-    if FORMAT_KEY not in checkpoint:
-        raise InputError(
-            "The checkpoint is not a tagger's: name one that `fit --config hitag.yaml` wrote."
-        )
-    if checkpoint[FORMAT_KEY] > FORMAT_VERSION:
-        raise InputError("The checkpoint is from a later imagetaxa: upgrade to read it.")
-    architecture = Architecture(**checkpoint["architecture"])
-    for name, digest in architecture.frozen_weights().items():
-        if checkpoint["frozen_weights"][name] != digest:
-            raise InputError(
-                f"The weights of {name} are not those that the checkpoint was trained on: "
-                "restore them, or train again."
-            )
-    return architecture, Tree.from_dict(checkpoint["tree"]), checkpoint["background"]
 
 
 class LastCheckpoint(Checkpoint):

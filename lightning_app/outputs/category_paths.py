@@ -5,10 +5,10 @@ from functools import cache
 from nltk.corpus.reader.wordnet import Synset
 
 from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.depictable import depictable_senses, tag_named
 from lightning_app.taxonomy.senses import find_synset
-from lightning_app.taxonomy.spellings import singulars, subject
 from lightning_app.taxonomy.wordnet import first_lemma, normalise, senses, synset_id
+from lightning_app.taxonomy.words.depictable import depictable_senses, tag_named
+from lightning_app.taxonomy.words.spellings import singulars, subject
 
 
 def category_path(name: str, synset: str) -> tuple[str, ...]:

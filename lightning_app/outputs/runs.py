@@ -45,8 +45,7 @@ def read_run(folder: Path) -> tuple[Run, str | list[str] | None]:
     try:
         config = yaml.safe_load(read_text(folder / "config.yaml"))
         images = config["data"]["init_args"]["images"]
-        # Both commands may have written here, and config.yaml describes the later one.
-        if config["model"]["class_path"].endswith("TaggerModule"):
+        if _command(folder, config["model"]) == "tag":
             return Run("tag", _tags(folder / "tags.jsonl")), images
         return Run("discover", _categories(folder / "images.csv")), images
     except (FileNotFoundError, NotADirectoryError) as error:
@@ -54,6 +53,15 @@ def read_run(folder: Path) -> tuple[Run, str | list[str] | None]:
     except (csv.Error, yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
         problem = f"The results in {folder} are damaged"
     raise InputError(f"{problem}: name a folder that `discover` or `tag` wrote.")
+
+
+def _command(folder: Path, model: Mapping[str, Any]) -> Command:
+    """Which command's results are in the folder. `model` is that part of its config.yaml."""
+    if not (folder / "images.csv").exists():
+        return "tag" if (folder / "tags.jsonl").exists() else "discover"
+    # If both commands wrote here, config.yaml is the later one's. Only tagging has a tree.
+    is_later = (folder / "tags.jsonl").exists() and "tree" in model.get("init_args", {})
+    return "tag" if is_later else "discover"
 
 
 def _categories(path: Path) -> dict[str, list[Label]]:

@@ -11,14 +11,29 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_array
 
-from lightning_app.outputs.html import write_report
+from lightning_app.data.sources import Source
+from lightning_app.files import staged
+from lightning_app.outputs.report.html import write_report
+from lightning_app.outputs.report.tags_page import SCRIPTS, likely, most_specific, page_content
+from lightning_app.outputs.report.thumbnails import Fetch
 from lightning_app.outputs.tables import write_skipped
-from lightning_app.outputs.tags_page import SCRIPTS, likely, most_specific, page_content
-from lightning_app.outputs.thumbnails import Fetch
+from lightning_app.tagging.pipeline import Tagged
 from lightning_app.taxonomy.tree import Tree
 
 _CHUNK = 200_000  # scores, on average
 _json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def save_tagging(out: Path, tagged: Tagged, source: Source, notice: str) -> None:
+    """Write all of a run's files to `out`, whole or not at all, and print a summary.
+
+    `notice` is shown at the top of the report.
+    """
+    with staged(out) as stage:
+        write_tags(stage, *tagged, source.fetch, notice, source.root)
+    print(format_tags(tagged.tree, tagged.scores))
+    counts = f"{len(tagged.keys):,} images ({len(tagged.skipped):,} skipped)"
+    print(f"Tagged {counts}: {out / 'report.html'}")
 
 
 def write_tags(

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from lightning_app.language.model import LanguageModel, Question
-from lightning_app.taxonomy.spellings import split_name, stems
 from lightning_app.taxonomy.tree import Tag
-from lightning_app.taxonomy.vocabulary import distinct
+from lightning_app.taxonomy.words.spellings import split_name, stems
+from lightning_app.taxonomy.words.vocabulary import distinct
 
 # A question for each, as small models cannot keep to a list.
 SIDES = (

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from lightning_app.language.model import LanguageModel, Question
-from lightning_app.taxonomy.candidates import described
+from lightning_app.taxonomy.build.candidates import described
 from lightning_app.taxonomy.senses import Sense, kind_of
 
 SOURCE = "the language model"

@@ -7,8 +7,8 @@ from lightning_app.language.model import LanguageModel
 from lightning_app.refinement.describing import SIDES, write_descriptions
 from lightning_app.refinement.edges import EXAM, PASS_MARK, Edge, exam_mark, judge
 from lightning_app.refinement.placing import place
-from lightning_app.taxonomy.candidates import OWN_WORDS
-from lightning_app.taxonomy.choices import Choice
+from lightning_app.taxonomy.build.candidates import OWN_WORDS
+from lightning_app.taxonomy.build.choices import Choice
 from lightning_app.taxonomy.tree import Tag, Tree
 
 _NEIGHBOURS = 3  # on each side

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from lightning_app.tagging.relations import Position, tags_by_node
-from lightning_app.taxonomy.entry_level import entry_word
+from lightning_app.taxonomy.words.entry_level import entry_word
 
 _WHOLE_IMAGE = 0.7  # its weight in the evidence, beside the best region's
 _MARGIN = 0.35  # by which a tag must beat the entry-level word, for each e-fold of alternatives

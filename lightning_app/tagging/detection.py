@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lightning_app.tagging.relations import Position, compatible_words
-from lightning_app.taxonomy.entry_level import entry_words, facet
+from lightning_app.taxonomy.words.entry_level import entry_words, facet
 
 _COMPETITION = 0.6  # the share of the rivals' log-sum-exp that a tag's logit loses
 _OTHER_FACET = 0.01  # the weight of a rival from another facet, such as `beach` against `man`

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from lightning_app.taxonomy import entry_level, wordnet
+from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.entry_level import entry_words, facet, lineage
 from lightning_app.taxonomy.senses import find_synset
 from lightning_app.taxonomy.tree import Tag, Tree
+from lightning_app.taxonomy.words import entry_level
+from lightning_app.taxonomy.words.entry_level import entry_words, facet, lineage
 
 
 class Position(NamedTuple):

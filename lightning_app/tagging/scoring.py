@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from lightning_app.encoders.index import embed_texts
-from lightning_app.encoders.text import TextEncoder
-from lightning_app.hyperbolic.model import Tagger, TagTexts
+from lightning_app.embedding.index import embed_texts
+from lightning_app.embedding.text import TextEncoder
+from lightning_app.tagging.model import Tagger, TagTexts
 from lightning_app.tagging.zero_shot import ZeroShotTagger
-from lightning_app.taxonomy.descriptions import describe
 from lightning_app.taxonomy.tree import Tree
-from lightning_app.taxonomy.vocabulary import prompt
+from lightning_app.taxonomy.words.descriptions import describe
+from lightning_app.taxonomy.words.vocabulary import prompt
 
 _CHUNK = 8  # images at a time, which bounds the memory whatever the batch
 

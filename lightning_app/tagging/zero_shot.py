@@ -14,9 +14,9 @@ from lightning_app.hyperbolic.lorentz import full_precision
 from lightning_app.tagging.alternatives import Alternatives, index_pairs
 from lightning_app.tagging.detection import Detector, word_commonness
 from lightning_app.tagging.relations import Position, ancestors, locate, tags_by_node
-from lightning_app.taxonomy.descriptions import describe
-from lightning_app.taxonomy.entry_level import entry_words, lineage
 from lightning_app.taxonomy.tree import Tree
+from lightning_app.taxonomy.words.descriptions import describe
+from lightning_app.taxonomy.words.entry_level import entry_words, lineage
 
 _SCALE = 100  # About the logit scale that CLIP and SigLIP learn.
 _FREQUENCY = 0.6  # added to an entry-level word's fit, for each Zipf unit by which it is common

@@ -13,10 +13,9 @@ from nltk.corpus.reader.wordnet import Synset, WordNetError
 
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.outline import gloss, hypernyms
 from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.tree import Tag
-from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.taxonomy.wordnet import gloss, hypernyms, normalise
 
 _LEAST_DEPTH = 4  # Levels nearer to "entity" are as vague as "attribute".
 

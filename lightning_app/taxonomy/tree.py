@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from lightning_app.errors import InputError
-from lightning_app.taxonomy import tree_format
-from lightning_app.taxonomy.tree_format import TagError
+from lightning_app.taxonomy.io import json_format
+from lightning_app.taxonomy.io.json_format import TagError
 from lightning_app.taxonomy.wordnet import normalise
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Tree:
         self.parents = [tag.parent for tag in self.tags]
         if not self.tags:
             raise InputError("The tree has no tags: list at least one.")
-        self._indices = tree_format.index_names(self.names)
+        self._indices = json_format.index_names(self.names)
         self.depths: list[int] = []
         for index, tag in enumerate(self.tags):
             if not -1 <= tag.parent < index:
@@ -97,12 +97,12 @@ class Tree:
 
     def to_dict(self) -> dict[str, Any]:
         """Primitives only, so that a checkpoint can carry it under `weights_only`."""
-        return tree_format.encode([vars(tag) for tag in self.tags])
+        return json_format.encode([vars(tag) for tag in self.tags])
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any]) -> "Tree":
         """The tags keep their order, except that a parent moves before its first child."""
-        entries = tree_format.decode(document)
+        entries = json_format.decode(document)
         try:
             return cls(Tag(**fields) for fields in entries.values())
         except TagError as error:

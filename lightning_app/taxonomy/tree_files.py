@@ -8,10 +8,10 @@ from pathlib import Path
 
 from lightning_app.errors import InputError
 from lightning_app.files import read_text, write_whole
+from lightning_app.taxonomy.io.json_format import FORMAT, VERSION, TagError
+from lightning_app.taxonomy.io.lines import Entry, LineError, check_list, check_name, read_lines
+from lightning_app.taxonomy.io.tables import read_table
 from lightning_app.taxonomy.tree import Tree
-from lightning_app.taxonomy.tree_format import FORMAT, VERSION, TagError
-from lightning_app.taxonomy.tree_lines import Entry, LineError, check_list, check_name, read_lines
-from lightning_app.taxonomy.tree_tables import read_table
 from lightning_app.taxonomy.wordnet import normalise
 
 MAX_TAGS, MAX_LINES, MAX_BYTES = 100_000, 1_000_000, 100_000_000

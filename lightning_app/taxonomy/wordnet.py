@@ -119,3 +119,17 @@ _FILES = ["cntlist.rev", "lexnames"] + [
     for part in ("noun", "verb", "adj", "adv")
     for name in (f"data.{part}", f"index.{part}", f"{part}.exc")
 ]
+
+
+@cache
+def hypernyms(synset: Synset) -> tuple[Synset, ...]:
+    """Every sense above this one, the nearest first, in an order that no hash seed changes."""
+    found: list[Synset] = [synset]
+    for known in found:
+        found += sorted(set(known.hypernyms()).difference(found))
+    return tuple(found[1:])
+
+
+def gloss(synset: Synset) -> str:
+    """Its definition, without a leading "(botany)", a source or the remains of an example."""
+    return re.sub(r'^\([^)]*\) |; ?-.*|".*', "", synset.definition()).strip(" ;:")

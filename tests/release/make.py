@@ -24,11 +24,11 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from lightning_app.encoders.index import Index
 from PIL import Image
 
 import lightning_app
 from lightning_app.cli import main
-from lightning_app.encoders.index import Index
 from lightning_app.modules.gcd import GCDModule
 
 sys.path.append(str(Path(__file__).resolve().parent.parent))

@@ -1,0 +1,1 @@
+"""Reading images: folders, shards, labels and decoding."""

@@ -1,0 +1,54 @@
+"""Camera raw files, through LibRaw if the extra `raw` is installed."""
+
+import io
+from typing import Any
+
+from PIL import Image
+
+from lightning_app.data.images.formats import UnreadableImageError, check_pixels
+from lightning_app.data.images.pixels import as_seen
+
+_SMALLEST_PREVIEW = 512
+_ORIENTATIONS = {0: 1, 1: 2, 2: 4, 3: 3, 4: 5, 5: 8, 6: 6, 7: 7}  # from LibRaw's flip to EXIF's
+
+
+def develop(data: bytes, at_least: int | None) -> Image.Image:
+    """The camera's own JPEG if it is large enough, and otherwise the sensor's data."""
+    try:
+        import rawpy
+    except ImportError:
+        raise UnreadableImageError("camera raw needs an extra: run pip install rawpy") from None
+    try:
+        with rawpy.RawPy() as raw:
+            raw.open_buffer(io.BytesIO(data))
+            sizes = raw.sizes
+            check_pixels(sizes.raw_width, sizes.raw_height)
+            image = _preview(raw, at_least) if at_least else None
+            if image is None:
+                half = at_least is not None and min(sizes.width, sizes.height) >= 2 * at_least
+                pixels = raw.postprocess(half_size=half, use_camera_wb=True, user_flip=0)
+                image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    except rawpy.LibRawError as error:
+        raise UnreadableImageError(
+            "the raw file is damaged, or LibRaw does not know its camera: export it as JPEG"
+        ) from error
+    return as_seen(image, _ORIENTATIONS.get(sizes.flip, 1), at_least)
+
+
+def _preview(raw: Any, at_least: int) -> Image.Image | None:
+    import rawpy
+
+    try:
+        thumb = raw.extract_thumb()
+        if thumb.format != rawpy.ThumbFormat.JPEG:
+            return None
+        image = Image.open(io.BytesIO(thumb.data), formats=["JPEG"])
+        # A preview lies as the sensor does, unless some converter has turned it.
+        turned = (image.width < image.height) != (raw.sizes.width < raw.sizes.height)
+        if turned or min(image.size) < max(at_least, _SMALLEST_PREVIEW):
+            return None
+        image.draft(None, (at_least, at_least))
+        image.load()
+    except (rawpy.LibRawNonFatalError, OSError):
+        return None
+    return image

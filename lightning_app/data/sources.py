@@ -1,0 +1,97 @@
+"""What `IMAGES` means: images or shards, by their folder, by name or by pattern."""
+
+import glob
+import sys
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from braceexpand import braceexpand
+
+from lightning_app.data.demo import demo_shard
+from lightning_app.data.folder import ImageFolder, find_files, find_named
+from lightning_app.data.images import Sample
+from lightning_app.data.images.formats import SUFFIXES, suffix_of
+from lightning_app.data.shards import Shards, is_shard
+from lightning_app.errors import InputError
+
+
+class Source(Protocol):
+    @property
+    def root(self) -> Path | None:
+        """The folder in which every key is a file's path, if there is one."""
+
+    def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
+        """Samples n·part//parts up to n·(part + 1)//parts, after a shuffle if `seed` is given."""
+
+    def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
+        """The samples that have these keys."""
+
+    def __len__(self) -> int:
+        """The number of samples, readable or not."""
+
+
+def open_source(images: str | Sequence[str] | None) -> Source:
+    """`None` is the demo."""
+    if images is None:
+        return Shards([demo_shard()])
+    patterns = [images] if isinstance(images, str) else images
+    paths = [path for pattern in patterns for path in _expand(pattern)]
+    if len(paths) == 1 and paths[0].is_dir():
+        return _open_files(str(paths[0]), paths[0], *find_files(paths[0]))
+    if all(path.is_file() and is_shard(path.name) for path in paths):
+        return Shards(paths)
+    more = f" and {len(paths) - 1:,} more" if paths[1:] else ""
+    return _open_files(f"{paths[0]}{more}", *find_named(paths))
+
+
+def _expand(pattern: str) -> list[Path]:
+    if Path(pattern).expanduser().exists():
+        return [Path(pattern).expanduser()]
+    paths: list[Path] = []
+    try:
+        names = list(braceexpand(pattern, escape=False))
+    except ValueError:  # unbalanced braces
+        names = [pattern]
+    for name in names:
+        found = sorted(glob.glob(str(Path(name).expanduser())))  # noqa: PTH207
+        if not found:
+            raise InputError(f"{name} does not exist: check the path.")
+        paths += map(Path, found)
+    return paths
+
+
+def _open_files(named: str, folder: Path, keys: list[str], passed_over: int) -> Source:
+    shards = [key for key in keys if is_shard(key)]
+    images = sum(suffix_of(key) in SUFFIXES for key in keys)
+    if len(shards) > images:  # A data set's folder may hold a picture for its README.
+        if images:
+            print(
+                f"Reading the {len(shards):,} shards in {named}, and not its {images:,} loose "
+                "images: move the shards out to read those.",
+                file=sys.stderr,
+            )
+        return Shards([folder / key for key in shards])
+    source = ImageFolder(folder, keys)
+    if images or any(sample.data for sample in source.read()):
+        return source
+    raise InputError(f"No images in {named}: {_why_none(keys, passed_over)}")
+
+
+def _why_none(keys: list[str], passed_over: int) -> str:
+    if not keys and not passed_over:
+        return "it holds no files. Check the path."
+    if not keys:
+        return (
+            "it holds only hidden files, system files, sidecars or imagetaxa's own results. "
+            "Name the folder that the images lie in."
+        )
+    kinds = Counter(
+        f".{suffix}" if suffix else "without an extension" for suffix in map(suffix_of, keys)
+    )
+    found = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(5))
+    return (
+        f"its files ({found}{', …' if len(kinds) > 5 else ''}) are not JPEG, PNG, WebP, TIFF, "
+        "GIF, BMP, HEIC, AVIF, camera raw or .tar shards. Unpack or convert them first."
+    )

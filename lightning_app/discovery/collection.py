@@ -1,0 +1,56 @@
+"""The embeddings of a whole collection, joined from its batches."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_app.data.images import none_readable
+from lightning_app.embedding.stage import Batch
+from lightning_app.strings import Strings
+
+
+class EmbeddedImages(NamedTuple):
+    """The float16 embeddings of N readable images."""
+
+    keys: Strings
+    truth: Strings  # each image's true label from its source, or an empty string
+    embeddings: Tensor  # [N, D], from the vision-language model
+    features: Tensor  # [N, F], from the self-supervised model
+    skipped: Sequence[tuple[str, str]] = ()  # the key of each unreadable image, and the reason
+
+    @classmethod
+    def from_batch(cls, batch: Batch) -> Self:
+        """From a batch of `Discoverer.encoders`. Without features, the embeddings stand in."""
+        keys = Strings(sample.key for sample in batch.samples)
+        truth = Strings(sample.label or "" for sample in batch.samples)
+        embeddings = batch.embeddings["embeddings"]
+        features = batch.embeddings.get("features", embeddings)
+        return cls(keys, truth, embeddings, features, batch.skipped)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Join the parts and sort them by key, so that no result depends on the batching."""
+        skipped = [pair for part in parts for pair in part.skipped]
+        if not (parts := [part for part in parts if part.keys]):
+            raise none_readable(skipped)
+        keys = Strings.joined(part.keys for part in parts)
+        order = keys.order()
+        return cls(
+            keys[order],
+            Strings.joined(part.truth for part in parts)[order],
+            _cat_in_order([part.embeddings for part in parts], order),
+            _cat_in_order([part.features for part in parts], order),
+            skipped,
+        )
+
+
+def _cat_in_order(parts: list[Tensor], order: np.ndarray) -> Tensor:
+    """`torch.cat(parts)[order]`, without the intermediate copy."""
+    joined = parts[0].new_empty(len(order), parts[0].shape[1])
+    destinations = torch.from_numpy(order).argsort().split(list(map(len, parts)))
+    for rows, part in zip(destinations, parts, strict=True):
+        joined[rows] = part
+    return joined

@@ -1,0 +1,66 @@
+"""The interface of a discovery method, and how one is found by its name or class path."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from lightning_app.discovery import methods
+from lightning_app.discovery.options import Options
+from lightning_app.discovery.problem import Discovery, Problem
+from lightning_app.discovery.tuning import Tuning
+from lightning_app.errors import InputError
+
+
+class Method(ABC):
+    """Sorts embedded images into categories, and picks each category's name from a vocabulary.
+
+    Subclass it and implement `discover`. Senses, confidence, outliers, the output files and the
+    metrics are computed from its result.
+
+    Attributes:
+        clusters: Whether it clusters. If not, `k` has no effect, the self-supervised model is not
+            run, and `problem.features` equals `problem.embeddings`.
+    """
+
+    clusters: ClassVar[bool] = True
+    # These are internal to the built-in methods.
+    plain_names: ClassVar[bool] = False  # Take WordNet as a `PlainLexicon`.
+    true_names: ClassVar[bool] = False  # Take the images' true labels as the vocabulary.
+    tuning: ClassVar[Tuning] = Tuning(rerank=0)  # for the confidence and the runners-up
+
+    @abstractmethod
+    def discover(self, problem: Problem, options: Options) -> Discovery:
+        """Find and name the categories.
+
+        Args:
+            problem: The embeddings, any labels, and the vocabulary. Some image is unlabelled.
+            options: The user's settings. Any `k` is feasible for this problem.
+
+        Returns:
+            The categories' names and each image's category. Category c, for each labelled class c,
+            has the name c and holds that class's labelled images.
+        """
+
+
+def find_method(method: str | Method) -> Method:
+    """A built-in method by its name, or any `Method` by its class path. An instance is kept."""
+    if isinstance(method, Method):
+        return method
+    names = [module.name.replace("_", "-") for module in pkgutil.iter_modules(methods.__path__)]
+    path = str(method)
+    if path in names:
+        path = f"{methods.__name__}.{path.replace('-', '_')}.{path.title().replace('-', '')}"
+    elif "." not in path:
+        raise InputError(
+            f"There is no method {method!r}: choose from {', '.join(names)}, or give a class path."
+        )
+    try:
+        found = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"Cannot import the method {path} ({error}): check its spelling, and that its folder "
+            "is on PYTHONPATH."
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, Method)) or found.__abstractmethods__:
+        raise InputError(f"{path} must be a subclass of Method that implements `discover`.")
+    return found()

@@ -1,0 +1,1 @@
+"""One file for each discovery method. `zero-shot` is the class `ZeroShot` in `zero_shot.py`."""

@@ -1,0 +1,110 @@
+"""Semantic Category Discovery as published (Han et al. 2023)."""
+
+import torch
+from torch import Tensor
+
+from lightning_app.discovery.constrained import SizeBounds
+from lightning_app.discovery.estimate import estimate_k
+from lightning_app.discovery.kmeans import kmeans
+from lightning_app.discovery.matching import NAMELESS, match_names
+from lightning_app.discovery.method import Method
+from lightning_app.discovery.methods import default
+from lightning_app.discovery.methods.zero_shot import classify
+from lightning_app.discovery.options import Options, PaperOptions
+from lightning_app.discovery.problem import Discovery, Problem, best_matches
+from lightning_app.errors import InputError
+
+
+class Paper(Method):
+    """Clusters the images, then alternates between voting for names and classifying by them."""
+
+    def discover(self, problem: Problem, options: Options) -> Discovery:
+        k = options.k or self._estimate_k(problem, options)
+        return discover(problem, k, options.seed, options.paper)
+
+    def _estimate_k(self, problem: Problem, options: Options) -> int:
+        """From the labels, as in GCD. The paper has no estimate without them, so we use ours."""
+        granularity, seed = options.granularity, options.seed
+        if problem.known > 1 and granularity == "normal":
+            k = estimate_k(_points(problem, options.paper), problem.labels, seed)
+            return min(k, problem.most_categories)
+        return len(default.discover(problem, None, granularity, seed, self.tuning).names)
+
+
+def discover(problem: Problem, k: int, seed: int, options: PaperOptions) -> Discovery:
+    if min(options.top_m, options.iterations) < 1:
+        raise InputError("top_m and iterations must be at least 1.")
+    clusters = initial_clusters(problem, k, seed, options)
+    m = options.top_m if options.linear_assignment else 1
+    votes = best_matches(problem.embeddings, problem.lexicon.vectors, m)[
+        problem.unlabelled
+    ]  # eq. 1
+    seen: set[tuple[int, ...]] = set()
+    for _ in range(options.iterations):
+        names = vote(
+            clusters[problem.unlabelled], votes, k, problem.known, options.linear_assignment
+        )
+        result = classify(problem, names)
+        clusters = result.assignments
+        if (state := tuple(names.tolist())) in seen:  # a fixed point, or a cycle
+            break
+        seen.add(state)
+    return result
+
+
+def initial_clusters(problem: Problem, k: int, seed: int, options: PaperOptions) -> Tensor:
+    """[N]. Cluster c is the labelled class c, for each of those."""
+    points, known = _points(problem, options), problem.known
+    if options.clustering == "k-means" and known:
+        return _align(kmeans(points, k, seed).assignments, problem, k)
+    bounds = SizeBounds()
+    if options.clustering == "css-k-means":
+        smallest = _default_min_size(problem, k) if options.min_size is None else options.min_size
+        bounds = SizeBounds(smallest, options.max_size)
+    if bounds == SizeBounds():
+        return kmeans(points, k, seed, problem.labels).assignments
+    return kmeans(points, k, seed, problem.labels, bounds).assignments
+
+
+def vote(clusters: Tensor, votes: Tensor, k: int, known: int, linear_assignment: bool) -> Tensor:
+    """The sorted names that clusters [N] elect with their images' votes [N, m].
+
+    The `known` labelled names are always among them, and no other cluster can vote for one.
+    """
+    voters = clusters[:, None].expand_as(votes)
+    counted = (voters >= known) & (votes >= known)
+    span = int(votes.max()) + 1
+    pairs, counts = (voters * span + votes)[counted].unique(return_counts=True)
+    cluster, name = pairs // span, pairs % span
+    if linear_assignment:
+        elected = match_names(cluster, name, counts / clusters.bincount()[cluster], k)
+    else:  # eq. 2
+        most = counts.new_zeros(k).scatter_reduce(0, cluster, counts, "amax")
+        top = counts == most[cluster]
+        elected = name.new_full((k,), NAMELESS).scatter_reduce(0, cluster[top], name[top], "amax")
+    labelled = torch.arange(known, device=votes.device)
+    return torch.cat([labelled, elected[elected != NAMELESS].unique()])
+
+
+def _points(problem: Problem, options: PaperOptions) -> Tensor:
+    """[N, F]: the unit vectors to cluster."""
+    return (problem.features if options.features == "self-supervised" else problem.embeddings)[:]
+
+
+def _default_min_size(problem: Problem, k: int) -> int:
+    """Half the mean cluster size, scaled by the smallest labelled class's share of their mean."""
+    if not problem.known:
+        return 0
+    sizes = problem.labels[~problem.unlabelled].bincount().float()
+    return int(problem.unlabelled.sum() / k * sizes.min() / sizes.mean() / 2)
+
+
+def _align(clusters: Tensor, problem: Problem, k: int) -> Tensor:
+    """Renumber clusters that ignored the labels, so that each class gets its best match."""
+    labelled = ~problem.unlabelled
+    pairs, counts = (clusters * k + problem.labels)[labelled].unique(return_counts=True)
+    number = match_names(pairs // k, pairs % k, counts, k)
+    unmatched = number == NAMELESS
+    unused = sorted(set(range(k)) - set(number.tolist()))
+    number[unmatched] = number.new_tensor(unused)
+    return number[clusters].where(problem.unlabelled, problem.labels)

@@ -1,0 +1,174 @@
+"""Discovery from the user's settings to its result. The command and the Python API both run it."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from lightning_app.data.labels import gcd_split, keep_matching, read_labels, require_truth
+from lightning_app.discovery.catalogue import Catalogue
+from lightning_app.discovery.collection import EmbeddedImages
+from lightning_app.discovery.describe import Findings, describe
+from lightning_app.discovery.method import Method, find_method
+from lightning_app.discovery.options import Options
+from lightning_app.discovery.solving import build_problem, require_names, solve
+from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE
+from lightning_app.embedding.image import ImageEncoder
+from lightning_app.embedding.regions import RegionCachingEncoder
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.text import TextEncoder
+from lightning_app.embedding.tuned import TunedEncoder
+from lightning_app.errors import InputError
+from lightning_app.taxonomy.words.vocabulary import distinct, load_vocabulary
+
+_MAX_IMAGES_WITH_REGIONS = 100_000  # 8 GB of cache with the default model
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiscoverySettings:
+    """As `CategoryDiscoveryModule` documents them. Names and labels may also be given in memory."""
+
+    method: str | Method = "default"
+    options: Options = Options()  # noqa: RUF009 (frozen)
+    vocabulary: str | Sequence[str] | None = None
+    sensitive: bool = False
+    labels: str | Mapping[str, str] | None = None
+    into: str | None = None
+    gcd_split: bool = False
+    vision_language: str = DEFAULT_VISION_LANGUAGE
+    self_supervised: str = DEFAULT_SELF_SUPERVISED
+    checkpoint: str | None = None
+    cache_regions: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.into and (self.options.k or self.labels or self.vocabulary or self.gcd_split):
+            raise InputError("`into` keeps its categories: leave out k, labels and vocabulary.")
+
+
+@dataclass(frozen=True)
+class DiscoveryResult:
+    """The categories of a collection, and what is needed to write or score them."""
+
+    images: EmbeddedImages
+    findings: Findings
+    labels: Mapping[str, str]  # those that the method was given, by key
+    make_catalogue: Callable[[], Catalogue]
+
+    def names_to_score(self) -> tuple[list[str], list[str], set[str]]:
+        """The predicted and the true names of the unlabelled images, and the labelled classes."""
+        truth, findings = _true_labels(self.images), self.findings
+        pairs = [
+            (findings.categories[category].name, truth[key])
+            for key, category in zip(findings.keys, findings.assignments, strict=True)
+            if key not in self.labels
+        ]
+        if not pairs:
+            raise InputError("Every image is labelled, so none can be scored: give fewer labels.")
+        predicted, true = map(list, zip(*pairs, strict=True))
+        return predicted, true, set(self.labels.values())
+
+
+class Discoverer:
+    """Finds and names the categories of embedded images.
+
+    The constructor reads and checks the user's files, so that a mistake shows before the long work.
+
+    Args:
+        settings: The method, the models and the user's files.
+        runtime: Where and how the models run.
+        size: The number of images, readable or not.
+    """
+
+    def __init__(self, settings: DiscoverySettings, runtime: Runtime, size: int) -> None:
+        self.settings, self.runtime, self._size = settings, runtime, size
+        self.method = find_method(settings.method)
+        _check_k(k := settings.options.k, size)
+        self.names = [] if settings.into else _read_names(settings)
+        self.labels = _read_labels(settings.labels)
+        if k and self.method.clusters and not (self.labels or settings.gcd_split):
+            require_names(len(self.names), k)
+        self.earlier = Catalogue.load(Path(settings.into)) if settings.into else None
+        self.text_encoder = TextEncoder(settings.vision_language, runtime)
+
+    def encoders(self) -> dict[str, ImageEncoder]:
+        """The image encoders to pass to `embed`."""
+        settings, earlier = self.settings, self.earlier
+        cache_regions = settings.cache_regions
+        if cache_regions is None:
+            cache_regions = self._size <= _MAX_IMAGES_WITH_REGIONS
+        kind = RegionCachingEncoder if cache_regions else ImageEncoder
+        encoders = {"embeddings": kind(settings.vision_language, self.runtime)}
+        if settings.checkpoint:
+            encoders["features"] = TunedEncoder(Path(settings.checkpoint), self.runtime)
+        elif "features" in earlier.models if earlier else self.method.clusters:
+            encoders["features"] = ImageEncoder(settings.self_supervised, self.runtime)
+        if earlier and earlier.models != _spaces(encoders):
+            raise InputError(
+                f"{settings.into} was made with other models: name those of its config.yaml."
+            )
+        return encoders
+
+    def __call__(self, images: EmbeddedImages) -> DiscoveryResult:
+        """Run the method or, with `into`, sort the images into the earlier run's categories."""
+        if earlier := self.earlier:
+            findings = earlier.sort(images.keys, images.embeddings, images.features)
+            return DiscoveryResult(images, findings, {}, lambda: earlier)
+        settings, method, k = self.settings, self.method, self.settings.options.k
+        _check_k(k, len(images.keys))
+        labels = self._labels_of(images)
+        problem = build_problem(
+            images,
+            [labels.get(key) for key in images.keys],
+            distinct(sorted(_true_labels(images).values())) if method.true_names else self.names,
+            self.text_encoder,
+            from_wordnet=settings.vocabulary is None and not method.true_names,
+            sensitive=settings.sensitive,
+            plain=method.plain_names,
+        )
+        found = solve(problem, method, settings.options)
+        if k and found.counted is not None and len(found.counted) < k:
+            print(
+                f"Copies count once, which leaves {len(found.counted):,} of {len(images.keys):,} "
+                f"images: too few for {k:,} categories.",
+                file=sys.stderr,
+            )
+        findings = describe(problem, found, images.keys, method.tuning)
+        catalogue = partial(Catalogue.of, problem, findings)
+        return DiscoveryResult(
+            images, findings, labels, lambda: catalogue(_spaces(self.encoders()))
+        )
+
+    def _labels_of(self, images: EmbeddedImages) -> dict[str, str]:
+        if self.labels:
+            return keep_matching(self.labels, set(images.keys))
+        if self.settings.gcd_split:
+            return gcd_split(_true_labels(images), self.settings.options.seed)
+        return {}
+
+
+def _read_names(settings: DiscoverySettings) -> Sequence[str]:
+    if isinstance(settings.vocabulary, str | None):
+        return load_vocabulary(settings.vocabulary, settings.sensitive)
+    return settings.vocabulary
+
+
+def _read_labels(labels: str | Mapping[str, str] | None) -> Mapping[str, str]:
+    return read_labels(Path(labels)) if labels and isinstance(labels, str) else dict(labels or {})
+
+
+def _true_labels(images: EmbeddedImages) -> dict[str, str]:
+    return require_truth(dict(zip(images.keys, images.truth, strict=True)))
+
+
+def _check_k(k: int | None, images: int) -> None:
+    if k is not None and not 1 <= k <= images:
+        raise InputError(
+            f"Cannot sort {images:,} images into {k:,} categories: choose a k from 1 to {images:,}."
+        )
+
+
+def _spaces(encoders: Mapping[str, ImageEncoder]) -> dict[str, str]:
+    """Each encoder's embedding space, under the names that a catalogue stores."""
+    stored = {"embeddings": "images", "features": "features"}
+    return {stored[name]: encoder.space for name, encoder in encoders.items()}

@@ -1,0 +1,127 @@
+"""The towers of transformers and timm models, behind one interface.
+
+Both libraries take seconds to import, which a run that finds everything cached need not pay.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from lightning_app.embedding.hub import Pretrained, loading
+from lightning_app.errors import InputError
+
+
+class Features(NamedTuple):
+    pooled: Tensor  # [B, D]; in the space shared with text, for a vision-language model
+    tokens: Tensor  # [B, P, C]; the last layer, with any class token
+
+
+class TransformersBackbone(nn.Module):
+    """A vision model, or the image tower of a CLIP- or SigLIP-family model."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.tower = getattr(model, "vision_model", model)
+        self.projection = getattr(model, "visual_projection", nn.Identity())
+        # DINO's files have no weights for ViT's pooler, which would be left random.
+        if self.tower.config.model_type in {"vit", "deit"}:
+            self.tower.pooler = None
+
+    def forward(self, pixels: Tensor) -> Features:
+        output = self.tower(pixel_values=pixels)
+        tokens, pooled = output.last_hidden_state, getattr(output, "pooler_output", None)
+        if tokens.ndim == 4:
+            tokens = tokens.flatten(2).mT
+        pooled = tokens[:, 0] if pooled is None else pooled.flatten(1)
+        return Features(self.projection(pooled), tokens)
+
+
+class TimmBackbone(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.tower = model
+
+    def forward(self, pixels: Tensor) -> Features:
+        tokens = self.tower.forward_features(pixels)
+        pooled = self.tower.forward_head(tokens, pre_logits=True)
+        if tokens.ndim == 4:
+            channels_last = getattr(self.tower, "output_fmt", None) == "NHWC"
+            tokens = tokens.flatten(1, 2) if channels_last else tokens.flatten(2).mT
+        return Features(pooled, tokens)
+
+
+class TextTower(nn.Module):
+    """The text tower of a CLIP- or SigLIP-family model, with its tokenizer."""
+
+    def __init__(self, pretrained: Pretrained) -> None:
+        from transformers import AutoTokenizer
+
+        super().__init__()
+        with loading(pretrained), _quiet_transformers():
+            model = _from_transformers(pretrained)
+            self.tokenizer = AutoTokenizer.from_pretrained(pretrained.folder)
+        self.tower = model.text_model
+        self.projection = getattr(model, "text_projection", nn.Identity())
+        self.is_siglip = "siglip" in model.config.model_type
+
+    def forward(self, texts: list[str]) -> Tensor:
+        """[len(texts), D]. SigLIP learned from lower case, padded in full and unmasked."""
+        tokens = self.tokenizer(
+            [text.lower() for text in texts],
+            padding="max_length" if self.is_siglip else "longest",
+            max_length=self.tower.config.max_position_embeddings,
+            truncation=True,
+            split_special_tokens=True,  # A name such as "<eos>" is text.
+            return_attention_mask=not self.is_siglip,
+            return_token_type_ids=False,
+            return_tensors="pt",
+        )
+        return self.projection(self.tower(**tokens.to(self.tower.device)).pooler_output)
+
+
+def require_text_tower(pretrained: Pretrained) -> None:
+    if "text_config" not in pretrained.config:
+        raise InputError(
+            f"The model {pretrained.name} cannot read text: name a CLIP- or SigLIP-family model."
+        )
+
+
+def load_backbone(pretrained: Pretrained) -> nn.Module:
+    """A float32 module from pixels [B, 3, H, W] to `Features`."""
+    with loading(pretrained):
+        if not pretrained.is_timm:
+            return TransformersBackbone(_from_transformers(pretrained))
+        import timm
+
+        source = f"local-dir:{pretrained.folder}"
+        return TimmBackbone(timm.create_model(source, pretrained=True, num_classes=0))
+
+
+def _from_transformers(pretrained: Pretrained) -> Any:
+    from transformers import AutoModel
+
+    with _quiet_transformers():
+        model, report = AutoModel.from_pretrained(
+            pretrained.folder, dtype="float32", trust_remote_code=False, output_loading_info=True
+        )
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        raise ValueError(f"its files have no weights for {missing[0]}")
+    return model
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Hide the library's loading bars and reports, then restore the caller's settings."""
+    from transformers.utils import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,68 @@
+"""A frozen bfloat16 model, rewritten for the CPU with the kernels that `torch.compile` would pick.
+
+It needs no compiler and no warm-up. oneDNN gets each weight in its own layout once, not in every
+call, and applies GELU while the product is still in the processor's cache.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_FAMILIES = {"clip", "dinov2", "siglip", "vit"}  # Others may read their layers' weights directly.
+_GELUS = {"GELUActivation": "none", "GELUTanh": "tanh"}  # transformers' classes, in oneDNN's words
+
+
+class PackedLinear(nn.Module):
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 256)
+        self.bias = linear.bias
+        self.gelu = ""
+
+    def forward(self, x: Tensor) -> Tensor:
+        after = "gelu" if self.gelu else "none"
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, after, [], self.gelu)
+
+
+def fuse_for_cpu(model: nn.Module) -> None:
+    """Replace the attention and linear layers in place, if the architecture is a known one."""
+    towers = (part for part in model.modules() if hasattr(part, "set_attn_implementation"))
+    tower: Any = next(towers, None)
+    if tower is not None and tower.config.model_type.partition("_")[0] in _FAMILIES:
+        _fuse(tower)
+
+
+def _fuse(tower: Any) -> None:
+    from transformers import AttentionInterface, AttentionMaskInterface
+    from transformers.masking_utils import eager_mask
+
+    AttentionInterface.register("products", _attend)
+    AttentionMaskInterface.register("products", eager_mask)
+    tower.set_attn_implementation("products")
+    stacks = [part for part in tower.modules() if isinstance(part, nn.ModuleList)]
+    for part in (part for stack in stacks for part in list(stack.modules())):
+        for name, child in part.named_children():
+            if type(child) is nn.Linear:
+                setattr(part, name, PackedLinear(child))
+        for name in ("activation_fn", "activation"):
+            gelu = _GELUS.get(type(getattr(part, name, None)).__name__)
+            if gelu and isinstance(first := getattr(part, "fc1", None), PackedLinear):
+                first.gelu = gelu
+                setattr(part, name, nn.Identity())
+
+
+def _attend(
+    _: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    scaling: float | None = None,
+    **__: object,
+) -> tuple[Tensor, None]:
+    """For a few hundred tokens, two plain products take half the time of the fused kernel."""
+    logits = (query * (scaling or query.shape[-1] ** -0.5)) @ key.mT
+    if attention_mask is not None:
+        logits += attention_mask
+    return (logits.softmax(-1) @ value).transpose(1, 2).contiguous(), None

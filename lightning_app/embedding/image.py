@@ -1,0 +1,106 @@
+"""A frozen image model behind the embedding cache."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor, nn
+
+from lightning_app.embedding.backbones import load_backbone
+from lightning_app.embedding.cache import EmbeddingCache
+from lightning_app.embedding.hub import find_model
+from lightning_app.embedding.preprocess import Preprocess
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.files import fingerprint
+
+_MIN_DECODED_SIDE = 352  # A 12-megapixel JPEG reaches it at the cheapest scale, an eighth.
+
+
+@dataclass
+class Inputs:
+    """One encoder's input for a batch of B images: cached embeddings, and pixels for the rest.
+
+    Rows are stacked, since every tensor that leaves a worker costs a file descriptor.
+    """
+
+    new: Tensor  # bool [B], which images the cache lacks
+    digests: list[bytes]  # of the new images
+    pixels: Tensor  # of the new images, resized, in uint8
+    cached: Tensor  # the embeddings of the others
+
+
+class ImageEncoder:
+    """Computes a backbone's pooled embeddings, once for each image. Pass it to `embed`.
+
+    A subclass that computes something else overrides `load` or `forward`.
+
+    Args:
+        model: A hub name or a folder. It is loaded only if some image is not in the cache.
+        runtime: Where and how it runs.
+        variant: Tells a subclass's embeddings from the plain ones in the cache.
+    """
+
+    def __init__(self, model: str, runtime: Runtime, variant: str = "") -> None:
+        self.pretrained = find_model(model)
+        self.runtime = runtime
+        self.cache = self._cache_for(variant)
+        self.extra_caches: list[EmbeddingCache] = []  # for the outputs after the first
+        # Identifies the embedding space, whatever the hardware and the precision.
+        self.space = fingerprint(self.pretrained.weights_digest, variant)
+
+    def load(self) -> nn.Module:
+        """The model, in float32 on the CPU."""
+        return load_backbone(self.pretrained)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """Normalised pixels [B, 3, H, W] → the embeddings, then a tensor for each extra cache."""
+        return (self.backbone(pixels).pooled,)
+
+    def submit(self, inputs: Inputs) -> Callable[[], Tensor]:
+        """Start encoding a batch's new images.
+
+        Returns:
+            A function that waits for them, caches them, and returns the whole batch's embeddings
+            [B, ...] in float16 on the CPU.
+        """
+        if not inputs.digests:
+            return inputs.cached.clone  # A worker's tensor holds a file open while it lives.
+        normalise, _ = self.preprocess.normalise, self.backbone  # Load both before any thread.
+        wait = self.runtime.submit(
+            lambda pixels: self.forward(normalise(pixels).to(self.runtime.dtype)), inputs.pixels
+        )
+
+        def finish() -> Tensor:
+            encoded, *extras = wait()
+            # The main cache is last, so that a killed run leaves no image without its extras.
+            for cache, extra in zip(self.extra_caches, extras, strict=True):
+                cache.put(inputs.digests, extra)
+            embeddings = encoded.new_empty(len(inputs.new), *encoded.shape[1:])
+            embeddings[inputs.new] = self.cache.put(inputs.digests, encoded)
+            if len(inputs.cached):
+                embeddings[~inputs.new] = inputs.cached
+            return embeddings
+
+        return finish
+
+    @cached_property
+    def backbone(self) -> nn.Module:
+        return self.runtime.prepare(self.load())
+
+    @cached_property
+    def min_side(self) -> int:
+        """The shorter side that a large photo is decoded to. Usual models share one decoding."""
+        return max(_MIN_DECODED_SIDE, self.preprocess.side * 5 // 4)
+
+    @cached_property
+    def preprocess(self) -> Preprocess:
+        return Preprocess(self.pretrained)
+
+    def _cache_for(self, variant: str) -> EmbeddingCache:
+        identity = fingerprint("image", self.pretrained.digest, self.runtime.dtype, variant)
+        return EmbeddingCache(identity)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Spawned workers need everything but the weights."""
+        return {name: value for name, value in vars(self).items() if name != "backbone"}

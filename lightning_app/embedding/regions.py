@@ -1,0 +1,117 @@
+"""An image's views: the whole of it, then each cell of a grid, all from one forward pass."""
+
+import math
+from collections.abc import Callable
+from typing import Any, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lightning_app.embedding.backbones import load_backbone
+from lightning_app.embedding.cache import NoCache
+from lightning_app.embedding.image import ImageEncoder, Inputs
+from lightning_app.embedding.runtime import Runtime
+
+_GRID = 7
+_VARIANT = f"regions/{_GRID}"
+
+
+class Regions(nn.Module):
+    """Pixels [B, 3, H, W] → unit vectors [B, 1 + cells, D].
+
+    For a CLIP- or SigLIP-family model, each view lies in the space that it shares with text.
+    """
+
+    def __init__(self, backbone: nn.Module) -> None:
+        super().__init__()
+        self.backbone: Any = backbone
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.pooled_and_views(pixels)[1]
+
+    def pooled_and_views(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The backbone's own pooled embeddings [B, D], and the views."""
+        config = getattr(self.backbone.tower, "config", None)
+        family = getattr(config, "model_type", "")
+        if family == "siglip_vision_model":
+            pooled, cells = self._siglip(pixels)
+            whole = pooled
+        elif family == "clip_vision_model":
+            pooled, cells = self._clip(pixels)
+            whole = pooled
+        else:
+            pooled, tokens = self.backbone(pixels)
+            cells = _cells(tokens)
+            whole = pooled if pooled.shape[1] == tokens.shape[2] else tokens.mean(1)
+        return pooled, F.normalize(torch.cat([whole[:, None], cells], dim=1).float(), dim=-1)
+
+    def _siglip(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The attention-pooling head, given each cell as if it were all there is to attend to."""
+        whole, tokens = self.backbone(pixels)
+        head = self.backbone.tower.head
+        attention = head.attention
+        weight, bias = attention.in_proj_weight.chunk(3)[2], attention.in_proj_bias.chunk(3)[2]
+        pooled = attention.out_proj(F.linear(_cells(tokens), weight, bias))
+        return whole, pooled + head.mlp(head.layernorm(pooled))
+
+    def _clip(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The last layer's values, which CLIP's class token reads (MaskCLIP, Zhou et al. 2022)."""
+        tower, projection = self.backbone.tower, self.backbone.projection
+        output = tower(pixel_values=pixels, output_hidden_states=True)
+        last = tower.encoder.layers[-1]
+        cells = _cells(last.layer_norm1(output.hidden_states[-2]))
+        values = last.self_attn.out_proj(last.self_attn.v_proj(cells))
+        return projection(output.pooler_output), projection(tower.post_layernorm(values))
+
+
+def _cells(tokens: Tensor) -> Tensor:
+    """[B, P, C], where any class and register tokens come first → each cell's mean token."""
+    side = math.isqrt(tokens.shape[1])
+    patches = tokens[:, -side * side :].mT.unflatten(2, (side, side))
+    return F.adaptive_avg_pool2d(patches, min(side, _GRID)).flatten(2).mT
+
+
+class RegionEncoder(ImageEncoder):
+    """Computes views [B, V, D] for tagging. It also caches the pooled embeddings, for discovery.
+
+    Without `cache_regions`, the views are computed each time and not stored.
+    """
+
+    def __init__(self, model: str, runtime: Runtime, cache_regions: bool = True) -> None:
+        super().__init__(model, runtime, _VARIANT)
+        self.extra_caches = [self._cache_for("")]
+        if not cache_regions:
+            self.cache = NoCache()
+
+    def load(self) -> Regions:
+        return Regions(load_backbone(self.pretrained))
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        pooled, views = cast(Regions, self.backbone).pooled_and_views(pixels)
+        return views, pooled
+
+
+class RegionCachingEncoder(ImageEncoder):
+    """Computes pooled embeddings for discovery. It also caches the views, for tagging."""
+
+    def __init__(self, model: str, runtime: Runtime) -> None:
+        super().__init__(model, runtime)
+        self.extra_caches = [self._cache_for(_VARIANT)]
+
+    def load(self) -> Regions:
+        return Regions(load_backbone(self.pretrained))
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        return cast(Regions, self.backbone).pooled_and_views(pixels)
+
+
+class PixelEncoder(ImageEncoder):
+    """Passes on each image's resized uint8 pixels, for a backbone that is being trained."""
+
+    def __init__(self, model: str, runtime: Runtime) -> None:
+        super().__init__(model, runtime)
+        self.cache = NoCache()
+
+    def submit(self, inputs: Inputs) -> Callable[[], Tensor]:
+        return lambda: inputs.pixels

@@ -1,0 +1,92 @@
+"""How frozen models run: the device, the dtype, the kernels and the batching."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from lightning_app.embedding.fused import fuse_for_cpu
+from lightning_app.embedding.precision import Precision, best_device, choose_dtype
+from lightning_app.embedding.threads import in_threads
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Runs frozen models with PyTorch. Another back end overrides `prepare` and `submit`."""
+
+    device: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def create(cls, device: torch.device | None = None, precision: Precision = "auto") -> Self:
+        """A runtime on `device`, or on the best available one."""
+        device = device or best_device()
+        return cls(device, choose_dtype(precision, device))
+
+    @property
+    def chunk_size(self) -> int:
+        """Images in a forward pass: enough to fill the device, and few enough for its memory."""
+        if self.device.type == "cpu":
+            return 4
+        is_cuda = self.device.type == "cuda"
+        is_large = is_cuda and torch.cuda.get_device_properties(self.device).total_memory > 15e9
+        return 256 if is_large else 64
+
+    @property
+    def batch_size(self) -> int:
+        """Images to read, look up in the cache and store at a time."""
+        return max(self.chunk_size, 64)
+
+    def prepare(self, model: nn.Module) -> nn.Module:
+        """Move a model to the device and optimise it for inference, in place."""
+        model = model.to(self.device, self.dtype).eval()
+        is_native = self.dtype == choose_dtype("auto", self.device) == torch.bfloat16
+        if is_native and self.device.type == "cpu":
+            fuse_for_cpu(model)
+        return model
+
+    def submit(
+        self, forward: Callable[[Tensor], Sequence[Tensor]], inputs: Tensor
+    ) -> Callable[[], list[Tensor]]:
+        """Start a batch's forward passes. A GPU runs them while the caller goes on.
+
+        Args:
+            forward: From a chunk of the inputs, on the device, to its outputs.
+            inputs: [B, ...].
+
+        Returns:
+            A function that waits for the outputs, and returns each as [B, ...] in float16 on the
+            CPU.
+        """
+        size = self.chunk_size
+
+        def run(chunk: Tensor) -> Sequence[Tensor]:
+            # Kernels, and so roundings, vary with the batch's shape. Padding to one shape makes an
+            # embedding independent of the batch size and of the other images.
+            if len(chunk) < size:
+                chunk = torch.cat([chunk, chunk.new_zeros(size - len(chunk), *chunk.shape[1:])])
+            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                return forward(chunk)
+
+        # On a CPU, one chunk a thread is faster than intra-op parallelism.
+        threads = math.gcd(torch.get_num_threads(), 8) if self.device.type == "cpu" else 1
+        chunks = in_threads(run, inputs.to(self.device, non_blocking=True).split(size), threads)
+        outputs = [torch.cat(parts)[: len(inputs)].half() for parts in zip(*chunks, strict=True)]
+        return self._copy_to_cpu(outputs)
+
+    def _copy_to_cpu(self, tensors: list[Tensor]) -> Callable[[], list[Tensor]]:
+        """The returned function waits for these copies only, and not for later GPU work."""
+        if self.device.type != "cuda":
+            return lambda: [tensor.cpu() for tensor in tensors]
+        copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+        copied = torch.cuda.Event()
+        copied.record(torch.cuda.current_stream(self.device))
+
+        def wait() -> list[Tensor]:
+            copied.synchronize()
+            return copies
+
+        return wait

@@ -1,0 +1,54 @@
+"""Text embeddings, each computed once."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from lightning_app.embedding.backbones import TextTower, require_text_tower
+from lightning_app.embedding.cache import EmbeddingCache
+from lightning_app.embedding.hub import find_model
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.files import fingerprint
+
+
+class TextEncoder:
+    """A frozen text tower behind the cache. The model loads only if some text is new."""
+
+    def __init__(self, model: str, runtime: Runtime) -> None:
+        self.pretrained = find_model(model)
+        require_text_tower(self.pretrained)
+        self.runtime = runtime
+        self.device = runtime.device
+        self.cache = EmbeddingCache(fingerprint("text", self.pretrained.digest, runtime.dtype))
+
+    def __call__(self, texts: Sequence[str], what: str = "names") -> Tensor:
+        """Unit vectors [len(texts), D] in float32 on the CPU. An interrupted call resumes."""
+        digests = {text: hashlib.sha256(text.encode()).digest() for text in texts}
+        cached = zip(digests, self.cache.get(list(digests.values())), strict=True)
+        known = {text: vector for text, vector in cached if vector is not None}
+        new = [text for text in digests if text not in known]
+        step = 32 if self.device.type == "cpu" else 1024
+        with tqdm(
+            desc=f"Encoding {what}",
+            total=len(digests),
+            initial=len(known),
+            disable=len(new) <= step,
+            mininterval=1,
+        ) as progress:
+            for start in range(0, len(new), step):
+                batch = new[start : start + step]
+                with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                    vectors = self._tower(batch)
+                stored = self.cache.put([digests[text] for text in batch], vectors)
+                known.update(zip(batch, stored, strict=True))
+                progress.update(len(batch))
+        return F.normalize(torch.stack([known[text] for text in texts]).float(), dim=-1)
+
+    @cached_property
+    def _tower(self) -> nn.Module:
+        return self.runtime.prepare(TextTower(self.pretrained))

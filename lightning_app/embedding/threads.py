@@ -1,0 +1,28 @@
+"""A thread pool that divides torch's intra-op threads between its workers."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+    """`list(map(work, items))`, computed in this many threads."""
+    if threads == 1:
+        return list(map(work, items))
+    cores = torch.get_num_threads()
+    pool = ThreadPoolExecutor(threads, initializer=_use_cores, initargs=(cores // threads,))
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)  # Later threads start from the last count that was set.
+
+
+def _use_cores(cores: int) -> None:
+    torch.get_num_threads()  # Otherwise this thread's first operation resets its count.
+    torch.set_num_threads(cores)

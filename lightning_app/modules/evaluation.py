@@ -1,0 +1,75 @@
+"""The true tags of a tagger's batches, and its metrics against them."""
+
+import math
+import sys
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from lightning_app.collectives import from_first, gather_to_first
+from lightning_app.data.tags import HOW_TO_TAG, true_tags
+from lightning_app.embedding.stage import Batch
+from lightning_app.errors import InputError
+from lightning_app.files import staged
+from lightning_app.metrics.tagging import TaggingMetrics
+from lightning_app.outputs.tables import format_metrics, write_metrics, write_skipped
+from lightning_app.taxonomy.tree import Tree
+
+
+class TrueTags:
+    """Reads batches' true tags, and records unreadable images and tags that the tree lacks."""
+
+    def __init__(self) -> None:
+        self.skipped: set[tuple[str, str]] = set()
+        self.unknown: set[str] = set()
+
+    def read(self, tree: Tree, batch: Batch, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Bool [B, T], closed under ancestors, and bool [B] for the images whose tags are known."""
+        true, tagged, unknown = true_tags(tree, batch.samples)
+        self.skipped.update(batch.skipped)
+        self.unknown |= unknown
+        return true.to(device), tagged.to(device)
+
+    def report(self, out: Path, metrics: dict[str, float] | None = None) -> None:
+        """Gather the records from all ranks, write them and any metrics, and print warnings."""
+        skipped = set(gather_to_first(list(self.skipped)))
+        unknown = sorted(set(gather_to_first(list(self.unknown))))
+
+        def write() -> None:
+            with staged(out) as stage:
+                write_skipped(stage, skipped)
+                if metrics:
+                    write_metrics(stage, metrics)
+            if skipped:
+                _warn(f"{len(skipped):,} images could not be read: see {out / 'skipped.csv'}.")
+            if unknown:
+                examples = ", ".join(map(repr, unknown[:5]))
+                _warn(f"{len(unknown):,} tags were ignored, as the tree lacks them: {examples}.")
+            if metrics:
+                print(format_metrics(metrics))
+
+        from_first(write)
+
+
+class Evaluation:
+    """Scores the images whose tags are known."""
+
+    def __init__(self, tree: Tree, threshold: float, device: torch.device) -> None:
+        self.tree = tree
+        self.true_tags = TrueTags()
+        self.metrics = TaggingMetrics(tree, threshold, device)
+
+    def add(self, batch: Batch, scores: Tensor) -> None:
+        true, tagged = self.true_tags.read(self.tree, batch, scores.device)
+        self.metrics.update(scores[tagged], true[tagged])
+
+    def compute(self) -> dict[str, float]:
+        metrics = self.metrics.compute()
+        if math.isnan(metrics["mAP"]):
+            raise InputError(f"No image to score has a tag of the tree: {HOW_TO_TAG}")
+        return metrics
+
+
+def _warn(message: str) -> None:
+    print(message, file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Results as data sets for other libraries."""

@@ -1,0 +1,1 @@
+"""XMP sidecars for photo managers."""

@@ -1,0 +1,117 @@
+"""A trained tagger, and the header that its Lightning checkpoint holds beside the weights."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from torch import nn
+
+from lightning_app.embedding.backbones import load_backbone
+from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE, find_model
+from lightning_app.embedding.regions import Regions
+from lightning_app.errors import InputError
+from lightning_app.tagging.model import Geometry, Head, Tagger
+from lightning_app.taxonomy.tree import Tree
+
+FORMAT_KEY = "imagetaxa_tagger_format"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The settings that a checkpoint fixes."""
+
+    vision_language: str = DEFAULT_VISION_LANGUAGE
+    backbone: str | None = None
+    train_backbone: bool = False
+    geometry: Geometry = "hyperbolic"
+    head: Head = "grounded"
+
+    @property
+    def image_model(self) -> str:
+        return self.backbone or self.vision_language
+
+    @property
+    def shares_space(self) -> bool:
+        """Whether the image model learned together with the text model."""
+        return self.image_model == self.vision_language
+
+    @property
+    def in_text_space(self) -> bool:
+        """Whether images can be compared with texts directly, with no trained map."""
+        return self.shares_space and not self.train_backbone
+
+    def frozen_weights(self) -> dict[str, str]:
+        """The digest of each frozen model's weights, by the model's name."""
+        names = {self.vision_language} | (set() if self.train_backbone else {self.image_model})
+        return {name: find_model(name).weights_digest for name in names}
+
+
+class TrainedTagger:
+    """The trainable parts of HiTag, newly initialised, and what they are trained on.
+
+    Args:
+        architecture: The models, the geometry and the head.
+        tree: The tags to learn.
+        background: General names that compete with those tags.
+        text_width: The width of the text embeddings.
+        image_width: The width of the image model's views, if they need a map to the text's space.
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        tree: Tree,
+        background: list[str],
+        text_width: int,
+        image_width: int | None,
+    ) -> None:
+        self.architecture, self.tree, self.background = architecture, tree, background
+        geometry, head = architecture.geometry, architecture.head
+        self.tagger = Tagger(len(tree), text_width, image_width, geometry, head)
+        self.backbone: Regions | None = None  # only if it is trained
+        if architecture.train_backbone:
+            self.backbone = Regions(load_backbone(find_model(architecture.image_model))).train()
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: dict[str, Any]) -> Self:
+        """Rebuild the tagger that a checkpoint describes, with its weights, on the CPU."""
+        weights, header = checkpoint["state_dict"], read_header(checkpoint)
+        image_map = weights.get("tagger.image_map.weight")
+        image_width = None if image_map is None else image_map.shape[1]
+        trained = cls(*header, weights["tagger.tag_offset"].shape[1], image_width)
+        trained.modules().load_state_dict(weights)
+        return trained
+
+    def modules(self) -> nn.ModuleDict:
+        """The parts that have weights, under their names in a checkpoint."""
+        parts = {"tagger": self.tagger, "backbone": self.backbone}
+        return nn.ModuleDict({name: part for name, part in parts.items() if part is not None})
+
+    def header(self) -> dict[str, Any]:
+        """The entries to add to a checkpoint. They are primitives, for `weights_only` loading."""
+        return {
+            FORMAT_KEY: FORMAT_VERSION,
+            # Under "hyper_parameters", the LightningCLI would let it override the user's settings.
+            "architecture": asdict(self.architecture),
+            "frozen_weights": self.architecture.frozen_weights(),
+            "tree": self.tree.to_dict(),
+            "background": self.background,
+        }
+
+
+def read_header(checkpoint: dict[str, Any]) -> tuple[Architecture, Tree, list[str]]:
+    """A checkpoint's architecture, tree and background, if its frozen models are unchanged."""
+    if FORMAT_KEY not in checkpoint:
+        raise InputError(
+            "The checkpoint is not a tagger's: name one that `fit --config hitag.yaml` wrote."
+        )
+    if checkpoint[FORMAT_KEY] > FORMAT_VERSION:
+        raise InputError("The checkpoint is from a later imagetaxa: upgrade to read it.")
+    architecture = Architecture(**checkpoint["architecture"])
+    for name, digest in architecture.frozen_weights().items():
+        if checkpoint["frozen_weights"][name] != digest:
+            raise InputError(
+                f"The weights of {name} are not those that the checkpoint was trained on: "
+                "restore them, or train again."
+            )
+    return architecture, Tree.from_dict(checkpoint["tree"]), checkpoint["background"]

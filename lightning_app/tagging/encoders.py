@@ -1,0 +1,79 @@
+"""The tagger's pretrained side. None of it is in a checkpoint, or loaded before it is needed."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from lightning_app.collectives import from_first, gather_to_first
+from lightning_app.embedding.backbones import load_backbone
+from lightning_app.embedding.index import embed_texts
+from lightning_app.embedding.regions import PixelEncoder, RegionEncoder, Regions
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.stage import Batch
+from lightning_app.embedding.text import TextEncoder
+from lightning_app.tagging.checkpoint import Architecture, TrainedTagger
+from lightning_app.tagging.scoring import embed_tree
+
+
+class TaggerEncoders:
+    """The text and image encoders of an architecture.
+
+    Args:
+        architecture: Names the models.
+        background: General names that compete with a trained tagger's tags.
+        runtime: Where and how the frozen models run.
+        cache_regions: Store each image's views in the cache.
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        background: Sequence[str],
+        runtime: Runtime,
+        cache_regions: bool = True,
+    ) -> None:
+        self.architecture, self.device = architecture, runtime.device
+        self.text = TextEncoder(architecture.vision_language, runtime)
+        self.image = (
+            PixelEncoder(architecture.image_model, runtime)
+            if architecture.train_backbone
+            else RegionEncoder(architecture.image_model, runtime, cache_regions)
+        )
+        self.embed_tree = cache(partial(embed_tree, background=background, encoder=self.text))
+
+    def views(self, batch: Batch, trained: TrainedTagger | None) -> Tensor:
+        """[B, V, C] on the device, from a batch of `embed(source, {"views": self.image})`."""
+        if not batch.samples:  # No image could be read, but the rank must still take its step.
+            width = trained.tagger.view_width if trained else 0
+            return torch.zeros(0, 2, width, device=self.device)
+        encoded = batch.embeddings["views"].to(self.device, non_blocking=True)
+        if trained and trained.backbone is not None:  # Then they are pixels.
+            return trained.backbone(self.image.preprocess.normalise(encoded))
+        return encoded.float()
+
+    def encode(self, texts: list[str]) -> Tensor:
+        """Unit vectors [len(texts), D], on the encoders' device."""
+        return embed_texts(self.text, texts, "tags").to(self.text.device)
+
+    def captions(self, captions: Sequence[str | None]) -> tuple[Tensor, Tensor]:
+        """The distinct captions of all the ranks [C, D], and each given one's row there, or -1."""
+        own = [caption for caption in captions if caption]
+        vectors = list(self.text(own, "captions").numpy()) if own else []
+        gathered = gather_to_first(list(zip(own, vectors, strict=True)))
+        known = from_first(lambda: dict(gathered))
+        rows = {caption: row for row, caption in enumerate(sorted(known))}
+        device = self.text.device
+        return (
+            torch.tensor(np.array([known[caption] for caption in rows]), device=device),
+            torch.tensor([rows[text] if text else -1 for text in captions], device=device).long(),
+        )
+
+    @torch.no_grad()
+    def image_width(self) -> int:
+        """The width of the image model's views."""
+        pixels = self.image.preprocess(Image.new("RGB", (224, 224)))[None]
+        return Regions(load_backbone(self.image.pretrained)).eval()(pixels).shape[-1]

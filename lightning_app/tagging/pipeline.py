@@ -1,0 +1,91 @@
+"""Tagging from embeddings to thresholded scores. The commands and the Python API all run it."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import NamedTuple, Self
+
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from lightning_app.data.images import none_readable
+from lightning_app.embedding.stage import Batch
+from lightning_app.errors import InputError
+from lightning_app.strings import Strings
+from lightning_app.tagging.checkpoint import TrainedTagger
+from lightning_app.tagging.encoders import TaggerEncoders
+from lightning_app.tagging.scoring import Scorer
+from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.tree import Tree
+
+
+class Tagged(NamedTuple):
+    """The tags of N readable images."""
+
+    tree: Tree
+    keys: Strings
+    scores: sparse.csr_array  # [N, T], only those that reach the threshold
+    skipped: list[tuple[str, str]]  # the key of each unreadable image, and the reason
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Join the parts and sort them by key, so that no result depends on the batching."""
+        skipped = [pair for part in parts for pair in part.skipped]
+        if not (keys := Strings.joined(part.keys for part in parts)):
+            raise none_readable(skipped)
+        order = keys.order()
+        scores = sparse.vstack([part.scores for part in parts], format="csr")[order]
+        return cls(parts[0].tree, keys[order], scores, skipped)
+
+
+class ImageTagger:
+    """Scores batches of images against a tree, with a trained tagger or without.
+
+    Args:
+        encoders: The frozen models.
+        trained: A trained tagger on the encoders' device, or None for zero-shot tagging.
+        tree: The tags. Without it, the trained tagger's, or else the default tree.
+        sensitive: Include the default tree's sensitive tags.
+    """
+
+    def __init__(
+        self,
+        encoders: TaggerEncoders,
+        trained: TrainedTagger | None,
+        tree: Tree | None = None,
+        sensitive: bool = False,
+    ) -> None:
+        architecture = encoders.architecture
+        if trained is None and not architecture.in_text_space:
+            raise InputError(
+                f"The backbone {architecture.image_model} cannot tag until it is trained: "
+                "give a checkpoint, or leave out `backbone` and `train_backbone`."
+            )
+        self.encoders, self.trained = encoders, trained
+        self.tree = tree or (trained.tree if trained else default_tree(sensitive))
+        self._scorer = Scorer(
+            self.tree,
+            encoders.embed_tree,
+            encoders.encode,
+            trained.tagger if trained else None,
+            trained.tree if trained else None,
+            architecture.in_text_space,
+        )
+
+    def score(self, batch: Batch) -> Tensor:
+        """Probabilities [B, T], for a batch of `embed(source, {"views": encoders.image})`."""
+        return self._scorer(self.encoders.views(batch, self.trained))
+
+    def tag(self, batch: Batch, threshold: float) -> Tagged:
+        """The batch's scores that reach `threshold`, at eight bytes each."""
+        scores = self.score(batch)
+        scores = scores.clamp(min=torch.finfo(scores.dtype).tiny)  # A sparse array drops zeros.
+        kept = sparse.csr_array((scores * (scores >= threshold)).cpu().numpy())
+        keys = Strings(sample.key for sample in batch.samples)
+        return Tagged(self.tree, keys, kept, batch.skipped)
+
+
+def check_threshold(threshold: object) -> None:
+    """Raise `InputError` unless `threshold` is a number from 0 to 1."""
+    if not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
+        raise InputError(f"`threshold` must be a number from 0 to 1, got {threshold!r}.")

@@ -1,0 +1,69 @@
+"""HiTag's training objective over all ranks, and its optimizer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_app.collectives import sum_over_ranks, world_size
+from lightning_app.errors import InputError
+from lightning_app.tagging.checkpoint import TrainedTagger
+from lightning_app.tagging.model import ENTAILMENT
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The hyperparameters of training, as `HyperbolicTaggerModule` documents them."""
+
+    entailment_weight: float
+    learning_rate: float
+    rate_decay: float
+    warmup_steps: int
+    weight_decay: float
+
+    def __post_init__(self) -> None:
+        values = self.entailment_weight, self.learning_rate, self.rate_decay, self.weight_decay
+        if not all(value >= 0 for value in values):
+            raise InputError("Rates, weights and decays cannot be negative.")
+
+    def total_loss(self, losses: Mapping[str, Tensor], trained: TrainedTagger) -> Tensor:
+        """Equation 11: the alignment losses, plus the weighted entailment losses."""
+        # DDP waits for every weight's gradient, even one that this batch did not use.
+        awaited = trained.modules() if world_size() > 1 else trained.tagger
+        total = 0 * torch.stack([weight.sum() for weight in awaited.parameters()]).sum()
+        for name, loss in losses.items():
+            total = total + (self.entailment_weight if name in ENTAILMENT else 1) * loss
+        return total
+
+    def optimizer(self, trained: TrainedTagger, fused: bool) -> torch.optim.AdamW:
+        """AdamW that decays only matrices, and trains the tagger's scalars ten times as fast."""
+        backbone = trained.backbone.parameters() if trained.backbone else []
+        scalars = [weight for weight in trained.tagger.parameters() if weight.ndim < 2]
+        groups: list[dict[str, Any]] = [
+            {"params": [weight for weight in trained.modules().parameters() if weight.ndim >= 2]},
+            {"params": [weight for weight in backbone if weight.ndim < 2], "weight_decay": 0},
+            {"params": scalars, "weight_decay": 0, "lr": 10 * self.learning_rate},
+        ]
+        return torch.optim.AdamW(
+            groups, self.learning_rate, weight_decay=self.weight_decay, fused=fused or None
+        )
+
+    def rate_factor(self, step: int, steps_per_epoch: int) -> float:
+        """The learning rate's multiplier: a linear warm-up, and a decay after each epoch."""
+        warmup = min((step + 1) / max(self.warmup_steps, 1), 1)
+        return warmup * self.rate_decay ** (step // steps_per_epoch)
+
+
+def reduce_losses(terms: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Sum each alignment loss's terms, and average each other loss's.
+
+    Each is scaled so that DDP's mean over the ranks is the loss of their batches joined, however
+    the images, tags and captions fall among them.
+    """
+    device = next(iter(terms.values())).device
+    counts = torch.tensor([part.numel() for part in terms.values()], device=device)
+    totals = dict(zip(terms, sum_over_ranks(counts).clamp(min=1), strict=True))
+    divisors = totals | {"tag": 1, "caption": 1}
+    return {name: world_size() * part.sum() / divisors[name] for name, part in terms.items()}

@@ -1,0 +1,1 @@
+"""Words for what photos show: vocabularies, entry-level words, frequencies and prompts."""

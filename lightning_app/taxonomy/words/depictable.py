@@ -1,0 +1,80 @@
+"""Which of WordNet's senses a photo can show.
+
+It shows things, and whatever the default tree lists. Of a person it shows only what that tree
+lists, such as an age group, a sport or a uniform, and never kinship, status, politics or character.
+"""
+
+from functools import cache
+
+from nltk.corpus.reader.wordnet import Synset
+
+from lightning_app.taxonomy import wordnet
+from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.sensitive import is_sensitive
+from lightning_app.taxonomy.tree import Tag
+from lightning_app.taxonomy.words import entry_level
+
+_THINGS = {
+    f"noun.{kind}" for kind in ("animal", "artifact", "food", "object", "plant", "substance")
+}
+_PEOPLE = {"noun.person", "noun.group"}
+_TAXONOMIC_GROUP = "n07992450"
+
+
+def tag_named(name: str, sensitive: bool) -> Tag | None:
+    """The default tree's tag with this very name, and not just this alias."""
+    tree = default_tree(sensitive)
+    index = tree.find(name)
+    is_own = index is not None and wordnet.normalise(tree.names[index]) == wordnet.normalise(name)
+    return tree.tags[index] if is_own and index is not None else None
+
+
+@cache
+def depictable_senses(name: str, sensitive: bool) -> list[Synset]:
+    """The senses that a category of this name may have, the default tree's first.
+
+    With `sensitive`, any sense for people is among them.
+    """
+    tag, senses = tag_named(name, sensitive), wordnet.senses(name)
+    usual = next((sense for sense in senses if not sense.instance_hypernyms()), None)
+    # `mother` is also a film on vinegar, but no reader would take it so.
+    means_people = usual is not None and usual.lexname() in _PEOPLE
+    if tag is None and not sensitive and (means_people or _is_marked(entry_level.find(name))):
+        return []
+    listed = [wordnet.synset_by_id(tag.synset)] if tag and tag.synset else []
+    own = wordnet.named_synsets(name)
+    others = [sense for sense in senses if sense in own and is_depictable(sense, sensitive)]
+    return list(dict.fromkeys(listed + others))
+
+
+def is_depictable(sense: Synset, sensitive: bool) -> bool:
+    if is_listed(sense, sensitive):
+        return True
+    if is_taxon(sense):
+        return False
+    if sensitive:
+        return sense.lexname() in {*_THINGS, *_PEOPLE, "noun.body"} or is_sensitive(sense)
+    is_excluded = is_sensitive(sense) or _is_marked(entry_level.find_sense(sense))
+    return sense.lexname() in _THINGS and not is_excluded
+
+
+def is_listed(sense: Synset, sensitive: bool) -> bool:
+    """Whether the default tree has a tag with this sense."""
+    return wordnet.synset_id(sense) in _listed(sensitive)
+
+
+@cache
+def is_taxon(sense: Synset) -> bool:
+    """Whether it is a genus, a family or the like."""
+    parents = sense.hypernyms()
+    return _TAXONOMIC_GROUP in map(wordnet.synset_id, parents) or any(map(is_taxon, parents))
+
+
+def _is_marked(node: int | None) -> bool:
+    """Whether the default tree marks this tag as sensitive."""
+    return node is not None and default_tree(sensitive=True).tags[node].sensitive
+
+
+@cache
+def _listed(sensitive: bool) -> set[str | None]:
+    return {tag.synset for tag in default_tree(sensitive).tags}

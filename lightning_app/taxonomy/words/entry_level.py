@@ -1,0 +1,86 @@
+"""Entry-level words, such as "dog" and not "mammal" or "beagle", and their places in the tree.
+
+Every index here is that of a tag in `default_tree(sensitive=True)`.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from nltk.corpus.reader.wordnet import Synset
+
+from lightning_app.files import read_text
+from lightning_app.taxonomy import wordnet
+from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.tree import Tag
+from lightning_app.taxonomy.wordnet import hypernyms
+from lightning_app.taxonomy.words.frequency import zipf
+from lightning_app.taxonomy.words.spellings import singulars
+
+SHIPPED = Path(__file__).parents[1] / "data" / "entry-level.txt"
+
+# One part of a photo can show a tag of every facet: a man, a shirt, a beach, surfing.
+_FACETS = {
+    "people": "person",
+    "appearance": "accessory, body part, clothing, facial expression",
+    "surroundings": "building, building part, landscape, material, phenomenon, sky, structure, "
+    "weather",
+    "scene": "place, room, season, time of day",
+    "activity": "activity, event, gesture",
+}
+_FACET_OF = {top: facet for facet, tops in _FACETS.items() for top in tops.split(", ")}
+
+
+@dataclass(frozen=True)
+class Word:
+    """An entry-level word. A `general` one, such as "food", covers unlike things."""
+
+    tag: Tag
+    general: bool
+    zipf: float
+
+
+@cache
+def entry_words() -> dict[int, Word]:
+    """The entry-level words, by index."""
+    tree, words = default_tree(sensitive=True), {}
+    for entry in re.findall(r"[^,\s][^,\n]*", re.sub(r"(?m)^#.*", "", read_text(SHIPPED))):
+        index = tree.names.index(entry.removeprefix("*"))
+        tag = tree.tags[index]
+        sense = wordnet.synset_by_id(tag.synset) if tag.synset else None
+        words[index] = Word(tag, entry.startswith("*"), zipf(tag.name, sense))
+    return words
+
+
+def facet(index: int) -> str:
+    """The tag's facet: one of `_FACETS`, or else "things"."""
+    return _FACET_OF.get(default_tree(sensitive=True).path(index)[0], "things")
+
+
+@cache
+def lineage(index: int) -> tuple[int, ...]:
+    """The tag, then its ancestors, the nearest first."""
+    return (index, *lineage(default_tree(sensitive=True).parents[index])) if index >= 0 else ()
+
+
+def entry_word(index: int) -> int | None:
+    """The nearest entry-level word at or above the tag."""
+    return next((node for node in lineage(index) if node in entry_words()), None)
+
+
+def find(name: str) -> int | None:
+    """The tag with this name or alias, or else with its singular."""
+    found = map(default_tree(sensitive=True).find, [name, *singulars(name)])
+    return next((index for index in found if index is not None), None)
+
+
+def find_sense(sense: Synset) -> int | None:
+    """The tag that has this sense, or else the tag of its nearest hypernym."""
+    found = (_by_synset().get(wordnet.synset_id(level)) for level in (sense, *hypernyms(sense)))
+    return next((index for index in found if index is not None), None)
+
+
+@cache
+def _by_synset() -> dict[str | None, int]:
+    return {tag.synset: index for index, tag in enumerate(default_tree(sensitive=True).tags)}

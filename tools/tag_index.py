@@ -1,0 +1,24 @@
+"""Makes `additions.npz`: the default tree's texts that the two large shipped indexes lack.
+
+Run `python tools/tag_index.py` after changing the tree or its entry-level words.
+The large indexes stay as they are, since every version of them would stay in git.
+"""
+
+from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
+from lightning_app.embedding.index import SHIPPED, Index, write_index
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.text import TextEncoder
+from lightning_app.taxonomy.words.descriptions import default_texts
+
+
+def main() -> None:
+    path = SHIPPED / "additions.npz"
+    others = (Index(other) for other in SHIPPED.glob("*.npz") if other != path)
+    texts = sorted(default_texts().difference(*(index.texts() for index in others)))
+    encoder = TextEncoder(DEFAULT_VISION_LANGUAGE, Runtime.create())
+    write_index(path, encoder.pretrained.weights_digest, texts, encoder(texts, "tags"))
+    print(f"{path}: {len(texts):,} texts, {path.stat().st_size / 1e6:.1f} MB")
+
+
+if __name__ == "__main__":
+    main()
