@@ -94,7 +94,7 @@ def test_tagged_shards_are_written_out_under_their_most_specific_tags(imagetaxa,
 def test_an_export_clears_what_a_killed_one_left(imagetaxa, photos):
     make_run("photos", NAMES)
     kill = "datasets.write_skipped = lambda *_: os._exit(9)"
-    script = f"import os, cli; from lightning_app.outputs import datasets; {kill}; cli.main()"
+    script = f"import os, cli; from lightning_app.outputs.exports import datasets; {kill}; cli.main()"
     export = ["export", "run", "--format=imagefolder", "--out=sets/one"]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
     assert subprocess.run([sys.executable, "-c", script, *export], env=environment).returncode == 9

@@ -1,0 +1,94 @@
+"""The real default models, prompts and shipped indexes, on scikit-image's openly licensed photos.
+
+The first run downloads the models. The expected words are model-written, from the photos.
+"""
+
+import io
+from importlib.resources import files
+
+import pytest
+from PIL import Image
+
+from imagetaxa import discover, tag
+from lightning_app.data.demo import demo_shard
+from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE, find_model
+from lightning_app.embedding.index import SHIPPED, Index
+
+TAGS = {
+    "astronaut.png": {"person", "woman", "flag", "spacesuit"},
+    "camera.png": {"person", "man", "camera"},
+    "chelsea.png": {"animal", "cat"},
+    "coffee.png": {"coffee", "cup", "spoon"},
+    "coins.png": {"coin"},
+    "grass.png": {"grass"},
+    "motorcycle_left.png": {"motorcycle"},
+    "rocket.jpg": {"rocket", "tower", "sky"},
+}
+NAMES = {  # for the demo's eight crops of each photo, in its order
+    "astronaut": {"astronaut", "spacesuit", "woman"},
+    "brick": {"brick", "wall", "sidewalk"},
+    "camera": {"camera", "cameraman", "photographer", "man", "person"},
+    "chelsea": {"cat", "tabby"},
+    "coffee": {"coffee", "espresso", "cup"},
+    "coins": {"coin"},
+    "grass": {"grass"},
+    "rocket": {"rocket"},
+}
+
+
+def photo(name):
+    return Image.open(io.BytesIO((files("skimage") / "data" / name).read_bytes()))
+
+
+def tags_by_photo(**options):
+    found = tag(list(map(photo, TAGS)), **options).tags
+    return {name: set(found["name"][found["key"] == str(row)]) for row, name in enumerate(TAGS)}
+
+
+def test_the_shipped_indexes_match_the_pinned_weights():
+    digests = {Index(path).weights_digest for path in SHIPPED.glob("*.npz")}
+    assert digests == {find_model(DEFAULT_VISION_LANGUAGE).weights_digest}
+
+
+def test_the_default_tree_finds_plain_things_and_no_other_photos_things():
+    found = tags_by_photo()
+    assert sum(len(found[name] & own) for name, own in TAGS.items()) >= 16  # of 18
+    for thing in ("cat", "coffee", "coin", "motorcycle", "man", "woman"):
+        assert [name for name in TAGS if thing in found[name]] == [
+            name for name, own in TAGS.items() if thing in own
+        ]
+    assert max(map(len, found.values())) <= 20
+
+
+def test_tags_of_a_list_that_are_true_together_do_not_compete():
+    found = tags_by_photo(tree=["person", "man", "woman", "cat", "dog"])
+    assert found["astronaut.png"] == {"person", "woman"}
+    assert found["camera.png"] == {"person", "man"}
+    assert found["chelsea.png"] == {"cat"}
+    assert not found["coffee.png"]
+
+
+def test_the_demos_categories_get_plain_names():
+    names = discover(demo_shard(), k=len(NAMES)).images["name"].to_numpy().reshape(len(NAMES), -1)
+    right = [set(own) <= accepted for own, accepted in zip(names, NAMES.values(), strict=True)]
+    assert sum(right) >= 7
+
+
+def test_copies_of_one_photo_are_one_category():
+    cat = photo("chelsea.png")
+    found = discover([cat] * 50, k=5).categories
+    assert found[["name", "size"]].to_numpy().tolist() == [["cat", 50]]
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "definition"),
+    [
+        ("chelsea.png", "cat", "feline mammal"),
+        ("motorcycle_left.png", "bike", "a motor vehicle"),
+        ("coffee.png", "java", "a beverage"),
+    ],
+)
+def test_a_label_takes_the_sense_that_its_photo_shows(name, label, definition):
+    [found] = discover([photo(name)], labels={0: label}).categories["definition"]
+    assert found.startswith(definition)
+    assert bool(found) == bool(definition)
