@@ -86,6 +86,8 @@ def test_copies_of_one_photo_are_one_category():
         ("chelsea.png", "cat", "feline mammal"),
         ("motorcycle_left.png", "bike", "a motor vehicle"),
         ("coffee.png", "java", "a beverage"),
+        ("chelsea.png", "Rex", ""),
+        ("chelsea.png", "Princess", ""),
     ],
 )
 def test_a_label_takes_the_sense_that_its_photo_shows(name, label, definition):

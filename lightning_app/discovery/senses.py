@@ -14,17 +14,27 @@ from lightning_app.taxonomy.words.depictable import is_depictable
 from lightning_app.taxonomy.words.spellings import singulars
 from lightning_app.taxonomy.words.vocabulary import prompt
 
-_MOST_DISAMBIGUATED = 200  # Each costs a few texts. Smaller categories take the likeliest sense.
-_MOST_SENSES = 5
-# In units of the cosine between an image and a text.
+_MAX_DISAMBIGUATED = 200  # Each costs a few texts. Smaller categories take the likeliest sense.
+_MAX_SENSES = 5
+# Priors, in units of the cosine similarity between an image and a text.
 _LISTED = 0.015  # for the sense that the default tree gives the name
 _COMMONEST = 0.005  # for WordNet's first sense
-_UNSEEN, _PROPER = -0.015, -0.015  # for a sense that no photo shows, and for a proper noun
-_WORST_FIT = 0.045  # by which a label's sense may fit worse than the best entry-level word
+_UNDEPICTABLE = -0.015  # for a sense that no photo can show
+_PROPER = -0.015  # for a proper noun
+_MAX_DEFICIT = 0.028  # by which a label's sense may score below the best entry-level word
 
 
 def choose_senses(lexicon: Lexicon, names: list[int], means: Tensor) -> list[Synset | None]:
-    """The sense of each name, for its category's mean image [D]. The largest category is first."""
+    """Choose a WordNet sense for each category's name.
+
+    Args:
+        lexicon: The vocabulary.
+        names: The K categories' names, as indices into it, the largest category first.
+        means: [K, D], the categories' mean image embeddings.
+
+    Returns:
+        Each name's sense. None for a name outside WordNet, and for a label that no sense matches.
+    """
     is_users = [name < lexicon.known or not lexicon.from_wordnet for name in names]
     options = [
         list(_priors(lexicon.names[name], lexicon.sensitive)) if users else lexicon.senses(name)
@@ -32,13 +42,13 @@ def choose_senses(lexicon: Lexicon, names: list[int], means: Tensor) -> list[Syn
     ]
     senses = [next(iter(own), None) for own in options]
     # The model chose the other names for their images, but a label may be a pet's name.
-    doubtful = [row for row, own in enumerate(options) if len(own) > (names[row] >= lexicon.known)]
-    doubtful = doubtful[:_MOST_DISAMBIGUATED]
-    rows = [row for row in doubtful if not is_users[row]]
+    ambiguous = [row for row, own in enumerate(options) if len(own) > (names[row] >= lexicon.known)]
+    ambiguous = ambiguous[:_MAX_DISAMBIGUATED]
+    rows = [row for row in ambiguous if not is_users[row]]
     best = lexicon.best_senses([names[row] for row in rows], means[rows])
     for row, fit in zip(rows, best, strict=True):
         senses[row] = fit[0] if fit else None
-    if rows := [row for row in doubtful if is_users[row]]:
+    if rows := [row for row in ambiguous if is_users[row]]:
         chosen = _users_senses(lexicon, [names[row] for row in rows], means[rows])
         for row, sense in zip(rows, chosen, strict=True):
             senses[row] = sense
@@ -50,15 +60,15 @@ def _users_senses(lexicon: Lexicon, names: list[int], means: Tensor) -> list[Syn
     priors = [_priors(lexicon.names[name], lexicon.sensitive) for name in names]
     texts = [text for own in priors for sense in own for text in _texts(sense)]
     vectors = lexicon.encode(texts).to(means).unflatten(0, (-1, 2)).mean(1)
-    least = [-1.0] * len(names)
+    floors = [-1.0] * len(names)
     if lexicon.known:
         words = [prompt(word.tag.name) for word in entry_level.entry_words().values()]
-        least = ((means @ lexicon.encode(words).to(means).T).amax(1) - _WORST_FIT).tolist()
+        floors = ((means @ lexicon.encode(words).to(means).T).amax(1) - _MAX_DEFICIT).tolist()
     chosen: list[Synset | None] = []
     parts = vectors.split(list(map(len, priors)))
-    for name, own, part, mean, floor in zip(names, priors, parts, means, least, strict=True):
-        fits = dict(zip(own, (part @ mean).tolist(), strict=True))
-        scores = {sense: fit + own[sense] for sense, fit in fits.items()}
+    for name, own, part, mean, floor in zip(names, priors, parts, means, floors, strict=True):
+        similarities = dict(zip(own, (part @ mean).tolist(), strict=True))
+        scores = {sense: fit + own[sense] for sense, fit in similarities.items()}
         best = max(scores, key=scores.__getitem__)
         chosen.append(best if name >= lexicon.known or scores[best] >= floor else None)
     return chosen
@@ -79,9 +89,9 @@ def _priors(name: str, sensitive: bool) -> dict[Synset, float]:
     priors = {
         sense: _LISTED * (wordnet.synset_id(sense) == listed)
         + _COMMONEST * (sense == senses[0])
-        + _UNSEEN * (not is_depictable(sense, sensitive=False))
+        + _UNDEPICTABLE * (not is_depictable(sense, sensitive=False))
         + _PROPER * bool(sense.instance_hypernyms())
         for sense in senses
         if sensitive or not is_sensitive(sense)
     }
-    return dict(sorted(priors.items(), key=lambda item: -item[1])[:_MOST_SENSES])
+    return dict(sorted(priors.items(), key=lambda item: -item[1])[:_MAX_SENSES])

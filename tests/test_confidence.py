@@ -1,0 +1,15 @@
+"""A category's confidence, on the synthetic embeddings of test_plain_names.py."""
+
+import pytest
+from test_plain_names import find
+
+
+def confidence(photos):
+    [category] = find(photos, k=1)[1].categories
+    return category.name, category.confidence
+
+
+def test_it_falls_with_the_share_of_images_that_the_name_is_true_of():
+    others = ["car", "tree", "beach", "pizza", "horse", "boat", "book", "flower", "snow", "bed"]
+    assert confidence(["cat"] * 20) == ("cat", pytest.approx(0.92, abs=0.03))
+    assert confidence(["cat"] * 10 + others) == ("cat", pytest.approx(0.46, abs=0.03))
