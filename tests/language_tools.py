@@ -48,7 +48,7 @@ def save_tiny_llama(folder):
 
 
 def save_tiny_smolvlm(folder):
-    """One that mostly says yes or no."""
+    """Save a tiny vision-language model that mostly answers yes or no, and return its path."""
     import transformers
 
     torch.manual_seed(0)
@@ -73,7 +73,10 @@ def save_tiny_smolvlm(folder):
 
 @contextmanager
 def mock_endpoint(script):
-    """`script(request)` gives the answer's text, or a status and a body. Yields `url`, `seen`."""
+    """Run a local OpenAI-compatible server. Yield an object with its `url` and requests `seen`.
+
+    `script(request)` returns the answer's text, or an HTTP status and a JSON body.
+    """
     seen = []
 
     class Handler(BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""Both back ends: against plain transformers, a real server, and a server that misbehaves."""
+"""Test both back ends against plain transformers, a real server and a faulty mock server."""
 
 import base64
 import io
@@ -25,7 +25,7 @@ PROMPTS = ["Is there a dog?", "Is there a very large dog here?", "Is it red?"]
 
 
 @pytest.fixture(autouse=True)
-def exact(monkeypatch):
+def cpu_float32_and_key(monkeypatch):
     monkeypatch.setattr(local, "best_device", lambda: torch.device("cpu"))
     monkeypatch.setattr(local, "choose_dtype", lambda *_: torch.float32)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
@@ -41,8 +41,8 @@ def smolvlm(tmp_path_factory):
     return save_tiny_smolvlm(tmp_path_factory.mktemp("smolvlm"))
 
 
-def plainly(folder, prompt, image=None, tiles=False):
-    """The model, its tokenizer and its inputs, as the documentation of transformers has it."""
+def load_reference(folder, prompt, image=None, tiles=False):
+    """Return the model, tokenizer and inputs, prepared as in the transformers documentation."""
     import transformers
 
     options = {"add_generation_prompt": True, "tokenize": True, "return_tensors": "pt"}
@@ -58,32 +58,36 @@ def plainly(folder, prompt, image=None, tiles=False):
     return transformers.AutoModelForImageTextToText.from_pretrained(folder), processor, inputs
 
 
-def written(*args, **options):
-    model, tokenizer, inputs = plainly(*args, **options)
+def reference_text(*args, **options):
+    """Return the text that plain transformers generates."""
+    model, tokenizer, inputs = load_reference(*args, **options)
     tokens = model.generate(**inputs, max_new_tokens=8)[0, inputs["input_ids"].shape[1] :]
     return tokenizer.decode(tokens, skip_special_tokens=True).strip()
 
 
-def next_token(*args, among):
-    model, _, inputs = plainly(*args)
+def reference_probabilities(*args, among):
+    """Return the next-token probabilities from plain transformers, normalised over `among`."""
+    model, _, inputs = load_reference(*args)
     return model(**inputs).logits[0, -1, [TOKENS.index(token) for token in among]].softmax(0)
 
 
 def test_batched_text_equals_plain_generation(llama):
     answers = open_model(llama).write([Question(prompt) for prompt in PROMPTS], str, 8)
-    assert answers == [written(llama, prompt) for prompt in PROMPTS]
+    assert answers == [reference_text(llama, prompt) for prompt in PROMPTS]
     assert len(set(answers)) == 3
 
 
 def test_an_image_is_encoded_once_and_gives_the_plain_probabilities(smolvlm, picture, monkeypatch):
-    monkeypatch.setattr(local, "_BATCH", 2)
+    monkeypatch.setattr(local, "_BATCH_SIZE", 2)
     images = [Sample(colour, picture(colour)) for colour in ("red", "blue")]
     questions = [Question(prompt, image) for image in images for prompt in PROMPTS]
     model, passes = open_model(smolvlm), []
     tower = model._backend._model.model.vision_model
     tower.register_forward_hook(lambda *hook: passes.append(len(hook[2].last_hidden_state)))
     expected = [
-        next_token(smolvlm, f"{q.prompt} Answer yes or no.", q.image, among=["Yes", "No"])[0].item()
+        reference_probabilities(
+            smolvlm, f"{q.prompt} Answer yes or no.", q.image, among=["Yes", "No"]
+        )[0].item()
         for q in questions
     ]
     assert model.confirm(questions) == pytest.approx(expected, abs=1e-5)
@@ -97,8 +101,8 @@ def test_an_image_is_encoded_once_and_gives_the_plain_probabilities(smolvlm, pic
     assert "_model" not in vars(again._backend)
 
 
-def test_a_model_that_would_say_something_else_gives_no_answer(smolvlm, monkeypatch):
-    monkeypatch.setattr("lightning_app.language.model._LEAST_MASS", 0.9)
+def test_low_probability_of_both_choices_gives_no_answer(smolvlm, monkeypatch):
+    monkeypatch.setattr("lightning_app.language.model._MIN_CHOICE_PROBABILITY", 0.9)
     model = open_model(smolvlm)
     assert model.confirm([Question("Dog?")]) == [None]
     assert "not one of Yes, No" in model.failures[0].reason
@@ -127,11 +131,11 @@ def test_a_local_retry_differs_and_leaves_the_seed_alone(llama):
 
 
 def test_a_text_model_refuses_images(llama, picture):
-    with pytest.raises(InputError, match="cannot see"):
+    with pytest.raises(InputError, match="is text-only"):
         open_model(llama).confirm([Question("Red?", Sample("a", picture("red")))])
 
 
-def test_the_environment_alone_names_no_endpoint(llama, monkeypatch):
+def test_openai_base_url_in_the_environment_is_ignored(llama, monkeypatch):
     with mock_endpoint(lambda _: "Yes") as ambient, mock_endpoint(lambda _: "No") as named:
         monkeypatch.setenv("OPENAI_BASE_URL", ambient.url)
         open_model(llama).write([Question("Go")], str, 1)
@@ -160,13 +164,15 @@ def test_transformers_serve(smolvlm, picture, tmp_path):
         finally:
             deadline.cancel()
             server.kill()
-    sent = [Sample("", received(endpoint._data_url(question.image))) for question in questions]
+    sent = [
+        Sample("", decode_data_url(endpoint._data_url(question.image))) for question in questions
+    ]
     pairs = zip(questions, sent, strict=True)
-    assert answers == [written(smolvlm, q.prompt, image, tiles=True) for q, image in pairs]
+    assert answers == [reference_text(smolvlm, q.prompt, image, tiles=True) for q, image in pairs]
     assert len(set(answers)) > 1
 
 
-def received(url):
+def decode_data_url(url):
     return base64.b64decode(url.removeprefix("data:image/jpeg;base64,"))
 
 
@@ -189,12 +195,12 @@ def test_only_a_plain_yes_or_no_counts(text, expected):
         assert open_model("m", server.url).confirm([Question("Dog?")]) == [expected]
 
 
-def test_nonsense_is_retried_recorded_and_paid_for_once():
-    replies = {"mends": iter(["many", "12"]), "never": iter("abc")}
+def test_invalid_replies_are_retried_recorded_and_cached():
+    replies = {"recovers": iter(["many", "12"]), "never": iter("abc")}
     with mock_endpoint(lambda request: next(replies[request.prompt])) as server:
         for _ in range(2):
             model = open_model("m", server.url)
-            assert model.write([Question(p) for p in ("mends", "never", "mends")], int) == [
+            assert model.write([Question(p) for p in ("recovers", "never", "recovers")], int) == [
                 12,
                 None,
                 12,
@@ -263,11 +269,13 @@ def test_a_broken_endpoint_stops_the_job(status, advice):
     assert len(server.seen) < 2000 and KEY not in str(raised.value)
 
 
-def test_a_server_that_has_gone_stops_the_job(monkeypatch):
+def test_an_unreachable_server_stops_the_job(monkeypatch):
     monkeypatch.setattr(endpoint, "RETRIES", 0)
-    with socket.socket() as deaf, pytest.raises(InputError, match="Cannot reach"):
-        deaf.bind(("127.0.0.1", 0))
-        open_model("m", f"http://127.0.0.1:{deaf.getsockname()[1]}").confirm([Question("Dog?")])
+    with socket.socket() as not_listening, pytest.raises(InputError, match="Cannot reach"):
+        not_listening.bind(("127.0.0.1", 0))
+        open_model("m", f"http://127.0.0.1:{not_listening.getsockname()[1]}").confirm(
+            [Question("Dog?")]
+        )
 
 
 def test_the_key_goes_to_the_server_and_nowhere_else(empty_cache):
@@ -285,17 +293,17 @@ def test_the_key_goes_to_the_server_and_nowhere_else(empty_cache):
 
 
 @pytest.mark.parametrize("url", ["http://me:{}@127.0.0.1/v1", "http://127.0.0.1/v1?key={}", "{}"])
-def test_a_key_in_the_url_is_refused_unquoted(url):
+def test_a_key_in_the_url_is_rejected_and_not_repeated_in_the_error(url):
     with pytest.raises(InputError) as raised:
         open_model("m", url.format(KEY))
     assert KEY not in str(raised.value)
 
 
-def test_only_small_upright_pixels_are_sent():
+def test_images_are_sent_downscaled_upright_and_without_metadata():
     exif = Image.Exif()
     exif[0x0112], exif[0x013B] = 6, "private"
     Image.new("RGB", (2048, 1024)).save(file := io.BytesIO(), "JPEG", exif=exif, comment="private")
     with mock_endpoint(lambda _: "Yes") as server:
         open_model("m", server.url).confirm([Question("Dog?", Sample("a", file.getvalue()))])
-    data = received(server.seen[0].image)
+    data = decode_data_url(server.seen[0].image)
     assert Image.open(io.BytesIO(data)).size == (512, 1024) and b"private" not in data

@@ -1,1 +1,1 @@
-"""Asking a language or vision-language model, on this machine or at an endpoint."""
+"""Query a language or vision-language model, locally or at an OpenAI-compatible endpoint."""

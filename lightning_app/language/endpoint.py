@@ -1,4 +1,4 @@
-"""A model at an OpenAI-compatible endpoint."""
+"""The back end for a model at an OpenAI-compatible endpoint."""
 
 import base64
 import io
@@ -17,27 +17,31 @@ from lightning_app.files import fingerprint
 from lightning_app.language.requests import NoReply, Receive, Request
 
 TIMEOUT_S = 120.0
-RETRIES = 5  # of rate limits, time-outs and server errors; the client backs off between them
-_MOST_FAILURES_IN_A_ROW = 32
-_LONGEST_SIDE = 1024
+RETRIES = 5  # after rate limits, time-outs and server errors, with backoff
+_MAX_CONSECUTIVE_FAILURES = 32
+_MAX_IMAGE_SIDE = 1024
 
 
 class Endpoint:
+    """Sends chat completion requests to `url`, with the key in OPENAI_API_KEY."""
+
     def __init__(self, model: str, url: str, concurrency: int) -> None:
-        self.model, self.url, self.concurrency = model, _checked(url), concurrency
+        self.model, self.url, self.concurrency = model, _validate_url(url), concurrency
         self.identity = fingerprint("endpoint", self.url, model)
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
-            raise InputError("OPENAI_API_KEY holds a character that no key has: set it again.")
+            raise InputError("OPENAI_API_KEY contains an invalid character: set it again.")
         self._client = openai.OpenAI(
             base_url=self.url,
-            api_key=self._key or "none",  # The client insists on one, and local servers do not.
+            api_key=self._key or "none",  # The client requires a key; local servers do not.
             timeout=TIMEOUT_S,
             max_retries=RETRIES,
         )
-        self._failures_in_a_row = 0
+        self._consecutive_failures = 0
 
     def send(self, requests: Sequence[Request], receive: Receive) -> None:
+        """Send the requests concurrently, passing each reply to `receive` as it arrives."""
+
         def ask(request: Request) -> None:
             reply = self._complete(request)
             receive([(request, reply)])
@@ -47,10 +51,14 @@ class Endpoint:
         try:
             for done in as_completed([pool.submit(ask, request) for request in requests]):
                 done.result()
-        finally:  # Requests under way are paid for, so their replies still reach the cache.
+        finally:  # Running requests are already paid for, so wait until their replies are cached.
             pool.shutdown(cancel_futures=True)
 
     def _complete(self, request: Request) -> str | NoReply:
+        """Send one request and return its text, or NoReply if only this request failed.
+
+        Errors that would affect every request raise InputError.
+        """
         content: Any = request.prompt
         if request.image:
             image = {"type": "image_url", "image_url": {"url": _data_url(request.image)}}
@@ -62,7 +70,7 @@ class Endpoint:
                 max_tokens=request.max_tokens,
                 temperature=request.temperature,
             )
-            return self._without_key(completion.choices[0].message.content or "")
+            return self._redact_key(completion.choices[0].message.content or "")
         except (openai.AuthenticationError, openai.PermissionDeniedError):
             raise InputError(f"{self.url} refused access: check OPENAI_API_KEY.") from None
         except openai.NotFoundError:
@@ -75,25 +83,32 @@ class Endpoint:
         except openai.APIConnectionError:
             raise InputError(f"Cannot reach {self.url}: check the URL and the server.") from None
         except openai.APIError as error:
-            return NoReply(" ".join(self._without_key(error.message).split())[:300])
-        except (ValueError, TypeError, AttributeError, LookupError):  # The client checks nothing.
+            return NoReply(" ".join(self._redact_key(error.message).split())[:300])
+        except (ValueError, TypeError, AttributeError, LookupError):  # a malformed response
             return NoReply("the reply is not a chat completion")
 
     def _stop_if_broken(self, reply: str | NoReply) -> None:
-        self._failures_in_a_row = self._failures_in_a_row + 1 if isinstance(reply, NoReply) else 0
-        if isinstance(reply, NoReply) and self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
+        """Count consecutive failures, and raise InputError if there are too many."""
+        self._consecutive_failures = (
+            self._consecutive_failures + 1 if isinstance(reply, NoReply) else 0
+        )
+        if isinstance(reply, NoReply) and self._consecutive_failures >= _MAX_CONSECUTIVE_FAILURES:
             raise InputError(
-                f"{self.url} fails every request ({reply.reason}): mend that and run again; "
-                "the answers so far are kept."
+                f"{self.url} fails every request ({reply.reason}): fix that and run again. "
+                "The answers so far are cached."
             )
 
-    def _without_key(self, text: str) -> str:
-        """Servers quote keys in their errors. A very short one is a placeholder, and a word."""
+    def _redact_key(self, text: str) -> str:
+        """Remove the API key from a text, since servers may quote it in errors.
+
+        A very short key is left in place: it is a placeholder, and may be an ordinary word.
+        """
         text = text.strip()
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
 
 
-def _checked(url: str) -> str:
+def _validate_url(url: str) -> str:
+    """Check that `url` is HTTP(S) without credentials or a query. Strip trailing slashes."""
     try:
         parts = urlsplit(url)
         valid = parts.scheme in {"http", "https"} and bool(parts.hostname) and parts.port != 0
@@ -108,9 +123,9 @@ def _checked(url: str) -> str:
 
 @lru_cache(maxsize=8)
 def _data_url(sample: Sample) -> str:
-    """Only the pixels leave the machine, and none of the file's metadata."""
-    image = sample.decode(_LONGEST_SIDE)
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    """Encode an image as a downscaled JPEG data URL, without any of the file's metadata."""
+    image = sample.decode(_MAX_IMAGE_SIDE)
+    image.thumbnail((_MAX_IMAGE_SIDE, _MAX_IMAGE_SIDE))
     image.info.clear()
     image.save(buffer := io.BytesIO(), "JPEG", quality=90)
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,4 +1,4 @@
-"""What passes between `LanguageModel` and a back end."""
+"""The types exchanged between `LanguageModel` and its back ends."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,32 +9,36 @@ from lightning_app.data.images import Sample
 
 @dataclass(frozen=True)
 class Request:
+    """One call to a model. `attempt` counts from 0, and rises after an invalid reply."""
+
     prompt: str
     image: Sample | None
     max_tokens: int
-    choices: tuple[str, ...] = ()  # the words that may answer it; any text may if there are none
+    choices: tuple[str, ...] = ()  # the allowed answers, or empty for free text
     attempt: int = 0
 
     @property
     def temperature(self) -> float:
-        """A second attempt samples, since it would otherwise repeat the first."""
+        """The sampling temperature: 0 at first, and higher on retries so that the reply differs."""
         return 0.7 if self.attempt else 0.0
 
 
 @dataclass(frozen=True)
 class NoReply:
-    """A request that did not finish, and so is not cached."""
+    """The result of a request that failed. It is not cached."""
 
     reason: str
 
 
-# Text, or the probability of each choice from a back end that sees the logits.
+# Generated text, or the probability of each choice if the back end has access to the logits.
 Reply = str | list[float]
 Receive = Callable[[Sequence[tuple[Request, Reply | NoReply]]], None]
 
 
 class Backend(Protocol):
-    identity: str  # everything but the request that shapes a reply
+    """The interface of a local model or an endpoint."""
+
+    identity: str  # a fingerprint of everything that affects a reply, apart from the request
 
     def send(self, requests: Sequence[Request], receive: Receive) -> None:
-        """Hand over each reply as soon as it is known, from any thread."""
+        """Run the requests, calling `receive` (from any thread) as soon as replies are ready."""
