@@ -1,7 +1,8 @@
 """Model-written lists of tags, with model-labelled senses, for taxonomy_senses.py.
 
-`name=a|b` is right if a or b is in the chosen sense's definition or in the name of a level above
-it. A name with no label is only context. The weights were set on TUNING, and never on HELD_OUT.
+For an entry `name=a|b`, the chosen sense is correct if a or b occurs in its definition or in the
+name of an ancestor. A name with no label only provides context. The weights were tuned on TUNING,
+and never on HELD_OUT.
 """
 
 TUNING = {

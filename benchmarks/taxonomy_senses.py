@@ -1,4 +1,4 @@
-"""Scores the senses that `taxonomy build` picks, beside WordNet's first sense.
+"""Measure the sense accuracy of `taxonomy build`, with WordNet's first sense as a baseline.
 
 python benchmarks/taxonomy_senses.py [--only tuning|mixed|held-out|imagenet] [--errors]
 """
@@ -15,14 +15,16 @@ from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.senses import Sense, wordnet_sense
 from lightning_app.taxonomy.tree import Tag
 
-# A name, and whether a sense of it is right. Names with no test are only context.
+# A name, and a function that checks a sense for it. Names with no function only provide context.
 Entry = tuple[str, Callable[[Sense], bool] | None]
 
 
-def written(text: str) -> list[Entry]:
+def parse_list(text: str) -> list[Entry]:
+    """Parse a list from taxonomy_lists.py into entries."""
+
     def test(labels: list[str]) -> Callable[[Sense], bool]:
         def is_right(sense: Sense) -> bool:
-            words = " ".join([sense.tag.definition, *(level.tag.name for level in sense.above)])
+            words = " ".join([sense.tag.definition, *(level.tag.name for level in sense.ancestors)])
             return any(label.strip() in words.lower() for label in labels)
 
         return is_right
@@ -31,8 +33,8 @@ def written(text: str) -> list[Entry]:
     return [(name, test(labels.split("|")) if labels else None) for name, _, labels in parts]
 
 
-def mixed(size: int, seed: int) -> list[Entry]:
-    """Tags of the default tree at random, so that context is noise. The ambiguous ones count."""
+def random_list(size: int, seed: int) -> list[Entry]:
+    """Sample default-tree tags at random, so context is noise. Only ambiguous names are scored."""
     return [
         (tag.name, (lambda s, tag=tag: s.key == tag.synset) if is_ambiguous else None)
         for tag in random.Random(seed).sample(default_tree().tags, size)
@@ -41,7 +43,7 @@ def mixed(size: int, seed: int) -> list[Entry]:
 
 
 def imagenet() -> list[Entry]:
-    """ImageNet-1k's classes by their first lemma alone, from the list that timm ships."""
+    """Return the ImageNet-1k classes (from timm), each named by its first lemma only."""
     from timm.data import ImageNetInfo
 
     return [
@@ -51,12 +53,18 @@ def imagenet() -> list[Entry]:
 
 
 def first_sense(name: str) -> Sense | None:
+    """Return the baseline: WordNet's most frequent sense of the name or of its base form."""
     senses = wordnet.senses(name) or wordnet.senses(wordnet.wordnet().morphy(name.lower()) or name)
     return wordnet_sense(senses[0]) if senses else None
 
 
 def score(entries: list[Entry], show_errors: bool) -> list[int]:
-    """Labelled tags; right by first sense, in order and shuffled; wrong and listed; listed."""
+    """Evaluate one list.
+
+    Returns:
+        Six counts: labelled tags; correct with the first sense; correct in list order; correct when
+        shuffled; wrong and listed for review; listed for review.
+    """
     shuffled = random.Random(0).sample(entries, len(entries))
     counts = [0] * 6
     for order, column in ((entries, 2), (shuffled, 3)):
@@ -66,7 +74,7 @@ def score(entries: list[Entry], show_errors: bool) -> list[int]:
                 continue
             counts[column] += is_right(choice.sense)
             if order is entries:
-                first, is_listed = first_sense(name), bool(choice.rivals or choice.is_guess)
+                first, is_listed = first_sense(name), bool(choice.alternatives or choice.is_guess)
                 counts[0] += 1
                 counts[1] += bool(first and is_right(first))
                 counts[4] += is_listed and not is_right(choice.sense)
@@ -82,9 +90,9 @@ def main() -> None:
     parser.add_argument("--errors", action="store_true", help="print each wrong sense")
     options = parser.parse_args()
     sets = {
-        "tuning": lambda: list(map(written, TUNING.values())),
-        "mixed": lambda: [mixed(size, seed) for seed, size in enumerate([20, 50, 150] * 4)],
-        "held-out": lambda: list(map(written, HELD_OUT.values())),
+        "tuning": lambda: list(map(parse_list, TUNING.values())),
+        "mixed": lambda: [random_list(size, seed) for seed, size in enumerate([20, 50, 150] * 4)],
+        "held-out": lambda: list(map(parse_list, HELD_OUT.values())),
         "imagenet": lambda: [imagenet()],
     }
     print("| lists | tags | first sense | in order | shuffled | errors listed | all listed |")

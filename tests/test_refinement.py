@@ -1,4 +1,4 @@
-"""`taxonomy build` and `add` with a language model, scripted at an endpoint or tiny and local."""
+"""Test `taxonomy build` and `add` with a scripted endpoint and with a tiny local model."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from language_tools import mock_endpoint, save_tiny_llama
 
-from lightning_app.refinement.edges import EXAM
+from lightning_app.refinement.edges import KNOWN_EDGES
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.tree_files import read_tree
 from lightning_app.taxonomy.words.descriptions import describe
@@ -18,14 +18,14 @@ DEFINITIONS = {
 WRONG = {("flux capacitor plant", "plant"), ("lion", "carnivore")}
 
 
-def knowing(request):
-    """Passes the exam, knows `DEFINITIONS`, and rejects the edges in `WRONG`."""
+def good_model(request):
+    """Answer as a good model: right on `KNOWN_EDGES` and `DEFINITIONS`, rejecting `WRONG`."""
     name, *_, last = re.findall(r'"(.+?)"', request.prompt) * 2
     if request.prompt.startswith("What kind"):
         return DEFINITIONS.get(name, "I do not know that word.")
-    if side := re.search(r"Describe (.*), in one", request.prompt):
-        return f"A {name} shows {side[1]}. Shall I go on?"
-    for edge, truth in EXAM.items():
+    if aspect := re.search(r"Describe (.*), in one", request.prompt):
+        return f"A {name} shows {aspect[1]}. Shall I go on?"
+    for edge, truth in KNOWN_EDGES.items():
         if edge[:2] == (name, last) and all(word in request.prompt for word in edge.neighbours):
             return "Yes." if truth else "No."
     return "No." if (name, last) in WRONG else "Yes."
@@ -33,7 +33,7 @@ def knowing(request):
 
 @pytest.fixture
 def build(imagetaxa, capsys, empty_cache):
-    """The tree from lines that `|` separates, and what was printed."""
+    """Return a function that builds from `|`-separated lines, giving the tree and the output."""
 
     def build(lines, script=None, *options):
         Path("tags.txt").write_text(lines.replace("|", "\n"), encoding="utf-8")
@@ -49,10 +49,10 @@ def parent(tree, name):
     return tree.path(tree.find(name))[-2]
 
 
-def test_unknown_names_and_rejected_guesses_go_where_the_model_defines_them(build):
+def test_unknown_names_and_rejected_guesses_are_placed_by_the_models_definition(build):
     lines = "cavapoo|poodle|flux capacitor plant|blue teapot|qzxv"
     assert parent(build(lines)[0], "flux capacitor plant") == "plant"
-    tree, printed = build(lines, knowing)
+    tree, printed = build(lines, good_model)
     assert [parent(tree, name) for name in ("cavapoo", "flux capacitor plant")] == [
         "dog",
         "machine",
@@ -60,22 +60,22 @@ def test_unknown_names_and_rejected_guesses_go_where_the_model_defines_them(buil
     assert "household item" in tree.path(tree.find("blue teapot"))
     assert tree.tags[tree.find("qzxv")] == Tag("qzxv")
     assert "dog > cavapoo: guessed from the language model" in printed
-    assert "placed 2 of 3 names" in printed
+    assert "placed 2 of 3 unknown names" in printed
 
 
-def test_a_doubted_edge_is_listed_and_kept_and_the_users_own_are_not_doubted(build):
-    tree, printed = build("lion|poodle|beagle", knowing)
+def test_a_rejected_edge_is_reported_but_kept_and_user_edges_are_not_checked(build):
+    tree, printed = build("lion|poodle|beagle", good_model)
     assert tree.parents == build("lion|poodle|beagle")[0].parents
     assert "lion: the language model doubts it is under carnivore" in printed
     assert "doubted 1 of 4 edges" in printed
-    tree, printed = build("carnivore|  lion|  cavapoo", knowing)
+    tree, printed = build("carnivore|  lion|  cavapoo", good_model)
     assert (parent(tree, "cavapoo"), "doubts" in printed) == ("carnivore", False)
 
 
 @pytest.mark.parametrize("always", ["Yes", "No"])
 def test_a_model_that_cannot_judge_known_edges_checks_none(build, always):
     def script(request):
-        return always if "yes or no" in request.prompt else knowing(request)
+        return always if "yes or no" in request.prompt else good_model(request)
 
     tree, printed = build("lion|flux capacitor plant", script)
     assert parent(tree, "flux capacitor plant") == "plant"
@@ -84,7 +84,7 @@ def test_a_model_that_cannot_judge_known_edges_checks_none(build, always):
 
 
 def test_each_tag_gets_six_descriptions_that_the_tagger_reads(build):
-    tree, printed = build("Geese|  犬", knowing)
+    tree, printed = build("Geese|  犬", good_model)
     assert [len(set(tag.descriptions)) for tag in tree.tags] == [6] * len(tree)
     assert "A Geese shows the usual colors of Geese." in describe(tree.tags[tree.find("Geese")])
     assert "wrote 18 of 18 descriptions" in printed
@@ -106,7 +106,7 @@ def test_each_tag_gets_six_descriptions_that_the_tagger_reads(build):
         (400, {"error": {"message": "no"}}),
     ],
 )
-def test_nonsense_never_changes_the_tree(build, reply):
+def test_invalid_replies_never_change_the_tree(build, reply):
     lines = "poodle|cavapoo"
     tree, printed = build(lines, lambda request: reply)
     assert tree == build(lines)[0]
@@ -116,12 +116,12 @@ def test_nonsense_never_changes_the_tree(build, reply):
 def test_a_random_local_model_changes_nothing(build, tmp_path):
     tree, printed = build("qzxv", None, "--language-model", save_tiny_llama(tmp_path / "llama"))
     assert tree == build("qzxv")[0]
-    assert "placed 0 of 1 names" in printed
+    assert "placed 0 of 1 unknown names" in printed
 
 
 def test_add_asks_only_about_new_tags_and_only_once(build, imagetaxa):
     before, _ = build("dog|qzxv")
-    with mock_endpoint(knowing) as server:
+    with mock_endpoint(good_model) as server:
         model = ["--language-model", "scripted", "--endpoint", server.url]
         for out in ("a.json", "b.json"):
             server.seen.clear()
@@ -138,11 +138,11 @@ def test_add_asks_only_about_new_tags_and_only_once(build, imagetaxa):
 
 def test_the_users_own_descriptions_are_kept(build):
     own = '{"name": "dog", "descriptions": ["my own words"]}'
-    tree, _ = build(f'{{"format": "imagetaxa-tree", "version": 1, "tags": [{own}]}}', knowing)
+    tree, _ = build(f'{{"format": "imagetaxa-tree", "version": 1, "tags": [{own}]}}', good_model)
     assert tree.tags[tree.find("dog")].descriptions == ("my own words",)
 
 
 def test_an_endpoint_needs_a_model(build):
-    with mock_endpoint(knowing) as server, pytest.raises(SystemExit, match="--language-model"):
+    with mock_endpoint(good_model) as server, pytest.raises(SystemExit, match="--language-model"):
         build("dog", None, "--endpoint", server.url)
     assert not server.seen

@@ -11,7 +11,7 @@ from lightning_app.commands.taxonomy_inputs import similarities
 from lightning_app.outputs.tables import write_csv
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.build.growth import grow
-from lightning_app.taxonomy.build.sense_images import with_images
+from lightning_app.taxonomy.build.sense_images import rescore_with_images
 from lightning_app.taxonomy.senses import wordnet_sense
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.tree_files import read_tree
@@ -22,7 +22,7 @@ HEADER = ["name", "synset", "definition", "size", "runners_up", "confidence"]
 
 @pytest.fixture
 def build(imagetaxa):
-    """Builds tree.json from lines, which `|` separates."""
+    """Return a function that builds tree.json from `|`-separated lines."""
 
     def build(lines, *options):
         Path("tags.txt").write_text(lines.replace("|", "\n"), encoding="utf-8")
@@ -65,7 +65,7 @@ def path(tree, name):
         ("crane: crane.n.04|heron|stork|egret", "lifts"),
     ],
 )
-def test_the_first_tag_takes_the_sense_that_the_list_means(build, lines, meaning):
+def test_context_and_hints_choose_the_sense_of_the_first_tag(build, lines, meaning):
     name = lines.split("|")[0].split(":")[0]
     assert meaning in tag(build(lines), name).definition
 
@@ -76,7 +76,7 @@ def test_a_definition_picks_the_sense_and_is_kept(build):
 
 
 @pytest.mark.parametrize("line", ["jaguar (car)", "jaguar: a British car with a long bonnet"])
-def test_a_meaning_that_wordnet_lacks_goes_where_it_is_described(build, line):
+def test_a_sense_missing_from_wordnet_is_placed_by_its_description(build, line):
     tree = build(f"{line}|car")
     jaguar = tag(tree, line.split(":")[0])
     assert (jaguar.synset, tree.names[jaguar.parent]) == (None, "car")
@@ -115,7 +115,7 @@ def test_tags_that_the_user_tells_apart_are_not_merged(build, lines):
     assert {line.split(":")[0] for line in lines.split("|")} <= set(build(lines).names)
 
 
-def test_only_levels_that_group_something_are_added(build):
+def test_only_headings_that_group_tags_are_added(build):
     tree = build("beagle|poodle|lion|oak")
     assert [path(tree, name) for name in ("beagle", "poodle", "lion", "oak")] == [
         "carnivore > dog > beagle",
@@ -134,7 +134,7 @@ def test_a_heading_never_takes_the_name_of_a_tag_in_another_sense(build):
     assert "plant" not in tree.path(tree.find("oak"))
 
 
-def test_phrases_go_under_their_last_words_and_are_listed(build, capsys):
+def test_phrases_go_under_their_last_words_and_are_listed_for_review(build, capsys):
     tree = build("teapot|chipped blue teapot with lid|blue teapot|qzxv")
     assert path(tree, "chipped blue teapot with lid").endswith(
         "teapot > blue teapot > chipped blue teapot with lid"
@@ -155,13 +155,13 @@ def test_among_birds_an_unknown_name_is_a_bird(build):
     ]
 
 
-def test_a_doubtful_sense_is_listed_with_the_id_that_pins_its_rival(build, capsys):
+def test_an_uncertain_sense_is_reported_with_the_id_of_its_alternative(build, capsys):
     tree = build("pool")
     printed = capsys.readouterr().out
-    chosen, rival = (printed.partition(mark)[2].split()[0] for mark in ("    is ", "    or "))
-    assert tag(tree, "pool").synset == chosen != rival
-    assert wordnet.synset_by_id(rival) in wordnet.senses("pool")
-    assert tag(build(f"pool: {rival}"), "pool").synset == rival
+    chosen, alternative = (printed.partition(mark)[2].split()[0] for mark in ("    is ", "    or "))
+    assert tag(tree, "pool").synset == chosen != alternative
+    assert wordnet.synset_by_id(alternative) in wordnet.senses("pool")
+    assert tag(build(f"pool: {alternative}"), "pool").synset == alternative
     assert "To review" not in capsys.readouterr().out
 
 
@@ -182,13 +182,13 @@ def test_the_fields_of_a_json_tag_are_kept():
 
 
 @pytest.mark.parametrize("pin", ["n02084072", "n99999999", "n123", "dog.n.99", "qzxv.n.01"])
-def test_a_pin_that_is_no_sense_is_refused(build, pin):
+def test_an_invalid_sense_id_is_rejected(build, pin):
     with pytest.raises(SystemExit, match=f"'dog' has the sense {pin}"):
         build(f"dog: {pin}|cat")
     assert not Path("tree.json").exists()
 
 
-def test_the_list_is_never_written_over(imagetaxa):
+def test_the_input_list_is_never_overwritten(imagetaxa):
     Path("tags.txt").write_text("dog\ncat\n")
     with pytest.raises(SystemExit, match="also an input"):
         imagetaxa("taxonomy", "build", "tags.txt", "--out", "./tags.txt")
@@ -228,7 +228,7 @@ def test_add_finds_parents_in_a_text_tree_and_moves_nothing(add):
         "My animals > Birds > crane",
         "My animals > qzxv",
     ]
-    assert "cat: kinds of it stay where they are: tabby" in printed
+    assert "cat: existing tags not moved under it: tabby" in printed
 
 
 @pytest.mark.parametrize("argument", ["found", "found/categories.csv"])
@@ -241,7 +241,7 @@ def test_add_takes_a_discover_result_with_its_senses(build, add, argument):
     assert tree.names[-2:] == ["crane", "=qzxv, big"]
     assert path(tree, "crane").endswith("bird > crane")
     assert tag(tree, "mouse").synset == "n02330245"
-    assert "mouse: the tree has it in another sense than n03793489" in printed
+    assert "mouse: already in the tree with another sense; rename it to add n03793489" in printed
 
 
 @pytest.mark.parametrize(
@@ -249,11 +249,11 @@ def test_add_takes_a_discover_result_with_its_senses(build, add, argument):
     [
         ("missing.txt", None, "No such file"),
         ("./", None, "has no categories.csv"),
-        (" ", None, "is no name"),
+        (" ", None, "is not a valid name"),
         ("c.csv", "dog,cat\n", "no column headed name"),
         ("c.csv", "name,synset\n", "has no tags"),
         ("c.csv", "name;synset\ndog;2084071\n", "line 2: .*2084071.*noun id"),
-        ("c.csv", "name,synset\ndog, big,n02084071\n", "line 2: the cells do not fit"),
+        ("c.csv", "name,synset\ndog, big,n02084071\n", "line 2: the row has too many cells"),
         ("c.csv", "name,synset\ndog,\n```\n", "line 3: this is markup"),
     ],
 )
@@ -275,7 +275,9 @@ def test_only_the_images_of_a_tag_vote_on_its_sense():
     scores = [{machine: 1.0, bird: 0.0}, {}, {machine: 1.0, bird: 0.0}]
     # Columns: crane as a machine and as a bird, sofa, a tag that no image shows, and "a photo."
     cosines = np.array([[0, 3, 0, 0, 0, 1]] * 2 + [[3, 0, 4, 0, 0, 1], [1.1, 0, 0, 0, 0, 1]]) / 10
-    crane, _, unseen = with_images(["crane", "sofa", "other"], scores, lambda texts: cosines)
+    crane, _, unseen = rescore_with_images(
+        ["crane", "sofa", "other"], scores, lambda texts: cosines
+    )
     assert crane == pytest.approx({machine: 1 + 2.5 * math.log(0.03), bird: 2.5 * math.log(1.03)})
     assert unseen == scores[2]
 

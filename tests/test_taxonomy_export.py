@@ -53,7 +53,7 @@ def test_an_rdf_parser_reads_the_same_tree_from_skos(export):
     ]
 
 
-def test_no_name_becomes_syntax_in_a_lightroom_list(export, capsys):
+def test_lightroom_export_replaces_syntax_characters(export, capsys):
     assert export("lightroom", "keywords.txt").read_bytes().decode().split("\n") == [
         "animal",
         "\tDog",
@@ -68,6 +68,6 @@ def test_no_name_becomes_syntax_in_a_lightroom_list(export, capsys):
     assert "'[draft]' is written '［draft]'" in capsys.readouterr().out
 
 
-def test_the_tree_is_never_written_over(export):
+def test_the_input_tree_is_never_overwritten(export):
     with pytest.raises(SystemExit, match="also an input"):
         export("skos", "tree.json")

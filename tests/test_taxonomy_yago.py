@@ -70,7 +70,7 @@ def test_yago_places_only_what_wordnet_lacks(build, name, content):
         ("<wikicat_Graphics_chips>", "Graphics chips"),
     ],
 )
-def test_a_class_is_named_by_its_identifier(term, name):
+def test_label_converts_an_identifier_to_a_name(term, name):
     assert label(term) == name
 
 

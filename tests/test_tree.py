@@ -79,7 +79,7 @@ def test_a_checkpoint_carries_the_tree_under_weights_only():
         ([Tag("dog", 1), Tag("animal")], "Tag 1: .*parents first"),
         ([Tag("hot dog"), Tag("Hot-Dog")], "Tag 2: 'Hot-Dog' repeats 'hot dog'"),
         ([Tag(" ")], "no name"),
-        ([Tag(str(i), i - 1) for i in range(MAX_LEVELS + 1)], f"below level {MAX_LEVELS}"),
+        ([Tag(str(i), i - 1) for i in range(MAX_LEVELS + 1)], f"over {MAX_LEVELS} levels deep"),
     ],
 )
 def test_invalid_trees(tags, message):

@@ -15,14 +15,14 @@ def test_size_depth_and_definitions():
     assert all(tag.definition for tag in tree.tags)
 
 
-def test_no_name_or_alias_stands_for_two_tags():
+def test_names_and_aliases_are_unique():
     tags = default_tree(sensitive=True).tags
     names = [normalise(name) for tag in tags for name in (tag.name, *tag.aliases)]
     assert len(names) == len(set(names))
 
 
 @pytest.mark.parametrize(
-    ("name", "above"),
+    ("name", "ancestors"),
     [
         ("beagle", ["animal", "mammal", "dog"]),
         ("mouse", ["animal", "rodent"]),
@@ -34,9 +34,9 @@ def test_no_name_or_alias_stands_for_two_tags():
         ("Canada flag", ["symbol", "flag", "national flag"]),
     ],
 )
-def test_paths_are_the_everyday_ones(name, above):
+def test_paths_use_everyday_categories(name, ancestors):
     tree = default_tree()
-    assert [step for step in tree.path(tree.find(name)) if step in above] == above
+    assert [step for step in tree.path(tree.find(name)) if step in ancestors] == ancestors
 
 
 @pytest.mark.parametrize(
@@ -55,12 +55,12 @@ def test_sensitive_tags_are_off_unless_asked_for():
     assert whole.tags[whole.find("nun")].sensitive
 
 
-def test_the_shipped_file_is_what_the_command_makes(tmp_path):
+def test_the_shipped_file_is_up_to_date(tmp_path):
     main(["taxonomy", "default", "--out", str(tmp_path / "made.json")])
     assert read_tree(tmp_path / "made.json").tags == read_tree(SHIPPED).tags
 
 
-def test_a_word_takes_the_sense_of_its_group_unless_it_says_otherwise(tmp_path):
+def test_an_outline_word_takes_the_sense_of_its_group_unless_overridden(tmp_path):
     (tmp_path / "outline.txt").write_text(
         "# note\nbird: crane,\n    swift\n  owl: snowy owl (white)\n"
         "machine: hoist/lift=crane, bat [club used]\n"

@@ -50,7 +50,7 @@ def document(*tags, version=1):
         TEXT.replace("dog", "- dog:").replace("cat", "* cat"),
     ],
 )
-def test_text_as_people_save_it(read, text):
+def test_text_variants_give_the_same_tree(read, text):
     assert read(text) == TREE
 
 
@@ -85,19 +85,22 @@ def test_json_may_list_a_child_first(read):
         ("a\n    b\n\tc\n", "line 3: .*mixes tabs and spaces"),
         ("a\n b\n", "line 2: .*one space"),
         ("a\n: a definition\n", "line 2: .*no name"),
-        ("dog\ta pet\n", "line 1: a tab splits"),
+        ("dog\ta pet\n", "line 1: the name contains a tab"),
         ("dog, cat, bird\n", "line 1: .*its own line"),
-        ("".join("\t" * i + f"t{i}\n" for i in range(70)), "line 65: .*below level 64"),
+        ("".join("\t" * i + f"t{i}\n" for i in range(70)), "line 65: .*over 64 levels deep"),
         (TEXT.encode("utf-16"), "not UTF-8"),
         ('["dog", "cat"]', "not a tree"),
-        ('{"format":\n oops}', "line 2: this is not JSON"),
+        ('{"format":\n oops}', "line 2: invalid JSON"),
         pytest.param('{"a":' * 100_000, "nested too deeply", id="nested"),
         (document({"name": "a"}, version=2), "upgrade"),
         (document("dog"), "Tag 1 is not an object"),
         (document({"name": "a", "definition": '{"['}, {"name": "A"}), "line 3: 'A' repeats"),
-        (document({"name": "a"}, {"name": "b", "parent": "c"}), "line 3: its parent 'c' is no"),
-        (document({"name": "a", "alias": ["b"]}), "line 2: 'alias' is no field"),
-        (document({"name": "a", "aliases": "b"}), "line 2: .*a list of texts"),
+        (
+            document({"name": "a"}, {"name": "b", "parent": "c"}),
+            "line 3: its parent 'c' is missing",
+        ),
+        (document({"name": "a", "alias": ["b"]}), "line 2: unknown field 'alias'"),
+        (document({"name": "a", "aliases": "b"}), "line 2: .*a list of strings"),
         (document({"name": "a", "synset": "dog.n.01"}), "line 2: .*n02084071"),
         (document({"name": "a", "parent": "a"}), "line 2: a > a is a cycle"),
         (
@@ -106,7 +109,7 @@ def test_json_may_list_a_child_first(read):
         ),
     ],
 )
-def test_faults_name_the_file_the_line_and_the_cause(read, content, message):
+def test_errors_name_the_file_the_line_and_the_cause(read, content, message):
     with pytest.raises(InputError, match=f"tree.txt.*{message}") as error:
         read(content)
     assert "\n" not in str(error.value)
@@ -135,7 +138,7 @@ OUTLINE = "Animal: a being: it moves,,\n,dog,\n,,Shih-Tzu: small\n,cat,\ncafé,,
         "Keywords\n" + TEXT,
     ],
 )
-def test_tables_as_spreadsheets_save_them(read, text):
+def test_spreadsheet_variants_give_the_same_tree(read, text):
     assert read(text, "tree.CSV") == TREE
 
 
@@ -143,7 +146,7 @@ def test_columns_saved_as_tabbed_text_are_levels(read):
     assert read(OUTLINE.replace(",", "\t")) == TREE
 
 
-def test_a_table_gives_back_guarded_and_quoted_names(read):
+def test_escaped_and_quoted_names_in_a_table_are_restored(read):
     tree = read('name,size\n\'=1+1,2\n"Paris, France",3\nlabel,4\n', "tree.csv")
     assert tree.names == ["=1+1", "Paris, France", "label"]
 
@@ -157,14 +160,14 @@ def test_a_table_gives_back_guarded_and_quoted_names(read):
         ("a.txt", "dog;pet\ncat;pet\n", "line 1: the lines have columns"),
         ("a.txt", 'dog\n"Paris, France"\n', "line 2: this is a row of a table"),
         ("a.csv", "dog,pet\ncat,pet\n", "no column headed name"),
-        ("a.csv", "name\ndog\nParis, France\n", "line 3: the cells do not fit"),
+        ("a.csv", "name\ndog\nParis, France\n", "line 3: the row has too many cells"),
         ("a.csv", 'name\n"dog\ncat\n', "line 2: a quote is never closed"),
         ("a.csv", 'name,size\n"dog\ncat",2\n', "line 2: .*line break"),
         ("a.csv", "name,Name\ndog,cat\n", "line 1: two columns are headed name"),
-        ("a.csv", "name,parent\n\ndog,pet\n", "line 3: its parent 'pet' is no tag"),
+        ("a.csv", "name,parent\n\ndog,pet\n", "line 3: its parent 'pet' is missing"),
     ],
 )
-def test_what_could_be_misread_is_refused(read, name, content, message):
+def test_ambiguous_files_are_rejected(read, name, content, message):
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         read(content, name)
 
@@ -172,7 +175,7 @@ def test_what_could_be_misread_is_refused(read, name, content, message):
 def test_a_tree_may_be_as_deep_as_the_limit(read):
     assert max(read("".join("\t" * i + f"t{i}\n" for i in range(64))).depths) == 63
     chain = [{"name": f"t{i}", "parent": f"t{i - 1}" if i else None} for i in range(65)]
-    with pytest.raises(InputError, match="line 66: 't64' is below level 64"):
+    with pytest.raises(InputError, match="line 66: 't64' is over 64 levels deep"):
         read(document(*chain))
 
 
@@ -185,12 +188,12 @@ def test_a_tree_may_be_as_deep_as_the_limit(read):
         (lambda: "a" * 501, "over 500 characters"),
     ],
 )
-def test_the_stated_limits(read, content, message):
+def test_size_limits_are_enforced(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content())
 
 
-def test_a_huge_file_is_refused_unread(tmp_path):
+def test_a_huge_file_is_rejected_before_it_is_read(tmp_path):
     with (tmp_path / "film.txt").open("wb") as file:
         file.truncate(100_000_001)
     with pytest.raises(InputError, match="over 100 MB"):

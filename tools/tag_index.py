@@ -1,7 +1,7 @@
-"""Makes `additions.npz`: the default tree's texts that the two large shipped indexes lack.
+"""Write `additions.npz`, an index of the default tree's texts that the two large indexes lack.
 
-Run `python tools/tag_index.py` after changing the tree or its entry-level words.
-The large indexes stay as they are, since every version of them would stay in git.
+Run `python tools/tag_index.py` after changing the tree or its entry-level words. The large shipped
+indexes are not rewritten, because git would keep every version of them.
 """
 
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE

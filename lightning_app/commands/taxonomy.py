@@ -1,4 +1,4 @@
-"""`imagetaxa taxonomy`: builds, grows, prints and exports trees, and makes the shipped data."""
+"""`imagetaxa taxonomy`: build, extend, print and export trees, and generate the shipped data."""
 
 import argparse
 import os
@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from lightning_app.refinement.refiner import Refiner
     from lightning_app.taxonomy.tree import Tag, Tree
 
-_TREE = "a JSON tree, indented text or a list of tags (default: the default tree)"
+_TREE_HELP = "a JSON tree, indented text or a list of tags (default: the default tree)"
 
 
 def register(commands: Commands) -> None:
+    """Add the `taxonomy` command and its subcommands to the parser."""
     summary = "build, grow, print and export trees of tags"
     parser = commands.add_parser("taxonomy", help=summary, description=summary)
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -33,33 +34,33 @@ def register(commands: Commands) -> None:
     _add_growth_options(build)
     build.set_defaults(run=_build)
 
-    summary = "add tags to a tree, leaving its own tags where they are"
+    summary = "add tags to a tree, without moving its existing tags"
     add = actions.add_parser("add", help=summary, description=summary)
     add.add_argument(
         "tags",
         nargs="+",
         metavar="TAGS",
-        help="names, files of them, or folders that `discover` wrote",
+        help="tag names, files of tags, or folders that `discover` wrote",
     )
-    add.add_argument("--tree", type=Path, metavar="FILE", help=_TREE)
+    add.add_argument("--tree", type=Path, metavar="FILE", help=_TREE_HELP)
     _add_growth_options(add)
     add.set_defaults(run=_add)
 
     summary = "print a tree as indented text, which --tree reads, or search it"
     show = actions.add_parser("show", help=summary, description=summary)
-    show.add_argument("tree", nargs="?", type=Path, metavar="TREE", help=_TREE)
+    show.add_argument("tree", nargs="?", type=Path, metavar="TREE", help=_TREE_HELP)
     part = show.add_mutually_exclusive_group()
-    part.add_argument("--search", metavar="TEXT", help="list the tags so named, with their paths")
+    part.add_argument("--search", metavar="TEXT", help="list matching tags with their paths")
     part.add_argument("--under", metavar="TAG", help="print only this tag and those below it")
     show.add_argument("--levels", type=positive, metavar="N", help="print only the top N levels")
     show.add_argument(
-        "--sensitive", action="store_true", help="with its sensitive tags, for the default tree"
+        "--sensitive", action="store_true", help="include the default tree's sensitive tags"
     )
     show.set_defaults(run=_show)
 
     summary = "write a tree as SKOS, or as a keyword list for Lightroom"
     export = actions.add_parser("export", help=summary, description=summary)
-    export.add_argument("tree", nargs="?", type=Path, metavar="TREE", help=_TREE)
+    export.add_argument("tree", nargs="?", type=Path, metavar="TREE", help=_TREE_HELP)
     export.add_argument("--format", choices=["skos", "lightroom"], required=True)
     export.add_argument(
         "--out", type=Path, required=True, metavar="FILE", help=".ttl for SKOS, .txt for Lightroom"
@@ -78,6 +79,7 @@ def register(commands: Commands) -> None:
 
 
 def _add_growth_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `build` and `add` share."""
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a JSON file")
     parser.add_argument(
         "--yago",
@@ -85,7 +87,7 @@ def _add_growth_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="YAGO's taxonomy file, to place what WordNet lacks",
+        help="YAGO's taxonomy file, to place names that WordNet lacks",
     )
     parser.add_argument(
         "--images",
@@ -97,7 +99,7 @@ def _add_growth_options(parser: argparse.ArgumentParser) -> None:
         "--vision-language",
         metavar="MODEL",
         default="google/siglip2-base-patch16-224",
-        help="the CLIP- or SigLIP-family model that looks at them (default: %(default)s)",
+        help="the CLIP- or SigLIP-family model for --images (default: %(default)s)",
     )
     parser.add_argument(
         "--language-model",
@@ -108,7 +110,7 @@ def _add_growth_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--endpoint",
         metavar="URL",
-        help="ask the model at this OpenAI-compatible URL, with the key in OPENAI_API_KEY",
+        help="call the model at this OpenAI-compatible URL, with the key in OPENAI_API_KEY",
     )
 
 
@@ -130,6 +132,7 @@ def _add(options: argparse.Namespace) -> None:
 
 
 def _grow(tree: "Tree | None", tags: "list[Tag]", options: argparse.Namespace) -> None:
+    """Add the tags to the tree (or to a new one), write the result and print a report."""
     from lightning_app.commands.taxonomy_inputs import similarities
     from lightning_app.taxonomy.build import growth_text
     from lightning_app.taxonomy.build.growth import grow
@@ -140,16 +143,16 @@ def _grow(tree: "Tree | None", tags: "list[Tag]", options: argparse.Namespace) -
     revise = refiner.revise if refiner else list
     grown, changes = grow(tree, tags, options.yago, similarity if options.images else None, revise)
     if refiner:
-        changes.notes += refiner.doubts(grown)
-        grown = refiner.described(grown)
+        changes.notes += refiner.review_edges(grown)
+        grown = refiner.add_descriptions(grown)
     write_tree(grown, options.out)
-    before = len(tree) if tree else 0
+    old_size = len(tree) if tree else 0
     _print(
         [
-            *(growth_text.additions(grown, changes, before) if tree else []),
+            *(growth_text.additions(grown, changes, old_size) if tree else []),
             *growth_text.remarks(grown, changes),
             *(refiner.report() if refiner else []),
-            f"{options.out}: {growth_text.summary(grown, changes, before)}",
+            f"{options.out}: {growth_text.summary(grown, changes, old_size)}",
         ]
     )
 
@@ -157,9 +160,10 @@ def _grow(tree: "Tree | None", tags: "list[Tag]", options: argparse.Namespace) -
 def _refiner(
     tree: "Tree | None", tags: "list[Tag]", options: argparse.Namespace
 ) -> "Refiner | None":
+    """Return a refiner for --language-model, or None if that option is not given."""
     if not options.language_model:
         if options.endpoint is not None:
-            raise InputError("--endpoint needs --language-model: name one that the server offers.")
+            raise InputError("--endpoint needs --language-model: give a model that the server has.")
         return None
     from lightning_app.language.model import open_model
     from lightning_app.refinement.refiner import Refiner
@@ -182,12 +186,15 @@ def _export(options: argparse.Namespace) -> None:
 
 
 def _check_out(out: Path, inputs: list[Path | None], is_json: bool) -> None:
-    """Only a JSON tree may be written over itself, as nothing that the user wrote is lost."""
+    """Raise InputError if `out` is a folder or would overwrite an input.
+
+    Only a JSON tree may be updated in place, because that loses nothing that the user wrote.
+    """
     if out.is_dir():
-        raise InputError(f"{out} is a folder: name a file with --out.")
+        raise InputError(f"{out} is a folder: give --out a file path.")
     is_input = any(path and path.resolve() == out.resolve() for path in inputs)
     if is_input and not (is_json and out.suffix.lower() == ".json"):
-        raise InputError(f"{out} is also an input: name a new file with --out.")
+        raise InputError(f"{out} is also an input: give --out another path.")
 
 
 def _show(options: argparse.Namespace) -> None:
@@ -199,7 +206,7 @@ def _show(options: argparse.Namespace) -> None:
     if options.search is not None:
         lines = printing.search(tree, options.search, options.levels)
         if not lines:
-            raise InputError(f"No name or alias has {options.search!r}: try a shorter word.")
+            raise InputError(f"No name or alias contains {options.search!r}: try a shorter word.")
     else:
         top = None if options.under is None else tree.find(options.under)
         if options.under is not None and top is None:
@@ -211,7 +218,8 @@ def _show(options: argparse.Namespace) -> None:
 def _print(lines: list[str]) -> None:
     try:
         print("\n".join(lines), flush=True)
-    except BrokenPipeError:  # `head` has read enough. Python would flush again as it exits.
+    except BrokenPipeError:
+        # The reader, such as `head`, closed the pipe. Python's flush at exit must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

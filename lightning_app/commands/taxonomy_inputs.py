@@ -1,4 +1,4 @@
-"""What `taxonomy build` and `add` read: lists of tags, discovery's results, and images."""
+"""Read the inputs of `taxonomy build` and `add`: tag lists, `discover` results and images."""
 
 import re
 import sys
@@ -15,16 +15,19 @@ from lightning_app.taxonomy.tree_files import read_tree
 from lightning_app.taxonomy.wordnet import normalise
 
 _CATEGORIES = "categories.csv"
-_LIKE_A_PATH = re.compile(r".*([/\\].*|\.(txt|csv|tsv|json))", re.IGNORECASE)
+_PATH_PATTERN = re.compile(r".*([/\\].*|\.(txt|csv|tsv|json))", re.IGNORECASE)
 _MAX_BATCHES, _BATCH_SIZE = 10, 50
 
 
 def read_arguments(arguments: Sequence[str]) -> list[Tag]:
-    """The tags of each argument in turn: a file, a folder that `discover` wrote, or a name."""
+    """Return the tags from all arguments, in order.
+
+    Each argument is a file, a folder that `discover` wrote, or a tag as `name[: definition]`.
+    """
     tags: list[Tag] = []
     for argument in arguments:
         path = Path(argument)
-        if _LIKE_A_PATH.fullmatch(argument) or path.is_file() or (path / _CATEGORIES).is_file():
+        if _PATH_PATTERN.fullmatch(argument) or path.is_file() or (path / _CATEGORIES).is_file():
             start = len(tags)
             tags += [
                 replace(t, parent=t.parent + start) if t.parent >= 0 else t for t in read_tags(path)
@@ -33,21 +36,32 @@ def read_arguments(arguments: Sequence[str]) -> list[Tag]:
             name, _, definition = argument.partition(": ")
             tags.append(Tag(name.strip(), definition=definition.strip()))
         else:
-            raise InputError(f"{argument!r} is no name: give a word or a phrase on one line.")
+            raise InputError(
+                f"{argument!r} is not a valid name: give a word or a phrase on one line."
+            )
     return tags
 
 
 def read_tags(path: Path) -> list[Tag]:
-    """A discover result, or any file that holds a tree. Only a plain list may repeat a name."""
+    """Read tags from a `discover` output folder or a tree file. Only flat lists may repeat."""
     if path.is_dir():
         if not (path / _CATEGORIES).is_file():
-            raise InputError(f"{path} has no {_CATEGORIES}: name a folder that `discover` wrote.")
+            raise InputError(f"{path} has no {_CATEGORIES}: give a folder that `discover` wrote.")
         path /= _CATEGORIES
     return list(read_tree(path, allow_repeats=True).tags)
 
 
 def similarities(images: list[str], model: str, texts: list[str]) -> np.ndarray:
-    """Cosines [images, texts] for a fixed sample of the images."""
+    """Compare texts with a fixed random sample of up to 500 images.
+
+    Args:
+        images: A folder of images or shards, or shard patterns.
+        model: A CLIP- or SigLIP-family model, by hub name or folder.
+        texts: The texts to compare.
+
+    Returns:
+        Cosine similarities, [sampled images, texts].
+    """
     import torch
     from tqdm import tqdm
 
@@ -73,5 +87,5 @@ def similarities(images: list[str], model: str, texts: list[str]) -> np.ndarray:
             "Skipped {} unreadable, such as {}: {}".format(len(skipped), *min(skipped)),
             file=sys.stderr,
         )
-    directions = torch.nn.functional.normalize(torch.cat(vectors), dim=-1)
-    return (directions @ text_encoder(texts, "senses").T).numpy()
+    unit_vectors = torch.nn.functional.normalize(torch.cat(vectors), dim=-1)
+    return (unit_vectors @ text_encoder(texts, "senses").T).numpy()

@@ -7,6 +7,7 @@ from lightning_app.commands.arguments import Commands
 
 
 def register(commands: Commands) -> None:
+    """Add the `vocabulary` command to the parser."""
     parser = commands.add_parser("vocabulary", help="encode names ahead of time")
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     build = actions.add_parser(
@@ -14,7 +15,7 @@ def register(commands: Commands) -> None:
         help="encode a vocabulary into the cache",
         description="Encode a vocabulary into the cache. If stopped, it resumes where it was.",
     )
-    build.add_argument("--vocabulary", metavar="FILE", help="one name a line (default: WordNet)")
+    build.add_argument("--vocabulary", metavar="FILE", help="one name per line (default: WordNet)")
     build.add_argument(
         "--vision-language",
         metavar="MODEL",
@@ -26,6 +27,7 @@ def register(commands: Commands) -> None:
 
 
 def _build(options: argparse.Namespace) -> None:
+    """Embed the vocabulary into the cache and, with --out, write a compressed index of it."""
     import torch
 
     from lightning_app.data.sources import open_source

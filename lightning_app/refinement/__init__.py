@@ -1,1 +1,1 @@
-"""A language model's part in making a tree: placing tags, checking edges and describing tags."""
+"""Refine a tree with a language model: place unknown tags, check edges and describe tags."""

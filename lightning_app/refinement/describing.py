@@ -1,4 +1,4 @@
-"""Has a model describe each tag from six sides (HiTag, appendix B.3)."""
+"""Generate descriptions of six aspects of each tag (HiTag, appendix B.3)."""
 
 import re
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.words.spellings import split_name, stems
 from lightning_app.taxonomy.words.vocabulary import distinct
 
-# A question for each, as small models cannot keep to a list.
-SIDES = (
+# Each aspect is a separate question, because small models cannot follow a list of instructions.
+ASPECTS = (
     "what {} looks like",
     "the usual colors of {}",
     "the shape and parts of {}",
@@ -18,42 +18,45 @@ SIDES = (
     "a typical photo of {}",
 )
 _SENTENCE = re.compile(r"[\s*\"]*(\w.*?[.!])(?:[\s*\"]|$)")
-_CHATTER = re.compile(r"\b(I|[Ss]orry|Sure|AI|sentence)\b|[<>{}?]|://")
-_FEWEST_WORDS, _MOST_WORDS = 4, 45  # The text tower reads 64 tokens.
+_NOT_A_DESCRIPTION = re.compile(r"\b(I|[Ss]orry|Sure|AI|sentence)\b|[<>{}?]|://")
+_MIN_WORDS, _MAX_WORDS = 4, 45  # The text tower reads 64 tokens.
 
 
 def write_descriptions(model: LanguageModel, tags: Sequence[Tag]) -> list[tuple[str, ...]]:
-    """Up to six sentences for each tag. Any that fails, repeats or strays is left out."""
-    questions = [Question(_prompt(tag, side)) for tag in tags for side in SIDES]
-    answers = model.write(questions, _sentence, 56)
-    groups = (answers[start : start + len(SIDES)] for start in range(0, len(answers), len(SIDES)))
+    """Return up to six sentences per tag, omitting invalid, repeated and off-topic ones."""
+    questions = [Question(_prompt(tag, aspect)) for tag in tags for aspect in ASPECTS]
+    answers = model.write(questions, _parse_sentence, 56)
+    groups = (
+        answers[start : start + len(ASPECTS)] for start in range(0, len(answers), len(ASPECTS))
+    )
     return [
-        tuple(distinct(each for each in sentences if each and _is_about(each, tag)))
+        tuple(distinct(each for each in sentences if each and _mentions_tag(each, tag)))
         for tag, sentences in zip(tags, groups, strict=True)
     ]
 
 
-def _is_about(sentence: str, tag: Tag) -> bool:
-    """A sentence stands for its tag when images are scored, so it must name it."""
+def _mentions_tag(sentence: str, tag: Tag) -> bool:
+    """Return whether the sentence names the tag. It must, as it represents the tag in scoring."""
     return any(
         words <= stems(sentence) if (words := stems(name)) else name.lower() in sentence.lower()
         for name in split_name(tag.name)[0]
     )
 
 
-def _prompt(tag: Tag, side: str) -> str:
+def _prompt(tag: Tag, aspect: str) -> str:
     name = f'"{tag.name}"'
     meaning = f"{name} means: {tag.definition}.\n" if tag.definition else ""
-    return f"{meaning}Describe {side.format(name)}, in one short sentence that names it."
+    return f"{meaning}Describe {aspect.format(name)}, in one short sentence that names it."
 
 
-def _sentence(reply: str) -> str:
+def _parse_sentence(reply: str) -> str:
+    """Return the reply's first sentence. Raise ValueError if it is not a usable description."""
     if not (first := _SENTENCE.match(reply)):
-        raise ValueError("it has no whole sentence")
+        raise ValueError("it has no complete sentence")
     sentence = first[1].replace('"', "").replace("*", "")
     words = sentence.split()
-    if not _FEWEST_WORDS <= len(words) <= _MOST_WORDS or len(set(words)) < len(words) / 2:
+    if not _MIN_WORDS <= len(words) <= _MAX_WORDS or len(set(words)) < len(words) / 2:
         raise ValueError("it is too short, too long or repetitive")
-    if _CHATTER.search(sentence) or not sentence.isprintable():
+    if _NOT_A_DESCRIPTION.search(sentence) or not sentence.isprintable():
         raise ValueError("it is not a description")
     return sentence

@@ -1,4 +1,4 @@
-"""Asks whether tags belong under their parents, of a model that has shown it can tell."""
+"""Ask a language model whether tags belong under their parents, and test whether it can tell."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,13 +7,16 @@ from lightning_app.language.model import LanguageModel, Question
 
 
 class Edge(NamedTuple):
+    """A child-parent link to check, by tag name."""
+
     child: str
     parent: str
-    neighbours: Sequence[str] = ()  # in the user's list; they show which sense is meant
+    neighbours: Sequence[str] = ()  # nearby tags in the user's list, to show the child's sense
 
 
-# Small models say yes to every edge, which would pass for a check.
-EXAM = {
+# Small models say yes to every edge. A model is trusted only if it answers at least
+# `MIN_CORRECT` of these correctly.
+KNOWN_EDGES = {
     Edge("trout", "fish"): True,
     Edge("tulip", "tree"): False,
     Edge("canoe", "boat"): True,
@@ -25,18 +28,21 @@ EXAM = {
     Edge("crane", "bird", ("heron", "stork", "egret")): True,
     Edge("crane", "bird", ("bulldozer", "forklift", "excavator")): False,
 }
-PASS_MARK = 9
+MIN_CORRECT = 9
 
 
-def exam_mark(model: LanguageModel) -> int:
-    """How many of the known edges it judges rightly."""
-    verdicts = judge(model, list(EXAM))
-    return sum(verdict is truth for verdict, truth in zip(verdicts, EXAM.values(), strict=True))
+def count_correct(model: LanguageModel) -> int:
+    """Return how many of `KNOWN_EDGES` the model judges correctly."""
+    verdicts = check_edges(model, list(KNOWN_EDGES))
+    return sum(
+        verdict is truth for verdict, truth in zip(verdicts, KNOWN_EDGES.values(), strict=True)
+    )
 
 
-def judge(model: LanguageModel, edges: Sequence[Edge]) -> list[bool | None]:
-    chances = model.confirm([Question(_prompt(edge)) for edge in edges])
-    return [None if chance is None else chance >= 0.5 for chance in chances]
+def check_edges(model: LanguageModel, edges: Sequence[Edge]) -> list[bool | None]:
+    """Return whether the model accepts each edge, or None where it gave no valid answer."""
+    probabilities = model.confirm([Question(_prompt(edge)) for edge in edges])
+    return [None if probability is None else probability >= 0.5 for probability in probabilities]
 
 
 def _prompt(edge: Edge) -> str:

@@ -1,13 +1,22 @@
-"""What a model may change in a growing tree. It moves nothing that a source or a user placed."""
+"""Apply a language model to a tree as it is built.
+
+The model never moves a tag that was placed by the user, the default tree, WordNet or YAGO.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from lightning_app.language.model import LanguageModel
-from lightning_app.refinement.describing import SIDES, write_descriptions
-from lightning_app.refinement.edges import EXAM, PASS_MARK, Edge, exam_mark, judge
-from lightning_app.refinement.placing import place
-from lightning_app.taxonomy.build.candidates import OWN_WORDS
+from lightning_app.refinement.describing import ASPECTS, write_descriptions
+from lightning_app.refinement.edges import (
+    KNOWN_EDGES,
+    MIN_CORRECT,
+    Edge,
+    check_edges,
+    count_correct,
+)
+from lightning_app.refinement.placing import place_names
+from lightning_app.taxonomy.build.candidates import FROM_DESCRIPTION
 from lightning_app.taxonomy.build.choices import Choice
 from lightning_app.taxonomy.tree import Tag, Tree
 
@@ -15,22 +24,35 @@ _NEIGHBOURS = 3  # on each side
 
 
 class Refiner:
-    """For one list of `tags`: `revise` while the tree grows, and the rest afterwards."""
+    """Uses a language model to improve one run of `grow`.
+
+    Pass `revise` to `grow`. Then call `review_edges` and `add_descriptions` on the resulting tree,
+    and `report` last. The constructor tests the model on known edges; if it fails, it checks none.
+
+    Args:
+        model: The language model.
+        tags: The tags being added.
+        tree: The tree that they are added to, or None for a new tree.
+    """
 
     def __init__(self, model: LanguageModel, tags: Sequence[Tag], tree: Tree | None) -> None:
         self._model, self._tags, self._tree = model, tags, tree
-        self._before = len(tree) if tree else 0
+        self._old_size = len(tree) if tree else 0
         self._positions = {tag.name: position for position, tag in enumerate(tags)}
-        self._mark = exam_mark(model)
+        self._correct = count_correct(model)
         self._summary: list[str] = []
 
     def revise(self, choices: Sequence[Choice]) -> list[Choice]:
-        """The tags' choices, with the model's for the unknown and for guesses that it rejects."""
+        """Let the model place unknown names, and guessed names whose parent it rejects.
+
+        Returns:
+            One choice per tag. All other choices are unchanged.
+        """
         guesses = [
             position
             for position, (tag, choice) in enumerate(zip(self._tags, choices, strict=True))
             if choice.is_guess
-            and choice.sense.source != OWN_WORDS
+            and choice.sense.source != FROM_DESCRIPTION
             and tag.parent < 0
             and not (self._tree and self._tree.find(tag.name) is not None)
         ]
@@ -41,45 +63,53 @@ class Refiner:
         }
         rejected = self._rejected(edges)
         wanted = [position for position in guesses if position not in edges or position in rejected]
-        senses = place(self._model, [self._tags[position].name for position in wanted])
+        senses = place_names(self._model, [self._tags[position].name for position in wanted])
         placed = {at: Choice(sense) for at, sense in zip(wanted, senses, strict=True) if sense}
-        self._summary.append(f"placed {len(placed):,} of {len(wanted):,} names that no source has")
+        self._summary.append(f"placed {len(placed):,} of {len(wanted):,} unknown names")
         return [placed.get(position, choice) for position, choice in enumerate(choices)]
 
-    def doubts(self, grown: Tree) -> list[tuple[str, str]]:
-        """Notes for review on the new edges that the model rejects. The user's own are spared."""
+    def review_edges(self, grown: Tree) -> list[tuple[str, str]]:
+        """Return a (name, note) pair for each new edge that the model rejects.
+
+        Edges that the user gave are not checked.
+        """
         pinned = {tag.name for tag in self._tags if tag.parent >= 0}
         edges = {
             index: self._edge(tag.name, grown.names[tag.parent])
             for index, tag in enumerate(grown.tags)
-            if index >= self._before and tag.parent >= 0 and tag.name not in pinned
+            if index >= self._old_size and tag.parent >= 0 and tag.name not in pinned
         }
         rejected = [edges[index] for index in self._rejected(edges)]
         self._summary.append(
             f"doubted {len(rejected):,} of {len(edges):,} edges"
-            if self._mark >= PASS_MARK
-            else f"checked no edges, as it got only {self._mark} of {len(EXAM)} known ones right"
+            if self._correct >= MIN_CORRECT
+            else f"checked no edges, as it got only {self._correct} of {len(KNOWN_EDGES)} "
+            "test edges right"
         )
         return [(e.child, f"the language model doubts it is under {e.parent}") for e in rejected]
 
-    def described(self, grown: Tree) -> Tree:
-        """With descriptions for the new tags that have none. An unknown name's would be made up."""
+    def add_descriptions(self, grown: Tree) -> Tree:
+        """Return the tree with generated descriptions for the new tags that have none.
+
+        Tags with neither a definition nor a parent are skipped, since the model would invent them.
+        """
         tags = list(grown.tags)
-        bare = [
+        undescribed = [
             index
-            for index, tag in enumerate(tags[self._before :], self._before)
+            for index, tag in enumerate(tags[self._old_size :], self._old_size)
             if not tag.descriptions and (tag.definition or tag.parent >= 0)
         ]
-        written = write_descriptions(self._model, [tags[index] for index in bare])
-        for index, descriptions in zip(bare, written, strict=True):
+        written = write_descriptions(self._model, [tags[index] for index in undescribed])
+        for index, descriptions in zip(undescribed, written, strict=True):
             tags[index] = replace(tags[index], descriptions=descriptions)
         count = sum(map(len, written))
-        caution = ": read them before you tag" if count and self._mark < PASS_MARK else ""
-        self._summary.append(f"wrote {count:,} of {len(bare) * len(SIDES):,} descriptions{caution}")
+        caution = ": read them before you tag" if count and self._correct < MIN_CORRECT else ""
+        asked = len(undescribed) * len(ASPECTS)
+        self._summary.append(f"wrote {count:,} of {asked:,} descriptions{caution}")
         return Tree(tags)
 
     def report(self) -> list[str]:
-        """The questions that had no valid answer, and what the model did."""
+        """Return lines that list the questions with no valid answer and summarise the changes."""
         failed = [f"  {' '.join(f.prompt.split())}\n      {f.reason}" for f in self._model.failures]
         return [
             *(["No valid answer, so nothing changed:", *failed] if failed else []),
@@ -88,12 +118,14 @@ class Refiner:
         ]
 
     def _rejected(self, edges: dict[int, Edge]) -> list[int]:
-        if self._mark < PASS_MARK:
+        """Return the keys of the edges that the model rejects, or none if it failed its test."""
+        if self._correct < MIN_CORRECT:
             return []
-        verdicts = judge(self._model, list(edges.values()))
+        verdicts = check_edges(self._model, list(edges.values()))
         return [key for key, verdict in zip(edges, verdicts, strict=True) if verdict is False]
 
     def _edge(self, child: str, parent: str) -> Edge:
+        """Create an edge, with the child's neighbours in the user's list as context."""
         if (position := self._positions.get(child)) is None:
             return Edge(child, parent)
         near = self._tags[max(0, position - _NEIGHBOURS) : position + _NEIGHBOURS + 1]

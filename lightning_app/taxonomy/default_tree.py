@@ -1,4 +1,4 @@
-"""The tree that tags images when the user names none. `default_rules` makes the shipped file."""
+"""The tree used when the user gives none. `build/default_rules.py` generates its file."""
 
 from functools import cache
 from pathlib import Path
@@ -11,7 +11,11 @@ SHIPPED = Path(__file__).parent / "data" / "default-tree.json"
 
 @cache
 def default_tree(sensitive: bool = False) -> Tree:
-    """Everyday visual tags. `sensitive` adds those on religion, illness, nudity and the like."""
+    """Return the shipped tree of everyday visual tags.
+
+    Args:
+        sensitive: Include the tags about religion, illness, nudity and similar subjects.
+    """
     tree = read_tree(SHIPPED)
     return tree.restricted_to(
         i for i, tag in enumerate(tree.tags) if sensitive or not tag.sensitive

@@ -1,8 +1,8 @@
-"""What a tag can mean, and the levels above each meaning.
+"""The possible meanings (senses) of a tag, and the ancestors of each.
 
-The default tree gives the levels, as they are the ones people know. A WordNet sense that it lacks
-hangs from the nearest of its tags above. WordNet's levels in between are known too, but appear in
-a tree only if the user lists them.
+Ancestors come from the default tree, because its categories are familiar words. A WordNet sense
+that is not in the default tree is attached to its nearest hypernym that is. The WordNet hypernyms
+in between are also recorded, but appear in a built tree only if the user lists them.
 """
 
 import re
@@ -17,55 +17,66 @@ from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.wordnet import gloss, hypernyms, normalise
 
-_LEAST_DEPTH = 4  # Levels nearer to "entity" are as vague as "attribute".
+_MIN_HEADING_DEPTH = 4  # Synsets closer to WordNet's root are too vague, such as "attribute".
 
 
 @dataclass(frozen=True, eq=False)
 class Sense:
-    """A meaning. `tag` is how it would stand in a tree, but for its parent."""
+    """One meaning of a name.
+
+    Attributes:
+        tag: The tag that represents this meaning in a tree, with no parent set.
+        ancestors: The more general senses, nearest first.
+        is_heading: Whether it may be added to a tree, unlisted, to group the tags below it.
+        source: "default tree", "WordNet", "YAGO", or the basis of a guess, as shown to the user.
+    """
 
     tag: Tag
-    above: tuple["Sense", ...]  # The nearest first.
-    is_heading: bool  # It may be added to a tree, to group the tags below it.
-    source: str  # "default tree", "WordNet", "YAGO", or what a guess rests on
+    ancestors: tuple["Sense", ...]
+    is_heading: bool
+    source: str
 
     @cached_property
     def key(self) -> str:
+        """An identifier that synonyms share: the synset id, or else the normalised name."""
         return sense_key(self.tag)
 
     @property
     def heading(self) -> "Sense | None":
-        """The nearest level above it that may be shown."""
-        return next((level for level in self.above if level.is_heading), None)
+        """The nearest ancestor that can be a heading, if there is one."""
+        return next((level for level in self.ancestors if level.is_heading), None)
 
     @property
     def top(self) -> "Sense":
-        """The highest level above it that may be shown, or else itself."""
-        return next((level for level in reversed(self.above) if level.is_heading), self)
+        """The highest ancestor that can be a heading, or this sense if there is none."""
+        return next((level for level in reversed(self.ancestors) if level.is_heading), self)
 
     @property
-    def is_everyday(self) -> bool:
+    def in_default_tree(self) -> bool:
         return self.source == "default tree"
 
 
 def sense_key(tag: Tag) -> str:
-    """Equal for synonyms, and for a phrase and its plural."""
+    """Return a key that is equal for synonyms, and for a phrase and its plural."""
     name = normalise(tag.name)
     return tag.synset or (name.removesuffix("s") if " " in name else name)
 
 
 def kind_of(name: str, parent: Sense, source: str, is_heading: bool = False) -> Sense:
-    """A meaning that WordNet lacks. Its parent is a word that people use, so it can be shown."""
+    """Create a sense for a name that WordNet lacks, as a child of `parent`.
+
+    A WordNet parent is allowed as a heading here, because it is a word that people use.
+    """
     tag = Tag(name, definition=f"a kind of {parent.tag.name}", sensitive=parent.tag.sensitive)
-    shown = replace(parent, is_heading=parent.is_heading or parent.source == "WordNet")
-    return Sense(tag, (shown, *parent.above), is_heading, source)
+    heading = replace(parent, is_heading=parent.is_heading or parent.source == "WordNet")
+    return Sense(tag, (heading, *parent.ancestors), is_heading, source)
 
 
 def find_synset(text: str) -> Synset | None:
-    """The sense with an id such as n02084071, or with a name of nltk's such as dog.n.01."""
+    """Look up a synset by id (n02084071) or by nltk name (dog.n.01). Return None if not found."""
     if re.fullmatch(r"n\d{8}", text):
-        # An id is the place of its line in this file, and nltk would parse whatever is there.
-        is_id = _nouns().startswith(f"\n{text[1:]} ".encode(), int(text[1:]) - 1)
+        # An id is a byte offset in data.noun. nltk does not check that a line starts there.
+        is_id = _noun_data().startswith(f"\n{text[1:]} ".encode(), int(text[1:]) - 1)
         return wordnet.synset_by_id(text) if is_id else None
     try:
         return wordnet.wordnet().synset(text)
@@ -74,70 +85,80 @@ def find_synset(text: str) -> Synset | None:
 
 
 @cache
-def everyday_sense(index: int) -> Sense:
-    """The meaning of a tag of `default_tree(sensitive=True)`."""
+def default_sense(index: int) -> Sense:
+    """Return the sense of the tag at `index` in `default_tree(sensitive=True)`."""
     tag = default_tree(sensitive=True).tags[index]
     synset = wordnet.synset_by_id(tag.synset) if tag.synset else None
-    return Sense(replace(tag, parent=-1), _above(synset, tag.parent), True, "default tree")
+    return Sense(replace(tag, parent=-1), _ancestors(synset, tag.parent), True, "default tree")
 
 
 @cache
 def wordnet_sense(synset: Synset) -> Sense:
+    """Return the sense of a synset, taken from the default tree if it is there."""
     identifier = wordnet.synset_id(synset)
-    if identifier in _everyday_indices():
-        return everyday_sense(_everyday_indices()[identifier])
+    if identifier in _default_indices():
+        return default_sense(_default_indices()[identifier])
     tag = Tag(
         wordnet.first_lemma(synset),
         definition=gloss(synset),
         synset=identifier,
         sensitive=is_sensitive(identifier),
     )
-    anchor = _anchor(synset)
-    # The default tree has no levels for feelings or ideas, so there WordNet's have to do.
-    is_heading = anchor < 0 and len(_hypernyms(synset)) >= _LEAST_DEPTH and synset not in _vague()
-    return Sense(tag, _above(synset, anchor), is_heading, "WordNet")
+    parent = _default_ancestor(synset)
+    # The default tree does not cover feelings or ideas, so these use WordNet's own headings.
+    is_heading = (
+        parent < 0
+        and len(_hypernyms(synset)) >= _MIN_HEADING_DEPTH
+        and synset not in _vague_synsets()
+    )
+    return Sense(tag, _ancestors(synset, parent), is_heading, "WordNet")
 
 
-def _above(synset: Synset | None, parent: int) -> tuple[Sense, ...]:
-    """WordNet's levels between a sense and a tag of the default tree, then that tag and its own."""
+def _ancestors(synset: Synset | None, parent: int) -> tuple[Sense, ...]:
+    """Return a sense's ancestors, nearest first.
+
+    These are its WordNet hypernyms below the default-tree tag `parent`, then that tag and its
+    ancestors. `parent` is -1 if no tag of the default tree is above the sense.
+    """
     between = [
         wordnet_sense(level)
         for level in (_hypernyms(synset) if synset else ())
-        if wordnet.synset_id(level) not in _everyday_indices() and _anchor(level) == parent
+        if wordnet.synset_id(level) not in _default_indices() and _default_ancestor(level) == parent
     ]
     if parent < 0:
         return tuple(between)
-    return (*between, everyday_sense(parent), *everyday_sense(parent).above)
+    return (*between, default_sense(parent), *default_sense(parent).ancestors)
 
 
 @cache
-def _anchor(synset: Synset) -> int:
-    """The nearest tag of the default tree above a sense, or -1."""
-    indices = (_everyday_indices().get(wordnet.synset_id(level)) for level in _hypernyms(synset))
+def _default_ancestor(synset: Synset) -> int:
+    """Return the default-tree index of the synset's nearest hypernym in that tree, or -1."""
+    indices = (_default_indices().get(wordnet.synset_id(level)) for level in _hypernyms(synset))
     return next((index for index in indices if index is not None), -1)
 
 
 def _hypernyms(synset: Synset) -> tuple[Synset, ...]:
-    """Paris is an instance of a capital, not a kind of one, but it belongs under it as well."""
+    """Return all hypernyms, following instance links too (Paris is an instance of a capital)."""
     if kinds := sorted(synset.instance_hypernyms()):
         return (kinds[0], *_hypernyms(kinds[0]))
     return hypernyms(synset)
 
 
 @cache
-def _everyday_indices() -> dict[str, int]:
+def _default_indices() -> dict[str, int]:
+    """Map each synset id in the default tree to its tag's index."""
     tags = default_tree(sensitive=True).tags
     return {tag.synset: index for index, tag in enumerate(tags) if tag.synset}
 
 
 @cache
-def _nouns() -> bytes:
+def _noun_data() -> bytes:
     with wordnet.wordnet().open("data.noun") as file:
         return file.stream.read()
 
 
 @cache
-def _vague() -> set[Synset]:
-    """The levels above the default tree's top ones, such as "instrumentality"."""
+def _vague_synsets() -> set[Synset]:
+    """Return the hypernyms of the default tree's top-level tags, such as "instrumentality"."""
     tops = (tag.synset for tag in default_tree(sensitive=True).tags if tag.parent < 0)
     return {level for top in tops if top for level in hypernyms(wordnet.synset_by_id(top))}

@@ -1,8 +1,8 @@
-"""Senses and names that nobody should be labelled with unless the user asks for it.
+"""Senses and names that are not used as labels unless the user asks for them.
 
-They are race, ethnicity and nationality, people's religion, sex and sexuality, illness and
-disability, and slurs and insults. `sensitive_rules` derives them from WordNet, which takes
-seconds, so its result is shipped.
+They cover race, ethnicity and nationality, people's religion, sex and sexuality, illness and
+disability, and slurs and insults. `build/sensitive_rules.py` derives them from WordNet. That takes
+seconds, so the result is shipped as a file.
 """
 
 import json
@@ -19,13 +19,13 @@ SHIPPED = Path(__file__).parent / "data" / "sensitive.json"
 
 
 def is_sensitive(synset: "Synset | str") -> bool:
-    """Whether a noun sense, given as a synset or as an id such as n02084071, is sensitive."""
+    """Return whether a noun sense (a synset, or an id such as n02084071) is sensitive."""
     identifier = synset if isinstance(synset, str) else f"n{synset.offset():08d}"
     return identifier in _shipped()["synsets"]
 
 
 def sensitive_names() -> frozenset[str]:
-    """Those of `wordnet.names()` that a reader would take in a sensitive sense."""
+    """Return the names in `wordnet.names()` that readers would take in a sensitive sense."""
     return _shipped()["names"]
 
 

@@ -18,8 +18,20 @@ MAX_LEVELS = 64
 
 @dataclass(frozen=True)
 class Tag:
+    """One node of a tree.
+
+    Attributes:
+        name: The name, as the user spelled it.
+        parent: The parent's index, or -1 at the top level (the root is implicit).
+        definition: A short definition, used in the tag's prompts.
+        aliases: Other names that `Tree.find` accepts.
+        synset: A WordNet 3.0 noun id, such as n02084071.
+        descriptions: Extra sentences that images are compared with.
+        sensitive: Whether the tag is about a sensitive subject, such as religion or illness.
+    """
+
     name: str
-    parent: int = -1  # The parent's index, or -1 at the top level: the root is implicit.
+    parent: int = -1
     definition: str = ""
     aliases: tuple[str, ...] = ()
     synset: str | None = None
@@ -28,9 +40,15 @@ class Tag:
 
 
 class Tree:
-    """Tags with unique names, parents before their children. A plain list is a tree of one level.
+    """A hierarchy of uniquely named tags. A plain list of tags is a tree of one level.
 
-    `depths[i]` counts tag i's ancestors, so it is 0 at the top level.
+    Args:
+        tags: The tags, with every parent before its children.
+
+    Attributes:
+        names: Each tag's name.
+        parents: Each tag's parent index, or -1 at the top level.
+        depths: Each tag's number of ancestors, so 0 at the top level.
     """
 
     def __init__(self, tags: Iterable[Tag]) -> None:
@@ -43,10 +61,12 @@ class Tree:
         self.depths: list[int] = []
         for index, tag in enumerate(self.tags):
             if not -1 <= tag.parent < index:
-                raise TagError(index, f"{tag.name!r} has no parent before it: put parents first.")
+                raise TagError(
+                    index, f"{tag.name!r} does not follow its parent: put parents first."
+                )
             self.depths.append(0 if tag.parent < 0 else self.depths[tag.parent] + 1)
             if self.depths[-1] >= MAX_LEVELS:
-                raise TagError(index, f"{tag.name!r} is below level {MAX_LEVELS}: move it up.")
+                raise TagError(index, f"{tag.name!r} is over {MAX_LEVELS} levels deep: move it up.")
 
     def __len__(self) -> int:
         return len(self.tags)
@@ -61,28 +81,47 @@ class Tree:
         return f"Tree({len(self)} tags, {max(self.depths) + 1} levels)"
 
     def find(self, name: str) -> int | None:
-        """The tag of that name, whatever its case and hyphens, or the first with that alias."""
+        """Return the index of the tag with this name, else of the first with this alias, or None.
+
+        Case, hyphens, underscores and spacing are ignored.
+        """
         key = normalise(name)
         return self._indices.get(key, self._aliases.get(key))
 
     def path(self, index: int) -> list[str]:
-        """The names from the top level down to the tag's own."""
+        """Return the names from the top level down to the tag at `index`, inclusive."""
         return [self.names[step] for step in self._lineage(index)][::-1]
 
     def depth_first(self) -> list[int]:
-        """Every index, each tag followed by its whole subtree, siblings in the tree's order."""
+        """Return all indices in depth-first pre-order. Siblings keep the tree's order."""
         return sorted(range(len(self)), key=lambda index: list(self._lineage(index))[::-1])
 
     def close(self, multi_hot: "Tensor") -> "Tensor":
-        """[..., T] → [..., T] of the same dtype, with every ancestor of a chosen tag chosen too."""
+        """Add the ancestors of every selected tag to a multi-hot label tensor.
+
+        Args:
+            multi_hot: [..., tags], non-zero where a tag is selected.
+
+        Returns:
+            [..., tags], with the same dtype.
+        """
         return self.subtree_max(multi_hot.bool().byte()).to(multi_hot.dtype)
 
     def subtree_max(self, scores: "Tensor") -> "Tensor":
-        """[..., T] → [..., T]: each subtree's best score, so any threshold gives a valid tree."""
-        import torch  # Reading and printing trees should not wait for it.
+        """Replace each tag's score with the maximum over its subtree.
+
+        A parent then never scores below its child, so any threshold selects a valid tree.
+
+        Args:
+            scores: [..., tags].
+
+        Returns:
+            [..., tags].
+        """
+        import torch  # Imported late, so that reading and printing trees starts quickly.
 
         if scores.shape[-1] != len(self):
-            raise ValueError(f"{scores.shape[-1]} columns do not fit a tree of {len(self)} tags")
+            raise ValueError(f"Expected {len(self)} tag scores, got {scores.shape[-1]} columns.")
         for level in self._edges_upwards:
             children, parents = torch.tensor(level, device=scores.device)
             below = scores[..., children]
@@ -90,18 +129,21 @@ class Tree:
         return scores
 
     def restricted_to(self, indices: Iterable[int]) -> "Tree":
-        """Those tags and their ancestors, in this tree's order."""
+        """Return a tree of the given tags and their ancestors, in this tree's order."""
         kept = sorted({step for index in indices for step in self._lineage(int(index))})
-        moved = {-1: -1} | {old: new for new, old in enumerate(kept)}
-        return Tree(replace(self.tags[old], parent=moved[self.parents[old]]) for old in kept)
+        new_index = {-1: -1} | {old: new for new, old in enumerate(kept)}
+        return Tree(replace(self.tags[old], parent=new_index[self.parents[old]]) for old in kept)
 
     def to_dict(self) -> dict[str, Any]:
-        """Primitives only, so that a checkpoint can carry it under `weights_only`."""
+        """Serialise to primitive types, so that a checkpoint can load it with `weights_only`."""
         return json_format.encode([vars(tag) for tag in self.tags])
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any]) -> "Tree":
-        """The tags keep their order, except that a parent moves before its first child."""
+        """Validate and load a document in the format of `to_dict`.
+
+        Tags keep their order, except that a parent is moved before its first child.
+        """
         entries = json_format.decode(document)
         try:
             return cls(Tag(**fields) for fields in entries.values())
@@ -109,18 +151,20 @@ class Tree:
             raise TagError(list(entries)[error.index], error.problem) from None
 
     def _lineage(self, index: int) -> Iterator[int]:
+        """Yield `index` and then its ancestors, nearest first."""
         while index >= 0:
             yield index
             index = self.parents[index]
 
     @cached_property
     def _aliases(self) -> dict[str, int]:
+        """A map from each normalised alias to the first tag that has it."""
         last_first = reversed(list(enumerate(self.tags)))
         return {normalise(alias): index for index, tag in last_first for alias in tag.aliases}
 
     @cached_property
     def _edges_upwards(self) -> list[tuple[list[int], list[int]]]:
-        """Each level's tags and their parents, from the deepest level to the second."""
+        """The (children, parents) indices of each level, from the deepest to the second."""
         levels: list[list[int]] = [[] for _ in range(max(self.depths) + 1)]
         for index, depth in enumerate(self.depths):
             levels[depth].append(index)

@@ -1,4 +1,4 @@
-"""Trees in files: JSON, indented text, plain lists and tables (see docs/trees.md)."""
+"""Read trees from JSON, indented text, lists or tables, and write JSON (see docs/trees.md)."""
 
 import json
 import re
@@ -15,15 +15,24 @@ from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.wordnet import normalise
 
 MAX_TAGS, MAX_LINES, MAX_BYTES = 100_000, 1_000_000, 100_000_000
-_TABLES = {".csv", ".tsv"}
+_TABLE_SUFFIXES = {".csv", ".tsv"}
 _JSON_STRING_OR_BRACKET = re.compile(r'"(?:\\.|[^"\\])*"|[\[\]{}\n]')
 
 
 def read_tree(path: str | Path, *, allow_repeats: bool = False) -> Tree:
-    """`allow_repeats` passes over a line of a flat list that says the same as an earlier one."""
+    """Read a tree from a file, detecting the format from its extension and content.
+
+    Args:
+        path: A JSON tree, indented text, a list with one tag per line, or a CSV or TSV table.
+        allow_repeats: In a flat list, skip a line with the same name and definition as an earlier
+            one instead of raising an error.
+
+    Raises:
+        InputError: If the file is invalid. The message gives the file and, if known, the line.
+    """
     path = Path(path)
     if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB: split it, or name a tree file.")
+        raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB: split it, or check the path.")
     text = read_text(path)
     try:
         if path.suffix.lower() == ".json" or re.match(r'\s*(\{|\[\s*["{])', text):
@@ -36,7 +45,7 @@ def read_tree(path: str | Path, *, allow_repeats: bool = False) -> Tree:
 
 
 def write_tree(tree: Tree, path: str | Path) -> None:
-    """Write JSON with a line for each tag, so that it is easy to edit and to compare."""
+    """Write a tree as JSON with one tag per line, so that it is easy to edit and to diff."""
     document = tree.to_dict()
     tags = ",\n".join(json.dumps(tag, ensure_ascii=False) for tag in document.pop("tags"))
     write_whole(Path(path), f'{json.dumps(document)[:-1]}, "tags": [\n{tags}\n]}}\n')
@@ -49,16 +58,16 @@ def _from_json(text: str) -> Tree:
             _check_count(len(document["tags"]))
         return Tree.from_dict(document)
     except json.JSONDecodeError as error:
-        problem = f"this is not JSON ({error.msg}): correct it at column {error.colno}."
+        problem = f"invalid JSON ({error.msg}): correct it at column {error.colno}."
         raise LineError(error.lineno, problem) from None
     except RecursionError:
-        raise InputError("The JSON is nested too deeply: list the tags side by side.") from None
+        raise InputError("The JSON is nested too deeply: use one flat list of tags.") from None
     except TagError as error:
         raise LineError(_lines_of_tags(text)[error.index], error.problem) from None
 
 
 def _lines_of_tags(text: str) -> list[int]:
-    """The line where each object in "tags" opens. The json module keeps no positions."""
+    """Return the line where each object in "tags" starts. `json` does not report positions."""
     lines, line, depth, key = [], 1, 0, ""
     for token in _JSON_STRING_OR_BRACKET.findall(text):
         if depth == 1 and token.startswith('"'):
@@ -71,19 +80,20 @@ def _lines_of_tags(text: str) -> list[int]:
 
 
 def _from_text(path: Path, text: str, allow_repeats: bool) -> Tree:
+    """Parse indented text, a plain list or a table."""
     if text.count("\n") > MAX_LINES:
-        raise InputError(f"The file has over {MAX_LINES:,} lines: split it, or name a tree file.")
-    # Files that were joined have a byte-order mark inside.
+        raise InputError(f"The file has over {MAX_LINES:,} lines: split it, or check the path.")
+    # Concatenated files can have a byte-order mark in the middle.
     text = unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\ufeff", "")
-    if is_table := path.suffix.lower() in _TABLES:
-        found, is_headed = read_table(path, text)
+    if is_table := path.suffix.lower() in _TABLE_SUFFIXES:
+        found, has_header = read_table(path, text)
     else:
-        found, is_headed = read_lines(enumerate(text.split("\n"), 1)), False
+        found, has_header = read_lines(enumerate(text.split("\n"), 1)), False
     entries = list(islice(found, MAX_TAGS + 1))
     _check_count(len(entries))
     for entry in entries:
         check_name(entry, is_table)
-    if entries and not is_headed:
+    if entries and not has_header:
         check_list(entries)
     if allow_repeats and not any(entry.parent for entry in entries):
         first: dict[tuple[str, str], Entry] = {}

@@ -16,7 +16,7 @@ _ARCHIVE = Path(__file__).parent / "data" / "wordnet-3.0-nouns.tar.xz"
 
 
 class _LemmaIndex(Mapping[str, dict[str, list[int]]]):
-    """nltk's table of each lemma's synsets. A run needs few, so a line is parsed when asked for."""
+    """A lazy version of nltk's lemma-to-synsets table, since a run looks up few lemmas."""
 
     def __init__(self, text: str) -> None:
         lines = (line.split(" ", 1) for line in text.splitlines() if not line.startswith(" "))
@@ -39,51 +39,56 @@ class _LemmaIndex(Mapping[str, dict[str, list[int]]]):
 
 
 class _NounReader(WordNetCorpusReader):
+    """An nltk reader that indexes only nouns and needs no download."""
+
     def _load_lemma_pos_offset_map(self) -> None:
         self._lemma_pos_offset_map = _LemmaIndex(read_text(_unpacked() / "index.noun"))
 
     def map_wn(self, version: str = "wordnet") -> None:
-        """nltk would download WordNet 3.0 to map this version onto it."""
+        """Do nothing. The base class would download WordNet 3.0 to map this version onto it."""
 
 
 @cache
 def wordnet() -> WordNetCorpusReader:
+    """Return the shared nltk reader for the shipped WordNet."""
     folder = _unpacked()
-    nltk.data.path.append(str(folder))  # nltk reads nothing outside its path.
-    with warnings.catch_warnings(action="ignore"):  # of the missing multilingual data
+    nltk.data.path.append(str(folder))  # nltk refuses to read outside its search path.
+    with warnings.catch_warnings(action="ignore"):  # nltk warns about missing multilingual data.
         return _NounReader(str(folder), None)
 
 
 def normalise(name: str) -> str:
-    """Names are equal if they differ only in case, `_`, `-` and spacing."""
+    """Return the form in which names are compared: it ignores case, `_`, `-` and spacing."""
     return " ".join(name.replace("_", " ").replace("-", " ").casefold().split())
 
 
 def first_lemma(synset: Synset) -> str:
+    """Return the synset's main name, with spaces instead of underscores."""
     return synset.lemma_names()[0].replace("_", " ")
 
 
 def synset_id(synset: Synset) -> str:
-    """The id that ImageNet uses too, such as n02084071 for the dog."""
+    """Return the synset's ImageNet-style id, such as n02084071 for "dog"."""
     return f"n{synset.offset():08d}"
 
 
 def synset_by_id(identifier: str) -> Synset:
+    """Return the synset with an id such as n02084071. The id is not validated."""
     return wordnet().synset_from_pos_and_offset("n", int(identifier[1:]))
 
 
 def names() -> list[str]:
-    """The first lemma of every synset, in lower case: 67,186 names, sorted."""
+    """Return the distinct first lemmas of all synsets, lower-cased and sorted (67,186 names)."""
     return sorted({lemma.replace("_", " ").lower() for lemma, _ in _first_lemmas()})
 
 
 def named_synsets(name: str) -> list[Synset]:
-    """The synsets whose first lemma is `name`, by offset."""
+    """Return the synsets whose first lemma is `name`, in order of id."""
     return [synset_by_id(identifier) for identifier in _ids_by_name().get(normalise(name), [])]
 
 
 def senses(name: str) -> list[Synset]:
-    """Every synset that has `name` among its lemmas, the most frequent sense first."""
+    """Return every synset that has `name` among its lemmas, most frequent sense first."""
     spellings = (re.sub(r"\s+", "_", name.strip()), *map(normalise(name).replace, "  ", "_-"))
     lemmas = (wordnet().lemmas(spelling, "n") for spelling in dict.fromkeys(spellings))
     found = [lemma.synset() for own in lemmas for lemma in own]
@@ -92,7 +97,7 @@ def senses(name: str) -> list[Synset]:
 
 @cache
 def _first_lemmas() -> list[tuple[str, str]]:
-    """Each synset's first lemma and id. nltk takes 50 times as long to parse them all in full."""
+    """Return (first lemma, id) for every synset. A full parse by nltk is 50 times slower."""
     with (_unpacked() / "data.noun").open(encoding="utf-8") as lines:
         rows = (line.split(" ", 5) for line in lines if not line.startswith(" "))
         return [(row[4], f"n{row[0]}") for row in rows]
@@ -107,6 +112,7 @@ def _ids_by_name() -> dict[str, list[str]]:
 
 
 def _unpacked() -> Path:
+    """Return WordNet's folder in the cache, extracting the shipped archive on first use."""
     folder = cache_folder() / "wordnet-3.0"
     if not all((folder / name).exists() for name in _FILES):
         with tarfile.open(_ARCHIVE) as archive, staged(folder) as stage:
@@ -123,7 +129,7 @@ _FILES = ["cntlist.rev", "lexnames"] + [
 
 @cache
 def hypernyms(synset: Synset) -> tuple[Synset, ...]:
-    """Every sense above this one, the nearest first, in an order that no hash seed changes."""
+    """Return all direct and indirect hypernyms, nearest first, in a deterministic order."""
     found: list[Synset] = [synset]
     for known in found:
         found += sorted(set(known.hypernyms()).difference(found))
@@ -131,5 +137,5 @@ def hypernyms(synset: Synset) -> tuple[Synset, ...]:
 
 
 def gloss(synset: Synset) -> str:
-    """Its definition, without a leading "(botany)", a source or the remains of an example."""
+    """Return the definition, without a prefix like "(botany)", attribution or example text."""
     return re.sub(r'^\([^)]*\) |; ?-.*|".*', "", synset.definition()).strip(" ;:")

@@ -1,8 +1,8 @@
-"""What the rest of a list, and the user's own words, say about each sense of a tag.
+"""Word-sense disambiguation from context: the other tags in a list, and the user's own text.
 
-A sense has features: the levels above it, and the words of its definition. A feature counts by
-its lift: how many times commoner it is among the other tags than in the default tree. So thirty
-birds make a crane a bird, while three animals among thirty other things say little.
+The features of a sense are its ancestors and the words of its definition. Each feature is weighted
+by its lift: how many times more frequent it is among the other tags than in the default tree. So
+thirty birds make "crane" a bird, while three animals among thirty other things have little effect.
 """
 
 import math
@@ -17,94 +17,121 @@ from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.senses import Sense, sense_key
 from lightning_app.taxonomy.words.spellings import stems
 
-Mass = dict[str, float]  # For each feature, how many tags have it.
+FeatureCounts = dict[str, float]  # The expected number of tags with each feature.
 
 _ROUNDS = 3
 _NEIGHBOURS = 3  # on each side
-_RARE = 15  # Added to a feature's count in the default tree, so that no coincidence decides.
-_COMMON = 0.04  # A word in more of the definitions than this, like "used", says nothing.
-_PRIOR_TAGS = 3  # A level needs about this many tags before their spread says much.
-_STRAYS = 0.05  # Even a long list of birds may hold a fox.
-_COINCIDENCE = 0.5  # Taken off the count of tags that share a word.
-_SHORT = 20  # A shorter list counts as this long, or one shared word would decide.
-_WORDS = 3.0  # The weight of words, beside levels.
+_PSEUDOCOUNT = 15  # Added to counts in the default tree, so that one rare feature cannot decide.
+_MAX_WORD_RATE = 0.04  # Words in a larger fraction of definitions, like "used", are ignored.
+_PRIOR_TAGS = 3  # Smoothing: an ancestor needs about this many tags to have an effect.
+_OUTLIER_RATE = 0.05  # Even a long list of birds may contain a fox.
+_WORD_DISCOUNT = 0.5  # Subtracted from the number of tags that share a word.
+_MIN_LIST_LENGTH = 20  # Shorter lists count as this long, so one shared word cannot decide.
+_WORD_WEIGHT = 3.0  # The weight of definition words, relative to ancestors.
 
 
-def in_context(priors: Sequence[Scores], settled: Sequence[Sense] = ()) -> list[Scores]:
-    """Each tag's scores, given the other tags and the senses of a tree that they will join."""
+def rescore_with_context(priors: Sequence[Scores], existing: Sequence[Sense] = ()) -> list[Scores]:
+    """Update each tag's sense scores, using the likely senses of the other tags.
+
+    Args:
+        priors: The scores of each tag's candidate senses, in list order.
+        existing: The senses of the tree that the tags will be added to.
+
+    Returns:
+        The new scores, in the same order.
+    """
     scores = list(priors)
     if all(len(each) < 2 for each in priors):
         return scores
-    tree = _total(_mass({sense: 0.0}) for sense in settled)
+    tree = _sum_counts(_feature_counts({sense: 0.0}) for sense in existing)
     for _ in range(_ROUNDS):
-        masses = [_mass(each) for each in scores]
-        total, grouped = _total(masses), _is_grouped(scores)
-        for index, own in enumerate(masses):
+        counts = [_feature_counts(each) for each in scores]
+        total, grouped = _sum_counts(counts), _is_grouped(scores)
+        for index, own in enumerate(counts):
             if len(priors[index]) < 2:
                 continue
-            views = [(total, own, len(masses) - 1)]
+            groups = [(total, own, len(counts) - 1)]
             if grouped:
-                near = masses[max(index - _NEIGHBOURS, 0) : index + _NEIGHBOURS + 1]
-                views.append((_total(near), own, len(near) - 1))
-            if settled:
-                views.append((tree, {}, len(settled)))
-            shared = set.intersection(*map(_all_words, priors[index]))  # Such as the name itself.
+                near = counts[max(index - _NEIGHBOURS, 0) : index + _NEIGHBOURS + 1]
+                groups.append((_sum_counts(near), own, len(near) - 1))
+            if existing:
+                groups.append((tree, {}, len(existing)))
+            # Words that all candidates share, such as the name itself, cannot tell them apart.
+            shared = set.intersection(*map(_all_words, priors[index]))
             scores[index] = {
-                sense: prior + math.log(sum(_lift(sense, shared, *view) for view in views))
+                sense: prior + math.log(sum(_lift(sense, shared, *group) for group in groups))
                 for sense, prior in priors[index].items()
             }
     return scores
 
 
 def agreement(text: str, senses: Iterable[Sense]) -> Scores:
-    """From 0 to 1, how well each sense fits words such as "wading bird", beside the best one."""
-    wanted = {word for word in stems(text) if _share(word) < 3 * _COMMON}
+    """Score how well each sense matches a text such as "wading bird", by shared rare words.
+
+    Scores are between 0 and 1, relative to the best match. All are 0 if nothing matches.
+    """
+    wanted = {word for word in stems(text) if _base_rate(word) < 3 * _MAX_WORD_RATE}
     fits = {}
     for sense in senses:
-        levels = stems(" ".join(level.tag.name for level in sense.above))
+        levels = stems(" ".join(level.tag.name for level in sense.ancestors))
         shared = wanted & (_all_words(sense) | levels)
-        fits[sense] = sum(-math.log(_share(word)) for word in sorted(shared))
+        fits[sense] = sum(-math.log(_base_rate(word)) for word in sorted(shared))
     best = max(fits.values(), default=0.0)
     return {sense: fit / best if best else 0.0 for sense, fit in fits.items()}
 
 
-def chances(scores: Scores) -> Scores:
-    """Scores as probabilities, the likeliest sense first."""
+def probabilities(scores: Scores) -> Scores:
+    """Convert scores to probabilities (a softmax), ordered from most to least likely."""
     best = max(scores.values(), default=0.0)
     total = sum(math.exp(score - best) for score in scores.values())
     ranked = sorted(scores, key=lambda sense: -scores[sense])
     return {sense: math.exp(scores[sense] - best) / total for sense in ranked}
 
 
-def _lift(sense: Sense, ignored: set[str], mass: Mass, own: Mass, others: int) -> float:
-    """How much likelier the sense is among some tags. `own` is its own tag's part of their mass."""
+def _lift(
+    sense: Sense, ignored: set[str], counts: FeatureCounts, own: FeatureCounts, others: int
+) -> float:
+    """Return how much more likely a sense is among a group of tags than in the default tree.
+
+    Args:
+        sense: The candidate sense.
+        ignored: Words that are not used as features.
+        counts: The group's feature counts.
+        own: The part of `counts` that comes from the tag being scored, which is subtracted.
+        others: The number of other tags in the group.
+    """
 
     def count(feature: str) -> float:
-        return max(mass.get(feature, 0) - own.get(feature, 0), 0)
+        return max(counts.get(feature, 0) - own.get(feature, 0), 0)
 
-    # A synonym counts only as a sibling would: two listed words seldom mean one thing.
-    same = count(f"={sense.key}")
+    # A synonym counts only as much as a sibling, since two listed words rarely mean the same.
+    synonyms = count(f"={sense.key}")
     levels, words = _features(sense)
-    lift, above, share_above = 1.0, float(others), 1.0
-    for level in levels:  # From the top down, so among birds a hound gains nothing as an animal.
-        below = count(level)
+    lift, parent_count, parent_rate = 1.0, float(others), 1.0
+    # Each level is conditioned on its parent, so a list of birds does not favour "hound".
+    for level in levels:
+        level_count = count(level)
         if level == levels[-1]:
-            above, below = max(above - same, 0), max(below - same, 0)
-        share = min(_share(level), share_above)
-        unexplained = _PRIOR_TAGS + _STRAYS * above
-        lift *= (below * share_above / share + unexplained) / (above + unexplained)
-        above, share_above = below, share
+            parent_count = max(parent_count - synonyms, 0)
+            level_count = max(level_count - synonyms, 0)
+        rate = min(_base_rate(level), parent_rate)
+        smoothing = _PRIOR_TAGS + _OUTLIER_RATE * parent_count
+        lift *= (level_count * parent_rate / rate + smoothing) / (parent_count + smoothing)
+        parent_count, parent_rate = level_count, rate
     lifts = [
-        max(count(word) - same - _COINCIDENCE, 0) / _share(word)
+        max(count(word) - synonyms - _WORD_DISCOUNT, 0) / _base_rate(word)
         for word in words
         if word not in ignored
     ]
-    by_words = sum(lifts) / (len(lifts) + _PRIOR_TAGS) / max(others, _SHORT)
-    return lift * (1 + by_words) ** _WORDS
+    by_words = sum(lifts) / (len(lifts) + _PRIOR_TAGS) / max(others, _MIN_LIST_LENGTH)
+    return lift * (1 + by_words) ** _WORD_WEIGHT
 
 
 def _is_grouped(scores: Sequence[Scores]) -> bool:
-    """Whether like tags stand together. In an alphabetical list, neighbours are only noise."""
+    """Return whether neighbouring tags share a top-level category more often than by chance.
+
+    If they do not, as in an alphabetical list, a tag's neighbours are only noise.
+    """
     tops = [max(each, key=each.__getitem__).top for each in scores if each]
     if len(tops) <= 2 * _NEIGHBOURS:
         return False
@@ -113,46 +140,53 @@ def _is_grouped(scores: Sequence[Scores]) -> bool:
     return alike > by_chance + 2 * math.sqrt(by_chance)
 
 
-def _mass(scores: Scores) -> Mass:
-    mass: Mass = defaultdict(float)
-    for sense, chance in chances(scores).items():
+def _feature_counts(scores: Scores) -> FeatureCounts:
+    """Return one tag's feature counts, with each candidate sense weighted by its probability."""
+    counts: FeatureCounts = defaultdict(float)
+    for sense, probability in probabilities(scores).items():
         levels, words = _features(sense)
         for feature in (f"={sense.key}", *levels, *words):
-            mass[feature] += chance
-    return mass
+            counts[feature] += probability
+    return counts
 
 
-def _total(masses: Iterable[Mass]) -> Mass:
-    total: Mass = defaultdict(float)
-    for mass in masses:
-        for feature, amount in mass.items():
+def _sum_counts(all_counts: Iterable[FeatureCounts]) -> FeatureCounts:
+    total: FeatureCounts = defaultdict(float)
+    for counts in all_counts:
+        for feature, amount in counts.items():
             total[feature] += amount
     return total
 
 
 @cache
 def _features(sense: Sense) -> tuple[list[str], list[str]]:
-    """Its levels from the top down, and its words. WordNet's levels in between count as words."""
-    levels = [f">{level.key}" for level in reversed(sense.above) if level.is_heading]
-    lowest = takewhile(lambda level: not level.is_heading, sense.above if levels else ())
-    words = sorted(word for word in _all_words(sense) if _share(word) < _COMMON)
+    """Return a sense's hierarchy features (top level first) and its word features.
+
+    A hierarchy feature is ">" plus the key of a heading or of the sense itself. WordNet hypernyms
+    below the nearest heading are treated as word features.
+    """
+    levels = [f">{level.key}" for level in reversed(sense.ancestors) if level.is_heading]
+    lowest = takewhile(lambda level: not level.is_heading, sense.ancestors if levels else ())
+    words = sorted(word for word in _all_words(sense) if _base_rate(word) < _MAX_WORD_RATE)
     return [*levels, f">{sense.key}"], [*words, *(f">{level.key}" for level in lowest)]
 
 
 @cache
 def _all_words(sense: Sense) -> set[str]:
+    """Return the stems of the sense's name, definition and synonyms."""
     tag = sense.tag
     lemmas = wordnet.synset_by_id(tag.synset).lemma_names() if tag.synset else []
     return stems(" ".join([tag.name, tag.definition, *lemmas]))
 
 
-def _share(feature: str) -> float:
-    return (_everyday_counts()[feature] + _RARE) / len(default_tree(sensitive=True))
+def _base_rate(feature: str) -> float:
+    """Return the smoothed fraction of the default tree's tags that have this feature."""
+    return (_default_tree_counts()[feature] + _PSEUDOCOUNT) / len(default_tree(sensitive=True))
 
 
 @cache
-def _everyday_counts() -> Counter[str]:
-    """How many of the default tree's tags have each feature."""
+def _default_tree_counts() -> Counter[str]:
+    """Count how many of the default tree's tags have each feature."""
     tree = default_tree(sensitive=True)
     counts = Counter(word for tag in tree.tags for word in stems(f"{tag.name} {tag.definition}"))
     sizes = [1] * len(tree)

@@ -1,8 +1,8 @@
-"""Grows the default tree from the outline of everyday words and from WordNet.
+"""Build the default tree from the outline of everyday words and from WordNet.
 
 The outline gives the upper levels and the words. WordNet gives definitions and aliases, and nests
-the words of each group. Any sense in between is left out, so no level is called
-"placental" or "instrumentality".
+the words within each group. Hypernyms that the outline does not list are skipped, so no level is
+called "placental" or "instrumentality".
 """
 
 from nltk.corpus.reader.wordnet import Synset
@@ -14,12 +14,12 @@ from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import gloss, hypernyms, normalise
 
 _VISIBLE = {"noun.animal", "noun.artifact", "noun.food", "noun.object", "noun.plant"}
-_DEFINITION_LENGTH = 160
+_MAX_DEFINITION_LENGTH = 160
 
 
 def build_default_tree() -> Tree:
-    """Every tag, the sensitive ones marked. Parents come first, and siblings by name."""
-    words = _merged(read_outline())
+    """Build the whole tree, with sensitive tags marked, depth first and siblings by name."""
+    words = _merge_synonyms(read_outline())
     known = {key: word for word in words for key in (word.synset, word.name) if key}
     children: dict[Word | None, list[Word]] = {}
     for word in sorted(words, key=lambda word: normalise(word.name)):
@@ -42,8 +42,8 @@ def build_default_tree() -> Tree:
     return Tree(tags)
 
 
-def _merged(words: list[Word]) -> list[Word]:
-    """A later word for the same sense becomes an alias."""
+def _merge_synonyms(words: list[Word]) -> list[Word]:
+    """Merge words that have the same synset. The later ones become aliases of the first."""
     first: dict[object, Word] = {}
     for word in words:
         if (known := first.setdefault(word.synset or word, word)) is not word:
@@ -52,10 +52,10 @@ def _merged(words: list[Word]) -> list[Word]:
 
 
 def _parent(word: Word, known: dict[Synset | str, Word]) -> Word | None:
-    """The nearest tag above it that is within its own heading, or else the heading.
+    """Return the word's nearest more general word under the same heading, or else the heading.
 
-    Above a sense are its hypernyms. Above a phrase of our own are its last words: a plaid shirt
-    is a shirt.
+    A word with a synset is matched by its hypernyms. A phrase without one is matched by its last
+    words: a plaid shirt is a shirt.
     """
     if word.pinned:
         return word.heading
@@ -67,11 +67,15 @@ def _parent(word: Word, known: dict[Synset | str, Word]) -> Word | None:
 
 
 def _headings(word: Word) -> list[Word]:
+    """Return the outline headings above a word, nearest first."""
     return [word.heading, *_headings(word.heading)] if word.heading else []
 
 
 def _claim_synonyms(word: Word, taken: set[str]) -> list[str]:
-    """Its synset's other names, unless they usually mean something else, as "machine" for a car."""
+    """Return the word's WordNet synonyms that are not yet in `taken`, and add them to it.
+
+    Skip any that has a sensitive sense or usually means something else, as "machine" for a car.
+    """
     synonyms = []
     for lemma in word.synset.lemma_names() if word.synset else []:
         name = lemma.replace("_", " ")
@@ -85,12 +89,12 @@ def _claim_synonyms(word: Word, taken: set[str]) -> list[str]:
 
 
 def _definition(word: Word) -> str:
-    """Its own, or the gloss cut to as many clauses as are quick to read."""
+    """Return the outline's definition, or else WordNet's, shortened at a clause boundary."""
     if word.definition or not word.synset:
         return word.definition
     definition, *clauses = filter(None, (c.strip(" :") for c in gloss(word.synset).split(";")))
     for clause in clauses:
-        if len(definition) + len(clause) > _DEFINITION_LENGTH:
+        if len(definition) + len(clause) > _MAX_DEFINITION_LENGTH:
             break
         definition += f"; {clause}"
     return definition

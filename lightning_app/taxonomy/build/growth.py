@@ -1,10 +1,10 @@
-"""Builds a tree from a list of tags, or adds the list to a tree. Building is adding to nothing."""
+"""Build a tree from a list of tags, or add the list to an existing tree."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from lightning_app.taxonomy.build.candidates import named
+from lightning_app.taxonomy.build.candidates import senses_from_names
 from lightning_app.taxonomy.build.choices import Choice, choose_senses, own_definition
 from lightning_app.taxonomy.build.levels import Node, link
 from lightning_app.taxonomy.build.sense_images import Similarity
@@ -15,12 +15,19 @@ from lightning_app.taxonomy.words.spellings import split_name
 
 @dataclass
 class Changes:
-    """What became of each listed name."""
+    """What `grow` did with each listed name.
+
+    Attributes:
+        added: The sense chosen for each new tag, or None if there is nothing to review.
+        merged: For each name that became an alias, the name of its tag.
+        present: For each name that was already in the tree, the name of its tag.
+        notes: (name, reason) pairs for the user to review.
+    """
 
     added: dict[str, Choice | None] = field(default_factory=dict)
-    merged: dict[str, str] = field(default_factory=dict)  # → the tag that it is now an alias of
-    present: dict[str, str] = field(default_factory=dict)  # → the tag that already had it
-    notes: list[tuple[str, str]] = field(default_factory=list)  # a name, and a cause to review it
+    merged: dict[str, str] = field(default_factory=dict)
+    present: dict[str, str] = field(default_factory=dict)
+    notes: list[tuple[str, str]] = field(default_factory=list)
 
 
 def grow(
@@ -30,41 +37,54 @@ def grow(
     similarity: Similarity | None = None,
     revise: Callable[[Sequence[Choice]], list[Choice]] = list,
 ) -> tuple[Tree, Changes]:
-    """The tree with `tags` in it. Their `parent`s are positions in `tags`, and are kept.
+    """Add tags to a tree, choosing a sense and a parent for each.
 
-    The tree's own tags keep their index and every field, but may gain aliases. `revise` has the
-    last word on the senses.
+    Existing tags keep their index and all their fields, but may gain aliases.
+
+    Args:
+        tree: The tree to extend, or None to build a new one.
+        tags: The tags to add. A `parent` that is set is a position in `tags`, and is kept.
+        yago: YAGO taxonomy files, for names that WordNet lacks.
+        similarity: Maps texts to their cosine similarities with the user's images, [images, texts].
+        revise: Receives the chosen senses and returns the final ones.
+
+    Returns:
+        The new tree, and a record of what happened to each name.
     """
     old = _nodes(tree) if tree else []
     choices = revise(choose_senses(tags, [node.sense for node in old], yago, similarity))
     changes = Changes()
-    new = _listed(tags, choices, tree, old, changes)
+    new = _new_nodes(tags, choices, tree, old, changes)
     grown = link(new, old)
-    _note_stranded(new, old, changes)
+    _note_unmoved(new, old, changes)
     taken = {normalise(node.tag.name) for node in (*old, *grown)}
     taken |= {normalise(alias) for node in (*old, *new) for alias in node.tag.aliases}
     listed = set(new)
     for node in grown:
-        node.tag = _completed(node, taken) if node in listed else _heading(node.tag, taken)
+        node.tag = _complete_tag(node, taken) if node in listed else _heading_tag(node.tag, taken)
     indices = {None: -1} | {node: index for index, node in enumerate([*old, *grown])}
     return Tree(replace(n.tag, parent=indices[n.parent]) for n in (*old, *grown)), changes
 
 
 def _nodes(tree: Tree) -> list[Node]:
+    """Convert an existing tree to nodes, inferring each tag's sense."""
     nodes: list[Node] = []
     for tag, choice in zip(tree.tags, choose_senses(tree.tags), strict=True):
         nodes.append(Node(tag, choice.sense, nodes[tag.parent] if tag.parent >= 0 else None))
     return nodes
 
 
-def _listed(
+def _new_nodes(
     tags: Sequence[Tag],
     choices: Sequence[Choice],
     tree: Tree | None,
     old: Sequence[Node],
     changes: Changes,
 ) -> list[Node]:
-    """A node for each tag that is neither in the tree nor a synonym of an earlier one."""
+    """Create a node for each tag that is neither in the tree nor a synonym of an earlier tag.
+
+    Synonyms become aliases. The outcome for each name is recorded in `changes`.
+    """
     by_sense = {node.sense.key: node for node in reversed(old)}
     by_name: dict[str, Node] = {}
     nodes: list[Node] = []  # One for each tag, so that parents can be looked up.
@@ -85,7 +105,7 @@ def _listed(
         else:
             node = Node(tag, choice.sense, parent)
             by_sense.setdefault(choice.sense.key, node)
-            # Once the user has placed a tag that no source has, nothing is left to review.
+            # An unknown name needs no review if the user gave its parent.
             changes.added[tag.name] = None if parent and choice.is_guess else choice
             new.append(node)
         by_name[normalise(tag.name)] = node
@@ -94,19 +114,24 @@ def _listed(
 
 
 def _may_merge(tag: Tag, other: Tag) -> bool:
-    """Given one sense for both. A definition or a qualifier shows that they differ."""
+    """Return whether `tag` may become an alias of `other`, which has the same sense.
+
+    A definition, a qualifier or a name with several parts suggests that the user means two things.
+    """
     names = (split_name(each.name) for each in (tag, other))
     is_plain = all(len(parts) == 1 and not qualifier for parts, qualifier in names)
     return is_plain and not own_definition(tag)
 
 
-def _completed(node: Node, taken: set[str]) -> Tag:
-    """The user's tag, with what it lacks filled in from its sense."""
+def _complete_tag(node: Node, taken: set[str]) -> Tag:
+    """Return the user's tag with its definition, aliases and synset filled in from its sense."""
     tag, known = node.tag, node.sense.tag
     parts = [
-        part for part in split_name(tag.name)[0] if known.synset and node.sense in named([part])
+        part
+        for part in split_name(tag.name)[0]
+        if known.synset and node.sense in senses_from_names([part])
     ]
-    # A guess such as "a kind of hour" is no definition for a tag that the user has placed.
+    # If the user gave the parent, drop a guessed definition such as "a kind of hour".
     is_overruled = tag.parent >= 0 and Choice(node.sense).is_guess
     return replace(
         tag,
@@ -117,39 +142,46 @@ def _completed(node: Node, taken: set[str]) -> Tag:
     )
 
 
-def _heading(tag: Tag, taken: set[str]) -> Tag:
+def _heading_tag(tag: Tag, taken: set[str]) -> Tag:
+    """Return a heading's tag without the aliases that other tags already use."""
     return replace(tag, aliases=tuple(_claim(tag.aliases, taken)))
 
 
 def _claim(names: Sequence[str], taken: set[str]) -> list[str]:
-    """Those that no tag has yet."""
-    free = []
+    """Return the names that are not yet in `taken`, and add them to it."""
+    claimed = []
     for name in names:
         if normalise(name) not in taken:
             taken.add(normalise(name))
-            free.append(name)
-    return free
+            claimed.append(name)
+    return claimed
 
 
 def _note_conflicts(
     tag: Tag, choice: Choice, parent: Node | None, node: Node, changes: Changes
 ) -> None:
+    """Add review notes if the user's sense or parent differs from the existing tag's."""
     is_pinned = tag.synset or tag.definition != own_definition(tag)
     if is_pinned and choice.sense.key != node.sense.key:
-        note = f"the tree has it in another sense than {choice.sense.key}, which needs another name"
+        note = f"already in the tree with another sense; rename it to add {choice.sense.key}"
         changes.notes.append((tag.name, note))
     if parent and parent not in node.lineage():
-        changes.notes.append((tag.name, f"it stays where it is, not under {parent.tag.name}"))
+        changes.notes.append(
+            (tag.name, f"already in the tree, so not moved under {parent.tag.name}")
+        )
 
 
-def _note_stranded(new: Sequence[Node], old: Sequence[Node], changes: Changes) -> None:
-    """An old tag never moves, even when a better parent arrives."""
+def _note_unmoved(new: Sequence[Node], old: Sequence[Node], changes: Changes) -> None:
+    """Add a review note for each new tag that would be a better parent for existing tags.
+
+    Existing tags are never moved.
+    """
     below: dict[str, list[Node]] = {node.sense.key: [] for node in new}
     for node in old:
-        for level in node.sense.above:
+        for level in node.sense.ancestors:
             if level.key in below and node.parent not in below[level.key]:
                 below[level.key].append(node)
     for node in new:
         if names := [kind.tag.name for kind in below[node.sense.key]]:
             shown = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
-            changes.notes.append((node.tag.name, f"kinds of it stay where they are: {shown}"))
+            changes.notes.append((node.tag.name, f"existing tags not moved under it: {shown}"))

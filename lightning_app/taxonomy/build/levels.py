@@ -1,4 +1,4 @@
-"""Links tags to parents, adding only the levels that group something."""
+"""Attach new tags to parents, adding headings (unlisted ancestors) where they group tags."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,13 +11,14 @@ from lightning_app.taxonomy.wordnet import normalise
 
 @dataclass(eq=False)
 class Node:
-    """A tag on its way into a tree. `tag.parent` is set only at the end."""
+    """A tag in a tree under construction. `parent` is the link; `tag.parent` is set at the end."""
 
     tag: Tag
     sense: Sense
     parent: "Node | None" = None
 
     def lineage(self) -> Iterator["Node"]:
+        """Yield this node and then its ancestors, nearest first."""
         node: Node | None = self
         while node:
             yield node
@@ -25,41 +26,49 @@ class Node:
 
 
 def link(new: Sequence[Node], old: Sequence[Node]) -> list[Node]:
-    """Find parents for the new nodes that have none. Returns all, with headings, depth first."""
+    """Set the parent of each new node that has none, creating headings as needed.
+
+    Args:
+        new: The nodes to add, which are changed in place.
+        old: The nodes of the existing tree.
+
+    Returns:
+        The new nodes and their new headings, in depth-first order.
+    """
     by_sense = {node.sense.key: node for node in reversed([*old, *new])}
     taken = {normalise(n) for node in (*old, *new) for n in (node.tag.name, *node.tag.aliases)}
     headings: list[Node] = []
-    waiting = [node for node in new if not node.parent]
-    for node in waiting:
-        for level in node.sense.above:
+    queue = [node for node in new if not node.parent]
+    for node in queue:
+        for level in node.sense.ancestors:
             if level.key not in by_sense and level.is_heading:
                 if normalise(level.tag.name) in taken:  # by a tag with another sense
                     continue
                 taken.add(normalise(level.tag.name))
                 by_sense[level.key] = Node(level.tag, level)
                 headings.append(by_sense[level.key])
-                waiting.append(by_sense[level.key])
-            # The user may have pinned that level below this very tag.
+                queue.append(by_sense[level.key])
+            # Avoid a cycle: the user may have indented that ancestor below this tag.
             if (parent := by_sense.get(level.key)) and node not in parent.lineage():
                 node.parent = parent
                 break
-    _skip_idle(headings, new)
+    _prune_headings(headings, new)
     return _depth_first(new, set(old))
 
 
-def _skip_idle(headings: Sequence[Node], new: Sequence[Node]) -> None:
-    """A heading with one child tells nothing, unless the tag would have no parent without it."""
+def _prune_headings(headings: Sequence[Node], new: Sequence[Node]) -> None:
+    """Bypass headings with fewer than two children, unless a listed tag would have no parent."""
     children = Counter(node.parent for node in (*headings, *new))
-    idle = {heading for heading in headings if children[heading] < 2}
-    above = {node: list(node.lineage())[1:] for node in (*headings, *new)}
+    redundant = {heading for heading in headings if children[heading] < 2}
+    ancestors = {node: list(node.lineage())[1:] for node in (*headings, *new)}
     listed = set(new)
-    for node, levels in above.items():
-        last_resort = levels[-1] if levels and node in listed else None
-        node.parent = next((level for level in levels if level not in idle), last_resort)
+    for node, levels in ancestors.items():
+        fallback = levels[-1] if levels and node in listed else None
+        node.parent = next((level for level in levels if level not in redundant), fallback)
 
 
 def _depth_first(new: Sequence[Node], old: set[Node]) -> list[Node]:
-    """Siblings keep the order in which the list first reaches them."""
+    """Sort the new nodes and headings depth first, with siblings in order of first mention."""
     first: dict[Node, int] = {}
     for position, node in enumerate(new):
         for level in node.lineage():

@@ -1,4 +1,4 @@
-"""Reads the outline of everyday words that the default tree grows from, and picks their senses.
+"""Parse the outline of everyday words behind the default tree, and choose their senses.
 
 The notation is explained at the top of data/everyday.txt.
 """
@@ -24,7 +24,7 @@ _ENTRY = re.compile(
 
 @dataclass(eq=False)
 class Word:
-    """A tag in the making. `heading` is the word that it is listed under."""
+    """One entry of the outline. `heading` is the word that it is listed under."""
 
     name: str
     heading: "Word | None" = None
@@ -36,27 +36,28 @@ class Word:
 
 
 def read_outline(path: Path = OUTLINE) -> list[Word]:
-    """Every word in the order of the file, each with a sense or a definition of its own."""
+    """Return the outline's words in file order, each with a synset or its own definition."""
     words: list[Word] = []
     headings: list[Word] = []
     for indent, title, listed in _GROUP.findall(re.sub(r"(?m)^#.*\n", "", read_text(path))):
         del headings[len(indent) // 2 :]
-        entries = [_parsed(text) for text in [title, *listed.split(",")] if text.strip()]
-        votes = _votes([_senses(entry) for entry in entries])
-        heading = _word(entries[0], headings[-1] if headings else None, votes)
+        entries = [_parse_entry(text) for text in [title, *listed.split(",")] if text.strip()]
+        votes = _category_votes([_senses(entry) for entry in entries])
+        heading = _make_word(entries[0], headings[-1] if headings else None, votes)
         heading.pinned = True
         headings.append(heading)
-        words += [heading, *(_word(entry, heading, votes) for entry in entries[1:])]
+        words += [heading, *(_make_word(entry, heading, votes) for entry in entries[1:])]
     return words
 
 
-def _parsed(text: str) -> re.Match[str]:
+def _parse_entry(text: str) -> re.Match[str]:
     if not (entry := _ENTRY.fullmatch(" ".join(text.split()))):
         raise ValueError(f"the outline's entry {text!r} is malformed")
     return entry
 
 
 def _senses(entry: re.Match[str]) -> list[Synset]:
+    """Return an entry's candidate synsets, preferring common nouns to proper names."""
     if entry["definition"] and not entry["word"]:
         return []
     senses = wordnet.senses(entry["word"] or entry["names"].split("/")[0])
@@ -66,8 +67,8 @@ def _senses(entry: re.Match[str]) -> list[Synset]:
     return [sense for sense in hinted if not sense.instance_hypernyms()] or hinted
 
 
-def _votes(group: list[list[Synset]]) -> dict[str, float]:
-    """How much of a group is animals, foods, acts and so on. Unambiguous words count most."""
+def _category_votes(group: list[list[Synset]]) -> dict[str, float]:
+    """Weigh the WordNet categories (animal, food, ...) in a group. Ambiguous words count less."""
     votes: dict[str, float] = defaultdict(float)
     for senses in group:
         for sense in senses:
@@ -75,12 +76,15 @@ def _votes(group: list[list[Synset]]) -> dict[str, float]:
     return votes
 
 
-def _word(entry: re.Match[str], heading: Word | None, votes: dict[str, float]) -> Word:
-    """The sense is a kind of the heading, or else is like its neighbours, or else the commonest."""
-    above = heading.synset if heading else None
+def _make_word(entry: re.Match[str], heading: Word | None, votes: dict[str, float]) -> Word:
+    """Create the word for an entry, choosing its synset.
+
+    Prefer a hyponym of the heading, then the category with most votes, then the most common sense.
+    """
+    heading_synset = heading.synset if heading else None
     synset = max(
         _senses(entry),
-        key=lambda sense: (above in hypernyms(sense), votes[sense.lexname()]),
+        key=lambda sense: (heading_synset in hypernyms(sense), votes[sense.lexname()]),
         default=None,
     )
     name, *aliases = entry["names"].split("/")

@@ -1,6 +1,6 @@
-"""Derives the sensitive senses and names from WordNet's structure, usage notes and glosses.
+"""Derive the sensitive senses and names from WordNet's hierarchy, usage notes and glosses.
 
-The roots and exceptions are model-written. They err towards leaving a word out.
+The roots and exceptions are model-written. In doubt, they mark a word as sensitive.
 """
 
 import json
@@ -13,7 +13,7 @@ from nltk.corpus.reader.wordnet import Synset
 from lightning_app.files import write_whole
 from lightning_app.taxonomy import wordnet
 
-# Each sense here is sensitive with everything below it.
+# These synsets and all their hyponyms are sensitive.
 _ROOTS = {
     "race, ethnicity and nationality": """
         african.n.01 amerindian.n.01 black.n.05 white.n.01 person_of_color.n.01 slav.n.01
@@ -62,7 +62,7 @@ _PERSON_GLOSS = re.compile(
     r"insane|mentally|stupid\w*|foolish|ugly|unattractive|contemptible|despicable|unpleasant|"
     r"worthless|disreputable|dirty|untidy|fat|ignorant|uncouth|boring|unmarried woman|attractive)\b"
 )
-# People whom WordNet files elsewhere, with a gloss that gives nothing away.
+# Sensitive words for people that neither the roots nor the gloss patterns catch.
 _PEOPLE = """
     abortionist, agnostic, alcoholic, anglophile, animist, arminian, b-girl, babu, bahai,
     ball-buster, bar fly, benedictine, bigamist, bimbo, blackshirt, blue baby, broad, brownshirt,
@@ -75,7 +75,7 @@ _PEOPLE = """
     refugee, robbery suspect, shintoist, siamese twin, sikh, stillborn infant, sugar daddy,
     supremacist, taoist, tribesman, trinitarian, unitarian, white separatist, white supremacist,
     working girl, yokel, zoroastrian"""
-# Each sense here is harmless with everything below it, whatever a root or a gloss says.
+# These synsets and all their hyponyms are never sensitive. This overrides the rules above.
 _HARMLESS = """
     resident.n.01 villager.n.01 cottager.n.01 landlubber.n.01 plant_disease.n.01 client.n.01
     euphemism.n.01 expurgator.n.01 sunburn.n.02 yawn.n.01 sneeze.n.01 bridesmaid.n.01
@@ -90,7 +90,7 @@ _OFFENSIVE_NAMES = """
     islam, islamism, kaffir, killer, loser, lupus, mormon, nazi, norman, nude, obscenity,
     old maid, penetration, perversion, phallus, ponce, pussy, rape, rastafarian, retardation,
     scum, smut, suicide, torture, welsh, white"""
-# The other way round.
+# These have a sensitive sense, but a reader thinks of the harmless one first.
 _HARMLESS_NAMES = """
     afghan, alsatian, bite, blind, burn, church, clown, cold, decoy, killer bee, maltese,
     mandarin, manikin, mound builder, ogre, old woman, poison oak, poison sumac, samoyed,
@@ -98,35 +98,45 @@ _HARMLESS_NAMES = """
 
 
 def write_sensitive(path: Path) -> None:
+    """Write the sensitive names and synset ids to a JSON file."""
     synsets = sensitive_synsets()
     lists = {"names": sensitive_names(synsets), "synsets": map(wordnet.synset_id, synsets)}
     write_whole(path, json.dumps({k: sorted(v) for k, v in lists.items()}, indent=0) + "\n")
 
 
 def sensitive_synsets() -> set[Synset]:
-    found = _with_hyponyms(_named(" ".join(_ROOTS.values())))
-    named = (sense for name in _listed(_PEOPLE) for sense in wordnet.senses(name))
+    """Return all sensitive noun synsets, excluding proper names."""
+    found = _with_hyponyms(_parse_synsets(" ".join(_ROOTS.values())))
+    named = (sense for name in _split_names(_PEOPLE) for sense in wordnet.senses(name))
     found |= {sense for sense in named if sense.lexname() == "noun.person"}
-    people = _with_hyponyms(_named("person.n.01 people.n.01"))
+    people = _with_hyponyms(_parse_synsets("person.n.01 people.n.01"))
     for synset in wordnet.wordnet().all_synsets("n"):
         is_person = synset in people or synset.lexname() == "noun.person"
         if _is_slur(synset) or (is_person and _PERSON_GLOSS.search(synset.definition())):
             found.add(synset)
-    return {s for s in found if not s.instance_hypernyms()} - _with_hyponyms(_named(_HARMLESS))
+    return {s for s in found if not s.instance_hypernyms()} - _with_hyponyms(
+        _parse_synsets(_HARMLESS)
+    )
 
 
 def sensitive_names(synsets: set[Synset]) -> set[str]:
-    """Names that a reader would take in one of those senses."""
+    """Return the WordNet names that readers would understand as one of `synsets`."""
     candidates = {lemma.replace("_", " ").lower() for s in synsets for lemma in s.lemma_names()}
     vocabulary = set(wordnet.names())
-    languages = _with_hyponyms(_named("language.n.01"))
+    languages = _with_hyponyms(_parse_synsets("language.n.01"))
     found = {n for n in candidates & vocabulary if _reads_as_sensitive(n, synsets, languages)}
-    found = (found | _listed(_OFFENSIVE_NAMES) | _listed(_PEOPLE)) - _listed(_HARMLESS_NAMES)
+    found = (found | _split_names(_OFFENSIVE_NAMES) | _split_names(_PEOPLE)) - _split_names(
+        _HARMLESS_NAMES
+    )
     return found & vocabulary
 
 
 def _reads_as_sensitive(name: str, sensitive: set[Synset], languages: set[Synset]) -> bool:
-    """A harmless thing keeps its name. A language does not: on a photo it names a people."""
+    """Return whether a name, used as a photo's label, would be taken in a sensitive sense.
+
+    The name of a harmless physical thing is safe. The name of a language is not, because on a photo
+    it refers to a people.
+    """
     commonest, named = wordnet.senses(name)[0], wordnet.named_synsets(name)
     if any(s not in sensitive and _is_thing(s) for s in (commonest, *named)):
         return False
@@ -137,7 +147,7 @@ def _is_thing(synset: Synset) -> bool:
     return synset.lexname() in _THINGS and not synset.instance_hypernyms()
 
 
-def _listed(names: str) -> set[str]:
+def _split_names(names: str) -> set[str]:
     return {" ".join(name.split()) for name in names.split(",")}
 
 
@@ -146,14 +156,15 @@ def _is_slur(synset: Synset) -> bool:
     return bool(usages & _USAGES or _SLUR_GLOSS.search(synset.definition()))
 
 
-def _named(names: str) -> list[Synset]:
+def _parse_synsets(names: str) -> list[Synset]:
     return [wordnet.wordnet().synset(name) for name in names.split()]
 
 
 def _with_hyponyms(roots: Iterable[Synset]) -> set[Synset]:
-    found, waiting = set(), list(roots)
-    while waiting:
-        if (synset := waiting.pop()) not in found:
+    """Return the roots and all their direct and indirect hyponyms."""
+    found, stack = set(), list(roots)
+    while stack:
+        if (synset := stack.pop()) not in found:
             found.add(synset)
-            waiting += synset.hyponyms()
+            stack += synset.hyponyms()
     return found

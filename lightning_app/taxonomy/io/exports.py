@@ -1,4 +1,4 @@
-"""A tree in other programs' formats: SKOS, and Lightroom's keyword list."""
+"""Export a tree as SKOS or as a Lightroom keyword list."""
 
 import json
 import re
@@ -7,20 +7,23 @@ from urllib.parse import quote
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.wordnet import normalise
 
-# Lightroom's list has no escapes. What it or darktable would read as syntax is matched here.
+# Characters that Lightroom or darktable would read as syntax. The format cannot escape them.
 _SYNTAX = re.compile(r"[,;|]|^[\[{~]|\*$")
-_FULL_WIDTH = 0xFEE0  # From an ASCII character to its wide twin, which looks the same.
+_FULL_WIDTH_OFFSET = 0xFEE0  # Code point offset from ASCII to the similar full-width character.
 
 
 def skos(tree: Tree) -> str:
-    """Turtle. A concept's address is its name, relative to the file, so it survives `add`."""
-    addresses = [f"<#{quote(normalise(name).replace(' ', '_'), safe='')}>" for name in tree.names]
-    below: dict[int, list[str]] = {}
-    for address, parent in zip(addresses, tree.parents, strict=True):
-        below.setdefault(parent, []).append(address)
+    """Return the tree as a SKOS concept scheme in Turtle.
+
+    A concept's IRI is its name, relative to the file, so `taxonomy add` does not change it.
+    """
+    iris = [f"<#{quote(normalise(name).replace(' ', '_'), safe='')}>" for name in tree.names]
+    children: dict[int, list[str]] = {}
+    for iri, parent in zip(iris, tree.parents, strict=True):
+        children.setdefault(parent, []).append(iri)
     blocks = [
         "@prefix skos: <http://www.w3.org/2004/02/skos/core#> .\n",
-        _resource("<>", "ConceptScheme", {"hasTopConcept": below[-1]}),
+        _resource("<>", "ConceptScheme", {"hasTopConcept": children[-1]}),
     ]
     for index, tag in enumerate(tree.tags):
         texts = {
@@ -30,21 +33,22 @@ def skos(tree: Tree) -> str:
             "example": list(tag.descriptions),
             "notation": [tag.synset or ""],
         }
-        # Turtle's strings have all of JSON's escapes.
+        # Every JSON string escape is also valid in Turtle.
         values = {
             name: [json.dumps(text, ensure_ascii=False) for text in each if text]
             for name, each in texts.items()
         }
-        values |= (
-            {"broader": [addresses[tag.parent]]} if tag.parent >= 0 else {"topConceptOf": ["<>"]}
-        )
-        values |= {"narrower": below.get(index, []), "inScheme": ["<>"]}
-        blocks.append(_resource(addresses[index], "Concept", values))
+        values |= {"broader": [iris[tag.parent]]} if tag.parent >= 0 else {"topConceptOf": ["<>"]}
+        values |= {"narrower": children.get(index, []), "inScheme": ["<>"]}
+        blocks.append(_resource(iris[index], "Concept", values))
     return "\n".join(blocks)
 
 
 def lightroom(tree: Tree) -> str:
-    """A keyword on each line and a tab for each level. Its {synonyms} follow, a level deeper."""
+    """Return the tree as a Lightroom keyword list.
+
+    Each line is a keyword, indented by one tab per level. Its {synonyms} follow, one level deeper.
+    """
     lines = []
     for index in tree.depth_first():
         indent, tag = "\t" * tree.depths[index], tree.tags[index]
@@ -54,10 +58,11 @@ def lightroom(tree: Tree) -> str:
 
 
 def keyword(name: str) -> str:
-    """The name on one line, and with a look-alike for each character that would be syntax."""
-    return _SYNTAX.sub(lambda mark: chr(ord(mark[0]) + _FULL_WIDTH), " ".join(name.split()))
+    """Return `name` on one line, with syntax characters replaced by full-width look-alikes."""
+    return _SYNTAX.sub(lambda mark: chr(ord(mark[0]) + _FULL_WIDTH_OFFSET), " ".join(name.split()))
 
 
-def _resource(address: str, kind: str, values: dict[str, list[str]]) -> str:
+def _resource(iri: str, kind: str, values: dict[str, list[str]]) -> str:
+    """Format one Turtle resource, omitting properties that have no values."""
     lines = [f"    skos:{name} {', '.join(each)}" for name, each in values.items() if each]
-    return " ;\n".join([f"{address} a skos:{kind}", *lines]) + " .\n"
+    return " ;\n".join([f"{iri} a skos:{kind}", *lines]) + " .\n"

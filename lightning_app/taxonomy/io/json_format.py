@@ -1,6 +1,6 @@
-"""The versioned form of a tree that JSON files and checkpoints hold (see docs/trees.md).
+"""The versioned format of a tree in JSON files and checkpoints (see docs/trees.md).
 
-A parent is named, not numbered, so that a person can add a line without counting.
+A tag refers to its parent by name, not by index, so that the file is easy to edit by hand.
 """
 
 import re
@@ -12,21 +12,21 @@ from lightning_app.taxonomy.wordnet import normalise
 
 FORMAT = "imagetaxa-tree"
 VERSION = 1
-MAX_NAME = 500  # characters
+MAX_NAME_LENGTH = 500  # characters
 
 _FIELDS = {
-    "name": (str, "text"),
+    "name": (str, "a string"),
     "parent": (str, "another tag's name"),
-    "definition": (str, "text"),
-    "aliases": (list, "a list of texts"),
+    "definition": (str, "a string"),
+    "aliases": (list, "a list of strings"),
     "synset": (str, "a WordNet 3.0 noun id such as n02084071"),
-    "descriptions": (list, "a list of texts"),
+    "descriptions": (list, "a list of strings"),
     "sensitive": (bool, "true or false"),
 }
 
 
 class TagError(InputError):
-    """A fault of one tag. A reader of files replaces its position with its line."""
+    """An error in the tag at `index`. File readers report its line number instead."""
 
     def __init__(self, index: int, problem: str) -> None:
         super().__init__(index, problem)
@@ -38,7 +38,7 @@ class TagError(InputError):
 
 
 def index_names(names: Sequence[str]) -> dict[str, int]:
-    """Each normalised name's position. Empty and repeated names are errors."""
+    """Map each normalised name to its position. Raise TagError on empty or repeated names."""
     indices: dict[str, int] = {}
     for index, name in enumerate(names):
         key = normalise(name)
@@ -52,7 +52,10 @@ def index_names(names: Sequence[str]) -> dict[str, int]:
 
 
 def encode(tags: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The document for tags' fields. Empty fields are left out."""
+    """Build a document from the tags' fields, replacing parent indices with names.
+
+    Empty fields are omitted.
+    """
     entries = []
     for tag in tags:
         fields = {**tag, "parent": tags[tag["parent"]]["name"] if tag["parent"] >= 0 else None}
@@ -61,22 +64,28 @@ def encode(tags: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def decode(document: object) -> dict[int, dict[str, Any]]:
-    """Each tag's fields under its position in the document, parents first."""
-    entries = [_checked(index, entry) for index, entry in enumerate(_entries(document))]
+    """Validate a document and return the keyword arguments of each `Tag`.
+
+    Returns:
+        A map from a tag's position in the document to its fields, ordered with parents first. The
+        "parent" field is an index into this new order.
+    """
+    entries = [_validate_tag(index, entry) for index, entry in enumerate(_entries(document))]
     names = [entry.get("name", "") for entry in entries]
     indices = index_names(names)
     parents = []
     for index, entry in enumerate(entries):
         parent = entry.get("parent")
         if parent and normalise(parent) not in indices:
-            raise TagError(index, f"its parent {parent!r} is no tag: add it, or correct the name.")
+            raise TagError(index, f"its parent {parent!r} is missing: add it, or correct the name.")
         parents.append(indices[normalise(parent)] if parent else -1)
     order = _parents_first(parents, names)
-    moved = {-1: -1} | {old: new for new, old in enumerate(order)}
-    return {old: entries[old] | {"parent": moved[parents[old]]} for old in order}
+    new_index = {-1: -1} | {old: new for new, old in enumerate(order)}
+    return {old: entries[old] | {"parent": new_index[parents[old]]} for old in order}
 
 
 def _entries(document: object) -> list[Any]:
+    """Check the document's format and version, and return its list of tags."""
     if not isinstance(document, Mapping) or document.get("format") != FORMAT:
         raise InputError(f'This is not a tree: it needs "format": "{FORMAT}", or use plain text.')
     if (version := document.get("version")) != VERSION:
@@ -88,13 +97,14 @@ def _entries(document: object) -> list[Any]:
     return document["tags"]
 
 
-def _checked(index: int, entry: object) -> dict[str, Any]:
+def _validate_tag(index: int, entry: object) -> dict[str, Any]:
+    """Check one tag's field names and types. Return them without nulls, with lists as tuples."""
     if not isinstance(entry, Mapping):
         raise InputError(f'Tag {index + 1} is not an object: write it as {{"name": "dog"}}.')
     fields = {key: value for key, value in entry.items() if value is not None}
     for key, value in fields.items():
         if key not in _FIELDS:
-            raise TagError(index, f"{key!r} is no field of a tag: use {', '.join(_FIELDS)}.")
+            raise TagError(index, f"unknown field {key!r}: use one of {', '.join(_FIELDS)}.")
         kind, expected = _FIELDS[key]
         if (
             not isinstance(value, kind)
@@ -102,21 +112,22 @@ def _checked(index: int, entry: object) -> dict[str, Any]:
             or (key == "synset" and not re.fullmatch(r"n\d{8}", str(value)))
         ):
             raise TagError(index, f"{key!r} is {value!r:.80}: make it {expected}.")
-    if len(fields.get("name", "")) > MAX_NAME:
-        raise TagError(index, f"the name has over {MAX_NAME} characters: shorten it.")
+    if len(fields.get("name", "")) > MAX_NAME_LENGTH:
+        raise TagError(index, f"the name has over {MAX_NAME_LENGTH} characters: shorten it.")
     return {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
 
 
 def _parents_first(parents: list[int], names: list[str]) -> list[int]:
+    """Return the indices ordered with parents before children. Raise TagError on a cycle."""
     placed: dict[int, None] = {}
     for index in range(len(parents)):
-        waiting: dict[int, None] = {}
+        chain: dict[int, None] = {}
         while index >= 0 and index not in placed:
-            if index in waiting:
-                cycle = [*list(waiting)[list(waiting).index(index) :], index]
+            if index in chain:
+                cycle = [*list(chain)[list(chain).index(index) :], index]
                 path = " > ".join(names[step] for step in reversed(cycle))
                 raise TagError(index, f"{path:.200} is a cycle: give one of them another parent.")
-            waiting[index] = None
+            chain[index] = None
             index = parents[index]
-        placed |= dict.fromkeys(reversed(waiting))
+        placed |= dict.fromkeys(reversed(chain))
     return list(placed)

@@ -1,7 +1,8 @@
-"""Which of WordNet's senses a photo can show.
+"""Decide which WordNet senses are depictable, that is, can be seen in a photo.
 
-It shows things, and whatever the default tree lists. Of a person it shows only what that tree
-lists, such as an age group, a sport or a uniform, and never kinship, status, politics or character.
+Physical things are depictable, and so is everything in the default tree. For people, only the
+senses in that tree count (such as an age group, a sport or a uniform), and never kinship, status,
+politics or character. In every function, `sensitive` says whether sensitive senses are allowed.
 """
 
 from functools import cache
@@ -22,7 +23,7 @@ _TAXONOMIC_GROUP = "n07992450"
 
 
 def tag_named(name: str, sensitive: bool) -> Tag | None:
-    """The default tree's tag with this very name, and not just this alias."""
+    """Return the default tree's tag with this name, or None. Aliases do not match."""
     tree = default_tree(sensitive)
     index = tree.find(name)
     is_own = index is not None and wordnet.normalise(tree.names[index]) == wordnet.normalise(name)
@@ -31,15 +32,19 @@ def tag_named(name: str, sensitive: bool) -> Tag | None:
 
 @cache
 def depictable_senses(name: str, sensitive: bool) -> list[Synset]:
-    """The senses that a category of this name may have, the default tree's first.
+    """Return the senses that a category with this name may have, the default tree's first.
 
-    With `sensitive`, any sense for people is among them.
+    With `sensitive`, all senses for people are allowed too.
     """
     tag, senses = tag_named(name, sensitive), wordnet.senses(name)
     usual = next((sense for sense in senses if not sense.instance_hypernyms()), None)
-    # `mother` is also a film on vinegar, but no reader would take it so.
+    # If a name usually means a person, ignore its rare senses: "mother" is also a film on vinegar.
     means_people = usual is not None and usual.lexname() in _PEOPLE
-    if tag is None and not sensitive and (means_people or _is_marked(entry_level.find(name))):
+    if (
+        tag is None
+        and not sensitive
+        and (means_people or _is_sensitive_tag(entry_level.find(name)))
+    ):
         return []
     listed = [wordnet.synset_by_id(tag.synset)] if tag and tag.synset else []
     own = wordnet.named_synsets(name)
@@ -48,33 +53,34 @@ def depictable_senses(name: str, sensitive: bool) -> list[Synset]:
 
 
 def is_depictable(sense: Synset, sensitive: bool) -> bool:
+    """Return whether a photo can show this sense."""
     if is_listed(sense, sensitive):
         return True
     if is_taxon(sense):
         return False
     if sensitive:
         return sense.lexname() in {*_THINGS, *_PEOPLE, "noun.body"} or is_sensitive(sense)
-    is_excluded = is_sensitive(sense) or _is_marked(entry_level.find_sense(sense))
+    is_excluded = is_sensitive(sense) or _is_sensitive_tag(entry_level.find_sense(sense))
     return sense.lexname() in _THINGS and not is_excluded
 
 
 def is_listed(sense: Synset, sensitive: bool) -> bool:
-    """Whether the default tree has a tag with this sense."""
-    return wordnet.synset_id(sense) in _listed(sensitive)
+    """Return whether the default tree has a tag with this sense."""
+    return wordnet.synset_id(sense) in _default_synset_ids(sensitive)
 
 
 @cache
 def is_taxon(sense: Synset) -> bool:
-    """Whether it is a genus, a family or the like."""
+    """Return whether the sense is a taxonomic group, such as a genus or a family."""
     parents = sense.hypernyms()
     return _TAXONOMIC_GROUP in map(wordnet.synset_id, parents) or any(map(is_taxon, parents))
 
 
-def _is_marked(node: int | None) -> bool:
-    """Whether the default tree marks this tag as sensitive."""
-    return node is not None and default_tree(sensitive=True).tags[node].sensitive
+def _is_sensitive_tag(index: int | None) -> bool:
+    """Return whether the default tree marks the tag at `index` as sensitive."""
+    return index is not None and default_tree(sensitive=True).tags[index].sensitive
 
 
 @cache
-def _listed(sensitive: bool) -> set[str | None]:
+def _default_synset_ids(sensitive: bool) -> set[str | None]:
     return {tag.synset for tag in default_tree(sensitive).tags}

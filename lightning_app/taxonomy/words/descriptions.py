@@ -1,4 +1,4 @@
-"""The texts that stand for a tag, and the background that a trained tagger's tags compete with."""
+"""The texts that are embedded for a tag, and the background names for trained taggers."""
 
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tag
@@ -7,9 +7,11 @@ from lightning_app.taxonomy.words.vocabulary import prompt
 
 
 def describe(tag: Tag, entry_level: bool = False) -> list[str]:
-    """A prompt, the name with the first clause of its definition, and the tag's descriptions.
+    """Return the texts that represent a tag for the text encoder.
 
-    An `entry_level` word also stands alone, since a plain word is clearer than its definition.
+    These are a photo prompt, the name with the first clause of its definition, and the tag's
+    descriptions. If `entry_level` is set, the bare name is included too, because a common word is
+    clearer than its definition.
     """
     name = tag.name.replace("_", " ").lower()
     meaning = tag.definition.partition(";")[0].strip()
@@ -18,12 +20,15 @@ def describe(tag: Tag, entry_level: bool = False) -> list[str]:
 
 
 def default_texts() -> set[str]:
-    """Every text that tagging with the default tree needs, sensitive tags included."""
+    """Return every text needed to tag with the default tree, including its sensitive tags."""
     tags = enumerate(default_tree(sensitive=True).tags)
     return {text for index, tag in tags for text in describe(tag, index in entry_words())}
 
 
 def background_names() -> list[str]:
-    """General words that between them cover any photo: the default tree's inner tags."""
+    """Return general words that together cover any photo: the default tree's non-leaf tags.
+
+    A trained tagger's own tags compete with these.
+    """
     tree = default_tree()
     return [tree.names[parent] for parent in sorted(set(tree.parents) - {-1})]

@@ -1,6 +1,6 @@
-"""Entry-level words, such as "dog" and not "mammal" or "beagle", and their places in the tree.
+"""Entry-level words: the names people use first, such as "dog" and not "mammal" or "beagle".
 
-Every index here is that of a tag in `default_tree(sensitive=True)`.
+Every index in this module refers to a tag of `default_tree(sensitive=True)`.
 """
 
 import re
@@ -20,7 +20,8 @@ from lightning_app.taxonomy.words.spellings import singulars
 
 SHIPPED = Path(__file__).parents[1] / "data" / "entry-level.txt"
 
-# One part of a photo can show a tag of every facet: a man, a shirt, a beach, surfing.
+# Facets group the top-level tags. One image region can show a tag from each facet at the same
+# time: a man, a shirt, a beach, surfing.
 _FACETS = {
     "people": "person",
     "appearance": "accessory, body part, clothing, facial expression",
@@ -34,7 +35,13 @@ _FACET_OF = {top: facet for facet, tops in _FACETS.items() for top in tops.split
 
 @dataclass(frozen=True)
 class Word:
-    """An entry-level word. A `general` one, such as "food", covers unlike things."""
+    """An entry-level word.
+
+    Attributes:
+        tag: Its tag in the default tree.
+        general: Whether it covers things that look very different, as "food" does.
+        zipf: Its frequency on the Zipf scale.
+    """
 
     tag: Tag
     general: bool
@@ -43,7 +50,7 @@ class Word:
 
 @cache
 def entry_words() -> dict[int, Word]:
-    """The entry-level words, by index."""
+    """Return all entry-level words, keyed by tag index."""
     tree, words = default_tree(sensitive=True), {}
     for entry in re.findall(r"[^,\s][^,\n]*", re.sub(r"(?m)^#.*", "", read_text(SHIPPED))):
         index = tree.names.index(entry.removeprefix("*"))
@@ -54,29 +61,29 @@ def entry_words() -> dict[int, Word]:
 
 
 def facet(index: int) -> str:
-    """The tag's facet: one of `_FACETS`, or else "things"."""
+    """Return the tag's facet: a key of `_FACETS`, or "things" for all other tags."""
     return _FACET_OF.get(default_tree(sensitive=True).path(index)[0], "things")
 
 
 @cache
 def lineage(index: int) -> tuple[int, ...]:
-    """The tag, then its ancestors, the nearest first."""
+    """Return `index` followed by the indices of its ancestors, nearest first."""
     return (index, *lineage(default_tree(sensitive=True).parents[index])) if index >= 0 else ()
 
 
 def entry_word(index: int) -> int | None:
-    """The nearest entry-level word at or above the tag."""
+    """Return the index of the nearest entry-level word at or above the tag, or None."""
     return next((node for node in lineage(index) if node in entry_words()), None)
 
 
 def find(name: str) -> int | None:
-    """The tag with this name or alias, or else with its singular."""
+    """Return the index of the tag whose name or alias is `name` or its singular, or None."""
     found = map(default_tree(sensitive=True).find, [name, *singulars(name)])
     return next((index for index in found if index is not None), None)
 
 
 def find_sense(sense: Synset) -> int | None:
-    """The tag that has this sense, or else the tag of its nearest hypernym."""
+    """Return the index of the tag for this sense or for its nearest hypernym, or None."""
     found = (_by_synset().get(wordnet.synset_id(level)) for level in (sense, *hypernyms(sense)))
     return next((index for index in found if index is not None), None)
 

@@ -1,7 +1,7 @@
-"""How often people use a word, on the Zipf scale: log10 of its uses in a billion words.
+"""Word frequencies on the Zipf scale: log10 of the occurrences per billion words.
 
-"dog" is near 5, "beagle" near 3 and "dowitcher" near 1. The counts of words are wordfreq's (Speer
-2022), and the counts of senses are WordNet's.
+"dog" is near 5, "beagle" near 3 and "dowitcher" near 1. Word counts come from wordfreq (Speer
+2022), and sense counts from WordNet.
 """
 
 import math
@@ -12,15 +12,19 @@ from wordfreq import zipf_frequency
 
 from lightning_app.taxonomy.wordnet import normalise
 
-_UNCOUNTED = 3.7  # The most for a sense that WordNet's tagged texts never use.
+_MAX_UNSEEN_ZIPF = 3.7  # for a sense that never occurs in WordNet's tagged corpus
 _PHRASE_DISCOUNT = 1.2  # for each word after the first
 
 
 @cache
 def zipf(name: str, sense: Synset | None = None) -> float:
-    """The frequency of `name` in `sense`, so that a tin `can` is not as common as the verb."""
+    """Return the Zipf frequency of `name`, capped by how often it is used in `sense`.
+
+    The cap stops a tin "can" from being as frequent as the verb. With no sense, the lowest cap
+    applies.
+    """
     words = normalise(name).split()
     frequency = zipf_frequency(" ".join(words), "en") - _PHRASE_DISCOUNT * (len(words) - 1)
     lemmas = sense.lemmas() if sense else []
     count = sum(lemma.count() for lemma in lemmas if normalise(lemma.name()).split() == words)
-    return max(min(frequency, _UNCOUNTED + math.log10(1 + count)), 0)
+    return max(min(frequency, _MAX_UNSEEN_ZIPF + math.log10(1 + count)), 0)

@@ -1,4 +1,4 @@
-"""The forms under which a dictionary may have a name that someone typed."""
+"""Spelling variants, singulars and head words, for looking up a typed name in a dictionary."""
 
 import re
 import unicodedata
@@ -8,11 +8,14 @@ from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.wordnet import normalise
 
 _PLURALS = [("ies", "y"), ("ves", "f"), ("ves", "fe"), ("men", "man"), ("people", "person")]
-_LINKS = re.compile(r" (?:of|with|without|in|on|at|for|from|by|under|over|near|and) .*")
+_TRAILING_PHRASE = re.compile(r" (?:of|with|without|in|on|at|for|from|by|under|over|near|and) .*")
 
 
 def split_name(name: str) -> tuple[list[str], str]:
-    """Its parts and its qualifier: `couch/sofa (seat)` is two names for one thing, a seat."""
+    """Split a name into synonyms and a qualifier (empty if there is none).
+
+    For example, "couch/sofa (seat)" gives (["couch", "sofa"], "seat").
+    """
     text = name.replace("_", " ").strip().removeprefix("#")
     qualified = re.fullmatch(r"(.+?) ?\(([^()]+)\)", text)
     text, qualifier = qualified.groups() if qualified else (text, "")
@@ -21,7 +24,11 @@ def split_name(name: str) -> tuple[list[str], str]:
 
 
 def variants(name: str) -> list[str]:
-    """As typed, then without accents or camel case, then with two words written as one."""
+    """Return the spellings of `name` to look up, in order of preference.
+
+    The name as typed comes first. The others drop accents, camel case, a possessive or an article,
+    or join two words into one.
+    """
     letters = unicodedata.normalize("NFKD", name.replace("’", "'").replace(" & ", " and "))
     plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
     forms = [name, plain, re.sub(r"(?<=[a-z])(?=[A-Z])", " ", plain), plain.replace("'s ", " ")]
@@ -32,10 +39,10 @@ def variants(name: str) -> list[str]:
 
 
 def singulars(name: str) -> list[str]:
-    """What `name` would be the plural of. Most of these are no words, and are never found."""
+    """Return candidate singular forms of `name`. Most are not real words and match nothing."""
     text = name.lower()
     last = re.split(r"[ -]", text)[-1]
-    forms = [text.removesuffix(last) + singular for singular in _irregular().get(last, [])]
+    forms = [text.removesuffix(last) + singular for singular in _irregular_plurals().get(last, [])]
     forms += [text.removesuffix(end) + new for end, new in _PLURALS if text.endswith(end)]
     if text.endswith("s") and not text.endswith("ss") and len(text) > 2:
         forms.append(text[:-1])
@@ -45,12 +52,15 @@ def singulars(name: str) -> list[str]:
 
 
 def subject(name: str) -> str:
-    """A phrase up to its first preposition: "dog" in "dog on a beach"."""
-    return _LINKS.sub("", name)
+    """Return a phrase up to its first preposition or "and": "dog" for "dog on a beach"."""
+    return _TRAILING_PHRASE.sub("", name)
 
 
 def heads(name: str) -> list[str]:
-    """What a phrase may be a kind of, longest first: "old oak door with bolts" is an oak door."""
+    """Return the endings of a phrase's subject, longest first, excluding the phrase itself.
+
+    For example, "old oak door with bolts" gives "old oak door", "oak door" and "door".
+    """
     whole = normalise(name)
     words = subject(whole).split()
     endings = (" ".join(words[start:]) for start in range(len(words)))
@@ -58,13 +68,15 @@ def heads(name: str) -> list[str]:
 
 
 def genus(definition: str) -> str:
-    """What a definition says its subject is: "a small dog" in "a small dog that herds sheep"."""
+    """Return the category that a definition names: "a dog" for "a dog that herds sheep"."""
     text = re.sub(r"^.*?\b(kind|type|sort|breed|species|any|piece) of ", "", definition.lower())
-    return _LINKS.sub("", re.split(r"[,;.(]| (?:that|which|who|used|made|having) ", text)[0])
+    return _TRAILING_PHRASE.sub(
+        "", re.split(r"[,;.(]| (?:that|which|who|used|made|having) ", text)[0]
+    )
 
 
 def stems(text: str) -> set[str]:
-    """The words of a text, cut so that "birds" equals "bird" and "cutting" equals "cut"."""
+    """Return the stems of a text's words, so that "birds" matches "bird" and "cutting" "cut"."""
     return {_stem(word) for word in re.findall(r"[a-z]{3,}", text.lower())}
 
 
@@ -75,6 +87,7 @@ def _stem(word: str) -> str:
 
 
 @cache
-def _irregular() -> dict[str, list[str]]:
+def _irregular_plurals() -> dict[str, list[str]]:
+    """Map each irregular plural in WordNet to its singular forms."""
     with wordnet.wordnet().open("noun.exc") as lines:
         return {plural: forms for plural, *forms in map(str.split, lines)}

@@ -1,4 +1,4 @@
-"""The names that discovery chooses from."""
+"""Load the vocabulary: the candidate names for discovered categories."""
 
 import re
 import sys
@@ -16,11 +16,16 @@ _HEADER = re.compile(
     r"|vocabulary|keywords?",
     re.IGNORECASE,
 )
-_TITLE_ROWS = 5  # that may stand above a table's header
+_MAX_TITLE_ROWS = 5  # rows allowed above a table's header
 
 
 def load_vocabulary(file: str | None, sensitive: bool) -> list[str]:
-    """The names in a file, or else WordNet's. A user's own names are never filtered."""
+    """Return the names in `file`, or WordNet's nouns if it is None.
+
+    Args:
+        file: A text file with one name per line, or a table with a column headed `name`.
+        sensitive: Include WordNet's sensitive names. Names from a file are never filtered.
+    """
     if file is None:
         hidden = frozenset() if sensitive else sensitive_names()
         return [name for name in wordnet.names() if name not in hidden]
@@ -31,7 +36,7 @@ def load_vocabulary(file: str | None, sensitive: bool) -> list[str]:
 
 
 def distinct(names: Iterable[str]) -> list[str]:
-    """The first spelling of each name, in order, without blanks."""
+    """Remove blank and repeated names, keeping the order and the first spelling of each."""
     first: dict[str, str] = {}
     for name in names:
         first.setdefault(wordnet.normalise(name), name)
@@ -39,42 +44,45 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 
 def prompt(name: str) -> str:
-    """The text that stands for a name."""
+    """Return the prompt that the text encoder embeds for a name."""
     return f"a photo of a {name.replace('_', ' ').lower()}."
 
 
 def _read_names(path: Path) -> list[str]:
-    """A table's column headed `name`, or else a name on each line."""
+    """Read the column headed `name` if the file has one, or else one name per line."""
     text = read_text(path)
     sheets = [read_sheet(path, text, separator) for separator in SEPARATORS if separator in text]
     for sheet in sheets:
-        if (header := sheet.headed("name")) and header[0] <= _TITLE_ROWS:
+        if (header := sheet.headed("name")) and header[0] <= _MAX_TITLE_ROWS:
             cells = sheet.rows[header[0]].cells
-            if _width(cells) > 1:
+            if _count_filled(cells) > 1:
                 rows = sheet.columns(header[0] + 1, header[1], len(cells))
                 return [sheet.name(line, cell) for line, (cell,) in rows]
     is_table = path.suffix.lower() in {".csv", ".tsv"}
     for sheet in sheets:
         _require_one_column(sheet, is_table)
-    names = [_name_on(path, *numbered) for numbered in enumerate(text.split("\n"), 1)]
-    return _below_header(path, list(filter(None, names)), is_table)
+    names = [_parse_line(path, *numbered) for numbered in enumerate(text.split("\n"), 1)]
+    return _drop_header(path, list(filter(None, names)), is_table)
 
 
 def _require_one_column(sheet: Sheet, is_table: bool) -> None:
-    """A name may hold a separator, as `tench, Tinca tinca` does, but a row is not one name."""
-    rows = [row for row in sheet.rows if _width(row.cells) > 1]
+    """Raise an error if most rows have several columns.
+
+    A single name may still contain a separator, as `tench, Tinca tinca` does.
+    """
+    rows = [row for row in sheet.rows if _count_filled(row.cells) > 1]
     if not is_table and len(sheet.rows) > 1 and sheet.separator != "\t":
         rows = [row for row in rows if not row.cells[1].startswith(" ")]
     if len(rows) > len(sheet.rows) / 2:
         raise sheet.error(
             rows[0].line,
-            f"{sheet.separator!r} separates several columns. Put one name on each line, or head "
-            "the column of names with `name`.",
+            f"{sheet.separator!r} separates several columns. Put one name on each line, or give "
+            "the column of names the header `name`.",
         )
 
 
-def _name_on(path: Path, number: int, line: str) -> str:
-    """Without the empty cells beside it and the quotes around it."""
+def _parse_line(path: Path, number: int, line: str) -> str:
+    """Return the name on a line, without surrounding quotes or empty cells ("" if none)."""
     line = re.sub(r'^(""(?=[,;|\t])|[\s\ufeff,;|])+', "", line)
     line = re.sub(r'((?<=[,;|\t])""|[\s,;|])+$', "", line)
     if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', line):
@@ -84,19 +92,22 @@ def _name_on(path: Path, number: int, line: str) -> str:
     return "" if line == "sep=" or line.startswith("```") else trim(line)
 
 
-def _below_header(path: Path, names: list[str], is_table: bool) -> list[str]:
-    """In one column a header looks like a name, so what is decided is said."""
-    top = [name.lower() for name in names[: _TITLE_ROWS + 1]]
+def _drop_header(path: Path, names: list[str], is_table: bool) -> list[str]:
+    """Drop the header of a one-column file, if it seems to have one.
+
+    Such a header looks like a name, so an uncertain decision is reported on standard error.
+    """
+    top = [name.lower() for name in names[: _MAX_TITLE_ROWS + 1]]
     if top and _HEADER.fullmatch(top[0]):
         start = 1
     else:
         start = top.index("name") + 1 if is_table and "name" in top else 0
     if start and top[:start] != ["name"]:
-        print(f"{path}: taking {', '.join(names[:start])} for its heading.", file=sys.stderr)
+        print(f"{path}: skipping {', '.join(names[:start])} as a header.", file=sys.stderr)
     elif not start and is_table and names:
         print(f"{path} has no header `name`, so {names[0]} is its first name.", file=sys.stderr)
     return names[start:]
 
 
-def _width(cells: list[str]) -> int:
+def _count_filled(cells: list[str]) -> int:
     return sum(bool(trim(cell)) for cell in cells)
