@@ -1,4 +1,4 @@
-"""Everything that crosses between ranks. With one process, each is a plain call."""
+"""Communication between distributed ranks. Every function also works in a single process."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def world_size() -> int:
-    """The number of ranks."""
+    """Return the number of ranks."""
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
@@ -22,16 +22,22 @@ def sum_over_ranks(values: Tensor) -> Tensor:
 
 
 def gather_to_first(items: list[T]) -> list[T]:
-    """Every rank's items on rank 0, and none on the others. The lists may differ in length."""
+    """Return all ranks' items concatenated on rank 0, and an empty list on the other ranks.
+
+    The ranks' lists may differ in length.
+    """
     if not dist.is_initialized():
         return items
-    shares: list[Any] | None = [None] * dist.get_world_size() if dist.get_rank() == 0 else None
-    dist.gather_object(items, shares)
-    return [item for share in shares or [] for item in share]
+    gathered: list[Any] | None = [None] * dist.get_world_size() if dist.get_rank() == 0 else None
+    dist.gather_object(items, gathered)
+    return [item for rank_items in gathered or [] for item in rank_items]
 
 
 def from_first(work: Callable[[], T]) -> T:
-    """Run `work` on rank 0 alone. Every rank gets its result, or its error, so none hangs."""
+    """Run `work` on rank 0 only, and return its result on every rank.
+
+    If it raises an exception, every rank raises it, so that none hangs.
+    """
     if not dist.is_initialized():
         return work()
     outcome: list[Any] = [None]
@@ -47,7 +53,10 @@ def from_first(work: Callable[[], T]) -> T:
 
 
 def on_first(work: Callable[[], T]) -> T | None:
-    """As `from_first`, but a large result stays on rank 0. The other ranks get None."""
+    """Run `work` on rank 0 only, and return its result there and None on the other ranks.
+
+    This avoids broadcasting a large result. An exception is still raised on every rank.
+    """
     results: list[T] = []
     from_first(lambda: results.append(work()))
     return results[0] if results else None

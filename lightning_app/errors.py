@@ -1,4 +1,4 @@
-"""The error that a user can put right."""
+"""The error for problems that the user can fix."""
 
 
 class InputError(Exception):

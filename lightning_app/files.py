@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, the cache folder, and text that people typed."""
+"""File helpers: atomic writes, the cache folder, and reading of user-edited text files."""
 
 import hashlib
 import os
@@ -16,24 +16,30 @@ import platformdirs
 
 from lightning_app.errors import InputError
 
-EXPORT_MARKER = ".imagetaxa-export"  # A folder that holds it is an export, and no input.
+EXPORT_MARKER = ".imagetaxa-export"  # Marks an export's folder, which image searches skip.
 
 if sys.platform != "win32":
     import fcntl
 
-# Another machine's lock on a shared folder cannot be seen, so each clears only its own stages.
-_STAGE = f".partial-{platform.node()}."
+# Locks on a shared folder are not visible across machines, so each machine names its staging
+# folders after itself and cleans up only those.
+_STAGING_PREFIX = f".partial-{platform.node()}."
 _LOCK_TIMEOUT_S = 600
 
 
 def cache_folder() -> Path:
-    """The user's cache folder, or `$IMAGETAXA_CACHE`. Everything in it can be made again."""
+    """Return `$IMAGETAXA_CACHE`, or else the user's cache folder. It is safe to delete."""
     return Path(os.environ.get("IMAGETAXA_CACHE") or platformdirs.user_cache_dir("imagetaxa"))
 
 
 @contextmanager
 def cache_database(path: Path, *tables: str) -> Iterator[sqlite3.Connection]:
-    """A SQLite file with these tables. What the block writes is committed as it ends."""
+    """Open a SQLite cache, and commit when the block ends.
+
+    Args:
+        path: The database file, which is created if needed.
+        tables: Definitions of the tables to create, each as `name (columns)`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path, timeout=_LOCK_TIMEOUT_S)) as db, db:
@@ -49,16 +55,22 @@ def cache_database(path: Path, *tables: str) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def hidden_folder(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder inside `folder`. It goes as the block ends, or in a later run."""
+    """Yield a hidden temporary folder inside `folder`.
+
+    It is removed when the block ends or, if the process is killed, by a later run.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     _clear_abandoned(folder.absolute())
-    with tempfile.TemporaryDirectory(dir=folder, prefix=_STAGE) as stage, _locked(stage):
+    with tempfile.TemporaryDirectory(dir=folder, prefix=_STAGING_PREFIX) as stage, _try_lock(stage):
         yield Path(stage)
 
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder whose files move into `folder` if the block ends without an error."""
+    """Yield a temporary folder whose files move into `folder` if the block succeeds.
+
+    Each file is moved atomically, so `folder` never holds a partly written one.
+    """
     with hidden_folder(folder) as stage:
         yield stage
         written = sorted(stage.iterdir())
@@ -70,48 +82,57 @@ def staged(folder: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
-    """Replace `path` in one step. Text is written as UTF-8."""
+    """Write a file atomically, replacing any existing one. Text is written as UTF-8."""
     with staged(path.parent) as stage:
         (stage / path.name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def read_text(path: Path, newline: str | None = None) -> str:
-    """A UTF-8 file's text, without its byte-order mark. `newline` is as for `open`."""
+    """Read a UTF-8 file without its byte-order mark, or raise `InputError` if it is not UTF-8.
+
+    `newline` has the same meaning as in `open`.
+    """
     try:
         with path.open(encoding="utf-8-sig", newline=newline) as file:
             text = file.read()
     except UnicodeDecodeError:
         text = None
-    if text is None or "\0" in text:  # UTF-16 without its mark is valid UTF-8.
+    if text is None or "\0" in text:  # UTF-16 without a byte-order mark can decode as UTF-8.
         raise InputError(f"{path} is not UTF-8 text: save it again as UTF-8 (Excel's CSV UTF-8).")
     return text
 
 
-@cache  # once for a folder of 50,000 sidecars
+@cache  # Scan a folder once, not for each of its 50,000 sidecars.
 def _clear_abandoned(folder: Path) -> None:
-    """Remove what killed runs left. An empty stage may be one that is about to be locked."""
-    for stage in folder.glob(f"{_STAGE}*"):
+    """Remove the staging folders that killed runs left in `folder`.
+
+    Empty ones are kept, because a running process may be about to lock them.
+    """
+    for stage in folder.glob(f"{_STAGING_PREFIX}*"):
         with suppress(OSError):
             if any(stage.iterdir()):
-                with _locked(stage) as is_abandoned:
+                with _try_lock(stage) as is_abandoned:
                     if is_abandoned:
                         shutil.rmtree(stage)
 
 
 @contextmanager
-def _locked(folder: str | Path) -> Iterator[bool]:
-    """Whether this process got the folder's lock, which the system frees however it ends."""
+def _try_lock(folder: str | Path) -> Iterator[bool]:
+    """Try to lock a folder without waiting, and yield whether the lock was acquired.
+
+    The operating system releases the lock even if the process is killed.
+    """
     with ExitStack() as stack:
-        is_ours = False
+        acquired = False
         if sys.platform != "win32":
-            with suppress(OSError):  # It is held, or the file system has no locks.
+            with suppress(OSError):  # Already locked, or the file system has no locks.
                 descriptor = os.open(folder, os.O_RDONLY)
                 stack.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                is_ours = True
-        yield is_ours
+                acquired = True
+        yield acquired
 
 
 def fingerprint(*parts: object) -> str:
-    """A short hash of the parts' `repr`, to name cache entries with."""
+    """Return a short hash of the parts' `repr`, for use as a cache key."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""Tables to a spreadsheet and back: cells that stay text, and rows as it saves them."""
+"""Reading CSV files as spreadsheets save them, and escaping cells for spreadsheets."""
 
 import csv
 import io
@@ -12,35 +12,44 @@ from lightning_app.errors import InputError
 
 SEPARATORS = "\t;|,"  # The comma is last, as it is the likeliest to be part of a cell.
 
-# A spreadsheet runs a cell that starts with one of these. Quotes already in front are matched
-# too, so that `unguard` can always undo `guard`.
+# A spreadsheet treats a cell that starts with one of these as a formula. Leading apostrophes are
+# matched too, so that `unguard` can always undo `guard`.
 _FORMULA = r"'*[=+\-@\t\r]"
 
 
 def guard(cell: str) -> str:
-    """A file name that is not UTF-8 is spelled as Python does, such as `caf\\udce9.jpg`."""
+    """Escape a CSV cell, so that it is valid UTF-8 and a spreadsheet does not run it.
+
+    A formula gets a leading `'`. A file name's non-UTF-8 bytes become escapes: `caf\\udce9.jpg`.
+    """
     cell = cell.encode(errors="backslashreplace").decode()
     return f"'{cell}" if re.match(_FORMULA, cell) else cell
 
 
 def unguard(cell: str) -> str:
+    """Undo the escaping of `guard`."""
     cell = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda byte: chr(int(byte[1], 16)), cell)
     return cell[1:] if re.match(f"'{_FORMULA}", cell) else cell
 
 
 def trim(cell: str) -> str:
-    """A cell's text. Files that were joined have a byte-order mark inside."""
+    """Return a cell's unescaped text, without surrounding spaces or byte-order marks.
+
+    Concatenated files have byte-order marks in the middle.
+    """
     return unguard(cell.replace("\ufeff", "").replace("\xa0", " ").strip())
 
 
 class Row(NamedTuple):
-    line: int  # where it starts
-    cells: list[str]  # as they stand, with their spaces and guards
+    """One row of a CSV file."""
+
+    line: int  # the line on which the row starts, from 1
+    cells: list[str]  # not yet trimmed or unescaped
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """A text's rows under one separator, without the blank ones."""
+    """The non-blank rows of a CSV file, parsed with one separator."""
 
     path: Path
     separator: str
@@ -48,17 +57,26 @@ class Sheet:
     open_quote: int | None  # the line of a quote that is never closed
 
     def headed(self, *titles: str) -> tuple[int, list[int]] | None:
-        """The first row that has all the titles, and their columns."""
+        """Find the first row that contains all the lower-case column `titles`.
+
+        Returns:
+            The row's index in `rows` and each title's column index, or None if there is no such
+            row.
+        """
         for number, (line, cells) in enumerate(self.rows):
             header = [trim(cell).lower() for cell in cells]
             if all(title in header for title in titles):
-                if twice := [title for title in titles if header.count(title) > 1]:
-                    raise self.error(line, f"two columns are headed {twice[0]}. Rename one.")
+                if repeated := [title for title in titles if header.count(title) > 1]:
+                    raise self.error(line, f"two columns are headed {repeated[0]}. Rename one.")
                 return number, [header.index(title) for title in titles]
         return None
 
     def columns(self, start: int, columns: Sequence[int], width: int) -> Iterator[Row]:
-        """These cells of each row from `start` on. No row may be wider than `width`."""
+        """Yield the rows from index `start` on, each reduced to the given columns.
+
+        Raises:
+            InputError: If a quote is never closed, or a row has more than `width` columns.
+        """
         if self.open_quote:
             raise self.error(self.open_quote, 'a quote is never closed. Close it, or write "".')
         for line, cells in self.rows[start:]:
@@ -71,26 +89,34 @@ class Sheet:
             yield Row(line, [(cells + [""] * width)[column] for column in columns])
 
     def name(self, line: int, cell: str) -> str:
+        """Return a cell as a trimmed name. Raise `InputError` if it contains a line break."""
         if re.search("[\r\n]", name := trim(cell)):
-            raise self.error(line, "a name runs over several lines. Check its quotes.")
+            raise self.error(line, "a name contains a line break. Check its quotes.")
         return name
 
     def error(self, line: int, problem: str) -> InputError:
+        """Return an `InputError` that gives the file, the line and the problem."""
         return InputError(f"{self.path}, line {line}: {problem}")
 
 
 def read_sheet(path: Path, text: str, separator: str) -> Sheet:
-    exact, open_quote = _rows(text, separator, padded=False)
+    """Parse CSV `text` with the given separator. `path` is used only in error messages."""
+    exact, open_quote = _parse_rows(text, separator, padded=False)
     if re.search(f'(^|[\r\n{separator}]) +"', text):
-        # Quotes after a space still enclose a cell, though a key may begin with a space.
-        padded, open_quote = _rows(text, separator, padded=True)
+        # Accept a space before an opening quote. Spaces are skipped only if that changes the
+        # parse, because a key may begin with a space.
+        padded, open_quote = _parse_rows(text, separator, padded=True)
         if _stripped(padded) != _stripped(exact):
             return Sheet(path, separator, padded, open_quote)
     return Sheet(path, separator, exact, open_quote)
 
 
-def _rows(text: str, separator: str, padded: bool) -> tuple[list[Row], int | None]:
-    # The empty line at the end comes out as a row of its own, unless a quote swallows it.
+def _parse_rows(text: str, separator: str, padded: bool) -> tuple[list[Row], int | None]:
+    """Return the non-blank rows, and the line of an unclosed quote if there is one.
+
+    With `padded`, spaces at the start of a cell are skipped.
+    """
+    # The added empty line is parsed as an empty row, unless it is inside an unclosed quote.
     lines = io.StringIO(text + "\n\n", newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=padded)
     rows, line = [], 1
@@ -98,10 +124,10 @@ def _rows(text: str, separator: str, padded: bool) -> tuple[list[Row], int | Non
         for cells in reader:
             rows.append(Row(line, cells))
             line = reader.line_num + 1
-    except csv.Error:  # A cell has outgrown the reader's limit.
+    except csv.Error:  # A cell exceeds the csv module's size limit.
         rows.append(Row(line, [""]))
-    filled = [row for row in rows if any(cell.strip() for cell in row.cells)]
-    return filled, rows[-1].line if rows[-1].cells else None
+    non_blank = [row for row in rows if any(cell.strip() for cell in row.cells)]
+    return non_blank, rows[-1].line if rows[-1].cells else None
 
 
 def _stripped(rows: list[Row]) -> list[list[str]]:

@@ -1,4 +1,4 @@
-"""Millions of keys or labels in one array, with no Python object for each."""
+"""A compact sequence for millions of keys or labels, without a Python object for each."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
@@ -7,36 +7,40 @@ import numpy as np
 
 
 class Strings(Sequence[str]):
-    """NumPy's own string type refuses the surrogates of a file name that is not UTF-8."""
+    """An immutable sequence of strings, stored in one NumPy array of bytes.
+
+    NumPy's own string type is not used: it rejects the surrogates in non-UTF-8 file names.
+    """
 
     def __init__(self, texts: Iterable[str] = ()) -> None:
         self._bytes = np.array([text.encode(errors="surrogatepass") for text in texts], "S")
 
     @classmethod
     def joined(cls, parts: Iterable["Strings"]) -> Self:
-        return cls._of(np.concatenate([part._bytes for part in parts]))
+        """Concatenate several sequences."""
+        return cls._from_bytes(np.concatenate([part._bytes for part in parts]))
 
     def order(self) -> np.ndarray:
-        """The rows in the order that `sorted` would give."""
+        """Return the indices that sort the strings, in the same order as `sorted`."""
         return self._bytes.argsort(stable=True)
 
     def __getitem__(self, rows: Any) -> Any:
-        """A string for a number, and `Strings` for a slice or an array of rows."""
+        """Return a string for an integer index, and `Strings` for a slice or an index array."""
         found = self._bytes[rows]
-        return self._of(found) if isinstance(found, np.ndarray) else _text(found)
+        return self._from_bytes(found) if isinstance(found, np.ndarray) else _decode(found)
 
     def __iter__(self) -> Iterator[str]:
-        return map(_text, self._bytes)
+        return map(_decode, self._bytes)
 
     def __len__(self) -> int:
         return len(self._bytes)
 
     @classmethod
-    def _of(cls, encoded: np.ndarray) -> Self:
+    def _from_bytes(cls, encoded: np.ndarray) -> Self:
         strings = cls()
         strings._bytes = encoded
         return strings
 
 
-def _text(encoded: bytes) -> str:
+def _decode(encoded: bytes) -> str:
     return encoded.decode(errors="surrogatepass")

@@ -35,22 +35,25 @@ def empty_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def imagetaxa(tmp_path, monkeypatch):
-    """Runs the command in a folder of its own."""
+    """Runs the command in a temporary folder."""
     monkeypatch.chdir(tmp_path)
     return lambda *args: main([str(arg) for arg in args])
 
 
 @pytest.fixture(params=["one node", "two nodes"])
 def on_two_ranks(request):
-    """Runs the command on two CPU ranks, which Lightning starts, or two torchruns do."""
+    """Runs the command on two CPU ranks, started by Lightning or by two torchrun processes."""
 
     def run(*args):
         command = [ROOT / "cli.py", *args, "--trainer.accelerator=cpu"]
         commands = [[*command, "--trainer.devices=2"]]
         if request.param == "two nodes":
-            with socket.create_server(("127.0.0.1", 0)) as free:
-                meeting = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
-            torchrun = ["-m", "torch.distributed.run", "--nnodes=2", *meeting]
+            with socket.create_server(("127.0.0.1", 0)) as listener:
+                rendezvous = [
+                    "--master-addr=127.0.0.1",
+                    f"--master-port={listener.getsockname()[1]}",
+                ]
+            torchrun = ["-m", "torch.distributed.run", "--nnodes=2", *rendezvous]
             command += ["--trainer.devices=1", "--trainer.num_nodes=2"]
             commands = [[*torchrun, f"--node-rank={node}", *command] for node in range(2)]
         settings = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}", "OMP_NUM_THREADS": "1"}
@@ -86,6 +89,7 @@ def save(folder, *parts):
 
 
 def letter_tokenizer():
+    """Return a tokenizer with one token for each letter and digit."""
     from tokenizers import Tokenizer, models, processors
     from transformers import PreTrainedTokenizerFast
 
@@ -127,7 +131,7 @@ def tiny_clip(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_dino(tmp_path_factory):
-    """As DINO is published: a ViT without a pooler."""
+    """A ViT without a pooler, like the published DINO models."""
     from transformers import ViTConfig, ViTImageProcessor, ViTModel
 
     torch.manual_seed(0)

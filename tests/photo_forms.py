@@ -1,4 +1,4 @@
-"""One photo, saved in every form that imagetaxa reads."""
+"""One photo, encoded in every format and variant that imagetaxa reads."""
 
 import io
 import struct
@@ -9,12 +9,12 @@ import pillow_heif
 import tifffile
 from PIL import Image, ImageCms, ImageOps
 
-# Only the first can write HEIC. The second, which imagetaxa installs, must do the reading.
+# Only pillow_heif can write HEIC. pi_heif, which imagetaxa uses, is registered last for reading.
 pillow_heif.register_heif_opener()
 pi_heif.register_heif_opener()
 
-# What a camera stores for each EXIF orientation: the upright picture, with that turn undone.
-STORED = {
+# What a camera stores for each EXIF orientation: the upright pixels, inversely transformed.
+UNDO_ORIENTATION = {
     1: lambda a: a,
     2: np.fliplr,
     3: lambda a: np.rot90(a, 2),
@@ -33,12 +33,14 @@ _OPTIONS = {
 
 
 def saved(image, format, **options):
+    """Return the bytes of `image` saved in `format`."""
     image.save(buffer := io.BytesIO(), format, **_OPTIONS.get(format, {}) | options)
     return buffer.getvalue()
 
 
-def turned(photo, format, orientation):
-    stored = STORED[orientation](np.asarray(photo))
+def with_orientation(photo, format, orientation):
+    """Encode the photo so that it is upright only after its EXIF orientation is applied."""
+    stored = UNDO_ORIENTATION[orientation](np.asarray(photo))
     if format == "DNG":
         return dng(stored, orientation)
     exif = Image.Exif()
@@ -53,7 +55,7 @@ def tiff(values, **options):
 
 
 def dng(pixels, orientation=1, preview=None):
-    """As cameras do: a black thumbnail first, and the Bayer mosaic in a sub-directory."""
+    """Return a DNG laid out as cameras do: a black thumbnail, then the Bayer mosaic in a SubIFD."""
     linear = (pixels / 255) ** 2.2 * 65535
     mosaic = linear[..., 1].copy()
     mosaic[::2, ::2], mosaic[1::2, 1::2] = linear[::2, ::2, 0], linear[1::2, 1::2, 2]
@@ -79,7 +81,7 @@ def dng(pixels, orientation=1, preview=None):
 
 
 def with_profile(photo, format):
-    """Red and blue change places in the pixels and in the profile, so only both together fit."""
+    """Swap red and blue in both the pixels and the ICC profile, so the profile must be applied."""
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     for old, new in [(b"rXYZ", b"tXYZ"), (b"bXYZ", b"rXYZ"), (b"tXYZ", b"bXYZ")]:
         profile = profile.replace(old, new)
@@ -92,6 +94,7 @@ def with_more_frames(photo, format):
 
 
 def grey_forms(photo):
+    """Return greyscale encodings of the photo, by file name."""
     grey = photo.convert("L")
     values = np.asarray(grey).astype(np.uint32)
     deep = (values * 257).astype(np.uint16)
@@ -111,6 +114,7 @@ def grey_forms(photo):
 
 
 def colour_forms(photo):
+    """Return colour encodings of the photo, by file name."""
     values = np.asarray(photo).astype(np.uint32)
     deep = (values * 257).astype(np.uint16)
     jpeg, alpha, palette = saved(photo, "JPEG"), photo.convert("RGBA"), photo.quantize()
@@ -124,7 +128,7 @@ def colour_forms(photo):
     forms = dict.fromkeys(names, jpeg)
     for suffix, format in formats.items():
         forms[f"plain.{suffix}"] = saved(photo, format)
-        forms[f"turned.{suffix}"] = turned(photo, format, 6)
+        forms[f"turned.{suffix}"] = with_orientation(photo, format, 6)
         forms[f"profile.{suffix}"] = with_profile(photo, format)
         forms[f"frames.{suffix}"] = with_more_frames(photo, format.replace("JPEG", "MPO"))
         if format != "JPEG":
@@ -132,9 +136,9 @@ def colour_forms(photo):
     return forms | {
         "plain.bmp": saved(photo, "BMP"),
         "frames.gif": with_more_frames(photo, "GIF"),
-        "plain.dng": turned(photo, "DNG", 1),
-        "turned.dng": turned(photo, "DNG", 8),
-        "raw.tif": turned(photo, "DNG", 1),
+        "plain.dng": with_orientation(photo, "DNG", 1),
+        "turned.dng": with_orientation(photo, "DNG", 8),
+        "raw.tif": with_orientation(photo, "DNG", 1),
         "heic.jpg": forms["plain.heic"],
         "progressive.jpg": saved(photo, "JPEG", progressive=True),
         "bad exif.jpg": saved(photo, "JPEG", exif=b"Exif\0\0II*\0" + struct.pack("<IH", 8, 999)),

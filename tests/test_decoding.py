@@ -1,4 +1,4 @@
-"""One photo in every form decodes to the same picture."""
+"""One photo decodes to the same image in every supported format and variant."""
 
 import csv
 import json
@@ -9,7 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from photo_forms import STORED, colour_forms, dng, grey_forms, saved, tiff, turned
+from photo_forms import (
+    UNDO_ORIENTATION,
+    colour_forms,
+    dng,
+    grey_forms,
+    saved,
+    tiff,
+    with_orientation,
+)
 from PIL import Image
 
 from lightning_app.data.images import Sample, UnreadableImageError
@@ -27,14 +35,14 @@ def forms(photo):
 
 
 def distance(image, expected):
-    """The mean difference on a scale of 255, without the noise of compression."""
+    """Return the mean pixel difference (0 to 255), after downscaling to remove codec noise."""
     assert image.mode == "RGB"
     small = (one.convert("RGB").resize((24, 16), Image.Resampling.BOX) for one in (image, expected))
     return np.abs(np.subtract(*(np.asarray(one, float) for one in small))).mean()
 
 
 @pytest.mark.parametrize(("at_least", "size"), [(None, (192, 128)), (32, (48, 32))])
-def test_every_form_gives_the_same_picture(photo, forms, at_least, size):
+def test_every_format_decodes_to_the_same_image(photo, forms, at_least, size):
     wrong = {}
     for name, data in forms.items():
         image = Sample(name, data).decode(at_least)
@@ -48,57 +56,57 @@ def test_every_form_gives_the_same_picture(photo, forms, at_least, size):
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF", "DNG"])
 def test_every_orientation_is_applied_once(photo, format):
-    for orientation in STORED:
-        image = Sample("", turned(photo, format, orientation)).decode(at_least=64)
+    for orientation in UNDO_ORIENTATION:
+        image = Sample("", with_orientation(photo, format, orientation)).decode(at_least=64)
         assert image.size == (96, 64), orientation
         assert distance(image, photo) < 10, orientation
 
 
 @pytest.mark.parametrize("at_least", [None, 1])
-def test_white_lies_behind_transparency(at_least):
-    def seen(image, **options):
+def test_transparency_is_composited_on_white(at_least):
+    def decoded(image, **options):
         return Sample("", saved(image, "PNG", **options)).decode(at_least).getpixel((0, 0))
 
-    assert seen(Image.new("RGBA", (2, 2), (0, 0, 255, 51))) == (204, 204, 255)
-    assert seen(Image.new("LA", (2, 2), (0, 0))) == (255, 255, 255)
+    assert decoded(Image.new("RGBA", (2, 2), (0, 0, 255, 51))) == (204, 204, 255)
+    assert decoded(Image.new("LA", (2, 2), (0, 0))) == (255, 255, 255)
     for mode, colour in {"P": 0, "L": 0, "RGB": (0, 0, 0)}.items():
-        assert seen(Image.new(mode, (2, 2)), transparency=colour) == (255, 255, 255)
+        assert decoded(Image.new(mode, (2, 2)), transparency=colour) == (255, 255, 255)
 
 
-def test_deep_pixels_keep_a_usual_range_and_survive_gaps():
-    def seen(values):
+def test_high_bit_depths_use_a_standard_range_and_tolerate_nan():
+    def decoded(values):
         return np.asarray(Sample("", tiff(values)).decode())[0, :, 0].tolist()
 
-    assert seen(np.uint16([[0x4040, 0x8080]])) == [64, 128]
-    assert seen(np.float32([[0.2, 0.6, np.nan, np.inf]])) == [51, 153, 0, 255]
-    assert seen(np.float32([[-400, 1600, 7600]])) == [0, 64, 255]
-    assert seen(np.uint16([[0, 0]])) == [0, 0]
+    assert decoded(np.uint16([[0x4040, 0x8080]])) == [64, 128]
+    assert decoded(np.float32([[0.2, 0.6, np.nan, np.inf]])) == [51, 153, 0, 255]
+    assert decoded(np.float32([[-400, 1600, 7600]])) == [0, 64, 255]
+    assert decoded(np.uint16([[0, 0]])) == [0, 0]
 
 
-def test_reducing_in_bands_equals_reducing_the_whole():
+def test_downscaling_in_strips_equals_downscaling_the_whole_image():
     noise = np.random.default_rng(0).integers(0, 256, (1203, 1001, 3), np.uint8)
     image = Image.fromarray(noise)
     banded = Sample("", saved(image.convert("RGBA"), "TIFF")).decode(at_least=140)
     assert np.array_equal(banded, image.reduce(7))
 
 
-def test_a_strip_is_squeezed_and_a_panorama_is_not():
+def test_only_extreme_aspect_ratios_are_limited():
     def size(*given):
         return Sample("", saved(Image.new("RGB", given), "PNG")).decode().size
 
     assert [size(1, 60000), size(9000, 3), size(2000, 50)] == [(1, 50), (150, 3), (2000, 50)]
 
 
-def test_a_raw_files_preview_serves_only_if_it_is_large(photo):
+def test_a_raw_files_preview_is_used_only_if_it_is_large(photo):
     large = photo.resize((768, 512))
     black = np.zeros((768, 512, 3))
-    preview = Image.fromarray(STORED[6](np.asarray(large)))
+    preview = Image.fromarray(UNDO_ORIENTATION[6](np.asarray(large)))
     assert distance(Sample("", dng(black, 6, preview)).decode(at_least=64), photo) < 2
     small = Image.new("RGB", (160, 120))
     assert distance(Sample("", dng(np.asarray(photo), 1, small)).decode(at_least=64), photo) < 10
 
 
-def test_without_the_extra_a_raw_file_says_how_to_get_it(forms, monkeypatch):
+def test_without_rawpy_the_error_says_how_to_install_it(forms, monkeypatch):
     monkeypatch.setitem(sys.modules, "rawpy", None)
     for name in ("plain.dng", "raw.tif"):
         with pytest.raises(UnreadableImageError, match="pip install rawpy"):
@@ -106,13 +114,13 @@ def test_without_the_extra_a_raw_file_says_how_to_get_it(forms, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["plain.jpg", "plain.png", "plain.heic", "plain.dng", "32.tif"])
-def test_a_cut_image_is_unreadable(forms, name):
+def test_a_truncated_image_is_unreadable(forms, name):
     with pytest.raises(UnreadableImageError, match="damaged"):
         Sample(name, forms[name][: len(forms[name]) // 2]).decode()
 
 
 @pytest.mark.parametrize("kind", [b"Exif", b"application"])
-def test_a_damaged_item_type_in_heic_is_no_crash(photo, kind):
+def test_a_damaged_item_type_in_heic_does_not_crash(photo, kind):
     data = saved(photo, "HEIF", exif=Image.Exif().tobytes(), xmp=b"<x/>")
     with pytest.raises(UnreadableImageError, match="list of items"):
         Sample("", data.replace(kind, b"\xe9" + kind[1:], 1)).decode()
@@ -123,8 +131,8 @@ def test_postscript_is_not_run():
         Sample("a.jpg", b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n").decode()
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")  # pytest lifts the filter of decoding.py
-def test_damage_anywhere_gives_a_picture_or_a_reason(forms):
+@pytest.mark.filterwarnings("ignore::UserWarning")  # pytest resets the filter of decoding.py
+def test_random_damage_gives_an_image_or_a_one_line_error(forms):
     rng, outcomes = random.Random(0), set()
     for name, data in [*forms.items()] * 3:
         damaged = bytearray(data)

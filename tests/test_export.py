@@ -1,4 +1,4 @@
-"""`imagetaxa export` on runs' folders, loaded by the real torchvision."""
+"""`imagetaxa export` on run folders, with the result loaded by the real torchvision."""
 
 import csv
 import json
@@ -31,6 +31,7 @@ NAMES = {
 
 
 def make_run(images, names=None, tags=None):
+    """Write a minimal run folder, with categories (`names`) or tag paths (`tags`) by key."""
     Path("run").mkdir()
     model = {"class_path": "my.Subclass", "init_args": {"tree": None} if tags else {}}
     config = {"data": {"init_args": {"images": images}}, "model": model}
@@ -44,7 +45,7 @@ def make_run(images, names=None, tags=None):
             print(json.dumps({"key": key, "tags": own}), file=file)
 
 
-def table(path):
+def read_table(path):
     with Path(path).open(newline="", encoding="utf-8") as file:
         return [{name: unguard(cell) for name, cell in row.items()} for row in csv.DictReader(file)]
 
@@ -60,7 +61,7 @@ def photos(imagetaxa, picture):
 def test_torchvision_loads_every_image_in_its_own_class(imagetaxa, photos):
     make_run(["photos"], NAMES)
     imagetaxa("export", "run", "--format=imagefolder", "--out=deep/er/set")
-    data, index = ImageFolder("deep/er/set"), table("deep/er/set/index.csv")
+    data, index = ImageFolder("deep/er/set"), read_table("deep/er/set/index.csv")
     assert {row["key"]: row["name"] for row in index} == NAMES
     assert sorted(row["file"] for row in index) == sorted(
         f"{data.classes[target]}/{Path(file).name}" for file, target in data.samples
@@ -87,14 +88,16 @@ def test_tagged_shards_are_written_out_under_their_most_specific_tags(imagetaxa,
     data = ImageFolder("set")
     found = {data.classes[target]: Path(file).read_bytes() for file, target in data.samples}
     assert found == {"animal": images[2], "dog": images[0], "sofa": images[0]}
-    assert table("set/skipped.csv") == [{"key": keys[1], "reason": "it has no tag"}]
+    assert read_table("set/skipped.csv") == [{"key": keys[1], "reason": "it has no tag"}]
     assert "Exported 2 images (1 skipped)" in capsys.readouterr().out
 
 
-def test_an_export_clears_what_a_killed_one_left(imagetaxa, photos):
+def test_an_export_removes_the_leftovers_of_a_killed_export(imagetaxa, photos):
     make_run("photos", NAMES)
     kill = "datasets.write_skipped = lambda *_: os._exit(9)"
-    script = f"import os, cli; from lightning_app.outputs.exports import datasets; {kill}; cli.main()"
+    script = (
+        f"import os, cli; from lightning_app.outputs.exports import datasets; {kill}; cli.main()"
+    )
     export = ["export", "run", "--format=imagefolder", "--out=sets/one"]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
     assert subprocess.run([sys.executable, "-c", script, *export], env=environment).returncode == 9
@@ -111,7 +114,7 @@ def test_moved_and_missing_images(imagetaxa, photos):
     with pytest.raises(SystemExit, match="--images"):
         imagetaxa("export", "run", "--format=fiftyone", "--out=set")
     imagetaxa("export", "run", "--format=fiftyone", "--out=set", "--images=moved")
-    lost = [row["key"] for row in table("set/skipped.csv")]
+    lost = [row["key"] for row in read_table("set/skipped.csv")]
     assert lost == ["../outside.png", "dots.png", "long.png"]
     labels = json.loads(Path("set/labels.json").read_text())["labels"]
     assert len(labels) == len(NAMES) - 2
@@ -121,7 +124,7 @@ def test_moved_and_missing_images(imagetaxa, photos):
     assert not Path("outside.png.xmp").exists()
 
 
-def test_bad_input_gets_one_line_and_loses_nothing(imagetaxa, photos, picture):
+def test_bad_input_gives_an_error_and_changes_no_files(imagetaxa, photos, picture):
     make_run("photos", NAMES)
     Path("other").mkdir()
     Path("other/new.png").write_bytes(picture("red"))

@@ -1,6 +1,6 @@
-"""The exports in the real FiftyOne, which is too large to be a dependency.
+"""The exports load in the real FiftyOne, which is too large to be a dependency.
 
-FIFTYONE_PYTHON names an interpreter that has it, with `mongod` in its package's db/bin.
+Set FIFTYONE_PYTHON to an interpreter that has it, with `mongod` in its package's db/bin.
 """
 
 import json
@@ -45,15 +45,15 @@ def test_fiftyone_loads_categories_and_tags(tmp_path, picture):
     settings = {"FIFTYONE_DO_NOT_TRACK": "true", "FIFTYONE_DATABASE_DIR": str(tmp_path / "db")}
     command = [os.environ["FIFTYONE_PYTHON"], "-c", LOAD, *(tmp_path / name for name in runs)]
     subprocess.run(command, env=os.environ | settings, check=True)
-    sorted_, tagged = (json.loads((tmp_path / f"{name}.json").read_text()) for name in runs)
+    discovered, tagged = (json.loads((tmp_path / f"{name}.json").read_text()) for name in runs)
 
-    def facts(label):
+    def as_tuple(label):
         return label["key"], Label(tuple(label["path"]), label["confidence"]), label["label"]
 
-    assert [facts(sample["found"]) for sample in sorted_] == [
+    assert [as_tuple(sample["found"]) for sample in discovered] == [
         (key, label, label.name) for key, [label] in zip(keys, runs["discover"], strict=True)
     ]
-    assert [list(map(facts, sample["found"]["classifications"])) for sample in tagged] == [
+    assert [list(map(as_tuple, sample["found"]["classifications"])) for sample in tagged] == [
         [(key, label, label.name) for label in labels]
         for key, labels in zip(keys, runs["tag"], strict=True)
     ]

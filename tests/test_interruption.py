@@ -1,4 +1,4 @@
-"""A run that is killed leaves nothing damaged, and the next one gives the unbroken run's result."""
+"""A killed run damages nothing, and the next run gives the same result as an uninterrupted one."""
 
 import gc
 import multiprocessing
@@ -27,10 +27,10 @@ SIDECAR = b"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
 </rdf:RDF></x:xmpmeta>"""
 
 
-class Fuse:
-    """Kills this process so many calls and returns after its nth use of the disk for writing.
+class KillTrigger:
+    """Kills this process `calls` function calls and returns after its `writes`-th disk write.
 
-    A moment on the clock would vary from machine to machine, and seldom fall inside a write.
+    A timer would depend on the machine's speed, and would rarely fire during a write.
     """
 
     def __init__(self, writes, calls):
@@ -50,18 +50,18 @@ class Fuse:
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-def discover(home, args, moment):
-    """In a process of its own. The count of its writes goes to a file beside `home`."""
-    os.chdir(home)
-    os.environ["IMAGETAXA_CACHE"] = str(home / "cache")
+def discover(workdir, args, kill_point):
+    """Run the command until `kill_point`. Save its number of writes in a file beside `workdir`."""
+    os.chdir(workdir)
+    os.environ["IMAGETAXA_CACHE"] = str(workdir / "cache")
     torch.set_num_threads(1)
-    fuse = Fuse(*moment)
+    trigger = KillTrigger(*kill_point)
     main(args)
-    home.with_name("writes").write_text(str(-fuse.writes))
+    workdir.with_name("writes").write_text(str(-trigger.writes))
 
 
 def warm_up():
-    """The imports, WordNet and the default tree would take most of each run's time."""
+    """Preload the imports, WordNet and the default tree, which would dominate each run's time."""
     for name in ("siglip", "vit"):
         import_module(f"transformers.models.{name}.modeling_{name}")
         import_module(f"transformers.models.{name}.image_processing_{name}")
@@ -83,19 +83,22 @@ def forked(function, *args):
 
 @pytest.fixture(scope="module")
 def run():
-    """Gives a function's exit code. pytest's own process has threads, and is unsafe to fork."""
+    """Runs a function in a child process, and returns its exit code.
+
+    It forks from a helper process, because pytest's own has threads and is unsafe to fork.
+    """
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), warm_up) as pool:
         yield lambda *call: pool.submit(forked, *call).result()
 
 
-def contents(home):
-    """Each file's bytes and each row of a cache, but nothing that is still being staged."""
+def contents(workdir):
+    """Return each file's bytes and each cache row, except for staged files."""
     found = {}
-    for path in home.rglob("*"):
-        name = path.relative_to(home).as_posix()
+    for path in workdir.rglob("*"):
+        name = path.relative_to(workdir).as_posix()
         if path.suffix == ".sqlite":
-            # On a copy, so that the next run is the one to roll an open transaction back.
-            (copy := home.with_name("copy")).mkdir()
+            # Open a copy, so that the next run still has to roll back any open transaction.
+            (copy := workdir.with_name("copy")).mkdir()
             for part in path.parent.glob(f"{path.name}*"):
                 shutil.copy(part, copy)
             with closing(sqlite3.connect(copy / path.name)) as db:
@@ -108,44 +111,51 @@ def contents(home):
     return found
 
 
-def reset(home):
-    """As before any run. The images stay, since their times are part of some cache keys."""
-    for folder in [*home.glob("cache"), *home.glob("photos/run"), *home.glob("photos/*/.*")]:
+def reset(workdir):
+    """Undo all runs. The images are kept, since their timestamps are part of some cache keys."""
+    for folder in [
+        *workdir.glob("cache"),
+        *workdir.glob("photos/run"),
+        *workdir.glob("photos/*/.*"),
+    ]:
         shutil.rmtree(folder, ignore_errors=True)
-    for sidecar in home.glob("photos/*/*.xmp"):
+    for sidecar in workdir.glob("photos/*/*.xmp"):
         sidecar.unlink()
-    for image in home.glob("photos/*/0.png"):
+    for image in workdir.glob("photos/*/0.png"):
         image.with_suffix(".png.xmp").write_bytes(SIDECAR)
-    return home
+    return workdir
 
 
 def test_a_run_killed_at_any_moment_resumes(run, tmp_path, picture, tiny_siglip, tiny_dino):
-    home = tmp_path / "home"
+    workdir = tmp_path / "home"
     for colour in ("red", "green", "blue"):
         for number in range(3):
-            write_whole(home / "photos" / colour / f"{number}.png", picture(colour, number))
-    write_whole(home / "photos" / "bad.jpg", "no image")
-    write_whole(home / "names.txt", "cherry\nlawn\nsky\nquilt\n")
+            write_whole(workdir / "photos" / colour / f"{number}.png", picture(colour, number))
+    write_whole(workdir / "photos" / "bad.jpg", "no image")
+    write_whole(workdir / "names.txt", "cherry\nlawn\nsky\nquilt\n")
     args = ["discover", "photos", "--k=3", "--vocabulary=names.txt", "--xmp", "--out=photos/run"]
     args += [f"--model.vision_language={tiny_siglip}", f"--model.self_supervised={tiny_dino}"]
     args += ["--data.batch_size=4", "--trainer.accelerator=cpu"]
     never = 0, 0
 
-    before = contents(reset(home))
-    assert run(discover, home, args, never) == 0
-    after, writes = contents(home), int((tmp_path / "writes").read_text())
+    before = contents(reset(workdir))
+    assert run(discover, workdir, args, never) == 0
+    after, writes = contents(workdir), int((tmp_path / "writes").read_text())
     assert sum(str(name).endswith(".xmp") for name, _ in after.items() - before.items()) == 9
 
     rng, states = random.Random(0), set()
     for kill in range(KILLS):  # one in each twentieth of the run
-        moment = 1 + int((kill + rng.random()) * (writes - 1) / KILLS), int(40 ** rng.random()) + 1
-        assert run(discover, reset(home), args, moment) == -signal.SIGKILL, moment
-        killed = contents(home)
-        assert killed.keys() >= before.keys(), moment
-        assert not dict(killed.items() - before.items() - after.items()).keys(), moment
-        assert run(discover, home, args, never) == 0, moment
-        assert not dict(contents(home).items() ^ after.items()).keys(), moment
-        assert not list(home.glob("**/.partial-*/*")), moment
+        kill_point = (
+            1 + int((kill + rng.random()) * (writes - 1) / KILLS),
+            int(40 ** rng.random()) + 1,
+        )
+        assert run(discover, reset(workdir), args, kill_point) == -signal.SIGKILL, kill_point
+        killed = contents(workdir)
+        assert killed.keys() >= before.keys(), kill_point
+        assert not dict(killed.items() - before.items() - after.items()).keys(), kill_point
+        assert run(discover, workdir, args, never) == 0, kill_point
+        assert not dict(contents(workdir).items() ^ after.items()).keys(), kill_point
+        assert not list(workdir.glob("**/.partial-*/*")), kill_point
         states.add(frozenset(killed.items()))
     assert len(states) >= KILLS // 2
 
@@ -156,7 +166,7 @@ def die_while_staging(folder):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def test_a_killed_runs_stage_is_cleared_and_a_living_ones_is_not(run, tmp_path):
+def test_only_the_staging_folders_of_killed_runs_are_removed(run, tmp_path):
     with staged(tmp_path) as stage:
         (stage / "slow").write_text("slow")
         assert run(die_while_staging, tmp_path) == -signal.SIGKILL

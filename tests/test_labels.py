@@ -1,3 +1,5 @@
+"""Reading labels and vocabulary files, matching keys, and the GCD split."""
+
 import pytest
 
 from lightning_app.data.labels import gcd_split, keep_matching, read_labels
@@ -32,7 +34,7 @@ def file(tmp_path):
         "key, name\na/1.jpg, Border collie\nb 2.jpg, café\na/1.jpg, border_collie\n",
     ],
 )
-def test_labels_as_people_save_them(file, text):
+def test_labels_are_read_from_common_csv_variants(file, text):
     assert keep_matching(read_labels(file(text)), LABELS) == LABELS
 
 
@@ -42,22 +44,22 @@ def test_labels_as_people_save_them(file, text):
         ("a.jpg,cat\na.jpg,dog\n", "utf-8", "line 2: a.jpg is both cat and dog"),
         ("a.jpg,cat\nb.jpg,dog, small\n", "utf-8", "line 2: expected 2 columns"),
         ('a.jpg,"cat\nb.jpg,dog\nc.jpg,fox\n', "utf-8", "line 1: a quote is never closed"),
-        ('a.jpg,"cat\nb.jpg,dog"\n', "utf-8", "line 1: a name runs over several lines"),
+        ('a.jpg,"cat\nb.jpg,dog"\n', "utf-8", "line 1: a name contains a line break"),
         ('key,name,note\na.jpg,cat,"5 cm\nb.jpg,dog,\n', "utf-8", "line 2: a quote is never"),
         ("key,name,Name\na.jpg,cat,dog\n", "utf-8", "two columns are headed name"),
         ("a.jpg,cat\n,dog\n", "utf-8", "line 2: dog has no key"),
-        ("id,file,label\n1,a.jpg,cat\n", "utf-8", "head two of them key and name"),
+        ("id,file,label\n1,a.jpg,cat\n", "utf-8", "add a header row with key and name"),
         ("key,name\n", "utf-8", "holds no labels"),
         ("a.jpg,café\n", "cp1252", "save it again as UTF-8"),
         ("a.jpg,cat\n", "utf-16-le", "save it again as UTF-8"),
     ],
 )
-def test_unclear_labels_name_the_cause(file, text, encoding, message):
+def test_an_invalid_labels_file_gives_an_error_with_the_cause(file, text, encoding, message):
     with pytest.raises(InputError, match=message):
         read_labels(file(text, encoding))
 
 
-def test_formulas_stay_text_and_come_back_whole(tmp_path):
+def test_formulas_are_escaped_and_round_trip(tmp_path):
     cells = ["=1+1", "+x", "-1.jpg", "@a", "'=quoted", "'plain", 'say "a, b"']
     assert [guard(cell)[0] for cell in cells[:5]] == ["'"] * 5
     assert [unguard(guard(cell)) for cell in cells] == cells
@@ -81,20 +83,20 @@ HARD_KEYS += [
 HARD_KEYS += ["caf\udce9.jpg", "caf\udce8.jpg", "猫\u2028.jpg", " "]
 
 
-def test_any_key_comes_back_whole_from_images_csv(tmp_path):
+def test_any_key_round_trips_through_images_csv(tmp_path):
     labels = {key: f"name {number}" for number, key in enumerate(HARD_KEYS)}
     write_csv(tmp_path / "images.csv", ["key", "name"], labels.items())
     assert keep_matching(read_labels(tmp_path / "images.csv"), HARD_KEYS) == labels
 
 
-def test_any_key_comes_back_whole_from_a_file_that_quotes_every_cell(file):
+def test_any_key_round_trips_through_a_file_that_quotes_every_cell(file):
     labels = {key: f"name {number}" for number, key in enumerate(HARD_KEYS)}
     rows = [("key", "name"), *labels.items()]
     lines = (",".join('"' + guard(cell).replace('"', '""') + '"' for cell in row) for row in rows)
     assert keep_matching(read_labels(file("\ufeff" + "\r\n".join(lines))), HARD_KEYS) == labels
 
 
-def test_a_key_spelled_otherwise_matches_only_where_there_is_no_doubt(capsys):
+def test_an_inexact_key_matches_only_if_the_match_is_unique(capsys):
     keys = {"e\u0301.jpg", "caf\udce9.jpg", "a.jpg", "A.jpg"}
     given = {"É.JPG": "1", "caf\ufffd.jpg": "2", "./A.jpg": "3", "a.JPG": "4"}
     assert keep_matching(given, keys) == {"e\u0301.jpg": "1", "caf\udce9.jpg": "2", "A.jpg": "3"}
@@ -108,14 +110,14 @@ def test_a_row_with_another_separator_is_reported(file, capsys):
     assert "ignoring 1 rows without ',', from line 3" in capsys.readouterr().err
 
 
-def test_labels_of_no_image_are_reported(capsys):
+def test_labels_that_match_no_image_are_reported(capsys):
     assert keep_matching({"a": "x", "b": "y"}, {"a", "c"}) == {"a": "x"}
-    assert "1 labels of no readable image: b" in capsys.readouterr().err
+    assert "1 labels that match no readable image: b" in capsys.readouterr().err
     with pytest.raises(InputError, match=r"b should look like photos/a\.jpg"):
         keep_matching({"b": "y"}, {"photos/a.jpg"})
 
 
-def test_the_gcd_split_labels_half_of_the_first_half():
+def test_the_gcd_split_labels_half_the_images_of_half_the_classes():
     truth = {f"{name}{i}": name for name in "dcba" for i in range(6)}
     split = gcd_split(truth, seed=0)
     assert sorted(split.values()) == list("aaabbb")
@@ -145,13 +147,13 @@ def test_a_vocabulary_keeps_the_users_first_spelling(file):
         'Title\nid;NAME;size\n1;jay;3\n2;x, y;4\n3;"5"" disk";5\n',
     ],
 )
-def test_a_vocabulary_as_a_spreadsheet_saves_it(file, text):
+def test_a_vocabulary_is_read_from_spreadsheet_exports(file, text):
     assert load_vocabulary(str(file(text)), sensitive=False) == ["jay", "x, y", '5" disk']
 
 
 @pytest.mark.parametrize("text", ["1,jay\n2,wren\n", "jay\t3\nwren\t4\n", "jay, wren, owl\n"])
 @pytest.mark.parametrize("name", ["names.txt", "names.csv"])
-def test_a_row_of_a_table_is_never_taken_for_a_name(tmp_path, name, text):
+def test_a_row_with_several_columns_is_not_read_as_a_name(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=r"line 1: .* separates several columns"):
         load_vocabulary(str(tmp_path / name), sensitive=False)
@@ -173,6 +175,6 @@ def test_the_default_vocabulary_is_wordnets_first_lemmas():
     assert "leper" in everything - usual
 
 
-def test_wordnet_ids_are_imagenets():
+def test_wordnet_ids_match_imagenet_ids():
     assert wordnet.first_lemma(wordnet.synset_by_id("n02084071")) == "dog"
     assert wordnet.synset_id(wordnet.senses("Domestic-Dog")[0]) == "n02084071"

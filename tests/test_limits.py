@@ -1,4 +1,4 @@
-"""Large photos are read, and anything beyond the limits is refused, in little memory."""
+"""Large photos are read, and oversized files are rejected, within a memory limit."""
 
 import io
 import json
@@ -17,7 +17,7 @@ from PIL import Image
 from lightning_app.data.sources import open_source
 from lightning_app.errors import InputError
 
-# The cap counts from the process's size after its imports.
+# The memory limit is in addition to the process's size after its imports.
 CAPPED = """
 import json, resource, sys
 import rawpy, tifffile
@@ -38,6 +38,7 @@ print(json.dumps(outcomes))
 
 
 def read_capped(images, megabytes):
+    """Decode images in a memory-limited process. Return each one's size or error, by key."""
     command = [sys.executable, "-c", CAPPED, str(images), str(megabytes)]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert not done.stderr
@@ -45,7 +46,7 @@ def read_capped(images, megabytes):
 
 
 def black_png(width, height, rows):
-    """In 8-bit grey with transparency, and with the data of only so many rows."""
+    """Return an 8-bit grey PNG with transparency, which has pixel data for only `rows` rows."""
 
     def chunk(kind, data):
         return struct.pack(">I", len(data)) + kind + data + zlib.crc32(kind + data).to_bytes(4)
@@ -57,8 +58,8 @@ def black_png(width, height, rows):
     return b"\x89PNG\r\n\x1a\n" + header + ending
 
 
-def claiming(data, side):
-    """A TIFF whose width and height of 64 have been overwritten."""
+def with_declared_size(data, side):
+    """Overwrite the declared width and height of a 64 × 64 TIFF with `side`."""
     for tag in (256, 257):
         data = data.replace(
             struct.pack("<HHII", tag, 4, 1, 64), struct.pack("<HHII", tag, 4, 1, side)
@@ -84,14 +85,14 @@ def test_large_photos_are_reduced_early(tmp_path):
     assert read_capped(tmp_path, 200) == {"100.png": [257, 257], "200.jpg": [408, 306]}
 
 
-def test_files_beyond_the_limits_are_refused_unread(tmp_path):
+def test_oversized_files_are_rejected_without_being_read(tmp_path):
     jpeg = saved(Image.new("RGB", (64, 64)), "JPEG")
     files = {
         "a.png": black_png(17400, 17400, 1),
         "b.jpg": jpeg.replace(struct.pack(">BHH", 8, 64, 64), struct.pack(">BHH", 8, 65000, 65000)),
         "c.gif": saved(Image.new("P", (64, 64)), "GIF").replace(b"\x40\0\x40\0", b"\xff" * 4),
-        "d.tif": claiming(tiff(np.zeros((64, 64, 3), np.float32)), 20000),
-        "e.dng": claiming(dng(np.zeros((64, 64, 3))), 20000),
+        "d.tif": with_declared_size(tiff(np.zeros((64, 64, 3), np.float32)), 20000),
+        "e.dng": with_declared_size(dng(np.zeros((64, 64, 3))), 20000),
     }
     for name, data in (files | {"huge.jpg": jpeg, "film.mp4": b""}).items():
         (tmp_path / name).write_bytes(data)
@@ -106,7 +107,7 @@ def test_files_beyond_the_limits_are_refused_unread(tmp_path):
     }
 
 
-def test_members_beyond_the_limits_are_refused_unread(tmp_path):
+def test_oversized_tar_members_are_rejected_without_being_read(tmp_path):
     sizes = {"a.jpg": 2**30 + 1, "b.jpg": 1, "b.json": 2**29, "c.jpg": 1, "c.npy": 2**29}
     assert read_capped(sparse_tar(tmp_path / "s.tar", sizes), 50) == {
         "s.tar/a": "it is larger than 1 GiB: save a smaller copy",
@@ -115,7 +116,7 @@ def test_members_beyond_the_limits_are_refused_unread(tmp_path):
     }
 
 
-def test_a_giant_tar_header_is_refused_unread(tmp_path):
+def test_an_oversized_tar_header_is_rejected_without_being_read(tmp_path):
     path = sparse_tar(tmp_path / "s.tar", {"long name": 2**30}, tarfile.GNUTYPE_LONGNAME)
     with pytest.raises(InputError, match="a header is too large"):
         len(open_source(str(path)))

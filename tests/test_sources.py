@@ -1,3 +1,5 @@
+"""Reading images from folders and shards, splitting them between ranks, and `pack`."""
+
 import io
 import json
 import os
@@ -37,7 +39,7 @@ def keys(images):
 
 @pytest.fixture
 def shards(tmp_path):
-    """Uneven, in a folder whose name means something to globs and to webdataset."""
+    """Shards of different sizes, in a folder whose name is special to globs and to webdataset."""
     folder = tmp_path / "set #1 [a]"
     folder.mkdir()
     for number, size in enumerate([7, 1, 3]):
@@ -49,18 +51,18 @@ def reasons(images):
     return {sample.key: sample.error for sample in open_source(str(images)).read()}
 
 
-def test_a_folder_gives_relative_keys_and_labels_and_passes_over_litter(tmp_path):
-    litter = ["._a.jpg", ".cache/b.jpg", "@eaDir/c.jpg", "Thumbs.db", "cat/Desktop.ini"]
+def test_a_folder_gives_relative_keys_and_labels_and_ignores_system_files(tmp_path):
+    ignored = ["._a.jpg", ".cache/b.jpg", "@eaDir/c.jpg", "Thumbs.db", "cat/Desktop.ini"]
     sidecars = ["cat/1.JPG.xmp", "old.XMP", "cat/1.AAE", "é.png.supplemental-metadata.json"]
     results = ["run/skipped.csv", "run/report.html", "export/.imagetaxa-export", "export/a/1.jpg"]
     images = ["cat/1.JPG", "dog/1.JPG", "é.png"]
-    write_files(tmp_path, dict.fromkeys(images + litter + sidecars + results, b"x"))
+    write_files(tmp_path, dict.fromkeys(images + ignored + sidecars + results, b"x"))
     found = [(sample.key, sample.label) for sample in open_source(str(tmp_path)).read()]
     assert found == [("cat/1.JPG", "cat"), ("dog/1.JPG", "dog"), ("é.png", None)]
     assert keys(str(tmp_path / "export")) == ["a/1.jpg"]
 
 
-def test_links_are_followed_but_never_in_circles_or_upwards(tmp_path):
+def test_links_are_followed_except_in_cycles_or_to_parent_folders(tmp_path):
     write_files(tmp_path, dict.fromkeys(["photos/z/1.jpg", "more/2.jpg", "private/3.jpg"], b"x"))
     photos = tmp_path / "photos"
     for link, target in {"a": "z", "z/loop": "..", "up": "..", "b": "../more"}.items():
@@ -69,7 +71,7 @@ def test_links_are_followed_but_never_in_circles_or_upwards(tmp_path):
     assert keys(str(photos)) == ["b/2.jpg", "z/1.jpg"]
 
 
-def test_whatever_is_no_image_has_a_reason(tmp_path, picture):
+def test_every_file_that_is_not_an_image_has_a_skip_reason(tmp_path, picture):
     video = b"\0\0\0\x18ftypmp42" + bytes(20)
     files = {
         "clip.mp4": video,
@@ -96,13 +98,13 @@ def test_whatever_is_no_image_has_a_reason(tmp_path, picture):
     }
 
 
-def test_read_only_folders_are_read_and_closed_ones_are_listed():
+def test_read_only_folders_are_read_and_inaccessible_ones_are_reported():
     with tempfile.TemporaryDirectory() as name:  # Only its owner may enter tmp_path.
         root = write_files(Path(name), dict.fromkeys(["a.jpg", "b.jpg", "shut/c.jpg"], b"x"))
         for key, mode in {"b.jpg": 0, "shut": 0, ".": 0o555}.items():
             (root / key).chmod(mode)
         user = os.geteuid()
-        os.seteuid(user or 65534)  # Nothing is closed to root.
+        os.seteuid(user or 65534)  # Permissions do not apply to root.
         try:
             found = reasons(root)
         finally:
@@ -124,12 +126,10 @@ def test_a_folder_without_images_says_why(tmp_path, names, why):
         open_source(str(write_files(tmp_path, dict.fromkeys(names, b"x"))))
 
 
-def test_named_files_and_folders_go_by_their_paths_in_the_folder_that_they_share(
-    tmp_path, monkeypatch
-):
-    litter = ["a.jpg.xmp", "a.json", "Thumbs.db", "@eaDir/a.jpg", "dog/._b.jpg"]
+def test_keys_of_named_files_are_relative_to_their_common_folder(tmp_path, monkeypatch):
+    ignored = ["a.jpg.xmp", "a.json", "Thumbs.db", "@eaDir/a.jpg", "dog/._b.jpg"]
     names = ["a.jpg", "clip.mp4", "dog/b.jpg", "dog/c.jpg", "fox/b.jpg"]
-    photos = write_files(tmp_path / "photos", dict.fromkeys([*names, *litter, ".d.jpg"], b"x"))
+    photos = write_files(tmp_path / "photos", dict.fromkeys([*names, *ignored, ".d.jpg"], b"x"))
     monkeypatch.chdir(tmp_path)
     assert keys("photos/*") == keys("photos") == names
     assert keys(["photos/dog/c.jpg", "photos/dog", "photos/fox/../fox/b.jpg"]) == names[2:]
@@ -140,7 +140,7 @@ def test_named_files_and_folders_go_by_their_paths_in_the_folder_that_they_share
         open_source("photos/clip.mp4")
 
 
-def test_a_glob_of_shards_may_name_their_companions(shards, monkeypatch):
+def test_a_glob_of_shards_may_also_match_other_files(shards, monkeypatch):
     expected = keys(str(shards))
     monkeypatch.chdir(write_files(shards, {"0.parquet": b"PAR1"}))
     assert keys("*") == expected
@@ -166,29 +166,29 @@ def test_shards_by_folder_name_glob_and_braces_are_the_same(shards, monkeypatch)
     assert keys("*.tar") == keys("{0..2}.tar") == expected
 
 
-def test_a_missing_shard_is_named(shards, monkeypatch):
+def test_the_error_names_a_missing_shard(shards, monkeypatch):
     monkeypatch.chdir(shards)
     with pytest.raises(InputError, match=r"3\.tar does not exist"):
         open_source("{0..3}.tar")
 
 
 @pytest.mark.parametrize("length", [0, 100, 512, 700, 1024, 1100, 2048])
-def test_a_cut_shard_is_named_wherever_the_cut_falls(tmp_path, length):
+def test_the_error_names_a_shard_truncated_at_any_point(tmp_path, length):
     path = write_tar(tmp_path / "cut.tar", {"a.jpg": b"x" * 300, "b.jpg": b"y" * 300})
     path.write_bytes(path.read_bytes()[:length])
-    with pytest.raises(InputError, match=r"cut\.tar is cut short"):
+    with pytest.raises(InputError, match=r"cut\.tar is truncated"):
         len(open_source(str(path)))
 
 
-def test_a_cut_compressed_shard_is_named(tmp_path):
+def test_the_error_names_a_truncated_compressed_shard(tmp_path):
     path = write_tar(tmp_path / "cut.tar.gz", {"a.jpg": os.urandom(3000)})
     path.write_bytes(path.read_bytes()[:2000])
-    with pytest.raises(InputError, match=r"cut\.tar\.gz is cut short"):
+    with pytest.raises(InputError, match=r"cut\.tar\.gz is truncated"):
         len(open_source(str(path)))
 
 
 def test_splits_with_equal_shard_names_keep_their_folders(tmp_path):
-    """As data sets on the Hugging Face hub are laid out."""
+    """This is the layout of data sets on the Hugging Face hub."""
     write_files(tmp_path, dict.fromkeys(["README.md", "data/train/_info.json", "data/val/x"], b""))
     for split, suffix in {"train": "webp", "val": "png"}.items():
         members = {f"./n01/a.{suffix}": split.encode(), "./n01/a.cls": b"7\n"}
@@ -202,10 +202,10 @@ def test_splits_with_equal_shard_names_keep_their_folders(tmp_path):
 
 def test_shards_as_img2dataset_writes_them(tmp_path):
     write_files(tmp_path, {"00000.parquet": b"PAR1", "00000_stats.json": b"{}"})
-    facts = {"caption": "in the json", "status": "success", "exif": "{}", "label": ["a", "b"]}
+    metadata = {"caption": "in the json", "status": "success", "exif": "{}", "label": ["a", "b"]}
     with (tmp_path / "00000.tar").open("wb") as file, webdataset.TarWriter(file) as writer:
-        writer.write({"__key__": "000", "jpg": b"1", "txt": "é", "json": json.dumps(facts)})
-        writer.write({"__key__": "001", "jpg": b"2", "txt": "", "json": json.dumps(facts)})
+        writer.write({"__key__": "000", "jpg": b"1", "txt": "é", "json": json.dumps(metadata)})
+        writer.write({"__key__": "001", "jpg": b"2", "txt": "", "json": json.dumps(metadata)})
     assert list(open_source(str(tmp_path)).read()) == [
         Sample("00000.tar/000", b"1", caption="é"),
         Sample("00000.tar/001", b"2", caption="in the json"),
@@ -213,7 +213,7 @@ def test_shards_as_img2dataset_writes_them(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["s.tar", "s.tgz"])
-def test_members_find_each_other_in_any_order_and_none_is_lost(tmp_path, name):
+def test_members_are_grouped_in_any_order_and_none_is_lost(tmp_path, name):
     members = {"b.txt": b"B", "a.jpg": b"1", "b.jpg": b"2", "a.png": b"3", "a.png.txt": b"A"}
     members |= {"c.left.jpg": b"4", "c.right.jpg": b"5", "c.cls": b"C", "d.mp4": b""}
     source = open_source(str(write_tar(tmp_path / name, members)))
@@ -249,11 +249,11 @@ def test_a_shard_runs_no_code_and_writes_no_file(tmp_path, monkeypatch):
     assert not (tmp_path.parent / "out.jpg").exists()
 
 
-def test_written_shards_keep_empty_tags_and_take_facts(tmp_path):
-    write_shards([Sample("a.png", b"x", tags=())], tmp_path, 5, facts={"by": "a model"})
+def test_written_shards_keep_empty_tags_and_extra_fields(tmp_path):
+    write_shards([Sample("a.png", b"x", tags=())], tmp_path, 5, extra_fields={"by": "a model"})
     with tarfile.open(tmp_path / "000000.tar") as tar:
-        facts = json.load(tar.extractfile("000000000.json"))
-    assert facts == {"source": "a.png", "tags": [], "by": "a model"}
+        metadata = json.load(tar.extractfile("000000000.json"))
+    assert metadata == {"source": "a.png", "tags": [], "by": "a model"}
     assert next(open_source(str(tmp_path)).read()).tags == ()
 
 

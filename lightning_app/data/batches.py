@@ -11,20 +11,21 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from lightning_app.data.images import Sample
 from lightning_app.data.sources import Source
 
-_LANES = 8
+_MAX_LANES = 8
 
 
 @dataclass
 class Share(IterableDataset):
-    """One rank's share of a source, as lists of samples.
+    """An iterable dataset of one rank's part of a source. Each item is a list of samples.
 
     Args:
         source: The whole collection.
-        batch_size: Samples in a batch.
+        batch_size: The number of samples in a batch.
         rank: This process's rank.
         ranks: The world size.
-        workers: This rank's data-loading processes. With 0, it loads its own batches.
-        seed: Shuffles the source, unless it is None.
+        workers: The number of data-loading processes of this rank. With 0, it loads its own
+            batches.
+        seed: The seed to shuffle the source with, or None to keep its order.
     """
 
     source: Source
@@ -35,25 +36,29 @@ class Share(IterableDataset):
     seed: int | None = None
 
     def loader(self, collate: Callable[[Any], Any] = list, pin_memory: bool = False) -> DataLoader:
-        """A data loader whose workers apply `collate` to each list of samples."""
+        """Return a data loader whose workers apply `collate` to each list of samples."""
         return DataLoader(
             self, None, num_workers=self.workers, collate_fn=collate, pin_memory=pin_memory
         )
 
     @property
-    def _workers(self) -> int:
+    def _num_readers(self) -> int:
         return max(self.workers, 1)
 
 
 class RankShare(Share):
-    """A share for inference. Every sample comes once, so ranks may differ in their batch counts."""
+    """One rank's batches for inference.
+
+    Every sample is read once, without padding, so ranks may have different numbers of batches.
+    """
 
     def __iter__(self) -> Iterator[list[Sample]]:
         worker = info.id if (info := get_worker_info()) else 0
         batch: list[Sample] = []
-        if worker == 0 and not any(self._sizes):
-            yield batch  # Lightning refuses a rank that has no batch.
-        for sample in self.source.read(self.rank * self._workers + worker, self._parts, self.seed):
+        if worker == 0 and not any(self._part_sizes):
+            yield batch  # Lightning raises an error if a rank has no batch.
+        part = self.rank * self._num_readers + worker
+        for sample in self.source.read(part, self._num_parts, self.seed):
             batch.append(sample)
             if len(batch) == self.batch_size:
                 yield batch
@@ -62,59 +67,61 @@ class RankShare(Share):
             yield batch
 
     def __len__(self) -> int:
-        return max(sum(math.ceil(size / self.batch_size) for size in self._sizes), 1)
+        return max(sum(math.ceil(size / self.batch_size) for size in self._part_sizes), 1)
 
     @property
-    def _sizes(self) -> list[int]:
-        """Of each worker's part."""
-        total, parts = len(self.source), self._parts
-        own = range(self.rank * self._workers, (self.rank + 1) * self._workers)
-        return [total * (part + 1) // parts - total * part // parts for part in own]
+    def _part_sizes(self) -> list[int]:
+        """The number of samples that each worker of this rank reads."""
+        total, parts = len(self.source), self._num_parts
+        rank_parts = range(self.rank * self._num_readers, (self.rank + 1) * self._num_readers)
+        return [total * (part + 1) // parts - total * part // parts for part in rank_parts]
 
     @property
-    def _parts(self) -> int:
-        return self.ranks * self._workers
+    def _num_parts(self) -> int:
+        return self.ranks * self._num_readers
 
 
 @dataclass
 class EpochShare(Share):
-    """A share for one training epoch, from step `start` on.
+    """One rank's batches for a training epoch, starting at step `start`.
 
-    The epoch is cut into lanes, and each step takes a slice of every lane, so a step mixes shards.
-    Every sample comes once and every rank takes the same number of steps, however uneven the
-    shards: a batch may be short, or empty. For 1, 2, 4 or 8 ranks, a step's samples over all the
-    ranks depend only on the product of `ranks` and `batch_size`.
+    The shuffled epoch is split into contiguous ranges, called lanes. Each step takes a slice of
+    every lane, so it mixes samples from several shards. Every sample is read once, and all ranks
+    take the same number of steps even if the shards differ in size: a batch may be short or empty.
+    With 1, 2, 4 or 8 ranks, the global batch of a step depends only on `ranks * batch_size`.
     """
 
     seed: int = 0
     start: int = 0
 
     def __iter__(self) -> Iterator[list[Sample]]:
-        # A loader asks its workers in turn, from the first, whichever step it starts at.
-        turn = info.id if (info := get_worker_info()) else 0
-        worker = (self.start + turn) % self._workers
-        lanes = range(self.rank, self._lanes, self.ranks)
-        slices = zip(*(self._slices(lane * self._workers + worker) for lane in lanes), strict=True)
-        done = len(range(worker, self.start, self._workers))
-        for step in islice(slices, done, None):
+        # A DataLoader always takes its first batch from worker 0, so resuming rotates the workers.
+        worker_id = info.id if (info := get_worker_info()) else 0
+        worker = (self.start + worker_id) % self._num_readers
+        lanes = range(self.rank, self._num_lanes, self.ranks)
+        parts = [lane * self._num_readers + worker for lane in lanes]
+        slices = zip(*map(self._slices, parts), strict=True)
+        steps_done = len(range(worker, self.start, self._num_readers))
+        for step in islice(slices, steps_done, None):
             yield [sample for samples in step for sample in samples]
 
     def __len__(self) -> int:
-        """The steps of the whole epoch."""
-        return self._workers * self._steps
+        """Return the number of steps in the whole epoch, including those before `start`."""
+        return self._num_readers * self._steps_per_worker
 
     def _slices(self, part: int) -> Iterator[list[Sample]]:
-        total, parts, steps = len(self.source), self._lanes * self._workers, self._steps
+        """Read one part of the source, and yield it as one slice for each step."""
+        total, parts = len(self.source), self._num_lanes * self._num_readers
+        steps = self._steps_per_worker
         size = total * (part + 1) // parts - total * part // parts
         samples = self.source.read(part, parts, self.seed)
         for step in range(steps):
             yield list(islice(samples, size * (step + 1) // steps - size * step // steps))
 
     @property
-    def _lanes(self) -> int:
-        return math.lcm(self.ranks, math.gcd(_LANES, self.ranks * self.batch_size))
+    def _num_lanes(self) -> int:
+        return math.lcm(self.ranks, math.gcd(_MAX_LANES, self.ranks * self.batch_size))
 
     @property
-    def _steps(self) -> int:
-        """For each worker."""
-        return math.ceil(len(self.source) / (self.ranks * self.batch_size * self._workers))
+    def _steps_per_worker(self) -> int:
+        return math.ceil(len(self.source) / (self.ranks * self.batch_size * self._num_readers))

@@ -27,22 +27,24 @@ _PHOTOS = {
     "rocket.jpg": (("rocket", "tower"), None),
 }
 CATEGORIES = len(_PHOTOS)
-_CROPS = 8
+_CROPS_PER_PHOTO = 8
 
 
 def demo_shard() -> Path:
+    """Return the path of the demo shard, and create it in the cache on first use."""
     folder = cache_folder() / "demo-v1"
     if not (folder / "000000.tar").exists():
         with staged(folder) as stage:
-            write_shards(_samples(), stage, CATEGORIES * _CROPS)
+            write_shards(_samples(), stage, CATEGORIES * _CROPS_PER_PHOTO)
     return folder / "000000.tar"
 
 
 def _samples() -> Iterator[Sample]:
+    """Yield seeded random crops of each photo, with its tags and caption."""
     rng = random.Random(0)
     for name, (tags, caption) in _PHOTOS.items():
         photo = Sample(name, (files("skimage") / "data" / name).read_bytes()).decode()
-        for number in range(_CROPS):
+        for number in range(_CROPS_PER_PHOTO):
             width, height = (round(side * rng.uniform(0.7, 1)) for side in photo.size)
             left, top = rng.randint(0, photo.width - width), rng.randint(0, photo.height - height)
             crop = photo.crop((left, top, left + width, top + height))

@@ -1,4 +1,4 @@
-"""A folder of image files, at any depth."""
+"""Reading images from a folder and its sub-folders."""
 
 import os
 import random
@@ -11,31 +11,32 @@ from pathlib import Path
 
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.images.formats import (
-    HEAD,
     MAX_BYTES,
+    SIGNATURE_BYTES,
     SUFFIXES,
     TOO_MANY_BYTES,
     format_of,
     suffix_of,
-    why_no_image,
+    unknown_format_reason,
 )
 from lightning_app.files import EXPORT_MARKER
 
-_LITTER = re.compile(
+_IGNORED_NAMES = re.compile(
     r"\..*|@eaDir|@Recycle|@Recently-Snapshot|#recycle|#snapshot|\$RECYCLE\.BIN|__MACOSX|Icon\r"
     r"|(eh)?thumbs\.db|desktop\.ini|System Volume Information|lost\+found|.*\.(lrdata|xmp)",
     re.IGNORECASE | re.DOTALL,
 )
-_SIDECARS = {"aae", "cls", "dop", "json", "pp3", "txt"}
-_RESULTS = {"catalogue.npz", "categories.csv", "config.yaml", "images.csv", "metrics.json"}
-_RESULTS |= {"failures.csv", "report.html", "skipped.csv", "tags.jsonl"}
+_SIDECAR_SUFFIXES = {"aae", "cls", "dop", "json", "pp3", "txt"}
+_RESULT_FILES = {"catalogue.npz", "categories.csv", "config.yaml", "images.csv", "metrics.json"}
+_RESULT_FILES |= {"failures.csv", "report.html", "skipped.csv", "tags.jsonl"}
 
 
 @dataclass(frozen=True)
 class ImageFolder:
-    """An image's key is its path below `root`. Its label is the name of its sub-folder, if any.
+    """A `Source` of image files below `root`.
 
-    Files that are no images have keys too, so that they come out as skipped.
+    An image's key is its path relative to `root`, and its label is the name of its sub-folder, if
+    any. Files that are not images have keys too, so that they are reported as skipped.
     """
 
     root: Path
@@ -52,6 +53,7 @@ class ImageFolder:
         return len(self.keys)
 
     def _load(self, key: str) -> Sample:
+        """Read one file. A failure is returned in the sample's `error`, not raised."""
         path = self.root / key
         try:
             return Sample(key, _image_bytes(path), label=Path(key).parent.name or None)
@@ -65,18 +67,23 @@ class ImageFolder:
 
 
 def find_files(root: Path) -> tuple[list[str], int]:
-    """The files and unlistable folders below `root`, sorted, and how many were passed over.
+    """List the files below `root`, following symbolic links.
 
-    No folder is entered twice. Links come last, so that a folder goes by its own name if it can.
+    No folder is visited twice. Links are followed last, so that a folder is listed under its real
+    name if possible. Hidden files, system files, sidecars, results and exports are ignored.
+
+    Returns:
+        The sorted relative paths of the files and of any folders that cannot be listed, and the
+        number of ignored entries.
     """
     real_root = root.resolve()
     keys: list[str] = []
-    folders, entered, passed_over = deque([""]), set(real_root.parents), 0
+    folders, visited, ignored = deque([""]), set(real_root.parents), 0
     while folders:
         prefix = folders.popleft()
-        if (real := (root / prefix).resolve()) in entered:
+        if (real := (root / prefix).resolve()) in visited:
             continue
-        entered.add(real)
+        visited.add(real)
         try:
             with os.scandir(root / prefix) as scan:
                 entries = {entry.name: entry for entry in scan}
@@ -85,8 +92,8 @@ def find_files(root: Path) -> tuple[list[str], int]:
                 raise
             keys.append(prefix.removesuffix("/"))
             continue
-        wanted = [] if prefix and EXPORT_MARKER in entries else _wanted(entries)
-        passed_over += len(entries) - len(wanted)
+        wanted = [] if prefix and EXPORT_MARKER in entries else _input_names(entries)
+        ignored += len(entries) - len(wanted)
         for name in wanted:
             if entries[name].is_symlink() and os.path.isdir(entries[name]):  # noqa: PTH112
                 folders.append(f"{prefix}{name}/")
@@ -94,51 +101,60 @@ def find_files(root: Path) -> tuple[list[str], int]:
                 folders.appendleft(f"{prefix}{name}/")
             else:
                 keys.append(prefix + name)
-    return sorted(keys), passed_over
+    return sorted(keys), ignored
 
 
 def find_named(paths: Sequence[Path]) -> tuple[Path, list[str], int]:
-    """The folder that these files and folders share, then as `find_files` for them alone.
+    """List the given files, and the files below the given folders.
 
-    A shell's `*` also names litter and sidecars, but never a hidden file, which must be meant.
+    System files and sidecars are ignored, since a shell's `*` matches them too. It never matches a
+    hidden file, so one that is in `paths` is kept.
+
+    Returns:
+        The common parent folder, the sorted paths relative to it, and the number of ignored
+        entries.
     """
     paths = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100
     root = Path(os.path.commonpath([path.parent for path in paths]))
-    names = set(_wanted({path.name for path in paths}))
+    names = set(_input_names({path.name for path in paths}))
     wanted = [path for path in paths if path.name in names or path.name.startswith(".")]
-    keys, passed_over = set(), len(paths) - len(wanted)
+    keys, ignored = set(), len(paths) - len(wanted)
     for path in wanted:
-        below, litter = find_files(path) if path.is_dir() else ([""], 0)
+        below, ignored_below = find_files(path) if path.is_dir() else ([""], 0)
         keys |= {(path / key).relative_to(root).as_posix() for key in below}
-        passed_over += litter
-    return root, sorted(keys), passed_over
+        ignored += ignored_below
+    return root, sorted(keys), ignored
 
 
-def _wanted(names: Collection[str]) -> list[str]:
-    """Without hidden files, system litter, the images' sidecars and the results of a run."""
+def _input_names(names: Collection[str]) -> list[str]:
+    """Return the sorted names, without hidden files, system files, sidecars and run results."""
     stems = {name.partition(".")[0] for name in names if suffix_of(name) in SUFFIXES}
     return sorted(
         name
         for name in names
-        if not _LITTER.fullmatch(name)
-        and name not in _RESULTS
-        and not (suffix_of(name) in _SIDECARS and name.partition(".")[0] in stems)
+        if not _IGNORED_NAMES.fullmatch(name)
+        and name not in _RESULT_FILES
+        and not (suffix_of(name) in _SIDECAR_SUFFIXES and name.partition(".")[0] in stems)
     )
 
 
 def _image_bytes(path: Path) -> bytes:
-    """Reads no more than the first bytes of what is no image, or is too large."""
-    facts = path.stat()
-    # Opening a pipe or a device may wait for ever. A folder is here as it cannot be opened.
-    if not stat.S_ISREG(facts.st_mode) and not stat.S_ISDIR(facts.st_mode):
+    """Read an image file, or raise `UnreadableImageError`.
+
+    A file that is too large or is not an image is rejected after reading at most its signature.
+    """
+    info = path.stat()
+    # Opening a pipe or a device can block forever. A folder gets here only if it could not be
+    # listed, and `open` then raises the error to report.
+    if not stat.S_ISREG(info.st_mode) and not stat.S_ISDIR(info.st_mode):
         raise UnreadableImageError("not a regular file")
     with path.open("rb") as file:
-        if not facts.st_size:
+        if not info.st_size:
             raise UnreadableImageError("the file is empty")
         suffix = suffix_of(path.name)
-        if suffix not in SUFFIXES and not format_of(file.read(HEAD)):
-            raise UnreadableImageError(why_no_image(suffix))
-        if facts.st_size > MAX_BYTES:
+        if suffix not in SUFFIXES and not format_of(file.read(SIGNATURE_BYTES)):
+            raise UnreadableImageError(unknown_format_reason(suffix))
+        if info.st_size > MAX_BYTES:
             raise UnreadableImageError(TOO_MANY_BYTES)
         file.seek(0)
-        return file.read(facts.st_size)
+        return file.read(info.st_size)

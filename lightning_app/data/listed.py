@@ -1,4 +1,4 @@
-"""Images that a program lists, as paths or in memory."""
+"""Images passed to the Python API as a list of paths or PIL images."""
 
 import io
 import random
@@ -16,7 +16,7 @@ _PNG_MODES = {"1", "L", "LA", "P", "RGB", "RGBA", "I;16"}
 
 @dataclass(frozen=True)
 class Listed:
-    """Absolute paths and PIL images, by key."""
+    """A `Source` over a mapping from keys to absolute paths or PIL images."""
 
     images: Mapping[str, Path | Image.Image]
     root = None
@@ -33,17 +33,17 @@ class Listed:
                 [sample] = ImageFolder(image.parent, [image.name]).read()
                 yield Sample(key, sample.data, error=sample.error)
             else:
-                yield _stored(key, image)
+                yield _encode(key, image)
 
     def __len__(self) -> int:
         return len(self.images)
 
 
-def _stored(key: str, image: Image.Image) -> Sample:
-    """Without loss, so that it is decoded and cached as any file is."""
+def _encode(key: str, image: Image.Image) -> Sample:
+    """Encode a PIL image losslessly, so that it is decoded and cached like any file."""
     try:
-        kind = "PNG" if image.mode in _PNG_MODES else "TIFF"
-        ImageOps.exif_transpose(image).save(buffer := io.BytesIO(), kind, compress_level=1)
-    except Exception as error:  # Pillow decodes a file only now, and it may be closed or damaged.
+        format = "PNG" if image.mode in _PNG_MODES else "TIFF"
+        ImageOps.exif_transpose(image).save(buffer := io.BytesIO(), format, compress_level=1)
+    except Exception as error:  # Pillow loads lazily, so the file may be closed or damaged.
         return Sample(key, error=str(error) or "its file was closed before it was loaded")
     return Sample(key, buffer.getvalue())

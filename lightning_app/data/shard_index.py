@@ -1,4 +1,4 @@
-"""Where each sample lies in a shard. The tar headers are read once, and the answer is cached."""
+"""An index of the samples' byte ranges in a tar shard. It is built once and then cached."""
 
 import gzip
 import hashlib
@@ -17,18 +17,22 @@ from lightning_app.errors import InputError
 from lightning_app.files import cache_folder, write_whole
 
 FORMAT_VERSION = 1
-_NOTES = ("txt", "json", "cls")  # the first to give a caption or a label counts
-_MAX_HEADER = 1 << 20
+_METADATA_SUFFIXES = ("txt", "json", "cls")  # in order of priority for the caption and label
+_MAX_HEADER_BYTES = 1 << 20
 
 
 class Entry(NamedTuple):
+    """The location of one sample's image and metadata files in a shard."""
+
     key: str
     image: tuple[int, int] | None  # offset and size
-    notes: list[tuple[int, int, str]]  # offset, size and suffix
+    metadata: list[tuple[int, int, str]]  # offset, size and suffix
 
 
 @dataclass(frozen=True)
 class Shard:
+    """A tar file, which may be gzip-compressed, and its cached index."""
+
     path: Path
 
     @property
@@ -37,25 +41,30 @@ class Shard:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes] | gzip.GzipFile]:
+        """Open the uncompressed tar stream. A damaged archive raises `InputError`."""
         try:
             with gzip.open(self.path) if self.is_compressed else self.path.open("rb") as file:
                 yield file
         except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
             raise InputError(
-                f"The shard {self.path} is cut short or damaged ({error}): copy or pack it again."
+                f"The shard {self.path} is truncated or damaged ({error}): copy or pack it again."
             ) from error
 
     def count(self) -> int:
+        """Return the number of samples."""
         return int(self._index_line(1))
 
     def entries(self) -> list[Entry]:
-        """In the order in which they are stored."""
+        """Return the samples' locations, in the order in which they are stored."""
         return [Entry(*entry) for entry in json.loads(self._index_line(2))]
 
     def _index_line(self, number: int) -> str:
-        """An index has three lines: the state of the shard, the count, and the entries."""
-        facts = self.path.stat()
-        state = f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}\n"
+        """Return a line of the cached index, and rebuild the index if it is missing or stale.
+
+        Line 0 has the shard's size and timestamps, line 1 the count, and line 2 the entries.
+        """
+        info = self.path.stat()
+        state = f"{info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}\n"
         name = hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:32]
         index = cache_folder() / f"shards-v{FORMAT_VERSION}" / f"{name}.txt"
         with suppress(FileNotFoundError), index.open(errors="replace") as file:
@@ -63,28 +72,31 @@ class Shard:
             if lines[0] == state and lines[-1].endswith("\n"):
                 return lines[-1]
         with self.open() as tar:
-            entries = _group(_members(tar))
+            entries = _group_members(_members(tar))
         lines = [state, f"{len(entries)}\n", json.dumps(entries, separators=(",", ":")) + "\n"]
         write_whole(index, "".join(lines))
         return lines[number]
 
 
-class _HeadersOnly:
-    """tarfile reads an extended header into memory, whatever size it claims."""
+class _LimitedReader:
+    """A file wrapper that rejects large reads.
+
+    Without it, tarfile would read an extended header into memory, whatever size it declares.
+    """
 
     def __init__(self, file: IO[bytes] | gzip.GzipFile) -> None:
         self._read, self.seek, self.tell = file.read, file.seek, file.tell
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= _MAX_HEADER:
+        if not 0 <= size <= _MAX_HEADER_BYTES:
             raise tarfile.ReadError("a header is too large")
         return self._read(size)
 
 
 def _members(file: IO[bytes] | gzip.GzipFile) -> dict[str, tuple[int, int] | None]:
-    """Each member's offset and size, by name. A link, for one, has no bytes of its own."""
+    """Return each member's offset and size by name, or None for a link or other special file."""
     members: dict[str, tuple[int, int] | None] = {}
-    headers: Any = _HeadersOnly(file)
+    headers: Any = _LimitedReader(file)
     with tarfile.TarFile(fileobj=headers, encoding="utf-8") as tar:
         for member in tar:
             name = member.name.removeprefix("./")
@@ -95,36 +107,41 @@ def _members(file: IO[bytes] | gzip.GzipFile) -> dict[str, tuple[int, int] | Non
             if not member.isdir() and not name.rpartition("/")[2].startswith("."):
                 has_bytes = member.isfile() and not member.issparse()
                 members[name] = (member.offset_data, member.size) if has_bytes else None
-        # tarfile takes a cut in or before a header for the end of the archive.
+        # tarfile treats truncation in or before a header as the normal end of the archive.
         file.seek(tar.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError("no end-of-archive mark")
     return members
 
 
-def _group(members: dict[str, tuple[int, int] | None]) -> list[Entry]:
-    """Every image is a sample, wherever its notes lie.
+def _group_members(members: dict[str, tuple[int, int] | None]) -> list[Entry]:
+    """Group tar members into samples: each image with its metadata files, in any order.
 
-    webdataset cuts a name at its first dot, and so merges img.v1.jpg with img.v2.jpg. Here that
-    cut only finds notes that several images share, and samples that have no image.
+    webdataset cuts a name at its first dot, and so merges img.v1.jpg with img.v2.jpg. Here every
+    image is its own sample. The first-dot key is used only to find metadata that several images
+    share, and samples that have no image.
     """
     images = [name for name, span in members.items() if span and suffix_of(name) in SUFFIXES]
-    notes = {
+    metadata = {
         (name.rpartition(".")[0], suffix): (*span, suffix)
         for name, span in members.items()
-        if span and (suffix := suffix_of(name)) in _NOTES
+        if span and (suffix := suffix_of(name)) in _METADATA_SUFFIXES
     }
     entries: dict[str, Entry] = {}
     for name in images:
         stem = name.rpartition(".")[0]
         key = name if stem in entries or stem in members else stem
-        owners = stem, name, _base(name)
-        found = [[notes[of, kind] for of in owners if (of, kind) in notes] for kind in _NOTES]
+        owners = stem, name, _webdataset_key(name)
+        found = [
+            [metadata[owner, kind] for owner in owners if (owner, kind) in metadata]
+            for kind in _METADATA_SUFFIXES
+        ]
         entries[key] = Entry(key, members[name], [spans[0] for spans in found if spans])
-    bare = {_base(name) for name in members} - {_base(name) for name in images}
-    return [*entries.values(), *(Entry(key, None, []) for key in sorted(bare))]
+    without_image = set(map(_webdataset_key, members)) - set(map(_webdataset_key, images))
+    return [*entries.values(), *(Entry(key, None, []) for key in sorted(without_image))]
 
 
-def _base(name: str) -> str:
+def _webdataset_key(name: str) -> str:
+    """Return the member's name up to the first dot in its file name."""
     folder, slash, file = name.rpartition("/")
     return folder + slash + file.partition(".")[0]

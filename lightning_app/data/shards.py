@@ -1,7 +1,8 @@
-"""WebDataset shards: an image, with its label, tags and caption in `.json`, `.cls` and `.txt`.
+"""Reading and writing WebDataset shards.
 
-The files are opened here and only those kinds of member are read, since webdataset's own opener
-runs `pipe:` commands and its decoder unpickles. Nothing is unpacked to disk.
+A sample is an image, with its label, tags and caption in `.json`, `.cls` and `.txt` members. No
+other member is read, and nothing is unpacked to disk. The webdataset library is not used for
+reading, because its opener runs `pipe:` commands and its decoder unpickles.
 """
 
 import json
@@ -25,7 +26,7 @@ from lightning_app.data.images.formats import (
 )
 from lightning_app.data.shard_index import Entry, Shard
 
-MAX_NOTE_BYTES = 16 << 20
+MAX_METADATA_BYTES = 16 << 20
 
 
 def is_shard(name: str) -> bool:
@@ -33,10 +34,10 @@ def is_shard(name: str) -> bool:
 
 
 class Shards:
-    """An image's key is `<shard's name>/<sample key>`.
+    """A `Source` over WebDataset shards. An image's key is `<shard name>/<sample key>`.
 
-    If two shards have one file name, as in train/ and test/, all go by their paths below the
-    folder that they share.
+    A shard's name is its file name. If two shards have the same file name, as in train/ and test/,
+    every shard is named by its path relative to their common folder.
     """
 
     root = None
@@ -75,49 +76,64 @@ class Shards:
 
     @cached_property
     def _sizes(self) -> dict[str, int]:
-        """Indexes every shard, and so finds a cut one before any work is spent."""
-        # Each rank goes its own way, so that it finds the others' share of the work in the cache.
+        """The number of samples in each shard.
+
+        This indexes every shard, so a truncated one is found before any image is processed.
+        """
+        # Each rank uses a different order, so it finds many indexes already cached by the others.
         order = random.SystemRandom().sample(list(self._shards), len(self._shards))
         return {name: self._shards[name].count() for name in tqdm(order, "Indexing", delay=2)}
 
     def _load(self, name: str, entries: list[Entry]) -> Iterator[Sample]:
+        """Read the samples at `entries` from the shard called `name`."""
         shard = self._shards[name]
         with shard.open() as file:
 
             def read(offset: int, size: int) -> bytes:
                 file.seek(offset)
                 if len(data := file.read(size)) < size:
-                    raise EOFError("it has shrunk")
+                    raise EOFError("it is shorter than when it was indexed")
                 return data
 
-            # gzip starts again to go back, so all its notes are read first, in one pass.
-            for run in [entries] if shard.is_compressed else ([entry] for entry in entries):
-                spans = {span[0]: span for entry in run for span in entry.notes}
-                notes = {offset: _note(read, *spans[offset]) for offset in sorted(spans)}
-                for key, image, own in run:
-                    facts: dict[str, Any] = {}
-                    for offset, _, _ in reversed(own):
-                        facts |= notes[offset]
+            # Seeking backwards in gzip restarts decompression, so read all its metadata first.
+            for group in [entries] if shard.is_compressed else ([entry] for entry in entries):
+                spans = {span[0]: span for entry in group for span in entry.metadata}
+                metadata = {
+                    offset: _read_metadata(read, *spans[offset]) for offset in sorted(spans)
+                }
+                for key, image, sample_spans in group:
+                    fields: dict[str, Any] = {}
+                    for offset, _, _ in reversed(sample_spans):
+                        fields |= metadata[offset]
                     if image is None:
-                        facts["error"] = "the sample has no image"
+                        fields["error"] = "the sample has no image"
                     elif image[1] > MAX_BYTES:
-                        facts["error"] = TOO_MANY_BYTES
-                    data = read(*image) if image and "error" not in facts else b""
-                    yield Sample(f"{name}/{key}", data, **facts)
+                        fields["error"] = TOO_MANY_BYTES
+                    data = read(*image) if image and "error" not in fields else b""
+                    yield Sample(f"{name}/{key}", data, **fields)
 
 
 def write_shards(
     samples: Iterable[Sample],
     folder: Path,
     shard_size: int,
-    facts: Mapping[str, Any] | None = None,
+    extra_fields: Mapping[str, Any] | None = None,
 ) -> int:
-    """Write 000000.tar and on, with the images' bytes unchanged. Returns the number written.
+    """Write samples to 000000.tar, 000001.tar and so on, with the image bytes unchanged.
 
-    Samples are numbered, as a dot in a key would merge samples. `source` keeps the old key.
-    `facts` are added to every sample's .json.
+    Samples get numeric keys, because a dot in a key would merge samples in webdataset. The original
+    key is stored as `source` in the sample's .json.
+
+    Args:
+        samples: The samples, in the order to write them.
+        folder: An existing folder for the shards.
+        shard_size: The maximum number of samples in a shard.
+        extra_fields: Fields to add to every sample's .json.
+
+    Returns:
+        The number of samples written.
     """
-    from webdataset.writer import TarWriter  # It imports torch.
+    from webdataset.writer import TarWriter  # Imported late, because it imports torch.
 
     numbered, written = enumerate(samples), 0
     while first := next(numbered, None):
@@ -125,44 +141,57 @@ def write_shards(
             (folder / f"{written // shard_size:06d}.tar").open("wb") as file,
             TarWriter(file, encoder=False, mtime=0) as writer,
         ):
-            writer.write(_members(*first, facts))
+            writer.write(_tar_members(*first, extra_fields))
             written += 1
             for number, sample in islice(numbered, shard_size - 1):
-                writer.write(_members(number, sample, facts))
+                writer.write(_tar_members(number, sample, extra_fields))
                 written += 1
     return written
 
 
-def _members(number: int, sample: Sample, shared: Mapping[str, Any] | None) -> dict[str, Any]:
-    facts = {"source": sample.key, "label": sample.label, "tags": sample.tags, **(shared or {})}
+def _tar_members(
+    number: int, sample: Sample, extra_fields: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """Return a sample as the dictionary that webdataset's `TarWriter` takes."""
+    fields = {
+        "source": sample.key,
+        "label": sample.label,
+        "tags": sample.tags,
+        **(extra_fields or {}),
+    }
     suffix = suffix_of(sample.key)
     members = {
         "__key__": f"{number:09d}",
         suffix if suffix in SUFFIXES else format_of(sample.data) or "jpg": sample.data,
-        "json": json.dumps({key: fact for key, fact in facts.items() if fact is not None}).encode(),
+        "json": json.dumps({k: v for k, v in fields.items() if v is not None}).encode(),
     }
     return members | ({"txt": sample.caption.encode(errors="replace")} if sample.caption else {})
 
 
-def _note(read: Callable[[int, int], bytes], offset: int, size: int, kind: str) -> dict[str, Any]:
-    """The fields of `Sample` that a member fills."""
-    if size > MAX_NOTE_BYTES:
-        return {"error": f"its .{kind} is larger than {MAX_NOTE_BYTES >> 20} MiB"}
+def _read_metadata(
+    read: Callable[[int, int], bytes], offset: int, size: int, suffix: str
+) -> dict[str, Any]:
+    """Read a .txt, .cls or .json member, and return the `Sample` fields that it sets."""
+    if size > MAX_METADATA_BYTES:
+        return {"error": f"its .{suffix} is larger than {MAX_METADATA_BYTES >> 20} MiB"}
     text = read(offset, size).decode("utf-8-sig", errors="replace").strip()
     if not text:
         return {}
-    if kind != "json":
-        return {"caption" if kind == "txt" else "label": text}
+    if suffix != "json":
+        return {"caption" if suffix == "txt" else "label": text}
     try:
-        return _fields(json.loads(text))
+        return _json_fields(json.loads(text))
     except (ValueError, RecursionError) as error:
         return {"error": f"its .json is invalid: {error}"}
 
 
-def _fields(facts: Any) -> dict[str, Any]:
-    """Other tools put other things under these keys, which is no reason to skip an image."""
-    facts = facts if isinstance(facts, dict) else {}
-    label, tags, caption = map(facts.get, ("label", "tags", "caption"))
+def _json_fields(parsed: Any) -> dict[str, Any]:
+    """Return the valid label, tags and caption of a parsed .json member.
+
+    Values of other types are ignored rather than rejected: other tools use the same keys.
+    """
+    parsed = parsed if isinstance(parsed, dict) else {}
+    label, tags, caption = map(parsed.get, ("label", "tags", "caption"))
     fields: dict[str, Any] = {}
     if isinstance(label, str | int | float):
         fields["label"] = str(label)

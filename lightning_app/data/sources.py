@@ -1,4 +1,4 @@
-"""What `IMAGES` means: images or shards, by their folder, by name or by pattern."""
+"""The `Source` interface, and opening a source from the `IMAGES` argument."""
 
 import glob
 import sys
@@ -18,22 +18,34 @@ from lightning_app.errors import InputError
 
 
 class Source(Protocol):
+    """A collection of images that can be read in parts or by key."""
+
     @property
     def root(self) -> Path | None:
-        """The folder in which every key is a file's path, if there is one."""
+        """The folder that keys are relative to, or None if keys are not file paths."""
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
-        """Samples n·part//parts up to n·(part + 1)//parts, after a shuffle if `seed` is given."""
+        """Yield one of `parts` contiguous parts of the samples, shuffled if `seed` is given.
+
+        Of n samples, it yields those from `n * part // parts` up to `n * (part + 1) // parts`.
+        """
 
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
-        """The samples that have these keys."""
+        """Yield the samples that have these keys, not necessarily in the same order."""
 
     def __len__(self) -> int:
-        """The number of samples, readable or not."""
+        """Return the number of samples, including unreadable ones."""
 
 
 def open_source(images: str | Sequence[str] | None) -> Source:
-    """`None` is the demo."""
+    """Open images or shards as a `Source`.
+
+    Args:
+        images: One or more files, folders, globs or brace patterns. None opens the demo.
+
+    Raises:
+        InputError: If a path does not exist, or no image is found.
+    """
     if images is None:
         return Shards([demo_shard()])
     patterns = [images] if isinstance(images, str) else images
@@ -47,6 +59,7 @@ def open_source(images: str | Sequence[str] | None) -> Source:
 
 
 def _expand(pattern: str) -> list[Path]:
+    """Return the paths that a glob or brace pattern matches. An existing path is kept as is."""
     if Path(pattern).expanduser().exists():
         return [Path(pattern).expanduser()]
     paths: list[Path] = []
@@ -62,13 +75,14 @@ def _expand(pattern: str) -> list[Path]:
     return paths
 
 
-def _open_files(named: str, folder: Path, keys: list[str], passed_over: int) -> Source:
+def _open_files(name: str, folder: Path, keys: list[str], ignored: int) -> Source:
+    """Open the listed files as shards or as images, whichever are more numerous."""
     shards = [key for key in keys if is_shard(key)]
     images = sum(suffix_of(key) in SUFFIXES for key in keys)
     if len(shards) > images:  # A data set's folder may hold a picture for its README.
         if images:
             print(
-                f"Reading the {len(shards):,} shards in {named}, and not its {images:,} loose "
+                f"Reading the {len(shards):,} shards in {name}, and not its {images:,} loose "
                 "images: move the shards out to read those.",
                 file=sys.stderr,
             )
@@ -76,22 +90,23 @@ def _open_files(named: str, folder: Path, keys: list[str], passed_over: int) -> 
     source = ImageFolder(folder, keys)
     if images or any(sample.data for sample in source.read()):
         return source
-    raise InputError(f"No images in {named}: {_why_none(keys, passed_over)}")
+    raise InputError(f"No images in {name}: {_no_images_reason(keys, ignored)}")
 
 
-def _why_none(keys: list[str], passed_over: int) -> str:
-    if not keys and not passed_over:
+def _no_images_reason(keys: list[str], ignored: int) -> str:
+    """Explain why the listed files include no image, for an error message."""
+    if not keys and not ignored:
         return "it holds no files. Check the path."
     if not keys:
         return (
             "it holds only hidden files, system files, sidecars or imagetaxa's own results. "
-            "Name the folder that the images lie in."
+            "Give the folder that contains the images."
         )
-    kinds = Counter(
+    counts = Counter(
         f".{suffix}" if suffix else "without an extension" for suffix in map(suffix_of, keys)
     )
-    found = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(5))
+    found = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common(5))
     return (
-        f"its files ({found}{', …' if len(kinds) > 5 else ''}) are not JPEG, PNG, WebP, TIFF, "
+        f"its files ({found}{', …' if len(counts) > 5 else ''}) are not JPEG, PNG, WebP, TIFF, "
         "GIF, BMP, HEIC, AVIF, camera raw or .tar shards. Unpack or convert them first."
     )

@@ -1,4 +1,4 @@
-"""The tags that samples carry, and their place in a tree."""
+"""The ground-truth tags of samples, as a tree and as multi-label targets."""
 
 from collections.abc import Sequence
 
@@ -17,12 +17,18 @@ HOW_TO_TAG = 'give each sample a .json with "tags": [...], or sort the images in
 
 
 def tags_of(sample: Sample) -> tuple[str, ...] | None:
-    """Its tags, or else its label. `None` is unknown, where an empty tuple is known to be none."""
+    """Return a sample's tags, or its label as the only tag if it has no tag list.
+
+    None means that the tags are unknown. An empty tuple means that it is known to have none.
+    """
     return (sample.label,) if sample.tags is None and sample.label else sample.tags
 
 
 def tree_of(source: Source, is_demo: bool) -> Tree:
-    """The images' own tags as a plain list. Only the demo's senses are known, and so its tree."""
+    """Build a flat tree of all the tags that the source's samples have.
+
+    The demo's tags are known to be in the default tree, so it gets that subtree instead.
+    """
     samples = tqdm(source.read(), "Listing the tags", len(source), delay=2)
     names = distinct(sorted({name for sample in samples for name in tags_of(sample) or ()}))
     if not names:
@@ -34,11 +40,16 @@ def tree_of(source: Source, is_demo: bool) -> Tree:
 
 
 def true_tags(tree: Tree, samples: Sequence[Sample]) -> tuple[Tensor, Tensor, set[str]]:
-    """Bool [B, T] closed under ancestors, whose tags are known [B], and names the tree lacks."""
+    """Encode the ground-truth tags of B samples over the T tags of a tree.
+
+    Returns:
+        The targets, bool [B, T], in which a tag's ancestors are also set; a mask of the samples
+        whose tags are known, bool [B]; and the tag names that are not in the tree.
+    """
     given = [tags_of(sample) for sample in samples]
     true = torch.zeros(len(samples), len(tree), dtype=torch.bool)
-    places = {name: tree.find(name) for names in given for name in names or ()}
+    indices = {name: tree.find(name) for names in given for name in names or ()}
     for row, names in enumerate(given):
-        true[row, [place for name in names or () if (place := places[name]) is not None]] = True
+        true[row, [index for name in names or () if (index := indices[name]) is not None]] = True
     tagged = torch.tensor([names is not None for names in given], dtype=torch.bool)
-    return tree.close(true), tagged, {name for name, place in places.items() if place is None}
+    return tree.close(true), tagged, {name for name, index in indices.items() if index is None}

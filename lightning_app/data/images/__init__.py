@@ -1,6 +1,6 @@
-"""A sample as it is stored, and its decoding to the picture that a person would see."""
+"""The `Sample` class, and decoding of image files to upright 8-bit sRGB."""
 
-from lightning_app.data.images.formats import OTHER_PHOTOS, SUFFIXES, UnreadableImageError
+from lightning_app.data.images.formats import SUFFIXES, UnreadableImageError
 from lightning_app.data.images.sample import Sample, none_readable
 
-__all__ = ["OTHER_PHOTOS", "SUFFIXES", "Sample", "UnreadableImageError", "none_readable"]
+__all__ = ["SUFFIXES", "Sample", "UnreadableImageError", "none_readable"]

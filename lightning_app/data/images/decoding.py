@@ -1,4 +1,4 @@
-"""From a file's bytes to its main picture. The bytes choose the decoder, whatever the name."""
+"""Decoding of image files. The decoder is chosen by the file's content, not by its name."""
 
 import io
 import logging
@@ -11,14 +11,14 @@ from PIL.TiffImagePlugin import TiffImageFile
 
 from lightning_app.data.images import formats, raw, tiff
 from lightning_app.data.images.formats import UnreadableImageError
-from lightning_app.data.images.pixels import as_seen
+from lightning_app.data.images.pixels import to_upright_srgb
 
-# Naming the decoders keeps Pillow from handing a disguised PostScript file to Ghostscript. The
-# brands of HEIF's container do not always say which of two codecs is inside.
+# Listing the decoders stops Pillow from passing a disguised PostScript file to Ghostscript. HEIC
+# has two, because the brand of a HEIF container does not always identify its codec.
 _DECODERS = {"jpg": ["JPEG"], "tif": ["TIFF"], "heic": ["AVIF", "HEIF"]}
 
-# Pillow warns above this figure and refuses twice as much, which by default is below a phone's 200
-# megapixels. Its TIFF module, which reads all EXIF, warns of damage that does the picture no harm.
+# Pillow warns above MAX_IMAGE_PIXELS and raises above twice that, so by default it rejects a
+# phone's 200 megapixels. Its TIFF module, which parses all EXIF, warns about harmless damage.
 if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, formats.MAX_PIXELS // 2)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -28,11 +28,18 @@ pi_heif.register_heif_opener(depth_images=False, aux_images=False)
 
 
 def decode(data: bytes, suffix: str, at_least: int | None) -> Image.Image:
+    """Decode a file's main image to upright 8-bit sRGB.
+
+    Args:
+        data: The file's bytes.
+        suffix: Its lower-case extension, to tell camera raw from TIFF and for error messages.
+        at_least: The shorter side that a large image may be reduced to. None keeps the full size.
+    """
     format = formats.format_of(data)
     if format is None:
-        raise UnreadableImageError(formats.why_no_image(suffix))
+        raise UnreadableImageError(formats.unknown_format_reason(suffix))
     if format in formats.RAW_SUFFIXES or (
-        format == "tif" and (suffix in formats.RAW_SUFFIXES or tiff.holds_raw(data))
+        format == "tif" and (suffix in formats.RAW_SUFFIXES or tiff.is_camera_raw(data))
     ):
         return raw.develop(data, at_least)
     try:
@@ -41,28 +48,29 @@ def decode(data: bytes, suffix: str, at_least: int | None) -> Image.Image:
         raise UnreadableImageError(formats.TOO_MANY_PIXELS) from None
     except UnidentifiedImageError:
         if format == "tif":
-            return tiff.decode_deep(data, at_least)
+            return tiff.decode_high_bit_depth(data, at_least)
         raise ValueError("its header cannot be read") from None
-    return as_seen(image, _orientation(image), at_least)
+    return to_upright_srgb(image, _orientation(image), at_least)
 
 
 def _load(data: bytes, format: str, at_least: int | None) -> Image.Image:
+    """Load the pixels with Pillow. Raise `UnidentifiedImageError` for a TIFF that it misreads."""
     if format == "heic":
         _check_item_types(data)
     image = Image.open(io.BytesIO(data), formats=_DECODERS.get(format, [format.upper()]))
     if isinstance(image, TiffImageFile):
         tiff.choose_page(image)
-        if tiff.is_misread(image):
+        if tiff.is_misread_by_pillow(image):
             raise UnidentifiedImageError
     formats.check_pixels(*image.size)
-    if at_least:  # JPEG scales in its DCT.
+    if at_least:  # JPEG can be downscaled while it is decoded, in the DCT domain.
         image.draft(None, (at_least, at_least))
     image.load()
     return image
 
 
 def _check_item_types(heif: bytes) -> None:
-    """pi-heif 1.4 crashes the process if the type of a metadata item is not UTF-8."""
+    """Reject a HEIF file with a metadata item type that is not UTF-8: it crashes pi-heif 1.4."""
     for entry in re.finditer(rb"infe([\x02\x03])\0\0", heif):  # ItemInfoEntry, by its version
         start = entry.start() - 4
         end = start + int.from_bytes(heif[start : start + 4])
@@ -73,8 +81,11 @@ def _check_item_types(heif: bytes) -> None:
 
 
 def _orientation(loaded: Image.Image) -> int:
-    """The turn still to be made. The TIFF and HEIC decoders clear the tag as they make theirs."""
+    """Return the EXIF orientation that is still to be applied.
+
+    The TIFF and HEIC decoders apply the orientation themselves, and clear the tag.
+    """
     try:
         return int(loaded.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Damaged EXIF is common, and no reason to lose the picture.
+    except Exception:  # Damaged EXIF is common, and the pixels are still usable.
         return 1

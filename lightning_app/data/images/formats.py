@@ -1,4 +1,4 @@
-"""Which files are images, by their names and by their first bytes, and how large they may be."""
+"""Image formats, detected by extension or by signature, and the limits on image size."""
 
 import re
 
@@ -15,13 +15,13 @@ SUFFIXES = RAW_SUFFIXES | frozenset(
     {"apng", "avif", "bmp", "gif", "heic", "heif", "hif", "jfif", "jpe", "jpeg", "jpg", "mpo"}
     | {"png", "tif", "tiff", "webp"}
 )
-# Pictures that cannot be decoded.
-OTHER_PHOTOS = frozenset(
+# Image formats that are recognised, so that the error can say to convert them.
+_UNSUPPORTED_SUFFIXES = frozenset(
     {"eps", "exr", "hdr", "ico", "j2k", "jp2", "jxl", "pbm", "pgm", "pnm", "ppm", "psd", "svg"}
     | {"tga", "x3f", "xcf"}
 )
 
-HEAD = 16  # bytes that tell the formats apart
+SIGNATURE_BYTES = 16  # enough to identify every format
 _SIGNATURES = {
     "jpg": rb"\xff\xd8\xff",
     "png": rb"\x89PNG",
@@ -43,28 +43,29 @@ _SIGNATURES = {
 
 
 class UnreadableImageError(Exception):
-    """The message is the reason that goes into skipped.csv."""
+    """An image cannot be read. The message is the reason that goes into skipped.csv."""
 
 
 def suffix_of(name: str) -> str:
-    """In lower case and without its dot, or empty."""
+    """Return a file name's extension in lower case without the dot, or "" if it has none."""
     _, dot, suffix = name.rpartition("/")[2].rpartition(".")
     return suffix.lower() if dot else ""
 
 
 def format_of(head: bytes) -> str | None:
-    """The usual suffix of a file that starts with these bytes, if it is an image."""
+    """Detect the image format from a file's first bytes. Return its usual suffix, or None."""
     found = (name for name, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
     return next(found, None)
 
 
-def why_no_image(suffix: str) -> str:
-    """For a file that has no known format."""
-    if suffix in OTHER_PHOTOS:
+def unknown_format_reason(suffix: str) -> str:
+    """Return the reason to report for a file whose signature is not a supported format."""
+    if suffix in _UNSUPPORTED_SUFFIXES:
         return f".{suffix} is not supported: convert it to JPEG or PNG"
     return "not an image in a supported format" if suffix in SUFFIXES else "not an image"
 
 
 def check_pixels(width: int, height: int) -> None:
+    """Raise `UnreadableImageError` if an image of this size exceeds `MAX_PIXELS`."""
     if width * height > MAX_PIXELS:
         raise UnreadableImageError(TOO_MANY_PIXELS)

@@ -1,4 +1,4 @@
-"""From decoded pixels of any kind and size to upright 8-bit sRGB."""
+"""Conversion of decoded pixels of any mode and size to upright 8-bit sRGB."""
 
 import io
 import math
@@ -8,10 +8,10 @@ from functools import lru_cache, partial
 import numpy as np
 from PIL import Image, ImageCms, ImageFile
 
-# A model that scales the shorter side up would fill the memory with a 1 × 10,000 strip.
+# Models upscale the shorter side, so a 1 × 10,000 image would otherwise exhaust the memory.
 MAX_ASPECT = 50
-_BAND_PIXELS = 1 << 20
-_TURNS = {  # by EXIF orientation
+_STRIP_PIXELS = 1 << 20
+_TRANSPOSES = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -22,21 +22,31 @@ _TURNS = {  # by EXIF orientation
 }
 
 
-def as_seen(image: Image.Image, orientation: int, at_least: int | None) -> Image.Image:
-    """Reduces first, so that every other step works on few pixels."""
+def to_upright_srgb(image: Image.Image, orientation: int, at_least: int | None) -> Image.Image:
+    """Downscale an image, convert it to 8-bit sRGB and apply its orientation.
+
+    Downscaling comes first, so that the other steps process few pixels.
+
+    Args:
+        image: A decoded image in any mode. Transparency is composited on white.
+        orientation: The EXIF orientation, from 1 to 8.
+        at_least: The shorter side that a large image may be reduced to. None keeps the full size.
+    """
     profile = image.info.get("icc_profile")
-    image = _to_srgb(_reduced(image, _factors(image.size, at_least)), profile)
-    image = image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
-    # Whoever saves or turns it next must not find a profile or an orientation that has been used.
+    image = _to_srgb(_reduced(image, _reduction_factors(image.size, at_least)), profile)
+    image = image.transpose(_TRANSPOSES[orientation]) if orientation in _TRANSPOSES else image
+    # Drop the metadata, so that later code cannot apply the profile or the orientation again.
     image = image.copy() if isinstance(image, ImageFile.ImageFile) else image
     image.info = {}
     return image
 
 
-def black_and_white(values: np.ndarray) -> tuple[float, float]:
-    """For more than 8 bits: a usual range if the values fill one, and otherwise their own.
+def display_range(values: np.ndarray) -> tuple[float, float]:
+    """Return the values to show as black and as white, for pixels of more than 8 bits.
 
-    Instruments put 12 bits, or metres, into a type whose full range would show them all black.
+    A standard range (0 to 1, 255 or 65535) is used if the values fill it. Otherwise their 0.1 and
+    99.9 percentiles are used: instruments store 12-bit values, or metres, in a type whose full
+    range would show them all as black.
     """
     values = values[np.isfinite(values)].astype(np.float64)
     low, high = np.percentile(values, [0.1, 99.9]) if len(values) else (0, 0)
@@ -46,59 +56,68 @@ def black_and_white(values: np.ndarray) -> tuple[float, float]:
     return (low, high) if high > low else (0, 65535)
 
 
-def to_bytes(values: np.ndarray, black: float, white: float) -> np.ndarray:
+def to_uint8(values: np.ndarray, black: float, white: float) -> np.ndarray:
+    """Scale `values` linearly from [black, white] to [0, 255], with clipping. NaN becomes 0."""
     scaled = values.astype(np.float32).clip(black, white)
     scaled = (scaled - np.float32(black)) * np.float32(255 / (white - black))
     return np.nan_to_num(scaled, copy=False).round().astype(np.uint8)
 
 
-def _factors(size: tuple[int, int], at_least: int | None) -> tuple[int, int]:
+def _reduction_factors(size: tuple[int, int], at_least: int | None) -> tuple[int, int]:
+    """Return integer downscaling factors (x, y), which also limit the aspect ratio."""
     factor = max(min(size) // at_least, 1) if at_least else 1
     longest = MAX_ASPECT * math.ceil(min(size) / factor)
-    across, down = (max(factor, math.ceil(side / longest)) for side in size)
-    return across, down
+    x_factor, y_factor = (max(factor, math.ceil(side / longest)) for side in size)
+    return x_factor, y_factor
 
 
 def _reduced(image: Image.Image, factors: tuple[int, int]) -> Image.Image:
-    """In RGB, L or CMYK. Other modes are converted a band at a time, never as a second copy."""
+    """Downscale an image by integer factors, and return it in mode RGB, L or CMYK.
+
+    Other modes are converted in horizontal strips, to avoid a second full-size copy.
+    """
     if image.mode in {"RGB", "L", "CMYK"} and not image.has_transparency_data:
         return image if factors == (1, 1) else image.reduce(factors)
-    (width, height), (across, down) = image.size, factors
+    (width, height), (x_factor, y_factor) = image.size, factors
     mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
-    flatten = _flattener(image, mode)
-    reduced = Image.new(mode, (math.ceil(width / across), math.ceil(height / down)))
-    rows = down * max(_BAND_PIXELS // (width * down), 1)
+    convert_strip = _strip_converter(image, mode)
+    reduced = Image.new(mode, (math.ceil(width / x_factor), math.ceil(height / y_factor)))
+    rows = y_factor * max(_STRIP_PIXELS // (width * y_factor), 1)
     for top in range(0, height, rows):
-        band = flatten(image.crop((0, top, width, min(top + rows, height))))
-        reduced.paste(band.reduce(factors), (0, top // down))
+        strip = convert_strip(image.crop((0, top, width, min(top + rows, height))))
+        reduced.paste(strip.reduce(factors), (0, top // y_factor))
     return reduced
 
 
-def _flattener(image: Image.Image, mode: str) -> Callable[[Image.Image], Image.Image]:
+def _strip_converter(image: Image.Image, mode: str) -> Callable[[Image.Image], Image.Image]:
+    """Return a function that converts a strip of `image` to opaque 8-bit pixels in `mode`."""
     if image.mode[0] in "IF":  # Pillow's own conversion clips at 255.
         size = min(image.width, 256), min(image.height, 256)
-        levels = black_and_white(np.asarray(image.resize(size, Image.Resampling.NEAREST)))
-        return lambda band: Image.fromarray(to_bytes(np.asarray(band), *levels))
+        levels = display_range(np.asarray(image.resize(size, Image.Resampling.NEAREST)))
+        return lambda strip: Image.fromarray(to_uint8(np.asarray(strip), *levels))
     if image.has_transparency_data:
         return partial(_on_white, mode=mode)
-    return lambda band: band.convert(mode)
+    return lambda strip: strip.convert(mode)
 
 
-def _on_white(band: Image.Image, mode: str) -> Image.Image:
-    white, band = Image.new(mode, band.size, "white"), band.convert("RGBA")
-    white.paste(band, mask=band)
+def _on_white(strip: Image.Image, mode: str) -> Image.Image:
+    white, strip = Image.new(mode, strip.size, "white"), strip.convert("RGBA")
+    white.paste(strip, mask=strip)
     return white
 
 
 def _to_srgb(image: Image.Image, profile: object) -> Image.Image:
-    if isinstance(profile, bytes) and (transform := _transform(profile, image.mode)):
+    if isinstance(profile, bytes) and (transform := _srgb_transform(profile, image.mode)):
         return transform.apply(image)
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
 @lru_cache(maxsize=16)
-def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for sRGB itself, and for a profile that is damaged or is not of the image's mode."""
+def _srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """Build the transform from an ICC profile to sRGB.
+
+    Returns None if the profile is already sRGB, is damaged, or does not match `mode`.
+    """
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if ImageCms.getProfileDescription(source).startswith("sRGB"):

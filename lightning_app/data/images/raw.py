@@ -1,4 +1,4 @@
-"""Camera raw files, through LibRaw if the extra `raw` is installed."""
+"""Decoding of camera raw files with LibRaw, which the `raw` extra installs."""
 
 import io
 from typing import Any
@@ -6,18 +6,22 @@ from typing import Any
 from PIL import Image
 
 from lightning_app.data.images.formats import UnreadableImageError, check_pixels
-from lightning_app.data.images.pixels import as_seen
+from lightning_app.data.images.pixels import to_upright_srgb
 
-_SMALLEST_PREVIEW = 512
+_MIN_PREVIEW_SIDE = 512
 _ORIENTATIONS = {0: 1, 1: 2, 2: 4, 3: 3, 4: 5, 5: 8, 6: 6, 7: 7}  # from LibRaw's flip to EXIF's
 
 
 def develop(data: bytes, at_least: int | None) -> Image.Image:
-    """The camera's own JPEG if it is large enough, and otherwise the sensor's data."""
+    """Decode a camera raw file to upright 8-bit sRGB.
+
+    With `at_least`, the shorter side that is needed, the embedded JPEG preview is used if it is
+    large enough. Otherwise the sensor data is demosaiced.
+    """
     try:
         import rawpy
     except ImportError:
-        raise UnreadableImageError("camera raw needs an extra: run pip install rawpy") from None
+        raise UnreadableImageError("camera raw files need rawpy: run pip install rawpy") from None
     try:
         with rawpy.RawPy() as raw:
             raw.open_buffer(io.BytesIO(data))
@@ -32,10 +36,11 @@ def develop(data: bytes, at_least: int | None) -> Image.Image:
         raise UnreadableImageError(
             "the raw file is damaged, or LibRaw does not know its camera: export it as JPEG"
         ) from error
-    return as_seen(image, _ORIENTATIONS.get(sizes.flip, 1), at_least)
+    return to_upright_srgb(image, _ORIENTATIONS.get(sizes.flip, 1), at_least)
 
 
 def _preview(raw: Any, at_least: int) -> Image.Image | None:
+    """Return the embedded JPEG preview, or None if it is missing, too small or rotated."""
     import rawpy
 
     try:
@@ -43,9 +48,9 @@ def _preview(raw: Any, at_least: int) -> Image.Image | None:
         if thumb.format != rawpy.ThumbFormat.JPEG:
             return None
         image = Image.open(io.BytesIO(thumb.data), formats=["JPEG"])
-        # A preview lies as the sensor does, unless some converter has turned it.
-        turned = (image.width < image.height) != (raw.sizes.width < raw.sizes.height)
-        if turned or min(image.size) < max(at_least, _SMALLEST_PREVIEW):
+        # A preview has the sensor's orientation, unless a converter has rotated it.
+        is_rotated = (image.width < image.height) != (raw.sizes.width < raw.sizes.height)
+        if is_rotated or min(image.size) < max(at_least, _MIN_PREVIEW_SIDE):
             return None
         image.draft(None, (at_least, at_least))
         image.load()

@@ -1,4 +1,4 @@
-"""An image's bytes, with what its source says of it."""
+"""One image file's bytes and metadata."""
 
 import hashlib
 from collections.abc import Sequence
@@ -13,7 +13,16 @@ from lightning_app.errors import InputError
 
 @dataclass(frozen=True)
 class Sample:
-    """An image's bytes and what its source says of it. `error` says why there are no bytes."""
+    """One image file's bytes and metadata.
+
+    Attributes:
+        key: The image's unique name in its source.
+        data: The encoded file. It is empty if the file could not be read.
+        label: Its ground-truth class, if known.
+        tags: Its ground-truth tags. None means unknown, and an empty tuple means no tags.
+        caption: Its caption, if any.
+        error: The reason why `data` is empty.
+    """
 
     key: str
     data: bytes = b""
@@ -23,14 +32,18 @@ class Sample:
     error: str | None = None
 
     def digest(self) -> bytes:
-        """What the embedding cache knows this image by."""
+        """Return the SHA-256 hash of the bytes, which is the image's key in the caches."""
         return hashlib.sha256(self.data).digest()
 
     def decode(self, at_least: int | None = None) -> Image.Image:
-        """The image in sRGB, upright, with white behind any transparency.
+        """Decode the image to upright 8-bit sRGB, with any transparency composited on white.
 
-        With `at_least`, a large image comes out sooner and smaller: its shorter side has from
-        once to twice that many pixels.
+        Args:
+            at_least: If given, a large image is decoded faster at a reduced size. Its shorter side
+                is then between `at_least` and twice that.
+
+        Raises:
+            UnreadableImageError: If the file is missing, damaged, unsupported or too large.
         """
         if not self.data:
             raise UnreadableImageError(self.error or "the file is empty")
@@ -40,11 +53,12 @@ class Sample:
             raise
         except MemoryError:
             raise UnreadableImageError("there is not enough memory to decode it") from None
-        except Exception as error:  # Decoders report damage with a dozen unrelated types.
+        except Exception as error:  # Decoders raise many unrelated types for damaged files.
             cause = " ".join(str(error).split()) or type(error).__name__
             raise UnreadableImageError(f"the image is damaged: {cause}") from error
 
 
 def none_readable(skipped: Sequence[tuple[str, str]]) -> InputError:
+    """Return the error for a run that skipped every image. `skipped` has (key, reason) pairs."""
     example = " ({}: {})".format(*min(skipped)) if skipped else ""
-    return InputError(f"None of the {len(skipped)} images can be read{example}: name others.")
+    return InputError(f"None of the {len(skipped)} images can be read{example}: check the files.")

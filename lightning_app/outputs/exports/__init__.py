@@ -1,1 +1,1 @@
-"""Results as data sets for other libraries."""
+"""Exporting results as data sets for other libraries."""

@@ -1,4 +1,4 @@
-"""A run as a folder that another library loads: FiftyOne, or torchvision's ImageFolder."""
+"""Exporting a run as a FiftyOne data set or a torchvision ImageFolder."""
 
 import io
 import json
@@ -13,67 +13,83 @@ from pathlib import Path, PurePosixPath
 from tqdm import tqdm
 
 from lightning_app.data.images import Sample, UnreadableImageError
-from lightning_app.data.images.formats import HEAD, format_of
+from lightning_app.data.images.formats import SIGNATURE_BYTES, format_of
 from lightning_app.errors import InputError
 from lightning_app.files import EXPORT_MARKER, hidden_folder
 from lightning_app.outputs.runs import Label, Run, most_specific
 from lightning_app.outputs.tables import write_csv, write_skipped
 
 FORMAT_VERSION = 1
-_AS_THEY_ARE = {"jpg", "png", "webp", "bmp"}  # Any other format becomes a JPEG.
-_UNSAFE = re.compile(r'[/\\:*?"<>|\0-\x1f\ud800-\udfff]|^[. ]|[. ]$')
+_UNCONVERTED_FORMATS = {"jpg", "png", "webp", "bmp"}  # Any other format becomes a JPEG.
+_UNSAFE_CHARACTERS = re.compile(r'[/\\:*?"<>|\0-\x1f\ud800-\udfff]|^[. ]|[. ]$')
 _WINDOWS_DEVICE = re.compile(r"^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))", re.IGNORECASE)
-_MOST_BYTES = 200  # A name may have 255, with its number and its extension.
+_MAX_NAME_BYTES = 200  # File systems allow 255, which must include the number and the extension.
 
 Skipped = list[tuple[str, str]]  # key, reason
 
 
 @dataclass(frozen=True)
 class Originals:
+    """Access to the images that a run was made from."""
+
     files: Mapping[str, Path]  # by key, for the images that are files
-    fetch: Callable[[Collection[str]], Iterable[Sample]]
+    fetch: Callable[[Collection[str]], Iterable[Sample]]  # reads samples by key
 
 
 def write_fiftyone(run: Run, originals: Originals, out: Path) -> Skipped:
-    """As FiftyOneImageClassificationDataset: one Classification an image, or a list for tags."""
-    labels, names = {}, _Names()
-    with _export(out) as (folder, skipped):
+    """Export a run to the new folder `out`, as a FiftyOneImageClassificationDataset.
+
+    Each image has one Classification for `discover`, or a list of them for `tag`.
+
+    Returns:
+        The key of each image that was not exported, and the reason.
+    """
+    labels, names = {}, _UniqueNames()
+    with _staged_export(out) as (folder, skipped):
         (folder / "data").mkdir()
-        for key, suffix, content in _images(run.labels, originals, skipped):
+        for key, suffix, content in _exported_images(run.labels, originals, skipped):
             stem = names.claim(PurePosixPath(key).stem)
-            _place(content, folder / "data" / f"{stem}{suffix}")
-            own = [_classification(key, label) for label in run.labels[key]]
-            labels[stem] = own if run.command == "tag" else own[0]
-        classes = sorted({label.name for own in run.labels.values() for label in own})
+            _link_or_write(content, folder / "data" / f"{stem}{suffix}")
+            image_labels = [_classification(key, label) for label in run.labels[key]]
+            labels[stem] = image_labels if run.command == "tag" else image_labels[0]
+        classes = sorted(
+            {label.name for image_labels in run.labels.values() for label in image_labels}
+        )
         document = json.dumps({"classes": classes, "labels": labels})
         (folder / "labels.json").write_text(document, encoding="utf-8")
     return skipped
 
 
 def write_image_folder(run: Run, originals: Originals, out: Path) -> Skipped:
-    """A folder for each name. An image lies under each of its most specific tags."""
+    """Export a run to the new folder `out`, with a sub-folder for each class.
+
+    An image is placed in the folder of each of its most specific labels.
+
+    Returns:
+        The key of each image that was not exported, and the reason.
+    """
     specific = {key: most_specific(labels) for key, labels in run.labels.items() if labels}
     if not specific:
         raise InputError("No image has a tag, so there is no class: tag with a lower threshold.")
-    classes, stems, rows = _Names(), _Names(), []
+    classes, stems, rows = _UniqueNames(), _UniqueNames(), []
     names = sorted({label.name for labels in specific.values() for label in labels})
     folders = {name: classes.claim(name) for name in ["index.csv", "skipped.csv", *names]}
-    with _export(out) as (folder, skipped):
+    with _staged_export(out) as (folder, skipped):
         skipped += [(key, "it has no tag") for key in run.labels if key not in specific]
-        for key, suffix, content in _images(specific, originals, skipped):
+        for key, suffix, content in _exported_images(specific, originals, skipped):
             stem = stems.claim(PurePosixPath(key).stem)
             for label in specific[key]:
                 file = f"{folders[label.name]}/{stem}{suffix}"
                 (folder / file).parent.mkdir(exist_ok=True)
-                _place(content, folder / file)
+                _link_or_write(content, folder / file)
                 rows.append((file, key, label.name, label.score))
         write_csv(folder / "index.csv", ["file", "key", "name", "score"], sorted(rows))
     return skipped
 
 
 @contextmanager
-def _export(out: Path) -> Iterator[tuple[Path, Skipped]]:
-    """Yield a hidden folder that becomes `out` in one step, and the list for its skipped.csv."""
+def _staged_export(out: Path) -> Iterator[tuple[Path, Skipped]]:
+    """Yield a temporary folder and a list for skipped.csv, then rename the folder to `out`."""
     out = out.resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder: name a new one, or delete it first.")
@@ -90,50 +106,55 @@ def _export(out: Path) -> Iterator[tuple[Path, Skipped]]:
         folder.rename(out)
 
 
-def _images(
+def _exported_images(
     keys: Collection[str], originals: Originals, skipped: Skipped
 ) -> Iterator[tuple[str, str, Path | bytes]]:
-    """Each image's key, its extension, and the file to link to or else the bytes to write.
+    """Yield each image's key, its extension, and either a file to link to or bytes to write.
 
-    The extension follows the content, since both libraries go by it.
+    The extension is chosen from the content, since both libraries rely on it. Images that cannot be
+    read are appended to `skipped`.
     """
-    left = dict.fromkeys(keys, "no longer among the images")
+    not_exported = dict.fromkeys(keys, "no longer among the images")
     with tqdm(desc="Exporting", total=len(keys), delay=1) as progress:
         for key in filter(originals.files.__contains__, keys):
-            if (suffix := format_of(_head(originals.files[key]))) in _AS_THEY_ARE:
-                del left[key]
+            if (suffix := format_of(_read_signature(originals.files[key]))) in _UNCONVERTED_FORMATS:
+                del not_exported[key]
                 progress.update()
                 yield key, f".{suffix}", originals.files[key].absolute()
-        for sample in originals.fetch(list(left)):
+        for sample in originals.fetch(list(not_exported)):
             try:
-                data = sample.data if format_of(sample.data) in _AS_THEY_ARE else _jpeg(sample)
+                data = (
+                    sample.data
+                    if format_of(sample.data) in _UNCONVERTED_FORMATS
+                    else _to_jpeg(sample)
+                )
             except UnreadableImageError as error:
-                left[sample.key] = str(error)
+                not_exported[sample.key] = str(error)
                 continue
-            del left[sample.key]
+            del not_exported[sample.key]
             progress.update()
             yield sample.key, f".{format_of(data)}", data
-    if len(left) == len(keys):
-        example = " ({}: {})".format(*min(left.items())) if left else ""
-        raise InputError(f"None of the run's images can be read{example}: put them back.")
-    skipped += left.items()
+    if len(not_exported) == len(keys):
+        example = " ({}: {})".format(*min(not_exported.items())) if not_exported else ""
+        raise InputError(f"None of the run's images can be read{example}: restore the files.")
+    skipped += not_exported.items()
 
 
-def _head(path: Path) -> bytes:
-    """Empty if it cannot be read. Fetching it will then say why."""
+def _read_signature(path: Path) -> bytes:
+    """Return a file's first bytes, or b"" on failure. `Originals.fetch` then gives the reason."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                return file.read(HEAD)
+                return file.read(SIGNATURE_BYTES)
     return b""
 
 
-def _jpeg(sample: Sample) -> bytes:
+def _to_jpeg(sample: Sample) -> bytes:
     sample.decode().save(buffer := io.BytesIO(), "JPEG", quality=95)
     return buffer.getvalue()
 
 
-def _place(content: Path | bytes, path: Path) -> None:
+def _link_or_write(content: Path | bytes, path: Path) -> None:
     if isinstance(content, Path):
         path.symlink_to(content)
     else:
@@ -141,19 +162,20 @@ def _place(content: Path | bytes, path: Path) -> None:
 
 
 def _classification(key: str, label: Label) -> dict[str, object]:
-    # FiftyOne's database takes only valid UTF-8, which a file's name need not be.
+    # FiftyOne's database accepts only valid UTF-8, and a file name may not be.
     attributes = {"path": label.path, "key": key.encode(errors="backslashreplace").decode()}
     return {"label": label.name, "confidence": label.score, "attributes": attributes}
 
 
-class _Names:
-    """File names that are never paths, and that differ even where letter case does not count."""
+class _UniqueNames:
+    """Generates safe file names that are unique even on a case-insensitive file system."""
 
     def __init__(self) -> None:
         self._claims: Counter[str] = Counter()
 
     def claim(self, text: str) -> str:
-        short = _UNSAFE.sub("_", text).encode()[:_MOST_BYTES].decode(errors="ignore")
+        """Return an unused file name for `text`, adding -2, -3 and so on if needed."""
+        short = _UNSAFE_CHARACTERS.sub("_", text).encode()[:_MAX_NAME_BYTES].decode(errors="ignore")
         base = name = _WINDOWS_DEVICE.sub("_", short.rstrip(". ")) or "_"
         while self._claims[_folded(name)]:
             self._claims[_folded(base)] += 1

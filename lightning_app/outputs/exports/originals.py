@@ -1,4 +1,4 @@
-"""A source's images as the exports need them: as files to link to, where they are files."""
+"""Finding the original image files of a source, for exports and sidecars."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,18 +11,21 @@ from lightning_app.outputs.exports.datasets import Originals
 
 
 def originals_of(source: Source) -> Originals:
+    """Return the paths of a source's image files, and a function that reads its samples."""
     if isinstance(source, ImageFolder):
         files = {key: source.root / key for key in source.keys}
-        # A key in an edited table could lead out of the folder.
+        # Fetch only known keys: one from an edited table could point outside the folder.
         return Originals(files, lambda keys: source.fetch([key for key in keys if key in files]))
     listed = source.images if isinstance(source, Listed) else {}
-    return Originals({key: it for key, it in listed.items() if isinstance(it, Path)}, source.fetch)
+    files = {key: image for key, image in listed.items() if isinstance(image, Path)}
+    return Originals(files, source.fetch)
 
 
 def require_files(source: Source) -> Mapping[str, Path]:
+    """Return the paths of a source's image files by key. Raise `InputError` if it has none."""
     if files := originals_of(source).files:
         return files
     raise InputError(
-        "Sidecars lie beside image files, and shards, the demo and images in memory have none: "
-        "name image files, or their folder."
+        "Sidecars are written next to image files, so they cannot be made for shards, the demo or "
+        "images in memory: give image files, or their folder."
     )
