@@ -1,4 +1,4 @@
-"""Writing, opening and searching the reports of synthetic collections, in Chromium.
+"""Times the writing, opening and searching of reports of synthetic collections, in Chromium.
 
 python benchmarks/report.py [IMAGES …]
 
@@ -29,7 +29,7 @@ from lightning_app.outputs.tags import write_tags
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.default_tree import default_tree
 
-CATEGORIES, DIMENSIONS, LEAVES = 1000, 768, 2  # The last is for each image.
+CATEGORIES, DIMENSIONS, TAGS_PER_IMAGE = 1000, 768, 2
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 NEXT_FRAME = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
@@ -45,36 +45,38 @@ STEPS = {
 
 
 def fetcher():
-    """Every key has the same photo."""
+    """Return a `fetch` function that gives the same photo for every key."""
     Image.fromarray(data.chelsea()).save(buffer := io.BytesIO(), "JPEG")
     return lambda keys: (Sample(key, buffer.getvalue()) for key in keys)
 
 
 def discovery(keys, leaves, random):
+    """Make random discovery results, and return a function that writes them to a folder."""
     tags = [default_tree().tags[leaf] for leaf in leaves[: len(keys) // 100]]
     weights = np.logspace(0, -1, len(tags))
-    homes = random.choice(len(tags), len(keys), p=weights / weights.sum())
-    rows = np.split(homes.argsort(), np.bincount(homes).cumsum()[:-1])
+    assignments = random.choice(len(tags), len(keys), p=weights / weights.sum())
+    members = np.split(assignments.argsort(), np.bincount(assignments).cumsum()[:-1])
     categories = [
-        Category(tag.name, tag.synset, tag.definition, 0.8, ["one", "two", "three", "four"], own)
-        for tag, own in zip(tags, rows, strict=True)
+        Category(tag.name, tag.synset, tag.definition, 0.8, ["one", "two", "three", "four"], rows)
+        for tag, rows in zip(tags, members, strict=True)
     ]
-    embeddings = torch.randn(len(tags), DIMENSIONS).half()[homes]
+    embeddings = torch.randn(len(tags), DIMENSIONS).half()[assignments]
     for part in embeddings.split(4096):
         part += torch.randn(part.shape)
     scores = random.random(len(keys), np.float32)
-    findings = Findings(categories, keys, homes, scores, scores < 0.02, embeddings)
+    findings = Findings(categories, keys, assignments, scores, scores < 0.02, embeddings)
     return lambda folder: write_categories(folder, findings, [], fetcher())
 
 
 def tagging(keys, leaves, random):
+    """Make random tagging results, and return a function that writes them to a folder."""
     tree = default_tree()
-    lineages = np.zeros((len(leaves), len(tree)), np.float32)
+    with_ancestors = np.zeros((len(leaves), len(tree)), np.float32)
     for row, leaf in enumerate(leaves):
-        lineages[row, list(map(tree.find, tree.path(leaf)))] = 1
+        with_ancestors[row, list(map(tree.find, tree.path(leaf)))] = 1
     scores = csr_array((len(keys), len(tree)), dtype=np.float32)
-    for _ in range(LEAVES):
-        chosen = csr_array(lineages)[random.integers(len(leaves), size=len(keys))]
+    for _ in range(TAGS_PER_IMAGE):
+        chosen = csr_array(with_ancestors)[random.integers(len(leaves), size=len(keys))]
         scores = scores.maximum(chosen * (1 - random.random((len(keys), 1), np.float32) / 2))
     return lambda folder: write_tags(folder, tree, keys, csr_array(scores), [], fetcher())
 
@@ -86,8 +88,9 @@ def seconds(work, *args, clock=time.process_time):
 
 
 def measure(browser, command, write, folder):
+    """Write a report and time each of `STEPS` in it. Return the cells of a table row."""
     os.environ["IMAGETAXA_CACHE"] = str(folder / "cache")
-    write(folder)  # It fills the caches.
+    write(folder)  # Warm the caches.
     figures = [f"{seconds(write, folder):.1f} s"]
     figures.append(f"{(folder / 'report.html').stat().st_size / 1e6:.0f} MB")
     with browser.new_page() as page:
@@ -109,10 +112,10 @@ def measure(browser, command, write, folder):
 
 
 def rerun_on_photos(folder, count=50):
-    """The thumbnails of 12-megapixel JPEGs, the first time and the second."""
+    """Time the thumbnails of 12-megapixel JPEGs, with an empty cache and then a full one."""
     os.environ["IMAGETAXA_CACHE"] = str(folder / "cache")
-    grain = np.random.default_rng(0).integers(16, size=(3000, 4000, 3), dtype=np.uint8)
-    photo = np.asarray(Image.fromarray(data.chelsea()).resize((4000, 3000))).clip(max=239) + grain
+    noise = np.random.default_rng(0).integers(16, size=(3000, 4000, 3), dtype=np.uint8)
+    photo = np.asarray(Image.fromarray(data.chelsea()).resize((4000, 3000))).clip(max=239) + noise
     Image.fromarray(photo).save(buffer := io.BytesIO(), "JPEG", quality=92)
     source = ImageFolder(folder, [f"{number}.jpg" for number in range(count)])
     for key in source.keys:

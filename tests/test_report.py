@@ -1,4 +1,4 @@
-"""Both reports in real Chromium, and the corrections' way back through `discover --labels`."""
+"""Both reports in real Chromium, and saved corrections passed to `discover --labels`."""
 
 import csv
 import itertools
@@ -39,13 +39,13 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """Fails its test if a script does, the policy blocks anything, or a name became markup."""
+    """A page that fails its test on a script error, a CSP violation, or a name parsed as HTML."""
     with browser.new_context() as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
+        page, errors = context.new_page(), []
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("console", lambda line: "Policy" in line.text and errors.append(line.text))
         yield page
-        assert not faults
+        assert not errors
         assert page.locator("b, i").count() == 0
 
 
@@ -55,16 +55,20 @@ def fetch(picture):
 
 
 def findings():
-    """Two breeds, then the odd keys. The last beagle is an outlier."""
-    homes = np.repeat([0, 1, 2], [6, 3, 6])
+    """Return two dog breeds and a category of the odd keys. The last beagle is an outlier."""
+    assignments = np.repeat([0, 1, 2], [6, 3, 6])
     texts = [
         ("beagle", "n02088364", "a small short-legged hound", 0.9, ["harrier", "pug"]),
         ("pug", "n02110958", "a dog with a curled tail", 0.3, []),
         (MARKUP, "", "", 0.6, ["=1+1"]),
     ]
-    categories = [Category(*own, np.flatnonzero(homes == home)) for home, own in enumerate(texts)]
+    categories = [
+        Category(*own, np.flatnonzero(assignments == index)) for index, own in enumerate(texts)
+    ]
     outliers, scores = np.arange(15) == 5, np.full(15, 0.8, np.float32)
-    return Findings(categories, Strings(KEYS), homes, scores, outliers, torch.eye(3)[homes])
+    return Findings(
+        categories, Strings(KEYS), assignments, scores, outliers, torch.eye(3)[assignments]
+    )
 
 
 @pytest.fixture
@@ -114,9 +118,9 @@ def tiles(page, heading):
 
 
 def dot(canvas, image):
-    """The dots fill the canvas but for a margin."""
+    """Return the position of an image's dot on the map's canvas, allowing for the margin."""
     box = canvas.bounding_box()
-    x, y = categories_page.page_content(findings())["places"][image].tolist()
+    x, y = categories_page.page_content(findings())["positions"][image].tolist()
     return {"x": box["width"] * (0.07 + 0.86 * x), "y": box["height"] * (0.06 + 0.88 * y)}
 
 
@@ -128,7 +132,9 @@ def names_by_key(folder):
     return read_labels(Path(folder, "images.csv"))
 
 
-def test_corrections_come_back_through_discover(page, imagetaxa, picture, tiny_siglip, tiny_dino):
+def test_saved_corrections_are_reproduced_by_discover(
+    page, imagetaxa, picture, tiny_siglip, tiny_dino
+):
     colours = {"red": "=1+1", "green": "<b>x</b>", "blue": 'a, "b"', "yellow": "</script>/ü"}
     keys = {colour: [f"{stem} {n}.png" for n in range(6)] for colour, stem in colours.items()}
     for colour, own in keys.items():
@@ -153,7 +159,7 @@ def test_corrections_come_back_through_discover(page, imagetaxa, picture, tiny_s
     expected = {key: wanted[name] for key, name in first.items()} | {keys["red"][1]: yellow}
     assert names_by_key("runs/discover") == expected
 
-    # The new report starts afresh, and its labels keep the first round's.
+    # The new report has no edits, but the labels that it saves include the earlier ones.
     page.reload()
     expect(page.get_by_role("button", name="Undo")).to_be_disabled()
     rename(page, yellow, "</script>")
@@ -163,7 +169,7 @@ def test_corrections_come_back_through_discover(page, imagetaxa, picture, tiny_s
     assert names_by_key("runs/discover") == expected
 
 
-def test_the_labels_are_guarded_and_every_key_comes_back_whole(report, tmp_path):
+def test_saved_labels_are_escaped_and_every_key_round_trips(report, tmp_path):
     choose(report, MARKUP)
     report.get_by_role("button", name="=1+1", exact=True).click()
     assert save(report, tmp_path / "labels.csv") == dict.fromkeys(KEYS[9:], "=1+1")
@@ -177,7 +183,7 @@ def test_the_labels_are_guarded_and_every_key_comes_back_whole(report, tmp_path)
         ]
 
 
-def test_a_move_labels_the_whole_destination_but_for_its_outliers(report, tmp_path):
+def test_a_move_labels_the_whole_destination_except_its_outliers(report, tmp_path):
     move(report, "dogs/8", "Beagle")
     beagles = dict.fromkeys([*KEYS[:5], KEYS[8]], "beagle")
     assert save(report, tmp_path / "changed.csv") == beagles
@@ -187,7 +193,7 @@ def test_a_move_labels_the_whole_destination_but_for_its_outliers(report, tmp_pa
     assert save(report, tmp_path / "new.csv") == beagles | {KEYS[5]: "wolf"}
 
 
-def test_selected_images_move_together_and_come_back_together(report, tmp_path):
+def test_moving_selected_images_is_one_undoable_edit(report, tmp_path):
     report.fill("#search", "dogs/")
     report.get_by_role("button", name="Select").click()
     report.locator("#image-7").click()
@@ -204,7 +210,7 @@ def test_selected_images_move_together_and_come_back_together(report, tmp_path):
     expect(report.locator("#viewer[open] .about strong")).to_have_text("pug")
 
 
-def test_work_outlasts_a_reload_and_can_be_undone(report):
+def test_corrections_survive_a_reload_and_can_be_undone(report):
     choose(report, "beagle")
     report.get_by_title("Merge into pug").click()
     expect(report.locator("h2")).to_contain_text("pug 9 images")
@@ -226,7 +232,7 @@ def test_a_blank_name_is_refused(report):
     expect(report.get_by_role("button", name="Undo")).to_be_disabled()
 
 
-def test_the_views_show_the_tree_the_ends_and_the_skipped(report):
+def test_the_views_show_the_tree_and_the_typical_doubtful_and_skipped_images(report):
     rows = report.get_by_role("treeitem")
     expect(rows).to_have_text(["dog 9", "beagle 6", "pug 3", f"{MARKUP} 6"])
     report.select_option("#order", "Least sure first")
@@ -284,7 +290,7 @@ def test_the_map_opens_the_image_under_the_pointer(report):
     )
 
 
-def test_the_map_shows_pictures_once_there_is_room(report):
+def test_the_map_shows_thumbnails_when_zoomed_in(report):
     has_red = """() => {
         const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
         return data.some((red, at) => at % 4 == 0 && red > 240 && data[at + 1] + data[at + 2] < 20);
@@ -318,7 +324,7 @@ def test_the_policy_allows_files_and_no_network(report):
 
 
 def test_images_with_no_thumbnail_come_from_their_files(page, tmp_path, picture, monkeypatch):
-    monkeypatch.setattr(categories_page, "MOST_THUMBNAILS", 0)
+    monkeypatch.setattr(categories_page, "MAX_THUMBNAILS", 0)
     root = tmp_path / "before" / "my #1 photos"
     for key in ODD_KEYS:
         (root / key).parent.mkdir(parents=True, exist_ok=True)
@@ -332,9 +338,9 @@ def test_images_with_no_thumbnail_come_from_their_files(page, tmp_path, picture,
     expect(page.locator(".tile .missing")).to_have_count(1)
 
 
-def test_a_large_report_makes_only_what_is_seen(page, tmp_path, fetch, monkeypatch):
-    monkeypatch.setattr(tags_page, "MOST_THUMBNAILS", 5)
-    monkeypatch.setattr(tags_page, "MOST_IMAGES", 4000)
+def test_a_large_report_renders_only_the_visible_images(page, tmp_path, fetch, monkeypatch):
+    monkeypatch.setattr(tags_page, "MAX_THUMBNAILS", 5)
+    monkeypatch.setattr(tags_page, "MAX_IMAGES", 4000)
     keys, scores = [f"{row}.jpg" for row in range(5000)], np.linspace(1, 0.5, 5000)[:, None]
     write_tags(tmp_path, Tree([Tag("dog")]), keys, csr_array(scores), [], fetch)
     visit(page, tmp_path)
@@ -346,7 +352,7 @@ def test_a_large_report_makes_only_what_is_seen(page, tmp_path, fetch, monkeypat
     expect(page.locator(".tile").nth(made)).to_be_attached()
 
 
-def test_tags_that_go_together_are_offered_and_found(page, tmp_path, fetch):
+def test_co_occurring_tags_are_listed_and_searchable(page, tmp_path, fetch):
     tree = Tree([Tag("dog"), Tag("beach"), Tag("cat"), Tag("cattle")])
     scores = np.float32([[1, 1, 0, 1], [1, 1, 1, 0], [1, 0, 0, 0], [0, 1, 1, 0]])
     write_tags(tmp_path, tree, ["1", "2", "3", "4"], csr_array(scores), [], fetch)

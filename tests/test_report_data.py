@@ -16,18 +16,20 @@ from lightning_app.discovery.describe import Category, Findings
 from lightning_app.errors import InputError
 from lightning_app.outputs.report import categories_page
 from lightning_app.outputs.report.headings import headings
-from lightning_app.outputs.report.layout import draw_map
+from lightning_app.outputs.report.layout import layout_map
 from lightning_app.outputs.report.thumbnails import thumbnails
 
 
 def findings(sizes):
-    homes = np.arange(len(sizes)).repeat(sizes)
+    assignments = np.arange(len(sizes)).repeat(sizes)
     categories = [
-        Category(f"c{home}", "", "", 0.5, [], np.flatnonzero(homes == home))
-        for home in range(len(sizes))
+        Category(f"c{index}", "", "", 0.5, [], np.flatnonzero(assignments == index))
+        for index in range(len(sizes))
     ]
-    keys, scores = list(map(str, range(len(homes)))), np.full(len(homes), 0.5)
-    return Findings(categories, keys, homes, scores, scores < 0, torch.ones(len(homes), 4))
+    keys, scores = list(map(str, range(len(assignments)))), np.full(len(assignments), 0.5)
+    return Findings(
+        categories, keys, assignments, scores, scores < 0, torch.ones(len(assignments), 4)
+    )
 
 
 def opened(uri):
@@ -36,46 +38,46 @@ def opened(uri):
 
 @pytest.fixture
 def limits(monkeypatch):
-    for name, limit in {"MOST_IMAGES": 12, "MOST_THUMBNAILS": 8, "MOST_MAPPED": 6}.items():
+    for name, limit in {"MAX_IMAGES": 12, "MAX_THUMBNAILS": 8, "MAX_MAP_POINTS": 6}.items():
         monkeypatch.setattr(categories_page, name, limit)
 
 
-def test_a_huge_collection_keeps_each_categorys_ends_and_a_spread(limits):
+def test_subsampling_keeps_each_categorys_first_last_and_evenly_spaced_images(limits):
     content = categories_page.page_content(findings([100, 50, 2]))
     rows = np.array(content["keys"], int)
     assert rows.tolist() == [0, 1, 26, 74, 99, 100, 101, 113, 137, 149, 150, 151]
-    assert rows[content["pictured"]].tolist() == [0, 1, 99, 100, 101, 149, 150, 151]
-    assert content["homes"][content["mapped"]].tolist() == [0, 0, 1, 1, 2, 2]
+    assert rows[content["withThumbnail"]].tolist() == [0, 1, 99, 100, 101, 149, 150, 151]
+    assert content["assignments"][content["onMap"]].tolist() == [0, 0, 1, 1, 2, 2]
     assert [category["size"] for category in content["categories"]] == [100, 50, 2]
 
 
-def test_more_categories_than_room_leave_out_the_smallest(limits):
+def test_with_too_many_categories_the_smallest_get_no_images(limits):
     content = categories_page.page_content(findings([2] * 20))
-    assert content["homes"].tolist() == list(range(12))
-    assert len(content["categories"]) == 20 and len(content["places"]) == 6
+    assert content["assignments"].tolist() == list(range(12))
+    assert len(content["categories"]) == 20 and len(content["positions"]) == 6
 
 
 @pytest.mark.parametrize("sizes", [[1], [2], [1, 1], [30]])
-def test_few_or_identical_images_get_places(sizes):
-    places = categories_page.page_content(findings(sizes))["places"]
-    assert len(np.unique(places, axis=0)) == sum(sizes)
-    assert ((places >= 0) & (places <= 1)).all()
+def test_few_or_identical_images_get_distinct_positions(sizes):
+    positions = categories_page.page_content(findings(sizes))["positions"]
+    assert len(np.unique(positions, axis=0)) == sum(sizes)
+    assert ((positions >= 0) & (positions <= 1)).all()
 
 
-def test_the_map_separates_categories_and_repeats_itself():
+def test_the_map_separates_categories_and_is_deterministic():
     random = np.random.default_rng(0)
-    homes = np.arange(40).repeat(15)
+    assignments = np.arange(40).repeat(15)
     centres = random.normal(size=(40, 64))
     centres[1] = centres[0] + 0.5 * centres[1]
-    embeddings = np.float32(centres[homes] + random.normal(size=(600, 64)))
-    places, alike = draw_map(embeddings, homes)
-    neighbours = KDTree(places).query(places, [2, 3, 4])[1]
-    assert (homes[neighbours] == homes[:, None]).mean() > 0.9
-    assert alike[:2, 0].tolist() == [1, 0]
-    assert np.array_equal(draw_map(embeddings, homes).places, places)
+    embeddings = np.float32(centres[assignments] + random.normal(size=(600, 64)))
+    positions, similar = layout_map(embeddings, assignments)
+    neighbours = KDTree(positions).query(positions, [2, 3, 4])[1]
+    assert (assignments[neighbours] == assignments[:, None]).mean() > 0.9
+    assert similar[:2, 0].tolist() == [1, 0]
+    assert np.array_equal(layout_map(embeddings, assignments).positions, positions)
 
 
-def test_headings_are_the_ancestors_that_group_something():
+def test_headings_are_the_ancestors_with_several_children():
     senses = {"beagle": "n02088364", "dog": "n02084071", "zebra": "n02391049", "Rex's toy": ""}
     categories = [Category(*sense, "", 1, [], np.arange(1)) for sense in senses.items()]
     assert headings(categories) == (
@@ -115,7 +117,7 @@ def test_a_file_is_read_again_only_if_it_has_changed(empty_cache, tmp_path):
     assert reads == [keys, ["gone.bmp"], ["b.bmp", "gone.bmp"]]
 
 
-def test_a_damaged_cache_of_thumbnails_is_named(empty_cache):
+def test_the_error_for_a_damaged_thumbnail_cache_names_the_file(empty_cache):
     empty_cache.mkdir()
     (empty_cache / "thumbnails-v1.sqlite").write_text("not a database" * 20)
     with pytest.raises(InputError, match=r"thumbnails-v1\.sqlite.*delete that file"):

@@ -23,7 +23,7 @@ def test_the_lines_are_json_and_the_page_is_escaped(tmp_path, picture, monkeypat
     def fetch(keys):
         return (Sample(key, picture("red")) for key in keys)
 
-    monkeypatch.setattr(tags, "_CHUNK", 6)
+    monkeypatch.setattr(tags, "_CHUNK_SCORES", 6)
     tags.write_tags(tmp_path, TREE, Strings(KEYS), SCORES, [], fetch)
     lines = list(map(json.loads, (tmp_path / "tags.jsonl").read_bytes().splitlines()))
     assert [line["key"] for line in lines] == KEYS
@@ -39,25 +39,25 @@ def test_the_lines_are_json_and_the_page_is_escaped(tmp_path, picture, monkeypat
     assert page.count("data:image/jpeg") == 4 and "<b " not in page
 
 
-def test_a_full_report_has_each_tags_surest_images_and_its_least_sure(monkeypatch):
+def test_subsampling_keeps_each_tags_highest_and_lowest_scoring_images(monkeypatch):
     scores = np.zeros((8, 4))
     scores[:6, 0], scores[6:, 3] = [0.6, 0.9, 0.3, 0.8, 0.7, 0.5], [0.4, 0.5]
-    monkeypatch.setattr(tags_page, "MOST_THUMBNAILS", 2)
-    monkeypatch.setattr(tags_page, "MOST_IMAGES", 5)
+    monkeypatch.setattr(tags_page, "MAX_THUMBNAILS", 2)
+    monkeypatch.setattr(tags_page, "MAX_IMAGES", 5)
     content = tags_page.page_content(TREE, "abcdefgh", csr_array(scores))
     assert content["keys"] == list("bcdgh")
-    assert content["pictured"].tolist() == [0, 4]
+    assert content["withThumbnail"].tolist() == [0, 4]
     assert content["scores"].tolist() == [90, 30, 80, 40, 50]
     assert [(tag["name"], tag["size"]) for tag in content["tags"]] == [("animal", 6), ("car", 2)]
-    monkeypatch.setattr(tags_page, "_MOST_SCORES", 2)
+    monkeypatch.setattr(tags_page, "_MAX_SCORES", 2)
     assert tags_page.page_content(TREE, "abcdefgh", csr_array(scores))["keys"] == ["b", "h"]
 
 
-def test_the_map_has_the_tagged_images_under_their_surest_most_specific_tags():
+def test_the_map_groups_tagged_images_by_their_best_most_specific_tag():
     content = tags_page.page_content(TREE, KEYS, SCORES)
-    names = [content["tags"][tag]["name"] for tag in content["leading"]]
-    assert dict(zip(content["mapped"].tolist(), names, strict=True)) == {0: ODD, 1: "dog", 3: "car"}
-    assert content["places"].shape == (3, 2)
+    names = [content["tags"][tag]["name"] for tag in content["topTags"]]
+    assert dict(zip(content["onMap"].tolist(), names, strict=True)) == {0: ODD, 1: "dog", 3: "car"}
+    assert content["positions"].shape == (3, 2)
 
 
 def test_a_run_in_which_nothing_is_tagged(tmp_path):
@@ -69,7 +69,7 @@ def test_a_run_in_which_nothing_is_tagged(tmp_path):
 
 
 def test_the_summary_counts_the_most_specific_likely_tags():
-    assert tags.format_tags(TREE, SCORES, most=2).split("\n") == [
+    assert tags.format_tags(TREE, SCORES, max_rows=2).split("\n") == [
         "      2  animal > dog",
         f"      1  animal > {ODD}",
         "         and 1 more",

@@ -1,4 +1,4 @@
-"""Sidecars as the real ExifTool reads them."""
+"""XMP sidecars, checked by reading them with the real ExifTool."""
 
 import errno
 import json
@@ -61,7 +61,7 @@ def read(path, *options):
 
 
 def fields(path):
-    """The three fields, each sorted."""
+    """Validate a sidecar, and return the sorted keywords of each of `FIELDS`."""
     found = read(path, "-struct", "-validate", "-warning", *(f"-{name}" for name in FIELDS))
     assert found["Validate"] == "OK", found
     return [sorted(map(str, found.get(name, []))) for name in FIELDS]
@@ -163,7 +163,7 @@ def test_embedded_keywords_are_not_hidden(tmp_path, picture, kind):
     ]
 
 
-def test_names_stay_one_keyword(photo, sidecar):
+def test_a_name_with_special_characters_stays_one_keyword(photo, sidecar):
     names = ["a|b > c/d", "<b>x</b> & y", "1,2", "bell\x07\n]]>"]
     write(photo, *names)
     assert fields(sidecar) == [
@@ -174,7 +174,7 @@ def test_names_stay_one_keyword(photo, sidecar):
     assert write(photo, *names) == [("IMG.jpg.xmp", "unchanged")]
 
 
-def test_a_later_run_takes_back_only_what_the_same_command_added(photo, sidecar):
+def test_a_later_run_removes_only_what_the_same_command_added(photo, sidecar):
     edit(sidecar, "-Subject=dog", "-Subject=sofa", "-HierarchicalSubject=food|cake")
     write(photo, "animal > dog", "food > cake", "sofa", "animal > cat", "plant > tree")
     write(photo, "plant > tree", command="discover")
@@ -215,7 +215,7 @@ def test_after_any_runs_a_sidecar_has_the_users_keywords_and_the_latest(photo, s
         ]
 
 
-def test_what_the_user_deletes_stays_deleted_and_what_they_add_spreads(photo, sidecar):
+def test_user_deletions_persist_and_user_additions_are_copied(photo, sidecar):
     edit(photo, "-IPTC:Keywords=old")
     write(photo, "cat", "dog")
     edit(sidecar, "-TagsList=dog", "-TagsList=new")  # as Immich does: this field alone
@@ -239,7 +239,7 @@ def test_a_raw_file_and_its_jpeg_do_not_collide(photo, tmp_path):
     assert write(tmp_path / "IMG.nef", "fox") == [("IMG.nef.xmp", "created")]
 
 
-def test_a_new_sidecar_hides_nothing_of_one_with_the_short_name(photo, sidecar, tmp_path):
+def test_a_new_sidecar_copies_an_existing_one_with_the_short_name(photo, sidecar, tmp_path):
     (tmp_path / "IMG.XMP").write_text(EDITED, encoding="utf-8")
     assert write(photo, "dog") == [("IMG.jpg.xmp", "created"), ("IMG.XMP", "updated")]
     assert sidecar.read_bytes() == (tmp_path / "IMG.XMP").read_bytes()
@@ -288,7 +288,7 @@ def test_what_cannot_be_written_is_left_alone(photo, sidecar, tmp_path, monkeypa
     assert sidecar.is_symlink()
 
 
-def test_a_kill_in_mid_write_damages_nothing_and_shows_no_litter(photo, sidecar, tmp_path):
+def test_a_kill_during_a_write_leaves_no_damage_or_visible_files(photo, sidecar, tmp_path):
     write(photo, "cat")
     before = sidecar.read_bytes()
     script = """
@@ -324,7 +324,7 @@ write_sidecars(Run("tag", {"": [Label(("dog",), 1)]}), {"": pathlib.Path(sys.arg
         ("Beagles", "n02088364", "animal", "hound"),
     ],
 )
-def test_a_category_takes_its_place_in_the_default_tree(name, synset, top, parent):
+def test_a_category_is_placed_in_the_default_tree(name, synset, top, parent):
     path = category_path(name, synset)
     assert (path[0], path[-1]) == (top, name)
     assert parent in (None, path[-2])
@@ -410,7 +410,7 @@ def test_named_files_get_sidecars_and_exports(imagetaxa, tag, picture):
         imagetaxa("tag", "loose/0.png", "loose/caf\udce9.png", *tag)
 
 
-def test_hopeless_runs_are_refused_before_any_work(imagetaxa, photos, tag):
+def test_runs_that_cannot_write_sidecars_fail_before_any_work(imagetaxa, photos, tag):
     imagetaxa("pack", "photos", "--out=shards")
     for folder in photos.iterdir():
         folder.chmod(0o555)

@@ -1,1 +1,1 @@
-"""The tables and reports that a run leaves behind."""
+"""Writing a run's results: tables, reports, exports and sidecars."""

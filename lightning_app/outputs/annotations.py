@@ -1,4 +1,4 @@
-"""What the annotator gathers over its batches and ranks, and the folder of shards it writes."""
+"""Collecting the annotator's tags over batches and ranks, and writing them as shards."""
 
 import json
 import sys
@@ -18,25 +18,36 @@ from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
 from lightning_app.files import staged
 from lightning_app.language.model import Failure
-from lightning_app.outputs.tables import write_csv, write_skipped
+from lightning_app.outputs.tables import format_counts, write_csv, write_skipped
 from lightning_app.taxonomy.tree import Tree
 
 FORMAT_VERSION = 1
-_MOST_SHOWN = 15
+_MAX_SUMMARY_TAGS = 15
 
 
 class Annotations:
+    """The tags that the annotator has given to each image.
+
+    Attributes:
+        tags: Each image's tag names by key, or None if the verifier's answers were not usable.
+        skipped: The key of each unreadable image, and the reason.
+    """
+
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.tags: dict[str, tuple[str, ...] | None] = {}
         self.skipped: list[tuple[str, str]] = []
 
     def add(self, batch: Batch, tags: Sequence[list[int] | None]) -> None:
+        """Record a batch. `tags` has each sample's indices into the tree, or None if unknown."""
         self.skipped += batch.skipped
-        for sample, own in zip(batch.samples, tags, strict=True):
-            self.tags[sample.key] = None if own is None else tuple(self.tree.names[t] for t in own)
+        for sample, indices in zip(batch.samples, tags, strict=True):
+            self.tags[sample.key] = (
+                None if indices is None else tuple(self.tree.names[t] for t in indices)
+            )
 
     def gather(self, failures: list[Failure]) -> None:
+        """Move every rank's tags, skipped images and verifier `failures` to rank 0."""
         self.tags = dict(gather_to_first(list(self.tags.items())))
         self.skipped = gather_to_first(self.skipped)
         self.failures = sorted(gather_to_first(failures))
@@ -44,6 +55,16 @@ class Annotations:
     def write(
         self, out: Path, source: Source, shard_size: int, provenance: Mapping[str, Any]
     ) -> None:
+        """Write the shards, failures.csv and skipped.csv, and print a summary.
+
+        Call it after `gather`.
+
+        Args:
+            out: The output folder. An earlier run's shards in it are replaced.
+            source: The images, which are read again to copy their bytes.
+            shard_size: The maximum number of images in a shard.
+            provenance: How the tags were made. It is stored as `annotation` in each sample's .json.
+        """
         if not self.tags:
             raise none_readable(self.skipped)
         unanswered = sum(tags is None for tags in self.tags.values())
@@ -52,8 +73,8 @@ class Annotations:
             write_skipped(stage, self.skipped)
         if unanswered == len(self.tags):
             raise InputError(
-                f"The verifier's answers gave no image its tags: see {out / 'failures.csv'}, and "
-                "name another model or use --no-verify."
+                "The verifier's answers were invalid, so no image was tagged: see "
+                f"{out / 'failures.csv'}, and choose another --verifier or use --no-verify."
             )
         with staged(out) as stage:
             write_shards(self._samples(source), stage, shard_size, {"annotation": provenance})
@@ -67,28 +88,31 @@ class Annotations:
                 f"{unanswered:,} images without tags: see {out / 'failures.csv'}.",
                 file=sys.stderr,
             )
-        print(*self._commonest(), sep="\n")
+        print(format_counts(self._most_common_tags()))
         count = len(self.tags) - unanswered
         print(f"Annotated {count:,} images ({len(self.skipped):,} skipped): {out}")
 
     def _samples(self, source: Source) -> Iterator[Sample]:
-        # Shuffled, so that a shard is a fair sample of a folder that is sorted by class.
+        # Shuffle, so that each shard mixes the classes even if the folder is sorted by class.
         for sample in tqdm(source.read(seed=0), "Writing shards", len(source), delay=2):
             if sample.key in self.tags:
                 yield Sample(sample.key, sample.data, None, self.tags[sample.key], sample.caption)
 
-    def _commonest(self) -> list[str]:
-        """Of each image's most specific tags."""
+    def _most_common_tags(self) -> list[tuple[str, int]]:
+        """Count each image's most specific tags, and return the top (name, count) pairs."""
         tree = self.tree
         parent = {tag.name: tree.names[tag.parent] for tag in tree.tags if tag.parent >= 0}
         counts: Counter[str] = Counter()
         for tags in filter(None, self.tags.values()):
             counts.update(sorted(set(tags) - {parent.get(name) for name in tags}))
-        return [f"{count:7,}  {name}" for name, count in counts.most_common(_MOST_SHOWN)]
+        return counts.most_common(_MAX_SUMMARY_TAGS)
 
 
 def check_folder(out: Path, source: Source) -> None:
-    """A run replaces the shards in `out`, so they must be an earlier run's and not its input."""
+    """Raise `InputError` if writing shards to `out` would overwrite the input or other data.
+
+    Only shards that an earlier `annotate` run wrote may be replaced.
+    """
     inputs = source.paths if isinstance(source, Shards) else []
     if any(path.resolve().parent == out.resolve() for path in inputs):
         raise InputError(f"{out} holds the shards to annotate: name a new folder with --out.")
@@ -97,11 +121,12 @@ def check_folder(out: Path, source: Source) -> None:
 
 
 def _is_annotated(path: Path) -> bool:
+    """Return whether `annotate` wrote this shard, judging by its first .json member."""
     try:
         with tarfile.open(path, "r:") as tar:
             for member in tar:
-                if member.name.endswith(".json") and (facts := tar.extractfile(member)):
-                    return json.load(facts)["annotation"]["tags"] == "model-labelled"
+                if member.name.endswith(".json") and (metadata := tar.extractfile(member)):
+                    return json.load(metadata)["annotation"]["tags"] == "model-labelled"
     except (tarfile.TarError, ValueError, KeyError, TypeError):
         pass
     return False

@@ -1,4 +1,4 @@
-"""What discovery writes: images.csv, categories.csv, skipped.csv and report.html."""
+"""Writing discovery results: images.csv, categories.csv, skipped.csv and report.html."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,9 +10,15 @@ from lightning_app.files import staged
 from lightning_app.outputs.report.categories_page import SCRIPTS, page_content
 from lightning_app.outputs.report.html import write_report
 from lightning_app.outputs.report.thumbnails import Fetch
-from lightning_app.outputs.tables import format_metrics, write_csv, write_metrics, write_skipped
+from lightning_app.outputs.tables import (
+    format_counts,
+    format_metrics,
+    write_csv,
+    write_metrics,
+    write_skipped,
+)
 
-_CHUNK = 8192
+_CHUNK_ROWS = 8192
 
 
 def save_discovery(
@@ -22,9 +28,14 @@ def save_discovery(
     notice: str,
     metrics: Mapping[str, float | None],
 ) -> None:
-    """Write all of a run's files to `out`, whole or not at all, and print a summary.
+    """Write all of a discovery run's files atomically, and print a summary.
 
-    `notice` is shown at the top of the report. `metrics` is empty unless the run was scored.
+    Args:
+        out: The output folder.
+        result: The run's result.
+        source: The images, which are read for the report's thumbnails.
+        notice: A message for the top of the report, or "".
+        metrics: The metrics for metrics.json. It is empty unless the run was scored.
     """
     findings, skipped = result.findings, result.images.skipped
     with staged(out) as stage:
@@ -32,7 +43,7 @@ def save_discovery(
         result.make_catalogue().save(stage)
         if metrics:
             write_metrics(stage, metrics)
-    if not metrics:  # An earlier `test` scored other results.
+    if not metrics:  # Any metrics.json from an earlier `test` is now out of date.
         (out / "metrics.json").unlink(missing_ok=True)
     print(format_metrics(metrics) if metrics else format_categories(findings.categories))
     print(
@@ -50,9 +61,17 @@ def write_categories(
     root: Path | None = None,
     labelled: Container[str] = (),
 ) -> None:
-    """With `root`, the images' folder, the report can show every image from its own file.
+    """Write images.csv, categories.csv, skipped.csv and report.html.
 
-    It passes the `labelled` keys on to the labels file that it saves.
+    Args:
+        folder: An existing folder to write to.
+        findings: The categories, and each image's assignment and score.
+        skipped: The key of each unreadable image, and the reason.
+        fetch: Reads samples by key, for the thumbnails.
+        notice: A message for the top of the report.
+        root: The images' folder, if any. It lets the report show images from their own files.
+        labelled: The keys that the user labelled. The report keeps them in the labels that it
+            saves.
     """
     header = ["key", "name", "synset", "score", "outlier"]
     write_csv(folder / "images.csv", header, _image_rows(findings))
@@ -71,17 +90,15 @@ def write_categories(
     write_report(folder, SCRIPTS, page_content(findings, labelled), skipped, fetch, notice, root)
 
 
-def format_categories(categories: Sequence[Category], most: int = 30) -> str:
-    """The largest categories, for the terminal."""
-    lines = [f"{len(category.rows):7,}  {category.name}" for category in categories[:most]]
-    if len(categories) > most:
-        lines.append(f"{'':7}  and {len(categories) - most:,} more")
-    return "\n".join(lines)
+def format_categories(categories: Sequence[Category], max_rows: int = 30) -> str:
+    """Format the sizes and names of the first `max_rows` categories for the terminal."""
+    return format_counts([(category.name, len(category.rows)) for category in categories], max_rows)
 
 
 def _image_rows(findings: Findings) -> Iterator[tuple[str, str, str, float, int]]:
-    for start in range(0, len(findings.keys), _CHUNK):
-        rows = slice(start, start + _CHUNK)
+    """Yield the rows of images.csv, in chunks to limit the memory used."""
+    for start in range(0, len(findings.keys), _CHUNK_ROWS):
+        rows = slice(start, start + _CHUNK_ROWS)
         assignments = [
             findings.categories[category] for category in findings.assignments[rows].tolist()
         ]

@@ -1,4 +1,4 @@
-"""Where a discovered category lies in the default tree, so that it meets the tagger's keywords."""
+"""Placing a discovered category in the default tree, so that its keywords match the tagger's."""
 
 from functools import cache
 
@@ -12,46 +12,54 @@ from lightning_app.taxonomy.words.spellings import singulars, subject
 
 
 def category_path(name: str, synset: str) -> tuple[str, ...]:
-    """The tags above the category, then its own name as it is spelled."""
-    return (*_headings(name, synset), name)
+    """Return a category's ancestors in the default tree, top level first, followed by `name`.
+
+    `synset` is the category's WordNet ID, or "" if it has none.
+    """
+    return (*_ancestors(name, synset), name)
 
 
 @cache
 def with_capitals(path: tuple[str, ...]) -> tuple[str, ...]:
-    """A discovered name is in lower case, and its tag may not be: that would be two keywords."""
-    namesake = default_tree().find(path[-1])
-    own = path if namesake is None else tuple(default_tree().path(namesake))
-    return own if (*own[:-1], own[-1].lower()) == path else path
+    """Return `path` with the default tree's capitalisation of its last name, if it is a tag.
+
+    Discovered names are lower case. Without this, a category and its tag would be two keywords.
+    """
+    same_name_tag = default_tree().find(path[-1])
+    tag_path = path if same_name_tag is None else tuple(default_tree().path(same_name_tag))
+    return tag_path if (*tag_path[:-1], tag_path[-1].lower()) == path else path
 
 
-def _headings(name: str, synset: str) -> list[str]:
+def _ancestors(name: str, synset: str) -> list[str]:
+    """Return the names of a category's ancestors in the default tree, or [] if it has none."""
     tree, sense = default_tree(), find_synset(synset) if synset else None
-    namesake = tag_named(name, sensitive=False)
-    # WordNet's word with no sense is a label, such as a cat's name, that no sense fits.
-    if namesake and (namesake.synset in (None, synset) or not (sense or senses(name))):
-        return tree.path(tree.names.index(namesake.name))[:-1]
+    same_name_tag = tag_named(name, sensitive=False)
+    # If WordNet has the word but the category has no synset, no sense fitted its images (it may
+    # be a cat's name, for example). It is then not placed under the tag of that name.
+    if same_name_tag and (same_name_tag.synset in (None, synset) or not (sense or senses(name))):
+        return tree.path(tree.names.index(same_name_tag.name))[:-1]
     if sense is None:
         return [] if subject(name) == name else _subject_path(subject(name))
-    # Someone's Rex or Max is not the king or the drug that WordNet also calls so.
+    # A capitalised name such as Rex or Max is a personal name, not WordNet's king or drug.
     if not (name.islower() or normalise(first_lemma(sense)) in {normalise(name), *singulars(name)}):
         return []
     if synset in _tags_by_synset():
         return tree.path(_tags_by_synset()[synset])[:-1]
-    for above in map(synset_id, sense.closure(_parents)):  # the nearest first
-        if above in _tags_by_synset():
-            return tree.path(_tags_by_synset()[above])
+    for hypernym in map(synset_id, sense.closure(_hypernyms)):  # the nearest first
+        if hypernym in _tags_by_synset():
+            return tree.path(_tags_by_synset()[hypernym])
     return []
 
 
 def _subject_path(name: str) -> list[str]:
-    """The path of a phrase's subject, if the tree has a place for it."""
-    likeliest = map(synset_id, depictable_senses(name, sensitive=False))
-    path = with_capitals(category_path(name, next(likeliest, "")))
+    """Return the path of a phrase's subject in the default tree, or [] if it cannot be placed."""
+    synsets = map(synset_id, depictable_senses(name, sensitive=False))
+    path = with_capitals(category_path(name, next(synsets, "")))
     return list(path) if len(path) > 1 or tag_named(name, sensitive=False) else []
 
 
-def _parents(sense: Synset) -> list[Synset]:
-    """Sorted, as nltk's order changes with the hash seed."""
+def _hypernyms(sense: Synset) -> list[Synset]:
+    """Return a synset's hypernyms, sorted because nltk's order changes with the hash seed."""
     return sorted(sense.hypernyms() + sense.instance_hypernyms(), key=synset_id)
 
 

@@ -1,4 +1,4 @@
-"""A run's results in the one form that every export takes, and the reading of a run's folder."""
+"""The results of `discover` or `tag` in the common form that all exports use."""
 
 import csv
 import json
@@ -19,7 +19,7 @@ Command = Literal["discover", "tag"]
 
 
 class Label(NamedTuple):
-    """A category or a tag that an image was given."""
+    """A category or a tag that was assigned to an image, with its score."""
 
     path: tuple[str, ...]  # from the top level down to its own name
     score: float
@@ -31,23 +31,30 @@ class Label(NamedTuple):
 
 @dataclass(frozen=True)
 class Run:
+    """The labels that one command assigned to each image."""
+
     command: Command
-    labels: Mapping[str, Sequence[Label]]  # by key, the best first
+    labels: Mapping[str, Sequence[Label]]  # by image key, the highest score first
 
 
 def most_specific(labels: Sequence[Label]) -> list[Label]:
+    """Return the labels that are not the parent of another label in the list."""
     parents = {label.path[:-1] for label in labels}
     return [label for label in labels if label.path not in parents]
 
 
 def read_run(folder: Path) -> tuple[Run, str | list[str] | None]:
-    """The results, and the `IMAGES` that they are of."""
+    """Read the folder that `discover` or `tag` wrote.
+
+    Returns:
+        The results, and the run's `IMAGES` argument, which is None for the demo.
+    """
     try:
         config = yaml.safe_load(read_text(folder / "config.yaml"))
         images = config["data"]["init_args"]["images"]
-        if _command(folder, config["model"]) == "tag":
-            return Run("tag", _tags(folder / "tags.jsonl")), images
-        return Run("discover", _categories(folder / "images.csv")), images
+        if _detect_command(folder, config["model"]) == "tag":
+            return Run("tag", _read_tags(folder / "tags.jsonl")), images
+        return Run("discover", _read_categories(folder / "images.csv")), images
     except (FileNotFoundError, NotADirectoryError) as error:
         problem = f"{error.filename} is missing"
     except (csv.Error, yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
@@ -55,16 +62,16 @@ def read_run(folder: Path) -> tuple[Run, str | list[str] | None]:
     raise InputError(f"{problem}: name a folder that `discover` or `tag` wrote.")
 
 
-def _command(folder: Path, model: Mapping[str, Any]) -> Command:
-    """Which command's results are in the folder. `model` is that part of its config.yaml."""
+def _detect_command(folder: Path, model: Mapping[str, Any]) -> Command:
+    """Return which command wrote the folder. `model` is the model section of its config.yaml."""
     if not (folder / "images.csv").exists():
         return "tag" if (folder / "tags.jsonl").exists() else "discover"
     # If both commands wrote here, config.yaml is the later one's. Only tagging has a tree.
-    is_later = (folder / "tags.jsonl").exists() and "tree" in model.get("init_args", {})
-    return "tag" if is_later else "discover"
+    tag_ran_last = (folder / "tags.jsonl").exists() and "tree" in model.get("init_args", {})
+    return "tag" if tag_ran_last else "discover"
 
 
-def _categories(path: Path) -> dict[str, list[Label]]:
+def _read_categories(path: Path) -> dict[str, list[Label]]:
     path_of = cache(category_path)
     with path.open(encoding="utf-8-sig", newline="") as file:
         return {
@@ -75,12 +82,12 @@ def _categories(path: Path) -> dict[str, list[Label]]:
         }
 
 
-def _tags(path: Path) -> dict[str, list[Label]]:
-    shared: dict[tuple[str, ...], tuple[str, ...]] = {}  # Millions of tags have few paths.
+def _read_tags(path: Path) -> dict[str, list[Label]]:
+    interned: dict[tuple[str, ...], tuple[str, ...]] = {}  # Sharing equal paths saves memory.
 
     def labels(tags: Iterable[dict[str, Any]]) -> list[Label]:
         pairs = ((tuple(tag["path"]), float(tag["score"])) for tag in tags)
-        return [Label(shared.setdefault(names, names), score) for names, score in pairs]
+        return [Label(interned.setdefault(names, names), score) for names, score in pairs]
 
     with path.open(encoding="utf-8-sig") as file:
         return {image["key"]: labels(image["tags"]) for image in map(json.loads, file)}

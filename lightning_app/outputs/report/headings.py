@@ -1,4 +1,4 @@
-"""Headings for discovered categories: those of their ancestors that group two things or more."""
+"""Grouping discovered categories under headings from the default tree."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,21 +9,29 @@ from lightning_app.outputs.category_paths import category_path
 
 
 class Heading(TypedDict):
+    """A group of categories in the report's tree."""
+
     name: str
-    parent: int  # -1 at the top level
+    parent: int  # the index of its parent heading, or -1 at the top level
 
 
 def headings(categories: Sequence[Category]) -> tuple[list[Heading], list[int]]:
-    """The headings, parents first, and each category's own, or -1."""
+    """Return the headings for these categories: the ancestors that have at least two children.
+
+    Returns:
+        The headings, parents first, and the index of each category's heading, or -1 for none.
+    """
     paths = [category_path(category.name, category.synset) for category in categories]
-    above = {path[:depth] for path in paths for depth in range(1, len(path))}
-    # The category dog goes beside the beagle, under the heading dog.
-    homes = [path if path in above else path[:-1] for path in paths]
-    children = Counter(homes + [path[:-1] for path in above])
-    kept = {path: place for place, path in enumerate(sorted(p for p in above if children[p] > 1))}
+    ancestors = {path[:depth] for path in paths for depth in range(1, len(path))}
+    # A category that is also an ancestor goes under its own heading: dog > dog, dog > beagle.
+    parent_paths = [path if path in ancestors else path[:-1] for path in paths]
+    children = Counter(parent_paths + [path[:-1] for path in ancestors])
+    kept = {
+        path: index for index, path in enumerate(sorted(p for p in ancestors if children[p] > 1))
+    }
 
-    def nearest(path: tuple[str, ...]) -> int:
-        return kept[path] if path in kept else nearest(path[:-1]) if path else -1
+    def nearest_heading(path: tuple[str, ...]) -> int:
+        return kept[path] if path in kept else nearest_heading(path[:-1]) if path else -1
 
-    found = [Heading(name=path[-1], parent=nearest(path[:-1])) for path in kept]
-    return found, list(map(nearest, homes))
+    found = [Heading(name=path[-1], parent=nearest_heading(path[:-1])) for path in kept]
+    return found, list(map(nearest_heading, parent_paths))

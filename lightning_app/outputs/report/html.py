@@ -1,4 +1,4 @@
-"""report.html: one page that holds its data, and the style and scripts of `templates/`."""
+"""Writing report.html: one page with its data, style and scripts inlined from `templates/`."""
 
 import base64
 import hashlib
@@ -14,9 +14,9 @@ import numpy as np
 
 from lightning_app.outputs.report.thumbnails import Fetch, thumbnails
 
-MOST_IMAGES = 100_000
-MOST_THUMBNAILS = 3000  # about 25 MB
-_MOST_SKIPPED = 10_000
+MAX_IMAGES = 100_000
+MAX_THUMBNAILS = 3000  # about 25 MB
+_MAX_SKIPPED = 10_000
 _TEMPLATES = Path(__file__).parent / "templates"
 _SHARED_SCRIPTS = ("elements.js", "data.js", "pictures.js", "tree.js", "shell.js", "map.js")
 
@@ -30,18 +30,26 @@ def write_report(
     notice: str,
     root: Path | None,
 ) -> None:
-    """`content` reaches the scripts as `data`, with its NumPy arrays as typed arrays.
+    """Write report.html, including its thumbnails.
 
-    It has at least the `keys` of the page's images, and the places among them of those to be
-    `pictured`. The scripts share one scope.
+    Args:
+        folder: An existing folder to write to.
+        scripts: The scripts in `templates/` to run after the shared ones. All share one scope.
+        content: The scripts' `data` object, in which NumPy arrays become typed arrays. It must have
+            `keys`, the images' keys, and `withThumbnail`, the indices of those that get a
+            thumbnail.
+        skipped: The key of each unreadable image, and the reason.
+        fetch: Reads samples by key, for the thumbnails.
+        notice: A message for the top of the page, or "".
+        root: The images' folder, if any. It lets the page show images from their own files.
     """
-    keys = [content["keys"][image] for image in content["pictured"]]
+    keys = [content["keys"][image] for image in content["withThumbnail"]]
     found = thumbnails(fetch, keys, root)
     data = {
         **content,
         "thumbnails": [found.get(key) for key in keys],
-        "originals": _address(root, folder) if root else None,
-        "skipped": sorted(skipped)[:_MOST_SKIPPED],
+        "originals": _folder_url(root, folder) if root else None,
+        "skipped": sorted(skipped)[:_MAX_SKIPPED],
         "skippedCount": len(skipped),
         "notice": notice,
     }
@@ -49,26 +57,30 @@ def write_report(
     page = Template(_read("page.html")).substitute(
         style=style,
         script=script,
-        style_hash=_hash(style),
-        script_hash=_hash(script),
-        # With no < in it, no name can end the element that holds it.
-        data=json.dumps(data, separators=(",", ":"), default=_column).replace("<", "\\u003c"),
+        style_hash=_csp_hash(style),
+        script_hash=_csp_hash(script),
+        # Escape <, so that no name can close the <script> element.
+        data=json.dumps(data, separators=(",", ":"), default=_encode_array).replace("<", "\\u003c"),
     )
     (folder / "report.html").write_bytes(page.encode())
 
 
 def percent(scores: np.ndarray) -> np.ndarray:
+    """Convert scores in [0, 1] to whole percentages, which take one byte each."""
     return (scores * 100).round().astype(np.uint8)
 
 
-def _column(array: np.ndarray) -> dict[str, str]:
+def _encode_array(array: np.ndarray) -> dict[str, str]:
     return {"dtype": array.dtype.name, "base64": base64.b64encode(array.tobytes()).decode()}
 
 
-def _address(root: Path, folder: Path) -> str:
-    """The images' folder as a URL, relative if it can be, so that both folders may move as one."""
+def _folder_url(root: Path, folder: Path) -> str:
+    """Return the URL of `root` for a page in `folder`.
+
+    It is relative if possible, so that it still works when both folders are moved together.
+    """
     root, folder = root.resolve(), folder.resolve()
-    if folder.name.startswith(".partial-"):  # `files.staged` will move the page up.
+    if folder.name.startswith(".partial-"):  # `files.staged` will move the page to the parent.
         folder = folder.parent
     if root.drive != folder.drive:
         return f"{root.as_uri()}/"
@@ -79,5 +91,5 @@ def _read(name: str) -> str:
     return (_TEMPLATES / name).read_text(encoding="utf-8")
 
 
-def _hash(text: str) -> str:
+def _csp_hash(text: str) -> str:
     return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

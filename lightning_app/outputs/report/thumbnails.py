@@ -1,4 +1,4 @@
-"""The small pictures that live inside a report, cached by image content."""
+"""The thumbnails that are embedded in a report, cached by image content."""
 
 import base64
 import io
@@ -16,11 +16,11 @@ from lightning_app.files import cache_database, cache_folder
 
 Fetch = Callable[[Collection[str]], Iterable[Sample]]
 
-FORMAT_VERSION = 1  # It covers the side and the quality too.
+FORMAT_VERSION = 1  # Also increase it when the side or the quality changes.
 _SIDE, _QUALITY = 192, 65
-_URI = "data:image/jpeg;base64,"
-_BATCH = 32  # files in memory at a time
-_MOST_THREADS = 4
+_URI_PREFIX = "data:image/jpeg;base64,"
+_BATCH_SIZE = 32  # files in memory at a time
+_MAX_THREADS = 4
 _TABLES = (
     "thumbnails (digest BLOB PRIMARY KEY, jpeg BLOB)",
     "files (stamp BLOB PRIMARY KEY, digest BLOB)",
@@ -28,9 +28,12 @@ _TABLES = (
 
 
 def thumbnails(fetch: Fetch, keys: Collection[str], root: Path | None = None) -> dict[str, str]:
-    """A data URI for each key. An image that has become unreadable is left out.
+    """Return a JPEG data URI for each key. Images that can no longer be read are left out.
 
-    With `root`, the images' folder, a file that has not changed is not even read again.
+    Args:
+        fetch: Reads samples by key.
+        keys: The images to make thumbnails of.
+        root: The images' folder, if any. With it, unchanged files are not read again.
     """
     stamps = {key: _stamp(root / key) if root else None for key in keys}
     with cache_database(cache_folder() / f"thumbnails-v{FORMAT_VERSION}.sqlite", *_TABLES) as db:
@@ -38,25 +41,26 @@ def thumbnails(fetch: Fetch, keys: Collection[str], root: Path | None = None) ->
         jpegs = {key: row[0] for key in keys for row in db.execute(query, [stamps[key]])}
         unknown = [key for key in keys if key not in jpegs]
         samples = iter(tqdm(fetch(unknown), "Making thumbnails", len(unknown), delay=2))
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
-            while batch := list(islice(samples, _BATCH)):
-                jpegs |= _by_content(batch, stamps, db, threads)
-    return {key: _URI + base64.b64encode(jpeg).decode() for key, jpeg in jpegs.items()}
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
+            while batch := list(islice(samples, _BATCH_SIZE)):
+                jpegs |= _get_or_make(batch, stamps, db, threads)
+    return {key: _URI_PREFIX + base64.b64encode(jpeg).decode() for key, jpeg in jpegs.items()}
 
 
-def _by_content(
+def _get_or_make(
     batch: list[Sample],
     stamps: Mapping[str, bytes | None],
     db: sqlite3.Connection,
     threads: ThreadPoolExecutor,
 ) -> dict[str, bytes]:
+    """Return a batch's thumbnails by key, making and caching those whose hash is not cached."""
     digests = list(threads.map(Sample.digest, batch))
     query = f"SELECT digest, jpeg FROM thumbnails WHERE digest IN ({','.join('?' * len(batch))})"
     known = dict(db.execute(query, digests))
     pairs = list(zip(batch, digests, strict=True))
     new = {digest: sample for sample, digest in pairs if digest not in known}
-    shrunk = zip(new, threads.map(_shrink, new.values()), strict=True)
-    made = {digest: jpeg for digest, jpeg in shrunk if jpeg}
+    thumbnails_made = zip(new, threads.map(_make_thumbnail, new.values()), strict=True)
+    made = {digest: jpeg for digest, jpeg in thumbnails_made if jpeg}
     known |= made
     readable = {sample.key: digest for sample, digest in pairs if digest in known}
     files = [(stamps[key], digest) for key, digest in readable.items() if stamps[key]]
@@ -67,15 +71,15 @@ def _by_content(
 
 
 def _stamp(path: Path) -> bytes | None:
-    """What changes whenever the file does, even if a tool puts its modification time back."""
+    """Return a value that changes whenever the file does, even if its mtime is restored."""
     try:
-        facts = path.stat()
+        info = path.stat()
     except OSError:
         return None
-    return ascii((path.absolute(), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)).encode()
+    return ascii((path.absolute(), info.st_size, info.st_mtime_ns, info.st_ctime_ns)).encode()
 
 
-def _shrink(sample: Sample) -> bytes | None:
+def _make_thumbnail(sample: Sample) -> bytes | None:
     try:
         image = sample.decode(at_least=_SIDE)
     except UnreadableImageError:

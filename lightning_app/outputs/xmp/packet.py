@@ -1,4 +1,4 @@
-"""An XMP packet whose lists of keywords can be edited while all else in it stays."""
+"""Editing the keyword lists of an XMP packet, while preserving the rest of it."""
 
 import re
 import unicodedata
@@ -12,25 +12,29 @@ _RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 _ARRAYS = (f"{_RDF}Bag", f"{_RDF}Seq", f"{_RDF}Alt")
 EMPTY = f"""<?xml version="1.0" encoding="UTF-8"?>
 <x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{_RDF[1:-1]}"/></x:xmpmeta>""".encode()
-# The fields have no escapes, so a separator inside a name is written as its full-width twin.
-_TWINS = {"|": "｜", "/": "／"}
+# The fields have no escape syntax, so a separator inside a name is written in full-width form.
+_FULL_WIDTH = {"|": "｜", "/": "／"}
 _ANY_SEPARATOR = str.maketrans("|｜／", "///")
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class UnreadableXmpError(Exception):
-    """The message says what is wrong with the packet."""
+    """An XMP packet cannot be parsed or safely edited. The message gives the reason."""
 
 
 @dataclass(frozen=True)
 class Keyword:
-    """Names from the top level down. Two are equal however each field spells its separators."""
+    """A hierarchical keyword: its names from the top level down.
+
+    Equality ignores Unicode normalisation and the way in which separators in a name are written.
+    """
 
     names: tuple[str, ...] = field(compare=False)
     _identity: tuple[str, ...]
 
     @classmethod
     def of(cls, names: Iterable[str]) -> "Keyword":
+        """Build a keyword, dropping blank names and the characters that XML does not allow."""
         legal = (_NOT_XML.sub("", name).strip() for name in names)
         kept = tuple(filter(None, legal))
         composed = (unicodedata.normalize("NFC", name) for name in kept)
@@ -41,7 +45,7 @@ class Keyword:
 
 
 class Field(NamedTuple):
-    """A property that lists keywords."""
+    """An XMP property that holds a list of keywords."""
 
     prefix: str
     namespace: str
@@ -51,19 +55,26 @@ class Field(NamedTuple):
 
     @property
     def tag(self) -> str:
+        """The element name in lxml's `{namespace}name` notation."""
         return f"{{{self.namespace}}}{self.name}"
 
     def parse(self, text: str) -> Keyword:
+        """Parse the text of one list item into a keyword."""
         return Keyword.of(text.split(self.separator) if self.separator else [text])
 
-    def spell(self, keyword: Keyword) -> str:
+    def format(self, keyword: Keyword) -> str:
+        """Return a keyword as the text of a list item. A flat field keeps only its last name."""
         if self.separator is None:
             return keyword.names[-1]
-        twin = _TWINS[self.separator]
-        return self.separator.join(name.replace(self.separator, twin) for name in keyword.names)
+        full_width = _FULL_WIDTH[self.separator]
+        return self.separator.join(
+            name.replace(self.separator, full_width) for name in keyword.names
+        )
 
 
 class Packet:
+    """A parsed XMP document. `changed` is True once `edit` has modified it."""
+
     def __init__(self, data: bytes) -> None:
         parser = etree.XMLParser(resolve_entities=False, no_network=True, strip_cdata=False)
         try:
@@ -76,10 +87,11 @@ class Packet:
         if (rdf := next(root.iter(f"{_RDF}RDF"), None)) is None:
             raise UnreadableXmpError("not XMP")
         self._rdf: etree._Element = rdf
-        self._declared = data.removeprefix(b"\xef\xbb\xbf").startswith(b"<?xml")
+        self._has_xml_declaration = data.removeprefix(b"\xef\xbb\xbf").startswith(b"<?xml")
         self.changed = False
 
     def read(self, field: Field) -> list[Keyword]:
+        """Return the field's distinct keywords, in document order."""
         texts = []
         for description in self._descriptions():
             texts.append(description.get(field.tag, ""))
@@ -89,17 +101,18 @@ class Packet:
         return list(dict.fromkeys(filter(None, map(field.parse, texts))))
 
     def edit(self, field: Field, add: Iterable[Keyword], remove: Collection[Keyword]) -> None:
+        """Add and remove keywords in a field. The field is deleted if it becomes empty."""
         present = set(self.read(field))
         new = [keyword for keyword in dict.fromkeys(add) if keyword not in present]
         if not new and present.isdisjoint(remove):
             return
         self.changed = True
-        array = self._one_array(field)
+        array = self._merge_into_one_array(field)
         for item in array.findall(f"{_RDF}li"):
             if field.parse(_value(item)) in remove:
                 array.remove(item)
         for keyword in new:
-            etree.SubElement(array, f"{_RDF}li").text = field.spell(keyword)
+            etree.SubElement(array, f"{_RDF}li").text = field.format(keyword)
         element = array.getparent()
         if not len(array) and len(element) == 1:
             element.getparent().remove(element)
@@ -107,15 +120,24 @@ class Packet:
     def to_bytes(self) -> bytes:
         etree.indent(self._document, " ")
         return etree.tostring(
-            self._document, encoding="UTF-8", xml_declaration=self._declared, pretty_print=True
+            self._document,
+            encoding="UTF-8",
+            xml_declaration=self._has_xml_declaration,
+            pretty_print=True,
         )
 
     def _descriptions(self) -> list[etree._Element]:
-        """The image's own. Nested ones describe other things, such as its ingredients."""
+        """Return the top-level rdf:Description elements, which describe the image.
+
+        Nested ones describe other things, such as the files that it was made from.
+        """
         return self._rdf.findall(f"{_RDF}Description")
 
-    def _one_array(self, field: Field) -> etree._Element:
-        """The field's items gathered in one array, from wherever and however they were written."""
+    def _merge_into_one_array(self, field: Field) -> etree._Element:
+        """Move all of a field's items into one RDF array, creating it if needed, and return it.
+
+        The items may be in attributes, in plain text, or in several copies of the property.
+        """
         descriptions = self._descriptions() or [
             etree.SubElement(self._rdf, f"{_RDF}Description", {f"{_RDF}about": ""})
         ]
@@ -143,7 +165,7 @@ class Packet:
 
 
 def _array(element: etree._Element) -> etree._Element | None:
-    """None if the property is one plain text."""
+    """Return a property's Bag, Seq or Alt element, or None if its value is plain text."""
     children = element.findall("*")
     if len(children) == 1 and children[0].tag in _ARRAYS:
         return children[0]
@@ -153,7 +175,7 @@ def _array(element: etree._Element) -> etree._Element | None:
 
 
 def _value(item: etree._Element) -> str:
-    """An item with qualifiers has its text in rdf:value."""
+    """Return an item's text, which is in rdf:value if the item has qualifiers."""
     for element in item.iter(etree.Element):
         if f"{_RDF}value" in element.attrib:
             return element.get(f"{_RDF}value")

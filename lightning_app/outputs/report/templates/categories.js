@@ -2,23 +2,25 @@
 
 let headings, roots;
 
-/** Hang the categories, as they now are, under their headings. */
+/** Rebuild the tree of headings from the current categories. */
 function regroup() {
   headings = data.headings.map((heading, at) => ({ ...heading, href: `#heading/${at}`, size: 0 }));
   for (const heading of headings) heading.parent = headings[heading.parent];
   for (const category of current) {
     category.parent = headings[category.heading];
-    for (const heading of lineage(category.parent)) heading.size += category.size;
+    for (const heading of pathTo(category.parent)) heading.size += category.size;
   }
-  roots = plant([...headings.filter(heading => heading.size), ...current]);
+  roots = buildTree([...headings.filter(heading => heading.size), ...current]);
   drawTools();
 }
 
 const isRenamed = category => normalise(category.name) !== normalise(category.found.name);
-const sureness = category => (category.changed ? 2 : category.confidence);
-const alikeOf = category =>
-  [...new Set(category.alike.map(id => resolve(categories[id])))].filter(other => other !== category && other.size);
+const confidenceOrder = category => (category.changed ? 2 : category.confidence);
+/** Return the current categories that look most like this one. */
+const similarCategories = category =>
+  [...new Set(category.similar.map(id => resolve(categories[id])))].filter(other => other !== category && other.size);
 
+/** Create the badge that shows a name's confidence, or that the user has changed the category. */
 function meter({ changed, confidence }) {
   if (changed) return h("span.pill.yours", {}, "✓ yours");
   const kind = confidence < 0.5 ? "span.pill.unsure" : "span.pill";
@@ -27,18 +29,19 @@ function meter({ changed, confidence }) {
 
 const categoryCard = category => card({
   ...category,
-  images: category.images.length ? category.images : category.arrivals,
+  images: category.images.length ? category.images : category.movedIn,
   note: counted(category.size, "image"),
   meter: meter(category),
 });
 
 const ORDERS = {
   "Largest first": bySize,
-  "Least sure first": (a, b) => sureness(a) - sureness(b),
+  "Least sure first": (a, b) => confidenceOrder(a) - confidenceOrder(b),
   "By name": (a, b) => a.name.localeCompare(b.name),
 };
 let order = "Largest first";
 
+/** Show categories as cards, with a menu that sets their order. */
 function gallery(heading, shown) {
   const onchange = ({ target }) => {
     order = target.value;
@@ -55,7 +58,7 @@ function headingView(at) {
   const heading = headings[at];
   if (!heading) return null;
   reveal({ parent: heading });
-  const below = current.filter(category => lineage(category).includes(heading));
+  const below = current.filter(category => pathTo(category).includes(heading));
   const name = title(heading.name, " ", small(counted(below.length, "category", "categories")));
   return [crumbs(heading), gallery(name, below)];
 }
@@ -63,7 +66,7 @@ function headingView(at) {
 function categoryView(id) {
   const category = resolve(categories[id]);
   if (!category?.size) return null;
-  const { name, href, size, images, arrivals, found, parts } = category;
+  const { name, href, size, images, movedIn, found, parts } = category;
   history.replaceState(null, "", href);
   reveal(category);
   const offer = other => {
@@ -89,15 +92,15 @@ function categoryView(id) {
         apply: typed => rename(category, typed),
       }),
       chips("Or call it", offered.map(offer)),
-      chips("Looks like", alikeOf(category).map(other => h("a.chip", { href: other.href }, other.name))),
+      chips("Looks like", similarCategories(category).map(other => h("a.chip", { href: other.href }, other.name))),
     ),
-    partly(images.length + arrivals.length, size, "images.csv"),
-    section("Placed by you", arrivals.length, grid(arrivals)),
-    endsAndRest(images, ["Typical", "Doubtful"]),
+    truncationNote(images.length + movedIn.length, size, "images.csv"),
+    section("Placed by you", movedIn.length, grid(movedIn)),
+    rankedSections(images, ["Typical", "Doubtful"]),
   ];
 }
 
-const homeName = image => homeOf(image).name;
+const categoryName = image => categoryOf(image).name;
 const isDoubtful = image => (data.outliers[image] || data.scores[image] < 50) && !moved.has(image);
 
 function doubtfulView() {
@@ -106,19 +109,20 @@ function doubtfulView() {
   return [
     title("Doubtful images"),
     muted("Outliers, which fit no category well, and then images that score under 0.5. Open one to move it."),
-    grid(images, homeName),
+    grid(images, categoryName),
   ];
 }
 
+/** Return the viewer's details for an image: its category, its score, and controls to move it. */
 function about(image) {
-  const home = homeOf(image);
-  const standing = moved.has(image)
+  const category = categoryOf(image);
+  const status = moved.has(image)
     ? "placed by you"
     : `score ${(data.scores[image] / 100).toFixed(2)}${data.outliers[image] ? ", an outlier" : ""}`;
   const offer = ({ name }) => button(name, () => move([image], name), { className: "chip" });
   return [
-    h("p", { role: "status" }, h("a", { href: home.href }, h("strong", {}, home.name)), " ", small(standing)),
-    chips("Move to", alikeOf(home).map(offer)),
+    h("p", { role: "status" }, h("a", { href: category.href }, h("strong", {}, category.name)), " ", small(status)),
+    chips("Move to", similarCategories(category).map(offer)),
     destinationForm("destination", () => [image]),
   ];
 }
@@ -137,19 +141,19 @@ start({
     heading: headingView,
     category: categoryView,
     doubtful: doubtfulView,
-    map: () => mapView("Like images lie near each other, so categories that mingle may be one.", homeOf),
+    map: () => mapView("Similar images are close together, so overlapping categories may be the same.", categoryOf),
   },
   roots: () => roots,
-  imagesOf: category => [...category.arrivals, ...category.images],
+  imagesOf: category => [...category.movedIn, ...category.images],
   search: {
     kind: "Categories",
     nodes: () => current,
     text: category => [
-      lineage(category).map(node => node.name),
+      pathTo(category).map(node => node.name),
       category.parts.map(part => [part.name, part.synset, part.definition, part.runnersUp]),
     ].flat(Infinity).join(" "),
     card: categoryCard,
   },
-  caption: homeName,
+  caption: categoryName,
   about,
 });

@@ -1,32 +1,35 @@
-// The user's corrections, the categories that result, and the labels file. Nothing here is drawn.
+// The user's corrections, the resulting categories, and the labels file. There is no rendering here.
 //
-// An edit is { category, name } or { images, name }. A name that is taken merges or moves into that
-// category, just as in a labels file. The edits are all that is stored, and are replayed in order.
+// An edit is { category, name } for a rename or { images, name } for a move. If a category already
+// has that name, the edit merges or moves into it, as in a labels file. Only the edits are stored.
+// They are replayed in order to compute the current state.
 
-const STORE = `imagetaxa-corrections-v1-${data.identity}`;
+const STORAGE_KEY = `imagetaxa-corrections-v1-${data.identity}`;
 
-/** Names are equal if they differ only in case, `_`, `-` and spacing, as in Python. */
+/** Normalise a name as Python's `normalise` does, to ignore case, `_`, `-` and spacing. */
 const normalise = name => name.toUpperCase().toLowerCase().replace(/[\s_-]+/g, " ").trim();
 
-const foundImages = data.categories.map(() => []);
-data.homes.forEach((home, image) => foundImages[home].push(image));
+const originalImages = data.categories.map(() => []);
+data.assignments.forEach((category, image) => originalImages[category].push(image));
 
-/** How far down its category an image was found: 0 for the most typical, towards 1 for the least. */
+/** Return an image's rank in its original category: 0 for the most typical, near 1 for the least. */
 function rank(image) {
-  const own = foundImages[data.homes[image]];
-  return (image - own[0]) / own.length;
+  const members = originalImages[data.assignments[image]];
+  return (image - members[0]) / members.length;
 }
 
 let edits = [];
 let undone = [];
-let categories; // by id. One that was merged away has `into`, the category that took it.
-let current; // those that hold images, the largest first
+let categories; // by id. A merged category has `into`, the category that it was merged into.
+let current; // the categories that have images, the largest first
 let byName; // by normalised name
-let moved; // from image to category
+let moved; // the new category of each image that the user moved
 
+/** Follow merges, and return the category that now holds this one's images. */
 const resolve = category => (category?.into ? resolve(category.into) : category);
-const homeOf = image => resolve(moved.get(image) ?? categories[data.homes[image]]);
+const categoryOf = image => resolve(moved.get(image) ?? categories[data.assignments[image]]);
 
+/** Recompute the categories and their images by applying `edits` to the discovered categories. */
 function replay() {
   [categories, byName, moved] = [[], new Map(), new Map()];
   const add = found => {
@@ -40,9 +43,9 @@ function replay() {
   for (const { category, images, name } of edits) {
     let target = byName.get(normalise(name));
     if (images) {
-      target ??= add({ name, size: 0, heading: -1, runnersUp: [], alike: [] });
+      target ??= add({ name, size: 0, heading: -1, runnersUp: [], similar: [] });
       for (const image of images) {
-        homeOf(image).size--;
+        categoryOf(image).size--;
         target.size++;
         moved.set(image, target);
       }
@@ -61,24 +64,25 @@ function replay() {
   }
 
   current = categories.filter(category => !category.into && category.size).sort(bySize);
-  for (const category of categories) Object.assign(category, { images: [], arrivals: [] });
-  for (const image of everyImage) homeOf(image)[moved.has(image) ? "arrivals" : "images"].push(image);
+  for (const category of categories) Object.assign(category, { images: [], movedIn: [] });
+  for (const image of everyImage) categoryOf(image)[moved.has(image) ? "movedIn" : "images"].push(image);
   for (const { parts, images } of current) if (parts.length > 1) images.sort((a, b) => rank(a) - rank(b));
 }
 
-/** Returns whether the browser kept them. It may be set to keep nothing, or be full. */
+/** Save the edits in localStorage. Return false if it is disabled or full. */
 function storeEdits() {
   try {
-    localStorage.setItem(STORE, JSON.stringify(edits));
+    localStorage.setItem(STORAGE_KEY, JSON.stringify(edits));
     return true;
   } catch {
     return false;
   }
 }
 
+/** Load and replay the saved edits, or start with none if they are invalid. */
 function loadEdits() {
   try {
-    edits = JSON.parse(localStorage.getItem(STORE)) ?? [];
+    edits = JSON.parse(localStorage.getItem(STORAGE_KEY)) ?? [];
     replay();
   } catch {
     edits = [];
@@ -87,31 +91,31 @@ function loadEdits() {
 }
 
 /**
- * The images to label so that a rerun gives what the page shows.
+ * Return the images to label, so that a rerun reproduces what the page shows.
  *
- * A few examples would not do. The unlabelled part of a merged category would form a category of
- * its own again, and a single moved image would take the name from the category that it joined. So
- * a changed category is labelled whole, but for its outliers, which nobody has vouched for. The
- * labels that this run was given are passed on.
+ * A few examples are not enough. The unlabelled part of a merged category would become a separate
+ * category again, and a single moved image would take the name away from the category it joined.
+ * So all images of a changed category are labelled, except its outliers, which the user has not
+ * confirmed. Images that were labelled for this run stay labelled.
  */
 function imagesToLabel(everyCategory) {
   return everyImage.filter(image => {
-    const home = homeOf(image);
+    const category = categoryOf(image);
     if (moved.has(image) || data.labelled[image]) return true;
-    const isSound = !data.outliers[image] || rank(image) === 0 || image === home.images[0];
-    return (everyCategory || home.changed) && isSound;
+    const isReliable = !data.outliers[image] || rank(image) === 0 || image === category.images[0];
+    return (everyCategory || category.changed) && isReliable;
   });
 }
 
-/** Python's `guard`: no formula for a spreadsheet to run, and no byte that is not UTF-8. */
+/** Escape formulas and non-UTF-8 bytes in a CSV cell, as Python's `guard` does. */
 function guard(cell) {
   const text = cell.replace(/\p{Cs}/gu, byte => `\\u${byte.charCodeAt(0).toString(16)}`);
   return /^'*[=+\-@\t\r]/.test(text) ? `'${text}` : text;
 }
 
-/** RFC 4180. Other separators are quoted too, as a spreadsheet may split at them. */
+/** Return the labels as RFC 4180 CSV. Cells with ; | or tabs are quoted too, for spreadsheets. */
 function labelsFile(images) {
   const quote = text => (/[",;|\t\r\n]|^ | $/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
-  const rows = [["key", "name"], ...images.map(image => [data.keys[image], homeOf(image).name])];
+  const rows = [["key", "name"], ...images.map(image => [data.keys[image], categoryOf(image).name])];
   return rows.map(row => `${row.map(guard).map(quote).join(",")}\r\n`).join("");
 }

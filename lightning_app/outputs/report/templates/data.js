@@ -1,4 +1,5 @@
-// What Python wrote. An image is its place in `data.keys`, and in each column beside it.
+// Loads the data that Python embedded, and searches it. An `image` is an index into `data.keys`
+// and into the other per-image arrays.
 
 const ARRAYS = { uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, float32: Float32Array };
 
@@ -14,25 +15,26 @@ for (const [name, value] of Object.entries(data)) {
 
 const everyImage = data.keys.map((_, image) => image);
 
-/** Text as search compares it: without case, accents or underscores. */
+/** Normalise text for searching: remove case, accents and underscores. */
 const fold = text => text.normalize("NFKD").replace(/\p{M}/gu, "").replaceAll("_", " ").toLowerCase();
 
 let foldedKeys;
 
 /**
- * What has every word of the query: a test for any text, and the images that do. An image has a
- * word if it is part of its key, or a whole word in the name of one of the `nodes` that hold it.
+ * Return `matches`, which tests whether a text contains every word of the query, and the `images`
+ * that match every word. An image matches a word that is part of its key, or that is a whole word
+ * in the name of one of its `nodes` (categories or tags).
  */
 function matcher(query, nodes, imagesOf) {
   const words = fold(query).split(/\s+/);
-  const named = words.map(() => new Uint8Array(data.keys.length));
+  const matchedByName = words.map(() => new Uint8Array(data.keys.length));
   for (const node of nodes) {
-    const own = fold(node.name).split(/\s+/);
-    words.forEach((word, at) => own.includes(word) && imagesOf(node).forEach(image => (named[at][image] = 1)));
+    const nameWords = fold(node.name).split(/\s+/);
+    words.forEach((word, at) => nameWords.includes(word) && imagesOf(node).forEach(image => (matchedByName[at][image] = 1)));
   }
   foldedKeys ??= data.keys.map(fold);
   return {
     matches: text => words.every(word => fold(text).includes(word)),
-    images: everyImage.filter(image => words.every((word, at) => named[at][image] || foldedKeys[image].includes(word))),
+    images: everyImage.filter(image => words.every((word, at) => matchedByName[at][image] || foldedKeys[image].includes(word))),
   };
 }

@@ -1,8 +1,8 @@
-// The controls for correcting: naming, undoing and saving.
+// The controls for corrections: renaming, moving, undoing and saving.
 
 const undoButton = button("Undo", () => undo());
 const redoButton = button("Redo", () => redo());
-const saveButton = button("Save labels", () => offerLabels(), { className: "primary" });
+const saveButton = button("Save labels", () => openSaveDialog(), { className: "primary" });
 const nameList = h("datalist", { id: "names" });
 fill($("#tools"), undoButton, redoButton, saveButton, nameList);
 
@@ -24,14 +24,15 @@ function redo() {
   commit(`Redid the change to “${edits.at(-1).name}”.`);
 }
 
+/** Apply and store the current edits, redraw the page, and announce `message`. */
 function commit(message) {
   replay();
-  const warning = storeEdits() ? "" : " This browser keeps nothing: save the labels before you leave.";
+  const warning = storeEdits() ? "" : " This browser cannot store changes: save the labels before you leave.";
   redraw();
   announce(message + warning);
 }
 
-/** Draw the page anew, and leave the user where they were. */
+/** Redraw the page, keeping the scroll position and the focus. */
 function redraw() {
   const [top, focused] = [scrollY, document.activeElement];
   regroup();
@@ -51,9 +52,9 @@ function drawTools() {
 }
 
 function rename(category, name) {
-  const taken = byName.get(normalise(name));
+  const existing = byName.get(normalise(name));
   let message = `Renamed “${category.name}” to “${name}”.`;
-  if (taken && taken !== category) message = `Merged “${category.name}” into “${taken.name}”.`;
+  if (existing && existing !== category) message = `Merged “${category.name}” into “${existing.name}”.`;
   else if (name === category.name) message = `Confirmed “${name}”.`;
   correct({ category: category.id, name }, message);
 }
@@ -64,7 +65,7 @@ function move(images, name) {
   correct({ images, name }, `Moved ${what} to “${name}”.`);
 }
 
-/** A field for a name. `verb` says what the button will do with the name that is typed so far. */
+/** Create a form for a category name. `verb(text, categoryWithThatName)` labels its button. */
 function nameForm({ id, label, value = "", verb, apply }) {
   const input = h("input", { id, value, ariaLabel: label, placeholder: label, autocomplete: "off" });
   const submit = h("button", { id: `${id}-submit` });
@@ -86,17 +87,19 @@ function nameForm({ id, label, value = "", verb, apply }) {
   return h("form.naming", { onsubmit }, input, submit);
 }
 
+/** Create a form that moves the images returned by `images()` to a category. */
 const destinationForm = (id, images) => nameForm({
   id,
   label: "Any category, or a new one",
-  verb: (typed, taken) => {
-    if (!taken) return typed ? "Move to new" : "Move";
-    return images().length && images().every(image => homeOf(image) === taken) ? "Confirm" : "Move";
+  verb: (typed, existing) => {
+    if (!existing) return typed ? "Move to new" : "Move";
+    return images().length && images().every(image => categoryOf(image) === existing) ? "Confirm" : "Move";
   },
   apply: typed => move(images(), typed),
 });
 
-function offerLabels() {
+/** Open the dialog that downloads labels.csv. */
+function openSaveDialog() {
   const [changed, all] = [false, true].map(imagesToLabel);
   const option = (images, text, checked) => h(
     "label",
@@ -115,7 +118,7 @@ function offerLabels() {
     "dialog.saving",
     { ariaLabel: "Save labels", onclose: () => dialog.remove() },
     title("Save labels"),
-    option(changed, "The categories that you changed. The others are discovered anew.", edits.length > 0),
+    option(changed, "The categories that you changed. The others are discovered again.", edits.length > 0),
     option(all, "Every category, as it is now.", !edits.length),
     h("p", {}, "Then run your command again with"),
     h("pre", {}, "--labels labels.csv"),
@@ -136,7 +139,7 @@ addEventListener("keydown", event => {
 
 // The same report may be open in another tab.
 addEventListener("storage", ({ key }) => {
-  if (key !== STORE) return;
+  if (key !== STORAGE_KEY) return;
   undone = [];
   loadEdits();
   redraw();

@@ -1,10 +1,10 @@
-// Making elements. Text only ever becomes text nodes and properties, never markup.
+// Helpers that create DOM elements. Text is set as text nodes and properties, never parsed as HTML.
 
 const $ = selector => document.querySelector(selector);
 const number = new Intl.NumberFormat("en").format;
 const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 
-/** h("a.chip", { href }, …children). Children may be nested lists; false, null and "" are none. */
+/** Create an element, as in h("a.chip", { href }, …children). Children are as for `fill`. */
 function h(kind, properties, ...children) {
   const [tag, ...classes] = kind.split(".");
   const element = Object.assign(document.createElement(tag), properties);
@@ -12,6 +12,7 @@ function h(kind, properties, ...children) {
   return fill(element, children);
 }
 
+/** Replace an element's children. Nested lists are flattened, and falsy values are ignored. */
 function fill(element, ...children) {
   element.replaceChildren(...children.flat(Infinity).filter(Boolean));
   return element;
@@ -27,24 +28,24 @@ const section = (title, count, ...content) =>
 
 const STEP = 48;
 
-/** A list that makes its items as they come into view. It is one tab stop; arrows move in it. */
-function lazyList(kind, items, render, least = STEP) {
+/** Create a list that renders items as they scroll into view. It is one tab stop, with arrow keys. */
+function lazyList(kind, items, render, initialCount = STEP) {
   const list = h(kind, { onkeydown: moveInList });
-  const watcher = new IntersectionObserver(
+  const observer = new IntersectionObserver(
     entries => entries.some(entry => entry.isIntersecting) && list.grow(),
     { rootMargin: "400px" },
   );
   list.grow = (count = STEP) => {
-    const made = list.children.length;
-    const fresh = items.slice(made, made + count).map((item, at) => render(item, made + at));
-    fresh.forEach((element, at) => (element.tabIndex = made + at ? -1 : 0));
-    list.append(...fresh);
-    watcher.disconnect();
-    if (list.children.length < items.length) watcher.observe(list.lastChild);
-    return fresh.length;
+    const rendered = list.children.length;
+    const added = items.slice(rendered, rendered + count).map((item, at) => render(item, rendered + at));
+    added.forEach((element, at) => (element.tabIndex = rendered + at ? -1 : 0));
+    list.append(...added);
+    observer.disconnect();
+    if (list.children.length < items.length) observer.observe(list.lastChild);
+    return added.length;
   };
   list.addEventListener("focusin", ({ target }) => makeTabStop(list, target));
-  list.grow(least);
+  list.grow(initialCount);
   return list;
 }
 
@@ -53,6 +54,7 @@ function makeTabStop(list, item) {
   item.tabIndex = 0;
 }
 
+/** Move the focus within a list or grid on the arrow, Home and End keys. */
 function moveInList(event) {
   const list = event.currentTarget;
   const columns = getComputedStyle(list).gridTemplateColumns.split(" ").length;
@@ -67,7 +69,7 @@ function moveInList(event) {
 
 let statusTimer;
 
-/** Say what has happened, to the eye and to a screen reader. */
+/** Show a temporary status message, which screen readers also announce. */
 function announce(text) {
   $("#status").textContent = text;
   clearTimeout(statusTimer);

@@ -1,26 +1,29 @@
-// The map: a dot for each of `data.mapped`, at its pair of `data.places`.
+// The map: a dot for each image in `data.onMap`, at its (x, y) in `data.positions`.
 
-const HOME = { x: 0.5, y: 0.5, zoom: 1 };
-const camera = { ...HOME };
-const [ON_DOT, NEAR_DOT, LEAST_PICTURE, MOST_PICTURE] = [3, 16, 20, 128]; // pixels
+const INITIAL_CAMERA = { x: 0.5, y: 0.5, zoom: 1 };
+const camera = { ...INITIAL_CAMERA };
+const [ON_DOT, NEAR_DOT, MIN_PICTURE, MAX_PICTURE] = [3, 16, 20, 128]; // pixels
 
 const colour = ({ id }) => `oklch(${[68, 58, 76][id % 3]}% 0.15 ${(id * 137.508) % 360})`;
 const median = values => values.sort((a, b) => a - b)[values.length >> 1];
 
-/** The dot nearest to the median: a merged category may have none at its mean. */
+/** Return the dot nearest to the median. A merged category may have no dots near its mean. */
 function centre(dots) {
   const [x, y] = [median(dots.map(dot => dot.x)), median(dots.map(dot => dot.y))];
   const distance = dot => Math.hypot(dot.x - x, dot.y - y);
   return dots.reduce((best, dot) => (distance(dot) < distance(best) ? dot : best));
 }
 
-/** `homeOf(image, at)` is a dot's category or tag. Dots with the same `family` have one colour. */
-function mapView(note, homeOf, family = home => home) {
-  const dots = Array.from(data.mapped, (image, at) => (
-    { image, home: homeOf(image, at), x: data.places[2 * at], y: data.places[2 * at + 1] }
+/**
+ * Create the map view. `nodeOf(image, at)` returns a dot's category or tag, and `colourNode(node)`
+ * returns the node whose colour it takes.
+ */
+function mapView(note, nodeOf, colourNode = node => node) {
+  const dots = Array.from(data.onMap, (image, at) => (
+    { image, node: nodeOf(image, at), x: data.positions[2 * at], y: data.positions[2 * at + 1] }
   ));
-  const groups = [...Map.groupBy(dots, dot => dot.home)].map(([home, own]) => (
-    { ...centre(own), own, size: home.size }
+  const groups = [...Map.groupBy(dots, dot => dot.node)].map(([node, members]) => (
+    { ...centre(members), members, size: node.size }
   )).sort(bySize);
 
   const canvas = h("canvas", {
@@ -31,65 +34,65 @@ function mapView(note, homeOf, family = home => home) {
   let width, height; // in CSS pixels
   let labels = []; // the boxes of the names that were drawn
   const scale = () => [0.86 * width * camera.zoom, 0.88 * height * camera.zoom];
-  // Python keeps dots about this far apart.
-  const room = () => Math.min(Math.min(0.4 / Math.sqrt(dots.length), 0.02) * Math.min(...scale()), MOST_PICTURE);
+  // The spacing that layout.py keeps between dots, in pixels.
+  const spacing = () => Math.min(Math.min(0.4 / Math.sqrt(dots.length), 0.02) * Math.min(...scale()), MAX_PICTURE);
   const onScreen = ({ x, y }) =>
     [(x - camera.x) * scale()[0] + width / 2, (y - camera.y) * scale()[1] + height / 2];
 
   function paint() {
     ({ clientWidth: width, clientHeight: height } = canvas);
     Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
-    const pen = canvas.getContext("2d");
-    pen.scale(devicePixelRatio, devicePixelRatio);
+    const context = canvas.getContext("2d");
+    context.scale(devicePixelRatio, devicePixelRatio);
     const radius = Math.min(7, Math.max(1.5, 0.15 * Math.sqrt(width * height * camera.zoom / dots.length)));
-    for (const { home, own } of groups) {
-      pen.fillStyle = colour(family(home));
-      pen.beginPath();
-      for (const [x, y] of own.map(onScreen)) {
-        pen.moveTo(x + radius, y);
-        pen.arc(x, y, radius, 0, 2 * Math.PI);
+    for (const { node, members } of groups) {
+      context.fillStyle = colour(colourNode(node));
+      context.beginPath();
+      for (const [x, y] of members.map(onScreen)) {
+        context.moveTo(x + radius, y);
+        context.arc(x, y, radius, 0, 2 * Math.PI);
       }
-      pen.fill();
+      context.fill();
     }
-    if (room() >= LEAST_PICTURE) paintPictures(pen, room());
-    paintNames(pen);
+    if (spacing() >= MIN_PICTURE) paintPictures(context, spacing());
+    paintNames(context);
   }
 
-  let waiting; // for the frame that shows the pictures that have loaded since the last
-  function paintPictures(pen, side) {
+  let pendingFrame; // the repaint that will show newly loaded thumbnails
+  function paintPictures(context, side) {
     const onload = () => {
-      cancelAnimationFrame(waiting);
-      waiting = requestAnimationFrame(paint);
+      cancelAnimationFrame(pendingFrame);
+      pendingFrame = requestAnimationFrame(paint);
     };
     for (const dot of dots) {
       const [[x, y], src] = [onScreen(dot), thumbnails.get(dot.image)];
       if (!src || x < -side || x > width + side || y < -side || y > height + side) continue;
       dot.picture ??= h("img", { src, onload });
-      const { naturalWidth: wide, naturalHeight: high } = dot.picture;
-      const [crop, left, top] = [Math.min(wide, high), x - side / 2, y - side / 2];
-      pen.fillStyle = colour(family(dot.home));
-      pen.fillRect(left - 2, top - 2, side + 4, side + 4);
-      if (crop) pen.drawImage(dot.picture, (wide - crop) / 2, (high - crop) / 2, crop, crop, left, top, side, side);
+      const { naturalWidth: imageWidth, naturalHeight: imageHeight } = dot.picture;
+      const [crop, left, top] = [Math.min(imageWidth, imageHeight), x - side / 2, y - side / 2];
+      context.fillStyle = colour(colourNode(dot.node));
+      context.fillRect(left - 2, top - 2, side + 4, side + 4);
+      if (crop) context.drawImage(dot.picture, (imageWidth - crop) / 2, (imageHeight - crop) / 2, crop, crop, left, top, side, side);
     }
   }
 
-  /** The largest categories first, each where it covers no other name. */
-  function paintNames(pen) {
+  /** Draw the names, the largest group first, skipping any that would overlap another. */
+  function paintNames(context) {
     const { color, backgroundColor, fontFamily } = getComputedStyle(canvas);
-    Object.assign(pen, { font: `600 12px ${fontFamily}`, textAlign: "center", lineJoin: "round" });
-    Object.assign(pen, { fillStyle: color, strokeStyle: backgroundColor, lineWidth: 3 });
+    Object.assign(context, { font: `600 12px ${fontFamily}`, textAlign: "center", lineJoin: "round" });
+    Object.assign(context, { fillStyle: color, strokeStyle: backgroundColor, lineWidth: 3 });
     labels = [];
     for (const group of groups) {
       const [middle, below] = onScreen(group);
       if (middle < 0 || middle > width || below < 0 || below > height) continue;
-      const half = Math.min(pen.measureText(group.home.name).width / 2, 90);
+      const half = Math.min(context.measureText(group.node.name).width / 2, 90);
       const x = Math.min(Math.max(middle, half + 4), width - half - 4);
       const isFree = y => labels.every(other => Math.abs(other.x - x) > other.half + half + 8 || Math.abs(other.y - y) > 16);
       const y = [below - 10 * Math.sqrt(camera.zoom), below + 10].find(isFree);
       if (y === undefined) continue;
-      labels.push({ x, y, half, home: group.home });
-      pen.strokeText(group.home.name, x, y, 2 * half);
-      pen.fillText(group.home.name, x, y, 2 * half);
+      labels.push({ x, y, half, node: group.node });
+      context.strokeText(group.node.name, x, y, 2 * half);
+      context.fillText(group.node.name, x, y, 2 * half);
     }
   }
 
@@ -99,25 +102,26 @@ function mapView(note, homeOf, family = home => home) {
     return { dot: dots[distances.indexOf(distance)], distance };
   }
 
-  /** A name or a dot under the pointer. */
+  /** Return the dot or the name under the pointer, if any. */
   function pointedAt({ offsetX: x, offsetY: y }) {
     const label = labels.find(box => Math.abs(box.x - x) < box.half && Math.abs(box.y - 5 - y) < 7);
     const { dot, distance } = nearest(x, y);
-    return distance < (label ? ON_DOT : Math.max(NEAR_DOT, room() / 2)) ? dot : label;
+    return distance < (label ? ON_DOT : Math.max(NEAR_DOT, spacing() / 2)) ? dot : label;
   }
 
-  function point(dot) {
+  /** Show a dot's tooltip, or hide the tooltip if the argument is not a dot. */
+  function showTip(dot) {
     tip.hidden = dot?.image === undefined;
     if (tip.hidden) return;
     const [x, y] = onScreen(dot);
-    fill(tip, picture(dot.image), h("strong", { role: "status" }, dot.home.name));
+    fill(tip, picture(dot.image), h("strong", { role: "status" }, dot.node.name));
     tip.style.left = `${x < width / 2 ? x + 12 : x - 12 - tip.offsetWidth}px`;
     tip.style.top = `${y < height / 2 ? y + 12 : y - 12 - tip.offsetHeight}px`;
   }
 
-  function open({ image, home }) {
-    const images = report.imagesOf(home);
-    if (image === undefined) location.hash = home.href;
+  function open({ image, node }) {
+    const images = report.imagesOf(node);
+    if (image === undefined) location.hash = node.href;
     else view(images, images.indexOf(image));
   }
 
@@ -125,11 +129,11 @@ function mapView(note, homeOf, family = home => home) {
     const within = value => Math.min(1, Math.max(0, value));
     camera.x = within(camera.x + right / scale()[0]);
     camera.y = within(camera.y + down / scale()[1]);
-    point(null);
+    showTip(null);
     paint();
   }
 
-  /** The place that is `right` and `down` of the middle stays where it is. */
+  /** Zoom around the position that is `right` and `down` pixels from the centre. */
   function zoom(factor, right = 0, down = 0) {
     const before = camera.zoom;
     camera.zoom = Math.min(64, Math.max(1, before * factor));
@@ -138,7 +142,7 @@ function mapView(note, homeOf, family = home => home) {
   }
 
   function reset() {
-    Object.assign(camera, HOME);
+    Object.assign(camera, INITIAL_CAMERA);
     pan(0, 0);
   }
 
@@ -157,14 +161,14 @@ function mapView(note, homeOf, family = home => home) {
     } else {
       const target = pointedAt(event);
       canvas.style.cursor = target ? "pointer" : "";
-      point(target);
+      showTip(target);
     }
   };
   canvas.onclick = event => {
     const target = drag?.length < 6 && pointedAt(event);
     if (target) open(target);
   };
-  canvas.onpointerleave = () => point(null);
+  canvas.onpointerleave = () => showTip(null);
   canvas.onwheel = event => {
     event.preventDefault();
     zoom(Math.exp(-event.deltaY / 400), event.offsetX - width / 2, event.offsetY - height / 2);
@@ -180,7 +184,7 @@ function mapView(note, homeOf, family = home => home) {
     if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     action();
-    point(middle());
+    showTip(middle());
   };
   new ResizeObserver(paint).observe(canvas);
   matchMedia("(prefers-color-scheme: dark)").onchange = paint;

@@ -1,19 +1,19 @@
 // Showing images: in grids, on cards, and one at a time in the viewer.
 
-const thumbnails = new Map(data.thumbnails.map((uri, at) => [data.pictured[at], uri]));
+const thumbnails = new Map(data.thumbnails.map((uri, at) => [data.withThumbnail[at], uri]));
 const fileName = image => data.keys[image].split("/").pop();
 
-/** The address of an image's own file. The page's policy allows files, and no server. */
+/** Return the URL of an image's file, or null. The page's security policy allows only local files. */
 function original(image) {
   if (!data.originals || location.protocol !== "file:") return null;
-  // A surrogate on its own stands for a byte of a file name that is not UTF-8.
+  // A lone surrogate represents a byte of a file name that is not UTF-8.
   const escape = letter => /\p{Cs}/u.test(letter)
     ? `%${(letter.charCodeAt(0) & 255).toString(16)}`
     : encodeURIComponent(letter);
   return data.originals + data.keys[image].replace(/[^/\w.]/gu, escape);
 }
 
-/** The first of the sources that loads, or else the file's name. */
+/** Create an <img> that shows the first source that loads, or the file name if none does. */
 function picture(image, sources = [thumbnails.get(image), original(image)]) {
   const [src, ...rest] = sources.filter(Boolean);
   if (!src) return h("span.missing", {}, fileName(image));
@@ -21,7 +21,7 @@ function picture(image, sources = [thumbnails.get(image), original(image)]) {
   return h("img", { alt: "", loading: "lazy", decoding: "async", draggable: false, onerror, src });
 }
 
-/** `caption` gives the words under an image, if any. */
+/** Create a grid of clickable images. `caption(image)` returns the text under an image. */
 function grid(images, caption = () => "") {
   return lazyList("div.grid", images, (image, at) => h(
     "button.tile",
@@ -33,24 +33,24 @@ function grid(images, caption = () => "") {
   ));
 }
 
-const ENDS = 12;
+const MAX_EXAMPLES = 12;
 
-/** Images, ranked from the most typical to the least, as those two ends and all between. */
-function endsAndRest(images, [typical, doubtful], caption) {
+/** Show ranked images in three sections: the best, the worst and the rest. */
+function rankedSections(images, [bestTitle, worstTitle], caption) {
   const split = images.length - Math.floor(images.length / 3);
   const shown = part => part.filter(image => thumbnails.get(image) || original(image));
-  const first = shown(images.slice(0, Math.min(split, ENDS)));
-  const last = shown(images.slice(Math.max(split, images.length - ENDS))).reverse();
+  const first = shown(images.slice(0, Math.min(split, MAX_EXAMPLES)));
+  const last = shown(images.slice(Math.max(split, images.length - MAX_EXAMPLES))).reverse();
   const ends = new Set([...first, ...last]);
   const rest = images.filter(image => !ends.has(image));
-  const part = (name, own) => section(name, own.length, grid(own, caption));
-  return [h("div.ends", {}, part(typical, first), part(doubtful, last)), part("The rest", rest)];
+  const part = (name, members) => section(name, members.length, grid(members, caption));
+  return [h("div.ends", {}, part(bestTitle, first), part(worstTitle, last)), part("The rest", rest)];
 }
 
-/** A link to a category or a tag, with its first images. */
+/** Create a card that links to a category or a tag, and shows its first images. */
 function card({ href, name, images, note, meter }) {
-  const pictured = images.slice(0, ENDS).filter(image => thumbnails.get(image)).slice(0, 3);
-  const shown = pictured.length ? pictured : images.slice(0, 1);
+  const withThumbnail = images.slice(0, MAX_EXAMPLES).filter(image => thumbnails.get(image)).slice(0, 3);
+  const shown = withThumbnail.length ? withThumbnail : images.slice(0, 1);
   return h(
     "a.card",
     { href },
@@ -62,15 +62,15 @@ function card({ href, name, images, note, meter }) {
 
 const viewer = $("#viewer");
 
-/** Open one of a list of images. The arrow keys then go through that list. */
+/** Open `images[at]` in the viewer. The arrow keys then move through `images`. */
 function view(images, at) {
   const image = images[at];
-  const turn = step => images[at + step] !== undefined && view(images, at + step);
+  const advance = step => images[at + step] !== undefined && view(images, at + step);
   const focused = viewer.open && document.activeElement.ariaLabel;
   const control = (text, ariaLabel, onclick, off) => button(text, onclick, { ariaLabel, ariaDisabled: off });
   const controls = [
-    control("←", "Previous image", () => turn(-1), at === 0),
-    control("→", "Next image", () => turn(1), at === images.length - 1),
+    control("←", "Previous image", () => advance(-1), at === 0),
+    control("→", "Next image", () => advance(1), at === images.length - 1),
     control("✕", "Close", () => viewer.close(), false),
   ];
   fill(
@@ -82,7 +82,7 @@ function view(images, at) {
   );
   viewer.redraw = () => view(images, at);
   viewer.onkeydown = ({ key, target }) => {
-    if (!target.matches("input")) turn({ ArrowLeft: -1, ArrowRight: 1 }[key]);
+    if (!target.matches("input")) advance({ ArrowLeft: -1, ArrowRight: 1 }[key]);
   };
   viewer.onclose = () => viewer.open || $(`#image-${image}`)?.focus();
   if (!viewer.open) viewer.showModal();

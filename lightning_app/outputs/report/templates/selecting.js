@@ -1,4 +1,4 @@
-// Moving many images at once. While selecting, a click on an image marks it and opens nothing.
+// Moving many images at once. In selection mode, a click selects an image instead of opening it.
 
 const selectButton = button("Select", () => setSelecting(selection.hidden), { ariaPressed: false });
 const selectionCount = h("strong", { role: "status" });
@@ -6,16 +6,16 @@ const selection = h("div.selection", { hidden: true, role: "group", ariaLabel: "
 $("#tools").prepend(selectButton);
 main.after(selection);
 
-const marked = () => [...main.querySelectorAll(".tile[aria-pressed='true']")];
-const countMarked = () => (selectionCount.textContent = `${number(marked().length)} selected`);
-let lastMarked;
+const selectedTiles = () => [...main.querySelectorAll(".tile[aria-pressed='true']")];
+const updateSelectionCount = () => (selectionCount.textContent = `${number(selectedTiles().length)} selected`);
+let lastSelected;
 
 function setSelecting(on) {
   if (!on && selection.contains(document.activeElement)) selectButton.focus();
-  for (const tile of marked()) tile.ariaPressed = null;
-  [selection.hidden, selectButton.ariaPressed, lastMarked] = [!on, on, null];
-  countMarked();
-  const form = destinationForm("destinations", () => marked().map(tile => tile.image));
+  for (const tile of selectedTiles()) tile.ariaPressed = null;
+  [selection.hidden, selectButton.ariaPressed, lastSelected] = [!on, on, null];
+  updateSelectionCount();
+  const form = destinationForm("destinations", () => selectedTiles().map(tile => tile.image));
   fill(selection, on && [selectionCount, form, button("Done", () => setSelecting(false))]);
 }
 
@@ -24,16 +24,16 @@ main.addEventListener("click", event => {
   if (selection.hidden || !tile) return;
   event.stopPropagation();
   const tiles = [...main.querySelectorAll(".tile")];
-  const from = event.shiftKey && lastMarked?.isConnected ? lastMarked : tile;
+  const from = event.shiftKey && lastSelected?.isConnected ? lastSelected : tile;
   const [first, last] = [from, tile].map(end => tiles.indexOf(end)).sort((a, b) => a - b);
   const on = tile.ariaPressed !== "true";
   for (const other of tiles.slice(first, last + 1)) other.ariaPressed = on;
-  lastMarked = tile;
-  countMarked();
+  lastSelected = tile;
+  updateSelectionCount();
 }, { capture: true });
 
-// The marks are on the tiles, and go with them.
-new MutationObserver(countMarked).observe(main, { childList: true });
+// The selection is stored on the tiles, so count it again when they are replaced.
+new MutationObserver(updateSelectionCount).observe(main, { childList: true });
 
 addEventListener("keydown", ({ key }) => {
   if (key === "Escape" && !$("dialog[open]")) setSelecting(false);

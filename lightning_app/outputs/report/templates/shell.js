@@ -1,16 +1,16 @@
-// What both reports share: the views and their addresses, search, and the skipped files.
+// The code that both reports share: routing by URL hash, search, and the list of skipped files.
 
 /**
- * What the last script passes to `start`:
+ * The object that categories.js or tags.js passes to `start`:
  *   title()     the page's heading
  *   links()     the views to offer, as [href, name, count]
- *   views       for each first part of an address, a function of the second part that gives the
- *               view's content, or nothing if there is no such thing
+ *   views       for each `name` in #name/argument, a function of the argument that returns the
+ *               view's content, or a falsy value if the argument is unknown
  *   roots()     the top level of the tree
  *   imagesOf(n) the images of a category or a tag
  *   search      { kind, nodes(), text(node), card(node) }
- *   caption(i)  the words under an image, where its name is not a given
- *   about(i)    what the viewer says of an image
+ *   caption(i)  the text under an image in search results
+ *   about(i)    the details that the viewer shows for an image
  */
 let report;
 
@@ -20,18 +20,19 @@ const wide = matchMedia("(min-width: 48rem)");
 const title = (...text) => h("h2", {}, text);
 const cards = nodes => lazyList("div.cards", nodes, report.search.card);
 
-/** A note for a view that cannot list all its images. */
-const partly = (listed, all, file) => listed < all &&
+/** Create a note if the page lists only some of a view's images. */
+const truncationNote = (listed, all, file) => listed < all &&
   muted(`This page lists ${number(listed)} of these ${number(all)} images. All are in ${file}.`);
 
 function start(parts) {
   report = parts;
   Object.assign(report.views, { search: searchView, skipped: skippedView });
-  openTop(report.roots());
+  expandTopLevels(report.roots());
   $("#outline").open = wide.matches;
   draw();
 }
 
+/** Render the view that the URL hash selects, with the navigation links and the tree. */
 function draw() {
   const [name, argument] = location.hash.slice(1).split("/");
   const content = Object.hasOwn(report.views, name) && report.views[name](argument);
@@ -47,9 +48,9 @@ function draw() {
   drawTree();
 }
 
-/** Called by a node's view, so that the tree shows where it is. */
+/** Expand a node's ancestors, so that it is visible in the tree. */
 function reveal(node) {
-  for (const above of lineage(node.parent)) opened.add(above.href);
+  for (const ancestor of pathTo(node.parent)) opened.add(ancestor.href);
 }
 
 function searchView(encoded = "") {
@@ -76,7 +77,7 @@ const skippedList = rows =>
 
 const skippedView = () => [
   title(counted(data.skippedCount, "skipped file")),
-  muted("They could not be read, so they are in no result. skipped.csv lists them all."),
+  muted("They could not be read, so they are not in the results. skipped.csv lists them all."),
   skippedList(data.skipped),
 ];
 

@@ -1,32 +1,33 @@
-// The tagging report. An image's tags are the `columns` from its entry in `starts` to the next.
+// The tagging report's views. Scores are a CSR matrix [images, tags]: `data.starts` has the row
+// offsets, `data.columns` the tag indices, and `data.scores` the values in percent.
 
 const tags = data.tags.map((tag, at) => ({ ...tag, id: at, href: `#tag/${at}` }));
 for (const tag of tags) tag.parent = tags[tag.parent];
-const roots = plant(tags);
+const roots = buildTree(tags);
 const score = percent => (percent / 100).toFixed(2);
 
-// The same scores, tag by tag: how often each is an image's most specific, and where it occurs.
+// Index the matrix by tag: its `entries`, and the number of images on which it is most specific.
 const entries = tags.map(() => []);
 const imageOf = new Uint32Array(data.columns.length);
-const [leafCounts, lastAbove] = [new Uint32Array(tags.length), new Int32Array(tags.length).fill(-1)];
+const [leafCounts, lastImageWithChild] = [new Uint32Array(tags.length), new Int32Array(tags.length).fill(-1)];
 for (const image of everyImage) {
   const [first, last] = [data.starts[image], data.starts[image + 1]];
   imageOf.fill(image, first, last);
   for (let at = first; at < last; at++) {
     entries[data.columns[at]].push(at);
     const { parent } = data.tags[data.columns[at]];
-    if (parent >= 0) lastAbove[parent] = image;
+    if (parent >= 0) lastImageWithChild[parent] = image;
   }
-  for (let at = first; at < last; at++) leafCounts[data.columns[at]] += lastAbove[data.columns[at]] !== image;
+  for (let at = first; at < last; at++) leafCounts[data.columns[at]] += lastImageWithChild[data.columns[at]] !== image;
 }
-tags.forEach((tag, at) => Object.assign(tag, { entries: entries[at], asLeaf: leafCounts[at] }));
+tags.forEach((tag, at) => Object.assign(tag, { entries: entries[at], leafCount: leafCounts[at] }));
 
-/** A tag's images, the surest first. */
+/** Return a tag's images, the highest score first. */
 const imagesOf = tag => (tag.images ??= tag.entries
   .sort((a, b) => data.scores[b] - data.scores[a])
   .map(entry => imageOf[entry]));
 
-/** An image's scores, by tag. */
+/** Return an image's scores as a Map from tag to percent. */
 function scoresOf(image) {
   const scores = new Map();
   for (let at = data.starts[image]; at < data.starts[image + 1]; at++) {
@@ -35,7 +36,7 @@ function scoresOf(image) {
   return scores;
 }
 
-/** Those of an image's tags that have no child among them, as [tag, score], the surest first. */
+/** Return an image's tags that are not parents of its other tags, as [tag, score], best first. */
 function mostSpecific(image) {
   const scores = scoresOf(image);
   const parents = new Set([...scores.keys()].map(tag => tag.parent));
@@ -45,11 +46,11 @@ function mostSpecific(image) {
 const otherTags = (image, known) => mostSpecific(image).map(([tag]) => tag).filter(tag => tag !== known);
 const tagNames = (image, known) => otherTags(image, known).map(tag => tag.name).join(", ");
 
-/** The commonest most specific tags of a tag's surest images, but for its own kinds. */
-function companions(tag) {
+/** Return the tags that occur most often on a tag's best images, excluding its descendants. */
+function coOccurringTags(tag) {
   const others = imagesOf(tag).slice(0, 500).flatMap(image => otherTags(image, tag));
   return [...Map.groupBy(others, other => other)]
-    .filter(([other, times]) => times.length > 1 && !lineage(other).includes(tag))
+    .filter(([other, times]) => times.length > 1 && !pathTo(other).includes(tag))
     .sort((a, b) => b[1].length - a[1].length)
     .map(([other]) => other);
 }
@@ -60,11 +61,11 @@ function tagCard(tag) {
 }
 
 function overview() {
-  const leaves = tags.filter(tag => tag.asLeaf).sort((a, b) => b.asLeaf - a.asLeaf);
+  const leaves = tags.filter(tag => tag.leafCount).sort((a, b) => b.leafCount - a.leafCount);
   return [
     title("Tags"),
     muted(leaves.length
-      ? "The images’ most specific tags, the commonest first. The tree has the broader ones too."
+      ? "The images’ most specific tags, the most common first. The tree has the broader ones too."
       : "No image has a likely tag. Try a lower --threshold, or another --tree."),
     cards(leaves),
   ];
@@ -81,21 +82,22 @@ function tagView(at) {
     title(tag.name, " ", small(counted(tag.size, "image"))),
     tag.definition && muted(tag.definition),
     chips("Kinds", tag.children.slice(0, 16).map(child)),
-    chips("Often with", companions(tag).slice(0, 6).map(({ href, name }) => h("a.chip", { href }, name))),
-    partly(tag.entries.length, tag.size, "tags.jsonl"),
-    endsAndRest(imagesOf(tag), ["Surest", "Doubtful"], caption),
+    chips("Often with", coOccurringTags(tag).slice(0, 6).map(({ href, name }) => h("a.chip", { href }, name))),
+    truncationNote(tag.entries.length, tag.size, "tags.jsonl"),
+    rankedSections(imagesOf(tag), ["Surest", "Doubtful"], caption),
   ];
 }
 
 const imagesView = (name, images, all) =>
-  [title(name), partly(images.length, all, "tags.jsonl"), grid(images, tagNames)];
+  [title(name), truncationNote(images.length, all, "tags.jsonl"), grid(images, tagNames)];
 
+/** Return the viewer's details for an image: the path and scores of each most specific tag. */
 function about(image) {
   const scores = scoresOf(image);
-  // An ancestor's score is shown only where it says more than the next one's.
+  // An ancestor's score is shown only if it differs from its child's.
   const step = (tag, at, path) => h("a", { href: tag.href }, tag.name,
     scores.get(tag) !== scores.get(path[at + 1]) && [" ", small(score(scores.get(tag)))]);
-  const paths = mostSpecific(image).map(([tag]) => h("p.crumbs", {}, lineage(tag).map(step)));
+  const paths = mostSpecific(image).map(([tag]) => h("p.crumbs", {}, pathTo(tag).map(step)));
   return paths.length ? paths : muted("No tag is likely.");
 }
 
@@ -111,9 +113,9 @@ start({
     "": overview,
     tag: tagView,
     map: () => tags.length && mapView(
-      "Images with like tags lie near each other, with a colour for each branch of the tree.",
-      (image, at) => tags[data.leading[at]],
-      tag => lineage(tag)[0],
+      "Images with similar tags are close together, with a colour for each branch of the tree.",
+      (image, at) => tags[data.topTags[at]],
+      tag => pathTo(tag)[0],
     ),
     images: () => imagesView("Images", everyImage, data.total),
     untagged: () => imagesView(

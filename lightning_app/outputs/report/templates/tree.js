@@ -1,11 +1,12 @@
-// The tree at the side. A node is { name, href, size, parent, children }.
+// The tree in the sidebar. A node is { name, href, size, parent, children }.
 
-const opened = new Set(); // by href
+const opened = new Set(); // the hrefs of the expanded nodes
 const bySize = (a, b) => b.size - a.size;
-const lineage = node => (node ? [...lineage(node.parent), node] : []);
+/** Return a node's ancestors from the top level down, followed by the node. */
+const pathTo = node => (node ? [...pathTo(node.parent), node] : []);
 
-/** Give each node its children, the largest first, and return those of the top level. */
-function plant(nodes) {
+/** Set each node's `children`, the largest first, and return the top-level nodes. */
+function buildTree(nodes) {
   const roots = [];
   for (const node of nodes) node.children = [];
   for (const node of nodes.toSorted(bySize)) (node.parent?.children ?? roots).push(node);
@@ -15,10 +16,10 @@ function plant(nodes) {
 const crumbs = node => node.parent && h(
   "nav.crumbs",
   { ariaLabel: "Ancestors" },
-  lineage(node.parent).map(({ href, name }) => h("a", { href }, name)),
+  pathTo(node.parent).map(({ href, name }) => h("a", { href }, name)),
 );
 
-/** Only the rows of open branches are made. `wanted` is the href of a row that must be. */
+/** Render the rows of the expanded branches, and scroll to the row whose href is `wanted`. */
 function drawTree(wanted = location.hash) {
   const tree = $("#tree");
   const hadFocus = tree.contains(document.activeElement);
@@ -26,8 +27,8 @@ function drawTree(wanted = location.hash) {
   const nodes = report.roots().map(visible).flat(Infinity);
   const at = nodes.findIndex(node => node.href === wanted);
   const { scrollTop } = tree;
-  const least = Math.max(at + STEP, tree.firstChild?.children.length ?? 0);
-  const rows = lazyList("div", nodes, treeRow, least);
+  const initialCount = Math.max(at + STEP, tree.firstChild?.children.length ?? 0);
+  const rows = lazyList("div", nodes, treeRow, initialCount);
   fill(tree, rows).scrollTop = scrollTop;
   const row = rows.children[at];
   if (!row) return;
@@ -39,7 +40,7 @@ function drawTree(wanted = location.hash) {
 
 function treeRow(node) {
   const { name, href, size, parent, children } = node;
-  const [depth, isOpen] = [lineage(parent).length, opened.has(href)];
+  const [depth, isOpen] = [pathTo(parent).length, opened.has(href)];
   const toggle = event => {
     event.preventDefault();
     if (!opened.delete(href)) opened.add(href);
@@ -66,10 +67,10 @@ function treeRow(node) {
   return row;
 }
 
-/** Open the tree level by level, for as long as it stays short. */
-function openTop(level, rows = level.length) {
+/** Expand the tree level by level, while it has few rows. */
+function expandTopLevels(level, rows = level.length) {
   const next = level.flatMap(node => node.children);
   if (!next.length || (rows + next.length > 24 && level.length > 1)) return;
   for (const node of level) opened.add(node.href);
-  openTop(next, rows + next.length);
+  expandTopLevels(next, rows + next.length);
 }
