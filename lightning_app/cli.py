@@ -1,4 +1,4 @@
-"""The `imagetaxa` command: parses, runs, and turns bad input into one line and an exit status."""
+"""The `imagetaxa` command: argument parsing, dispatch, and one-line error messages."""
 
 import argparse
 import atexit
@@ -23,15 +23,19 @@ from lightning_app.errors import InputError
 
 
 class _Parser(argparse.ArgumentParser):
-    """Takes no abbreviated option, which a later option could make ambiguous."""
+    """A parser that rejects abbreviated options, which a future option could make ambiguous."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    if args is None:  # The process is ours.
-        # Importing torch and Lightning makes millions of objects that are never garbage.
+    """Run a command with `args`, or with `sys.argv` if it is None.
+
+    Bad input and file errors raise `SystemExit` with a one-line message.
+    """
+    if args is None:  # Run as a program, so process-wide settings may be changed.
+        # Importing torch and Lightning creates millions of long-lived objects: collect less often.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     parser = _Parser(
@@ -41,22 +45,25 @@ def main(args: Sequence[str] | None = None) -> None:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in (discover, tag, taxonomy, annotate, export, vocabulary, pack, trainer):
         command.register(commands)
-    own, settings = trainer.split_settings(sys.argv[1:] if args is None else args)
-    options = parser.parse_args(own)
+    command_args, settings = trainer.split_settings(sys.argv[1:] if args is None else args)
+    options = parser.parse_args(command_args)
     if settings and not hasattr(options, "settings"):
         parser.error(f"unrecognized arguments: {' '.join(settings)}")
     options.settings = settings
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A name must not crash a narrower terminal.
+    # Escape the characters that the terminal's encoding lacks, instead of crashing.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options.run(options)
     except InputError as error:
-        # A data loader's worker puts its traceback before the message.
+        # An error from a DataLoader worker has a traceback before its message.
         sys.exit(f"imagetaxa: {str(error).rpartition('InputError: ')[2].strip()}")
     except OSError as error:
-        full = error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
-        advice = "free some space, or write elsewhere" if full else "check the path and its rights"
-        place = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"imagetaxa: {place}{error.strerror or error}: {advice}.")
+        if error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}:
+            advice = "free some space, or write elsewhere"
+        else:
+            advice = "check the path and its permissions"
+        path_prefix = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"imagetaxa: {path_prefix}{error.strerror or error}: {advice}.")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -1,4 +1,4 @@
-"""One file for each command, with a `register` that adds its parser.
+"""The subcommands. Each has a module with a `register` function that adds its parser.
 
-`--help` and usage errors must answer at once, so a command imports torch only when it runs.
+`--help` and usage errors must be fast, so a command imports torch only when it runs.
 """

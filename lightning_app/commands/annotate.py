@@ -1,4 +1,4 @@
-"""`imagetaxa annotate`: the short way into `predict --config annotate.yaml`."""
+"""`imagetaxa annotate`: a shortcut for `predict --config annotate.yaml`."""
 
 import argparse
 
@@ -10,9 +10,9 @@ from lightning_app.commands.checkpoints import find_tagger
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "annotate",
-        help="turn images into training shards, with tags that models give them",
+        help="tag images with models, and write them as training shards",
         description="Find each image's likely tags, have a vision-language model verify them, and "
-        "write shards for `fit`. A stopped run resumes when it is given again.",
+        "write shards for `fit`. A stopped run resumes when the command is run again.",
         epilog=trainer.SETTINGS_HELP,
     )
     add_images(parser)
@@ -27,7 +27,7 @@ def register(commands: Commands) -> None:
     verification.add_argument(
         "--verifier",
         metavar="MODEL",
-        help="a vision-language model's name or folder (default: SmolVLM-500M-Instruct, run here)",
+        help="a vision-language model's name or folder (default: SmolVLM-500M-Instruct, local)",
     )
     verification.add_argument(
         "--no-verify",
@@ -46,10 +46,12 @@ def register(commands: Commands) -> None:
         "--threshold",
         type=float,
         metavar="T",
-        help="the probability, from 0 to 1, at which an image gets a candidate (default: 0.5)",
+        help="the minimum probability, from 0 to 1, to keep a candidate tag (default: 0.5)",
     )
-    parser.add_argument("--shard-size", type=positive, metavar="N", help="images (default: 1000)")
-    parser.add_argument("--out", metavar="DIR", help="for the shards (default: runs/annotate)")
+    parser.add_argument(
+        "--shard-size", type=positive, metavar="N", help="images per shard (default: 1000)"
+    )
+    parser.add_argument("--out", metavar="DIR", help="the output folder (default: runs/annotate)")
     parser.set_defaults(run=_annotate, settings=[])
 
 

@@ -3,16 +3,18 @@
 import argparse
 from typing import Any
 
-Commands = Any  # argparse keeps the type that add_subparsers returns private.
+Commands = Any  # What add_subparsers returns. Its type is private in argparse.
 
 
 def positive(text: str) -> int:
+    """Parse a command-line argument as an integer of at least 1."""
     if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
+        raise argparse.ArgumentTypeError(f"must be a positive integer, got {text}")
     return int(text)
 
 
 def add_images(parser: argparse.ArgumentParser) -> None:
+    """Add the optional `IMAGES` arguments."""
     parser.add_argument(
         "images",
         nargs="*",
@@ -23,6 +25,7 @@ def add_images(parser: argparse.ArgumentParser) -> None:
 
 
 def add_tree(parser: argparse.ArgumentParser) -> None:
+    """Add the `--tree` and `--sensitive` options."""
     parser.add_argument(
         "--tree",
         metavar="FILE",
@@ -32,5 +35,5 @@ def add_tree(parser: argparse.ArgumentParser) -> None:
         "--sensitive",
         action="store_true",
         default=None,
-        help="allow the default tree's guesses about people, such as kinship or religion",
+        help="allow default tags that guess at personal traits, such as kinship or religion",
     )

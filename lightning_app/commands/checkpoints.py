@@ -1,4 +1,4 @@
-"""Finding the checkpoint that a command is to use."""
+"""Finding and reading the checkpoint that a command uses."""
 
 import hashlib
 import os
@@ -10,21 +10,28 @@ from lightning_app.files import cache_folder, write_whole
 
 
 def find_checkpoint(name: str) -> Path:
-    """A file, or for `last` the latest last.ckpt that a fit started from this folder wrote."""
+    """Return the path of a checkpoint, given a file name or `last`.
+
+    `last` is the newest last.ckpt under runs/, or in the output folder of the latest `fit` that was
+    started from the current folder.
+    """
     if Path(name).expanduser().is_file():
         return Path(name).expanduser()
     if name != "last":
         raise InputError(f"There is no checkpoint {name}: name a .ckpt file, or `last`.")
     found = [*Path("runs").glob("**/last.ckpt")]
-    if _memo().exists():
-        found += Path(os.fsdecode(_memo().read_bytes())).glob("last.ckpt")
-    if whole := [path for path in found if not path.parent.name.startswith(".partial-")]:
-        return max(whole, key=lambda path: path.stat().st_mtime_ns)
+    if _last_fit_record().exists():
+        found += Path(os.fsdecode(_last_fit_record().read_bytes())).glob("last.ckpt")
+    if complete := [path for path in found if not path.parent.name.startswith(".partial-")]:
+        return max(complete, key=lambda path: path.stat().st_mtime_ns)
     raise InputError("There is no last.ckpt under runs/: train with `fit --config hitag.yaml`.")
 
 
 def find_tagger(name: str) -> Path:
-    """Checks that it is a tagger's, since the LightningCLI would blame the settings."""
+    """Find a checkpoint by file name or `last`, and check that it is a tagger's.
+
+    Without this check, LightningCLI would report a wrong checkpoint as an error in the settings.
+    """
     path = find_checkpoint(name)
     from lightning_app.tagging.checkpoint import read_header
 
@@ -33,14 +40,14 @@ def find_tagger(name: str) -> Path:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Runs none of the file's code, and maps its weights without reading them."""
+    """Load a checkpoint without running any code in it. Its weights are memory-mapped."""
     import torch
 
     try:
         content = torch.load(path, "cpu", weights_only=True, mmap=True)
     except PermissionError:
         raise
-    except Exception:  # Damage shows as any of a dozen types.
+    except Exception:  # A damaged file raises many different types.
         content = None
     if not isinstance(content, dict) or not {"state_dict", "global_step"} <= content.keys():
         raise InputError(f"{path} is damaged or is not a checkpoint: name one that `fit` wrote.")
@@ -48,9 +55,10 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def remember_fit(out: str) -> None:
-    """So that `last` finds a checkpoint outside runs/."""
-    write_whole(_memo(), os.fsencode(Path(out).resolve()))
+    """Record a fit's output folder, so that `last` finds its checkpoint even outside runs/."""
+    write_whole(_last_fit_record(), os.fsencode(Path(out).resolve()))
 
 
-def _memo() -> Path:
+def _last_fit_record() -> Path:
+    """Return the cache file that records the latest fit started from the current folder."""
     return cache_folder() / "fits" / hashlib.sha256(os.fsencode(Path.cwd())).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""`imagetaxa discover`: the short way into `predict --config discover.yaml`."""
+"""`imagetaxa discover`: a shortcut for `predict --config discover.yaml`."""
 
 import argparse
 
@@ -27,7 +27,7 @@ def register(commands: Commands) -> None:
     count.add_argument(
         "--into",
         metavar="DIR",
-        help="sort the images into the categories of an earlier run, whose names stay",
+        help="sort the images into the categories of an earlier run, keeping their names",
     )
     parser.add_argument(
         "--vocabulary", metavar="FILE", help="the names to choose from (default: WordNet's nouns)"
@@ -45,10 +45,10 @@ def register(commands: Commands) -> None:
         "--sensitive",
         action="store_true",
         default=None,
-        help="allow names that guess about a person, such as kinship or religion, and slurs",
+        help="allow slurs, and names that guess at personal traits such as kinship or religion",
     )
     add_xmp(parser)
-    parser.add_argument("--out", metavar="DIR", help="for the results (default: runs/discover)")
+    parser.add_argument("--out", metavar="DIR", help="the output folder (default: runs/discover)")
     parser.set_defaults(run=_discover, settings=[])
 
 

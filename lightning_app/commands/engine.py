@@ -1,4 +1,4 @@
-"""The LightningCLI behind every command that runs a model."""
+"""The LightningCLI that runs every command that uses a model."""
 
 import json
 import logging
@@ -27,17 +27,19 @@ CONFIG_VERSION = 1
 
 
 class ImagetaxaCLI(LightningCLI):
+    """A LightningCLI with an `--out` option, default callbacks and one-line errors."""
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--out", type=str, default="runs", help="Where the results go.")
         parser.link_arguments("out", "trainer.default_root_dir")
         parser.set_defaults({"trainer.logger": False, "trainer.use_distributed_sampler": False})
 
     def before_instantiate_classes(self) -> None:
-        # Modules keep what they predict, and print what they measure.
+        # The modules store their own predictions and print their own metrics.
         config = self.config[self.config.subcommand]
         for option in {"return_predictions", "verbose"} & set(config.keys()):
             config[option] = False
-        # A fit's config.yaml must stay beside its checkpoint, which resumes by it.
+        # Do not overwrite a fit's config.yaml, which is needed to resume from its checkpoint.
         if self.config.subcommand != "fit" and Path(config.out, "last.ckpt").exists():
             config.out = str(Path(config.out, self.config.subcommand))
             config.trainer.default_root_dir = config.out
@@ -46,7 +48,7 @@ class ImagetaxaCLI(LightningCLI):
         try:
             super().instantiate_classes()
         except (ValueError, MisconfigurationException) as error:
-            raise _one_line(error) from error
+            raise _to_input_error(error) from error
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         callbacks: list[Callback] = [StopOnSigterm()]
@@ -55,15 +57,18 @@ class ImagetaxaCLI(LightningCLI):
         self.trainer_defaults = {"callbacks": callbacks}
         trainer = super().instantiate_trainer(**kwargs)
         # Later callbacks, such as the one for sidecars, read config.yaml in their `teardown`.
-        trainer.callbacks.sort(key=lambda it: not isinstance(it, SaveConfig))  # type: ignore[attr-defined]
+        trainer.callbacks.sort(key=lambda callback: not isinstance(callback, SaveConfig))  # type: ignore[attr-defined]
         return trainer
 
 
 class SaveConfig(SaveConfigCallback):
-    """Writes config.yaml when there are results for it to describe, so a failed run loses none."""
+    """Writes config.yaml when training starts, or when `test` or `predict` has succeeded.
+
+    Lightning writes it at setup, so a failed run would overwrite the config of earlier results.
+    """
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        pass
+        """Skip the parent class's early write."""
 
     def save_config(self, trainer: Trainer, pl_module: LightningModule, stage: str = "") -> None:
         if trainer.is_global_zero:
@@ -79,7 +84,10 @@ class SaveConfig(SaveConfigCallback):
 
 
 class StopOnSigterm(Callback):
-    """Lightning catches SIGTERM, but only `fit` ever acts on it. It restores the handler itself."""
+    """Exits on SIGTERM during `predict` and `test`.
+
+    Lightning catches the signal but acts on it only in `fit`. It restores the handler afterwards.
+    """
 
     def on_predict_start(self, *_: object) -> None:
         if threading.current_thread() is threading.main_thread():
@@ -90,12 +98,14 @@ class StopOnSigterm(Callback):
 
 
 class _Bar(Tqdm):
+    """A progress bar without Lightning's "DataLoader 0" suffix."""
+
     def set_description(self, desc: str | None = None, refresh: bool | None = True) -> None:
         super().set_description(desc and desc.removesuffix(" DataLoader 0"), refresh)
 
 
 class ProgressBar(TQDMProgressBar):
-    """Progress goes to standard error, which leaves standard output to the results."""
+    """Shows progress on standard error, so that standard output has only the results."""
 
     def init_train_tqdm(self) -> Tqdm:
         return self._bar(self.train_description)
@@ -111,7 +121,7 @@ class ProgressBar(TQDMProgressBar):
     def init_predict_tqdm(self) -> Tqdm:
         return self._bar(self.predict_description)
 
-    # Modules show their own progress in these hooks, which run after the callbacks'.
+    # Close the bars early: the modules' hooks of the same name run next, with their own bars.
     def on_test_epoch_end(self, *_: object) -> None:
         self.test_progress_bar.close()
 
@@ -131,12 +141,20 @@ class ProgressBar(TQDMProgressBar):
 def run(
     loop: str, configs: list[Path], values: Mapping[str, Any], settings: list[str]
 ) -> LightningCLI:
-    _quieten()
+    """Run a Lightning loop. Later sources of settings override earlier ones.
+
+    Args:
+        loop: `fit`, `validate`, `test` or `predict`.
+        configs: YAML config files.
+        values: Values by dotted config key, such as `model.k`.
+        settings: Further command-line arguments for LightningCLI.
+    """
+    _silence_libraries()
     args = [loop, *(f"--config={path}" for path in configs)]
     # As a JSON config, a value keeps its type: a folder called `null` or `2024` stays text.
     args += [f"--config={json.dumps(_nested(values), ensure_ascii=False)}", *settings]
-    if stray := re.search(r'[^"=]*[\ud800-\udfff][^"=]*', "=".join(args)):  # YAML cannot hold it.
-        raise InputError(f"The name {stray[0]!r} is not UTF-8: rename it, or name its folder.")
+    if not_utf8 := re.search(r'[^"=]*[\ud800-\udfff][^"=]*', "=".join(args)):  # invalid in YAML
+        raise InputError(f"The name {not_utf8[0]!r} is not UTF-8: rename it, or name its folder.")
     try:
         return ImagetaxaCLI(
             LightningModule,
@@ -150,22 +168,24 @@ def run(
             args=args,
         )
     except (ArgumentError, MisconfigurationException) as error:
-        raise _one_line(error) from error
+        raise _to_input_error(error) from error
 
 
-def _one_line(error: BaseException) -> InputError:
-    """jsonargparse spreads an error over many lines, and wraps those of constructors."""
+def _to_input_error(error: BaseException) -> InputError:
+    """Return the `InputError` that caused `error`, or else a new one with a one-line message.
+
+    jsonargparse writes errors on many lines, and wraps those that constructors raise.
+    """
     cause: BaseException | None = error
     while cause and not isinstance(cause, InputError):
         cause = cause.__cause__
-    return cause if isinstance(cause, InputError) else InputError(f"Bad setting: {_flat(error)}")
-
-
-def _flat(error: BaseException) -> str:
-    return " ".join(str(error).split())
+    if isinstance(cause, InputError):
+        return cause
+    return InputError(f"Bad setting: {' '.join(str(error).split())}")
 
 
 def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert dotted keys to a nested config, with model and data values under `init_args`."""
     nested: dict[str, Any] = {}
     for key, value in values.items():
         group, dot, name = key.partition(".")
@@ -178,8 +198,8 @@ def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
-def _quieten() -> None:
-    """Silence the libraries' tips and the warnings about choices that are deliberate here."""
+def _silence_libraries() -> None:
+    """Silence the libraries' tips, and their warnings about choices that are deliberate here."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")  # They concern Lightning.

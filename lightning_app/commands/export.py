@@ -1,4 +1,4 @@
-"""`imagetaxa export`: a run's results for other programs."""
+"""`imagetaxa export`: convert a run's results for other programs."""
 
 import argparse
 from pathlib import Path
@@ -28,14 +28,14 @@ def register(commands: Commands) -> None:
         help="where the run's images are now (default: as in its config.yaml)",
     )
     parser.add_argument(
-        "--dry-run", action="store_true", help="for xmp, list the changes and make none"
+        "--dry-run", action="store_true", help="for xmp, list the changes without making them"
     )
     parser.set_defaults(run=_export)
 
 
 def _export(options: argparse.Namespace) -> None:
     if options.format == "xmp" and options.out:
-        raise InputError("Sidecars go beside the images: leave out --out.")
+        raise InputError("Sidecars are written next to the images: leave out --out.")
     if options.format != "xmp" and (options.dry_run or not options.out):
         raise InputError(f"--format {options.format} needs --out DIR, and has no --dry-run.")
 

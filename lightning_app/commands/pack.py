@@ -1,4 +1,4 @@
-"""`imagetaxa pack`: a folder of images to WebDataset shards."""
+"""`imagetaxa pack`: convert a folder of images to WebDataset shards."""
 
 import argparse
 from collections.abc import Iterator
@@ -17,9 +17,13 @@ def register(commands: Commands) -> None:
         "sub-folder becomes its label.",
     )
     parser.add_argument("images", nargs="+", metavar="IMAGES", help="images, or shards to repack")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the shards")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the output folder")
     parser.add_argument(
-        "--shard-size", type=positive, default=1000, metavar="N", help="images (default: 1000)"
+        "--shard-size",
+        type=positive,
+        default=1000,
+        metavar="N",
+        help="images per shard (default: 1000)",
     )
     parser.set_defaults(run=_pack)
 
@@ -38,7 +42,7 @@ def _pack(options: argparse.Namespace) -> None:
     skipped: list[tuple[str, str]] = []
 
     def readable() -> Iterator[Sample]:
-        # Shuffled, so that a shard is a fair sample of a folder that is sorted by class.
+        # Shuffle, so that each shard mixes the classes even if the folder is sorted by class.
         for sample in tqdm(source.read(seed=0), "Packing", len(source), delay=1):
             try:
                 sample.decode(at_least=1)

@@ -1,4 +1,4 @@
-"""`imagetaxa tag`: the short way into `predict --config tag.yaml`."""
+"""`imagetaxa tag`: a shortcut for `predict --config tag.yaml`."""
 
 import argparse
 
@@ -11,8 +11,8 @@ from lightning_app.commands.sidecars import add_xmp, with_xmp
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "tag",
-        help="give images their tags, along a tree",
-        description="Give every image its tags with their paths, and write a report.",
+        help="tag images with the tags of a tree",
+        description="Tag every image with the tags of a tree, and write a report.",
         epilog=trainer.SETTINGS_HELP,
     )
     add_images(parser)
@@ -24,10 +24,10 @@ def register(commands: Commands) -> None:
         "--threshold",
         type=float,
         metavar="T",
-        help="the score, from 0 to 1, at which an image gets a tag (default: 0.5)",
+        help="the minimum score, from 0 to 1, for an image to get a tag (default: 0.5)",
     )
     add_xmp(parser)
-    parser.add_argument("--out", metavar="DIR", help="for the results (default: runs/tag)")
+    parser.add_argument("--out", metavar="DIR", help="the output folder (default: runs/tag)")
     parser.set_defaults(run=_tag, settings=[])
 
 

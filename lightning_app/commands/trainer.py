@@ -1,4 +1,4 @@
-"""`fit`, `validate`, `test` and `predict`, and the everyday commands' way into the same loops."""
+"""The `fit`, `validate`, `test` and `predict` commands, and `run_loop`, which shortcuts use."""
 
 import argparse
 import re
@@ -44,28 +44,32 @@ def register(commands: Commands) -> None:
             help=f"a checkpoint to {'resume' if loop == 'fit' else 'use'}, or `last` for the latest"
             + ("" if loop == "fit" else " (default without --config: last)"),
         )
-        parser.add_argument("--out", metavar="DIR", help="where the results go")
+        parser.add_argument("--out", metavar="DIR", help="the output folder")
         parser.set_defaults(run=_run, loop=loop, settings=[])
 
 
 def split_settings(args: Iterable[str]) -> tuple[list[str], list[str]]:
-    """A command's own arguments, and the config settings that only the LightningCLI can check."""
-    own: list[str] = []
+    """Split arguments into those for argparse and the config settings for LightningCLI."""
+    command_args: list[str] = []
     settings: list[str] = []
     awaits_value = False
     for arg in args:
         is_setting = bool(_SETTING.match(arg))
-        (settings if is_setting or awaits_value else own).append(arg)
+        (settings if is_setting or awaits_value else command_args).append(arg)
         awaits_value = is_setting and "=" not in arg and arg != "--print_config"
-    return own, settings
+    return command_args, settings
 
 
 def run_loop(
     loop: str, configs: Iterable[str], values: Mapping[str, Any], settings: Iterable[str] = ()
 ) -> None:
-    """Run a Lightning loop from configs, overridden by `values`, overridden by `settings`.
+    """Run a Lightning loop. Later sources of settings override earlier ones.
 
-    `values` maps dotted config keys to values. `None` leaves a key as the configs have it.
+    Args:
+        loop: `fit`, `validate`, `test` or `predict`.
+        configs: Paths of YAML files, or names of bundled configs.
+        values: Values by dotted config key, such as `model.k`. None keeps the config's value.
+        settings: Further command-line arguments for LightningCLI.
     """
     paths = [find_config(name) for name in configs]
     from lightning_app.commands import engine
@@ -74,13 +78,15 @@ def run_loop(
 
 
 def find_config(name: str) -> Path:
+    """Return the path of a config, given a file or a bundled name with or without `.yaml`."""
     for path in (Path(name), CONFIGS / name, CONFIGS / f"{name}.yaml"):
         if path.is_file():
             return path
-    raise InputError(f"No config {name}: name a YAML file, or a bundled one (see --help).")
+    raise InputError(f"Config {name} not found: give a YAML file, or a bundled one (see --help).")
 
 
 def _run(options: argparse.Namespace) -> None:
+    """Run the chosen loop. Without `--config`, use the config that is beside the checkpoint."""
     loop, settings = options.loop, options.settings
     configs = [str(find_config(name)) for name in options.config or []]
     values: dict[str, Any] = {}
@@ -95,7 +101,7 @@ def _run(options: argparse.Namespace) -> None:
             config = _config_beside(checkpoint)
             configs = [str(config)]
             values["out"] = str(config.parent if loop == "fit" else config.parent / loop)
-            settings = [*_after_fit(loop, config, settings), *settings]
+            settings = [*_overrides_after_fit(loop, config, settings), *settings]
     if options.out is not None:
         values["out"] = options.out
     if loop == "fit" and "out" in values:
@@ -110,13 +116,16 @@ def _config_beside(checkpoint: Path) -> Path:
     return config
 
 
-def _after_fit(loop: str, config: Path, settings: list[str]) -> list[str]:
-    """The settings that change when another loop reuses a fit's config."""
+def _overrides_after_fit(loop: str, config: Path, settings: list[str]) -> list[str]:
+    """Return the settings to override when another loop reuses a fit's config.
+
+    Prints a warning if the model is about to be scored on its training images.
+    """
     if loop == "fit":
         return []
     if any(re.match(r"--data\.(init_args\.)?images", setting) for setting in settings):
         return ["--trainer.logger=false", "--data.val_images=null"]
     held_out = re.search(r"val_images(?!: null)", " ".join([read_text(config), *settings]))
     if loop != "predict" and not held_out:
-        print("These are the training images: name others with --data.images.", file=sys.stderr)
+        print("These are the training images: choose others with --data.images.", file=sys.stderr)
     return ["--trainer.logger=false"]
