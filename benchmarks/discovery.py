@@ -1,4 +1,4 @@
-"""The tables of docs/discovery-results.md.
+"""The tables of docs/results.md.
 
 python benchmarks/discovery.py DATA [TABLE...] [--seeds 3]
 

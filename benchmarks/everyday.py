@@ -1,4 +1,4 @@
-"""Whether names and tags are the words that people use: the tables of docs/everyday-results.md.
+"""Whether names and tags are the words that people use: the tables of docs/results.md.
 
 python benchmarks/everyday.py DATA [--out runs/benchmarks/everyday]
 
