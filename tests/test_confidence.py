@@ -9,7 +9,7 @@ def confidence(photos):
     return category.name, category.confidence
 
 
-def test_it_falls_with_the_share_of_images_that_the_name_is_true_of():
+def test_confidence_falls_when_the_name_describes_fewer_images():
     others = ["car", "tree", "beach", "pizza", "horse", "boat", "book", "flower", "snow", "bed"]
     assert confidence(["cat"] * 20) == ("cat", pytest.approx(0.92, abs=0.03))
     assert confidence(["cat"] * 10 + others) == ("cat", pytest.approx(0.46, abs=0.03))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from test_discovery_methods import run, world
+from test_discovery_methods import run, synthetic_problem
 
 from lightning_app.discovery import copies
 from lightning_app.discovery.copies import find_originals
@@ -11,7 +11,7 @@ from lightning_app.discovery.kmeans import UNLABELLED
 
 
 def with_copies(problem, rows, noise=0.0):
-    """The problem with a copy of each of `rows` at its end."""
+    """Return the problem with a copy of each of `rows` appended."""
     grown = problem.subset(torch.cat([torch.arange(len(problem.labels)), rows]))
     generator = torch.Generator().manual_seed(1)
     for view in (grown.embeddings.raw, grown.features.raw):
@@ -23,7 +23,7 @@ def with_copies(problem, rows, noise=0.0):
 @pytest.mark.parametrize("noise", [0, 0.05, 0.3])
 @pytest.mark.parametrize("step", [1, 3])
 def test_copies_change_no_category(step, noise):
-    problem, truth = world([15] * 12)
+    problem, truth = synthetic_problem([15] * 12)
     rows = torch.arange(0, len(truth), step)
     grown = with_copies(problem, rows, noise)
     assert find_originals(grown).tolist() == [*range(len(truth)), *rows.tolist()]
@@ -31,18 +31,18 @@ def test_copies_change_no_category(step, noise):
 
 
 def test_fifty_identical_images_get_one_name():
-    problem, _ = world([50], noise=0)
+    problem, _ = synthetic_problem([50], noise=0)
     assert run(problem, k=5).tolist() == [0] * 50
 
 
 def test_a_burst_does_not_outvote_other_images():
-    problem, truth = world([15] * 4)
+    problem, truth = synthetic_problem([15] * 4)
     grown = with_copies(problem, torch.zeros(200, dtype=torch.long), noise=0.05)
     assert run(grown)[: len(truth)].equal(truth)
 
 
-def test_a_labelled_copy_stands_for_the_rest_and_other_labels_stay_apart():
-    problem, _ = world([10, 10])
+def test_a_labelled_image_represents_its_copies_and_different_labels_stay_apart():
+    problem, _ = synthetic_problem([10, 10])
     grown = with_copies(problem, torch.tensor([0, 10, 10]))
     grown.labels[20:] = torch.tensor([0, 0, 1])
     originals = find_originals(grown)
@@ -51,13 +51,13 @@ def test_a_labelled_copy_stands_for_the_rest_and_other_labels_stay_apart():
 
 
 def test_a_large_collection_is_searched_in_blocks(monkeypatch):
-    monkeypatch.setattr(copies, "_BLOCK", 100)
-    problem, truth = world([30] * 12, noise=1)
+    monkeypatch.setattr(copies, "_MAX_BLOCK_SIZE", 100)
+    problem, truth = synthetic_problem([30] * 12, noise=1)
     rows = torch.arange(0, len(truth), 2)
     originals = find_originals(with_copies(problem, rows))
     assert originals.tolist() == [*range(len(truth)), *rows.tolist()]
 
 
-def test_a_slow_pan_is_not_one_image():
+def test_links_between_copies_are_not_transitive():
     linked = (torch.arange(6)[:, None] - torch.arange(6)).abs() <= 1
-    assert copies._leaders(linked).tolist() == [0, 0, 2, 2, 4, 4]
+    assert copies._leader_clustering(linked).tolist() == [0, 0, 2, 2, 4, 4]

@@ -85,7 +85,9 @@ def test_a_second_run_loads_no_model(imagetaxa, photos, tiny, empty_cache, monke
 
 
 @pytest.mark.parametrize("method", ["default", "paper"])
-def test_batches_and_workers_leave_no_trace(imagetaxa, photos, tiny, monkeypatch, method):
+def test_results_do_not_depend_on_batch_size_or_workers(
+    imagetaxa, photos, tiny, monkeypatch, method
+):
     for out, size, workers in [("a", 64, 0), ("b", 1, 2)]:
         monkeypatch.setenv("IMAGETAXA_CACHE", f"cache-{out}")
         settings = [f"--data.batch_size={size}", f"--data.num_workers={workers}", *tiny]
@@ -123,7 +125,7 @@ def test_clip_runs_with_dino_or_timm(imagetaxa, photos, tiny, tiny_clip, request
 
 
 @pytest.mark.parametrize("method", ["zero-shot", "upper-bound"])
-def test_the_figures_are_those_of_the_names_given(imagetaxa, photos, tiny, method, capsys):
+def test_the_metrics_match_the_written_names(imagetaxa, photos, tiny, method, capsys):
     settings = [f"--data.images={photos}", f"--model.method={method}", *tiny]
     imagetaxa("test", "--config", "scd_unsup.yaml", "--out", "out", *settings)
     images, figures = table("out/images.csv"), json.loads(Path("out/metrics.json").read_text())
@@ -134,7 +136,7 @@ def test_the_figures_are_those_of_the_names_given(imagetaxa, photos, tiny, metho
 
 
 @pytest.mark.parametrize("method", ["default", "paper", "zero-shot"])
-def test_labelled_names_come_back_as_spelled_and_as_text(imagetaxa, photos, tiny, method):
+def test_labels_keep_their_spelling_and_are_escaped(imagetaxa, photos, tiny, method):
     labels = {"red/0.png": "<i>Ruby</i>_Red", "blue/0.png": "=SUM(1)", "green/1.png": "DOG"}
     Path("labels.csv").write_text("".join(f"{key},{name}\n" for key, name in labels.items()))
     imagetaxa("discover", photos, "--labels", "labels.csv", "--method", method, *tiny)
@@ -158,14 +160,16 @@ def test_new_images_join_an_earlier_runs_categories(imagetaxa, photos, tiny, pic
     assert new.pop("blue/new.png")["name"] in blue
     assert {key: row["name"] for key, row in new.items()} == {k: r["name"] for k, r in old.items()}
 
-    for gone in ("red", "green", "yellow"):  # Their categories must outlive a run without them.
+    for gone in ("red", "green", "yellow"):  # Their categories must survive a run without them.
         (photos / gone).rename(gone)
     imagetaxa("discover", photos / "blue", "--model.into=new", "--out=new", *tiny[:2])
     imagetaxa("discover", "green", "--model.into=new", "--out=new", *tiny[:2])
     assert table("new/images.csv")[0]["name"] == "Leaf"
 
 
-def test_an_earlier_run_must_be_whole_and_of_the_same_models(imagetaxa, photos, tiny, tiny_clip):
+def test_an_earlier_run_must_be_undamaged_and_use_the_same_models(
+    imagetaxa, photos, tiny, tiny_clip
+):
     imagetaxa("discover", photos, "--out=old", *tiny)
     again = ["discover", photos, "--model.into=old", *tiny[:2]]
     with pytest.raises(SystemExit, match="other models"):
@@ -201,7 +205,7 @@ def test_discovery_uses_what_gcd_trained(imagetaxa, photos, tiny, tiny_dino, emp
         (["broken"], "None of the 1 images can be read"),
         (["photos", "--k", 29], "choose a k from 1 to 28"),
         (["photos", "--k", 28, "--model.vocabulary=null"], "choose a k from 1 to 27"),
-        (["photos", "--k", 20], "12 names cannot name 20 categories"),
+        (["photos", "--k", 20], "12 names are too few for 20 categories"),
         (["photos", "--k", 1, "--labels", "labels.csv"], "2 labelled classes"),
         (["photos", "--model.vocabulary=blank.txt"], "vocabulary blank.txt is empty"),
         (["photos", "--labels", "none.csv"], "none.csv: No such file"),
@@ -212,7 +216,9 @@ def test_discovery_uses_what_gcd_trained(imagetaxa, photos, tiny, tiny_dino, emp
         (["photos", "--trainer.accelerator=abacus"], "Bad setting.*abacus"),
     ],
 )
-def test_bad_input_gets_one_line_and_writes_nothing(imagetaxa, photos, tiny, args, message):
+def test_bad_input_gives_a_one_line_error_and_writes_nothing(
+    imagetaxa, photos, tiny, args, message
+):
     Path("empty").mkdir()
     Path("broken").mkdir()
     Path("broken/a.jpg").write_text("x")
@@ -224,7 +230,7 @@ def test_bad_input_gets_one_line_and_writes_nothing(imagetaxa, photos, tiny, arg
     assert not list(Path("runs/discover").glob("*"))
 
 
-def test_the_wrong_loop_gets_one_line(imagetaxa, tiny):
+def test_fit_with_a_discovery_config_gives_a_one_line_error(imagetaxa, tiny):
     with pytest.raises(SystemExit, match="training_step"):
         imagetaxa("fit", "--config", "scd_unsup.yaml", *tiny)
 
@@ -237,7 +243,7 @@ def test_sigterm_stops_a_run(imagetaxa, photos, tiny, monkeypatch):
         imagetaxa("discover", photos, *tiny)
 
 
-def test_a_full_disk_leaves_the_earlier_results_whole(imagetaxa, photos, tiny, monkeypatch):
+def test_a_full_disk_leaves_the_earlier_results_intact(imagetaxa, photos, tiny, monkeypatch):
     def full(folder, *args, **kwargs):
         (folder / "report.html").write_text("half")
         raise OSError(errno.ENOSPC, "No space left on device")

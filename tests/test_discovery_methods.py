@@ -25,16 +25,19 @@ from lightning_app.discovery.tuning import Tuning
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 
 
-def world(sizes, known=0, seed=0, noise=0.6, device="cpu"):
-    """Class c looks like name c, one of 60. Half of each of the first `known` is labelled."""
+def synthetic_problem(sizes, known=0, seed=0, noise=0.6, device="cpu"):
+    """Return a problem and its true classes. The images of class c are near name c, one of 60.
+
+    Half of the images in each of the first `known` classes are labelled.
+    """
     generator = torch.Generator().manual_seed(seed)
     truth = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
 
     def draw(count):
         return F.normalize(torch.randn(count, 96, generator=generator))
 
-    names, looks = draw(60), draw(60)
-    images, features = (F.normalize(x[truth] + noise * draw(len(truth))) for x in (names, looks))
+    names, centres = draw(60), draw(60)
+    images, features = (F.normalize(x[truth] + noise * draw(len(truth))) for x in (names, centres))
     labels = truth.where((truth < known) & (torch.arange(len(truth)) % 2 == 0), UNLABELLED)
     lexicon = Lexicon(
         [f"name {i}" for i in range(60)],
@@ -46,6 +49,7 @@ def world(sizes, known=0, seed=0, noise=0.6, device="cpu"):
 
 
 def run(problem, method="default", k=None, granularity="normal", **options):
+    """Run a method, and return each image's name as an index into the vocabulary."""
     found = solve(problem, find_method(method), Options(k, granularity, 0, PaperOptions(**options)))
     assert len(found.names.unique()) == len(found.names)
     assert 0 <= found.scores.min() <= found.scores.max() <= 1
@@ -56,21 +60,21 @@ def run(problem, method="default", k=None, granularity="normal", **options):
 @pytest.mark.parametrize("known", [0, 3])
 @pytest.mark.parametrize("method", ["default", "paper", "zero-shot"])
 def test_every_method_names_clear_classes(method, known, device):
-    problem, truth = world([20] * 6, known, device=device)
+    problem, truth = synthetic_problem([20] * 6, known, device=device)
     assert run(problem, method, 6, top_m=1).equal(truth)
     assert (run(problem, method, 6) == truth).float().mean() > 0.8
 
 
 @pytest.mark.parametrize("clustering", ["k-means", "ss-k-means", "css-k-means"])
 def test_each_clustering_keeps_the_labelled_classes_first(clustering):
-    problem, truth = world([20] * 6, known=3)
+    problem, truth = synthetic_problem([20] * 6, known=3)
     clusters = paper.initial_clusters(problem, 6, 0, PaperOptions(clustering=clustering))
     assert clusters[:60].equal(truth[:60])
     assert clusters[60:].unique(return_counts=True)[1].tolist() == [20] * 3
 
 
 def test_voting_by_hand():
-    # Both clusters like name 7 best. The second has a good alternative, so the first gets it.
+    # Name 7 wins in both clusters. The second has a good alternative, so the first gets it.
     clusters = torch.tensor([0, 0, 0, 1, 1, 1])
     votes = torch.tensor([[7, 1], [7, 2], [7, 3], [7, 5], [7, 5], [7, 4]])
     assert paper.vote(clusters, votes, 2, 0, linear_assignment=True).tolist() == [5, 7]
@@ -87,7 +91,7 @@ def test_a_cluster_never_gets_a_name_without_a_vote():
     assert paper.vote(torch.tensor([0, 1]), torch.tensor([[7], [7]]), 2, 0, True).tolist() == [7]
 
 
-def test_labelled_names_stay_and_take_no_votes():
+def test_labels_are_always_chosen_and_votes_for_them_are_ignored():
     clusters, votes = torch.tensor([0, 1, 1, 1]), torch.tensor([[9], [0], [0], [4]])
     assert paper.vote(clusters, votes, 2, 1, True).tolist() == [0, 4]
 
@@ -95,31 +99,32 @@ def test_labelled_names_stay_and_take_no_votes():
 def test_a_cycle_ends_the_iteration(monkeypatch):
     elected = iter(map(torch.tensor, [[0, 1], [0, 2], [0, 1], [3, 4]]))
     monkeypatch.setattr(paper, "vote", lambda *_: next(elected))
-    assert paper.discover(world([5, 5])[0], 2, 0, PaperOptions()).names.tolist() == [0, 1]
+    problem, _ = synthetic_problem([5, 5])
+    assert paper.discover(problem, 2, 0, PaperOptions()).names.tolist() == [0, 1]
 
 
-def test_k_from_labels():
-    problem, _ = world([20] * 12, known=6)
+def test_k_is_estimated_from_labels():
+    problem, _ = synthetic_problem([20] * 12, known=6)
     assert 11 <= estimate_k(problem.features[:], problem.labels, 0) <= 14
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("sizes", [[15] * 20, [80, 50, 30, 20, 12, 8], [250] * 3])
 def test_k_is_found_for_many_classes_long_tails_and_large_classes(sizes, device):
-    problem, truth = world(sizes, device=device)
+    problem, truth = synthetic_problem(sizes, device=device)
     assert run(problem).equal(truth)
 
 
-def test_granularity_moves_the_count():
-    problem, _ = world([15] * 12)
+def test_granularity_changes_the_number_of_categories():
+    problem, _ = synthetic_problem([15] * 12)
     problem = replace(problem, lexicon=replace(problem.lexicon, from_wordnet=True))
     counts = [len(run(problem, granularity=g).unique()) for g in ("coarse", "normal", "fine")]
     assert counts[0] < counts[1] == 12 < counts[2]
 
 
 @pytest.mark.parametrize("granularity", ["coarse", "normal", "fine"])
-def test_classes_that_share_their_only_fitting_name_are_one_category(granularity):
-    problem, _ = world([15] * 6)
+def test_classes_that_match_only_the_same_name_become_one_category(granularity):
+    problem, _ = synthetic_problem([15] * 6)
     problem.embeddings.raw.copy_(
         F.normalize(problem.embeddings[:] + 3 * problem.lexicon.vectors[40])
     )
@@ -127,14 +132,14 @@ def test_classes_that_share_their_only_fitting_name_are_one_category(granularity
 
 
 def test_k_is_found_when_nearly_every_image_is_labelled():
-    problem, truth = world([20, 20])
+    problem, truth = synthetic_problem([20, 20])
     problem.labels[2:] = truth[2:]
     assert run(problem).equal(truth)
 
 
-def test_a_sample_serves_a_large_collection(monkeypatch):
-    monkeypatch.setattr(space, "_SAMPLE", 100)
-    problem, truth = world([2, 200, 200, 200], known=1)
+def test_a_large_collection_is_clustered_from_a_sample(monkeypatch):
+    monkeypatch.setattr(space, "_SAMPLE_SIZE", 100)
+    problem, truth = synthetic_problem([2, 200, 200, 200], known=1)
     assert run(problem).equal(truth)
 
 
@@ -143,7 +148,7 @@ def test_a_sample_serves_a_large_collection(monkeypatch):
 @pytest.mark.parametrize("sizes", [[1], [2], [1, 1], [3, 1, 1], [7]])
 def test_tiny_and_identical_collections_get_an_answer(method, noise, sizes):
     for known in (0, 1):
-        problem, truth = world(sizes, known, noise=noise)
+        problem, truth = synthetic_problem(sizes, known, noise=noise)
         assert run(problem, method, top_m=1)[0] == 0
         assert len(run(problem, method, k=problem.most_categories)) == len(truth)
         found = solve(problem, find_method(method), Options(None, "normal", 0))
@@ -151,8 +156,8 @@ def test_tiny_and_identical_collections_get_an_answer(method, noise, sizes):
         assert all(0 <= category.confidence <= 1 for category in described)
 
 
-def test_a_stray_image_is_marked_and_a_close_rival_lowers_confidence():
-    problem, truth = world([21, 20, 19, 1])
+def test_an_outlier_is_flagged_and_a_close_runner_up_lowers_confidence():
+    problem, truth = synthetic_problem([21, 20, 19, 1])
     names = problem.lexicon.vectors
     names[50] = F.normalize(names[0] + 0.01 * names[50], dim=0)
     found = solve(problem, find_method("paper"), Options(3, "normal", 0, PaperOptions(top_m=1)))

@@ -13,7 +13,7 @@ NAMES = ["oak", "elm", "ash"]
 
 
 class InTurn(Method):
-    """Deals the images out to the first k names."""
+    """Assigns the images to the first k names in rotation."""
 
     def discover(self, problem, options):
         count = len(problem.embeddings)

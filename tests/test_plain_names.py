@@ -35,7 +35,7 @@ def direction(word):
 
 
 def meaning(name):
-    """A breed is partly a dog, and a guess about a person is mostly a woman."""
+    """Return a name's embedding. A breed is similar to `dog`, and each of `GUESSES` to `woman`."""
     if len(words := re.split(" in | on a ", name)) > 1:
         return F.normalize(sum(map(meaning, words)), dim=0)
     kind = "dog" if name in BREEDS else "woman" if name in GUESSES else name
@@ -48,7 +48,10 @@ def encode(texts):
 
 
 def find(photos, k=None, labels=(), sensitive=False):
-    """Each photo is the words that it shows. The first have the `labels`."""
+    """Run the default method, and return the problem and the findings.
+
+    Each photo is given as the words that it shows, joined by " + ". The first photos get `labels`.
+    """
     known = list(dict.fromkeys(labels))
     vocabulary = plain_names([*BREEDS, *GUESSES], sensitive)
     names = known + [name for name in vocabulary if name not in known]
@@ -77,7 +80,7 @@ def test_forty_mixed_dogs_are_dogs():
     assert names(BREEDS * 2, k=1) == {"dog": 40}
 
 
-def test_each_category_takes_its_own_level():
+def test_each_category_is_named_at_its_own_level_of_detail():
     photos = ["beagle"] * 20 + ["swimming"] * 20 + ["cat"] * 20
     assert names(photos) == {"beagle": 20, "swimming": 20, "cat": 20}
 
@@ -93,7 +96,7 @@ def test_one_subject_in_two_settings_gets_a_phrase_and_no_synonym():
 
     tree, _ = grow(Tree([Tag("dog")]), [Tag(phrase, synset=by_name[phrase].synset or None)])
     assert tree.path(tree.find(phrase)) == ["dog", phrase]
-    views = problem.embeddings.raw + 1e-3, problem.features.raw  # not the same files
+    views = problem.embeddings.raw + 1e-3, problem.features.raw  # so their hashes differ
     later = Catalogue.of(problem, findings, {}).sort(findings.keys, *views)
     assert later.assignments.tolist() == findings.assignments.tolist()
 
@@ -105,14 +108,14 @@ def test_no_name_or_runner_up_guesses_about_a_person(guess):
     assert not set(category.runners_up) & set(GUESSES)
 
 
-def test_sensitive_keeps_those_names():
+def test_sensitive_allows_names_that_guess_about_a_person():
     assert names(["nationalist + nationalist + person"] * 20, k=1, sensitive=True) == {
         "nationalist": 20
     }
 
 
 @pytest.mark.parametrize("name", ["culture", "transition", "genus canis", "jail"])
-def test_no_photo_shows_an_idea_a_genus_or_a_persons_plight(name):
+def test_abstract_taxonomic_and_sensitive_names_are_not_depictable(name):
     assert not depictable_senses(name, sensitive=False)
 
 
@@ -132,5 +135,5 @@ def test_a_label_takes_the_sense_that_its_photos_show(label, shown, sense):
     assert (category.name, category.synset) == (label, sense)
 
 
-def test_the_listed_sense_comes_first():
+def test_the_default_trees_sense_comes_first():
     assert synset_id(depictable_senses("dog", sensitive=False)[0]) == "n02084071"

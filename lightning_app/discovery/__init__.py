@@ -1,1 +1,1 @@
-"""Semantic Category Discovery on ready embeddings: clustering, voting and naming."""
+"""Semantic Category Discovery on precomputed embeddings: clustering, voting and naming."""

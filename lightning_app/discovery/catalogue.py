@@ -1,4 +1,4 @@
-"""A run's categories in a form that later images can be sorted into, and its file.
+"""The catalogue: a run's categories, saved so that new images can be assigned to them later.
 
 The file is a NumPy archive. `header` is JSON with the format's version, the digests of the models
 and the categories' texts. The other arrays are the fields of `Space` and of `Catalogue`.
@@ -15,12 +15,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_app.discovery.describe import OUTLIER, Category, Findings, members
+from lightning_app.discovery.describe import OUTLIER_RATIO, Category, Findings, rows_by_cluster
 from lightning_app.discovery.kmeans import cluster_sums
 from lightning_app.discovery.lexicon import Lexicon
-from lightning_app.discovery.problem import Problem, in_parts
-from lightning_app.discovery.refine import TEMPERATURE, fit_to_own
-from lightning_app.discovery.rows import PART, UnitRows
+from lightning_app.discovery.problem import Problem, in_chunks
+from lightning_app.discovery.refine import TEMPERATURE, cosine_to_own_cluster
+from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
 from lightning_app.discovery.space import Space, choose_sample
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.errors import InputError
@@ -29,34 +29,51 @@ from lightning_app.taxonomy.words.vocabulary import prompt
 
 FILE = "catalogue.npz"
 FORMAT_VERSION = 1
-_ARRAYS = ("centres", "names", "least_fit", "seen", "homes", "scores", "outliers")  # as stored
+# The arrays' names in the file. `homes` holds the field `assignments`.
+_ARRAYS = ("centres", "names", "least_fit", "seen", "homes", "scores", "outliers")
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    models: dict[str, str]  # the digest of each encoder's weights
-    categories: list[Category]  # without their rows
+    """A classifier over the K categories of a finished run on N images.
+
+    Attributes:
+        models: The digest of each encoder's weights.
+        categories: The categories, with empty `rows`.
+        space: The projection from embeddings to the R-dimensional clustering space.
+        centres: [K, R], the categories' centres in that space.
+        names: [K, D + 1], the weights and biases of a linear layer that scores an image's embedding
+            against each category's name.
+        least_fit: A scalar. A new image whose cosine to its centre is lower is an outlier.
+        seen: [N], the sorted hashes of the run's embeddings. These images keep their results.
+        assignments: [N], their categories, in the order of `seen`.
+        scores: [N], their scores.
+        outliers: Bool [N], which of them are outliers.
+    """
+
+    models: dict[str, str]
+    categories: list[Category]
     space: Space
-    centres: Tensor  # [K, R], in that space
-    names: Tensor  # [K, D + 1]; an image's fit to each name is linear in its embedding
-    least_fit: Tensor  # A new image that is less like its centre is an outlier.
-    # The run's own N images, which stay where they are.
-    seen: Tensor  # their sorted signatures
+    centres: Tensor
+    names: Tensor
+    least_fit: Tensor
+    seen: Tensor
     assignments: Tensor
     scores: Tensor
     outliers: Tensor
 
     @classmethod
     def of(cls, problem: Problem, findings: Findings, models: dict[str, str]) -> Self:
+        """Build the catalogue of a run. `models` holds the digest of each encoder's weights."""
         tuning, device = Tuning(), problem.labels.device
         space = Space.fit(problem, choose_sample(problem, 0, 0), tuning)
         points = space(problem.embeddings, problem.features)
         assignments = torch.from_numpy(findings.assignments).to(device)
         sums = cluster_sums(points, assignments, len(findings.categories))
-        least_fit = OUTLIER * fit_to_own(points, assignments, sums).median()
+        least_fit = OUTLIER_RATIO * cosine_to_own_cluster(points, assignments, sums).median()
         names = tuning.text * _name_vectors(problem.lexicon, findings.categories)
         offsets = names @ (tuning.centring * problem.embeddings.mean)
-        seen, order = _signatures(problem.embeddings.raw.cpu()).sort(stable=True)
+        seen, order = _hashes(problem.embeddings.raw.cpu()).sort(stable=True)
         columns = findings.assignments, findings.scores, findings.outliers
         return cls(
             models,
@@ -69,24 +86,35 @@ class Catalogue:
             *(torch.from_numpy(column)[order] for column in columns),
         )
 
-    def sort(self, keys: Strings, images: Tensor, features: Tensor) -> Findings:
-        """No image's result depends on the others."""
-        signatures, units = _signatures(images), UnitRows(images)
+    def sort(self, keys: Strings, embeddings: Tensor, features: Tensor) -> Findings:
+        """Assign M images to the categories. Each image's result is independent of the others.
+
+        Args:
+            keys: The images' keys.
+            embeddings: [M, D], from the vision-language model.
+            features: [M, F], from the self-supervised model.
+
+        Returns:
+            The findings, which list only the categories that received an image.
+        """
+        hashes, units = _hashes(embeddings), UnitRows(embeddings)
         points, best = self.space(units, UnitRows(features)), []
-        for rows in in_parts(torch.arange(len(images)), self.centres):
-            named = F.linear(units[rows], self.names[:, :-1], self.names[:, -1])
-            best.append(((points[rows] @ self.centres.T + named) / TEMPERATURE).softmax(1).max(1))
+        for rows in in_chunks(torch.arange(len(embeddings)), self.centres):
+            name_scores = F.linear(units[rows], self.names[:, :-1], self.names[:, -1])
+            logits = (points[rows] @ self.centres.T + name_scores) / TEMPERATURE
+            best.append(logits.softmax(1).max(1))
         scores, assignments = map(torch.cat, zip(*best, strict=True))
-        places = torch.searchsorted(self.seen, signatures).clamp(max=len(self.seen) - 1)
-        old = self.seen[places] == signatures
+        positions = torch.searchsorted(self.seen, hashes).clamp(max=len(self.seen) - 1)
+        is_seen = self.seen[positions] == hashes
         assignments, scores = (
-            self.assignments[places].where(old, assignments),
-            self.scores[places].where(old, scores),
+            self.assignments[positions].where(is_seen, assignments),
+            self.scores[positions].where(is_seen, scores),
         )
-        fits = (points * self.centres[assignments]).sum(1)
-        outliers = self.outliers[places].where(old, fits < self.least_fit)
+        cosines = (points * self.centres[assignments]).sum(1)
+        outliers = self.outliers[positions].where(is_seen, cosines < self.least_fit)
         sizes = assignments.bincount(minlength=len(self.categories))
-        order, rows_of = sizes.argsort(descending=True, stable=True), members(assignments, fits)
+        order = sizes.argsort(descending=True, stable=True)
+        rows_of = rows_by_cluster(assignments, cosines)
         categories = [
             replace(self.categories[category], rows=rows_of[category])
             for category in order[sizes[order] > 0].tolist()
@@ -95,6 +123,7 @@ class Catalogue:
         return Findings(categories, keys, *columns, units)
 
     def save(self, folder: Path) -> None:
+        """Write catalogue.npz in `folder`."""
         texts = [asdict(category) | {"rows": None} for category in self.categories]
         header = {"version": FORMAT_VERSION, "models": self.models, "categories": texts}
         arrays = self.space._asdict() | {
@@ -104,15 +133,16 @@ class Catalogue:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read catalogue.npz from `folder`. Raises `InputError` if it is missing or damaged."""
         try:
             with np.load(folder / FILE) as archive:
                 header = json.loads(archive["header"].item())
                 if header["version"] > FORMAT_VERSION:
-                    raise InputError(f"{folder} is from a later imagetaxa: upgrade to read it.")
+                    raise InputError(f"{folder} is from a newer imagetaxa: upgrade to read it.")
                 arrays = [torch.from_numpy(archive[name]) for name in (*Space._fields, *_ARRAYS)]
         except (FileNotFoundError, NotADirectoryError, BadZipFile, EOFError, KeyError, ValueError):
             raise InputError(
-                f"{folder / FILE} is missing or damaged: name a folder that `discover` wrote."
+                f"{folder / FILE} is missing or damaged: give a folder that `discover` wrote."
             ) from None
         categories = [Category(**texts | {"rows": np.empty(0)}) for texts in header["categories"]]
         split = len(Space._fields)
@@ -120,17 +150,17 @@ class Catalogue:
 
 
 def _name_vectors(lexicon: Lexicon, categories: list[Category]) -> Tensor:
-    """[K, D]. A phrase is not in the lexicon, and is encoded."""
+    """Return the names' text embeddings [K, D]. Phrases are not in the lexicon, so are encoded."""
     rows = {name: row for row, name in enumerate(lexicon.names)}
     vectors = lexicon.vectors[[rows.get(category.name, 0) for category in categories]]
-    if phrases := [place for place, category in enumerate(categories) if category.name not in rows]:
-        texts = [prompt(categories[place].name) for place in phrases]
+    if phrases := [index for index, category in enumerate(categories) if category.name not in rows]:
+        texts = [prompt(categories[index].name) for index in phrases]
         vectors[phrases] = lexicon.encode(texts).to(vectors)
     return vectors
 
 
-def _signatures(embeddings: Tensor) -> Tensor:
-    """[N]: a 64-bit hash of each embedding, which knows a photo under any file name."""
+def _hashes(embeddings: Tensor) -> Tensor:
+    """Return a 64-bit hash [N] of each embedding, which identifies a photo under any file name."""
     factors = np.random.PCG64(0).random_raw(embeddings.shape[1]).view(np.int64) | 1
-    bits = (part.half().view(torch.int16).numpy() for part in embeddings.split(PART))
+    bits = (part.half().view(torch.int16).numpy() for part in embeddings.split(CHUNK_ROWS))
     return torch.from_numpy(np.concatenate([part @ factors for part in bits]))

@@ -23,7 +23,7 @@ class EmbeddedImages(NamedTuple):
 
     @classmethod
     def from_batch(cls, batch: Batch) -> Self:
-        """From a batch of `Discoverer.encoders`. Without features, the embeddings stand in."""
+        """Convert a batch that `Discoverer.encoders` embedded. `features` default to embeddings."""
         keys = Strings(sample.key for sample in batch.samples)
         truth = Strings(sample.label or "" for sample in batch.samples)
         embeddings = batch.embeddings["embeddings"]
@@ -48,7 +48,7 @@ class EmbeddedImages(NamedTuple):
 
 
 def _cat_in_order(parts: list[Tensor], order: np.ndarray) -> Tensor:
-    """`torch.cat(parts)[order]`, without the intermediate copy."""
+    """Return `torch.cat(parts)[order]`, without making the intermediate copy."""
     joined = parts[0].new_empty(len(order), parts[0].shape[1])
     destinations = torch.from_numpy(order).argsort().split(list(map(len, parts)))
     for rows, part in zip(destinations, parts, strict=True):

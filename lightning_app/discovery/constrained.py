@@ -1,4 +1,4 @@
-"""The assignment step of constrained semi-supervised k-means (CSS-k-means, §3.3.1)."""
+"""The assignment step of constrained semi-supervised k-means (CSS-k-means, SCD paper §3.3.1)."""
 
 from dataclasses import dataclass
 
@@ -8,104 +8,114 @@ from torch import Tensor
 
 from lightning_app.errors import InputError
 
-# Above this many image-cluster pairs, the exact flow takes a third of a second in every iteration.
-EXACT_LIMIT = 1_000_000
-_COST_STEPS = 10**6
-_SAMPLE = 40  # images for each cluster, from which Sinkhorn sets the prices
-_BLUR = 0.03  # its regularisation, as a share of the mean cost of a wrong cluster
-_CEILING = 50  # on cost / blur, to keep the kernel within float32
+# Above this many image-cluster pairs, the exact solver takes over 0.3 s in every iteration.
+MAX_EXACT_PAIRS = 1_000_000
+_COST_STEPS = 10**6  # The exact solver needs integers, so costs are rounded to this many levels.
+_SAMPLES_PER_CLUSTER = 40  # images per cluster in the sample that Sinkhorn is run on
+_REGULARISATION = 0.03  # Sinkhorn's entropic regularisation, as a share of the mean excess cost
+_MAX_SCALED_COST = 50  # caps cost / regularisation, to keep Sinkhorn's kernel within float32
 
 
 @dataclass(frozen=True)
 class SizeBounds:
-    """Puts points with their nearest centres, subject to bounds on every cluster's size."""
+    """Assigns points to their nearest centres, subject to bounds on every cluster's size."""
 
-    smallest: int = 0
-    largest: int | None = None
+    min_size: int = 0
+    max_size: int | None = None
 
     def __call__(self, points: Tensor, centres: Tensor) -> Tensor:
+        """Return the clusters [N] of points [N, D], given the centres [K, D]."""
         n, k = len(points), len(centres)
-        largest = n if self.largest is None else min(self.largest, n)
-        if not k * self.smallest <= n <= k * largest:
+        max_size = n if self.max_size is None else min(self.max_size, n)
+        if not k * self.min_size <= n <= k * max_size:
             raise InputError(
-                f"{k} clusters of {self.smallest} to {largest} images cannot hold {n} unlabelled "
+                f"{k} clusters of {self.min_size} to {max_size} images cannot hold {n} unlabelled "
                 f"images: set min_size to at most {n // k}, and max_size to at least {-(-n // k)}."
             )
         cost = torch.cdist(points, centres).square()
         sizes = cost.argmin(1).bincount(minlength=k)
-        if self.smallest <= sizes.min() and sizes.max() <= largest:
+        if self.min_size <= sizes.min() and sizes.max() <= max_size:
             return cost.argmin(1)
-        solve = min_cost_flow if n * k <= EXACT_LIMIT else sinkhorn
-        return solve(cost, self.smallest, largest)
+        solve = min_cost_flow if n * k <= MAX_EXACT_PAIRS else sinkhorn
+        return solve(cost, self.min_size, max_size)
 
 
-def min_cost_flow(cost: Tensor, smallest: int, largest: int) -> Tensor:
-    """The cheapest assignments [N] for cost [N, K] within feasible bounds (Bradley et al. 2000).
+def min_cost_flow(cost: Tensor, min_size: int, max_size: int) -> Tensor:
+    """Solve size-constrained assignment exactly, as a minimum cost flow (Bradley et al. 2000).
 
-    Each image supplies one unit. Each cluster consumes `smallest` and passes the rest to a sink.
+    Each image supplies one unit. Each cluster consumes `min_size` and passes the rest to a sink.
+
+    Args:
+        cost: [N, K], the cost of putting each image in each cluster.
+        min_size: The fewest images in a cluster. The bounds must be feasible.
+        max_size: The most images in a cluster.
+
+    Returns:
+        The assignments [N] of the lowest total cost.
     """
     from ortools.graph.python.min_cost_flow import SimpleMinCostFlow
 
     n, k = cost.shape
-    regret = (cost - cost.amin(1, keepdim=True)).cpu().double().numpy()
-    whole = np.rint(regret * _COST_STEPS / (regret.max() or 1)).astype(np.int64)
+    excess = (cost - cost.amin(1, keepdim=True)).cpu().double().numpy()
+    integer_cost = np.rint(excess * _COST_STEPS / (excess.max() or 1)).astype(np.int64)
     clusters, sink = np.arange(n, n + k), n + k
     graph = SimpleMinCostFlow()
     arcs = graph.add_arcs_with_capacity_and_unit_cost(
-        np.arange(n).repeat(k), np.tile(clusters, n), np.ones(n * k, np.int64), whole.ravel()
+        np.arange(n).repeat(k), np.tile(clusters, n), np.ones(n * k, np.int64), integer_cost.ravel()
     )
     graph.add_arcs_with_capacity_and_unit_cost(
-        clusters, np.full(k, sink), np.full(k, largest - smallest), np.zeros(k, np.int64)
+        clusters, np.full(k, sink), np.full(k, max_size - min_size), np.zeros(k, np.int64)
     )
-    supplies = np.concatenate([np.ones(n, np.int64), np.full(k, -smallest), [k * smallest - n]])
+    supplies = np.concatenate([np.ones(n, np.int64), np.full(k, -min_size), [k * min_size - n]])
     graph.set_nodes_supplies(np.arange(sink + 1), supplies)
     if (status := graph.solve()) != graph.OPTIMAL:  # Reading the flows would then crash.
-        raise ValueError(f"The flow has no solution: {status}")
+        raise ValueError(f"The minimum cost flow has no solution: {status}")
     return torch.from_numpy(graph.flows(arcs).reshape(n, k).argmax(1)).to(cost.device)
 
 
-def sinkhorn(cost: Tensor, smallest: int, largest: int) -> Tensor:
-    """Like `min_cost_flow`, through entropic optimal transport: within bounds, nearly cheapest.
+def sinkhorn(cost: Tensor, min_size: int, max_size: int) -> Tensor:
+    """Approximate `min_cost_flow` by entropic optimal transport. The size bounds hold exactly.
 
-    Transport on a sample of the images sets a price on each cluster, and every image then takes
-    its cheapest. A cluster has `smallest` places that must be filled and some spare ones. One more
-    row, which may take spare places only, fills those that the images leave.
+    Transport on a sample of the images gives each cluster a price (its dual variable). Every image
+    then takes the cluster of the lowest cost plus price. Each cluster has two columns: `min_size`
+    of required capacity, and some optional capacity. A dummy row fills the optional capacity that
+    the images leave unused.
     """
     from ot.bregman import sinkhorn_knopp
 
     n, k = cost.shape
-    rows = torch.randperm(n, generator=torch.Generator().manual_seed(0))[: _SAMPLE * k]
-    least, wanted = cost[rows].min(1)
-    regret = cost[rows] - least[:, None]
-    blur = _BLUR * float(regret.mean()) or 1
-    # Spare places that no cluster could fill only slow the convergence.
-    most = min(largest / n, 2 * int(wanted.bincount().max()) / len(rows))
-    places = cost.new_tensor([smallest / n] * k + [most - smallest / n] * k).clamp(min=1e-9)
+    rows = torch.randperm(n, generator=torch.Generator().manual_seed(0))[: _SAMPLES_PER_CLUSTER * k]
+    min_cost, nearest = cost[rows].min(1)
+    excess = cost[rows] - min_cost[:, None]
+    epsilon = _REGULARISATION * float(excess.mean()) or 1
+    # Optional capacity that no cluster could fill only slows the convergence.
+    max_share = min(max_size / n, 2 * int(nearest.bincount().max()) / len(rows))
+    capacity = cost.new_tensor([min_size / n] * k + [max_share - min_size / n] * k).clamp(min=1e-9)
     supply = cost.new_full((len(rows) + 1,), 1 / len(rows))
-    supply[-1] = (places.sum() - 1).clamp(min=1e-9)
-    filler = cost.new_tensor([[_CEILING] * k + [0] * k])
-    costs = torch.cat([(regret / blur).clamp(max=_CEILING).repeat(1, 2), filler])
-    _, log = sinkhorn_knopp(supply, places, costs, 1, numItermax=60, log=True, warn=False)
-    prices = -blur * log["v"].view(2, k).sum(0).log()
-    return _repair(cost, (cost + prices).argmin(1), smallest, largest)
+    supply[-1] = (capacity.sum() - 1).clamp(min=1e-9)
+    dummy_row = cost.new_tensor([[_MAX_SCALED_COST] * k + [0] * k])
+    costs = torch.cat([(excess / epsilon).clamp(max=_MAX_SCALED_COST).repeat(1, 2), dummy_row])
+    _, log = sinkhorn_knopp(supply, capacity, costs, 1, numItermax=60, log=True, warn=False)
+    prices = -epsilon * log["v"].view(2, k).sum(0).log()
+    return _repair(cost, (cost + prices).argmin(1), min_size, max_size)
 
 
-def _repair(cost: Tensor, assignments: Tensor, smallest: int, largest: int) -> Tensor:
-    """Make the cheapest moves that bring every cluster within the bounds.
+def _repair(cost: Tensor, assignments: Tensor, min_size: int, max_size: int) -> Tensor:
+    """Move images at the lowest extra cost until every cluster is within the size bounds.
 
-    A round may push another cluster out of them, but always by less than it mends.
+    A round may push another cluster out of bounds, but the total violation always falls.
     """
     while True:
         sizes = assignments.bincount(minlength=cost.shape[1])
-        if (count := int(sizes.max()) - largest) > 0:
+        if (count := int(sizes.max()) - max_size) > 0:
             images = (assignments == sizes.argmax()).nonzero()[:, 0]
-            targets = (sizes < largest).nonzero()[:, 0]
-        elif (count := smallest - int(sizes.min())) > 0:
-            images = (sizes > smallest)[assignments].nonzero()[:, 0]
+            targets = (sizes < max_size).nonzero()[:, 0]
+        elif (count := min_size - int(sizes.min())) > 0:
+            images = (sizes > min_size)[assignments].nonzero()[:, 0]
             targets = sizes.argmin()[None]
         else:
             return assignments
-        offer, column = cost[images[:, None], targets].min(1)
-        extra = offer - cost[images, assignments[images]]
+        target_cost, column = cost[images[:, None], targets].min(1)
+        extra = target_cost - cost[images, assignments[images]]
         cheapest = extra.topk(min(count, len(images)), largest=False).indices
         assignments[images[cheapest]] = targets[column[cheapest]]

@@ -8,9 +8,14 @@ from lightning_app.discovery.kmeans import UNLABELLED
 
 
 def contrastive_loss(projections: Tensor, groups: Tensor, temperature: float) -> Tensor:
-    """SupCon over [M, D]: each row is drawn to the others of its group [M], against all others.
+    """Compute the supervised contrastive (SupCon) loss, averaged over the rows.
 
-    With the two views of each image as a group, it is InfoNCE.
+    If each group is the two views of one image, this is the InfoNCE loss.
+
+    Args:
+        projections: [M, D]. They are normalised here.
+        groups: [M]. Rows of one group are positives of each other, and the rest are negatives.
+        temperature: Divides the cosine similarities.
     """
     unit = F.normalize(projections.float(), dim=1)
     itself = torch.eye(len(unit), dtype=torch.bool, device=unit.device)
@@ -22,10 +27,17 @@ def contrastive_loss(projections: Tensor, groups: Tensor, temperature: float) ->
 
 
 def gcd_losses(views: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """InfoNCE over all images and SupCon over the labelled, for views [B, 2, D] and labels [B]."""
+    """Compute the InfoNCE loss on all images, and the SupCon loss on the labelled ones.
+
+    Args:
+        views: [B, 2, D], the projections of two augmented views of each image.
+        labels: [B], each image's class, or `UNLABELLED`.
+    """
     images = torch.arange(len(views), device=views.device)
-    known = labels != UNLABELLED
+    labelled = labels != UNLABELLED
     return (
         contrastive_loss(views.flatten(0, 1), images.repeat_interleave(2), 1.0),
-        contrastive_loss(views[known].flatten(0, 1), labels[known].repeat_interleave(2), 0.07),
+        contrastive_loss(
+            views[labelled].flatten(0, 1), labels[labelled].repeat_interleave(2), 0.07
+        ),
     )

@@ -1,8 +1,8 @@
-"""Exact copies, resized copies and bursts, which should count as one image.
+"""Detection of exact copies, resized copies and bursts, which should count as one image.
 
-A distance is 1 less the mean of two images' cosines under the two models. It alone cannot tell a
-copy: a small thumbnail is further from its original than two birds of one species are from each
-other. So a copy must also be much nearer than the image's other neighbours.
+The distance between two images is 1 minus their cosine similarity, averaged over both models. A
+threshold on it is not enough: a small thumbnail is further from its original than two birds of one
+species are from each other. So a copy must also be much nearer than the image's other neighbours.
 """
 
 import math
@@ -13,73 +13,91 @@ from torch import Tensor
 
 from lightning_app.discovery.kmeans import UNLABELLED, nearest
 from lightning_app.discovery.problem import Problem
-from lightning_app.discovery.rows import PART
+from lightning_app.discovery.rows import CHUNK_ROWS
 
-_IDENTICAL = 1e-5  # Images this near differ only by rounding.
-_BURST, _FURTHEST = 0.08, 0.3  # as shares of the median distance in the collection
-_NEIGHBOUR, _NEARER = 4, 0.5  # Between those, a copy is this much nearer than the 4th neighbour.
-_BLOCK = 4096  # Every pair is compared in a collection this large, or a block of a larger one.
-_SKETCH = 256  # dimensions that a larger collection is compared in
+_IDENTICAL_DISTANCE = 1e-5  # Images within this distance differ only by rounding.
+# As shares of the collection's median distance:
+_BURST_DISTANCE = 0.08  # Nearer images are always copies.
+_MAX_COPY_DISTANCE = 0.3  # Further images are never copies.
+# In between, a copy must be nearer than half the distance to the image's 4th neighbour.
+_NEIGHBOUR_RANK = 4
+_NEIGHBOUR_RATIO = 0.5
+_MAX_BLOCK_SIZE = 4096  # All pairs are compared within a block. A larger collection is split up.
+_PROJECTION_WIDTH = 256  # of the random projection that a larger collection is compared in
 
 
 def find_originals(problem: Problem) -> Tensor:
-    """[N]: for each image, the row of the one that stands for it and its copies.
+    """Return, for each image, the row [N] of the image that represents it and its copies.
 
-    A labelled image stands for its unlabelled copies, and copies with different labels stay apart.
+    An image with no copy represents itself. A labelled image represents its unlabelled copies, and
+    copies with different labels are not merged.
     """
     generator = torch.Generator().manual_seed(0)
     points, labels = _points(problem, generator), problem.labels
     originals = torch.arange(len(labels), device=labels.device)
     sample = points[:: -(-len(points) // 512)].float()
-    typical = float((1 - sample @ sample.T).median())
-    # Identical images go first, so that they are not each other's only neighbours afterwards.
-    for burst, furthest in [(0, 0), (_BURST * typical, _FURTHEST * typical)]:
+    median = float((1 - sample @ sample.T).median())
+    # Merge identical images first, or they would be each other's only neighbours in the second
+    # pass.
+    for burst, max_distance in [(0, 0), (_BURST_DISTANCE * median, _MAX_COPY_DISTANCE * median)]:
         leaders = torch.arange(len(labels), device=labels.device)
         for block in _blocks(points, originals.unique(), generator):
             block = block[(labels[block] == UNLABELLED).argsort(stable=True)]
-            own = F.normalize(points[block].float())
-            linked = _are_copies(1 - own @ own.T, max(burst, _IDENTICAL), furthest)
+            unit = F.normalize(points[block].float())
+            linked = _are_copies(1 - unit @ unit.T, max(burst, _IDENTICAL_DISTANCE), max_distance)
             if problem.known:
-                given = labels[block]
-                linked &= (given[:, None] == given) | (given[:, None] == UNLABELLED)
-            leaders[block] = block[_leaders(linked)]
+                classes = labels[block]
+                linked &= (classes[:, None] == classes) | (classes[:, None] == UNLABELLED)
+            leaders[block] = block[_leader_clustering(linked)]
         originals = leaders[originals]
     return originals
 
 
 def _points(problem: Problem, generator: torch.Generator) -> Tensor:
-    """[N, R]: both models' embeddings as one unit vector. A large collection's are shortened."""
+    """Concatenate both models' embeddings into unit vectors [N, R].
+
+    A large collection's vectors are shortened by a random projection.
+    """
     views = zip(problem.embeddings.split(), problem.features.split(), strict=True)
     parts = (torch.cat(pair, 1) for pair in views)
-    if len(problem.labels) <= _BLOCK:
+    if len(problem.labels) <= _MAX_BLOCK_SIZE:
         return F.normalize(torch.cat(list(parts)))
     width = problem.embeddings.mean.numel() + problem.features.mean.numel()
-    projection = torch.randn(width, _SKETCH, generator=generator).to(problem.embeddings.mean)
+    projection = torch.randn(width, _PROJECTION_WIDTH, generator=generator)
+    projection = projection.to(problem.embeddings.mean)
     return torch.cat([F.normalize(part @ projection).half() for part in parts])
 
 
 def _blocks(points: Tensor, rows: Tensor, generator: torch.Generator) -> list[Tensor]:
-    """`rows` in groups of similar images: those nearest to each of some random ones."""
-    if len(rows) <= _BLOCK:
+    """Split `rows` into blocks of similar images, by their nearest random anchor."""
+    if len(rows) <= _MAX_BLOCK_SIZE:
         return [rows]
     chosen = torch.randperm(len(rows), generator=generator)[: math.isqrt(len(rows))]
     anchors = points[rows[chosen]].float()
-    groups = torch.cat([nearest(points[part].float(), anchors) for part in rows.split(PART)])
+    groups = torch.cat([nearest(points[part].float(), anchors) for part in rows.split(CHUNK_ROWS)])
     grouped = rows[groups.argsort(stable=True)].split(groups.unique(return_counts=True)[1].tolist())
-    return [block for group in grouped for block in group.split(_BLOCK)]
+    return [block for group in grouped for block in group.split(_MAX_BLOCK_SIZE)]
 
 
-def _are_copies(distances: Tensor, burst: float, furthest: float) -> Tensor:
-    """[B, B] → which pairs are copies: those within `burst`, and some within `furthest`."""
-    if furthest <= burst:
+def _are_copies(distances: Tensor, burst: float, max_distance: float) -> Tensor:
+    """Mark the pairs that are copies, as bool [B, B], given their distances [B, B].
+
+    Pairs within `burst` are copies. Pairs within `max_distance` are copies if they are much nearer
+    than both images' other neighbours.
+    """
+    if max_distance <= burst:
         return distances < burst
-    neighbours = distances.topk(min(_NEIGHBOUR + 1, len(distances)), largest=False).values
-    limits = (_NEARER * neighbours[:, -1]).clamp(burst, furthest)
+    neighbours = distances.topk(min(_NEIGHBOUR_RANK + 1, len(distances)), largest=False).values
+    limits = (_NEIGHBOUR_RATIO * neighbours[:, -1]).clamp(burst, max_distance)
     return distances < torch.minimum(limits[:, None], limits)
 
 
-def _leaders(linked: Tensor) -> Tensor:
-    """[B]: each row's first linked leader. Links do not chain, or a slow pan would be one image."""
+def _leader_clustering(linked: Tensor) -> Tensor:
+    """Return each row's leader [B], given which pairs are linked, as bool [B, B].
+
+    A row joins the first earlier leader that it is linked to, or else becomes a leader. Links are
+    not transitive, or all the frames of a slow camera pan would count as one image.
+    """
     leaders = torch.arange(len(linked), device=linked.device)
     earlier = linked.tril(-1)
     waiting = earlier.any(1).nonzero()[:, 0]

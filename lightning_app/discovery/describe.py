@@ -1,4 +1,4 @@
-"""From a method's result to its findings: senses, confidence, runners-up and outliers."""
+"""Turns a method's result into findings, by adding senses, confidence, runners-up and outliers."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,13 +13,14 @@ from lightning_app.discovery.confidence import confidence_and_runners_up
 from lightning_app.discovery.kmeans import cluster_sums
 from lightning_app.discovery.naming import Namer
 from lightning_app.discovery.problem import Discovery, Problem
-from lightning_app.discovery.refine import fit_to_own
-from lightning_app.discovery.rows import PART, UnitRows
+from lightning_app.discovery.refine import cosine_to_own_cluster
+from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
 from lightning_app.discovery.senses import choose_senses
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.taxonomy.wordnet import synset_id
 
-OUTLIER = 0.5  # An outlier's similarity to its category is below this share of the median image's.
+# An image is an outlier if its similarity to its category is below this share of the median.
+OUTLIER_RATIO = 0.5
 
 
 @dataclass(frozen=True)
@@ -27,22 +28,22 @@ class Category:
     """A named category: a row of categories.csv, and its images."""
 
     name: str
-    synset: str  # empty outside WordNet, as is the definition
+    synset: str  # a WordNet ID; empty outside WordNet, as is the definition
     definition: str
-    confidence: float
-    runners_up: list[str]
-    rows: np.ndarray  # its images, the most typical first
+    confidence: float  # how likely the name is to be right, from 0 to 1
+    runners_up: list[str]  # the next best names
+    rows: np.ndarray  # the indices of its images, the most typical first
 
 
 @dataclass(frozen=True)
 class Findings:
     """A collection of N images, sorted into categories."""
 
-    categories: list[Category]  # those that hold any image, largest first
+    categories: list[Category]  # the non-empty ones, largest first
     keys: Sequence[str]
     assignments: np.ndarray  # [N], each image's index into `categories`
     scores: np.ndarray  # [N]
-    outliers: np.ndarray  # [N]; it is unlike every category, and keeps the nearest
+    outliers: np.ndarray  # bool [N]; an outlier is unlike every category, but keeps the nearest one
     embeddings: UnitRows  # [N, D]
 
 
@@ -50,8 +51,8 @@ def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tu
     """Add senses, confidence, runners-up and outliers to a method's result.
 
     Args:
-        problem: What the method was given.
-        found: What it returned.
+        problem: The method's input.
+        found: The method's result.
         keys: The images' keys.
         tuning: The weights with which names are scored.
     """
@@ -69,8 +70,8 @@ def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tu
         senses = [None if found.qualifiers[cluster] else sense for sense, cluster in pairs]
 
     typicality = _typicality(problem, clusters)
-    outliers = (typicality < OUTLIER * typicality.median()) & problem.unlabelled
-    rows = members(clusters, typicality)
+    outliers = (typicality < OUTLIER_RATIO * typicality.median()) & problem.unlabelled
+    rows = rows_by_cluster(clusters, typicality)
 
     categories = [
         Category(
@@ -88,28 +89,28 @@ def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tu
     return Findings(categories, keys, assignments, scores, flags, problem.embeddings)
 
 
-def members(clusters: Tensor, typicality: Tensor) -> list[np.ndarray]:
-    """The rows of each cluster in `clusters` [N], by descending `typicality` [N]."""
+def rows_by_cluster(clusters: Tensor, typicality: Tensor) -> list[np.ndarray]:
+    """Return the rows of each cluster in `clusters` [N], sorted by descending `typicality` [N]."""
     typical = typicality.argsort(descending=True, stable=True)
     grouped = typical[clusters[typical].argsort(stable=True)].cpu()
     return [rows.numpy() for rows in grouped.split(clusters.bincount().tolist())]
 
 
 def _typicality(problem: Problem, clusters: Tensor) -> Tensor:
-    """[N]: each image's similarity to the rest of its category, averaged over both models."""
+    """Return each image's cosine [N] to the rest of its category, averaged over both models."""
     return (
         _similarity_to_own(problem.embeddings, clusters)
         + _similarity_to_own(problem.features, clusters)
     ) / 2
 
 
-def _similarity_to_own(view: UnitRows, clusters: Tensor) -> Tensor:
-    """[N]: the cosine to the rest of its cluster, for one model's centred embeddings."""
+def _similarity_to_own(embeddings: UnitRows, clusters: Tensor) -> Tensor:
+    """Return each image's cosine [N] to the rest of its cluster, in centred embeddings."""
 
-    def parts() -> Iterator[tuple[Tensor, Tensor]]:
-        centred = (F.normalize(part - view.mean) for part in view.split())
-        return zip(centred, clusters.split(PART), strict=True)
+    def chunks() -> Iterator[tuple[Tensor, Tensor]]:
+        centred = (F.normalize(chunk - embeddings.mean) for chunk in embeddings.split())
+        return zip(centred, clusters.split(CHUNK_ROWS), strict=True)
 
     k = int(clusters.max()) + 1
-    sums = reduce(torch.add, (cluster_sums(*part, k) for part in parts()))
-    return torch.cat([fit_to_own(*part, sums) for part in parts()])
+    sums = reduce(torch.add, (cluster_sums(*chunk, k) for chunk in chunks()))
+    return torch.cat([cosine_to_own_cluster(*chunk, sums) for chunk in chunks()])

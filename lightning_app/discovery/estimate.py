@@ -1,4 +1,4 @@
-"""Estimating K from the labelled images, as in GCD (the paper's appendix A)."""
+"""Estimation of the number of categories from labelled images, as in GCD (SCD appendix A)."""
 
 from functools import cache
 
@@ -7,23 +7,29 @@ from torch import Tensor
 
 from lightning_app.discovery.kmeans import UNLABELLED, kmeans
 
-_MOST_PER_KNOWN = 5  # The search ends at this many clusters for each labelled class.
+_MAX_CLUSTERS_PER_CLASS = 5  # The search stops at this many per labelled class.
 
 
 def estimate_k(points: Tensor, labels: Tensor, seed: int) -> int:
-    """The K at which plain k-means on all points [N, D] has the best ACC on the labelled ones."""
+    """Find the K at which k-means has the best clustering accuracy (ACC) on the labelled points.
+
+    Args:
+        points: [N, D]. All of them are clustered, without the labels.
+        labels: [N], each point's class, or `UNLABELLED`.
+        seed: For k-means.
+    """
     labelled, known = labels != UNLABELLED, int(labels.max()) + 1
-    most = min(known * _MOST_PER_KNOWN, known + int((~labelled).sum()))
+    max_k = min(known * _MAX_CLUSTERS_PER_CLASS, known + int((~labelled).sum()))
 
     @cache
-    def misses(k: int) -> int:
+    def errors(k: int) -> int:
         clusters = kmeans(points, k, seed, restarts=3).assignments
         table = (clusters * known + labels)[labelled].bincount(minlength=k * known).view(k, known)
         return int(labelled.sum() - table[linear_sum_assignment(table.cpu(), maximize=True)].sum())
 
-    # ACC is flat while the labelled classes stay whole. The small slope prefers the larger K
-    # there, which leaves room for the classes that have no labels.
+    # ACC is constant over the K at which no labelled class is split. The small slope breaks that
+    # tie in favour of the larger K, which leaves room for the classes that have no labels.
     best = minimize_scalar(
-        lambda k: misses(round(k)) - k / (most + 1), bounds=(known, most), options={"xatol": 0.5}
+        lambda k: errors(round(k)) - k / (max_k + 1), bounds=(known, max_k), options={"xatol": 0.5}
     )
     return round(best.x)

@@ -1,4 +1,4 @@
-"""Ward's hierarchy of clusters, and the number of clusters at which it is best cut."""
+"""Ward's hierarchical clustering with label constraints, and the choice of where to cut it."""
 
 import math
 from bisect import bisect_left
@@ -15,15 +15,20 @@ from tqdm import tqdm
 from lightning_app.discovery.kmeans import UNLABELLED, cluster_means, cluster_sums
 from lightning_app.discovery.refine import move_to_nearest
 
-_STEP = 1.08  # between the numbers of clusters that are tried
-_SMALLEST_MEAN_SIZE = 2.5
-_WEIGHTS = 0.4, 0.6  # of the two silhouettes
-_DISAGREEMENT = 0.01  # in units of the cosine between an image and a text
-_TOLERANCE = 0.02  # Cuts within about this share of the best score all have a say.
+_K_RATIO = 1.08  # the ratio between successive candidates for K
+_MIN_MEAN_SIZE = 2.5  # images per cluster, which limits the largest candidate
+_SILHOUETTE_WEIGHTS = 0.4, 0.6  # for the smoothed distance and the rank distance
+_MAX_DISAGREEMENT = 0.01  # in units of the cosine similarity between an image and a text
+_SCORE_TEMPERATURE = 0.02  # Candidates within about this share of the best score affect the result.
 
 
 class Hierarchy:
-    """Images of one label are always together, and those of different labels never are."""
+    """A Ward dendrogram that keeps each labelled class together, and apart from the others.
+
+    Args:
+        points: [N, R].
+        labels: [N], each point's class, or `UNLABELLED`.
+    """
 
     def __init__(self, points: Tensor, labels: Tensor) -> None:
         self.labels = labels
@@ -35,7 +40,7 @@ class Hierarchy:
         self.merges = _merges(points.cpu(), labels.tolist())
 
     def cut(self, k: int) -> Tensor:
-        """[N]: k clusters, of which the first are the labelled classes."""
+        """Return the assignments [N] to `k` clusters. Labelled class c is cluster c."""
         n = len(self.labels)
         edges = self.merges[: n - k].T
         graph = coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(n, n))
@@ -47,44 +52,59 @@ class Hierarchy:
 
 
 def choose_k(hierarchy: Hierarchy, points: Tensor, smoothed: Tensor) -> int:
-    """The number of clusters that stand apart best, by two silhouettes whose errors differ.
+    """Estimate the number of clusters from two silhouette scores, which have different biases.
 
-    One is on the smoothed points, and tends to split. The other is on the logarithm of how many
-    images lie nearer, which treats tight and loose categories alike, and tends to drop small ones.
+    One uses cosine distances between the smoothed points, and tends to split categories. The other
+    uses the logarithm of the neighbour rank. It treats tight and loose categories alike, but tends
+    to miss small ones.
+
+    Args:
+        hierarchy: The dendrogram to cut.
+        points: [N, R], unit vectors.
+        smoothed: [N, R], the same points after averaging each with its neighbours.
+
+    Returns:
+        The geometric mean of the candidates for K, weighted by a softmax of their scores.
     """
-    least, most = max(hierarchy.known, 2), int(len(points) / _SMALLEST_MEAN_SIZE)
-    most = min(most, hierarchy.known + int((hierarchy.labels == UNLABELLED).sum()))
-    if most <= least:  # too few images to tell
+    min_k, max_k = max(hierarchy.known, 2), int(len(points) / _MIN_MEAN_SIZE)
+    max_k = min(max_k, hierarchy.known + int((hierarchy.labels == UNLABELLED).sum()))
+    if max_k <= min_k:  # too few images for an estimate
         return max(hierarchy.known + 1, min(len(points), 4))
     ranks = (points @ points.T).argsort(dim=1, descending=True, stable=True).argsort(1)
     distances = (1 - smoothed @ smoothed.T).clamp(min=0), torch.minimum(ranks, ranks.T).log1p()
-    steps = range(int(math.log(most / least, _STEP)) + 1)
-    tried = sorted({round(least * _STEP**step) for step in steps})
-    counts = tqdm(tried, "Choosing K", delay=5, leave=False)
-    cuts = (move_to_nearest(points, hierarchy.cut(k), hierarchy.labels).clusters for k in counts)
+    steps = range(int(math.log(max_k / min_k, _K_RATIO)) + 1)
+    candidates = sorted({round(min_k * _K_RATIO**step) for step in steps})
+    progress = tqdm(candidates, "Choosing K", delay=5, leave=False)
+    cuts = (move_to_nearest(points, hierarchy.cut(k), hierarchy.labels).clusters for k in progress)
     scores = torch.tensor([[silhouette(kind, cut) for kind in distances] for cut in cuts])
-    score = (scores / scores.amax(0).clamp(min=1e-6)) @ torch.tensor(_WEIGHTS)
-    weights = F.softmax(score / _TOLERANCE, 0)
-    return round(float((weights @ torch.tensor(tried).log()).exp()))
+    score = (scores / scores.amax(0).clamp(min=1e-6)) @ torch.tensor(_SILHOUETTE_WEIGHTS)
+    weights = F.softmax(score / _SCORE_TEMPERATURE, 0)
+    return round(float((weights @ torch.tensor(candidates).log()).exp()))
 
 
-def fewest_agreeing(hierarchy: Hierarchy, fits: Tensor, most: int) -> int:
-    """The fewest clusters, up to `most`, whose images lose little by sharing their best word.
+def min_coherent_k(hierarchy: Hierarchy, similarities: Tensor, max_k: int) -> int:
+    """Find the smallest K at which one word describes each cluster's images well.
 
-    `fits` [N, W] are the images' cosines to the words. Unrelated photos need a cluster each.
+    That holds if, on average, an image matches its cluster's best word almost as well as its own
+    best word. Unrelated photos need a cluster each.
+
+    Args:
+        hierarchy: The dendrogram to cut.
+        similarities: [N, W], the images' cosine similarities to W words.
+        max_k: The largest K to return.
     """
 
-    def agree(k: int) -> bool:
+    def is_coherent(k: int) -> bool:
         clusters = hierarchy.cut(k)
-        shared = cluster_means(fits, clusters, k).amax(1)[clusters]
-        return float((fits.amax(1) - shared).mean()) <= _DISAGREEMENT
+        shared = cluster_means(similarities, clusters, k).amax(1)[clusters]
+        return float((similarities.amax(1) - shared).mean()) <= _MAX_DISAGREEMENT
 
-    least = max(hierarchy.known, 1)
-    return least + bisect_left(range(least, most), True, key=agree)
+    min_k = max(hierarchy.known, 1)
+    return min_k + bisect_left(range(min_k, max_k), True, key=is_coherent)
 
 
 def silhouette(distances: Tensor, clusters: Tensor) -> float:
-    """The mean silhouette, for symmetric distances [N, N]. A point on its own scores 0."""
+    """Compute the mean silhouette from symmetric distances [N, N]. Singletons score 0."""
     sizes = clusters.bincount()
     sums = cluster_sums(distances, clusters, len(sizes)).T
     inside = sums.gather(1, clusters[:, None])[:, 0] / (sizes[clusters] - 1)
@@ -95,19 +115,23 @@ def silhouette(distances: Tensor, clusters: Tensor) -> float:
 
 
 def _merges(points: Tensor, labels: list[int]) -> np.ndarray:
-    """[M, 2]: the pairs of points to join, in order. Ward's merges, as far as the labels allow."""
+    """Return the pairs of points [M, 2] to join, in order.
+
+    Points of one label are joined first. Ward's merges follow, except those of two labelled groups.
+    """
     first: dict[int, int] = {}
     merges = [
         (first[label], point)
         for point, label in enumerate(labels)
         if label != UNLABELLED and first.setdefault(label, point) != point
     ]
-    # Each node of the hierarchy is stood for by one point, a labelled one if it has any.
-    leaders = list(range(len(points)))
+    # Each node of the dendrogram is represented by one point, a labelled one if it has any.
+    representatives = list(range(len(points)))
     steps = linkage(F.pdist(points).numpy(), "ward")[:, :2] if len(points) > 1 else np.empty((0, 2))
     for left, right in steps.astype(int).tolist():
-        other, leader = sorted((leaders[left], leaders[right]), key=labels.__getitem__)
+        pair = representatives[left], representatives[right]
+        other, kept = sorted(pair, key=labels.__getitem__)
         if labels[other] == UNLABELLED:
-            merges.append((leader, other))
-        leaders.append(leader)
+            merges.append((kept, other))
+        representatives.append(kept)
     return np.array(merges, dtype=np.int32).reshape(-1, 2)

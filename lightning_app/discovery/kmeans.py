@@ -1,4 +1,4 @@
-"""k-means (§3.2.1), which is semi-supervised k-means (§3.3.1) when some images have labels."""
+"""k-means (SCD paper §3.2.1), and semi-supervised k-means when some images have labels (§3.3.1)."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from lightning_app.discovery.rows import PART, UnitRows
+from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
 
 UNLABELLED = -1
 _MAX_ITERATIONS = 100
@@ -17,28 +17,35 @@ Assign = Callable[[Tensor, Tensor], Tensor]  # points [N, D], centres [K, D] →
 
 
 class Clustering(NamedTuple):
+    """The result of k-means on N points."""
+
     assignments: Tensor  # [N]
     centres: Tensor  # [K, D]
-    inertia: float
+    inertia: float  # the sum of squared distances to the centres
 
 
 def nearest(points: Tensor, centres: Tensor) -> Tensor:
+    """Return the index [N] of the nearest of `centres` [K, D] to each of `points` [N, D]."""
     offsets = centres.square().sum(1)
-    distances = (torch.addmm(offsets, part, centres.T, alpha=-2) for part in points.split(PART))
+    chunks = points.split(CHUNK_ROWS)
+    distances = (torch.addmm(offsets, chunk, centres.T, alpha=-2) for chunk in chunks)
     return torch.cat([part.argmin(1) for part in distances])
 
 
 def cluster_sums(values: Tensor | UnitRows, assignments: Tensor, k: int) -> Tensor:
-    """[K, D]. Summed in float64, so the order of a GPU's atomic additions does not show."""
+    """Sum `values` [N, D] within each of `k` clusters, giving [K, D].
+
+    The sums use float64, so that the order of a GPU's atomic additions does not affect the result.
+    """
     like = values[:0]
     sums = like.new_zeros(k, like.shape[1], dtype=torch.float64)
-    for rows, clusters in zip(values.split(PART), assignments.split(PART), strict=True):
+    for rows, clusters in zip(values.split(CHUNK_ROWS), assignments.split(CHUNK_ROWS), strict=True):
         sums.index_add_(0, clusters, rows.double())
     return sums.to(like.dtype)
 
 
 def cluster_means(values: Tensor | UnitRows, assignments: Tensor, k: int) -> Tensor:
-    """[K, D], with zeros for an empty cluster."""
+    """Average `values` [N, D] within each of `k` clusters, giving [K, D]. Empty ones get zeros."""
     return (
         cluster_sums(values, assignments, k) / assignments.bincount(minlength=k).clamp(1)[:, None]
     )
@@ -52,27 +59,34 @@ def kmeans(
     assign: Assign = nearest,
     restarts: int = 10,
 ) -> Clustering:
-    """The best of several runs of Lloyd's algorithm on points [N, D].
+    """Run k-means several times, and return the clustering of the lowest inertia.
 
-    `labels` [N] holds the classes 0 … L − 1, or UNLABELLED. A labelled point stays in the cluster
-    of its class, and `assign` places the others.
+    Args:
+        points: [N, D].
+        k: The number of clusters.
+        seed: For the k-means++ initialisation.
+        labels: [N], the classes 0 … L − 1, or `UNLABELLED`. A labelled point always stays in the
+            cluster of its class.
+        assign: The assignment step for the unlabelled points.
+        restarts: The number of runs.
     """
     if labels is None:
         labels = torch.full((len(points),), UNLABELLED, device=points.device)
     generator = torch.Generator().manual_seed(seed)
     tries = tqdm(range(restarts), f"k-means, K = {k}", delay=5, leave=False)
-    starts = (_first_centres(points, k, labels, generator) for _ in tries)
+    starts = (_initial_centres(points, k, labels, generator) for _ in tries)
     runs = (lloyd(points, centres, labels, assign) for centres in starts)
     return min(runs, key=lambda run: run.inertia)
 
 
 def lloyd(points: Tensor, centres: Tensor, labels: Tensor, assign: Assign = nearest) -> Clustering:
-    free, k = labels == UNLABELLED, len(centres)
-    free_points = points if free.all() else points[free]
+    """Run Lloyd's algorithm from the initial `centres` [K, D]. See `kmeans` for the arguments."""
+    unlabelled, k = labels == UNLABELLED, len(centres)
+    unlabelled_points = points if unlabelled.all() else points[unlabelled]
     assignments = labels
     for _ in range(_MAX_ITERATIONS):
         previous = assignments
-        assignments = labels.masked_scatter(free, assign(free_points, centres))
+        assignments = labels.masked_scatter(unlabelled, assign(unlabelled_points, centres))
         sizes = assignments.bincount(minlength=k)
         centres = torch.where(sizes[:, None] > 0, cluster_means(points, assignments, k), centres)
         if assignments.equal(previous):
@@ -82,24 +96,24 @@ def lloyd(points: Tensor, centres: Tensor, labels: Tensor, assign: Assign = near
     return Clustering(assignments, centres, float(inertia))
 
 
-def _first_centres(points: Tensor, k: int, labels: Tensor, generator: torch.Generator) -> Tensor:
-    """The labelled classes' means, then greedy k-means++ over the unlabelled points."""
-    known = labels != UNLABELLED
-    if known.any():
-        centres = cluster_means(points[known], labels[known], int(labels.max()) + 1)
-        points = points[~known]
+def _initial_centres(points: Tensor, k: int, labels: Tensor, generator: torch.Generator) -> Tensor:
+    """Return centres [K, D]: the labelled classes' means, then greedy k-means++ on the rest."""
+    labelled = labels != UNLABELLED
+    if labelled.any():
+        centres = cluster_means(points[labelled], labels[labelled], int(labels.max()) + 1)
+        points = points[~labelled]
     else:
         centres = points[torch.randint(len(points), (1,), generator=generator)]
     norms = points.square().sum(1, keepdim=True)
-    gaps = (points - centres[nearest(points, centres)]).square().sum(1)
+    min_distances = (points - centres[nearest(points, centres)]).square().sum(1)
     chosen = [centres]
     for _ in range(k - len(centres)):
         draws = torch.rand(2 + int(math.log(k)), generator=generator, dtype=torch.float64)
-        weights = gaps.cpu().double().cumsum(0)
+        weights = min_distances.cpu().double().cumsum(0)
         picks = torch.searchsorted(weights, draws * weights[-1]).to(points.device)
         distances = torch.addmm(norms + norms[picks].T, points, points[picks].T, alpha=-2)
-        outcomes = torch.minimum(gaps[:, None], distances.clamp(min=0))
+        outcomes = torch.minimum(min_distances[:, None], distances.clamp(min=0))
         best = outcomes.sum(0).argmin()
-        gaps = outcomes[:, best]
+        min_distances = outcomes[:, best]
         chosen.append(points[picks[best]][None])
     return torch.cat(chosen)

@@ -1,4 +1,4 @@
-"""The vocabulary as discovery sees it: names, their embeddings, and what WordNet knows of them."""
+"""The vocabulary for discovery: names, their text embeddings, WordNet senses and priors."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,41 +13,63 @@ from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.words.depictable import is_taxon
 
-_PHYSICAL = {
+_PHYSICAL_LEXNAMES = {
     f"noun.{kind}"
     for kind in ("Tops", "animal", "artifact", "body", "food", "object", "person", "plant")
 }
-_MOST_SENSES = 4
-_MOST_CHOSEN = 2000  # A longer vocabulary is a catalogue, most of whose names are rare.
-# In units of the cosine between an image and a text.
-_ABSTRACT, _PROPER, _TAXON, _SYNONYMS = -0.01, -0.015, -0.03, 0.003
-_FAMILIAR = 0.007  # for a catalogue's name that WordNet has too
+_MAX_SENSES = 4
+_MAX_CURATED_NAMES = 2000  # A user's vocabulary that is longer than this has mostly rare names.
+# Priors, in units of the cosine similarity between an image and a text.
+_ABSTRACT_PRIOR = -0.01
+_PROPER_NOUN_PRIOR = -0.015
+_TAXON_PRIOR = -0.03
+_SYNONYM_WEIGHT = 0.003  # times the logarithm of the number of synonyms
+_FAMILIAR_PRIOR = 0.007  # for a name in a long user's vocabulary that is also in WordNet
 
 
 @dataclass(frozen=True)
 class Lexicon:
+    """The V names that a category can take. Methods refer to a name by its index.
+
+    Attributes:
+        names: The names.
+        vectors: [V, D], their text embeddings, of unit length.
+        encode: Embeds any other texts as unit vectors.
+        from_wordnet: Whether the names are WordNet's. If not, the user chose them.
+        sensitive: Whether sensitive senses, such as slurs, are allowed.
+        known: The number of the user's labels. They are the first names.
+    """
+
     names: Sequence[str]
-    vectors: Tensor  # [V, D], of unit length
-    encode: Callable[[list[str]], Tensor]  # any texts to unit vectors
-    from_wordnet: bool = False  # If not, the user chose the names.
+    vectors: Tensor
+    encode: Callable[[list[str]], Tensor]
+    from_wordnet: bool = False
     sensitive: bool = True
-    known: int = 0  # The first names are the user's labels.
+    known: int = 0
 
     def senses(self, name: int) -> list[Synset]:
-        """The name's likeliest senses, best first."""
+        """Return the likeliest WordNet senses of the name at this index, best first."""
         return _senses(self.names[name], self.from_wordnet, self.sensitive)
 
     def priors(self, names: Tensor) -> Tensor:
-        """How likely a person is to use each of these names for a picture, whatever it shows."""
+        """Return a score offset [C] for each of `names` [C]: higher if people often use it."""
         if not self.from_wordnet:
-            weight = _FAMILIAR * (len(self.names) > _MOST_CHOSEN)
+            weight = _FAMILIAR_PRIOR * (len(self.names) > _MAX_CURATED_NAMES)
             familiar = [bool(self.senses(name)) for name in names.tolist()]
             return weight * self.vectors.new_tensor(familiar)
         priors = [max(map(_prior, self.senses(name)), default=0) for name in names.tolist()]
         return self.vectors.new_tensor(priors)
 
     def best_senses(self, names: Sequence[int], means: Tensor) -> list[tuple[Synset, float] | None]:
-        """For each name, the sense whose definition best fits its mean image [D], and that fit."""
+        """Find, for each name, the sense whose definition best matches its images.
+
+        Args:
+            names: C indices into the vocabulary.
+            means: [C, D], the mean image embedding for each name.
+
+        Returns:
+            Each name's best sense and its similarity, or None if the name has no sense.
+        """
         senses = [self.senses(name) for name in names]
         texts = [
             f"a photo of a {self.names[name].lower()}, {sense.definition().partition(';')[0]}."
@@ -59,34 +81,35 @@ class Lexicon:
         vectors = self.encode(texts).to(means).split(list(map(len, senses)))
         best: list[tuple[Synset, float] | None] = []
         for choices, definitions, mean in zip(senses, vectors, means, strict=True):
-            fits = zip(choices, torch.mv(definitions, mean).tolist(), strict=True)
-            best.append(max(fits, key=lambda fit: fit[1] + self._bias(fit[0]), default=None))
+            scored = zip(choices, torch.mv(definitions, mean).tolist(), strict=True)
+            best.append(max(scored, key=lambda it: it[1] + self._sense_prior(it[0]), default=None))
         return best
 
-    def _bias(self, sense: Synset) -> float:
-        return _kind(sense)
+    def _sense_prior(self, sense: Synset) -> float:
+        return _type_prior(sense)
 
 
 @cache
-def _senses(name: str, own_only: bool, sensitive: bool) -> list[Synset]:
-    """A name of WordNet's stands for the synsets whose first lemma it is."""
-    found = wordnet.named_synsets(name) if own_only else []
-    if len(found) != 1:  # WordNet's index knows their order of frequency.
+def _senses(name: str, first_lemma_only: bool, sensitive: bool) -> list[Synset]:
+    """Return a name's likeliest senses, optionally only the synsets whose first lemma it is."""
+    found = wordnet.named_synsets(name) if first_lemma_only else []
+    if len(found) != 1:  # WordNet's index lists them by frequency.
         found = [sense for sense in wordnet.senses(name) if not found or sense in found]
     allowed = [sense for sense in found if sensitive or not is_sensitive(sense)]
-    return sorted(allowed, key=_kind, reverse=True)[:_MOST_SENSES]
+    return sorted(allowed, key=_type_prior, reverse=True)[:_MAX_SENSES]
 
 
 @cache
 def _prior(sense: Synset) -> float:
-    """What people talk about most has the most synonyms."""
-    return _kind(sense) + _SYNONYMS * math.log(min(len(sense.lemma_names()), 4))
+    """Return a sense's prior. It rises with its synonyms, since common things have the most."""
+    return _type_prior(sense) + _SYNONYM_WEIGHT * math.log(min(len(sense.lemma_names()), 4))
 
 
 @cache
-def _kind(sense: Synset) -> float:
+def _type_prior(sense: Synset) -> float:
+    """Return the penalty for a proper noun, a taxon or an abstract noun, and otherwise 0."""
     if sense.instance_hypernyms():
-        return _PROPER
+        return _PROPER_NOUN_PRIOR
     if is_taxon(sense):
-        return _TAXON
-    return 0 if sense.lexname() in _PHYSICAL else _ABSTRACT
+        return _TAXON_PRIOR
+    return 0 if sense.lexname() in _PHYSICAL_LEXNAMES else _ABSTRACT_PRIOR

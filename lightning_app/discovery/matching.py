@@ -1,4 +1,4 @@
-"""The Hungarian match of clusters to names (§3.2.2)."""
+"""Linear assignment (the Hungarian algorithm) of names to clusters (SCD paper §3.2.2)."""
 
 import torch
 from scipy.sparse import coo_array
@@ -9,15 +9,22 @@ NAMELESS = -1
 
 
 def match_names(clusters: Tensor, names: Tensor, weights: Tensor, k: int) -> Tensor:
-    """[K]: a different name for each cluster, with the greatest total weight.
+    """Give each cluster a different name, so that the total weight is greatest.
 
-    Only the (cluster, name, weight > 0) triples given can be matched, so a cluster whose names all
-    do better elsewhere is NAMELESS.
+    Args:
+        clusters: [E], the cluster of each allowed (cluster, name) pair.
+        names: [E], the name of each pair.
+        weights: [E], the weight of each pair, above 0.
+        k: The number of clusters.
+
+    Returns:
+        [K], each cluster's name. It is `NAMELESS` if all its allowed names went to other clusters.
     """
-    offered, columns = names.cpu().unique(return_inverse=True)
-    own = torch.arange(k)  # A column for each cluster to go nameless, so that a full match exists.
+    distinct, columns = names.cpu().unique(return_inverse=True)
+    dummies = torch.arange(k)  # A dummy column for each cluster, so that a full matching exists.
     values = torch.cat([weights.cpu().double(), torch.zeros(k)]) + 1  # SciPy reads 0 as no edge.
-    rows, columns = torch.cat([clusters.cpu(), own]), torch.cat([columns, own + len(offered)])
+    rows = torch.cat([clusters.cpu(), dummies])
+    columns = torch.cat([columns, dummies + len(distinct)])
     graph = coo_array((values.numpy(), (rows.int().numpy(), columns.int().numpy())))
     _, chosen = min_weight_full_bipartite_matching(graph.tocsr(), maximize=True)
-    return torch.cat([offered, torch.full((k,), NAMELESS)])[chosen].to(names.device)
+    return torch.cat([distinct, torch.full((k,), NAMELESS)])[chosen].to(names.device)

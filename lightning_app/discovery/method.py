@@ -1,4 +1,4 @@
-"""The interface of a discovery method, and how one is found by its name or class path."""
+"""The interface of a discovery method, and its lookup by name or class path."""
 
 import pkgutil
 from abc import ABC, abstractmethod
@@ -18,14 +18,14 @@ class Method(ABC):
     metrics are computed from its result.
 
     Attributes:
-        clusters: Whether it clusters. If not, `k` has no effect, the self-supervised model is not
-            run, and `problem.features` equals `problem.embeddings`.
+        clusters: Whether the method clusters. If not, `k` has no effect, the self-supervised model
+            is not run, and `problem.features` equals `problem.embeddings`.
     """
 
     clusters: ClassVar[bool] = True
     # These are internal to the built-in methods.
-    plain_names: ClassVar[bool] = False  # Take WordNet as a `PlainLexicon`.
-    true_names: ClassVar[bool] = False  # Take the images' true labels as the vocabulary.
+    plain_names: ClassVar[bool] = False  # Use a `PlainLexicon` for WordNet's names.
+    true_names: ClassVar[bool] = False  # Use the images' true labels as the vocabulary.
     tuning: ClassVar[Tuning] = Tuning(rerank=0)  # for the confidence and the runners-up
 
     @abstractmethod
@@ -33,17 +33,18 @@ class Method(ABC):
         """Find and name the categories.
 
         Args:
-            problem: The embeddings, any labels, and the vocabulary. Some image is unlabelled.
-            options: The user's settings. Any `k` is feasible for this problem.
+            problem: The embeddings, any labels and the vocabulary. At least one image is
+                unlabelled.
+            options: The user's settings. If `k` is given, it is feasible for this problem.
 
         Returns:
-            The categories' names and each image's category. Category c, for each labelled class c,
-            has the name c and holds that class's labelled images.
+            The categories' names and each image's category. For each labelled class c, category c
+            must have the name at index c, and must hold that class's labelled images.
         """
 
 
 def find_method(method: str | Method) -> Method:
-    """A built-in method by its name, or any `Method` by its class path. An instance is kept."""
+    """Return the method for a built-in name or a class path. An instance is returned unchanged."""
     if isinstance(method, Method):
         return method
     names = [module.name.replace("_", "-") for module in pkgutil.iter_modules(methods.__path__)]

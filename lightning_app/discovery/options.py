@@ -14,12 +14,12 @@ class PaperOptions:
         features: The model whose features are clustered.
         clustering: How labels shape the clusters. Without labels or sizes, it is plain k-means.
         top_m: The number of names that each image votes for.
-        iterations: The most rounds of voting. With 1, only the initial vote is taken.
-        linear_assignment: Match clusters to different names. If off, each takes its commonest
+        iterations: The maximum number of voting rounds. With 1, only the initial vote is taken.
+        linear_assignment: Match clusters to different names. If off, each takes its most common
             nearest name (eq. 2).
-        min_size: The fewest unlabelled images in a constrained cluster. By default, half as many
-            as the smallest labelled class suggests.
-        max_size: The most unlabelled images in a constrained cluster.
+        min_size: The minimum number of unlabelled images in a CSS-k-means cluster. By default, half
+            the mean cluster size, scaled by the smallest labelled class's size over the mean one's.
+        max_size: The maximum number of unlabelled images in a CSS-k-means cluster.
     """
 
     features: Literal["self-supervised", "vision-language"] = "self-supervised"
@@ -33,12 +33,12 @@ class PaperOptions:
 
 @dataclass(frozen=True)
 class Options:
-    """What the user asked of a method.
+    """The user's settings for a method.
 
     Args:
         k: The number of categories, labelled ones included. With None, the method estimates it.
         granularity: How broad the categories should be when `k` is estimated.
-        seed: For any random choice.
+        seed: The seed for any random choice.
         paper: The steps of the paper's method.
     """
 

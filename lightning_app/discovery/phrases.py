@@ -1,11 +1,11 @@
-"""Phrases that tell apart clusters of one subject, such as `dog on a beach` and `dog in snow`."""
+"""Phrases that distinguish clusters of one subject, such as `dog on a beach` and `dog in snow`."""
 
 import torch
 from torch import Tensor
 
 from lightning_app.discovery.plain import PlainLexicon
 
-# Model-written. `_` stands for each of the entry-level words that follow.
+# Model-written templates. `_` is replaced by each of the entry-level words that follow.
 _SETTINGS = {
     "on a _": "beach, mountain, hill, street, road, trail, bridge, boat, bicycle, horse, sofa, "
     "bed, bench, table, stage, swing, slide, farm, floor, plate, train",
@@ -18,12 +18,12 @@ _SETTINGS = {
     "by a _": "wall, window, fence, waterfall, fountain",
     "with a _": "ball, stick, frisbee, toy, dog, cat, child, baby, man, woman, flower, book, cake",
 }
-_OFFERED = 6  # phrases for each cluster
-_SHARED = 0.5  # the share of the subject's mean image that the choice of a setting ignores
-# In units of the cosine between an image and a text.
-_COST = 0.002  # of a phrase, beside the bare name
-_KIND_COST = 0.01  # The second best breed may well be the right one.
-_WORSE_SETTING = 0.5  # the share of its deficit to the best setting that a phrase loses
+_PHRASES_PER_CLUSTER = 6
+_SUBJECT_CENTRING = 0.5  # the share of the subject's mean that is subtracted to expose the setting
+# Penalties, in units of the cosine similarity between an image and a text.
+_PHRASE_COST = 0.002  # for a phrase, relative to the bare name
+_SPECIFIC_PHRASE_COST = 0.01  # higher for a specific name, as the second best breed may be right
+_DEFICIT_WEIGHT = 0.5  # times the amount by which a setting scores below the best setting
 
 _WORDS = [
     (word.lower(), form.replace("_", word.lower()))
@@ -33,19 +33,29 @@ _WORDS = [
 QUALIFIERS = ["", *(phrase for _, phrase in _WORDS)]
 
 
-def offer_phrases(lexicon: PlainLexicon, means: Tensor, subjects: Tensor) -> tuple[Tensor, Tensor]:
-    """Each cluster's best qualifiers [K, P], as indices into `QUALIFIERS`, and their costs [K, P].
+def propose_phrases(
+    lexicon: PlainLexicon, means: Tensor, subjects: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Find the qualifiers, such as `on a beach`, that best describe each cluster's setting.
 
-    `means` [K, D] are the clusters' mean images, and `subjects` [K] their best names.
+    Args:
+        lexicon: The vocabulary.
+        means: [K, D], the clusters' mean image embeddings.
+        subjects: [K], their best names, as indices into the vocabulary.
+
+    Returns:
+        The qualifiers [K, P], as indices into `QUALIFIERS`, and the costs [K, P] to subtract from
+        the subject's score. They are infinite if the subject is not a thing or a person.
     """
     rows = {word.tag.name.lower(): row for row, word in lexicon.entry_words.items()}
     words = subjects.new_tensor([rows[word] for word, _ in _WORDS])
-    same = (subjects[:, None] == subjects).float()
-    fits = (means - _SHARED * same @ means / same.sum(1, keepdim=True)) @ lexicon.vectors[words].T
-    plain = lexicon.broader(subjects)
-    fits[words == plain[:, None]] = -torch.inf
-    best, settings = fits.topk(_OFFERED)
+    same_subject = (subjects[:, None] == subjects).float()
+    shared = _SUBJECT_CENTRING * same_subject @ means / same_subject.sum(1, keepdim=True)
+    similarities = (means - shared) @ lexicon.vectors[words].T
+    broader = lexicon.broader(subjects)
+    similarities[words == broader[:, None]] = -torch.inf
+    best, settings = similarities.topk(_PHRASES_PER_CLUSTER)
     is_entry = torch.isin(subjects, subjects.new_tensor(list(lexicon.entry_words)))
-    costs = torch.where(is_entry, _COST, _KIND_COST)
+    costs = torch.where(is_entry, _PHRASE_COST, _SPECIFIC_PHRASE_COST)
     costs[~is_entry.new_tensor(list(map(lexicon.is_subject, subjects.tolist())))] = torch.inf
-    return settings + 1, costs[:, None] + _WORSE_SETTING * (best[:, :1] - best)
+    return settings + 1, costs[:, None] + _DEFICIT_WEIGHT * (best[:, :1] - best)

@@ -27,7 +27,10 @@ _MAX_IMAGES_WITH_REGIONS = 100_000  # 8 GB of cache with the default model
 
 @dataclass(frozen=True, kw_only=True)
 class DiscoverySettings:
-    """As `CategoryDiscoveryModule` documents them. Names and labels may also be given in memory."""
+    """The settings of a discovery run, which `CategoryDiscoveryModule` documents.
+
+    Here, `method` may also be an instance, `vocabulary` a list, and `labels` a mapping by key.
+    """
 
     method: str | Method = "default"
     options: Options = Options()  # noqa: RUF009 (frozen)
@@ -43,7 +46,9 @@ class DiscoverySettings:
 
     def __post_init__(self) -> None:
         if self.into and (self.options.k or self.labels or self.vocabulary or self.gcd_split):
-            raise InputError("`into` keeps its categories: leave out k, labels and vocabulary.")
+            raise InputError(
+                "`into` reuses an earlier run's categories: leave out k, labels and vocabulary."
+            )
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class DiscoveryResult:
     make_catalogue: Callable[[], Catalogue]
 
     def names_to_score(self) -> tuple[list[str], list[str], set[str]]:
-        """The predicted and the true names of the unlabelled images, and the labelled classes."""
+        """Return the unlabelled images' predicted names, their true names, and the labels used."""
         truth, findings = _true_labels(self.images), self.findings
         pairs = [
             (findings.categories[category].name, truth[key])
@@ -72,7 +77,7 @@ class DiscoveryResult:
 class Discoverer:
     """Finds and names the categories of embedded images.
 
-    The constructor reads and checks the user's files, so that a mistake shows before the long work.
+    The constructor reads and checks the user's files, to report mistakes before embedding starts.
 
     Args:
         settings: The method, the models and the user's files.
@@ -92,20 +97,20 @@ class Discoverer:
         self.text_encoder = TextEncoder(settings.vision_language, runtime)
 
     def encoders(self) -> dict[str, ImageEncoder]:
-        """The image encoders to pass to `embed`."""
+        """Return the image encoders to pass to `embed`: "embeddings" and, if needed, "features"."""
         settings, earlier = self.settings, self.earlier
         cache_regions = settings.cache_regions
         if cache_regions is None:
             cache_regions = self._size <= _MAX_IMAGES_WITH_REGIONS
-        kind = RegionCachingEncoder if cache_regions else ImageEncoder
-        encoders = {"embeddings": kind(settings.vision_language, self.runtime)}
+        encoder_class = RegionCachingEncoder if cache_regions else ImageEncoder
+        encoders = {"embeddings": encoder_class(settings.vision_language, self.runtime)}
         if settings.checkpoint:
             encoders["features"] = TunedEncoder(Path(settings.checkpoint), self.runtime)
         elif "features" in earlier.models if earlier else self.method.clusters:
             encoders["features"] = ImageEncoder(settings.self_supervised, self.runtime)
         if earlier and earlier.models != _spaces(encoders):
             raise InputError(
-                f"{settings.into} was made with other models: name those of its config.yaml."
+                f"{settings.into} was made with other models: use the models in its config.yaml."
             )
         return encoders
 
@@ -140,6 +145,7 @@ class Discoverer:
         )
 
     def _labels_of(self, images: EmbeddedImages) -> dict[str, str]:
+        """Return the labels to give the method, by key: the user's, the GCD split's, or none."""
         if self.labels:
             return keep_matching(self.labels, set(images.keys))
         if self.settings.gcd_split:
@@ -161,14 +167,14 @@ def _true_labels(images: EmbeddedImages) -> dict[str, str]:
     return require_truth(dict(zip(images.keys, images.truth, strict=True)))
 
 
-def _check_k(k: int | None, images: int) -> None:
-    if k is not None and not 1 <= k <= images:
+def _check_k(k: int | None, count: int) -> None:
+    if k is not None and not 1 <= k <= count:
         raise InputError(
-            f"Cannot sort {images:,} images into {k:,} categories: choose a k from 1 to {images:,}."
+            f"Cannot sort {count:,} images into {k:,} categories: choose a k from 1 to {count:,}."
         )
 
 
 def _spaces(encoders: Mapping[str, ImageEncoder]) -> dict[str, str]:
-    """Each encoder's embedding space, under the names that a catalogue stores."""
+    """Return the ID of each encoder's embedding space, under the keys that a catalogue stores."""
     stored = {"embeddings": "images", "features": "features"}
     return {stored[name]: encoder.space for name, encoder in encoders.items()}

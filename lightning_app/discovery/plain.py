@@ -1,6 +1,7 @@
-"""The default method's vocabulary: WordNet's nouns that a photo can show, plain words first.
+"""The default method's vocabulary: WordNet's nouns that a photo can show, with everyday priors.
 
-Priors are in units of the cosine between an image and a text.
+An entry-level word is the one that people normally use for a thing, such as `dog`. Priors are in
+units of the cosine similarity between an image and a text. Zipf is a log scale of word frequency.
 """
 
 import math
@@ -20,24 +21,25 @@ from lightning_app.taxonomy.words import entry_level
 from lightning_app.taxonomy.words.depictable import depictable_senses, is_listed, tag_named
 from lightning_app.taxonomy.words.frequency import zipf
 
-_FREQUENCY = 0.003  # for each Zipf unit
-_TYPICAL_ZIPF, _MOST_ZIPF = 2.5, 3.0  # Above that, a rare word is often a common word's homonym.
-_SYNONYMS = 0.002  # for each e-fold of lemmas: what people talk about most has the most
-_UNLISTED = -0.002  # for a name that the default tree lacks
-_UNLISTED_SENSE = -0.015
-_PROPER = -0.01
-_COMPOUND = -0.005  # `park bench` and `water boy` fit whatever their plain words fit.
-_INTERPRETIVE = -0.02  # `spectator` and `nightlife` say more than a photo shows.
+_FREQUENCY_WEIGHT = 0.003  # per Zipf unit
+_TYPICAL_ZIPF = 2.5
+_MAX_ZIPF = 3.0  # A higher frequency often belongs to a common homonym of a rare name.
+_SYNONYM_WEIGHT = 0.002  # times log(number of synonyms), since common things have the most
+_UNLISTED_NAME_PRIOR = -0.002  # for a name that is not in the default tree
+_UNLISTED_SENSE_PRIOR = -0.015  # for a sense that is not in the default tree
+_PROPER_NOUN_PRIOR = -0.01
+_COMPOUND_PRIOR = -0.005  # `park bench` and `water boy` match any photo that their parts match.
+_INTERPRETIVE_PRIOR = -0.02  # `spectator` and `nightlife` claim more than a photo shows.
 _INTERPRETIVE_HEADINGS = {"person", "activity", "event", "place", "gesture", "art", "picture"}
-_MOST_SENSES = 4
+_MAX_SENSES = 4
 
 
 @dataclass(frozen=True)
 class PlainLexicon(Lexicon):
-    """A lexicon of `plain_names`. A name that no photo can show has a prior of minus infinity."""
+    """A lexicon that prefers everyday words. A name that no photo can show has a prior of -inf."""
 
     def senses(self, name: int) -> list[Synset]:
-        return depictable_senses(self.names[name], self.sensitive)[:_MOST_SENSES]
+        return depictable_senses(self.names[name], self.sensitive)[:_MAX_SENSES]
 
     def priors(self, names: Tensor) -> Tensor:
         priors = [
@@ -47,12 +49,12 @@ class PlainLexicon(Lexicon):
         return self.vectors.new_tensor(priors)
 
     def is_subject(self, name: int) -> bool:
-        """Whether it names a thing or a person, and not a scene or an activity."""
+        """Return whether the name is of a thing or a person, and not a scene or an activity."""
         node = _node(self.names[name], self.sensitive)
         return node is None or entry_level.facet(node) in {"things", "people"}
 
-    def _bias(self, sense: Synset) -> float:
-        return _UNLISTED_SENSE * (not is_listed(sense, self.sensitive))
+    def _sense_prior(self, sense: Synset) -> float:
+        return _UNLISTED_SENSE_PRIOR * (not is_listed(sense, self.sensitive))
 
     @cached_property
     def entry_words(self) -> dict[int, entry_level.Word]:
@@ -60,13 +62,13 @@ class PlainLexicon(Lexicon):
         return {self._rows[name]: word for name, word in _entry_words().items()}
 
     def broader(self, names: Tensor) -> Tensor:
-        """What each name is a kind of: its entry-level word, else its hypernym, else itself."""
-        distinct, places = names.unique(return_inverse=True)
+        """Replace each name with its entry-level word, or else its hypernym, or else itself."""
+        distinct, inverse = names.unique(return_inverse=True)
         rows = [
             self._rows.get(_broader(self.names[name], self.sensitive), name)
             for name in distinct.tolist()
         ]
-        return torch.tensor(rows, device=names.device)[places]
+        return torch.tensor(rows, device=names.device)[inverse]
 
     @cached_property
     def _rows(self) -> dict[str, int]:
@@ -74,47 +76,51 @@ class PlainLexicon(Lexicon):
 
 
 def plain_names(names: Sequence[str], sensitive: bool) -> list[str]:
-    """WordNet's `names`, and the default tree's words for what WordNet lacks or words oddly.
+    """Return WordNet's `names`, plus default tree tags that WordNet lacks or names unusually.
 
-    It says `ashcan` for a trash can, and just `slot` for a slot machine.
+    For example, WordNet's name for a trash can is `ashcan`, and for a slot machine just `slot`.
     """
-    have = set(map(wordnet.normalise, names))
+    existing = set(map(wordnet.normalise, names))
     added = [
         tag.name.lower()
         for tag in default_tree(sensitive).tags
-        if (name := wordnet.normalise(tag.name)) not in have
+        if (name := wordnet.normalise(tag.name)) not in existing
         and (name in _entry_words() or not tag.synset or _has_misleading_name(tag.synset))
     ]
     return [*names, *added]
 
 
 def _has_misleading_name(synset: str) -> bool:
-    """Whether the sense's first lemma usually means something else."""
+    """Return whether the synset's first lemma usually means something else."""
     sense = wordnet.synset_by_id(synset)
     return wordnet.senses(wordnet.first_lemma(sense))[0] != sense
 
 
 @cache
 def _prior(name: str, sensitive: bool) -> float:
-    """0 for an entry-level word, whose advantage depends on the images: see `levels`."""
+    """Return a name's prior, or -inf if no photo can show it.
+
+    It is 0 for an entry-level word, whose advantage depends on the images and is added in `levels`.
+    """
     tag, senses = tag_named(name, sensitive), depictable_senses(name, sensitive)
     words = wordnet.normalise(name).replace("'s", "").split()
     if tag is None and not senses:
         return -math.inf
     if " ".join(words) in _entry_words():
         return 0
-    prior = _FREQUENCY * (min(*map(zipf, words), _MOST_ZIPF) - _TYPICAL_ZIPF)
-    prior += _COMPOUND * any(word in _entry_words() for word in words)
+    prior = _FREQUENCY_WEIGHT * (min(*map(zipf, words), _MAX_ZIPF) - _TYPICAL_ZIPF)
+    prior += _COMPOUND_PRIOR * any(word in _entry_words() for word in words)
     if senses:
-        prior += _SYNONYMS * math.log(min(len(senses[0].lemma_names()), 4))
-        prior += _PROPER * bool(senses[0].instance_hypernyms())
+        prior += _SYNONYM_WEIGHT * math.log(min(len(senses[0].lemma_names()), 4))
+        prior += _PROPER_NOUN_PRIOR * bool(senses[0].instance_hypernyms())
     node = _node(name, sensitive)
     heading = None if node is None else default_tree(sensitive=True).path(node)[0]
-    return prior + _UNLISTED * (tag is None) + _INTERPRETIVE * (heading in _INTERPRETIVE_HEADINGS)
+    prior += _UNLISTED_NAME_PRIOR * (tag is None)
+    return prior + _INTERPRETIVE_PRIOR * (heading in _INTERPRETIVE_HEADINGS)
 
 
 def _node(name: str, sensitive: bool) -> int | None:
-    """The name's tag in the default tree, or else its nearest hypernym's."""
+    """Return the index of the name's tag in the default tree, or else of its nearest hypernym's."""
     if tag_named(name, sensitive):
         return entry_level.find(name)
     senses = depictable_senses(name, sensitive)

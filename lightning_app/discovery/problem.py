@@ -1,4 +1,4 @@
-"""What every discovery method takes and gives."""
+"""The input and the output of every discovery method."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.discovery.lexicon import Lexicon
-from lightning_app.discovery.rows import PART, UnitRows
+from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
 
 
 @dataclass(frozen=True)
@@ -44,37 +44,49 @@ class Problem:
 
     @property
     def most_categories(self) -> int:
-        """Each needs an image and a name."""
+        """The maximum number of categories, given that each needs an image and a name."""
         return min(self.known + int(self.unlabelled.sum()), len(self.lexicon.names))
 
     def subset(self, rows: Tensor) -> "Problem":
-        """The same problem on some of its images, among which is one of each labelled class."""
+        """Return the problem for the images in `rows`, which must cover every labelled class."""
         embeddings, features = self.embeddings.subset(rows), self.features.subset(rows)
         return replace(self, embeddings=embeddings, features=features, labels=self.labels[rows])
 
 
 class Discovery(NamedTuple):
-    """A method's result: K named categories of N images."""
+    """A method's result: K named categories of N images.
 
-    names: Tensor  # [K], indices into the lexicon; all different, unless their qualifiers differ
-    assignments: Tensor  # [N], each image's category
-    scores: Tensor  # [N], in [0, 1]
-    qualifiers: Sequence[str] = ()  # if any, the words after each name, such as "on a beach"
-    counted: Tensor | None = None  # if some images are copies, the rows of the others
+    Attributes:
+        names: [K], indices into the vocabulary. They all differ, unless their qualifiers do.
+        assignments: [N], each image's category, from 0 to K − 1.
+        scores: [N], how well each image matches its category, from 0 to 1.
+        qualifiers: Optional words to put after each name, such as "on a beach".
+        counted: If some images are copies, the rows of the images that represent each group of
+            copies and of those that have none. Confidence and senses use only these.
+    """
+
+    names: Tensor
+    assignments: Tensor
+    scores: Tensor
+    qualifiers: Sequence[str] = ()
+    counted: Tensor | None = None
 
     def titles(self, lexicon: Lexicon) -> list[str]:
-        """Each category's name, with its qualifier."""
+        """Return each category's name as text, followed by any qualifier."""
         names = [lexicon.names[name] for name in self.names.tolist()]
         pairs = zip_longest(names, self.qualifiers)
         return [f"{name} {qualifier}" if qualifier else name for name, qualifier in pairs]
 
 
 def best_matches(queries: Tensor | UnitRows, keys: Tensor, m: int) -> Tensor:
-    """[Q, m]: each query's keys of the highest dot product, without the whole Q × V matrix."""
-    parts = tqdm(in_parts(queries, keys), "Matching", delay=5, leave=False)
-    return torch.cat([(part @ keys.T).topk(min(m, len(keys))).indices for part in parts])
+    """Return the indices [Q, m] of the `m` keys with the highest dot product with each query.
+
+    `queries` are [Q, D] and `keys` are [V, D]. The whole Q × V matrix is never held in memory.
+    """
+    chunks = tqdm(in_chunks(queries, keys), "Matching", delay=5, leave=False)
+    return torch.cat([(chunk @ keys.T).topk(min(m, len(keys))).indices for chunk in chunks])
 
 
-def in_parts(queries: Tensor | UnitRows, keys: Tensor) -> Iterable[Tensor]:
-    """`queries` in parts whose products with `keys` take at most 128 MB."""
-    return queries.split(min(max(1, 2**25 // len(keys)), PART))
+def in_chunks(queries: Tensor | UnitRows, keys: Tensor) -> Iterable[Tensor]:
+    """Split `queries` into chunks whose products with `keys` take at most 128 MB."""
+    return queries.split(min(max(1, 2**25 // len(keys)), CHUNK_ROWS))

@@ -1,4 +1,4 @@
-"""Moving images between clusters, each judged as if it were not a member of its own."""
+"""Reassignment of points to their nearest clusters, with leave-one-out centres."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,20 +8,26 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.discovery.kmeans import UNLABELLED, cluster_sums
-from lightning_app.discovery.problem import in_parts
-from lightning_app.discovery.rows import PART
+from lightning_app.discovery.problem import in_chunks
+from lightning_app.discovery.rows import CHUNK_ROWS
 
 TEMPERATURE = 0.1
 
 
-class Moved(NamedTuple):
+class Reassignment(NamedTuple):
     clusters: Tensor  # [N]
-    scores: Tensor  # [N], the softmax of the cluster that each point is now in
+    scores: Tensor  # [N], the softmax probability of each point's new cluster
 
 
-def fit_to_own(points: Tensor, clusters: Tensor, sums: Tensor) -> Tensor:
-    """[N]: each point's cosine to the rest of its cluster, given the clusters' sums [K, D]."""
-    parts = zip(points.split(PART), clusters.split(PART), strict=True)
+def cosine_to_own_cluster(points: Tensor, clusters: Tensor, sums: Tensor) -> Tensor:
+    """Return each point's cosine [N] to the mean of the other points in its cluster.
+
+    Args:
+        points: [N, D], unit vectors.
+        clusters: [N], each point's cluster.
+        sums: [K, D], the sum of each cluster's points.
+    """
+    parts = zip(points.split(CHUNK_ROWS), clusters.split(CHUNK_ROWS), strict=True)
     return torch.cat(
         [(part * F.normalize(sums[own] - part, eps=1e-4)).sum(1) for part, own in parts]
     )
@@ -31,28 +37,33 @@ def move_to_nearest(
     points: Tensor,
     clusters: Tensor,
     labels: Tensor,
-    evidence: Callable[[Tensor], Tensor] | None = None,
-) -> Moved:
-    """One round, in which no cluster is emptied.
+    extra_scores: Callable[[Tensor], Tensor] | None = None,
+) -> Reassignment:
+    """Move each unlabelled point to its most similar cluster, once. No cluster becomes empty.
 
-    `evidence` gives, for some rows [R], what else speaks for each cluster [R, K].
+    Args:
+        points: [N, D], unit vectors.
+        clusters: [N], each point's current cluster. Clusters of one or two points keep them.
+        labels: [N], each point's class, or `UNLABELLED`. Labelled points stay, and score 1.
+        extra_scores: Maps rows [R] to scores [R, K] that are added to their cosines to the centres.
     """
     sizes = clusters.bincount()
     sums = cluster_sums(points, clusters, len(sizes))
     centres = F.normalize(sums)
-    own, scores = points.new_empty(2, len(points))
+    current_scores, scores = points.new_empty(2, len(points))
     nearest = torch.empty_like(clusters)
-    for rows in in_parts(torch.arange(len(points), device=points.device), centres):
-        home = clusters[rows, None]
+    for rows in in_chunks(torch.arange(len(points), device=points.device), centres):
+        current = clusters[rows, None]
         cosines = points[rows] @ centres.T
-        # Counted in its own centre, a point would hold itself in place.
-        cosines.scatter_(1, home, fit_to_own(points[rows], clusters[rows], sums)[:, None])
-        if evidence:
-            cosines += evidence(rows)
-        chances = (cosines / TEMPERATURE).softmax(1)
-        own[rows] = chances.gather(1, home)[:, 0]
-        scores[rows], nearest[rows] = chances.max(1)
+        # Leave each point out of its own centre, or it would be biased towards staying.
+        left_out = cosine_to_own_cluster(points[rows], clusters[rows], sums)
+        cosines.scatter_(1, current, left_out[:, None])
+        if extra_scores:
+            cosines += extra_scores(rows)
+        probabilities = (cosines / TEMPERATURE).softmax(1)
+        current_scores[rows] = probabilities.gather(1, current)[:, 0]
+        scores[rows], nearest[rows] = probabilities.max(1)
     stays = (labels != UNLABELLED) | (sizes[clusters] <= 2) | (nearest == clusters)
     stays |= (clusters[stays].bincount(minlength=len(sizes)) == 0)[clusters]
-    scores = torch.where(stays, own, scores).where(labels == UNLABELLED, 1)
-    return Moved(torch.where(stays, clusters, nearest), scores)
+    scores = torch.where(stays, current_scores, scores).where(labels == UNLABELLED, 1)
+    return Reassignment(torch.where(stays, clusters, nearest), scores)

@@ -1,4 +1,4 @@
-"""A collection's embeddings, read as unit vectors without a second copy of them all."""
+"""Access to a collection's embeddings as unit vectors, without a second copy of them all."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,15 +8,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-PART = 8192  # rows at a time
+CHUNK_ROWS = 8192  # rows processed at a time, to bound the memory
 
 
 class UnitRows:
-    """[N, D], kept in the type that they came in. Rows come out in float32, of unit length."""
+    """A lazy view of embeddings [N, D]. Indexing returns float32 rows of unit length.
+
+    Args:
+        embeddings: Stored as they are, usually in float16.
+        chosen: The rows of `embeddings` that the view includes. By default, all.
+    """
 
     def __init__(self, embeddings: Tensor, chosen: Tensor | None = None) -> None:
         self.raw = embeddings
-        self._chosen = chosen  # the rows of `raw` that this stands for, if not all
+        self._chosen = chosen
 
     def __len__(self) -> int:
         return len(self.raw if self._chosen is None else self._chosen)
@@ -27,12 +32,14 @@ class UnitRows:
         return F.normalize(part, out=part)
 
     def subset(self, rows: Tensor) -> "UnitRows":
+        """Return a view of some rows, which shares this one's storage."""
         return UnitRows(self.raw, rows if self._chosen is None else self._chosen[rows])
 
-    def split(self, size: int = PART) -> Iterator[Tensor]:
+    def split(self, size: int = CHUNK_ROWS) -> Iterator[Tensor]:
+        """Yield the unit vectors in chunks of `size` rows."""
         return (self[start : start + size] for start in range(0, len(self), size))
 
     @cached_property
     def mean(self) -> Tensor:
-        """[D]."""
+        """The mean [D] of the unit vectors."""
         return torch.stack([part.sum(0) for part in self.split()]).sum(0) / len(self)

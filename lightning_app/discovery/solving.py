@@ -31,7 +31,7 @@ def build_problem(
     sensitive: bool = False,
     plain: bool = False,
 ) -> Problem:
-    """Encode the names, and move them and the images to the device that discovery runs on.
+    """Encode the names, and build a `Problem` on the device that discovery runs on.
 
     Args:
         images: N embedded images.
@@ -53,12 +53,12 @@ def build_problem(
     vectors = embed_texts(encoder, texts) if from_wordnet else encoder(texts)
     classes = [class_of[normalise(label)] if label else UNLABELLED for label in labels]
     device = encoder.device if encoder.device.type == "cuda" else "cpu"  # MPS has no float64.
-    kind, encode = PlainLexicon if plain else Lexicon, partial(embed_texts, encoder)
+    lexicon_class, encode = PlainLexicon if plain else Lexicon, partial(embed_texts, encoder)
     return Problem(
         UnitRows(images.embeddings.to(device)),
         UnitRows(images.features.to(device)),
         torch.tensor(classes, device=device),
-        kind(names, vectors.to(device), encode, from_wordnet, sensitive, len(known)),
+        lexicon_class(names, vectors.to(device), encode, from_wordnet, sensitive, len(known)),
     )
 
 
@@ -81,5 +81,5 @@ def require_names(names: int, k: int) -> None:
     """Raise `InputError` if there are fewer names than categories."""
     if k > names:
         raise InputError(
-            f"{names:,} names cannot name {k:,} categories: lower k, or add to the vocabulary."
+            f"{names:,} names are too few for {k:,} categories: lower k, or add to the vocabulary."
         )

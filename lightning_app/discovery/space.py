@@ -1,4 +1,4 @@
-"""The space in which the default method clusters, fitted to the collection itself."""
+"""The feature space in which the default method clusters, fitted to each collection."""
 
 from typing import NamedTuple
 
@@ -7,21 +7,24 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.discovery.problem import Problem, best_matches
-from lightning_app.discovery.rows import PART, UnitRows
+from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
 from lightning_app.discovery.tuning import Tuning
 
-_SAMPLE, _PER_CATEGORY = 5000, 10  # The hierarchy takes quadratic time and memory.
-_DIMENSIONS = 128
-_NEIGHBOURS = 4
+# Ward's method takes quadratic time and memory, so it runs on a sample.
+_SAMPLE_SIZE = 5000
+_SAMPLES_PER_CATEGORY = 10  # if that gives a larger sample
+_MAX_DIMENSIONS = 128  # kept by PCA
+_NEIGHBOURS = 4  # of each point, to estimate the whitening
 _SMOOTHING_TEMPERATURE = 0.1
 _NAME_TEMPERATURE = 0.01
 
 
 class Space(NamedTuple):
-    """Both models' features, with what varies inside a category damped.
+    """A linear projection of both models' embeddings that reduces variation within categories.
 
-    Near neighbours mostly share a category, so their differences show pose, light and background.
-    Whitening by those differences needs no labels.
+    It is PCA, followed by whitening with the covariance of the differences between nearest
+    neighbours. Neighbours mostly share a category, so their differences come from pose, light and
+    background. This needs no labels.
     """
 
     image_mean: Tensor  # [D]
@@ -30,67 +33,83 @@ class Space(NamedTuple):
 
     @classmethod
     def fit(cls, problem: Problem, sample: Tensor, tuning: Tuning) -> "Space":
-        images, features = problem.embeddings[sample], problem.features[sample]
-        means = images.mean(0), features.mean(0)
-        weights = images.new_ones(images.shape[1] + features.shape[1])
-        weights[: images.shape[1]] = tuning.vision_language
-        joint = _joint(images - means[0], features - means[1]) * weights
+        """Fit the projection on the images whose rows are in `sample`."""
+        embeddings, features = problem.embeddings[sample], problem.features[sample]
+        means = embeddings.mean(0), features.mean(0)
+        weights = embeddings.new_ones(embeddings.shape[1] + features.shape[1])
+        weights[: embeddings.shape[1]] = tuning.vision_language
+        joint = _joint(embeddings - means[0], features - means[1]) * weights
         axes = _principal_axes(joint)
         points = F.normalize(joint @ axes)
         neighbours = points[best_matches(points, points, _NEIGHBOURS + 1)]
         differences = (points[:, None] - neighbours).flatten(0, 1)
-        spread, directions = torch.linalg.eigh(differences.T @ differences)
-        damping = (1 + tuning.whitening * spread / spread.mean().clamp(min=1e-12)).rsqrt()
-        return cls(*means, weights[:, None] * axes @ directions * damping)
+        variances, directions = torch.linalg.eigh(differences.T @ differences)
+        scales = (1 + tuning.whitening * variances / variances.mean().clamp(min=1e-12)).rsqrt()
+        return cls(*means, weights[:, None] * axes @ directions * scales)
 
-    def __call__(self, images: UnitRows, features: UnitRows) -> Tensor:
-        """[N, R], of unit length."""
-        points = self.projection.new_empty(len(images), self.projection.shape[1])
-        for own, one, other in zip(
-            points.split(PART), images.split(), features.split(), strict=True
+    def __call__(self, embeddings: UnitRows, features: UnitRows) -> Tensor:
+        """Project embeddings [N, D] and features [N, F] to unit vectors [N, R]."""
+        points = self.projection.new_empty(len(embeddings), self.projection.shape[1])
+        for out, embedding_chunk, feature_chunk in zip(
+            points.split(CHUNK_ROWS), embeddings.split(), features.split(), strict=True
         ):
-            joint = _joint(one - self.image_mean, other - self.feature_mean)
-            F.normalize(joint @ self.projection, out=own)
+            joint = _joint(embedding_chunk - self.image_mean, feature_chunk - self.feature_mean)
+            F.normalize(joint @ self.projection, out=out)
         return points
 
 
 def choose_sample(problem: Problem, k: int, seed: int) -> Tensor:
-    """All the images of a small collection. Of a large one, some, with each labelled class."""
+    """Return the sorted rows of a random sample, or all the rows of a small collection.
+
+    The sample includes an image of each labelled class and, if there are that many, at least `k`
+    unlabelled images.
+    """
     n = len(problem.labels)
     order = torch.randperm(n, generator=torch.Generator().manual_seed(seed)).to(problem.labels)
-    places = torch.arange(n, device=order.device)
-    first = places.new_full((problem.known + 1,), n)
-    first.scatter_reduce_(0, problem.labels[order] + 1, places, "amin")
-    spare = order[problem.unlabelled[order]][:k]
-    chosen = torch.cat([order[: max(_SAMPLE, _PER_CATEGORY * k)], order[first[1:]], spare])
+    positions = torch.arange(n, device=order.device)
+    first = positions.new_full((problem.known + 1,), n)
+    first.scatter_reduce_(0, problem.labels[order] + 1, positions, "amin")
+    unlabelled = order[problem.unlabelled[order]][:k]
+    size = max(_SAMPLE_SIZE, _SAMPLES_PER_CATEGORY * k)
+    chosen = torch.cat([order[:size], order[first[1:]], unlabelled])
     return chosen.unique()
 
 
-def with_names(points: Tensor, affinities: Tensor, weight: float) -> Tensor:
-    """Append what each image is likely to be called, from its affinities [N, C] to some names."""
-    likely = (affinities / _NAME_TEMPERATURE).softmax(1).sqrt()
-    likely = likely - likely.mean(0)
+def append_name_features(points: Tensor, affinities: Tensor, weight: float) -> Tensor:
+    """Append features that encode each image's likely names, and normalise the result.
+
+    Args:
+        points: [N, R], unit vectors.
+        affinities: [N, C], the images' scores for C candidate names. The features are the principal
+            components of the square root of their softmax.
+        weight: The length of the appended part, relative to `points`.
+    """
+    name_features = (affinities / _NAME_TEMPERATURE).softmax(1).sqrt()
+    name_features = name_features - name_features.mean(0)
     return F.normalize(
-        torch.cat([points, weight * F.normalize(likely @ _principal_axes(likely))], 1)
+        torch.cat([points, weight * F.normalize(name_features @ _principal_axes(name_features))], 1)
     )
 
 
 def smooth(points: Tensor, neighbours: int) -> Tensor:
-    """Move each point towards its neighbours, the nearest most, so that tiny groups stay apart."""
+    """Replace each of `points` [N, R] with a weighted mean of itself and its nearest neighbours.
+
+    Nearer neighbours weigh more, so that very small groups stay separate.
+    """
     nearest = points[best_matches(points, points, neighbours + 1)]
     similarities = torch.einsum("nd,nkd->nk", points, nearest)
-    similarities[:, 0] = similarities[:, :2].amin(1)  # Itself counts as much as its nearest.
+    similarities[:, 0] = similarities[:, :2].amin(1)  # Its own weight is its nearest neighbour's.
     weights = (similarities / _SMOOTHING_TEMPERATURE).softmax(1)
     return F.normalize(torch.einsum("nk,nkd->nd", weights, nearest))
 
 
-def _joint(images: Tensor, features: Tensor) -> Tensor:
-    return torch.cat([F.normalize(images), F.normalize(features)], 1)
+def _joint(embeddings: Tensor, features: Tensor) -> Tensor:
+    return torch.cat([F.normalize(embeddings), F.normalize(features)], 1)
 
 
 def _principal_axes(centred: Tensor) -> Tensor:
-    """[D, R], by seeded subspace iteration. Few images support few axes."""
-    count = min(_DIMENSIONS, centred.shape[1], max(len(centred) // 3, 8), len(centred))
+    """Return principal axes [D, R], by seeded subspace iteration. Fewer rows give fewer axes."""
+    count = min(_MAX_DIMENSIONS, centred.shape[1], max(len(centred) // 3, 8), len(centred))
     generator = torch.Generator().manual_seed(0)
     axes = torch.randn(centred.shape[1], count, generator=generator).to(centred)
     for _ in range(5):

@@ -1,19 +1,35 @@
-"""The weights of the default method. One set serves every collection."""
+"""The hyperparameters of the default method. The same values are used for every collection."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """Each weight belongs to one idea, which 0 turns off. benchmarks/discovery.py does that."""
+    """Each value controls one step, and 0 turns that step off, as in benchmarks/discovery.py.
 
-    vision_language: float = 0.85  # of those features, beside the self-supervised ones
-    whitening: float = 1.7  # how hard the ways in which neighbours differ are damped
-    smoothing: int = 10  # neighbours
-    semantic: float = 0.7  # of the names that an image suggests, beside its look
-    refinements: int = 10  # rounds of moving images between categories
-    text: float = 6  # of a category's name in those rounds, beside its centre
-    centring: float = 0.3  # the share of the collection's mean image that naming ignores
-    prior: float = 1  # of WordNet's knowledge of a name
-    misleading: float = 0.2  # against names that fit a labelled class but are not its name
-    rerank: float = 0.25  # of each further wording of a contested name
+    Attributes:
+        vision_language: The weight of the vision-language embeddings in clustering, relative to the
+            self-supervised features.
+        whitening: The strength of whitening by the differences between nearest neighbours.
+        smoothing: The number of neighbours that each point is averaged with.
+        semantic: The weight of an image's likely names in clustering, relative to its visual
+            features.
+        refinements: The maximum number of rounds that move images between categories.
+        text: In those rounds, the weight of a category's name, relative to its centre.
+        centring: The share of the collection's mean embedding that is subtracted for naming.
+        prior: The weight of the names' priors.
+        misleading: The weight of the penalty on names that match a labelled class but are not its
+            label.
+        rerank: The weight of each extra prompt when close names are reranked.
+    """
+
+    vision_language: float = 0.85
+    whitening: float = 1.7
+    smoothing: int = 10
+    semantic: float = 0.7
+    refinements: int = 10
+    text: float = 6
+    centring: float = 0.3
+    prior: float = 1
+    misleading: float = 0.2
+    rerank: float = 0.25

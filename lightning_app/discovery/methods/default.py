@@ -1,4 +1,4 @@
-"""The default method: cluster on looks and likely names together, then name each cluster's mean."""
+"""The default method: cluster on visual features and likely names, then name each cluster."""
 
 from functools import partial
 
@@ -7,22 +7,25 @@ from torch import Tensor
 from tqdm import tqdm
 
 from lightning_app.discovery.copies import find_originals
-from lightning_app.discovery.initial import SCALES, initial_clusters
+from lightning_app.discovery.initial import GRANULARITY_SCALES, initial_clusters
 from lightning_app.discovery.merging import has_one_subject, merge_by_name
 from lightning_app.discovery.method import Method
 from lightning_app.discovery.naming import Namer, Shortlist
 from lightning_app.discovery.options import Granularity, Options
 from lightning_app.discovery.plain import PlainLexicon
 from lightning_app.discovery.problem import Discovery, Problem
-from lightning_app.discovery.refine import Moved, move_to_nearest
+from lightning_app.discovery.refine import Reassignment, move_to_nearest
 from lightning_app.discovery.tuning import Tuning
 
-_NAME_GAIN = 0.005  # See `merge_by_name`.
-_SETTLED = 0.001  # the share of images that may still move
+_MIN_NAME_GAIN = 0.005  # See `merge_by_name`.
+_CONVERGENCE_TOLERANCE = 0.001  # Refinement stops when no more than this share of images moves.
 
 
 class Default(Method):
-    """See "The default" in docs/discovery.md."""
+    """Clusters with Ward's method, refines the clusters, and matches names to their means.
+
+    docs/discovery.md describes each step.
+    """
 
     plain_names = True
     tuning = Tuning()
@@ -34,7 +37,17 @@ class Default(Method):
 def discover(
     problem: Problem, k: int | None, granularity: Granularity, seed: int, tuning: Tuning
 ) -> Discovery:
-    """Copies count once and stay together, so there may be fewer than `k` categories."""
+    """Run the default method, with one image representing each group of copies.
+
+    Copies stay in one category, so there may be fewer than `k` categories.
+
+    Args:
+        problem: The embeddings, any labels and the vocabulary.
+        k: The number of categories, or None to estimate it.
+        granularity: Scales the estimated number.
+        seed: Chooses the sample of a large collection.
+        tuning: The method's hyperparameters.
+    """
     counted, copies = find_originals(problem).unique(return_inverse=True)
     if len(counted) == len(copies):
         return _discover(Namer(problem, tuning), k, granularity, seed)
@@ -44,6 +57,7 @@ def discover(
 
 
 def _discover(namer: Namer, k: int | None, granularity: Granularity, seed: int) -> Discovery:
+    """Cluster and name a collection that has no copies."""
     # Each step frees its memory before the next, since reranking may load the text model.
     if k is None and isinstance(namer.lexicon, PlainLexicon):
         clusters, scores = _cluster_by_name(namer, granularity, seed)
@@ -55,34 +69,37 @@ def _discover(namer: Namer, k: int | None, granularity: Granularity, seed: int) 
     return Discovery(names, clusters, scores, qualifiers)
 
 
-def _cluster_by_name(namer: Namer, granularity: Granularity, seed: int) -> Moved:
-    """As many clusters as there are plain names for, or about half or twice that number."""
+def _cluster_by_name(namer: Namer, granularity: Granularity, seed: int) -> Reassignment:
+    """Cluster with an estimated K, then merge the clusters that one name describes.
+
+    `coarse` and `fine` cluster again, with half or twice the resulting number of clusters.
+    """
     points, clusters = initial_clusters(namer, None, "normal", seed)
     clusters, scores = _refine(namer, points, clusters)
     if not namer.problem.known and has_one_subject(namer, clusters):
         merged = torch.zeros_like(clusters)
     else:
-        merged = merge_by_name(namer, clusters, _NAME_GAIN)
-    while merged.max() < clusters.max():  # A merged cluster may get another's name.
+        merged = merge_by_name(namer, clusters, _MIN_NAME_GAIN)
+    while merged.max() < clusters.max():  # Merging can create new duplicate names.
         clusters, scores = _refine(namer, points, merged)
         merged = merge_by_name(namer, clusters)
     if granularity == "normal":
-        return Moved(clusters, scores)
-    k = round(SCALES[granularity] * (int(clusters.max()) + 1))
+        return Reassignment(clusters, scores)
+    k = round(GRANULARITY_SCALES[granularity] * (int(clusters.max()) + 1))
     return _refine(namer, *initial_clusters(namer, k, "normal", seed))
 
 
-def _refine(namer: Namer, points: Tensor, clusters: Tensor) -> Moved:
-    """Alternate between naming the clusters, and moving images by their look and those names."""
+def _refine(namer: Namer, points: Tensor, clusters: Tensor) -> Reassignment:
+    """Alternate between naming the clusters and reassigning images by features and names."""
     problem, scores = namer.problem, torch.ones_like(points[:, 0])
-    rivals = None
+    candidates = None
     for _ in tqdm(range(namer.tuning.refinements), "Refining", delay=5, leave=False):
         means, previous = namer.means(clusters), clusters
-        rivals = namer.shortlist(means).names if rivals is None else rivals
-        shortlist = Shortlist(rivals, namer.own_scores(means, rivals))
+        candidates = namer.shortlist(means).names if candidates is None else candidates
+        shortlist = Shortlist(candidates, namer.score_names(means, candidates))
         names = namer.assign(means, shortlist, clusters.bincount())
-        evidence = partial(namer.evidence, problem.lexicon.vectors[names])
-        clusters, scores = move_to_nearest(points, clusters, problem.labels, evidence)
-        if (clusters != previous).float().mean() <= _SETTLED:
+        name_scores = partial(namer.text_scores, problem.lexicon.vectors[names])
+        clusters, scores = move_to_nearest(points, clusters, problem.labels, name_scores)
+        if (clusters != previous).float().mean() <= _CONVERGENCE_TOLERANCE:
             break
-    return Moved(clusters, scores)
+    return Reassignment(clusters, scores)

@@ -23,7 +23,10 @@ class Paper(Method):
         return discover(problem, k, options.seed, options.paper)
 
     def _estimate_k(self, problem: Problem, options: Options) -> int:
-        """From the labels, as in GCD. The paper has no estimate without them, so we use ours."""
+        """Estimate K from the labels, as in GCD, or else with the default method.
+
+        The paper gives no estimate without labels.
+        """
         granularity, seed = options.granularity, options.seed
         if problem.known > 1 and granularity == "normal":
             k = estimate_k(_points(problem, options.paper), problem.labels, seed)
@@ -32,13 +35,16 @@ class Paper(Method):
 
 
 def discover(problem: Problem, k: int, seed: int, options: PaperOptions) -> Discovery:
+    """Run the paper's method: initial clustering (§3.2.1), then semantic refinement (§3.2.2).
+
+    Only names that received votes are used, so there may be fewer than `k` categories.
+    """
     if min(options.top_m, options.iterations) < 1:
         raise InputError("top_m and iterations must be at least 1.")
     clusters = initial_clusters(problem, k, seed, options)
     m = options.top_m if options.linear_assignment else 1
-    votes = best_matches(problem.embeddings, problem.lexicon.vectors, m)[
-        problem.unlabelled
-    ]  # eq. 1
+    # Equation 1, with each image's top m names.
+    votes = best_matches(problem.embeddings, problem.lexicon.vectors, m)[problem.unlabelled]
     seen: set[tuple[int, ...]] = set()
     for _ in range(options.iterations):
         names = vote(
@@ -53,23 +59,33 @@ def discover(problem: Problem, k: int, seed: int, options: PaperOptions) -> Disc
 
 
 def initial_clusters(problem: Problem, k: int, seed: int, options: PaperOptions) -> Tensor:
-    """[N]. Cluster c is the labelled class c, for each of those."""
+    """Return the clusters [N] from k-means, SS-k-means or CSS-k-means. Class c is cluster c."""
     points, known = _points(problem, options), problem.known
     if options.clustering == "k-means" and known:
         return _align(kmeans(points, k, seed).assignments, problem, k)
     bounds = SizeBounds()
     if options.clustering == "css-k-means":
-        smallest = _default_min_size(problem, k) if options.min_size is None else options.min_size
-        bounds = SizeBounds(smallest, options.max_size)
+        min_size = _default_min_size(problem, k) if options.min_size is None else options.min_size
+        bounds = SizeBounds(min_size, options.max_size)
     if bounds == SizeBounds():
         return kmeans(points, k, seed, problem.labels).assignments
     return kmeans(points, k, seed, problem.labels, bounds).assignments
 
 
 def vote(clusters: Tensor, votes: Tensor, k: int, known: int, linear_assignment: bool) -> Tensor:
-    """The sorted names that clusters [N] elect with their images' votes [N, m].
+    """Choose a name for each cluster from its images' votes.
 
-    The `known` labelled names are always among them, and no other cluster can vote for one.
+    Args:
+        clusters: [N], each image's cluster.
+        votes: [N, m], each image's top m names, as indices into the vocabulary.
+        k: The number of clusters.
+        known: The number of labelled classes. Their names are always chosen, and votes for them are
+            ignored.
+        linear_assignment: Match clusters to different names with the Hungarian algorithm. If false,
+            each cluster takes its most common name.
+
+    Returns:
+        The chosen names, sorted and distinct. There are at most `k`.
     """
     voters = clusters[:, None].expand_as(votes)
     counted = (voters >= known) & (votes >= known)
@@ -78,21 +94,21 @@ def vote(clusters: Tensor, votes: Tensor, k: int, known: int, linear_assignment:
     cluster, name = pairs // span, pairs % span
     if linear_assignment:
         elected = match_names(cluster, name, counts / clusters.bincount()[cluster], k)
-    else:  # eq. 2
-        most = counts.new_zeros(k).scatter_reduce(0, cluster, counts, "amax")
-        top = counts == most[cluster]
+    else:  # Equation 2
+        max_counts = counts.new_zeros(k).scatter_reduce(0, cluster, counts, "amax")
+        top = counts == max_counts[cluster]
         elected = name.new_full((k,), NAMELESS).scatter_reduce(0, cluster[top], name[top], "amax")
     labelled = torch.arange(known, device=votes.device)
     return torch.cat([labelled, elected[elected != NAMELESS].unique()])
 
 
 def _points(problem: Problem, options: PaperOptions) -> Tensor:
-    """[N, F]: the unit vectors to cluster."""
+    """Return the unit vectors [N, F] to cluster."""
     return (problem.features if options.features == "self-supervised" else problem.embeddings)[:]
 
 
 def _default_min_size(problem: Problem, k: int) -> int:
-    """Half the mean cluster size, scaled by the smallest labelled class's share of their mean."""
+    """Return half the mean cluster size, times the smallest-to-mean ratio of labelled classes."""
     if not problem.known:
         return 0
     sizes = problem.labels[~problem.unlabelled].bincount().float()
@@ -100,7 +116,7 @@ def _default_min_size(problem: Problem, k: int) -> int:
 
 
 def _align(clusters: Tensor, problem: Problem, k: int) -> Tensor:
-    """Renumber clusters that ignored the labels, so that each class gets its best match."""
+    """Renumber the clusters of plain k-means, so that cluster c best matches labelled class c."""
     labelled = ~problem.unlabelled
     pairs, counts = (clusters * k + problem.labels)[labelled].unique(return_counts=True)
     number = match_names(pairs // k, pairs % k, counts, k)

@@ -1,17 +1,17 @@
-"""The zero-shot baseline of Han et al. 2023, §3.1."""
+"""The zero-shot transfer baseline of Han et al. 2023, §3.1."""
 
 import torch
 from torch import Tensor
 
 from lightning_app.discovery.method import Method
 from lightning_app.discovery.options import Options
-from lightning_app.discovery.problem import Discovery, Problem, best_matches, in_parts
+from lightning_app.discovery.problem import Discovery, Problem, best_matches, in_chunks
 
-_LOGIT_SCALE = 100  # CLIP's, and near SigLIP's
+_LOGIT_SCALE = 100  # CLIP's learned value; SigLIP's is similar
 
 
 class ZeroShot(Method):
-    """Each unlabelled image takes its nearest name in the whole vocabulary."""
+    """Gives each unlabelled image its nearest name in the whole vocabulary."""
 
     clusters = False
 
@@ -21,10 +21,19 @@ class ZeroShot(Method):
 
 
 def classify(problem: Problem, names: Tensor) -> Discovery:
-    """The zero-shot classifier φ over sorted vocabulary indices. Scores are its softmax."""
-    parts = in_parts(problem.embeddings, names)
+    """Assign each unlabelled image to the nearest of `names`: the paper's zero-shot classifier φ.
+
+    Args:
+        problem: The embeddings, any labels and the vocabulary.
+        names: [K], sorted indices into the vocabulary, which include all the labels.
+
+    Returns:
+        A category for each name. An image's score is its softmax probability, or 1 if it is
+        labelled.
+    """
+    chunks = in_chunks(problem.embeddings, names)
     classifier = problem.lexicon.vectors[names].T * _LOGIT_SCALE
-    best = [(part @ classifier).softmax(1).max(1) for part in parts]
+    best = [(chunk @ classifier).softmax(1).max(1) for chunk in chunks]
     scores, assignments = map(torch.cat, zip(*best, strict=True))
     assignments = assignments.where(problem.unlabelled, problem.labels)
     return Discovery(names, assignments, scores.where(problem.unlabelled, 1))
