@@ -1,3 +1,5 @@
+"""The encoders, the embedding cache and the name indexes, with tiny random models."""
+
 import pickle
 import shutil
 import sqlite3
@@ -44,7 +46,7 @@ def embed(encoder, samples):
 
 
 @pytest.mark.parametrize("model", ["tiny_siglip", "tiny_clip"])
-def test_both_towers_equal_the_models_own(request, model, samples):
+def test_image_and_text_embeddings_equal_those_of_transformers(request, model, samples):
     from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
     folder = request.getfixturevalue(model)
@@ -105,7 +107,9 @@ def test_cached_embeddings_do_not_keep_a_workers_shared_memory(tiny_dino, sample
     assert not encoder.submit(inputs)().is_shared()
 
 
-def test_the_cache_follows_weights_preprocessing_and_precision(tiny_dino, tiny_clip, tmp_path):
+def test_the_cache_key_depends_on_weights_preprocessing_and_precision(
+    tiny_dino, tiny_clip, tmp_path
+):
     def cache_of(folder, precision="float32"):
         return ImageEncoder(str(folder), Runtime.create(CPU, precision)).cache.path
 
@@ -117,7 +121,7 @@ def test_the_cache_follows_weights_preprocessing_and_precision(tiny_dino, tiny_c
     assert len({*map(cache_of, [moved, resized, retrained]), cache_of(moved, "bfloat16")}) == 4
 
 
-def test_writers_at_once_lose_nothing(empty_cache):
+def test_concurrent_cache_writers_lose_nothing(empty_cache):
     def write(start):
         for i in range(start, start + 20):
             EmbeddingCache("shared").put([bytes([i])], torch.full((1, 3), i))
@@ -136,7 +140,7 @@ def test_a_write_that_fails_midway_leaves_nothing(empty_cache):
     assert cache.get([b"a", b"b"]) == [None, None]
 
 
-def test_a_damaged_cache_is_named(empty_cache):
+def test_the_error_for_a_damaged_cache_names_its_file(empty_cache):
     cache = EmbeddingCache("damaged")
     cache.get([])
     cache.path.write_bytes(b"not a database" * 100)
@@ -167,7 +171,7 @@ def test_models_that_cannot_be_used_are_explained(tmp_path, tiny_dino):
         find_model("/no/such/folder")
     with pytest.raises(InputError, match=r"lacks config\.json"):
         find_model(str(tmp_path))
-    with pytest.raises(InputError, match="cannot read text"):
+    with pytest.raises(InputError, match="no text encoder"):
         TextEncoder(tiny_dino, AUTO)(["cat"])
     cut = shutil.copytree(tiny_dino, tmp_path / "cut")
     (cut / "model.safetensors").write_bytes(b"cut short")
@@ -176,7 +180,7 @@ def test_models_that_cannot_be_used_are_explained(tmp_path, tiny_dino):
 
 
 @pytest.mark.parametrize("count", [1, 5, 4000])
-def test_an_index_is_small_and_close(tmp_path, count):
+def test_an_index_is_small_and_accurate(tmp_path, count):
     generator = torch.Generator().manual_seed(0)
     vectors = F.normalize(torch.randn(count, 64, generator=generator) / torch.arange(1, 65) + 0.2)
     texts = [f"é\n{i}" for i in range(count)]
@@ -187,7 +191,7 @@ def test_an_index_is_small_and_close(tmp_path, count):
     assert (tmp_path / "i.npz").stat().st_size < 20_000 + count * 64 * 4.3 / 8
 
 
-def test_an_index_is_closest_along_its_images(tmp_path):
+def test_sample_images_reduce_an_indexs_score_error(tmp_path):
     generator = torch.Generator().manual_seed(0)
     vectors, images = (F.normalize(torch.randn(n, 64, generator=generator)) for n in (500, 4))
     errors = []
@@ -199,7 +203,7 @@ def test_an_index_is_closest_along_its_images(tmp_path):
     assert errors[1] < errors[0] / 3
 
 
-def test_a_shipped_index_serves_its_own_model_only(
+def test_a_shipped_index_is_used_only_with_its_own_model(
     imagetaxa, tmp_path, tiny_siglip, tiny_clip, monkeypatch
 ):
     (tmp_path / "names.txt").write_text("cat\ndog\nfish\n")
@@ -233,7 +237,7 @@ def test_a_fused_model_computes_what_the_plain_one_does(model, request):
     if "text_config" in pretrained.config:
         cases.append((TextTower(pretrained), ["a", "a longer name"]))
     for tower, inputs in cases:
-        for weight in tower.parameters():  # Fresh weights leave attention flat and GELU linear.
+        for weight in tower.parameters():  # Initial weights barely use attention or GELU.
             weight.data += torch.randn_like(weight) / 5
         with torch.no_grad():
             plain = tower.bfloat16().eval()(inputs)[0].float()
@@ -241,7 +245,7 @@ def test_a_fused_model_computes_what_the_plain_one_does(model, request):
         assert (fused - plain).norm() < 0.03 * plain.norm()
 
 
-def test_threads_keep_the_order_and_give_the_cores_back():
+def test_in_threads_keeps_the_order_and_restores_the_thread_count():
     before = torch.get_num_threads()
     torch.set_num_threads(4)
     try:

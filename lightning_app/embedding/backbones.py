@@ -1,6 +1,6 @@
-"""The towers of transformers and timm models, behind one interface.
+"""The image and text towers of transformers and timm models, behind one interface.
 
-Both libraries take seconds to import, which a run that finds everything cached need not pay.
+Both libraries take seconds to import, so they are imported only when a model is loaded.
 """
 
 from collections.abc import Iterator
@@ -14,8 +14,10 @@ from lightning_app.errors import InputError
 
 
 class Features(NamedTuple):
+    """A backbone's output for B images of P tokens each."""
+
     pooled: Tensor  # [B, D]; in the space shared with text, for a vision-language model
-    tokens: Tensor  # [B, P, C]; the last layer, with any class token
+    tokens: Tensor  # [B, P, C]; the last layer's output, including any class token
 
 
 class TransformersBackbone(nn.Module):
@@ -25,7 +27,7 @@ class TransformersBackbone(nn.Module):
         super().__init__()
         self.tower = getattr(model, "vision_model", model)
         self.projection = getattr(model, "visual_projection", nn.Identity())
-        # DINO's files have no weights for ViT's pooler, which would be left random.
+        # DINO's files have no weights for ViT's pooler, so it would be randomly initialised.
         if self.tower.config.model_type in {"vit", "deit"}:
             self.tower.pooler = None
 
@@ -39,6 +41,8 @@ class TransformersBackbone(nn.Module):
 
 
 class TimmBackbone(nn.Module):
+    """A timm model, with the same output as `TransformersBackbone`."""
+
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.tower = model
@@ -67,13 +71,16 @@ class TextTower(nn.Module):
         self.is_siglip = "siglip" in model.config.model_type
 
     def forward(self, texts: list[str]) -> Tensor:
-        """[len(texts), D]. SigLIP learned from lower case, padded in full and unmasked."""
+        """Return the texts' embeddings [len(texts), D], not normalised.
+
+        SigLIP was trained on lower-case text, padded to full length and with no attention mask.
+        """
         tokens = self.tokenizer(
             [text.lower() for text in texts],
             padding="max_length" if self.is_siglip else "longest",
             max_length=self.tower.config.max_position_embeddings,
             truncation=True,
-            split_special_tokens=True,  # A name such as "<eos>" is text.
+            split_special_tokens=True,  # Treat a name such as "<eos>" as plain text.
             return_attention_mask=not self.is_siglip,
             return_token_type_ids=False,
             return_tensors="pt",
@@ -82,14 +89,15 @@ class TextTower(nn.Module):
 
 
 def require_text_tower(pretrained: Pretrained) -> None:
+    """Raise `InputError` unless the model has a text encoder."""
     if "text_config" not in pretrained.config:
         raise InputError(
-            f"The model {pretrained.name} cannot read text: name a CLIP- or SigLIP-family model."
+            f"The model {pretrained.name} has no text encoder: use a CLIP- or SigLIP-family model."
         )
 
 
 def load_backbone(pretrained: Pretrained) -> nn.Module:
-    """A float32 module from pixels [B, 3, H, W] to `Features`."""
+    """Load a model's image tower, as a float32 module from pixels [B, 3, H, W] to `Features`."""
     with loading(pretrained):
         if not pretrained.is_timm:
             return TransformersBackbone(_from_transformers(pretrained))
@@ -116,12 +124,12 @@ def _quiet_transformers() -> Iterator[None]:
     """Hide the library's loading bars and reports, then restore the caller's settings."""
     from transformers.utils import logging
 
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity, had_progress_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     logging.set_verbosity_error()
     try:
         yield
     finally:
         logging.set_verbosity(verbosity)
-        if had_bars:
+        if had_progress_bars:
             logging.enable_progress_bar()

@@ -1,7 +1,7 @@
 """The embedding cache: one SQLite file for each encoder, from a content digest to an array.
 
-SQLite's transactions make it safe under interruption and between processes. No connection is
-kept open, so a cache can be handed to forked or spawned workers.
+SQLite's transactions make it safe against interruption and concurrent processes. No connection is
+kept open, so a cache can be passed to forked or spawned workers.
 """
 
 import io
@@ -19,21 +19,26 @@ _TABLE = "embeddings (digest BLOB PRIMARY KEY, array BLOB)"
 
 
 class EmbeddingCache:
-    """Holds float16 tensors. `identity` covers everything but the input that shapes them."""
+    """Stores float16 tensors by the digest of the input that they were computed from.
+
+    Args:
+        identity: A hash of everything else that affects them, such as the model and the dtype.
+    """
 
     def __init__(self, identity: str) -> None:
         self.path = cache_folder() / f"embeddings-v{FORMAT_VERSION}" / f"{identity}.sqlite"
 
     def get(self, digests: Sequence[bytes]) -> list[Tensor | None]:
+        """Return the stored tensor for each digest, or None where there is none."""
         with cache_database(self.path, _TABLE) as db:
-            db.execute("BEGIN")  # One lock serves all the queries.
+            db.execute("BEGIN")  # Take the lock once for all the queries.
             query = "SELECT array FROM embeddings WHERE digest = ?"
             rows = [db.execute(query, (digest,)).fetchone() for digest in digests]
         found = iter(_from_npy([row[0] for row in rows if row]))
         return [next(found) if row else None for row in rows]
 
     def put(self, digests: Sequence[bytes], embeddings: Tensor) -> Tensor:
-        """Store a row for each digest. Returns the rows rounded as `get` will return them."""
+        """Store a row for each digest, and return the rows in float16, as `get` will."""
         embeddings = embeddings.to("cpu", torch.float16)
         rows = zip(digests, _to_npy(embeddings), strict=True)
         with cache_database(self.path, _TABLE) as db:
@@ -42,7 +47,7 @@ class EmbeddingCache:
 
 
 class NoCache(EmbeddingCache):
-    """Stores nothing, and finds nothing."""
+    """A cache that stores nothing."""
 
     def __init__(self) -> None:
         super().__init__("none")
@@ -55,7 +60,7 @@ class NoCache(EmbeddingCache):
 
 
 def _to_npy(tensors: Tensor) -> list[bytes]:
-    """A .npy file for each row. They share their header, which costs more than their data."""
+    """Serialise each row as a .npy file. The header is slow to make, so it is made once."""
     arrays = tensors.numpy()
     np.save(buffer := io.BytesIO(), np.empty(arrays.shape[1:], arrays.dtype))
     header = buffer.getvalue()[: -2 * math.prod(arrays.shape[1:])]
@@ -63,6 +68,7 @@ def _to_npy(tensors: Tensor) -> list[bytes]:
 
 
 def _from_npy(files: list[bytes]) -> Sequence[Tensor]:
+    """Parse float16 .npy files that all have the same shape."""
     if not files:
         return []
     first = np.load(io.BytesIO(files[0]))

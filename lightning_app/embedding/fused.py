@@ -1,7 +1,7 @@
-"""A frozen bfloat16 model, rewritten for the CPU with the kernels that `torch.compile` would pick.
+"""Faster CPU inference for frozen bfloat16 models, with the kernels that `torch.compile` picks.
 
-It needs no compiler and no warm-up. oneDNN gets each weight in its own layout once, not in every
-call, and applies GELU while the product is still in the processor's cache.
+It needs no compiler and no warm-up. Each weight is converted to oneDNN's layout once instead of in
+every call, and GELU is fused into the matrix product before it.
 """
 
 from typing import Any
@@ -9,11 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_FAMILIES = {"clip", "dinov2", "siglip", "vit"}  # Others may read their layers' weights directly.
-_GELUS = {"GELUActivation": "none", "GELUTanh": "tanh"}  # transformers' classes, in oneDNN's words
+_SUPPORTED_FAMILIES = {
+    "clip",
+    "dinov2",
+    "siglip",
+    "vit",
+}  # Others may read their layers' weights directly.
+# From transformers' activation classes to oneDNN's names for the GELU approximations.
+_GELU_APPROXIMATIONS = {"GELUActivation": "none", "GELUTanh": "tanh"}
 
 
 class PackedLinear(nn.Module):
+    """A linear layer with its weight in oneDNN's layout. Setting `gelu` fuses a GELU after it."""
+
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 256)
@@ -21,15 +29,17 @@ class PackedLinear(nn.Module):
         self.gelu = ""
 
     def forward(self, x: Tensor) -> Tensor:
-        after = "gelu" if self.gelu else "none"
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, after, [], self.gelu)
+        activation = "gelu" if self.gelu else "none"
+        return torch.ops.mkldnn._linear_pointwise(
+            x, self.packed, self.bias, activation, [], self.gelu
+        )
 
 
 def fuse_for_cpu(model: nn.Module) -> None:
-    """Replace the attention and linear layers in place, if the architecture is a known one."""
+    """Replace the attention and linear layers in place, if the architecture is supported."""
     towers = (part for part in model.modules() if hasattr(part, "set_attn_implementation"))
     tower: Any = next(towers, None)
-    if tower is not None and tower.config.model_type.partition("_")[0] in _FAMILIES:
+    if tower is not None and tower.config.model_type.partition("_")[0] in _SUPPORTED_FAMILIES:
         _fuse(tower)
 
 
@@ -46,7 +56,7 @@ def _fuse(tower: Any) -> None:
             if type(child) is nn.Linear:
                 setattr(part, name, PackedLinear(child))
         for name in ("activation_fn", "activation"):
-            gelu = _GELUS.get(type(getattr(part, name, None)).__name__)
+            gelu = _GELU_APPROXIMATIONS.get(type(getattr(part, name, None)).__name__)
             if gelu and isinstance(first := getattr(part, "fc1", None), PackedLinear):
                 first.gelu = gelu
                 setattr(part, name, nn.Identity())
@@ -61,7 +71,7 @@ def _attend(
     scaling: float | None = None,
     **__: object,
 ) -> tuple[Tensor, None]:
-    """For a few hundred tokens, two plain products take half the time of the fused kernel."""
+    """Compute attention with two matmuls, twice as fast as SDPA for a few hundred tokens."""
     logits = (query * (scaling or query.shape[-1] ** -0.5)) @ key.mT
     if attention_mask is not None:
         logits += attention_mask

@@ -1,4 +1,4 @@
-"""A frozen image model behind the embedding cache."""
+"""A frozen image model whose embeddings are cached."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,14 +14,15 @@ from lightning_app.embedding.preprocess import Preprocess
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.files import fingerprint
 
-_MIN_DECODED_SIDE = 352  # A 12-megapixel JPEG reaches it at the cheapest scale, an eighth.
+# A 12-megapixel JPEG still has this many pixels at 1/8, the fastest scale to decode it at.
+_MIN_DECODED_SIDE = 352
 
 
 @dataclass
 class Inputs:
     """One encoder's input for a batch of B images: cached embeddings, and pixels for the rest.
 
-    Rows are stacked, since every tensor that leaves a worker costs a file descriptor.
+    Rows are stacked, since every tensor sent from a worker process uses a file descriptor.
     """
 
     new: Tensor  # bool [B], which images the cache lacks
@@ -38,7 +39,7 @@ class ImageEncoder:
     Args:
         model: A hub name or a folder. It is loaded only if some image is not in the cache.
         runtime: Where and how it runs.
-        variant: Tells a subclass's embeddings from the plain ones in the cache.
+        variant: Part of the cache key, which keeps a subclass's embeddings separate.
     """
 
     def __init__(self, model: str, runtime: Runtime, variant: str = "") -> None:
@@ -46,15 +47,15 @@ class ImageEncoder:
         self.runtime = runtime
         self.cache = self._cache_for(variant)
         self.extra_caches: list[EmbeddingCache] = []  # for the outputs after the first
-        # Identifies the embedding space, whatever the hardware and the precision.
+        # Identifies the embedding space, independently of the hardware and the precision.
         self.space = fingerprint(self.pretrained.weights_digest, variant)
 
     def load(self) -> nn.Module:
-        """The model, in float32 on the CPU."""
+        """Load the model, in float32 on the CPU."""
         return load_backbone(self.pretrained)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        """Normalised pixels [B, 3, H, W] → the embeddings, then a tensor for each extra cache."""
+        """Embed normalised pixels [B, 3, H, W]. Later outputs go to `extra_caches`, in order."""
         return (self.backbone(pixels).pooled,)
 
     def submit(self, inputs: Inputs) -> Callable[[], Tensor]:
@@ -65,15 +66,15 @@ class ImageEncoder:
             [B, ...] in float16 on the CPU.
         """
         if not inputs.digests:
-            return inputs.cached.clone  # A worker's tensor holds a file open while it lives.
-        normalise, _ = self.preprocess.normalise, self.backbone  # Load both before any thread.
+            return inputs.cached.clone  # A worker's shared tensor keeps a file open.
+        normalise, _ = self.preprocess.normalise, self.backbone  # Load both before threads start.
         wait = self.runtime.submit(
             lambda pixels: self.forward(normalise(pixels).to(self.runtime.dtype)), inputs.pixels
         )
 
         def finish() -> Tensor:
             encoded, *extras = wait()
-            # The main cache is last, so that a killed run leaves no image without its extras.
+            # Write the main cache last, so that a killed run leaves no image without its extras.
             for cache, extra in zip(self.extra_caches, extras, strict=True):
                 cache.put(inputs.digests, extra)
             embeddings = encoded.new_empty(len(inputs.new), *encoded.shape[1:])
@@ -86,11 +87,12 @@ class ImageEncoder:
 
     @cached_property
     def backbone(self) -> nn.Module:
+        """The model, loaded on first use and prepared for inference."""
         return self.runtime.prepare(self.load())
 
     @cached_property
     def min_side(self) -> int:
-        """The shorter side that a large photo is decoded to. Usual models share one decoding."""
+        """The minimum shorter side of a decoded photo. Models that agree on it share a decode."""
         return max(_MIN_DECODED_SIDE, self.preprocess.side * 5 // 4)
 
     @cached_property
@@ -102,5 +104,5 @@ class ImageEncoder:
         return EmbeddingCache(identity)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Spawned workers need everything but the weights."""
+        """Pickle without the weights, which spawned workers do not need."""
         return {name: value for name, value in vars(self).items() if name != "backbone"}

@@ -1,14 +1,14 @@
 """Name indexes: text embeddings compressed to under 4 bits a dimension, to ship with the package.
 
-The vectors are rotated to their principal axes, rounded on an even grid and Huffman-coded, so an
-axis gets bits in line with its variance. The file is a NumPy archive with these arrays:
+The vectors are rotated to their principal axes, quantised uniformly and Huffman-coded, so an axis
+of higher variance gets more bits. The file is a NumPy archive with these arrays:
 
     version   FORMAT_VERSION
     weights   the digest of the model's weights
     texts     a JSON list of the encoded texts, deflated
     mean      [D]
     axes      [R, D], one a row
-    steps     [R], the grid along each axis
+    steps     [R], the quantisation step along each axis
     codes     int8 [R, texts], deflated
 """
 
@@ -29,40 +29,52 @@ from lightning_app.files import write_whole
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "data"
-_IMAGE_AXES = 12
-_BITS = 3.58  # a dimension; keeps WordNet's names under 25 MB at 768 dimensions
+_IMAGE_AXES = 12  # principal axes of the images, along which quantisation errors are corrected
+_BITS_PER_DIMENSION = 3.58  # keeps WordNet's names under 25 MB at 768 dimensions
 
 
 def embed_texts(encoder: TextEncoder, texts: Sequence[str], what: str = "names") -> Tensor:
-    """Unit vectors [len(texts), D]: from the shipped indexes where they can be, else encoded."""
+    """Embed texts, reading them from the shipped indexes where possible.
+
+    Args:
+        encoder: Encodes the other texts. An index is used only if it was made with its weights.
+        texts: At least one text.
+        what: What the progress bar calls the texts.
+
+    Returns:
+        Unit vectors [len(texts), D], in float32 on the CPU.
+    """
     missing = dict(enumerate(texts))
     parts = []
     for path in sorted(SHIPPED.glob("*.npz")):
         index = Index(path)
         if missing and index.weights_digest == encoder.pretrained.weights_digest:
             rows = {text: row for row, text in enumerate(index.texts())}
-            if found := [place for place, text in missing.items() if text in rows]:
-                parts.append((found, index.vectors([rows[missing.pop(place)] for place in found])))
+            if found := [i for i, text in missing.items() if text in rows]:
+                parts.append((found, index.vectors([rows[missing.pop(i)] for i in found])))
     if missing:
         parts.append((list(missing), encoder(list(missing.values()), what)))
     vectors = torch.empty(len(texts), parts[0][1].shape[1])
-    for places, part in parts:
-        vectors[places] = part
+    for positions, part in parts:
+        vectors[positions] = part
     return vectors
 
 
 class Index:
+    """Reads an index file. `weights_digest` identifies the model that made it."""
+
     def __init__(self, path: Path) -> None:
         with np.load(path) as archive:
             self._arrays = dict(archive)
         if self._arrays["version"] > FORMAT_VERSION:
-            raise InputError(f"The index {path} is from a later imagetaxa: upgrade to read it.")
+            raise InputError(f"The index {path} is from a newer imagetaxa: upgrade to read it.")
         self.weights_digest = str(self._arrays["weights"])
 
     def texts(self) -> list[str]:
         return json.loads(zlib.decompress(self._arrays["texts"].data))
 
     def vectors(self, rows: Sequence[int]) -> Tensor:
+        """Decompress the given rows to unit vectors [len(rows), D]."""
         mean, axes, steps = (
             torch.from_numpy(self._arrays[name]).float() for name in ("mean", "axes", "steps")
         )
@@ -79,20 +91,30 @@ def write_index(
     vectors: Tensor,
     images: Tensor | None = None,
 ) -> None:
-    """`images` [N, D] are any photos' embeddings, along which the rounding errors are corrected."""
+    """Compress text embeddings, and write them as an index.
+
+    Args:
+        path: The file to write.
+        weights_digest: Identifies the model that made the embeddings.
+        texts: T texts.
+        vectors: [T, D], their embeddings.
+        images: [N, D], embeddings of any photos. If given, the quantisation errors along their main
+            directions are stored too, which makes image-text scores more accurate.
+    """
     mean = vectors.mean(0)
     centred = vectors - mean
     axes = torch.linalg.eigh((centred.T @ centred).double()).eigenvectors.T.half()
-    along = torch.linalg.solve(axes.float().T, centred.T)  # Rounded axes are not quite orthogonal.
-    kept, steps = _grid(along)
-    axes, codes = axes[kept], (along[kept] / steps[:, None]).round()
+    # The axes are rounded to float16, so they are not exactly orthogonal.
+    coordinates = torch.linalg.solve(axes.float().T, centred.T)
+    kept, steps = _allocate_steps(coordinates)
+    axes, codes = axes[kept], (coordinates[kept] / steps[:, None]).round()
     if images is not None:
         # All images share a few directions, which cause half of the error in their scores.
-        shared = torch.linalg.svd(images, full_matrices=False).Vh[:_IMAGE_AXES].half()
-        errors = shared.float() @ (centred.T - axes.float().T @ (codes * steps[:, None]))
-        finer = errors.abs().amax(1).clamp(min=1e-9) / 12
-        axes, steps = torch.cat([axes, shared]), torch.cat([steps, finer])
-        codes = torch.cat([codes, (errors / finer[:, None]).round()])
+        image_axes = torch.linalg.svd(images, full_matrices=False).Vh[:_IMAGE_AXES].half()
+        errors = image_axes.float() @ (centred.T - axes.float().T @ (codes * steps[:, None]))
+        error_steps = errors.abs().amax(1).clamp(min=1e-9) / 12
+        axes, steps = torch.cat([axes, image_axes]), torch.cat([steps, error_steps])
+        codes = torch.cat([codes, (errors / error_steps[:, None]).round()])
     huffman = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
     deflated = huffman.compress(codes.to(torch.int8).numpy().tobytes()) + huffman.flush()
     np.savez(
@@ -108,15 +130,23 @@ def write_index(
     write_whole(path, buffer.getvalue())
 
 
-def _grid(along: Tensor) -> tuple[Tensor, Tensor]:
-    """Which axes of [D, texts] are worth a bit, and their steps, for about `_BITS` a dimension."""
-    spread = along.square().mean(1).sqrt().clamp(min=1e-9)
-    # Images vary somewhat more along the axes that texts do, so errors there cost more.
-    shape = spread**-0.25
-    # A normal variable rounded to step q has log2(spread √(2πe) / q) bits. The axes take
-    # whatever they have above one level, which is set to spend the budget.
-    bits = (4.133 * spread / shape).log2()
+def _allocate_steps(coordinates: Tensor) -> tuple[Tensor, Tensor]:
+    """Choose quantisation steps that use about `_BITS_PER_DIMENSION`, by reverse water-filling.
+
+    Args:
+        coordinates: [D, texts], along the principal axes.
+
+    Returns:
+        Bool [D] for the axes that get more than one bit, and the step of each of those.
+    """
+    std = coordinates.square().mean(1).sqrt().clamp(min=1e-9)
+    # Images also vary more along the texts' main axes, so those get finer steps.
+    relative_steps = std**-0.25
+    # A normal variable quantised with step q has an entropy of log2(std √(2πe) / q) bits. Each axis
+    # gets its bits above a common level, which is chosen to use the whole budget.
+    bits = (4.133 * std / relative_steps).log2()
     ranked = bits.sort(descending=True).values
-    level = ((ranked.cumsum(0) - _BITS * len(bits)) / torch.arange(1, len(bits) + 1)).max()
+    budget = _BITS_PER_DIMENSION * len(bits)
+    level = ((ranked.cumsum(0) - budget) / torch.arange(1, len(bits) + 1)).max()
     kept = bits - level > 1
-    return kept, torch.maximum(level.exp2() * shape, along.abs().amax(1) / 127)[kept]
+    return kept, torch.maximum(level.exp2() * relative_steps, coordinates.abs().amax(1) / 127)[kept]

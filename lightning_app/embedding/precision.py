@@ -1,4 +1,4 @@
-"""The device and number type that a frozen encoder runs in."""
+"""The choice of the device and dtype that a frozen encoder runs in."""
 
 from typing import Literal
 
@@ -8,11 +8,12 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 
 def best_device() -> torch.device:
+    """Return the available accelerator, or else the CPU."""
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
 def choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:
-    """`auto` is bfloat16 where the hardware computes it natively, and float32 elsewhere."""
+    """Return the named dtype. `auto` is bfloat16 if the device has it natively, else float32."""
     if precision != "auto":
         return getattr(torch, precision)
     if device.type == "cuda":

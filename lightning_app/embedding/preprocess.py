@@ -1,4 +1,4 @@
-"""A model's own resizing and normalisation, in two steps, so that pixels travel as bytes."""
+"""A model's own image preprocessing, split in two so that workers can send uint8 pixels."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,25 +12,34 @@ from lightning_app.embedding.hub import Pretrained, loading
 
 
 class Preprocess:
+    """Resizes and normalises images as a pretrained model expects. A call does both.
+
+    Attributes:
+        side: The side of a resized image, in pixels.
+    """
+
     def __init__(self, pretrained: Pretrained) -> None:
         with loading(pretrained):
             transform = _timm(pretrained) if pretrained.is_timm else _transformers(pretrained)
         self._resize = transform(normalise=False)
-        # Every model maps each channel linearly, so black and white say all there is to it.
-        whole = transform(normalise=True)
-        black, white = (whole(Image.new("RGB", (256, 256), name)) for name in ("black", "white"))
+        # Normalisation is affine in each channel, so a black and a white image determine it.
+        full = transform(normalise=True)
+        black, white = (full(Image.new("RGB", (256, 256), name)) for name in ("black", "white"))
         self.side = black.shape[-1]
-        self._maps = {"cpu": torch.stack([black, (white - black) / 255])[:, :, :1, :1].clone()}
+        self._affine_by_device = {
+            "cpu": torch.stack([black, (white - black) / 255])[:, :, :1, :1].clone()
+        }
 
     def resize(self, image: Image.Image) -> Tensor:
-        """uint8 [3, H, W]."""
+        """Resize and crop an image to uint8 pixels [3, H, W]."""
         return self._resize(image).to(torch.uint8)
 
     def normalise(self, pixels: Tensor) -> Tensor:
-        """uint8 [..., 3, H, W] → float32, on the same device."""
-        if (device := str(pixels.device)) not in self._maps:  # A copy would wait for the device.
-            self._maps[device] = self._maps["cpu"].to(device)
-        offset, scale = self._maps[device]
+        """Convert uint8 pixels [..., 3, H, W] to the model's float32 input, on the same device."""
+        # Keep the constants on each device, since a copy in every call would synchronise with it.
+        if (device := str(pixels.device)) not in self._affine_by_device:
+            self._affine_by_device[device] = self._affine_by_device["cpu"].to(device)
+        offset, scale = self._affine_by_device[device]
         return torch.addcmul(offset, pixels, scale)
 
     def __call__(self, image: Image.Image) -> Tensor:

@@ -1,4 +1,7 @@
-"""An image's views: the whole of it, then each cell of a grid, all from one forward pass."""
+"""Embeddings of an image's regions, computed in the same forward pass as the whole image's.
+
+An image's V *views* are the embedding of the whole image, followed by one for each cell of a grid.
+"""
 
 import math
 from collections.abc import Callable
@@ -13,14 +16,14 @@ from lightning_app.embedding.cache import NoCache
 from lightning_app.embedding.image import ImageEncoder, Inputs
 from lightning_app.embedding.runtime import Runtime
 
-_GRID = 7
-_VARIANT = f"regions/{_GRID}"
+_GRID_SIDE = 7
+_VARIANT = f"regions/{_GRID_SIDE}"
 
 
 class Regions(nn.Module):
-    """Pixels [B, 3, H, W] → unit vectors [B, 1 + cells, D].
+    """Wraps a backbone to compute views [B, V, D] of unit length from pixels [B, 3, H, W].
 
-    For a CLIP- or SigLIP-family model, each view lies in the space that it shares with text.
+    For a CLIP- or SigLIP-family model, the views can be compared with text embeddings.
     """
 
     def __init__(self, backbone: nn.Module) -> None:
@@ -31,7 +34,7 @@ class Regions(nn.Module):
         return self.pooled_and_views(pixels)[1]
 
     def pooled_and_views(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The backbone's own pooled embeddings [B, D], and the views."""
+        """Return the backbone's own pooled embeddings [B, D], and the views [B, V, D]."""
         config = getattr(self.backbone.tower, "config", None)
         family = getattr(config, "model_type", "")
         if family == "siglip_vision_model":
@@ -47,7 +50,10 @@ class Regions(nn.Module):
         return pooled, F.normalize(torch.cat([whole[:, None], cells], dim=1).float(), dim=-1)
 
     def _siglip(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The attention-pooling head, given each cell as if it were all there is to attend to."""
+        """Embed the whole image, and each cell by applying the pooling head to that cell alone.
+
+        Attention over a single token returns its value, so only the value projection is needed.
+        """
         whole, tokens = self.backbone(pixels)
         head = self.backbone.tower.head
         attention = head.attention
@@ -56,7 +62,10 @@ class Regions(nn.Module):
         return whole, pooled + head.mlp(head.layernorm(pooled))
 
     def _clip(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The last layer's values, which CLIP's class token reads (MaskCLIP, Zhou et al. 2022)."""
+        """Embed the whole image, and each cell by the last layer's value projection.
+
+        This follows MaskCLIP (Zhou et al. 2022).
+        """
         tower, projection = self.backbone.tower, self.backbone.projection
         output = tower(pixel_values=pixels, output_hidden_states=True)
         last = tower.encoder.layers[-1]
@@ -66,10 +75,13 @@ class Regions(nn.Module):
 
 
 def _cells(tokens: Tensor) -> Tensor:
-    """[B, P, C], where any class and register tokens come first → each cell's mean token."""
+    """Average patch tokens [B, P, C] over each grid cell, giving [B, cells, C].
+
+    Any class and register tokens must come first, and are dropped.
+    """
     side = math.isqrt(tokens.shape[1])
     patches = tokens[:, -side * side :].mT.unflatten(2, (side, side))
-    return F.adaptive_avg_pool2d(patches, min(side, _GRID)).flatten(2).mT
+    return F.adaptive_avg_pool2d(patches, min(side, _GRID_SIDE)).flatten(2).mT
 
 
 class RegionEncoder(ImageEncoder):
@@ -107,7 +119,7 @@ class RegionCachingEncoder(ImageEncoder):
 
 
 class PixelEncoder(ImageEncoder):
-    """Passes on each image's resized uint8 pixels, for a backbone that is being trained."""
+    """Returns resized uint8 pixels instead of embeddings, for a backbone that is being trained."""
 
     def __init__(self, model: str, runtime: Runtime) -> None:
         super().__init__(model, runtime)

@@ -22,13 +22,13 @@ class Runtime:
 
     @classmethod
     def create(cls, device: torch.device | None = None, precision: Precision = "auto") -> Self:
-        """A runtime on `device`, or on the best available one."""
+        """Create a runtime on `device`, or on the best available one."""
         device = device or best_device()
         return cls(device, choose_dtype(precision, device))
 
     @property
     def chunk_size(self) -> int:
-        """Images in a forward pass: enough to fill the device, and few enough for its memory."""
+        """The images per forward pass: enough to keep the device busy, within its memory."""
         if self.device.type == "cpu":
             return 4
         is_cuda = self.device.type == "cuda"
@@ -37,7 +37,7 @@ class Runtime:
 
     @property
     def batch_size(self) -> int:
-        """Images to read, look up in the cache and store at a time."""
+        """The number of images to read, look up in the cache and store at a time."""
         return max(self.chunk_size, 64)
 
     def prepare(self, model: nn.Module) -> nn.Module:
@@ -51,10 +51,10 @@ class Runtime:
     def submit(
         self, forward: Callable[[Tensor], Sequence[Tensor]], inputs: Tensor
     ) -> Callable[[], list[Tensor]]:
-        """Start a batch's forward passes. A GPU runs them while the caller goes on.
+        """Start a batch's forward passes. On a GPU, they run asynchronously.
 
         Args:
-            forward: From a chunk of the inputs, on the device, to its outputs.
+            forward: Computes the outputs for a chunk of the inputs, which is on the device.
             inputs: [B, ...].
 
         Returns:
@@ -64,8 +64,8 @@ class Runtime:
         size = self.chunk_size
 
         def run(chunk: Tensor) -> Sequence[Tensor]:
-            # Kernels, and so roundings, vary with the batch's shape. Padding to one shape makes an
-            # embedding independent of the batch size and of the other images.
+            # The choice of kernel, and so the rounding, depends on the batch's shape. Padding to a
+            # fixed shape makes an embedding independent of the batch size and of the other images.
             if len(chunk) < size:
                 chunk = torch.cat([chunk, chunk.new_zeros(size - len(chunk), *chunk.shape[1:])])
             with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
@@ -78,7 +78,7 @@ class Runtime:
         return self._copy_to_cpu(outputs)
 
     def _copy_to_cpu(self, tensors: list[Tensor]) -> Callable[[], list[Tensor]]:
-        """The returned function waits for these copies only, and not for later GPU work."""
+        """Start copies to the CPU, and return a function that waits for them but not later work."""
         if self.device.type != "cuda":
             return lambda: [tensor.cpu() for tensor in tensors]
         copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]

@@ -1,7 +1,7 @@
 """The embedding stage: from a source of images to batches of embeddings.
 
 The data loader's workers look each image up in the caches, and decode it once for all the encoders
-that lack it. The main process then encodes the new images and caches them.
+that have not cached it. The main process then encodes the new images and caches them.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,22 +30,22 @@ class Batch:
     skipped: list[tuple[str, str]]  # the key of each unreadable image, and the reason
 
     def to(self, *_: object, **__: object) -> Self:
-        """Stops Lightning from moving the whole batch to the device."""
+        """Do nothing, which stops Lightning from moving the whole batch to the device."""
         return self
 
 
 def embed(
     source: Source | Share, encoders: Mapping[str, ImageEncoder], keep_bytes: bool = False
 ) -> "EmbeddedBatches":
-    """Embed images, with one decoding and at most one forward pass of each model for each.
+    """Embed images with several encoders, decoding each image once and skipping cached ones.
 
     Args:
         source: A whole collection, or one rank's share of it.
-        encoders: The encoders to run, by any names. They share one runtime.
+        encoders: The encoders, under the keys to use in `Batch.embeddings`. They share a runtime.
         keep_bytes: Keep the files' bytes in the batches' samples.
 
     Returns:
-        A lazy iterable of `Batch`, which has a length.
+        A lazy iterable of `Batch`. It supports `len`.
     """
     runtime = next(iter(encoders.values())).runtime
     share = source if isinstance(source, Share) else RankShare(source, runtime.batch_size)
@@ -54,7 +54,7 @@ def embed(
 
 @dataclass
 class EmbeddedBatches:
-    """What `embed` returns."""
+    """A sized iterable that loads and embeds batches on demand."""
 
     share: Share
     collate: "_Collate"
@@ -82,7 +82,7 @@ class EmbeddedBatches:
 
 @dataclass
 class _Decoded:
-    """What a worker sends to the main process."""
+    """A batch's readable samples and encoder inputs, as a worker sends them to the main process."""
 
     samples: list[Sample]
     inputs: dict[str, Inputs]
@@ -96,7 +96,7 @@ class _Decoded:
 
 @dataclass
 class _Collate:
-    """Looks samples up in each encoder's cache, and decodes and resizes those that it lacks."""
+    """Looks samples up in each encoder's cache, and decodes and resizes the uncached ones."""
 
     encoders: Mapping[str, ImageEncoder]
     keep_bytes: bool

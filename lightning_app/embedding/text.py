@@ -17,7 +17,12 @@ from lightning_app.files import fingerprint
 
 
 class TextEncoder:
-    """A frozen text tower behind the cache. The model loads only if some text is new."""
+    """A frozen text encoder whose embeddings are cached. It loads only if some text is new.
+
+    Args:
+        model: A CLIP- or SigLIP-family model, by hub name or folder.
+        runtime: Where and how it runs.
+    """
 
     def __init__(self, model: str, runtime: Runtime) -> None:
         self.pretrained = find_model(model)
@@ -27,16 +32,20 @@ class TextEncoder:
         self.cache = EmbeddingCache(fingerprint("text", self.pretrained.digest, runtime.dtype))
 
     def __call__(self, texts: Sequence[str], what: str = "names") -> Tensor:
-        """Unit vectors [len(texts), D] in float32 on the CPU. An interrupted call resumes."""
+        """Embed texts as unit vectors [len(texts), D], in float32 on the CPU.
+
+        Each batch is cached as it finishes, so an interrupted call loses little. `what` is what the
+        progress bar calls the texts.
+        """
         digests = {text: hashlib.sha256(text.encode()).digest() for text in texts}
         cached = zip(digests, self.cache.get(list(digests.values())), strict=True)
-        known = {text: vector for text, vector in cached if vector is not None}
-        new = [text for text in digests if text not in known]
+        embeddings = {text: vector for text, vector in cached if vector is not None}
+        new = [text for text in digests if text not in embeddings]
         step = 32 if self.device.type == "cpu" else 1024
         with tqdm(
             desc=f"Encoding {what}",
             total=len(digests),
-            initial=len(known),
+            initial=len(embeddings),
             disable=len(new) <= step,
             mininterval=1,
         ) as progress:
@@ -45,9 +54,9 @@ class TextEncoder:
                 with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
                     vectors = self._tower(batch)
                 stored = self.cache.put([digests[text] for text in batch], vectors)
-                known.update(zip(batch, stored, strict=True))
+                embeddings.update(zip(batch, stored, strict=True))
                 progress.update(len(batch))
-        return F.normalize(torch.stack([known[text] for text in texts]).float(), dim=-1)
+        return F.normalize(torch.stack([embeddings[text] for text in texts]).float(), dim=-1)
 
     @cached_property
     def _tower(self) -> nn.Module:

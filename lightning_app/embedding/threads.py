@@ -11,7 +11,7 @@ R = TypeVar("R")
 
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
-    """`list(map(work, items))`, computed in this many threads."""
+    """Return `list(map(work, items))`, computed in `threads` threads."""
     if threads == 1:
         return list(map(work, items))
     cores = torch.get_num_threads()
@@ -20,7 +20,7 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int) -> list
         return list(pool.map(work, items))
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)  # Later threads start from the last count that was set.
+        torch.set_num_threads(cores)  # New threads inherit the last count that was set.
 
 
 def _use_cores(cores: int) -> None:

@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 
 
 def last_block(backbone: nn.Module) -> nn.Module:
-    """The last entry of the list of layers that holds the most weights."""
+    """Return a backbone's last block: the last entry of the layer list with the most weights."""
     stacks = [
         part for part in backbone.modules() if isinstance(part, nn.ModuleList | nn.Sequential)
     ]
@@ -25,6 +25,8 @@ def last_block(backbone: nn.Module) -> nn.Module:
 
 
 class TunedEncoder(ImageEncoder):
+    """An image encoder with the fine-tuned last block from a `GCDModule` checkpoint."""
+
     def __init__(self, checkpoint: Path, runtime: Runtime) -> None:
         self.checkpoint = checkpoint
         model = self._read()["hyper_parameters"]["self_supervised"]
@@ -38,7 +40,7 @@ class TunedEncoder(ImageEncoder):
         return backbone
 
     def _read(self) -> dict[str, Any]:
-        advice = "name a file that `fit --config gcd.yaml` wrote."
+        advice = "give a file that `fit --config gcd.yaml` wrote."
         with self.checkpoint.open("rb") as file:
             try:
                 content = torch.load(file, "cpu", weights_only=True)
@@ -47,5 +49,5 @@ class TunedEncoder(ImageEncoder):
         if not isinstance(content, dict) or FORMAT_KEY not in content:
             raise InputError(f"{self.checkpoint} is not a GCD checkpoint: {advice}")
         if content[FORMAT_KEY] > FORMAT_VERSION:
-            raise InputError(f"{self.checkpoint} is from a later imagetaxa: upgrade to read it.")
+            raise InputError(f"{self.checkpoint} is from a newer imagetaxa: upgrade to read it.")
         return content
