@@ -1,3 +1,5 @@
+"""The discovery metrics, against hand-computed values and nltk."""
+
 import copy
 import math
 from collections import defaultdict
@@ -12,7 +14,7 @@ from lightning_app.metrics.semantic import NameIoU, SemanticAccuracy, name_simil
 from lightning_app.taxonomy import wordnet
 
 
-def test_sacc_ignores_spelling_marks_but_gives_synonyms_nothing():
+def test_sacc_ignores_case_and_separators_but_rejects_synonyms():
     metric = SemanticAccuracy()
     metric.update(["Shih-Tzu", "hot_dog"], ["shih tzu", "hot dog"])
     metric.update(["couch", "cat"], ["sofa", "dog"])
@@ -27,7 +29,7 @@ def test_soft_sacc_by_hand():
 
 def test_soft_sacc_equals_nltks_over_the_closest_senses():
     reader = wordnet.wordnet()
-    reader._max_depth["n", False] = 19  # what nltk takes 17 s to find
+    reader._max_depth["n", False] = 19  # nltk takes 17 s to compute this
     for one, other in [("crane", "heron"), ("crane", "derrick"), ("tank", "paris")]:
         pairs = [(a, b) for a in wordnet.named_synsets(one) for b in wordnet.named_synsets(other)]
         expected = max(a.lch_similarity(b) for a, b in pairs) / math.log(38)
@@ -48,15 +50,15 @@ def test_iou_of_name_sets():
     assert metric.compute() == 0.5
 
 
-def test_one_match_serves_all_old_and_new():
-    # The cluster "cat" goes to the new class, which leaves the old one nothing.
+def test_all_old_and_new_share_one_matching():
+    # The cluster "cat" is matched to the new class, so the old class gets no cluster.
     figures = score_discovery(["cat"] * 5, ["cat", "cat", "dog", "dog", "dog"], old=["Cat"])
     assert [figures[f"ACC{group}"] for group in ("", " Old", " New")] == pytest.approx([0.6, 0, 1])
     assert [figures[f"sACC{group}"] for group in ("", " Old", " New")] == [0.4, 1, 0]
     assert figures["IoU"] == 0.5
 
 
-def test_soft_sacc_is_absent_outside_wordnet():
+def test_soft_sacc_is_none_outside_wordnet():
     assert score_discovery(["dog", "dog"], ["dog", "Green Kingfisher"])["Soft-sACC"] is None
 
 

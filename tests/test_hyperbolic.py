@@ -122,7 +122,7 @@ def test_gradients_equal_finite_differences():
 def test_values_and_gradients_are_finite_everywhere(device, dtype, curvature):
     axis, other = torch.tensor([[0.6, 0.8, 0.0], [0.0, 0.6, 0.8]])
     radii = [0, 1e-30, 1e-9, 1e-3, 0.2, 1, 30, 1e4]
-    points = torch.stack([r * way for r in radii for way in (axis, -axis, other)]).to(device)
+    points = torch.stack([r * unit for r in radii for unit in (axis, -axis, other)]).to(device)
     pairs = torch.cartesian_prod(*[torch.arange(len(points))] * 2).T
     functions = [
         lambda u, v, k: lorentz.log_map(lorentz.exp_map(u, k), k) + v,
@@ -147,7 +147,7 @@ def test_autocast_changes_no_value():
     assert torch.equal(under, lorentz.pairwise_inner(x, y, ONE))
 
 
-def test_curvature_is_bounded_and_can_leave_its_bound():
+def test_curvature_is_clamped_and_has_a_gradient_at_its_bounds():
     for start, bound in [(1e-3, 0.1), (50, 10), (2, 2)]:
         curvature = lorentz.Curvature(start)
         assert curvature().item() == pytest.approx(bound)

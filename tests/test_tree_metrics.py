@@ -1,3 +1,5 @@
+"""The tagging metrics, against hand-computed values, zss and torchmetrics."""
+
 import random
 
 import numpy as np
@@ -26,7 +28,8 @@ TREE = Tree(
 )
 
 
-def hot(*images):
+def multi_hot(*images):
+    """Return bool [B, T] from a string of space-separated tags for each image."""
     return torch.tensor([[name in image.split() for name in TREE.names] for image in images])
 
 
@@ -36,7 +39,7 @@ def tree_metrics():
 
 
 def test_set_metrics_count_ancestors_and_the_root():
-    predicted, true = hot("beagle", "", "pizza"), hot("cat", "dog", "pizza")
+    predicted, true = multi_hot("beagle", "", "pizza"), multi_hot("cat", "dog", "pizza")
     assert tree_jaccard(TREE, predicted, true).tolist() == pytest.approx([2 / 5, 1 / 3, 1])
     assert hierarchical_precision(TREE, predicted, true).tolist() == pytest.approx([2 / 4, 1, 1])
     assert hierarchical_recall(TREE, predicted, true).tolist() == pytest.approx([2 / 3, 1 / 3, 1])
@@ -55,7 +58,7 @@ def test_set_metrics_count_ancestors_and_the_root():
     ],
 )
 def test_edit_distance_by_hand(predicted, true, edits, fast):
-    assert tree_edit_distance(TREE, hot(predicted), hot(true), fast).item() == edits
+    assert tree_edit_distance(TREE, multi_hot(predicted), multi_hot(true), fast).item() == edits
 
 
 def test_fast_edit_distance_equals_zss_on_1000_random_pairs():
@@ -63,7 +66,7 @@ def test_fast_edit_distance_equals_zss_on_1000_random_pairs():
     below_set_difference = 0
     for pair in range(1000):
         size = 150 if pair % 100 == 0 else rng.randint(4, 30)
-        reach = rng.choice([2, 5, size] if size < 100 else [20, size])  # from chains to bushes
+        reach = rng.choice([2, 5, size] if size < 100 else [20, size])  # from deep trees to flat
         tree = Tree(Tag(str(i), rng.randint(max(-1, i - reach), i - 1)) for i in range(size))
         first, second = (
             {int(name) for tag in rng.sample(range(size), count) for name in tree.path(tag)}
@@ -72,13 +75,13 @@ def test_fast_edit_distance_equals_zss_on_1000_random_pairs():
         distance = edit_distance(tree, first, second)
         assert distance == zss_edit_distance(tree, first, second)
         below_set_difference += distance < len(first ^ second)
-    assert below_set_difference > 100  # Renaming matters in the sample.
+    assert below_set_difference > 100  # The sample includes pairs that need renames.
 
 
 def test_a_collection_averages_images_even_if_two_metrics_agree_on_the_first_batch():
     metrics = MetricCollection(tree_metrics())
-    metrics.update(hot("dog"), hot("dog"))
-    metrics.update(hot("beagle", ""), hot("cat", "dog"))
+    metrics.update(multi_hot("dog"), multi_hot("dog"))
+    metrics.update(multi_hot("beagle", ""), multi_hot("cat", "dog"))
     assert {name: value.item() for name, value in metrics.compute().items()} == pytest.approx(
         {
             "TreeEditDistance": (0 + 2 + 2) / 3,
@@ -91,11 +94,11 @@ def test_a_collection_averages_images_even_if_two_metrics_agree_on_the_first_bat
 
 def test_scores_and_wrong_shapes_are_refused():
     with pytest.raises(ValueError, match="threshold"):
-        tree_jaccard(TREE, torch.rand(1, 6), hot("dog"))
+        tree_jaccard(TREE, torch.rand(1, 6), multi_hot("dog"))
     with pytest.raises(ValueError, match=r"\[B, T\]"):
-        tree_jaccard(TREE, hot("dog", "cat"), hot("dog"))
+        tree_jaccard(TREE, multi_hot("dog", "cat"), multi_hot("dog"))
     with pytest.raises(ValueError, match=r"\[B, 3\]"):
-        MeanAveragePrecision(3).update(torch.rand(1, 6), hot("dog"))
+        MeanAveragePrecision(3).update(torch.rand(1, 6), multi_hot("dog"))
 
 
 def test_average_precision_by_hand():

@@ -1,1 +1,1 @@
-"""Lorentz geometry, entailment cones, losses and heads."""
+"""Lorentz geometry, entailment cones and losses."""

@@ -1,6 +1,7 @@
-"""Entailment cones: x entails y if y lies in the cone whose apex is x.
+"""Entailment cones (HiTag §3.3): x entails y if y lies in the cone whose apex is x.
 
-These functions take tangents, in the convention of `lorentz`, since the models keep tangents.
+These functions take tangent vectors at the origin, u for x and v for y, as the models store them.
+The curvature is −k, and s = √k. A vector's radius is s‖u‖.
 """
 
 import torch
@@ -14,23 +15,39 @@ _EPSILON = 1e-6
 
 @full_precision
 def half_aperture(u: Tensor, k: Tensor) -> Tensor:
-    """Apexes [..., D] → angles [...] in (0, π/2). Equation 7, where s‖x‖ = sinh(s‖u‖)."""
+    """Compute the half-aperture of each cone (equation 7, where s‖x‖ = sinh(s‖u‖)).
+
+    Args:
+        u: [..., D], the apexes.
+        k: The scalar magnitude of the curvature.
+
+    Returns:
+        Angles [...] in (0, π/2).
+    """
     length = _radius(u, k).sinh().clamp(min=2 * _K * (1 + _EPSILON))
     return (2 * _K / length).asin()
 
 
 @full_precision
 def exterior_angle(u: Tensor, v: Tensor, k: Tensor) -> Tensor:
-    """Apexes and others [..., D] → the angles [...] between each cone's axis and the way to v.
+    """Compute the angle at each apex between the cone's axis and the geodesic to v.
 
-    Equation 8, in a form without arccos. With radii a, b and the angle φ between u and v,
+    This is equation 8, in a form without arccos. With radii a, b and the angle φ between u and v,
     θ = atan2(sinh b sin φ, cosh a sinh b cos φ − sinh a cosh b). Both arguments are divided here
-    by cosh a cosh b, which keeps them within [−2, 2]. A point is inside its own cone, and the
-    origin, which has no axis, entails everything.
+    by cosh a cosh b, which keeps them within [−2, 2].
+
+    Args:
+        u: [..., D], the apexes.
+        v: [..., D], the other points.
+        k: The scalar magnitude of the curvature.
+
+    Returns:
+        Angles [...] in [0, π]. The angle is 0 if v equals u, and if u is the origin, which has no
+        axis and entails everything.
     """
     a, b = _radius(u, k), _radius(v, k)
     axis, other = u / norm(u)[..., None], v / norm(v)[..., None]
-    # The half-angle's sine and cosine are chords, which stay exact for near points.
+    # Compute sin(φ/2) and cos(φ/2) from chord lengths, which stay accurate for nearby points.
     half_sine, half_cosine = norm(axis - other) / 2, norm(axis + other) / 2
     across = b.tanh() * 2 * half_sine * half_cosine / a.cosh()
     along = (b - a).sinh() / (a.cosh() * b.cosh()) - b.tanh() * 2 * half_sine.square()
@@ -40,7 +57,7 @@ def exterior_angle(u: Tensor, v: Tensor, k: Tensor) -> Tensor:
 
 
 def entails(u: Tensor, v: Tensor, k: Tensor) -> Tensor:
-    """Apexes and others [..., D] → whether each other lies inside its apex's cone [...]."""
+    """Return bool [...]: whether each of `v` [..., D] is inside the cone of `u` [..., D]."""
     return exterior_angle(u, v, k) <= half_aperture(u, k)
 
 

@@ -1,1 +1,1 @@
-"""Each metric is a pure function and a thin torchmetrics class whose states are sums."""
+"""Metrics for discovery and tagging. Each is a pure function and a thin torchmetrics class."""

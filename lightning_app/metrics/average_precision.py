@@ -9,13 +9,28 @@ from torchmetrics.utilities import dim_zero_cat
 
 
 def average_precision(scores: Tensor, true: Tensor) -> Tensor:
-    """scores[N, T], true[N, T] → [T]. A tag with no positive image has none, and gets NaN."""
+    """Compute each tag's non-interpolated average precision.
+
+    Args:
+        scores: [N, T], for N images and T tags.
+        true: Bool [N, T].
+
+    Returns:
+        [T], with NaN for a tag that has no positive image.
+    """
     images, tags = true.nonzero(as_tuple=True)
     return _from_positives(scores, scores[images, tags], tags)
 
 
 class MeanAveragePrecision(Metric):
-    """The mean over the tags that have a positive image. It keeps every score, in fp32."""
+    """mAP: the macro mean of average precision, over the tags that have a positive image.
+
+    It is exact, so it stores every score, at four bytes each.
+
+    Args:
+        num_tags: The number of tags, T.
+        **kwargs: Passed to `torchmetrics.Metric`.
+    """
 
     full_state_update = False
     is_differentiable = False
@@ -27,14 +42,16 @@ class MeanAveragePrecision(Metric):
     def __init__(self, num_tags: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.num_tags = num_tags
-        # All flat and fp32: a rank with no updates sends such a tensor, and any other aborts.
+        # All states are flat and float32. A rank with no updates sends an empty tensor of that
+        # kind, and gathering aborts if the ranks' tensors differ in kind.
         for name in ("scores", "positive_scores", "positive_tags"):
             self.add_state(name, [], dist_reduce_fx="cat")
 
     def update(self, scores: Tensor, true: Tensor) -> None:
+        """Add a batch of scores [B, T] and boolean targets [B, T]."""
         if scores.shape != true.shape or scores.shape[1:] != (self.num_tags,):
             shapes = f"{scores.shape} and {true.shape}"
-            raise ValueError(f"expected two [B, {self.num_tags}] tensors, not {shapes}")
+            raise ValueError(f"expected two [B, {self.num_tags}] tensors, got {shapes}")
         scores = scores.detach().to(torch.float32, copy=True)
         images, tags = true.nonzero(as_tuple=True)
         self.scores.append(scores.flatten())
@@ -42,10 +59,14 @@ class MeanAveragePrecision(Metric):
         self.positive_tags.append(tags.float())
 
     def compute(self) -> Tensor:
+        """Return the mAP as a scalar, or NaN if no tag has a positive image."""
         return self._per_tag().nanmean()
 
     def per_tag(self) -> Tensor:
-        """[T], with NaN where a tag has no positive. Like `compute`, every rank must call it."""
+        """Return each tag's average precision [T], with NaN if it has no positive image.
+
+        In distributed runs, every rank must call it, as with `compute`.
+        """
         with self.sync_context(dist_sync_fn=self.dist_sync_fn, should_sync=self.sync_on_compute):
             return self._per_tag()
 
@@ -58,17 +79,19 @@ class MeanAveragePrecision(Metric):
 
 
 def _from_positives(scores: Tensor, positives: Tensor, tags: Tensor) -> Tensor:
-    """The mean, over a tag's positives, of the precision among images that score at least as high.
+    """Compute average precision [T] from all scores [N, T], and the positives' scores and tags.
 
-    So tied images count together, and the order of the images does not matter.
+    Each positive contributes the precision among the images that score at least as high. So ties
+    count together, and the order of the images does not matter.
     """
     result = torch.full(scores.shape[1:], torch.nan, device=scores.device)
     present, counts = tags.unique(return_counts=True)
     groups = positives[tags.argsort()].split(counts.tolist())
-    for tag, own in zip(present.tolist(), groups, strict=True):
-        result[tag] = (_at_least(own, own) / _at_least(scores[:, tag], own)).mean()
+    for tag, tag_positives in zip(present.tolist(), groups, strict=True):
+        true_positives = _count_at_least(tag_positives, tag_positives)
+        result[tag] = (true_positives / _count_at_least(scores[:, tag], tag_positives)).mean()
     return result
 
 
-def _at_least(values: Tensor, thresholds: Tensor) -> Tensor:
+def _count_at_least(values: Tensor, thresholds: Tensor) -> Tensor:
     return len(values) - torch.searchsorted(values.contiguous().sort().values, thresholds)

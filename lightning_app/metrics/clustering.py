@@ -1,4 +1,4 @@
-"""Clustering accuracy, ACC (eq. 5)."""
+"""Clustering accuracy, ACC (equation 5 of the Semantic Category Discovery paper)."""
 
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -7,15 +7,20 @@ from torchmetrics import Metric
 
 
 def contingency(clusters: Tensor, classes: Tensor, shape: tuple[int, int]) -> Tensor:
-    """[clusters, classes]: how many images each pair shares."""
+    """Count the images in each (cluster, class) pair, given their clusters [N] and classes [N]."""
     return (clusters * shape[1] + classes).bincount(minlength=shape[0] * shape[1]).view(shape)
 
 
 def clustering_accuracy(table: Tensor, among: Tensor | None = None) -> Tensor:
-    """The share of images that the best one-to-one match of clusters to classes gets right.
+    """Compute the accuracy under the best one-to-one matching of clusters to classes.
 
-    The mask `among` [classes] narrows the share to some classes. The match is still made on all
-    of them, as GCD's All, Old and New require.
+    Args:
+        table: [clusters, classes], the contingency table.
+        among: Bool [classes]. If given, only images of these classes are scored. The matching still
+            uses all classes, as GCD's All, Old and New figures require.
+
+    Returns:
+        A scalar from 0 to 1.
     """
     rows, columns = linear_sum_assignment(table.cpu().numpy(), maximize=True)
     hits = table.new_zeros(table.shape[1])
@@ -25,6 +30,15 @@ def clustering_accuracy(table: Tensor, among: Tensor | None = None) -> Tensor:
 
 
 class ClusteringAccuracy(Metric):
+    """ACC: the accuracy under the best one-to-one (Hungarian) matching of clusters to classes.
+
+    Args:
+        num_clusters: The number of predicted clusters.
+        num_classes: The number of true classes.
+        among: Bool [num_classes]. If given, only images of these classes are scored. The matching
+            still uses all classes.
+    """
+
     higher_is_better = True
     full_state_update = False
     table: Tensor
@@ -35,7 +49,9 @@ class ClusteringAccuracy(Metric):
         self.add_state("table", torch.zeros(num_clusters, num_classes, dtype=torch.long), "sum")
 
     def update(self, clusters: Tensor, classes: Tensor) -> None:
+        """Add a batch of predicted cluster indices [B] and true class indices [B]."""
         self.table += contingency(clusters, classes, (len(self.table), self.table.shape[1]))
 
     def compute(self) -> Tensor:
+        """Return the accuracy as a scalar from 0 to 1."""
         return clustering_accuracy(self.table, self.among)

@@ -1,4 +1,4 @@
-"""All the figures that `test` gives for a discovery."""
+"""The metrics that `test` reports for category discovery."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -18,34 +18,45 @@ def score_discovery(
     share: slice = slice(None),
     device: torch.device | str = "cpu",
 ) -> dict[str, float | None]:
-    """Score the unlabelled images' names. `None` is a figure that is undefined.
+    """Compute sACC, Soft-sACC, ACC and the IoU of name sets.
 
-    With `old`, the labelled names, Old and New figures follow those for all images. Under DDP,
-    each rank passes the whole lists and the `share` of them that it counts.
+    Args:
+        predicted: Each unlabelled image's predicted name. Images of one name are one cluster.
+        true: Each one's true name.
+        old: The names of the labelled classes. If given, the accuracies are also reported for these
+            classes ("Old") and for the others ("New").
+        share: The images that this rank counts. In distributed runs, every rank passes the whole
+            lists and its own slice.
+        device: Where the metrics' states are kept.
+
+    Returns:
+        Each metric by its name, such as "sACC" or "ACC Old", or None where it is undefined.
     """
     predicted, true = list(map(normalise, predicted)), list(map(normalise, true))
-    cluster = {name: number for number, name in enumerate(sorted(set(predicted)))}
-    class_ = {name: number for number, name in enumerate(sorted(set(true)))}
+    cluster_of = {name: number for number, name in enumerate(sorted(set(predicted)))}
+    class_of = {name: number for number, name in enumerate(sorted(set(true)))}
     labelled = set(map(normalise, old))
-    groups = {"": set(class_)}
+    groups = {"": set(class_of)}
     if labelled:
-        groups |= {" Old": labelled, " New": set(class_) - labelled}
+        groups |= {" Old": labelled, " New": set(class_of) - labelled}
     predicted, true = predicted[share], true[share]
-    clusters = torch.tensor([cluster[name] for name in predicted], dtype=torch.long, device=device)
-    classes = torch.tensor([class_[name] for name in true], dtype=torch.long, device=device)
+    clusters = torch.tensor(
+        [cluster_of[name] for name in predicted], dtype=torch.long, device=device
+    )
+    classes = torch.tensor([class_of[name] for name in true], dtype=torch.long, device=device)
 
     def measure(metric: Metric, *inputs: object) -> float | None:
         metric.to(device).update(*inputs)
         value = float(metric.compute())
         return None if math.isnan(value) else value
 
-    figures = {}
+    results = {}
     for suffix, members in groups.items():
         rows = [row for row, name in enumerate(true) if name in members]
         names = [predicted[row] for row in rows], [true[row] for row in rows]
-        among = torch.tensor([name in members for name in class_], dtype=torch.bool)
-        figures[f"sACC{suffix}"] = measure(SemanticAccuracy(), *names)
-        figures[f"Soft-sACC{suffix}"] = measure(SoftSemanticAccuracy(), *names)
-        accuracy = ClusteringAccuracy(len(cluster), len(class_), among)
-        figures[f"ACC{suffix}"] = measure(accuracy, clusters, classes)
-    return figures | {"IoU": measure(NameIoU([*cluster, *class_]), predicted, true)}
+        among = torch.tensor([name in members for name in class_of], dtype=torch.bool)
+        results[f"sACC{suffix}"] = measure(SemanticAccuracy(), *names)
+        results[f"Soft-sACC{suffix}"] = measure(SoftSemanticAccuracy(), *names)
+        accuracy = ClusteringAccuracy(len(cluster_of), len(class_of), among)
+        results[f"ACC{suffix}"] = measure(accuracy, clusters, classes)
+    return results | {"IoU": measure(NameIoU([*cluster_of, *class_of]), predicted, true)}

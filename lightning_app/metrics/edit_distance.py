@@ -1,7 +1,7 @@
-"""The edit distance between two sets of tags, each closed under ancestors, as ordered trees.
+"""Tree edit distance between two sets of tags, each viewed as an ordered tree.
 
-Inserting, deleting and renaming a node each cost 1. It is not the size of the sets' symmetric
-difference: one rename turns a dog into its sibling the cat.
+Each set must include its tags' ancestors. Inserting, deleting and renaming a node each cost 1. The
+distance can be less than the sets' symmetric difference: one rename turns `dog` into `cat`.
 """
 
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _ROOT = -1
 
 
 def zss_edit_distance(tree: Tree, first: Iterable[int], second: Iterable[int]) -> int:
-    """The reference, from the zss library."""
+    """Compute the edit distance with the zss library, as a reference for `edit_distance`."""
     children = [_children(tree, tags) for tags in (first, second)]
     distance = zss.distance(
         (0, _ROOT),
@@ -30,7 +30,9 @@ def zss_edit_distance(tree: Tree, first: Iterable[int], second: Iterable[int]) -
 
 
 def edit_distance(tree: Tree, first: Iterable[int], second: Iterable[int]) -> int:
-    """The same value, by Zhang and Shasha's algorithm (1989) with a whole row at a time.
+    """Compute the edit distance between two sets of tag indices in `tree`.
+
+    This is Zhang and Shasha's algorithm (1989), vectorised over each row of its tables.
 
     A row holds the distances from one forest of the smaller tree to every forest of the other.
     With v and w the last nodes of forests F and G, their distance is the least of
@@ -60,7 +62,7 @@ class _Postorder:
         self.tags: list[int] = []
         self.starts: list[int] = []
         self._visit(_ROOT, _children(tree, tags))
-        # A keyroot is the highest node that has its leftmost leaf.
+        # A keyroot is the highest of the nodes that share a leftmost leaf.
         self.keyroots = sorted({start: node for node, start in enumerate(self.starts)}.values())
 
     def _visit(self, tag: int, children: dict[int, list[int]]) -> None:
@@ -72,10 +74,11 @@ class _Postorder:
 
 
 class _Columns:
-    """A tree's forests: for each keyroot, a run of the empty one and each prefix of its subtree.
+    """The columns of a distance table: one for each forest of the larger tree.
 
-    Rows hold distance − `shift`. The shift grows by 1 a column, which turns d(F, G − w) + 1 into
-    a running minimum, and leaps at each run, so that no minimum carries over into the next.
+    Each keyroot has a run of columns: the empty forest, then each postorder prefix of its subtree.
+    Rows store distance − `shift`. The shift grows by 1 per column, which turns d(F, G − w) + 1 into
+    a running minimum. It jumps between runs, so that no minimum carries over to the next run.
     """
 
     def __init__(self, nodes: _Postorder) -> None:
@@ -89,18 +92,20 @@ class _Columns:
         own_column = np.empty_like(starts)
         own_column[last[is_tree]] = column[is_tree]
 
-        leap = 2 * len(starts)  # More than any distance.
-        self.shift = column + leap * run
+        jump = 2 * len(starts)  # More than any distance.
+        self.shift = column + jump * run
         self.first_row = size - self.shift
         self.tags = np.array(nodes.tags)[last]
         self.children = own_column[last] - 1  # the column of w's children
         self.before = np.where(size > 0, column - (last - starts[last] + 1), column)  # G − tree w
-        # Moves a sum of those two columns to this one's shift. An empty forest has no w to pair.
+        # Converts the sum of those two columns to this column's shift. An empty forest has no w to
+        # pair, so it gets a prohibitive cost.
         self.reshift = self.shift[self.children] + self.shift[self.before] - self.shift
-        self.reshift += leap * (size == 0)
+        self.reshift += jump * (size == 0)
 
 
 def _children(tree: Tree, tags: Iterable[int]) -> dict[int, list[int]]:
+    """Return the children of the root and of each tag, within `tags` and in tree order."""
     children: dict[int, list[int]] = {_ROOT: []}
     for tag in sorted(tags):
         children[tag] = []

@@ -1,4 +1,7 @@
-"""Metrics on names: sACC (eq. 3), Soft-sACC (eq. 4) and the IoU of name sets (appendix A.1)."""
+"""Metrics on predicted names, from the Semantic Category Discovery paper.
+
+They are sACC (equation 3), Soft-sACC (equation 4) and the IoU of name sets (appendix A.1).
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,19 +13,19 @@ from torchmetrics import Metric
 
 from lightning_app.taxonomy.wordnet import named_synsets, normalise
 
-_DEPTH = 19  # of WordNet 3.0's nouns; nltk takes 17 s to find it
+_DEPTH = 19  # the maximum depth of WordNet 3.0's nouns; nltk takes 17 s to compute it
 
 
 def same_name(predicted: str, true: str) -> bool:
-    """Synonyms get no credit."""
+    """Return whether two names are equal, ignoring case, `_` and `-`. Synonyms are not equal."""
     return normalise(predicted) == normalise(true)
 
 
 @lru_cache(maxsize=2**16)
 def name_similarity(predicted: str, true: str) -> float:
-    """Leacock-Chodorow similarity in [0, 1], between the names' closest synsets.
+    """Compute the Leacock-Chodorow similarity of two names' closest synsets, scaled to [0, 1].
 
-    NaN if either name is the first lemma of no synset.
+    It is NaN if either name is not the first lemma of any WordNet noun synset.
     """
     pairs = [(one, other) for one in named_synsets(predicted) for other in named_synsets(true)]
     if not pairs:
@@ -32,11 +35,16 @@ def name_similarity(predicted: str, true: str) -> float:
 
 
 def set_iou(predicted: Tensor, true: Tensor) -> Tensor:
-    """For two masks over the same names."""
+    """Compute the intersection over union of two sets, given as boolean masks of one shape."""
     return (predicted & true).sum() / (predicted | true).sum()
 
 
 class SemanticAccuracy(Metric):
+    """sACC: the share of images whose predicted name is their true name.
+
+    Case, `_` and `-` are ignored. A synonym counts as wrong.
+    """
+
     higher_is_better = True
     full_state_update = False
     credit: Tensor
@@ -48,10 +56,12 @@ class SemanticAccuracy(Metric):
         self.add_state("count", torch.tensor(0), "sum")
 
     def update(self, predicted: Sequence[str], true: Sequence[str]) -> None:
+        """Add a batch of images' predicted and true names."""
         self.credit += sum(self._score(*pair) for pair in zip(predicted, true, strict=True))
         self.count += len(true)
 
     def compute(self) -> Tensor:
+        """Return the mean score of the images, as a scalar from 0 to 1."""
         return self.credit / self.count
 
     def _score(self, predicted: str, true: str) -> float:
@@ -59,14 +69,22 @@ class SemanticAccuracy(Metric):
 
 
 class SoftSemanticAccuracy(SemanticAccuracy):
-    """NaN, meaning absent, if any name lies outside WordNet."""
+    """Soft-sACC: the mean WordNet similarity between the predicted and the true names.
+
+    The similarity is Leacock-Chodorow, scaled to [0, 1]. The result is NaN if any name is not in
+    WordNet.
+    """
 
     def _score(self, predicted: str, true: str) -> float:
         return name_similarity(predicted, true)
 
 
 class NameIoU(Metric):
-    """`names` lists every name that may be predicted or true, the same on all ranks."""
+    """The intersection over union of the set of predicted names and the set of true names.
+
+    Args:
+        names: Every name that may be predicted or true. It must be the same on all ranks.
+    """
 
     higher_is_better = True
     full_state_update = False
@@ -78,8 +96,10 @@ class NameIoU(Metric):
         self.add_state("counts", torch.zeros(2, len(self.columns), dtype=torch.long), "sum")
 
     def update(self, predicted: Sequence[str], true: Sequence[str]) -> None:
+        """Add a batch of predicted and true names."""
         for row, names in enumerate((predicted, true)):
             self.counts[row, sorted({self.columns[normalise(name)] for name in names})] += 1
 
     def compute(self) -> Tensor:
+        """Return the IoU as a scalar from 0 to 1."""
         return set_iou(*(self.counts > 0))

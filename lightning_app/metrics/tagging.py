@@ -1,4 +1,4 @@
-"""The five figures that a tagger is judged by."""
+"""The five metrics that `test` reports for tagging."""
 
 import torch
 from torch import Tensor
@@ -14,12 +14,18 @@ from lightning_app.taxonomy.tree import Tree
 
 
 class TaggingMetrics:
-    """mAP ranks the scores. The tree metrics judge the tags that reach the threshold."""
+    """mAP on the scores, and TED, Jaccard, P_H and R_H on the thresholded tags.
+
+    Args:
+        tree: The T tags.
+        threshold: The score at which a tag counts as predicted.
+        device: Where the metrics' states are kept.
+    """
 
     def __init__(self, tree: Tree, threshold: float, device: torch.device) -> None:
         self.threshold = threshold
-        self.ranking = MeanAveragePrecision(len(tree)).to(device)
-        self.trees = {
+        self.mean_ap = MeanAveragePrecision(len(tree)).to(device)
+        self.tree_metrics = {
             "TED": TreeEditDistance(tree).to(device),
             "Jaccard": TreeJaccard(tree).to(device),
             "P_H": HierarchicalPrecision(tree).to(device),
@@ -27,11 +33,15 @@ class TaggingMetrics:
         }
 
     def update(self, scores: Tensor, true: Tensor) -> None:
-        self.ranking.update(scores, true)
-        for metric in self.trees.values():
+        """Add a batch of scores [B, T] and boolean targets [B, T]."""
+        self.mean_ap.update(scores, true)
+        for metric in self.tree_metrics.values():
             metric.update(scores >= self.threshold, true)
 
     def compute(self) -> dict[str, float]:
-        """Every rank must call it. mAP is NaN if no image had a tag of the tree."""
-        metrics = {"mAP": self.ranking, **self.trees}
+        """Return each metric by name. mAP is NaN if no image had a tag of the tree.
+
+        In distributed runs, every rank must call it.
+        """
+        metrics = {"mAP": self.mean_ap, **self.tree_metrics}
         return {name: metric.compute().item() for name, metric in metrics.items()}

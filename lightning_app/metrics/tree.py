@@ -1,7 +1,8 @@
-"""HiTag's four tree metrics (its appendix B.2).
+"""HiTag's four tree metrics (appendix B.2 of the paper).
 
-Predicted and true tags are bool[B, T]. Both are closed under ancestors and given the implicit
-root, so no set is empty. The functions score each image, and the classes average over images.
+Predicted and true tags are bool [B, T], for B images and the tree's T tags. Each tag's ancestors
+and the implicit root are added first, so no set is empty. The functions return a score [B] for each
+image, and the classes average over the images.
 """
 
 from typing import Any
@@ -15,32 +16,37 @@ from lightning_app.taxonomy.tree import Tree
 
 
 def tree_edit_distance(tree: Tree, predicted: Tensor, true: Tensor, fast: bool = True) -> Tensor:
-    """Unnormalised, with unit costs. `fast=False` gets the same values from zss."""
+    """Count the insertions, deletions and renames [B] that turn the predicted into the true tree.
+
+    `fast=False` computes the same values with the zss library.
+    """
     distance = edit_distance if fast else zss_edit_distance
-    rows = (closed.cpu() for closed in _closed(tree, predicted, true))
+    rows = (tags.cpu() for tags in _with_ancestors(tree, predicted, true))
     distances = [distance(tree, _indices(p), _indices(t)) for p, t in zip(*rows, strict=True)]
     return torch.tensor(distances, dtype=torch.float32, device=predicted.device)
 
 
 def tree_jaccard(tree: Tree, predicted: Tensor, true: Tensor) -> Tensor:
-    """Equation 12."""
-    predicted, true = _closed(tree, predicted, true)
-    return _nodes(predicted & true) / _nodes(predicted | true)
+    """Compute |predicted ∩ true| / |predicted ∪ true| for each image (equation 12)."""
+    predicted, true = _with_ancestors(tree, predicted, true)
+    return _count_nodes(predicted & true) / _count_nodes(predicted | true)
 
 
 def hierarchical_precision(tree: Tree, predicted: Tensor, true: Tensor) -> Tensor:
-    """Equation 13."""
-    predicted, true = _closed(tree, predicted, true)
-    return _nodes(predicted & true) / _nodes(predicted)
+    """Compute |predicted ∩ true| / |predicted| for each image (equation 13)."""
+    predicted, true = _with_ancestors(tree, predicted, true)
+    return _count_nodes(predicted & true) / _count_nodes(predicted)
 
 
 def hierarchical_recall(tree: Tree, predicted: Tensor, true: Tensor) -> Tensor:
-    """Equation 14."""
-    predicted, true = _closed(tree, predicted, true)
-    return _nodes(predicted & true) / _nodes(true)
+    """Compute |predicted ∩ true| / |true| for each image (equation 14)."""
+    predicted, true = _with_ancestors(tree, predicted, true)
+    return _count_nodes(predicted & true) / _count_nodes(true)
 
 
 class _MeanOverImages(Metric):
+    """A metric that averages a score over the images."""
+
     full_state_update = False
     is_differentiable = False
     higher_is_better = True
@@ -49,8 +55,9 @@ class _MeanOverImages(Metric):
     def __init__(self, tree: Tree, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.tree = tree
-        # A MetricCollection merges for good any metrics whose states have equal names and are
-        # equal after one batch, as Jaccard and precision are when no true tag is missed.
+        # Give each class its own state name. A MetricCollection permanently merges metrics whose
+        # states have equal names and values after one batch, as Jaccard and precision do when no
+        # true tag is missed.
         self._total = f"total_{type(self).__name__}"
         self.add_state(self._total, torch.tensor(0.0), dist_reduce_fx="sum")
         self.add_state("images", torch.tensor(0), dist_reduce_fx="sum")
@@ -64,6 +71,17 @@ class _MeanOverImages(Metric):
 
 
 class TreeEditDistance(_MeanOverImages):
+    """TED: the mean number of node edits between an image's predicted and true trees of tags.
+
+    Each insertion, deletion and rename costs 1, and the count is not normalised. Lower is better.
+    Call `update(predicted, true)` with bool [B, T] tensors. Ancestors are added to both.
+
+    Args:
+        tree: The T tags.
+        fast: Use the vectorised algorithm. If false, use the zss library, which gives equal values.
+        **kwargs: Passed to `torchmetrics.Metric`.
+    """
+
     higher_is_better = False
 
     def __init__(self, tree: Tree, fast: bool = True, **kwargs: Any) -> None:
@@ -75,30 +93,61 @@ class TreeEditDistance(_MeanOverImages):
 
 
 class TreeJaccard(_MeanOverImages):
+    """The mean Jaccard index of an image's predicted and true tags (HiTag, equation 12).
+
+    Call `update(predicted, true)` with bool [B, T] tensors. Ancestors and the root are added to
+    both.
+
+    Args:
+        tree: The T tags.
+        **kwargs: Passed to `torchmetrics.Metric`.
+    """
+
     def update(self, predicted: Tensor, true: Tensor) -> None:
         self._add(tree_jaccard(self.tree, predicted, true))
 
 
 class HierarchicalPrecision(_MeanOverImages):
+    """P_H: the mean share of an image's predicted tags that are true (HiTag, equation 13).
+
+    Call `update(predicted, true)` with bool [B, T] tensors. Ancestors and the root are added to
+    both.
+
+    Args:
+        tree: The T tags.
+        **kwargs: Passed to `torchmetrics.Metric`.
+    """
+
     def update(self, predicted: Tensor, true: Tensor) -> None:
         self._add(hierarchical_precision(self.tree, predicted, true))
 
 
 class HierarchicalRecall(_MeanOverImages):
+    """R_H: the mean share of an image's true tags that are predicted (HiTag, equation 14).
+
+    Call `update(predicted, true)` with bool [B, T] tensors. Ancestors and the root are added to
+    both.
+
+    Args:
+        tree: The T tags.
+        **kwargs: Passed to `torchmetrics.Metric`.
+    """
+
     def update(self, predicted: Tensor, true: Tensor) -> None:
         self._add(hierarchical_recall(self.tree, predicted, true))
 
 
-def _closed(tree: Tree, predicted: Tensor, true: Tensor) -> tuple[Tensor, Tensor]:
+def _with_ancestors(tree: Tree, predicted: Tensor, true: Tensor) -> tuple[Tensor, Tensor]:
+    """Validate both masks, and add each tag's ancestors to them."""
     if predicted.ndim != 2 or predicted.shape != true.shape:
-        raise ValueError(f"expected two [B, T] tensors, not {predicted.shape} and {true.shape}")
+        raise ValueError(f"expected two [B, T] tensors, got {predicted.shape} and {true.shape}")
     if predicted.is_floating_point():
         raise ValueError("predicted tags must be bool: compare the scores with a threshold")
     return tree.close(predicted.bool()), tree.close(true.bool())
 
 
-def _nodes(tags: Tensor) -> Tensor:
-    return tags.sum(-1) + 1  # and the root
+def _count_nodes(tags: Tensor) -> Tensor:
+    return tags.sum(-1) + 1  # including the root
 
 
 def _indices(tags: Tensor) -> list[int]:
