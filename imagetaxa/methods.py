@@ -1,4 +1,4 @@
-"""What a discovery method of your own needs: see `Method`."""
+"""The classes for writing your own discovery method. Start by subclassing `Method`."""
 
 from lightning_app.discovery.method import Method
 from lightning_app.discovery.options import Options

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """The API imports torch, which `--help` must not wait for."""
+        """Import the API on first use, since it imports torch and `--help` must stay fast."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from lightning_app import api

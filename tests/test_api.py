@@ -1,4 +1,4 @@
-"""The Python API, held to the commands' own results."""
+"""The Python API, compared with the commands' results."""
 
 import io
 import json
@@ -96,7 +96,7 @@ def test_tag_equals_the_command_with_a_checkpoint_or_without(imagetaxa, photos, 
     }
 
 
-def test_a_list_of_tags_equals_its_file(photos, tag):
+def test_a_list_of_tags_equals_a_file_of_them(photos, tag):
     tags = ["mouse: a rodent", "16:9", "dog"]
     Path("tags.txt").write_text("\n".join(tags))
     pd.testing.assert_frame_equal(tag(photos, tree=tags).tags, tag(photos, tree="tags.txt").tags)
@@ -108,14 +108,14 @@ def test_paths_images_and_embeddings_agree_and_keep_their_order(
     by_path = discover(photos, labels={photos[0]: "Mine", photos[5]: None}).images
     in_memory = discover([Image.open(path) for path in photos], labels={0: "Mine"}).images
     features = embed(tiny_dino, photos).numpy()
-    ready = discover(embed(tiny_siglip, photos), features=features, labels={0: "Mine"}).images
+    precomputed = discover(embed(tiny_siglip, photos), features=features, labels={0: "Mine"}).images
     assert by_path["key"].tolist() == list(map(str, photos))
-    assert in_memory["key"].tolist() == ready["key"].tolist() == list(map(str, range(12)))
-    assert by_path["name"].tolist() == in_memory["name"].tolist() == ready["name"].tolist()
+    assert in_memory["key"].tolist() == precomputed["key"].tolist() == list(map(str, range(12)))
+    assert by_path["name"].tolist() == in_memory["name"].tolist() == precomputed["name"].tolist()
     assert by_path["name"].eq("Mine").tolist() == [True] * 4 + [False] * 8
 
 
-def test_an_image_in_memory_is_seen_as_its_file_is(photos, tag):
+def test_a_pil_image_gets_the_same_scores_as_its_file(photos, tag):
     image, exif = Image.open(photos[0]), Image.Exif()
     exif[0x0112] = 6  # orientation
     image.save("turned.jpg", exif=exif)
@@ -134,7 +134,7 @@ def test_tags_of_embeddings_depend_on_neither_scale_nor_batch(
 ):
     embeddings = embed(tiny_siglip, photos).float().numpy()
     whole = tag(embeddings).tags
-    monkeypatch.setattr("lightning_app.api._SCORED_AT_ONCE", 5)
+    monkeypatch.setattr("lightning_app.api._EMBEDDINGS_PER_BATCH", 5)
     pd.testing.assert_frame_equal(tag(embeddings * 2**20).tags, whole)
     assert whole["key"].unique().tolist() == list(map(str, range(12)))
     cut = whole["score"].median()
@@ -158,7 +158,7 @@ def test_exports_work_from_another_folder(photos, discover, tag, tmp_path, monke
     assert sorted(tagged.to_xmp()["path"]) == sorted(tmp_path.rglob("*.xmp"))
 
 
-def test_the_callers_process_is_left_as_it_was(photos, discover, tag, capfd, monkeypatch, caplog):
+def test_the_callers_global_state_is_unchanged(photos, discover, tag, capfd, monkeypatch, caplog):
     monkeypatch.setenv("PL_GLOBAL_SEED", "1")  # as seed_everything leaves it
     monkeypatch.setenv("SLURM_NTASKS", "2")
     monkeypatch.setenv("IMAGETAXA_CACHE", str(Path("cache").resolve()))  # so that models load
@@ -189,7 +189,7 @@ def test_the_callers_process_is_left_as_it_was(photos, discover, tag, capfd, mon
     assert state() == before
 
 
-def test_bad_input_raises_the_one_error(photos, discover, tag):
+def test_bad_input_raises_input_error(photos, discover, tag):
     rows = np.random.default_rng(0).normal(size=(12, 32))
     for call, message in [
         (lambda: discover("nowhere"), "does not exist"),
@@ -207,7 +207,7 @@ def test_bad_input_raises_the_one_error(photos, discover, tag):
         (lambda: discover(photos, labels={"other.png": "dog"}), "matches"),
         (lambda: discover(photos, features=rows), "precomputed embeddings"),
         (lambda: discover(rows, features=rows[:5]), "a row for each"),
-        (lambda: discover(rows[:, :7]), "7 wide"),
+        (lambda: discover(rows[:, :7]), "7 dimensions"),
         (lambda: tag(rows, tree=["mouse: a rodent", "mouse: a device"]), "mouse"),
         (lambda: tag(rows[0]), r"\[N, D\]"),
         (lambda: tag(np.vstack([rows, rows[:1] * np.nan])), "Row 12"),

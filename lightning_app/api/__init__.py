@@ -1,4 +1,4 @@
-"""`discover` and `tag` for notebooks and scripts. They run the commands' own pipelines."""
+"""`discover` and `tag` for notebooks and scripts. They run the same pipelines as the commands."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -28,10 +28,10 @@ from lightning_app.tagging.pipeline import ImageTagger, Tagged, check_threshold
 
 __all__ = ["Categories", "Tags", "discover", "tag"]
 
-_SCORED_AT_ONCE = 2048  # 60 MB of scores for the default tree
+_EMBEDDINGS_PER_BATCH = 2048  # 60 MB of scores for the default tree
 
 
-# Building a model or a data loader draws from torch's generator, whose state is the caller's.
+# Building a model or a data loader uses torch's random generator, so restore the caller's state.
 @torch.random.fork_rng(devices=[])
 @as_input_errors()
 def discover(
@@ -49,33 +49,48 @@ def discover(
     checkpoint: File | None = None,
     seed: int = 0,
 ) -> Categories:
-    """Sort images into categories and name them.
+    """Sort images into categories, and name each category.
+
+    Embeddings are cached, so a later `discover` or `tag` on the same images does not encode them
+    again. Nothing else is written, and the caller's random state is left unchanged.
 
     Args:
-        images: A folder or shards; a list of paths and PIL images; or an [N, D] array of
-            `vision_language`'s embeddings.
-        k: The number of categories. Without it, it is estimated.
-        granularity: How broad the categories are when `k` is estimated.
-        vocabulary: The names to choose from, or a file of them. Without it, WordNet's nouns.
-        labels: Names for some of the images, by key, or a CSV of key,name.
-        method: `default` is the most accurate. `paper` is the published method, and `zero-shot`
+        images: A folder, a glob pattern or WebDataset shards; a path, a PIL image or a list of
+            them; or an [N, D] array of embeddings from the `vision_language` model.
+        k: The number of categories, including labelled ones. By default, it is estimated.
+        granularity: How broad the categories are when `k` is estimated: "coarse", "normal" or
+            "fine".
+        vocabulary: The names to choose from, as a list or a file with one on each line. By default,
+            WordNet's nouns.
+        labels: Known names for some of the images, as a mapping from key to name or a CSV file of
+            key,name. A key is an image's path in the folder, its path as listed, or, for a PIL
+            image or an embedding, its position.
+        method: "default" is the most accurate. "paper" is the published method, and "zero-shot" is
             its baseline. Or your own `Method`, as an instance or a class path.
-        sensitive: Allow names that guess about a person, such as kinship or religion, and slurs.
-        features: With embeddings, the same images' [N, F] from a self-supervised model.
-        vision_language: A CLIP- or SigLIP-family model. Without it, SigLIP 2.
-        self_supervised: Any transformers or timm backbone. Without it, DINOv2.
-        checkpoint: A backbone fine-tuned by gcd.yaml, to use in place of `self_supervised`.
-        seed: For the clustering.
+        sensitive: Allow slurs, and names that guess about a person, such as kinship or religion.
+        features: An [N, F] array of the same images' features from a self-supervised model. Only
+            for use with embeddings, which are otherwise clustered alone.
+        vision_language: A CLIP- or SigLIP-family model, by hub name or folder. By default, SigLIP
+            2.
+        self_supervised: The transformers or timm backbone to cluster with, by hub name or folder.
+            By default, DINOv2.
+        checkpoint: A backbone from `fit --config gcd.yaml`, to use in place of `self_supervised`.
+        seed: The seed for the clustering.
 
     Returns:
-        The categories and each image's name, as DataFrames.
+        A `Categories`, whose DataFrames list the categories, each image's category, and the images
+        that could not be read.
 
     Raises:
-        InputError: If an argument or a file cannot be used.
+        InputError: If an argument or a file cannot be used. The message says what to change.
+
+    Example:
+        >>> found = discover("photos/", k=3)
+        >>> found.categories[["name", "size", "confidence"]]
     """
     inputs.check_choice("granularity", granularity, get_args(Granularity))
     if not isinstance(k, Integral | None) or not isinstance(seed, Integral):
-        raise InputError("k and seed must be whole numbers.")
+        raise InputError(f"`k` and `seed` must be whole numbers, got {k!r} and {seed!r}.")
     settings = DiscoverySettings(
         method=method,
         options=Options(None if k is None else int(k), granularity, int(seed)),
@@ -89,7 +104,7 @@ def discover(
     if inputs.is_array(images):
         return _discover_embeddings(settings, images, features)
     if features is not None:
-        raise InputError("`features` goes with precomputed embeddings: leave it out for images.")
+        raise InputError("`features` is only for precomputed embeddings: leave it out for images.")
     source = inputs.source(images)
     discoverer = Discoverer(settings, Runtime.create(), len(source))
     batches = tqdm(embed(source, discoverer.encoders()), "Embedding", delay=1)
@@ -109,26 +124,35 @@ def tag(
     vision_language: File | None = None,
     checkpoint: File | None = None,
 ) -> Tags:
-    """Give every image its tags, along a tree.
+    """Tag each image with the names in a tree or a list.
+
+    A tag never scores higher than its parent, so an image that gets a tag also gets its ancestors.
+    Embeddings are cached, and shared with `discover`. Nothing else is written.
 
     Args:
-        images: A folder or shards; a list of paths and PIL images; or an [N, D] array of
-            `vision_language`'s embeddings.
-        tree: A tree's file, or a list of tags, each `name` or `name: definition`. Without it, the
-            checkpoint's or the default tree.
-        threshold: The score, from 0 to 1, at which an image gets a tag.
-        sensitive: Allow the default tree's guesses about people, such as kinship or religion.
-        vision_language: A CLIP- or SigLIP-family model. Without it, SigLIP 2.
-        checkpoint: A tagger that `fit` trained. It brings its own models.
+        images: A folder, a glob pattern or WebDataset shards; a path, a PIL image or a list of
+            them; or an [N, D] array of embeddings from the `vision_language` model. Embeddings have
+            no regions, so they give fewer tags.
+        tree: A tree file, or a list of tags, each "name" or "name: definition". By default, the
+            checkpoint's tree, or else the default tree.
+        threshold: The minimum score, from 0 to 1, for an image to get a tag. 0 lists every tag.
+        sensitive: Include the default tree's guesses about people, such as kinship or religion.
+        vision_language: A CLIP- or SigLIP-family model, by hub name or folder. By default, SigLIP
+            2. It is ignored with a checkpoint, which specifies its own models.
+        checkpoint: A tagger from `fit --config hitag.yaml`. By default, tagging is zero-shot.
 
     Returns:
-        Each image's tags, as a DataFrame.
+        A `Tags`, whose DataFrames list each image's tags, and the images that could not be read.
 
     Raises:
-        InputError: If an argument or a file cannot be used.
+        InputError: If an argument or a file cannot be used. The message says what to change.
+
+    Example:
+        >>> tagged = tag("photos/", tree=["dog", "church", "parachute"])
+        >>> tagged.tags.pivot(index="key", columns="name", values="score")
     """
     check_threshold(threshold)
-    own_tree, runtime = inputs.tree(tree), Runtime.create()
+    user_tree, runtime = inputs.tree(tree), Runtime.create()
     source = None if inputs.is_array(images) else inputs.source(images)
     if checkpoint is None:
         architecture = Architecture(**_given_paths(vision_language=vision_language))
@@ -139,13 +163,13 @@ def tag(
         trained.modules().to(runtime.device).eval()
         encoders = TaggerEncoders(trained.architecture, trained.background, runtime)
     batches = embed(source, {"views": encoders.image}) if source else _as_batches(images, encoders)
-    tagger = ImageTagger(encoders, trained, own_tree, sensitive)
+    tagger = ImageTagger(encoders, trained, user_tree, sensitive)
     parts = [tagger.tag(batch, threshold) for batch in tqdm(batches, "Tagging", delay=1)]
     return Tags(Tagged.concatenate(parts), source)
 
 
-def _discover_embeddings(settings: DiscoverySettings, given: Any, features: Any) -> Categories:
-    embeddings = inputs.unit_rows(given)
+def _discover_embeddings(settings: DiscoverySettings, array: Any, features: Any) -> Categories:
+    embeddings = inputs.unit_rows(array)
     features = embeddings if features is None else inputs.unit_rows(features)
     if len(features) != len(embeddings):
         raise InputError(f"`features` needs a row for each of the {len(embeddings):,} embeddings.")
@@ -156,18 +180,19 @@ def _discover_embeddings(settings: DiscoverySettings, given: Any, features: Any)
     return Categories(discoverer(embedded).findings, [], None)
 
 
-def _as_batches(given: Any, encoders: TaggerEncoders) -> list[Batch]:
-    """Precomputed embeddings as batches of views. The whole image is also its only region."""
+def _as_batches(array: Any, encoders: TaggerEncoders) -> list[Batch]:
+    """Convert precomputed embeddings to batches, with the whole image as its only region."""
     if not encoders.architecture.in_text_space:
-        raise InputError("This checkpoint has its own image encoder: give it images.")
-    embeddings = inputs.unit_rows(given)
+        raise InputError("This checkpoint has its own image encoder: give images, not embeddings.")
+    embeddings = inputs.unit_rows(array)
     inputs.check_width(embeddings, encoders.text)
     views = embeddings[:, None].expand(-1, 2, -1)
     samples = [Sample(str(row)) for row in range(len(views))]
-    parts = (slice(row, row + _SCORED_AT_ONCE) for row in range(0, len(views), _SCORED_AT_ONCE))
+    size = _EMBEDDINGS_PER_BATCH
+    parts = (slice(row, row + size) for row in range(0, len(views), size))
     return [Batch(samples[part], {"views": views[part]}, []) for part in parts]
 
 
 def _given_paths(**files: File | None) -> dict[str, Any]:
-    """The arguments that are not None, as strings. The others keep their defaults."""
+    """Return the arguments that are not None, as strings. The others keep their defaults."""
     return {name: os.fspath(file) for name, file in files.items() if file is not None}

@@ -1,4 +1,4 @@
-"""The API raises one type of error for anything that its caller can put right."""
+"""Converts errors, so that the API raises `InputError` for anything that the caller can fix."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,5 +14,5 @@ def as_input_errors() -> Iterator[None]:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         raise InputError(
-            f"{place}{error.strerror or error}: check the path, its rights and the free space."
+            f"{place}{error.strerror or error}: check the path, permissions and free disk space."
         ) from error

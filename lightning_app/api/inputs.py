@@ -1,4 +1,4 @@
-"""What a caller may pass, checked and turned into what the modules take."""
+"""Validates the API's arguments, and converts them to the types that the pipelines take."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,20 +29,23 @@ Embeddings = np.ndarray | Tensor
 
 
 def is_array(images: object) -> bool:
-    """A NumPy array of paths is a list."""
+    """Return whether `images` is a tensor or a numeric array. An array of paths is not."""
     if isinstance(images, np.ndarray):
         return images.dtype.kind not in "OU"
     return isinstance(images, Tensor)
 
 
 def source(images: Any) -> Source:
-    """A listed path's key is the path as it was given, and a PIL image's is its position."""
+    """Open a folder, a pattern, shards, or a list of paths and PIL images, as a `Source`.
+
+    A listed path's key is the path as it was given. A PIL image's key is its position in the list.
+    """
     if isinstance(images, str | os.PathLike):
         if not Path(images).expanduser().is_file():
-            return _with_images(open_source(_absolute(images)))
+            return _require_images(open_source(_absolute(images)))
         images = [images]
     listed: dict[str, Path | Image.Image] = {}
-    # A table or a dict would give its keys, which could pass for paths.
+    # Iterating over a table or a dict yields its keys, which could be mistaken for paths.
     is_list = isinstance(images, Iterable) and not isinstance(
         images, pd.DataFrame | Mapping | bytes
     )
@@ -57,16 +60,16 @@ def source(images: Any) -> Source:
                 "one array of embeddings."
             )
     if listed and all(map(is_shard, listed)):
-        return _with_images(open_source(list(map(str, listed.values()))))
-    return _with_images(Listed(listed))
+        return _require_images(open_source(list(map(str, listed.values()))))
+    return _require_images(Listed(listed))
 
 
 def unit_rows(array: Any) -> Tensor:
-    """A float32 copy on the CPU."""
+    """Validate embeddings [N, D], and return a normalised float32 copy on the CPU."""
     if not is_array(array) or array.ndim != 2 or 0 in array.shape:
         raise InputError(
-            "An array holds embeddings, a row for each image: give one of [N, D], or turn pixels "
-            "into PIL images."
+            "An array must hold embeddings of shape [N, D], with a row for each image. "
+            "To pass pixels, convert them to PIL images."
         )
     rows = array.detach() if isinstance(array, Tensor) else torch.from_numpy(array.astype("f4"))
     rows = rows.to("cpu", torch.float32)
@@ -80,20 +83,20 @@ def check_width(embeddings: Tensor, encoder: TextEncoder) -> None:
     width = embed_texts(encoder, [prompt("dog")]).shape[1]
     if embeddings.shape[1] != width:
         raise InputError(
-            f"The embeddings are {embeddings.shape[1]} wide and the model's are {width}: "
-            "name the model that made them as `vision_language`."
+            f"The embeddings have {embeddings.shape[1]} dimensions, but the model's have {width}: "
+            "pass the model that made them as `vision_language`."
         )
 
 
 def vocabulary(given: File | Iterable[str] | None) -> str | list[str] | None:
-    """A file's path, or a list of distinct names."""
+    """Convert the `vocabulary` argument to a file's path or a list of distinct names."""
     if isinstance(given, str | os.PathLike):
         return os.fspath(given)
     return None if given is None else _names(given, "vocabulary")
 
 
 def tree(given: File | Iterable[str] | None) -> Tree | None:
-    """A file's tree, or a flat one from a list. As in a file, a tag may be `name: definition`."""
+    """Read a tree file, or build a flat tree from tags given as `name` or `name: definition`."""
     if given is None or isinstance(given, str | os.PathLike):
         return read_tree(os.fspath(given)) if given else None
     parts = (text.partition(": ") for text in _names(given, "tree"))
@@ -101,11 +104,14 @@ def tree(given: File | Iterable[str] | None) -> Tree | None:
 
 
 def labels(given: File | Mapping[Any, str] | None) -> str | dict[str, str] | None:
-    """A file's path, or names by key. A key may be a path or a position. A blank is no label."""
+    """Convert the `labels` argument to a file's path or a dict of names by key.
+
+    Keys, which may be paths or positions, become strings. None, NaN and blank names are dropped.
+    """
     if given is None or isinstance(given, str | os.PathLike):
         return os.fspath(given) if given else None
     if not hasattr(given, "items"):
-        raise InputError("`labels` maps keys to names: give a dict, or a CSV file.")
+        raise InputError("`labels` must map keys to names: give a dict, a Series or a CSV file.")
     present = {str(key): name for key, name in given.items() if name is not None and name == name}
     if not all(isinstance(name, str) for name in present.values()):
         raise InputError("`labels` has a name that is not text: give names, not class numbers.")
@@ -113,6 +119,7 @@ def labels(given: File | Mapping[Any, str] | None) -> str | dict[str, str] | Non
 
 
 def _names(given: Any, argument: str) -> list[str]:
+    """Return the distinct names in a non-empty list of strings, or raise `InputError`."""
     listed = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else []
     if all(isinstance(name, str) for name in listed) and (kept := distinct(map(str, listed))):
         return kept
@@ -120,16 +127,17 @@ def _names(given: Any, argument: str) -> list[str]:
 
 
 def check_choice(what: str, value: str, choices: Sequence[str]) -> None:
+    """Raise `InputError` unless `value` is one of `choices`. `what` names the argument."""
     if value not in choices:
         raise InputError(f"There is no {what} {value!r}: choose from {', '.join(choices)}.")
 
 
 def _absolute(path: File) -> str:
-    """The exports must find the images even after the caller has changed directory."""
+    """Make a path absolute, so that exports still work after the caller changes directory."""
     return str(Path(path).expanduser().absolute())
 
 
-def _with_images(source: Source) -> Source:
+def _require_images(source: Source) -> Source:
     if not len(source):
         raise InputError("There are no images: give at least one.")
     return source

@@ -1,4 +1,4 @@
-"""Results as DataFrames, and the exports."""
+"""The API's results, as DataFrames with methods to export them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -23,6 +23,8 @@ from lightning_app.tagging.pipeline import Tagged
 
 
 class _Results(ABC):
+    """What `Categories` and `Tags` share: the skipped images, the row order and the exports."""
+
     def __init__(
         self, keys: Iterable[str], skipped: Iterable[tuple[str, str]], source: Source | None
     ) -> None:
@@ -31,51 +33,91 @@ class _Results(ABC):
 
     @as_input_errors()
     def to_fiftyone(self, out: File) -> pd.DataFrame:
-        """Write a FiftyOne data set in a new folder. Returns the images left out, and why."""
+        """Export the results as a `FiftyOneImageClassificationDataset`.
+
+        Args:
+            out: A new or empty folder.
+
+        Returns:
+            A row for each image that was left out: `key`, `reason`.
+
+        Raises:
+            InputError: If the results came from embeddings, or `out` cannot be used.
+        """
         return _skipped(write_fiftyone(self._run(), self._originals(), Path(out).expanduser()))
 
     @as_input_errors()
     def to_imagefolder(self, out: File) -> pd.DataFrame:
-        """Write a folder of links for each name. Returns the images left out, and why."""
+        """Export the results for torchvision's `ImageFolder`, with a folder for each name.
+
+        Image files in common formats are linked, and other images are written out. A tagged image
+        appears under each of its most specific tags.
+
+        Args:
+            out: A new or empty folder.
+
+        Returns:
+            A row for each image that was left out: `key`, `reason`.
+
+        Raises:
+            InputError: If the results came from embeddings, or `out` cannot be used.
+        """
         return _skipped(write_image_folder(self._run(), self._originals(), Path(out).expanduser()))
 
     @as_input_errors()
     def to_xmp(self, *, dry_run: bool = False) -> pd.DataFrame:
-        """Write keywords in sidecars beside the images. Returns what became of each sidecar."""
+        """Write the names as keywords in XMP sidecar files beside the images, for photo managers.
+
+        Args:
+            dry_run: Report the changes, but write nothing.
+
+        Returns:
+            A row for each sidecar: `path`, `action` ("created", "updated", "unchanged" or "failed")
+            and `detail` (the keywords added and removed, or the cause of the failure).
+
+        Raises:
+            InputError: If the images are not files on disk.
+        """
         outcomes = write_sidecars(self._run(), require_files(self._images()), dry_run)
         return pd.DataFrame(outcomes, columns=Outcome._fields, dtype=object)
 
     @abstractmethod
-    def _run(self) -> Run: ...
+    def _run(self) -> Run:
+        """Return the results in the form that the exporters take."""
 
     def _originals(self) -> Originals:
         return originals_of(self._images())
 
     def _images(self) -> Source:
         if self._source is None:
-            raise InputError("Embeddings have no images to export: run on the images themselves.")
+            raise InputError("Results of embeddings have no images to export: pass the images.")
         return self._source
 
     def _order(self) -> list[int]:
-        """The modules sort by key, but a list or an array comes back in its own order."""
+        """Return the rows in output order: as given for a list or an array, else sorted by key."""
         rows = {key: row for row, key in enumerate(self._keys)}
         if isinstance(self._source, Listed):
             return [rows[key] for key in self._source.images if key in rows]
         return [rows[key] for key in (sorted(rows, key=int) if self._source is None else rows)]
 
     def _key_column(self, rows: Sequence[int]) -> pd.Series:
-        # Arrow's strings would refuse a file name that is not UTF-8.
+        # Arrow-backed strings reject a file name that is not valid UTF-8.
         return pd.Series([self._keys[row] for row in rows], dtype=object)
 
 
 class Categories(_Results):
-    """What `discover` found.
+    """The result of `discover`, as pandas DataFrames.
+
+    The `to_*` methods export the results as they were found, ignoring edits to the DataFrames.
 
     Attributes:
-        images: A row for each image: key, name, synset, score, outlier.
-        categories: A row for each, the largest first: name, synset, definition, size,
-            runners_up, confidence.
-        skipped: A row for each image that could not be read: key, reason.
+        categories: A row for each category, the largest first. The columns are `name`, `synset` and
+            `definition` (from WordNet, or empty), `size` (the number of images), `runners_up` (the
+            next best names) and `confidence` (how likely the name is to be right, from 0 to 1).
+        images: A row for each readable image. The columns are `key`, its category's `name` and
+            `synset`, `score` (how well it matches that category, from 0 to 1) and `outlier` (true
+            if it is unlike every category, in which case it keeps the nearest).
+        skipped: A row for each image that could not be read: `key`, `reason`.
     """
 
     def __init__(
@@ -115,11 +157,15 @@ class Categories(_Results):
 
 
 class Tags(_Results):
-    """What `tag` found.
+    """The result of `tag`, as pandas DataFrames.
+
+    The `to_*` methods export the results as they were found, ignoring edits to the DataFrames.
 
     Attributes:
-        tags: A row for each tag of each image, its best first: key, name, path, score.
-        skipped: A row for each image that could not be read: key, reason.
+        tags: A row for each tag of each image, with an image's best tag first. The columns are
+            `key`, `name`, `path` (a tuple of names from the top of the tree down to the tag) and
+            `score` (from 0 to 1). An image with no tag has no row.
+        skipped: A row for each image that could not be read: `key`, `reason`.
     """
 
     def __init__(self, tagged: Tagged, source: Source | None) -> None:
