@@ -1,4 +1,4 @@
-"""`annotate`: its evidence on hand-made scores, and the command on tiny random models."""
+"""`annotate`: its decisions on synthetic scores, and the command with tiny random models."""
 
 import csv
 import json
@@ -43,13 +43,13 @@ TREE = "warm\n  red\n  yellow\ncool\n  blue\n  green\n"
         ("A dogged pugilist", set()),
     ],
 )
-def test_captions(caption, names):
+def test_captions_mention_tags_by_name_alias_or_plural(caption, names):
     assert {PETS.names[tag] for tag in mentioned(caption, PETS)} == names
 
 
 @pytest.fixture
 def annotated(picture):
-    """The names that one image gets, from the tagger's own scores for some tags."""
+    """A function that returns one image's tag names, given the tagger's scores for some tags."""
 
     def run(scores, caption=None, discovered=None, verifier=None):
         row = PETS.subtree_max(torch.tensor([[scores.get(name, 1e-4) for name in PETS.names]]))
@@ -65,17 +65,17 @@ def test_likely_tags_come_with_their_ancestors(annotated):
     assert annotated({"Sofa": 0.4}) == set()
 
 
-def test_a_caption_tips_the_balance_but_does_not_decide_alone(annotated):
+def test_a_caption_raises_a_score_but_is_not_enough_alone(annotated):
     assert annotated({"Sofa": 0.3, "pug": 0.3}, "a couch and a mouse") == {"Sofa"}
 
 
-def test_a_discovered_category_displaces_the_other_categories_only(annotated):
+def test_a_discovered_category_suppresses_only_the_other_categories(annotated):
     found = annotated({"beagle": 0.8, "Sofa": 0.8}, discovered={"a.png": 3, "b.png": 2})
     assert found == {"animal", "dog", "pug", "Sofa"}
     assert annotated({"dog": 0.8}, discovered={"a.png": 4, "b.png": 2}) == {"animal", "mouse"}
 
 
-def test_the_verifier_decides_and_a_refused_breed_leaves_its_dog(annotated):
+def test_the_verifier_decides_and_a_rejected_tag_keeps_its_parent(annotated):
     def script(request):
         return "Yes" if any(name in request.prompt for name in ("a dog", "Sofa")) else "No"
 
@@ -89,20 +89,20 @@ def test_the_verifier_decides_and_a_refused_breed_leaves_its_dog(annotated):
 
 
 @pytest.mark.parametrize(("yes", "names"), [(0.79, set()), (0.81, {"Sofa"})])
-def test_a_graded_answer_weighs_as_much_as_the_tagger(annotated, yes, names):
+def test_the_verifiers_probability_weighs_as_much_as_the_taggers(annotated, yes, names):
     verifier = SimpleNamespace(confirm=lambda questions: [yes] * len(questions))
     assert annotated({"Sofa": 0.2}, verifier=verifier) == names
 
 
 @pytest.mark.parametrize(("word", "names"), [("pug", None), ("animal", {"animal", "dog", "pug"})])
-def test_nonsense_is_neither_a_tag_nor_its_absence(annotated, word, names):
+def test_an_unparsable_answer_leaves_the_tags_unknown(annotated, word, names):
     with mock_endpoint(lambda request: "Woof" if word in request.prompt else "Yes") as server:
         assert annotated({"pug": 0.9}, verifier=open_model("m", server.url)) == names
 
 
 @pytest.fixture
 def command(tmp_path, picture, tiny_siglip):
-    """Annotates eight captioned images, whose own labels and tags are all `green`, and junk."""
+    """Arguments to annotate eight captioned images, all labelled `green`, and a broken file."""
     samples = [
         Sample(f"{n}.png", picture(colour, n), "green", ("green",), f"a {colour} wall")
         for n, colour in enumerate(["red", "yellow", "blue", "red"] * 2)
@@ -126,7 +126,7 @@ def members(folder, suffix):
     return found
 
 
-def facts(folder):
+def metadata(folder):
     return [json.loads(text) for text in members(folder, ".json")]
 
 
@@ -140,14 +140,16 @@ def scores(folder):
     return {line["key"]: {tag["name"]: tag["score"] for tag in line["tags"]} for line in lines}
 
 
-def test_shards_hold_the_verified_tags_and_their_credit(imagetaxa, command, monkeypatch, capsys):
+def test_shards_hold_the_verified_tags_and_their_provenance(
+    imagetaxa, command, monkeypatch, capsys
+):
     monkeypatch.setenv("OPENAI_API_KEY", "test-key-0123456789")
     with mock_endpoint(lambda request: "Yes" if " red " in request.prompt else "No") as server:
         imagetaxa(*command, "--verifier=big", "--endpoint", server.url, "--out=out")
     assert "Annotated 8 images (1 skipped)" in capsys.readouterr().out
     assert len(shards("out")) == 3 and len(rows("out/skipped.csv")) == 1
     assert {*members("out", ".png"), b"junk"} == set(members("in", ".png"))
-    for own, caption in zip(facts("out"), members("out", ".txt"), strict=True):
+    for own, caption in zip(metadata("out"), members("out", ".txt"), strict=True):
         assert own["tags"] == ["warm", "red"] or (own["tags"] == [] and b"red" not in caption)
         assert "label" not in own
         assert own["annotation"]["tags"] == "model-labelled"
@@ -155,7 +157,7 @@ def test_shards_hold_the_verified_tags_and_their_credit(imagetaxa, command, monk
     assert not any(b"test-key" in p.read_bytes() for p in Path().rglob("*") if p.is_file())
 
 
-def test_the_images_own_tags_play_no_part(imagetaxa, command):
+def test_the_images_own_tags_are_ignored(imagetaxa, command):
     from lightning_app.data.sources import open_source
 
     Path("bare").mkdir()
@@ -170,7 +172,7 @@ def test_failures_are_listed_and_leave_images_untagged(imagetaxa, command):
     with mock_endpoint(lambda r: "Pardon?" if r.image == server.seen[0].image else "No") as server:
         imagetaxa(*command, "--verifier=m", "--endpoint", server.url, "--out=out")
     [key] = {row["key"] for row in rows("out/failures.csv")}
-    assert [own["source"] for own in facts("out") if "tags" not in own] == [key]
+    assert [own["source"] for own in metadata("out") if "tags" not in own] == [key]
 
     before = shards("out")
     with mock_endpoint(lambda _: "Pardon?") as server, pytest.raises(SystemExit, match="no image"):
@@ -179,11 +181,11 @@ def test_failures_are_listed_and_leave_images_untagged(imagetaxa, command):
 
 
 def test_a_killed_run_resumes_and_repeats_no_finished_request(imagetaxa, command, monkeypatch):
-    victims = []
+    to_kill = []
 
     def script(request):
-        if victims and len(server.seen) == 6:
-            victims.pop().kill()
+        if to_kill and len(server.seen) == 6:
+            to_kill.pop().kill()
         return ["Yes", "No"][zlib.crc32(f"{request.prompt}{request.image}".encode()) % 2]
 
     def asked():
@@ -194,7 +196,7 @@ def test_a_killed_run_resumes_and_repeats_no_finished_request(imagetaxa, command
     with mock_endpoint(script) as server:
         args = [*command, "--verifier=m", "--endpoint", server.url, "--model.concurrency=1"]
         with subprocess.Popen([sys.executable, ROOT / "cli.py", *args, "--out=out"]) as process:
-            victims.append(process)
+            to_kill.append(process)
         assert process.returncode == -signal.SIGKILL and not shards("out")
         first = asked()
         imagetaxa(*args, "--out=out")
@@ -202,7 +204,7 @@ def test_a_killed_run_resumes_and_repeats_no_finished_request(imagetaxa, command
         monkeypatch.setenv("IMAGETAXA_CACHE", os.environ["IMAGETAXA_CACHE"] + "-fresh")
         imagetaxa(*args, "--out=whole")
     assert first[:5] + second == asked()  # The sixth was never answered.
-    assert shards("out") == shards("whole") and any(own["tags"] for own in facts("out"))
+    assert shards("out") == shards("whole") and any(own["tags"] for own in metadata("out"))
 
 
 def test_a_local_run_resumes_too(imagetaxa, command, tmp_path, monkeypatch):
@@ -278,12 +280,12 @@ def test_the_loop_from_discovery_to_a_tagger(imagetaxa, picture, tiny_siglip, ti
         assert max(names.values(), key=own.get) == names[colours[key]]
 
     imagetaxa("annotate", "others", "--checkpoint=last", "--no-verify", "--out=again", model[1])
-    for own in facts("again"):
+    for own in metadata("again"):
         assert names[colours[own["source"]]] in own["tags"]
         assert own["annotation"]["checkpoint"].endswith("last.ckpt")
 
 
-def test_a_checkpoint_tags_added_names_at_once(imagetaxa, command, tiny_siglip):
+def test_a_checkpoint_scores_added_tags_without_retraining(imagetaxa, command, tiny_siglip):
     model = [f"--model.vision_language={tiny_siglip}", "--trainer.devices=1"]
     data = ["--data.images=in", "--model.tree=tree.txt", "--trainer.max_epochs=1"]
     imagetaxa("fit", "--config=hitag.yaml", *data, *model)

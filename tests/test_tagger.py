@@ -59,7 +59,7 @@ def data(tmp_path_factory, picture):
 
 @pytest.fixture(scope="module")
 def fit(data, tiny_siglip):
-    """The arguments of a short fit."""
+    """The command-line arguments of a short fit."""
     model = [f"--model.vision_language={tiny_siglip}", f"--model.tree={data / 'tree.txt'}"]
     loop = [f"--data.images={data / 'shards'}", "--data.batch_size=8", "--trainer.devices=1"]
     return ["fit", "--config=hitag.yaml", *model, *loop, "--trainer.log_every_n_steps=1"]
@@ -139,7 +139,7 @@ def test_the_default_tree_has_its_sensitive_tags_only_when_asked(tag, picture):
         assert set(scores(found)) == set(default_tree(bool(flags)).names)
 
 
-def test_fit_learns_and_a_bare_test_scores_it(imagetaxa, fit, trained, capsys):
+def test_fit_learns_and_test_with_no_arguments_scores_it(imagetaxa, fit, trained, capsys):
     imagetaxa(*fit, "--trainer.max_epochs=1", "--out=runs/older")
     shutil.copytree(trained.parent, "runs/newer", copy_function=shutil.copy)
     config = Path("runs/newer/config.yaml").read_text()
@@ -152,7 +152,7 @@ def test_fit_learns_and_a_bare_test_scores_it(imagetaxa, fit, trained, capsys):
     assert Path("runs/newer/config.yaml").read_text() == config
 
 
-def test_a_bare_test_finds_a_fit_elsewhere_and_its_held_out_images(imagetaxa, fit, data):
+def test_test_with_no_arguments_finds_the_last_fit_and_its_held_out_images(imagetaxa, fit, data):
     held_out = f"--data.val_images={data / 'shards/000000.tar'}"
     imagetaxa(*fit, held_out, "--trainer.max_epochs=1", "--out=elsewhere")
     imagetaxa("test")
@@ -164,7 +164,7 @@ def test_a_bare_test_finds_a_fit_elsewhere_and_its_held_out_images(imagetaxa, fi
     assert "000001.tar" in Path("elsewhere/validate/skipped.csv").read_text()
 
 
-def test_other_loops_leave_a_fits_config_alone(imagetaxa, fit, trained):
+def test_testing_does_not_overwrite_the_config_of_a_fit(imagetaxa, fit, trained):
     shutil.copytree(trained.parent, "runs/hitag")
     config = Path("runs/hitag/config.yaml").read_text()
     imagetaxa("test", *fit[1:], "--ckpt_path=last")
@@ -173,7 +173,7 @@ def test_other_loops_leave_a_fits_config_alone(imagetaxa, fit, trained):
     assert Path("runs/hitag/config.yaml").read_text() == config
 
 
-def test_the_demo_trains_with_nothing_but_a_model(imagetaxa, tiny_siglip):
+def test_fit_runs_on_the_demo(imagetaxa, tiny_siglip):
     model = f"--model.vision_language={tiny_siglip}"
     imagetaxa("fit", "--config=hitag.yaml", model, "--trainer.max_epochs=1", "--trainer.devices=1")
     imagetaxa("tag", "--checkpoint=last", "--threshold=0")
@@ -181,7 +181,7 @@ def test_the_demo_trains_with_nothing_but_a_model(imagetaxa, tiny_siglip):
     assert {tag["name"]: tag["path"][0] for tag in first["tags"]}["cat"] == "animal"
 
 
-def test_a_checkpoint_carries_its_tree_and_works_with_another(tag, trained):
+def test_a_checkpoint_stores_its_tree_and_works_with_another(tag, trained):
     assert HyperbolicTaggerModule.load_from_checkpoint(trained).trained.tree.names[:2] == [
         "warm",
         "red",
@@ -195,7 +195,7 @@ def test_a_checkpoint_carries_its_tree_and_works_with_another(tag, trained):
         assert scores(tags)["violet"] == scores(untrained[key])["violet"]
 
 
-def test_without_a_tree_fit_lists_the_images_tags(imagetaxa, fit):
+def test_without_a_tree_fit_uses_the_images_own_tags(imagetaxa, fit):
     imagetaxa(*fit, "--model.tree=null", "--trainer.max_epochs=1")
     tags = torch.load("runs/hitag/last.ckpt", weights_only=True)["tree"]["tags"]
     assert [tag["name"] for tag in tags] == sorted(COLOURS)
@@ -251,7 +251,9 @@ def test_the_papers_recipe_trains_a_swin(imagetaxa, tag, data, tiny_clip, tiny_t
     assert len({scores(tags)["violet"] for tags in tagged.values()}) > 1
 
 
-def test_a_frozen_backbone_from_outside_needs_training(imagetaxa, fit, tag, data, tiny_dino):
+def test_a_backbone_outside_the_text_space_cannot_tag_until_trained(
+    imagetaxa, fit, tag, data, tiny_dino
+):
     with pytest.raises(SystemExit, match="cannot tag until it is trained"):
         tag("--tree", data / "tree.txt", f"--model.backbone={tiny_dino}")
     imagetaxa(*fit, f"--model.backbone={tiny_dino}", *LONG)
@@ -290,7 +292,7 @@ def test_a_killed_fit_resumes_from_its_step(imagetaxa, fit):
 
 
 @pytest.mark.parametrize("validates", [False, True])
-@pytest.mark.parametrize("stop", [2, 3])  # in an epoch, and at its end
+@pytest.mark.parametrize("stop", [2, 3])  # within an epoch, and at its end
 def test_a_stopped_fit_resumes_with_accumulation(imagetaxa, fit, data, stop, validates):
     common = [*fit, *ON_CPU, "--data.batch_size=5", "--trainer.accumulate_grad_batches=2"]
     common += ["--trainer.max_epochs=3", *[f"--data.val_images={data / 'shards'}"] * validates]
@@ -300,13 +302,13 @@ def test_a_stopped_fit_resumes_with_accumulation(imagetaxa, fit, data, stop, val
     torch.testing.assert_close(weights("runs/hitag"), weights("whole"), rtol=0, atol=0)
 
 
-def test_a_new_fit_keeps_the_checkpoint_that_it_finds(imagetaxa, fit, trained):
+def test_a_new_fit_keeps_the_previous_checkpoint(imagetaxa, fit, trained):
     shutil.copytree(trained.parent, "runs/hitag")
     imagetaxa(*fit, "--trainer.max_epochs=2")
     assert Path("runs/hitag/previous.ckpt").read_bytes() == trained.read_bytes()
 
 
-def test_bad_checkpoints_get_one_line(imagetaxa, fit, trained):
+def test_bad_checkpoints_give_a_one_line_error(imagetaxa, fit, trained):
     content = torch.load(trained, weights_only=True)
     Path("cut.ckpt").write_bytes(trained.read_bytes()[:2000])
     torch.save({"state_dict": {}, "global_step": 0}, "other.ckpt")
@@ -327,7 +329,7 @@ def test_bad_checkpoints_get_one_line(imagetaxa, fit, trained):
         imagetaxa(*fit, "--model.tree=null", f"--ckpt_path={trained}")
 
 
-def test_bad_input_gets_one_line(imagetaxa, fit, tag, picture):
+def test_bad_input_gives_a_one_line_error(imagetaxa, fit, tag, picture):
     Path("photos").mkdir()
     Path("photos/a.png").write_bytes(picture("red"))
     Path("junk").mkdir()

@@ -28,12 +28,12 @@ def seed():
 
 
 def units(*shape):
-    """With cosines near 0.1, as a real model's images and texts have."""
+    """Return random unit vectors with cosines near 0.1, like a real model's images and texts."""
     return F.normalize(1 + 3 * torch.randn(*shape, WIDTH), dim=-1)
 
 
 def embed(tree):
-    """Each name has its own vectors, whichever tree it is in. The first tag has only one."""
+    """Return fake text embeddings that depend only on the names. The first tag has only one."""
     with torch.random.fork_rng():
         rows = []
         for name in [*tree.names, "background"]:
@@ -52,7 +52,7 @@ def encode(texts):
         return units(len(texts))
 
 
-def shaken(tagger):
+def perturbed(tagger):
     with torch.no_grad():
         for weight in tagger.parameters():
             weight += 0.02 * torch.randn_like(weight)
@@ -61,7 +61,7 @@ def shaken(tagger):
 
 @pytest.mark.parametrize("geometry", ["hyperbolic", "euclidean"])
 def test_aggregation_equals_equations_5_and_6(geometry):
-    tagger, texts = shaken(Tagger(len(TREE), WIDTH, geometry=geometry)), embed(TREE)
+    tagger, texts = perturbed(Tagger(len(TREE), WIDTH, geometry=geometry)), embed(TREE)
     images, descriptions = tagger.embed_images(units(2, 1))[1], tagger.embed_descriptions(texts)
     found, k = tagger.aggregate(images, descriptions, texts.present), tagger.curvature()
     for i, image in enumerate(images):
@@ -81,7 +81,7 @@ def test_the_attention_head_equals_equations_16_and_17():
 
 
 def test_the_grounded_head_by_hand():
-    # The whole image and its one region are equally like the tag and the background.
+    # The whole image and its one region are as similar to the tag as to the background.
     views = torch.tensor([[[0.1, 0.1, math.sqrt(0.98)]] * 2])
     logit = GroundedHead()(views, torch.tensor([[3.0, 0, 0]]), torch.tensor([[0.0, 1, 0]]))
     assert logit.item() == pytest.approx(10 - 0.75 * (10 + math.log(2)), abs=1e-5)
@@ -95,16 +95,16 @@ def test_one_region_is_enough_evidence():
     assert present > 0.2 and absent < 0.01
 
 
-def test_training_starts_from_the_texts_own_scores():
+def test_a_new_tagger_gives_the_scores_of_the_frozen_text_embeddings():
     tagger, texts, views = Tagger(len(TREE), WIDTH), embed(TREE), units(3, 5)
-    tagger.log_radius["image"].data.fill_(-9)  # which weights all descriptions alike
+    tagger.log_radius["image"].data.fill_(-9)  # so all descriptions get equal weights
     found = tagger(views, texts, tagger.embed_descriptions(texts))
     expected = GroundedHead()(views, texts.descriptions.sum(1), texts.background)
     torch.testing.assert_close(found.logit(), expected, atol=0.01, rtol=0)
 
 
 def test_each_loss_has_a_term_for_each_of_its_pairs():
-    tagger, texts, views = shaken(Tagger(len(TREE), WIDTH)), embed(TREE), units(3, 5)
+    tagger, texts, views = perturbed(Tagger(len(TREE), WIDTH)), embed(TREE), units(3, 5)
     tags = torch.tensor([[1, 1, 0, 0], [0, 0, 0, 1], [0, 0, 0, 0]]).bool()
     targets = Targets(tags, torch.tensor([True, True, False]), units(2), torch.tensor([1, -1, 0]))
     terms = tagger.losses(views, texts, targets, ["tag", "caption", *ENTAILMENT])
@@ -137,7 +137,7 @@ def test_the_parent_child_loss_brings_children_into_their_cones():
 
 
 def test_tags_that_were_never_trained_keep_their_untrained_scores():
-    tagger, views = shaken(Tagger(len(TREE), WIDTH)), units(11, 5)
+    tagger, views = perturbed(Tagger(len(TREE), WIDTH)), units(11, 5)
     tagger.trained[:2] = True
     tree = Tree(map(Tag, ["boat", "Hound", "cat"]))
     scores = Scorer(tree, embed, encode, tagger, TREE)(views)
@@ -148,7 +148,7 @@ def test_tags_that_were_never_trained_keep_their_untrained_scores():
     assert not torch.allclose(scores[:, 1], untrained[:, 1])
 
 
-def test_a_projected_backbone_scores_new_tags_through_its_maps():
+def test_a_projected_backbone_scores_new_tags_with_the_trained_tagger():
     tagger, views = Tagger(len(TREE), WIDTH, image_width=7), torch.randn(3, 5, 7)
     tree = Tree([Tag("vehicle"), Tag("boat", 0), Tag("car", 0)])
     scores = Scorer(tree, embed, encode, tagger, TREE, in_text_space=False)(views)
@@ -175,7 +175,7 @@ def test_a_siglip_region_is_its_pooling_head_on_that_cell_alone(tiny_siglip):
     torch.testing.assert_close(encoder.forward(pixels)[0][0, 1:], F.normalize(expected))
 
 
-def test_descriptions():
+def test_the_texts_that_describe_a_tag():
     tag = Tag("Sea_Lion", definition="a large seal; it barks", descriptions=("whiskers",))
     assert describe(tag) == ["a photo of a sea lion.", "sea lion: a large seal", "whiskers"]
     assert describe(tag, entry_level=True)[-1] == "sea lion"

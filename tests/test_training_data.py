@@ -1,4 +1,4 @@
-"""Every sample comes once an epoch, in equal steps on all ranks, from any step on."""
+"""Training batches: each sample once per epoch, equal steps on all ranks, and resuming."""
 
 import random
 
@@ -59,7 +59,7 @@ def test_an_epoch_resumes_at_any_step(workers):
         assert epoch(start) == whole[start:]
 
 
-def test_true_tags_are_closed_and_unknown_is_not_absent():
+def test_true_tags_include_ancestors_and_distinguish_unknown_from_absent():
     tree = Tree([Tag("animal"), Tag("dog", 0, aliases=("hound",)), Tag("car")])
     samples = [
         Sample("a", tags=("Hound", "moon")),

@@ -1,4 +1,4 @@
-"""Untrained tagging on synthetic views, where each name is a direction of its own."""
+"""Zero-shot tagging on synthetic views, in which each name is a random direction."""
 
 import re
 import zlib
@@ -27,13 +27,13 @@ def direction(name):
 
 
 def encode(texts):
-    """Every text of a tag is its name's direction, scaled to the cosines of a real model."""
+    """Embed each text as its tag's direction, plus an offset that gives realistic cosines."""
     names = (re.sub(r"^a photo of a |\.$|:.*", "", text) for text in texts)
     return F.normalize(torch.stack([*map(direction, names)]) + 5 * direction("any text"))
 
 
 def photo(*regions):
-    """[1, 10, D]. Each of `regions` gives one region's strength of evidence for some names."""
+    """Return views [1, 10, D]. Each of `regions` maps names to their strength in one region."""
     blank = torch.zeros(WIDTH)
     own = [sum(strength * direction(name) for name, strength in it.items()) for it in regions]
     views = torch.stack([sum(own, blank), *own, *[blank] * (9 - len(own))])
@@ -72,7 +72,7 @@ def test_one_dog_gets_at_most_one_breed(lead):
     assert len(found) <= 2
 
 
-def test_a_breed_is_added_only_where_it_is_sure():
+def test_a_breed_is_added_only_with_strong_evidence():
     names = ["dog", "beagle", "poodle"]
     assert passing(scores(names, photo({"dog": 1, "beagle": 1.4}))) == {"dog", "beagle"}
     assert passing(scores(names, photo({"dog": 1, "beagle": 0.8}))) == {"dog"}
@@ -86,12 +86,12 @@ def test_the_shares_of_alternatives_by_hand():
     torch.testing.assert_close(share(fits), torch.tensor([[3 / 8, 2 / 8, 5 / 8, 1]]))
 
 
-def test_a_tag_that_no_dictionary_knows_is_scored():
+def test_a_tag_outside_wordnet_is_scored():
     names = ["xqzzy", "wrrble"]
     assert passing(scores(names, photo({"xqzzy": 1.5}))) == {"xqzzy"}
 
 
-def test_a_users_definition_overrules_the_default_trees():
+def test_a_users_definition_overrides_the_default_tree():
     assert locate(Tag("plant")).exact
     assert not locate(Tag("plant", definition="a factory")).exact
 
@@ -109,12 +109,12 @@ def test_no_entry_level_word_is_sensitive():
     assert not [word.tag.name for word in entry_words().values() if word.tag.sensitive]
 
 
-def test_frequency_follows_the_sense_and_distrusts_phrases():
+def test_word_frequency_depends_on_the_sense_and_is_lower_for_phrases():
     dog, tin_can = synset_by_id("n02084071"), synset_by_id("n02946921")
     assert zipf("dog", dog) > zipf("can", tin_can) > zipf("beagle") > zipf("dowitcher")
-    assert zipf("dog", senses("dog")[1]) == zipf("dog")  # a sense that nobody counted
+    assert zipf("dog", senses("dog")[1]) == zipf("dog")  # a sense with no corpus count
     assert zipf("beagle dog") < zipf("beagle") - 1
 
 
-def test_a_bare_embedding_is_tagged():
+def test_an_embedding_without_regions_is_tagged():
     assert passing(scores(["dog", "piano"], photo({"dog": 1})[:, :1])) == {"dog"}

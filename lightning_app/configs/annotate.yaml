@@ -1,4 +1,4 @@
-# `imagetaxa annotate`: images to training shards with model-labelled tags.
+# `imagetaxa annotate`: writes images and model-labelled tags as training shards.
 out: runs/annotate
 model:
   class_path: lightning_app.modules.annotator.AnnotatorModule

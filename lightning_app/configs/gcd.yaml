@@ -6,7 +6,7 @@ model:
   class_path: lightning_app.modules.gcd.GCDModule
   init_args:
     labels: null  # a CSV of key,name
-    gcd_split: true  # without one, reveal a quarter of the images' own labels
+    gcd_split: true  # without `labels`, use the true labels of a quarter of the images
 data:
   class_path: lightning_app.datamodules.training.TrainingDataModule
   init_args:

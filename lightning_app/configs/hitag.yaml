@@ -2,7 +2,7 @@
 out: runs/hitag
 trainer:
   max_epochs: 4
-  logger: true  # every loss, in lightning_logs/
+  logger: true  # logs every loss to lightning_logs/
   log_every_n_steps: 10
   num_sanity_val_steps: 0
   enable_model_summary: false
@@ -13,7 +13,7 @@ trainer:
 model:
   class_path: lightning_app.modules.tagger.HyperbolicTaggerModule
   init_args:
-    tree: null  # the images' own tags, as a plain list
+    tree: null  # by default, a flat list of the images' own tags
     losses: [tag, caption, tag_image, caption_image, tag_caption, parent_child]
     entailment_weight: 10
 data:

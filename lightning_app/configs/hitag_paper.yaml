@@ -22,7 +22,7 @@ model:
     head: attention  # equations 16 and 17 as printed; `grounded` is more accurate
     tree: null
     losses: [tag, caption, tag_image, caption_image, tag_caption, parent_child]
-    # The paper's 10 weighs against the alignment loss of one GPU's images, and ours sums all eight.
+    # The paper's 10 is relative to one GPU's alignment loss. Here that is summed over all eight.
     entailment_weight: 80
     learning_rate: 1.0e-4
     rate_decay: 0.9  # the paper's "weight decay of 0.9"

@@ -1,4 +1,4 @@
-# Semantic Category Discovery as published, with some labels. Name your images with --data.images.
+# Semantic Category Discovery as published, with some labels. Give your images with --data.images.
 out: runs/scd_partial
 model:
   class_path: lightning_app.modules.discovery.CategoryDiscoveryModule
@@ -6,7 +6,7 @@ model:
     method: paper
     k: null  # estimated from the labelled images
     labels: null  # a CSV of key,name
-    gcd_split: true  # without one, reveal a quarter of the images' own labels
+    gcd_split: true  # without `labels`, use the true labels of a quarter of the images
     checkpoint: null  # the paper clusters on features fine-tuned by gcd.yaml
     paper:
       clustering: css-k-means

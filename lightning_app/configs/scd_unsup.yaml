@@ -1,4 +1,4 @@
-# Semantic Category Discovery as published, without labels. Name your images with --data.images.
+# Semantic Category Discovery as published, without labels. Give your images with --data.images.
 out: runs/scd_unsup
 model:
   class_path: lightning_app.modules.discovery.CategoryDiscoveryModule

@@ -1,1 +1,1 @@
-"""Folders and WebDataset shards in, batches out."""
+"""LightningDataModules that load batches from folders and WebDataset shards."""

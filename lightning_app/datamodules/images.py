@@ -21,10 +21,10 @@ class ImageDataModule(LightningDataModule):
     """Serves a folder of images, or WebDataset shards, for `predict` and `test`.
 
     Args:
-        images: Images or shards: their folders, their names, or a glob or brace pattern.
-            Without it, the demo.
-        batch_size: Images in a batch. Without it, chosen for the device.
-        num_workers: Decoding processes for each rank. Without it, chosen from the cores.
+        images: Folders of images or shards, their file names, or a glob or brace pattern.
+            By default, the demo images.
+        batch_size: Images in a batch. By default, chosen for the device.
+        num_workers: Decoding processes for each rank. By default, chosen from the number of cores.
     """
 
     def __init__(
@@ -42,7 +42,10 @@ class ImageDataModule(LightningDataModule):
         self._load: Callable[[Share], Iterable[Any]] = Share.loader
 
     def load_with(self, load: Callable[[Share], Iterable[Any]]) -> None:
-        """Set how a rank's samples become batches, such as by `embed`. The default is lists."""
+        """Set the function, such as `embed`, that turns a rank's share of images into batches.
+
+        By default, a batch is a list of samples.
+        """
         self._load = load
 
     @property
@@ -51,7 +54,7 @@ class ImageDataModule(LightningDataModule):
 
     @property
     def notice(self) -> str:
-        """A warning for the report, or an empty string."""
+        """A warning that this is the demo, or else an empty string."""
         return demo.NOTICE if self.is_demo else ""
 
     @property
@@ -62,7 +65,7 @@ class ImageDataModule(LightningDataModule):
     def source(self) -> Source:
         source = open_source(self.images)
         if not len(source):
-            raise InputError(f"No images in {self.images}: name shards that hold some.")
+            raise InputError(f"No images in {self.images}: give shards that contain images.")
         return source
 
     def setup(self, stage: str) -> None:
@@ -70,15 +73,16 @@ class ImageDataModule(LightningDataModule):
             print(self.notice, file=sys.stderr)
 
     def predict_dataloader(self) -> Iterable[Any]:
-        return self._each_once(self.source)
+        return self._inference_loader(self.source)
 
     def test_dataloader(self) -> Iterable[Any]:
-        return self._each_once(self.source)
+        return self._inference_loader(self.source)
 
-    def _each_once(self, source: Source) -> Iterable[Any]:
+    def _inference_loader(self, source: Source) -> Iterable[Any]:
+        """Return this rank's loader. Across the ranks, every image is loaded exactly once."""
         assert self.trainer is not None
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
-        # Each worker ends on a short batch, so a small collection gets few of them.
+        # Each worker's last batch is partial, so use few workers for a small collection.
         workers = self._workers
         if self.num_workers is None:
             workers = min(workers, math.ceil(len(source) / (ranks * self.batch_size)))
@@ -91,7 +95,7 @@ class ImageDataModule(LightningDataModule):
 
     @property
     def _workers(self) -> int:
-        """A CPU decodes in threads, in turn with the model. An accelerator needs processes."""
+        """The number of workers. By default none on a CPU, where threads decode between batches."""
         assert self.trainer is not None
         if self.num_workers is not None:
             return self.num_workers
@@ -100,5 +104,5 @@ class ImageDataModule(LightningDataModule):
 
 
 def data_of(trainer: Trainer) -> ImageDataModule:
-    """The trainer's DataModule, which Lightning's annotations leave out."""
+    """Return the trainer's DataModule, which Lightning's type annotations omit."""
     return trainer.datamodule  # type: ignore[attr-defined]

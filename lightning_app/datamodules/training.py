@@ -16,14 +16,17 @@ from lightning_app.errors import InputError
 
 @dataclass
 class Epochs:
-    """Takes its epoch and step from the trainer's own counters, so resuming needs no state."""
+    """The training loader. It shuffles each epoch, and resumes from the trainer's counters.
+
+    It has no state of its own to save in a checkpoint.
+    """
 
     trainer: Trainer
     share: EpochShare
     load: Callable[[EpochShare], Iterable[Any]]
 
     def __iter__(self) -> Iterator[Any]:
-        # As a generator, this runs at the first batch, when Lightning has restored its counters.
+        # A generator starts at the first batch, after Lightning has restored its counters.
         seed = int(os.environ.get("PL_GLOBAL_SEED", "0")) << 32 | self.trainer.current_epoch
         start = self.trainer.fit_loop.batch_idx + 1
         yield from self.load(replace(self.share, seed=seed, start=start))
@@ -33,15 +36,15 @@ class Epochs:
 
 
 class TrainingDataModule(ImageDataModule):
-    """Serves a folder of images, or WebDataset shards, for every loop.
+    """Serves a folder of images, or WebDataset shards, for training and evaluation.
 
     Args:
-        images: The training images or shards: their folders, their names, or a glob or brace
-            pattern. Without it, the demo.
+        images: The training images: folders of images or shards, their file names, or a glob or
+            brace pattern. By default, the demo images.
         val_images: Held-out images, scored after each epoch. `validate` and `test` score these if
             they are given, and otherwise `images`.
         batch_size: Images in a batch, on each rank.
-        num_workers: Decoding processes for each rank. Without it, chosen from the cores.
+        num_workers: Decoding processes for each rank. By default, chosen from the number of cores.
     """
 
     def __init__(
@@ -64,13 +67,13 @@ class TrainingDataModule(ImageDataModule):
             return self.source
         source = open_source(self.val_images)
         if not len(source):
-            raise InputError(f"No images in {self.val_images}: name shards that hold some.")
+            raise InputError(f"No images in {self.val_images}: give shards that contain images.")
         return source
 
     def train_dataloader(self) -> Epochs:
         assert self.trainer is not None
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
-        # Each worker takes the same number of steps, so too many of them would thin the batches.
+        # All workers take the same number of steps, so too many would make batches small.
         workers = min(self._workers, len(self.source) // (8 * ranks * self.batch_size))
         share = EpochShare(self.source, self.batch_size, rank, ranks, workers)
         return Epochs(self.trainer, share, self._load)
@@ -79,7 +82,7 @@ class TrainingDataModule(ImageDataModule):
         assert self.trainer is not None
         if self.val_images is None and self.trainer.state.fn == "fit":
             return []
-        return self._each_once(self.val_source)
+        return self._inference_loader(self.val_source)
 
     def test_dataloader(self) -> Iterable[Any]:
-        return self._each_once(self.val_source)
+        return self._inference_loader(self.val_source)

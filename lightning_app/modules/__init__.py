@@ -1,1 +1,1 @@
-"""The LightningModules. Configs name them by their full path, so importing one loads no other."""
+"""The LightningModules and their callbacks. They are not re-exported, to keep imports fast."""

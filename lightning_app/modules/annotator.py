@@ -1,4 +1,4 @@
-"""`predict` that writes training shards: the tagger proposes, and a second model verifies."""
+"""Annotation as a LightningModule: a tagger proposes tags, and a second model verifies them."""
 
 from pathlib import Path
 from typing import Any
@@ -26,17 +26,17 @@ class AnnotatorModule(TaggingModule):
     """Gives images model-labelled tags, and writes them as shards that `fit` reads.
 
     Args:
-        tree: A tree or a list of tags. Without it, the checkpoint's, or else the default tree.
+        tree: A tree or a list of tags. By default, the checkpoint's tree, or else the default tree.
         discovered: A folder that `discover` wrote for these images, to take candidates from.
         verify: Ask a vision-language model about every candidate.
-        verifier: That model: a hub name or a folder, or its name at the endpoint.
+        verifier: The model to ask: a hub name, a folder, or its name at the endpoint.
         endpoint: The URL of an OpenAI-compatible server, to which the images are then sent.
-        concurrency: Requests to the endpoint at a time, from each rank.
-        threshold: The probability at which an image gets a candidate.
+        concurrency: The number of simultaneous requests to the endpoint, from each rank.
+        threshold: The probability at which an image gets a candidate tag.
         sensitive: Allow the default tree's guesses about people, such as kinship or religion.
         shard_size: Images in a shard.
         vision_language: The tagger's CLIP- or SigLIP-family model, unless a checkpoint fixes it.
-        precision: The tagger's number type. `auto` is bfloat16 where the hardware has it.
+        precision: The tagger's dtype. `auto` is bfloat16 where the hardware has it.
         cache_regions: Cache each image's regions, at 77 kB an image, so that it is encoded once.
     """
 
@@ -62,9 +62,9 @@ class AnnotatorModule(TaggingModule):
         if min(concurrency, shard_size) < 1:
             raise InputError("concurrency and shard_size must be at least 1.")
         if endpoint is not None and verifier is None:
-            raise InputError("Say which of the endpoint's models to ask, with --verifier NAME.")
+            raise InputError("--endpoint needs the name of a model to ask: add --verifier NAME.")
         if verifier is not None and not verify:
-            raise InputError("--no-verify asks no model: leave out either it or --verifier.")
+            raise InputError("--no-verify and --verifier conflict: leave out one of them.")
         self.discovered = discovered
         self.verifier_name = (verifier or DEFAULT_VERIFIER) if verify else None
         self.endpoint = endpoint
@@ -91,7 +91,7 @@ class AnnotatorModule(TaggingModule):
         self.annotations.gather(self._verifier.failures if self._verifier else [])
 
     def provenance(self) -> dict[str, Any]:
-        """How the tags were made, to store with each sample."""
+        """Return a record of how the tags were made, to store with each sample."""
         checkpoint = self.trainer.ckpt_path
         return {
             "version": FORMAT_VERSION,
@@ -103,12 +103,12 @@ class AnnotatorModule(TaggingModule):
         }
 
     def _categories(self) -> dict[str, int]:
-        """Each image's discovered category, as a tag of the tree, by key."""
+        """Return each image's discovered category as a tag index, by key."""
         if self.discovered is None:
             return {}
         found = read_discovered(Path(self.discovered), self._scorer.tree)
         if not any(sample.data for sample in data_of(self.trainer).source.fetch(found)):
             raise InputError(
-                f"{self.discovered} is about other images: annotate those, or run `discover` again."
+                f"{self.discovered} was made from other images: run `discover` on these images."
             )
         return found

@@ -20,28 +20,28 @@ from lightning_app.modules.writers import WriteCategories
 
 
 class CategoryDiscoveryModule(LightningModule):
-    """Sorts images into categories and names them. `test` also scores it against their labels.
+    """Sorts images into categories and names them. `test` also scores them against true labels.
 
     Args:
         method: `default` is the most accurate. `paper` is the published method, and `zero-shot`
             its baseline. `upper-bound` is zero-shot with the true names as the vocabulary.
             Or the class path of your own `Method`.
-        k: The number of categories, labelled ones included. Without it, it is estimated.
+        k: The number of categories, labelled ones included. By default, it is estimated.
         granularity: How broad the categories are when `k` is estimated.
-        vocabulary: A file of names, one a line. Without it, WordNet's nouns.
+        vocabulary: A file of names, one on each line. By default, WordNet's nouns.
         sensitive: Allow names that guess about a person, such as kinship or religion, and slurs.
         labels: A CSV of key,name for some of the images.
-        into: An earlier run's folder. The images are sorted into its categories, whose names stay.
-        gcd_split: Without `labels`, reveal the images' own labels as the GCD split does.
+        into: An earlier run's folder. Assign the images to its categories, keeping their names.
+        gcd_split: Without `labels`, use the true labels of half the images in half the classes.
         vision_language: A CLIP- or SigLIP-family model, by hub name or folder.
         self_supervised: Any transformers or timm backbone, by hub name or folder.
         checkpoint: A backbone fine-tuned by gcd.yaml, to use in place of `self_supervised`.
-        precision: The encoders' number type. `auto` is bfloat16 where the hardware has it.
+        precision: The encoders' dtype. `auto` is bfloat16 where the hardware has it.
         seed: For the clustering and the GCD split.
         paper: The steps of `method: paper`.
         write: Write the results and print a summary. They are in `findings` either way.
         cache_regions: Also cache each new image's regions, so that tagging need not encode it
-            again. They take 77 kB an image. By default, for up to 100,000 images.
+            again. They take 77 kB an image. By default, on for up to 100,000 images.
     """
 
     def __init__(

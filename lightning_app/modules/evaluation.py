@@ -1,4 +1,4 @@
-"""The true tags of a tagger's batches, and its metrics against them."""
+"""Reads the true tags of batches, and evaluates a tagger against them."""
 
 import math
 import sys
@@ -25,7 +25,12 @@ class TrueTags:
         self.unknown: set[str] = set()
 
     def read(self, tree: Tree, batch: Batch, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Bool [B, T], closed under ancestors, and bool [B] for the images whose tags are known."""
+        """Return a batch's true tags.
+
+        Returns:
+            Bool [B, T] for the tags and their ancestors, and bool [B] for the images whose tags are
+            known.
+        """
         true, tagged, unknown = true_tags(tree, batch.samples)
         self.skipped.update(batch.skipped)
         self.unknown |= unknown
@@ -53,7 +58,7 @@ class TrueTags:
 
 
 class Evaluation:
-    """Scores the images whose tags are known."""
+    """Accumulates the tagging metrics over the images whose true tags are known."""
 
     def __init__(self, tree: Tree, threshold: float, device: torch.device) -> None:
         self.tree = tree
@@ -61,10 +66,12 @@ class Evaluation:
         self.metrics = TaggingMetrics(tree, threshold, device)
 
     def add(self, batch: Batch, scores: Tensor) -> None:
+        """Add a batch and its predicted probabilities [B, T]."""
         true, tagged = self.true_tags.read(self.tree, batch, scores.device)
         self.metrics.update(scores[tagged], true[tagged])
 
     def compute(self) -> dict[str, float]:
+        """Return each metric by name. Every rank must call it."""
         metrics = self.metrics.compute()
         if math.isnan(metrics["mAP"]):
             raise InputError(f"No image to score has a tag of the tree: {HOW_TO_TAG}")

@@ -31,7 +31,7 @@ _AUGMENT = v2.Compose([v2.RandomResizedCrop(256, scale=(0.5, 1)), v2.RandomHoriz
 
 @dataclass
 class TwoViews:
-    """Turns samples into pixels [B, 2, 3, H, W] and classes [B]."""
+    """Collates samples into two random augmentations [B, 2, 3, H, W] and classes [B]."""
 
     preprocess: Preprocess
     classes: Mapping[str, int]
@@ -43,7 +43,7 @@ class TwoViews:
                 image = sample.decode(at_least=384)
                 views.append(torch.stack([self.preprocess(_AUGMENT(image)) for _ in range(2)]))
                 classes.append(self.classes.get(sample.key, UNLABELLED))
-        if not views:  # Every rank must take its step. One image alone has no loss.
+        if not views:  # Every rank must take a step, so use one blank image, whose loss is 0.
             views, classes = [torch.stack([self.preprocess(_BLANK)] * 2)], [UNLABELLED]
         return torch.stack(views), torch.tensor(classes)
 
@@ -54,10 +54,10 @@ class GCDModule(LightningModule):
     Args:
         self_supervised: Any transformers or timm backbone, by hub name or folder.
         labels: A CSV of key,name for some of the images.
-        gcd_split: Without `labels`, reveal the images' own labels as the GCD split does.
-        supervised_weight: The weight of SupCon. InfoNCE has the rest.
-        learning_rate: SGD's first rate, which decays along a cosine to a thousandth.
-        seed: For the GCD split. Give discovery the same, or it is scored on labelled images.
+        gcd_split: Without `labels`, use the true labels of half the images in half the classes.
+        supervised_weight: The weight of the SupCon loss. InfoNCE's weight is 1 minus this.
+        learning_rate: SGD's initial rate. A cosine schedule lowers it to a thousandth of that.
+        seed: For the GCD split. Use the same in discovery, or it is scored on labelled images.
     """
 
     def __init__(
@@ -93,8 +93,8 @@ class GCDModule(LightningModule):
             labels = keep_matching(read_labels(Path(self.hparams["labels"])), truth)
         elif self.hparams["gcd_split"]:
             labels = gcd_split(require_truth(truth), self.hparams["seed"])
-        number = {name: i for i, name in enumerate(sorted(set(map(normalise, labels.values()))))}
-        collate = TwoViews(self.preprocess, {k: number[normalise(v)] for k, v in labels.items()})
+        class_of = {name: i for i, name in enumerate(sorted(set(map(normalise, labels.values()))))}
+        collate = TwoViews(self.preprocess, {k: class_of[normalise(v)] for k, v in labels.items()})
         on_gpu = self.trainer.strategy.root_device.type == "cuda"
         data.load_with(lambda share: share.loader(collate, pin_memory=on_gpu))
 

@@ -1,4 +1,4 @@
-"""`--xmp` as a callback, so that a run's config.yaml repeats it."""
+"""`--xmp` as a callback, so that it is saved in a run's config.yaml."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ class WriteSidecars(Callback):
     """Writes `predict`'s results as keywords in XMP files beside the images.
 
     Args:
-        dry_run: List the changes to the sidecars, and make none.
+        dry_run: List the changes to the sidecars, but write nothing.
     """
 
     def __init__(self, dry_run: bool = False) -> None:
@@ -34,7 +34,7 @@ class WriteSidecars(Callback):
             )
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        """Only a run that has written its results and its config.yaml gets here."""
+        """Write the sidecars. This runs only after the results and config.yaml are written."""
 
         def write() -> None:
             run, _ = read_run(Path(trainer.default_root_dir))

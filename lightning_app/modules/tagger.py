@@ -27,28 +27,31 @@ from lightning_app.tagging.training import Recipe, reduce_losses
 
 
 class HyperbolicTaggerModule(TaggingModule):
-    """Tags images along a tree, with a checkpoint or without. A checkpoint fixes the first five.
+    """Tags images with the names in a tree, either zero-shot or with a trained checkpoint.
+
+    A checkpoint overrides the first five arguments.
 
     Args:
         vision_language: A CLIP- or SigLIP-family model, by hub name or folder. Its text encoder
             is always frozen.
-        backbone: Any transformers or timm model, to encode the images in its place.
+        backbone: Any transformers or timm model, to use as the image encoder instead.
         train_backbone: Train the image encoder too. A frozen one encodes each image once.
-        geometry: `euclidean` has no cones, and so none of the entailment losses.
-        head: `grounded` is the most accurate. `attention` is the paper's, as printed.
-        tree: A tree or a list of tags. Without it, the checkpoint's; failing that, the images' own
-            tags for `fit`, and otherwise the default tree.
+        geometry: `euclidean` has no entailment cones, so it drops the entailment losses.
+        head: The alignment head. `grounded` is the most accurate. `attention` follows the paper's
+            equations 16 and 17.
+        tree: A file with a tree or a list of tags. By default, the checkpoint's tree. With no
+            checkpoint, `fit` uses the images' own tags, and other commands use the default tree.
         sensitive: Allow the default tree's guesses about people, such as kinship or religion.
-        threshold: The score at which an image gets a tag.
-        losses: Which to train with. Without it, all: tag, caption, tag_image, caption_image,
+        threshold: The minimum score, from 0 to 1, for an image to get a tag.
+        losses: The losses to train with. By default, all: tag, caption, tag_image, caption_image,
             tag_caption and parent_child.
-        entailment_weight: w in equation 11. The alignment losses are summed over the images of
-            all ranks, and the entailment losses are averaged.
-        learning_rate: AdamW's highest rate. The tagger's scalars and biases get ten times as much.
-        rate_decay: What the rate is multiplied by after each epoch.
-        warmup_steps: The steps over which the rate first rises.
-        weight_decay: For matrices only.
-        precision: The frozen encoders' number type. `auto` is bfloat16 where the hardware has it.
+        entailment_weight: The weight of the entailment losses, w in equation 11. They are
+            averaged, while the alignment losses are summed over the images of all ranks.
+        learning_rate: AdamW's peak rate. The tagger's scalars and biases use ten times this.
+        rate_decay: The factor that multiplies the learning rate after each epoch.
+        warmup_steps: The number of steps of linear learning rate warm-up.
+        weight_decay: AdamW's weight decay, which applies only to matrices.
+        precision: The frozen encoders' dtype. `auto` is bfloat16 where the hardware has it.
         write: Write `predict`'s results and print a summary. They are in `tagged` either way.
         cache_regions: Cache each image's regions, at 77 kB an image, so that it is encoded once.
     """
@@ -108,8 +111,8 @@ class HyperbolicTaggerModule(TaggingModule):
         fitted = self.trained if self._is_fitting else None
         if fitted and read_header(checkpoint)[:2] != (fitted.architecture, fitted.tree):
             raise InputError(
-                "The checkpoint was trained on another tree or model: resume it with the settings "
-                "that it had, or start a new fit."
+                "The checkpoint was trained on another tree or model: resume it with its original "
+                "settings, or start a new fit."
             )
         super().on_load_checkpoint(checkpoint)
 
@@ -117,7 +120,7 @@ class HyperbolicTaggerModule(TaggingModule):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         assert self.trained is not None
-        # Lightning refuses to clip gradients for the fused kernel.
+        # Lightning cannot clip gradients with the fused optimizer.
         fused = self.device.type == "cuda" and not self.trainer.gradient_clip_val
         optimizer = self.recipe.optimizer(self.trained, fused)
         batches = len(data_of(self.trainer).train_dataloader())
@@ -140,10 +143,10 @@ class HyperbolicTaggerModule(TaggingModule):
         losses = reduce_losses(self.tagger.losses(views, texts, targets, self.losses))
         self.tagger.trained |= sum_over_ranks(tags.sum(0)) > 0
         total = self.recipe.total_loss(losses, self.trained)
-        figures = {f"loss/{name}": loss for name, loss in losses.items()}
-        figures["curvature"] = self.tagger.curvature()
+        logged = {f"loss/{name}": loss for name, loss in losses.items()}
+        logged["curvature"] = self.tagger.curvature()
         self.log("loss", total, prog_bar=True, sync_dist=True, batch_size=1)
-        self.log_dict(figures, sync_dist=True, batch_size=1)
+        self.log_dict(logged, sync_dist=True, batch_size=1)
         return total
 
     def on_train_epoch_end(self) -> None:

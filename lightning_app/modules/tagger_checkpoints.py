@@ -11,10 +11,11 @@ from lightning_app.files import staged
 
 
 class LastCheckpoint(Checkpoint):
-    """Keeps last.ckpt up to date. A new fit first renames the one it finds to previous.ckpt.
+    """Saves last.ckpt regularly. A new fit first renames an existing one to previous.ckpt.
 
     Args:
-        every_n_steps: It is also saved when an epoch or the fit ends.
+        every_n_steps: The steps between saves. It also saves at the end of each epoch and of the
+            fit.
     """
 
     def __init__(self, every_n_steps: int = 500) -> None:
@@ -28,7 +29,7 @@ class LastCheckpoint(Checkpoint):
         self._keep_previous = trainer.ckpt_path is None
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        # Saving here alone, after an optimizer step, leaves Lightning one kind of place to resume.
+        # Save only here, right after an optimizer step, so that every checkpoint resumes alike.
         stepped, self._step = trainer.global_step > self._step, trainer.global_step
         ends = trainer.is_last_batch or trainer.should_stop or self._step == trainer.max_steps
         if stepped and (ends or self._step % self.every_n_steps == 0):

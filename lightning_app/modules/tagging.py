@@ -1,4 +1,4 @@
-"""What the tagger's and the annotator's LightningModules share: loading a tagger and running it."""
+"""The base class of the tagger's and the annotator's LightningModules."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -19,9 +19,9 @@ from lightning_app.taxonomy.words.descriptions import background_names
 
 
 class TaggingModule(LightningModule):
-    """A base class for inference. `HyperbolicTaggerModule` documents the arguments."""
+    """Loads a tagger and embeds images for it. `HyperbolicTaggerModule` documents the arguments."""
 
-    keep_bytes = False  # whether batches keep the images' files
+    keep_bytes = False  # whether batches keep the bytes of the image files
 
     def __init__(
         self,
@@ -52,12 +52,12 @@ class TaggingModule(LightningModule):
 
     @cached_property
     def encoders(self) -> TaggerEncoders:
-        """Made on first use, since Lightning loads a checkpoint after `setup`."""
+        """The frozen encoders. They are made lazily, since checkpoints load after `setup`."""
         runtime = Runtime.create(self.trainer.strategy.root_device, self.precision)
         return TaggerEncoders(self.architecture, self.background, runtime, self.cache_regions)
 
     def _use(self, trained: TrainedTagger) -> None:
-        """Register a tagger's weights with this module, and take on its models and background."""
+        """Register a tagger's weights in this module, and adopt its models and background names."""
         self.trained = trained
         self.tagger, self.backbone = trained.tagger, trained.backbone
         if (trained.architecture, trained.background) != (self.architecture, self.background):
@@ -68,5 +68,5 @@ class TaggingModule(LightningModule):
         return embed(share, {"views": self.encoders.image}, self.keep_bytes)
 
     def _image_tagger(self) -> ImageTagger:
-        """A tagger for the weights as they are now."""
+        """Build an `ImageTagger` from the current weights."""
         return ImageTagger(self.encoders, self.trained, self.tree, self.sensitive)

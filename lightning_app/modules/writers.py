@@ -14,7 +14,7 @@ from lightning_app.outputs.tags import save_tagging
 
 class _Writer(Callback):
     def on_predict_start(self, trainer: Trainer, pl_module: Any) -> None:
-        """Fail before the long work if the folder cannot be made."""
+        """Create the output folder now, so that a bad path fails before the images are embedded."""
         _folder(trainer).mkdir(parents=True, exist_ok=True)
 
     on_test_start = on_predict_start
@@ -43,7 +43,7 @@ class WriteTags(_Writer):
 
 
 class WriteEvaluation(Callback):
-    """Writes what a `HyperbolicTaggerModule` skipped, and its metrics after a test."""
+    """Writes the images that a `HyperbolicTaggerModule` skipped, and its metrics after a test."""
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.training_tags.report(_folder(trainer))
@@ -63,7 +63,7 @@ class WriteShards(_Writer):
         check_folder(_folder(trainer), data_of(trainer).source)
 
     def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if trainer.is_global_zero:  # The other ranks would time out waiting for a long copy.
+        if trainer.is_global_zero:  # No broadcast: other ranks could time out on a long copy.
             source, provenance = data_of(trainer).source, pl_module.provenance()
             pl_module.annotations.write(_folder(trainer), source, pl_module.shard_size, provenance)
 

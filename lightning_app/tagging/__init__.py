@@ -1,1 +1,1 @@
-"""Scoring any tree of tags, with a trained tagger or with none."""
+"""Scoring images against any tree of tags, with a trained tagger or zero-shot."""

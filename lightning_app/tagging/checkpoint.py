@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Architecture:
-    """The settings that a checkpoint fixes."""
+    """The settings that a checkpoint fixes. `HyperbolicTaggerModule` documents them."""
 
     vision_language: str = DEFAULT_VISION_LANGUAGE
     backbone: str | None = None
@@ -32,29 +32,29 @@ class Architecture:
 
     @property
     def shares_space(self) -> bool:
-        """Whether the image model learned together with the text model."""
+        """Whether the image encoder was pretrained together with the text encoder."""
         return self.image_model == self.vision_language
 
     @property
     def in_text_space(self) -> bool:
-        """Whether images can be compared with texts directly, with no trained map."""
+        """Whether image embeddings can be compared with text embeddings with no training."""
         return self.shares_space and not self.train_backbone
 
     def frozen_weights(self) -> dict[str, str]:
-        """The digest of each frozen model's weights, by the model's name."""
+        """Return the digest of each frozen model's weights, by the model's name."""
         names = {self.vision_language} | (set() if self.train_backbone else {self.image_model})
         return {name: find_model(name).weights_digest for name in names}
 
 
 class TrainedTagger:
-    """The trainable parts of HiTag, newly initialised, and what they are trained on.
+    """HiTag's trainable parts and their tree. The constructor initialises new weights.
 
     Args:
         architecture: The models, the geometry and the head.
         tree: The tags to learn.
         background: General names that compete with those tags.
         text_width: The width of the text embeddings.
-        image_width: The width of the image model's views, if they need a map to the text's space.
+        image_width: The width of the image model's views, if they must be projected to text space.
     """
 
     def __init__(
@@ -83,12 +83,12 @@ class TrainedTagger:
         return trained
 
     def modules(self) -> nn.ModuleDict:
-        """The parts that have weights, under their names in a checkpoint."""
+        """Return the parts that have weights, under their names in a checkpoint."""
         parts = {"tagger": self.tagger, "backbone": self.backbone}
         return nn.ModuleDict({name: part for name, part in parts.items() if part is not None})
 
     def header(self) -> dict[str, Any]:
-        """The entries to add to a checkpoint. They are primitives, for `weights_only` loading."""
+        """Return the entries to add to a checkpoint, as primitives for `weights_only` loading."""
         return {
             FORMAT_KEY: FORMAT_VERSION,
             # Under "hyper_parameters", the LightningCLI would let it override the user's settings.
@@ -100,13 +100,17 @@ class TrainedTagger:
 
 
 def read_header(checkpoint: dict[str, Any]) -> tuple[Architecture, Tree, list[str]]:
-    """A checkpoint's architecture, tree and background, if its frozen models are unchanged."""
+    """Return a checkpoint's architecture, tree and background names.
+
+    Raises:
+        InputError: If it is not a tagger's, is too new, or its frozen models' weights have changed.
+    """
     if FORMAT_KEY not in checkpoint:
         raise InputError(
-            "The checkpoint is not a tagger's: name one that `fit --config hitag.yaml` wrote."
+            "The checkpoint is not a tagger's: give one that `fit --config hitag.yaml` wrote."
         )
     if checkpoint[FORMAT_KEY] > FORMAT_VERSION:
-        raise InputError("The checkpoint is from a later imagetaxa: upgrade to read it.")
+        raise InputError("The checkpoint is from a newer imagetaxa: upgrade to read it.")
     architecture = Architecture(**checkpoint["architecture"])
     for name, digest in architecture.frozen_weights().items():
         if checkpoint["frozen_weights"][name] != digest:

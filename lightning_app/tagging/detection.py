@@ -1,7 +1,9 @@
-"""Detection: whether the whole image or one of its regions shows a tag.
+"""Detection: the probability that the whole image or one of its regions shows a tag.
 
-In each view a tag competes with the entry-level words that would contradict it. They are the same
-for every tree, so one tag of a user's list takes nothing from another.
+In each view, a tag competes with the entry-level words, such as `dog`, that would contradict it.
+These *competitors* are the same for every tree, so the tags of a user's list do not lower each
+other's scores. A *facet* is a group of tags, such as people, things or scenes. One region can show
+a tag from each facet.
 """
 
 import math
@@ -13,24 +15,28 @@ from torch import Tensor
 from lightning_app.tagging.relations import Position, compatible_words
 from lightning_app.taxonomy.words.entry_level import entry_words, facet
 
-_COMPETITION = 0.6  # the share of the rivals' log-sum-exp that a tag's logit loses
-_OTHER_FACET = 0.01  # the weight of a rival from another facet, such as `beach` against `man`
-_TEMPERATURE = 0.4  # of the soft maximum over the regions
-_WHOLE_IMAGE, _WHOLE_SCENE = 0.3, 0.7  # the whole image's weight, for a thing and for a scene
-_BIASES = {"things": -3.2, "scene": -3.9, "activity": -3.9}  # by facet
-_BIAS = -3.55  # in the other facets
-_FREQUENCY = 0.4  # added for each Zipf unit by which an entry-level word is common
-_MANY_TAGS = 0.5  # taken from other tags, for each e-fold by which they number over 100
-_GAIN = 1.5  # from logits to log-odds
+_COMPETITION_WEIGHT = 0.6  # the share of the competitors' log-sum-exp that a logit loses
+_OTHER_FACET_WEIGHT = 0.01  # for a competitor from another facet, such as `beach` against `man`
+_REGION_TEMPERATURE = 0.4  # of the soft maximum over the regions
+# The whole image's weight. The regions have the rest.
+_WHOLE_IMAGE_WEIGHT = 0.3
+_WHOLE_SCENE_WEIGHT = 0.7  # for a scene or an activity
+_FACET_BIASES = {"things": -3.2, "scene": -3.9, "activity": -3.9}
+_DEFAULT_BIAS = -3.55  # for the other facets
+_FREQUENCY_WEIGHT = 0.4  # added to an entry-level word's bias, per Zipf unit of word frequency
+_RARE_TAG_PENALTY = 0.5  # times log(rare tags / 100), subtracted from their biases if over 100
+_CALIBRATION_GAIN = 1.5  # scales logits to calibrated log-odds
 
 
 class Detector:
-    """Fits [B, V, C] → probabilities [B, C]. The columns start with the entry-level words.
+    """Turns similarities between views and C tags into the probability that each tag is present.
+
+    The tags are the input's columns. They must start with all the entry-level words.
 
     Args:
         positions: Each column's position in the default tree.
         names: Each column's name.
-        commonness: [C], from `word_commonness`. The detector works on its device.
+        commonness: [C], from `word_commonness`. The detector runs on this tensor's device.
     """
 
     def __init__(
@@ -39,43 +45,50 @@ class Detector:
         words, tensor = entry_words(), commonness.new_tensor
         facets = [facet(position.node) for position in positions]
         is_scene = tensor([own in {"scene", "activity"} for own in facets])
-        self.whole = _WHOLE_IMAGE + (_WHOLE_SCENE - _WHOLE_IMAGE) * is_scene
+        scene_extra = _WHOLE_SCENE_WEIGHT - _WHOLE_IMAGE_WEIGHT
+        self.whole_weight = _WHOLE_IMAGE_WEIGHT + scene_extra * is_scene
 
-        # A large tree has many near misses for each thing in a photo. The kinds of an entry-level
-        # word need no such discount, since they share one probability between them.
+        # A large tree has many near misses for each thing in a photo, so its rare tags are
+        # penalised. Subtypes of an entry-level word are exempt, since they share one probability.
         is_rare = tensor([not (it.is_entry_level or it.family in words) for it in positions])
-        discount = _MANY_TAGS * math.log(max(float(is_rare.sum()) / 100, 1))
-        self.bias = tensor([_BIASES.get(own, _BIAS) for own in facets])
-        self.bias += _FREQUENCY * commonness - discount * is_rare
+        discount = _RARE_TAG_PENALTY * math.log(max(float(is_rare.sum()) / 100, 1))
+        self.bias = tensor([_FACET_BIASES.get(own, _DEFAULT_BIAS) for own in facets])
+        self.bias += _FREQUENCY_WEIGHT * commonness - discount * is_rare
 
-        # Most columns share their rivals with others, so each set of rivals is summed once.
-        # A finer tag has rivals in every facet, or any dog would be evidence of `dog racing`.
+        # Most columns have the same competitors as others, so each distinct set is summed once. A
+        # finer tag has competitors in every facet, or any dog would be evidence of `dog racing`.
         keys = [
             (facet(it.node) if it.is_entry_level else None, compatible_words(it, name))
             for it, name in zip(positions, names, strict=True)
         ]
         rows = {key: row for row, key in enumerate(dict.fromkeys(keys))}
-        self.rival_rows = tensor([rows[key] for key in keys], dtype=torch.long)
-        self.rival_weights = tensor(
+        self.competitor_rows = tensor([rows[key] for key in keys], dtype=torch.long)
+        self.competitor_weights = tensor(
             [
                 [
-                    0 if word in compatible else 1 if own in (other, None) else _OTHER_FACET
+                    0 if word in compatible else 1 if own in (other, None) else _OTHER_FACET_WEIGHT
                     for word, other in zip(words, facets, strict=False)
                 ]
                 for own, compatible in rows
             ]
         )
 
-    def __call__(self, fits: Tensor) -> Tensor:
-        words = fits[..., : self.rival_weights.shape[1]]
+    def __call__(self, similarities: Tensor) -> Tensor:
+        """Return probabilities [B, C] for scaled similarities [B, V, C].
+
+        The first of the V views is the whole image, and the others are its regions.
+        """
+        words = similarities[..., : self.competitor_weights.shape[1]]
         peak = words.amax(-1, keepdim=True)
-        rivals = ((words - peak).exp() @ self.rival_weights.T).log() + peak
-        logits = fits - _COMPETITION * torch.logaddexp(fits, rivals[..., self.rival_rows])
-        best_region = _TEMPERATURE * (logits[:, 1:] / _TEMPERATURE).logsumexp(1)
-        return (_GAIN * (torch.lerp(best_region, logits[:, 0], self.whole) + self.bias)).sigmoid()
+        competitors = ((words - peak).exp() @ self.competitor_weights.T).log() + peak
+        normaliser = torch.logaddexp(similarities, competitors[..., self.competitor_rows])
+        logits = similarities - _COMPETITION_WEIGHT * normaliser
+        best_region = _REGION_TEMPERATURE * (logits[:, 1:] / _REGION_TEMPERATURE).logsumexp(1)
+        combined = torch.lerp(best_region, logits[:, 0], self.whole_weight)
+        return (_CALIBRATION_GAIN * (combined + self.bias)).sigmoid()
 
 
 def word_commonness(positions: Sequence[Position]) -> Tensor:
-    """[C]: an entry-level word's Zipf frequency less 4, which is typical, and 0 for other tags."""
+    """Return [C]: an entry-level word's Zipf frequency minus a typical 4, or 0 for other tags."""
     words = entry_words()
     return torch.tensor([words[it.node].zipf - 4 if it.is_entry_level else 0.0 for it in positions])

@@ -1,4 +1,4 @@
-"""The tagger's pretrained side. None of it is in a checkpoint, or loaded before it is needed."""
+"""The tagger's pretrained encoders. They are not saved in checkpoints, and load on first use."""
 
 from collections.abc import Sequence
 from functools import cache, partial
@@ -23,7 +23,7 @@ class TaggerEncoders:
     """The text and image encoders of an architecture.
 
     Args:
-        architecture: Names the models.
+        architecture: Specifies the models.
         background: General names that compete with a trained tagger's tags.
         runtime: Where and how the frozen models run.
         cache_regions: Store each image's views in the cache.
@@ -46,34 +46,43 @@ class TaggerEncoders:
         self.embed_tree = cache(partial(embed_tree, background=background, encoder=self.text))
 
     def views(self, batch: Batch, trained: TrainedTagger | None) -> Tensor:
-        """[B, V, C] on the device, from a batch of `embed(source, {"views": self.image})`."""
-        if not batch.samples:  # No image could be read, but the rank must still take its step.
+        """Return a batch's views [B, V, C] on the device: each whole image, then its regions.
+
+        `batch` comes from `embed(source, {"views": self.image})`. If the backbone is being trained,
+        the batch holds pixels, and the backbone is run here.
+        """
+        if not batch.samples:  # No image was readable, but the rank must still take its step.
             width = trained.tagger.view_width if trained else 0
             return torch.zeros(0, 2, width, device=self.device)
         encoded = batch.embeddings["views"].to(self.device, non_blocking=True)
-        if trained and trained.backbone is not None:  # Then they are pixels.
+        if trained and trained.backbone is not None:
             return trained.backbone(self.image.preprocess.normalise(encoded))
         return encoded.float()
 
     def encode(self, texts: list[str]) -> Tensor:
-        """Unit vectors [len(texts), D], on the encoders' device."""
+        """Embed texts as unit vectors [len(texts), D], on the encoders' device."""
         return embed_texts(self.text, texts, "tags").to(self.text.device)
 
     def captions(self, captions: Sequence[str | None]) -> tuple[Tensor, Tensor]:
-        """The distinct captions of all the ranks [C, D], and each given one's row there, or -1."""
-        own = [caption for caption in captions if caption]
-        vectors = list(self.text(own, "captions").numpy()) if own else []
-        gathered = gather_to_first(list(zip(own, vectors, strict=True)))
-        known = from_first(lambda: dict(gathered))
-        rows = {caption: row for row, caption in enumerate(sorted(known))}
+        """Embed a batch's captions, and share them between the ranks. Every rank must call it.
+
+        Returns:
+            The embeddings [C, D] of all the ranks' distinct captions, and the row [B] of each given
+            caption among them, or -1 for an image with no caption.
+        """
+        local = [caption for caption in captions if caption]
+        vectors = list(self.text(local, "captions").numpy()) if local else []
+        gathered = gather_to_first(list(zip(local, vectors, strict=True)))
+        embeddings = from_first(lambda: dict(gathered))
+        rows = {caption: row for row, caption in enumerate(sorted(embeddings))}
         device = self.text.device
         return (
-            torch.tensor(np.array([known[caption] for caption in rows]), device=device),
+            torch.tensor(np.array([embeddings[caption] for caption in rows]), device=device),
             torch.tensor([rows[text] if text else -1 for text in captions], device=device).long(),
         )
 
     @torch.no_grad()
     def image_width(self) -> int:
-        """The width of the image model's views."""
+        """Measure the width of the image model's views, by running it once."""
         pixels = self.image.preprocess(Image.new("RGB", (224, 224)))[None]
         return Regions(load_backbone(self.image.pretrained)).eval()(pixels).shape[-1]

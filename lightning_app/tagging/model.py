@@ -1,7 +1,10 @@
-"""HiTag between its encoders and its scores: the maps into hyperbolic space, and the losses.
+"""HiTag's trainable model: the maps from encoder outputs to hyperbolic space, and the losses.
 
-Images, captions and tags are kept as tangents at the origin. Each has a direction, from its
-encoder, and a learned distance from the origin, which says how specific it is.
+Images, captions and tags are stored as tangent vectors at the origin. Each has a direction, from
+its encoder, and a learned distance from the origin, which is larger for more specific concepts.
+
+B is the number of images, T of tags, and H of descriptions per tag. D is the text embeddings'
+width. An image has V *views* of width C: the whole image, then its regions.
 """
 
 import math
@@ -21,30 +24,38 @@ Head = Literal["grounded", "attention"]
 Loss = Literal["tag", "caption", "tag_image", "caption_image", "tag_caption", "parent_child"]
 ENTAILMENT: tuple[Loss, ...] = ("tag_image", "caption_image", "tag_caption", "parent_child")
 
-_RADII = {"tag": 0.25, "caption": 0.5, "image": 4.0}  # at the start of training
-_RANK = 64  # of the text map
+_INITIAL_RADII = {"tag": 0.25, "caption": 0.5, "image": 4.0}
+_TEXT_MAP_RANK = 64
 
 
 class TagTexts(NamedTuple):
-    """What the frozen text encoder says of a tree."""
+    """The frozen text embeddings of a tree's tags, and the tree's edges."""
 
-    descriptions: Tensor  # [T, H, D]; unit vectors, then zeros where a tag has fewer than H
-    present: Tensor  # [T, H]; which of them are not padding
-    background: Tensor  # [N, D]
-    edges: Tensor  # [2, E]; parents, and their children
+    descriptions: Tensor  # [T, H, D]; unit vectors, padded with zeros
+    present: Tensor  # bool [T, H]; false for padding
+    background: Tensor  # [N, D]; general names that compete with the tags
+    edges: Tensor  # [2, E]; each edge's parent and child
 
 
 class Targets(NamedTuple):
-    """What is known of a batch's images."""
+    """The training targets of a batch of images."""
 
-    tags: Tensor  # bool [B, T], closed under ancestors
-    tagged: Tensor  # bool [B]; where it is false, the tags are unknown, not absent
+    tags: Tensor  # bool [B, T], ancestors included
+    tagged: Tensor  # bool [B]; false if the image's tags are unknown, as opposed to absent
     captions: Tensor  # [C, D]; the batch's distinct captions, over all ranks
     caption_of: Tensor  # [B]; each image's row of `captions`, or -1
 
 
 class Tagger(nn.Module):
-    """`image_width` is that of a backbone outside the text's space, whose views are projected."""
+    """Scores tags against images, and computes HiTag's losses (§3.2 and §3.3).
+
+    Args:
+        tags: The number of tags to learn.
+        width: The width D of the text embeddings.
+        image_width: The width of the views, if they must be projected into the text space.
+        geometry: `euclidean` weights descriptions by the dot product instead of the Lorentzian one.
+        head: The alignment head.
+    """
 
     trained: Tensor
 
@@ -61,67 +72,96 @@ class Tagger(nn.Module):
         self.view_width = image_width or width
         self.curvature = lorentz.Curvature()
         self.log_radius = nn.ParameterDict(
-            {kind: nn.Parameter(torch.tensor(math.log(radius))) for kind, radius in _RADII.items()}
+            {
+                kind: nn.Parameter(torch.tensor(math.log(radius)))
+                for kind, radius in _INITIAL_RADII.items()
+            }
         )
         self.image_map = nn.Linear(image_width, width, bias=False) if image_width else nn.Identity()
-        # Training starts from the text encoder's own directions, and corrects them: all alike by
-        # the text map, and tag by tag.
-        self.text_down = nn.Parameter(torch.randn(width, _RANK) / math.sqrt(width))
-        self.text_up = nn.Parameter(torch.zeros(_RANK, width))
+        # Training starts from the text encoder's directions, and learns two corrections: a low-rank
+        # map for all texts, and an offset for each tag.
+        self.text_down = nn.Parameter(torch.randn(width, _TEXT_MAP_RANK) / math.sqrt(width))
+        self.text_up = nn.Parameter(torch.zeros(_TEXT_MAP_RANK, width))
         self.tag_offset = nn.Parameter(torch.zeros(tags, width))
         self.tag_log_radius = nn.Parameter(torch.zeros(tags))
         self.tag_bias = nn.Parameter(torch.zeros(tags))
         self.tag_head, self.caption_head = (
             GroundedHead() if head == "grounded" else AttentionHead(width) for _ in range(2)
         )
-        # The asymmetric loss leaves absent tags near 0.5. This turns its logits into log-odds.
+        # The asymmetric loss leaves absent tags near 0.5. Platt scaling gives true log-odds.
         self.calibration = nn.Parameter(torch.zeros(2))
-        self.register_buffer("trained", torch.zeros(tags, dtype=torch.bool))  # It had a positive.
+        # Which tags have had a positive image in training.
+        self.register_buffer("trained", torch.zeros(tags, dtype=torch.bool))
 
     @lorentz.full_precision
     def forward(self, views: Tensor, texts: TagTexts, descriptions: Tensor) -> Tensor:
-        """Views [B, V, C] and `embed_descriptions(texts)` → probabilities [B, T]."""
+        """Return tag probabilities [B, T] for views [B, V, C].
+
+        `descriptions` is `embed_descriptions(texts)`, which callers compute once for all batches.
+        """
         views, images = self.embed_images(views)
         tags = self.aggregate(images, descriptions, texts.present)
         return self._calibrate(self._tag_logits(views, tags, texts)).sigmoid()
 
     def embed_images(self, views: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, V, C] → the views' directions [B, V, D], and the whole images' tangents [B, D]."""
+        """Map views [B, V, C] to unit vectors [B, V, D], and whole images to tangents [B, D]."""
         views = F.normalize(self.image_map(views), dim=-1)
         return views, self.log_radius["image"].exp() * views[:, 0]
 
     def embed_captions(self, captions: Tensor) -> Tensor:
-        """[C, D] → tangents [C, D]."""
+        """Map captions' text embeddings [C, D] to tangents [C, D]."""
         return self.log_radius["caption"].exp() * F.normalize(self._text_map(captions), dim=-1)
 
     def embed_descriptions(self, texts: TagTexts) -> Tensor:
-        """Tangents [T, H, D]. The tags that it was built for come first; any others may follow."""
-        others = len(texts.descriptions) - len(self.tag_offset)
-        offset = F.pad(self.tag_offset, (0, 0, 0, others))
-        radius = (self.log_radius["tag"] + F.pad(self.tag_log_radius, (0, others))).exp()
+        """Map the tags' descriptions to tangents [T, H, D].
+
+        The tags that the model was built for must come first. Any further tags get no offset.
+        """
+        extra_tags = len(texts.descriptions) - len(self.tag_offset)
+        offset = F.pad(self.tag_offset, (0, 0, 0, extra_tags))
+        radius = (self.log_radius["tag"] + F.pad(self.tag_log_radius, (0, extra_tags))).exp()
         directions = F.normalize(self._text_map(texts.descriptions) + offset[:, None], dim=-1)
         return directions * (radius[:, None] * texts.present)[..., None]
 
     def embed_tags(self, texts: TagTexts) -> Tensor:
-        """Tangents [T, D]: where each tag lies, whatever the image."""
-        return _mean(self.embed_descriptions(texts), texts.present)
+        """Return an image-independent tangent [T, D] for each tag: its descriptions' mean."""
+        return _mean_description(self.embed_descriptions(texts), texts.present)
 
     def aggregate(self, images: Tensor, descriptions: Tensor, present: Tensor) -> Tensor:
-        """Tangents [B, D] and [T, H, D] → each image's own version of each tag [B, T, D]."""
+        """Average each tag's descriptions, weighted by similarity to the image (equations 5, 6).
+
+        Args:
+            images: [B, D], tangents.
+            descriptions: [T, H, D], tangents.
+            present: Bool [T, H], false for padding.
+
+        Returns:
+            [B, T, D], each tag's representation for each image.
+        """
         flat = descriptions.flatten(0, 1)
         if self.geometry == "hyperbolic":
             k = self.curvature()
-            fit = lorentz.pairwise_inner(lorentz.exp_map(images, k), lorentz.exp_map(flat, k), k)
+            inner = lorentz.pairwise_inner(lorentz.exp_map(images, k), lorentz.exp_map(flat, k), k)
         else:
-            fit = images @ flat.T
-        weights = fit.unflatten(1, present.shape).masked_fill(~present, -torch.inf).softmax(-1)
-        return torch.einsum("bth,thd->btd", weights, descriptions)  # Equations 5 and 6
+            inner = images @ flat.T
+        weights = inner.unflatten(1, present.shape).masked_fill(~present, -torch.inf).softmax(-1)
+        return torch.einsum("bth,thd->btd", weights, descriptions)
 
     @lorentz.full_precision
     def losses(
         self, views: Tensor, texts: TagTexts, targets: Targets, wanted: Collection[Loss]
     ) -> dict[str, Tensor]:
-        """The terms of each wanted loss, unreduced, and those that train the calibration."""
+        """Compute the training losses, with no reduction.
+
+        Args:
+            views: [B, V, C], from the image encoder.
+            texts: The tags' text embeddings.
+            targets: The images' tags and captions.
+            wanted: The losses to compute.
+
+        Returns:
+            Each wanted loss's terms by name, and "calibration", which trains only the scaling.
+        """
         views, images = self.embed_images(views)
         k = self.curvature()
         descriptions = self.embed_descriptions(texts)
@@ -136,26 +176,28 @@ class Tagger(nn.Module):
         def caption_alignment() -> Tensor:
             if not len(captions):
                 return captions.new_zeros(0)
-            fit = self.caption_head(views[captioned], captions, texts.background)
-            own = F.one_hot(targets.caption_of[captioned], len(captions)).bool()
-            return asymmetric_loss(fit, own, 4)
+            caption_logits = self.caption_head(views[captioned], captions, texts.background)
+            is_match = F.one_hot(targets.caption_of[captioned], len(captions)).bool()
+            return asymmetric_loss(caption_logits, is_match, 4)
 
         def caption_image() -> Tensor:
-            own = captions[targets.caption_of[captioned]]
-            return entailment_loss(own, images[captioned], k, 0.7)
+            paired = captions[targets.caption_of[captioned]]
+            return entailment_loss(paired, images[captioned], k, 0.7)
 
         def tag_caption() -> Tensor:
-            own = captions[targets.caption_of[image[captioned[image]]]]
-            return entailment_loss(positives[captioned[image]], own, k, 1.2)
+            paired = captions[targets.caption_of[image[captioned[image]]]]
+            return entailment_loss(positives[captioned[image]], paired, k, 1.2)
 
         def parent_child() -> Tensor:
-            parents, children = _mean(descriptions, texts.present)[texts.edges]
+            parents, children = _mean_description(descriptions, texts.present)[texts.edges]
             return entailment_loss(parents, children, k, 1.2)
 
         terms = {
-            "tag": lambda: asymmetric_loss(logits, true, 7),  # Equation 18 is these two,
+            # The alignment losses (equation 18).
+            "tag": lambda: asymmetric_loss(logits, true, 7),
             "caption": caption_alignment,
-            "tag_image": lambda: entailment_loss(positives, images[image], k, 0.7),  # and 10 these.
+            # The entailment losses, which make up the hierarchical loss (equation 10).
+            "tag_image": lambda: entailment_loss(positives, images[image], k, 0.7),
             "caption_image": caption_image,
             "tag_caption": tag_caption,
             "parent_child": parent_child,
@@ -166,16 +208,17 @@ class Tagger(nn.Module):
         return {name: terms[name]() for name in wanted} | {"calibration": calibration}
 
     def _text_map(self, vectors: Tensor) -> Tensor:
-        return vectors + vectors @ self.text_down @ self.text_up / math.sqrt(_RANK)
+        return vectors + vectors @ self.text_down @ self.text_up / math.sqrt(_TEXT_MAP_RANK)
 
     def _tag_logits(self, views: Tensor, tags: Tensor, texts: TagTexts) -> Tensor:
         bias = F.pad(self.tag_bias, (0, tags.shape[1] - len(self.tag_bias)))
         return self.tag_head(views, tags, texts.background) + bias
 
     def _calibrate(self, logits: Tensor) -> Tensor:
-        log_gain, shift = 10 * self.calibration  # It must keep up with the logits as they change.
+        # The factor speeds up learning, so that the calibration follows the changing logits.
+        log_gain, shift = 10 * self.calibration
         return log_gain.exp() * logits + shift
 
 
-def _mean(descriptions: Tensor, present: Tensor) -> Tensor:
+def _mean_description(descriptions: Tensor, present: Tensor) -> Tensor:
     return descriptions.sum(1) / present.sum(1, keepdim=True)

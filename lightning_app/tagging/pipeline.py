@@ -39,12 +39,12 @@ class Tagged(NamedTuple):
 
 
 class ImageTagger:
-    """Scores batches of images against a tree, with a trained tagger or without.
+    """Scores batches of images against a tree, with a trained tagger or zero-shot.
 
     Args:
         encoders: The frozen models.
         trained: A trained tagger on the encoders' device, or None for zero-shot tagging.
-        tree: The tags. Without it, the trained tagger's, or else the default tree.
+        tree: The tags. By default, the trained tagger's tree, or else the default tree.
         sensitive: Include the default tree's sensitive tags.
     """
 
@@ -73,11 +73,11 @@ class ImageTagger:
         )
 
     def score(self, batch: Batch) -> Tensor:
-        """Probabilities [B, T], for a batch of `embed(source, {"views": encoders.image})`."""
+        """Return probabilities [B, T] for a batch of `embed(source, {"views": encoders.image})`."""
         return self._scorer(self.encoders.views(batch, self.trained))
 
     def tag(self, batch: Batch, threshold: float) -> Tagged:
-        """The batch's scores that reach `threshold`, at eight bytes each."""
+        """Score a batch, and keep the scores that reach `threshold`, at eight bytes each."""
         scores = self.score(batch)
         scores = scores.clamp(min=torch.finfo(scores.dtype).tiny)  # A sparse array drops zeros.
         kept = sparse.csr_array((scores * (scores >= threshold)).cpu().numpy())

@@ -1,8 +1,9 @@
-"""How the tags of any tree relate to the entry-level words and to each other.
+"""Relates the tags of any tree to each other and to the entry-level words, such as `dog`.
 
-The default tree supplies the knowledge, so a plain list behaves as if it had a hierarchy: `person`
-includes `man`, `beagle` and `poodle` are alternatives, and `surfer` and `water` can both be true.
-A node is an index into `default_tree(sensitive=True)`, and a tag is an index into the given tree.
+The relations come from the default tree, so a plain list behaves as if it had a hierarchy: `person`
+includes `man`, `beagle` and `poodle` exclude each other, and `surfer` and `water` can both be true.
+A *node* is an index into `default_tree(sensitive=True)`, and a *tag* is an index into the given
+tree.
 """
 
 from collections import defaultdict
@@ -26,27 +27,31 @@ class Position(NamedTuple):
 
     @property
     def is_entry_level(self) -> bool:
+        """Whether the tag is itself an entry-level word."""
         return self.exact and self.node in entry_words()
 
     @property
     def family(self) -> int | None:
-        """The node whose kinds are this tag's alternatives, such as `dog` for a breed."""
+        """The node that groups this tag with those that it excludes, such as `dog` for a breed.
+
+        It is None for an entry-level word, and for a tag that has no such group.
+        """
         if self.is_entry_level:
             return None
         word = entry_level.entry_word(self.node)
         if word is not None and not entry_words()[word].general:
             return word
-        # Failing that, a second-level heading, such as `athlete` or `wind instrument`.
+        # Otherwise use a second-level heading, such as `athlete` or `wind instrument`.
         above = lineage(self.node)[self.exact :]
         return above[-2] if len(above) > 1 and above[-2] not in entry_words() else None
 
 
 def locate(tag: Tag) -> Position | None:
-    """Find a tag's position by its name or its WordNet sense. None if neither is known."""
+    """Find a tag's position in the default tree by its name or WordNet sense, or return None."""
     known = default_tree(sensitive=True).tags
     node = entry_level.find(tag.name)
     if node is not None and tag.synset in (None, known[node].synset):
-        # With a definition of the user's own, `plant` may be a factory.
+        # A user's own definition may change the meaning: `plant` may be a factory.
         is_same = tag.synset is not None or tag.definition in ("", known[node].definition)
         return Position(node, is_same)
     for sense in [find_synset(tag.synset)] if tag.synset else wordnet.senses(tag.name):
@@ -56,7 +61,7 @@ def locate(tag: Tag) -> Position | None:
 
 
 def tags_by_node(positions: Sequence[Position]) -> defaultdict[int | None, list[int]]:
-    """The tags that are exactly at each node. Synonyms share one."""
+    """Group the tags that have an exact position by their node. Synonyms share a node."""
     found: defaultdict[int | None, list[int]] = defaultdict(list)
     for tag, position in enumerate(positions):
         if position.exact:
@@ -65,7 +70,7 @@ def tags_by_node(positions: Sequence[Position]) -> defaultdict[int | None, list[
 
 
 def ancestors(tree: Tree, positions: Sequence[Position]) -> list[set[int]]:
-    """For each tag, itself and the tags that include it, in `tree` or in the default tree."""
+    """Return, for each tag, itself and its ancestors in either `tree` or the default tree."""
     at_node, found = tags_by_node(positions), list[set[int]]()
     for tag, (position, parent) in enumerate(zip(positions, tree.parents, strict=True)):
         known = (at_node[node] for node in lineage(position.node)[not position.exact :])
@@ -74,12 +79,13 @@ def ancestors(tree: Tree, positions: Sequence[Position]) -> list[set[int]]:
 
 
 def compatible_words(position: Position, name: str) -> frozenset[int]:
-    """The entry-level words that are no evidence against a tag: its ancestors and descendants.
+    """Return the nodes of the entry-level words that do not contradict a tag.
 
-    So are the words that end in its name, since `mouse` may mean `computer mouse`.
+    They are its ancestors, its descendants, and the words that end in its name, since `mouse` may
+    mean `computer mouse`.
     """
     nodes, (below, by_last_word) = lineage(position.node), _word_tables()
-    # Any role, such as `surfer`, fits a man, a woman or a child.
+    # A role, such as `surfer`, is compatible with `man`, `woman` and `child`.
     is_role = facet(position.node) == "people" and not position.is_entry_level
     descendants = below[nodes[-1] if is_role else position.node]
     above = entry_words().keys() & nodes
@@ -88,7 +94,7 @@ def compatible_words(position: Position, name: str) -> frozenset[int]:
 
 @cache
 def _word_tables() -> tuple[defaultdict[int, set[int]], defaultdict[str, set[int]]]:
-    """The entry-level words at or below each node, and those that end in each word."""
+    """Index the entry-level words by each of their ancestors, and by their last word."""
     below, by_last_word = defaultdict[int, set[int]](set), defaultdict[str, set[int]](set)
     for node, word in entry_words().items():
         for ancestor in lineage(node):

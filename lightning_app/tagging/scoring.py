@@ -1,4 +1,4 @@
-"""Open-set scoring: any tree, with any trained tagger or with none."""
+"""Open-set scoring, which combines a trained tagger with zero-shot scores for unseen tags."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,16 +15,19 @@ from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.words.descriptions import describe
 from lightning_app.taxonomy.words.vocabulary import prompt
 
-_CHUNK = 8  # images at a time, which bounds the memory whatever the batch
+_CHUNK_SIZE = 8  # images at a time, which bounds the memory for any batch size
 
 
 def embed_tree(tree: Tree, background: Sequence[str], encoder: TextEncoder) -> TagTexts:
-    """On the encoder's device. A background name that the tree has too competes only once."""
+    """Embed a tree's tag descriptions and the `background` names, on the encoder's device.
+
+    A background name that is also a tag is dropped, so that it does not compete with itself.
+    """
     descriptions = [describe(tag) for tag in tree.tags]
-    rivals = [prompt(name) for name in background if tree.find(name) is None]
-    texts = [text for own in descriptions for text in own]
-    vectors = embed_texts(encoder, texts + rivals, "tags")
-    sizes = [len(own) for own in descriptions]
+    background_texts = [prompt(name) for name in background if tree.find(name) is None]
+    texts = [text for tag_texts in descriptions for text in tag_texts]
+    vectors = embed_texts(encoder, texts + background_texts, "tags")
+    sizes = [len(tag_texts) for tag_texts in descriptions]
     edges = [(parent, child) for child, parent in enumerate(tree.parents) if parent >= 0]
     parts = (
         pad_sequence(list(vectors[: len(texts)].split(sizes)), batch_first=True),
@@ -36,13 +39,17 @@ def embed_tree(tree: Tree, background: Sequence[str], encoder: TextEncoder) -> T
 
 
 class Scorer:
-    """Views [B, V, C] → probabilities [B, T] for `tree`, with no child above its parent.
+    """Scores images against a tree, so that no child scores higher than its parent.
 
-    A tag is the tagger's if its tree, `learned`, has that name or alias. If the views lie in the
-    text's space, every tag that it never saw in training is scored as it would be with no tagger,
-    so training costs other tags nothing. Otherwise they go through its maps.
-
-    `embed` gives the tagger a tree's texts, and `encode` turns any texts into unit vectors.
+    Args:
+        tree: The T tags to score.
+        embed: Returns a tree's text embeddings, for the trained tagger.
+        encode: Embeds any texts as unit vectors, for zero-shot scoring.
+        tagger: A trained tagger, or None to score every tag zero-shot.
+        learned: The tree that it was trained on. Tags are matched to it by name or alias.
+        in_text_space: Whether image embeddings can be compared with texts directly. If so, tags
+            that had no training image are scored zero-shot, so training does not change their
+            scores. If not, every tag is scored by the trained tagger.
     """
 
     def __init__(
@@ -55,27 +62,28 @@ class Scorer:
         in_text_space: bool = True,
     ) -> None:
         self.tree, self.tagger = tree, tagger
-        self.columns: dict[int, int] = {}  # for the tagger's tags, from `tree` to its own
+        self.columns: dict[int, int] = {}  # from a tag of `tree` to the tagger's index for it
         if tagger is not None and learned is not None:
             if not in_text_space:
                 others = [tag for tag in tree.tags if learned.find(tag.name) is None]
                 learned = Tree([*learned.tags, *(replace(tag, parent=-1) for tag in others)])
             trained = tagger.trained.tolist()
-            for index, own in enumerate(map(learned.find, tree.names)):
-                if own is not None and (not in_text_space or trained[own]):
-                    self.columns[index] = own
+            for index, column in enumerate(map(learned.find, tree.names)):
+                if column is not None and (not in_text_space or trained[column]):
+                    self.columns[index] = column
             self._learned = embed(learned)
             self._descriptions = tagger.embed_descriptions(self._learned)
-        self._untrained = ZeroShotTagger(tree, encode) if len(self.columns) < len(tree) else None
+        self._zero_shot = ZeroShotTagger(tree, encode) if len(self.columns) < len(tree) else None
 
     def __call__(self, views: Tensor) -> Tensor:
+        """Return probabilities [B, T] for views [B, V, C]: each whole image, then its regions."""
         scores = views.new_empty(len(views), len(self.tree), dtype=torch.float32)
         if not len(views):
             return scores
-        chunks = views.split(_CHUNK)
-        if self._untrained is not None:
-            scores = torch.cat([self._untrained(chunk) for chunk in chunks])
+        chunks = views.split(_CHUNK_SIZE)
+        if self._zero_shot is not None:
+            scores = torch.cat([self._zero_shot(chunk) for chunk in chunks])
         if self.tagger is not None and self.columns:
-            own = [self.tagger(chunk, self._learned, self._descriptions) for chunk in chunks]
-            scores[:, list(self.columns)] = torch.cat(own)[:, list(self.columns.values())]
+            parts = [self.tagger(chunk, self._learned, self._descriptions) for chunk in chunks]
+            scores[:, list(self.columns)] = torch.cat(parts)[:, list(self.columns.values())]
         return self.tree.subtree_max(scores)

@@ -26,11 +26,13 @@ class Recipe:
     def __post_init__(self) -> None:
         values = self.entailment_weight, self.learning_rate, self.rate_decay, self.weight_decay
         if not all(value >= 0 for value in values):
-            raise InputError("Rates, weights and decays cannot be negative.")
+            raise InputError(
+                "entailment_weight, learning_rate, rate_decay and weight_decay must be at least 0."
+            )
 
     def total_loss(self, losses: Mapping[str, Tensor], trained: TrainedTagger) -> Tensor:
-        """Equation 11: the alignment losses, plus the weighted entailment losses."""
-        # DDP waits for every weight's gradient, even one that this batch did not use.
+        """Return the alignment losses plus the weighted entailment losses (equation 11)."""
+        # Add zero times every weight, since DDP waits for the gradients of unused weights too.
         awaited = trained.modules() if world_size() > 1 else trained.tagger
         total = 0 * torch.stack([weight.sum() for weight in awaited.parameters()]).sum()
         for name, loss in losses.items():
@@ -38,7 +40,7 @@ class Recipe:
         return total
 
     def optimizer(self, trained: TrainedTagger, fused: bool) -> torch.optim.AdamW:
-        """AdamW that decays only matrices, and trains the tagger's scalars ten times as fast."""
+        """Create AdamW, with decay on matrices only and a tenfold rate for the tagger's scalars."""
         backbone = trained.backbone.parameters() if trained.backbone else []
         scalars = [weight for weight in trained.tagger.parameters() if weight.ndim < 2]
         groups: list[dict[str, Any]] = [
@@ -51,16 +53,16 @@ class Recipe:
         )
 
     def rate_factor(self, step: int, steps_per_epoch: int) -> float:
-        """The learning rate's multiplier: a linear warm-up, and a decay after each epoch."""
+        """Return the learning rate's multiplier: a linear warm-up, times a decay per epoch."""
         warmup = min((step + 1) / max(self.warmup_steps, 1), 1)
         return warmup * self.rate_decay ** (step // steps_per_epoch)
 
 
 def reduce_losses(terms: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Sum each alignment loss's terms, and average each other loss's.
+    """Reduce each loss's terms to a scalar: a sum for the alignment losses, and otherwise a mean.
 
-    Each is scaled so that DDP's mean over the ranks is the loss of their batches joined, however
-    the images, tags and captions fall among them.
+    Each is scaled so that DDP's average over the ranks equals the loss of their concatenated
+    batches, however the images, tags and captions are divided among the ranks.
     """
     device = next(iter(terms.values())).device
     counts = torch.tensor([part.numel() for part in terms.values()], device=device)

@@ -1,7 +1,7 @@
-"""Tagging with no training: entry-level words first, and a finer tag only where it is sure.
+"""Zero-shot tagging, which prefers entry-level words (`dog`) and adds finer tags when confident.
 
-A tag's score is the chance that some view shows it (`detection`), times its share among its
-alternatives (`alternatives`). It then rises to the score of anything that it includes.
+A tag's score is the probability that some view of the image shows it (`detection`), times its share
+among the tags that it excludes (`alternatives`). It is then raised to the score of any descendant.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,17 +18,17 @@ from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.words.descriptions import describe
 from lightning_app.taxonomy.words.entry_level import entry_words, lineage
 
-_SCALE = 100  # About the logit scale that CLIP and SigLIP learn.
-_FREQUENCY = 0.6  # added to an entry-level word's fit, for each Zipf unit by which it is common
-_CONTEXT = 0.3  # the share of the mean region that is taken from each, so that small things show
+_LOGIT_SCALE = 100  # About the logit scale that CLIP and SigLIP learn.
+_FREQUENCY_WEIGHT = 0.6  # added to an entry-level word's similarity, per Zipf unit of frequency
+_REGION_CENTRING = 0.3  # the share of the mean region subtracted from each, to expose small things
 
 
 class ZeroShotTagger:
-    """Views [B, V, D] in the text's space, the whole image first → probabilities [B, T].
+    """Scores images against a tree's tags using only a pretrained vision-language model.
 
     Args:
         tree: Any tree or list of T tags.
-        encode: From texts to unit vectors [len(texts), D], on the device that the views are on.
+        encode: Embeds texts as unit vectors [len(texts), D], on the device that the views are on.
     """
 
     def __init__(self, tree: Tree, encode: Callable[[list[str]], Tensor]) -> None:
@@ -41,7 +41,7 @@ class ZeroShotTagger:
         self.vectors = _mean_vectors(texts, encode)  # the entry-level words, then the tags
         self.word_count, device = len(words), self.vectors.device
 
-        # An unknown tag, such as `Hund`, goes near the entry-level word whose text is most like it.
+        # Place an unknown tag, such as `Hund`, near the most similar entry-level word.
         nearest = (self.vectors[len(words) :] @ self.vectors[: len(words)].T).argmax(1).tolist()
         positions = [
             position or Position(nodes[word], exact=False)
@@ -54,45 +54,53 @@ class ZeroShotTagger:
 
         above, at_node = ancestors(tree, positions), tags_by_node(positions)
         self.share = Alternatives(positions, tree.names, above, device)
-        # Unknown tags near one word may be true together, as `brown dog` and `wet dog` can be.
-        self.exclusion = self.vectors.new_tensor([1 if known else 0.5 for known in located])
-        # Where the tree has both, a breed is at most as likely as `dog`.
+        # Unknown tags exclude each other only partly: `brown dog` and `wet dog` can both be true.
+        self.share_exponents = self.vectors.new_tensor([1 if known else 0.5 for known in located])
+        # Pairs of columns: if the tree has both, a breed scores at most as high as `dog`.
         column_of = {node: column for column, node in enumerate(nodes)}
-        kinds = [
+        capped = [
             (len(words) + tag, column_of[position.family])
             for tag, position in enumerate(positions)
             if position.family in column_of and at_node[position.family]
         ]
-        self.kinds = index_pairs(kinds, device)
+        self.capped = index_pairs(capped, device)
+        # Pairs of a column and a tag that must score at least as high, such as `man` and `person`.
         inclusions = [
             (column, tag)
             for column, word in enumerate(nodes)
             for node in lineage(word)[1:]
             for tag in at_node[node]
         ]
-        inclusions += [(len(words) + tag, top) for tag, tops in enumerate(above) for top in tops]
+        inclusions += [
+            (len(words) + tag, ancestor)
+            for tag, tag_ancestors in enumerate(above)
+            for ancestor in tag_ancestors
+        ]
         self.inclusions = index_pairs(inclusions, device)
 
     @full_precision
     def __call__(self, views: Tensor) -> Tensor:
+        """Return probabilities [B, T] for views [B, V, D]: each whole image, then its regions."""
         whole = views[:, :1]
         regions = views[:, 1:] if views.shape[1] > 1 else whole  # A bare embedding has no regions.
-        regions = F.normalize(regions - _CONTEXT * regions.mean(1, keepdim=True), dim=-1)
-        fits = _SCALE * torch.cat([whole, regions], 1) @ self.vectors.T
-        # Models differ in the level of their cosines, and so do views.
-        fits -= fits[..., : self.word_count].mean(-1, keepdim=True)
-        fits += _FREQUENCY * self.commonness
-        scores = self.detect(fits)
-        kinds, words = self.kinds
-        scores[:, kinds] = torch.minimum(scores[:, kinds], scores[:, words])
-        scores[:, self.word_count :] *= self.share(fits[..., self.word_count :]) ** self.exclusion
+        regions = F.normalize(regions - _REGION_CENTRING * regions.mean(1, keepdim=True), dim=-1)
+        similarities = _LOGIT_SCALE * torch.cat([whole, regions], 1) @ self.vectors.T
+        # Centre the similarities, since their mean differs between models and between views.
+        similarities -= similarities[..., : self.word_count].mean(-1, keepdim=True)
+        similarities += _FREQUENCY_WEIGHT * self.commonness
+        scores = self.detect(similarities)
+        capped, words = self.capped
+        scores[:, capped] = torch.minimum(scores[:, capped], scores[:, words])
+        shares = self.share(similarities[..., self.word_count :])
+        scores[:, self.word_count :] *= shares**self.share_exponents
         columns, tags = self.inclusions
         included = scores[:, columns]
-        own = scores[:, self.word_count :]
-        return own.scatter_reduce(1, tags.expand_as(included), included, "amax")
+        tag_scores = scores[:, self.word_count :]
+        return tag_scores.scatter_reduce(1, tags.expand_as(included), included, "amax")
 
 
 def _mean_vectors(texts: Sequence[list[str]], encode: Callable[[list[str]], Tensor]) -> Tensor:
-    """[len(texts), D]: the direction of each list's mean vector."""
-    vectors = encode([text for own in texts for text in own])
-    return F.normalize(torch.stack([own.sum(0) for own in vectors.split(list(map(len, texts)))]))
+    """Embed each list of texts, and return the lists' normalised means [len(texts), D]."""
+    vectors = encode([text for group in texts for text in group])
+    groups = vectors.split(list(map(len, texts)))
+    return F.normalize(torch.stack([group.sum(0) for group in groups]))

@@ -1,1 +1,1 @@
-"""From images to model-labelled tags: evidence for candidates, then their verification."""
+"""Model-labelled tags for images: candidates are proposed from evidence, then verified."""

@@ -1,20 +1,23 @@
-"""The tags that a caption mentions."""
+"""Finds the tags that a caption mentions."""
 
 import re
 
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.words.spellings import singulars
 
-_MOST_WORDS = 5
+_MAX_PHRASE_WORDS = 5
 
 
 def mentioned(caption: str, tree: Tree) -> set[int]:
-    """By name, alias or plural. The longest phrase wins, so a hot dog is no dog."""
+    """Return the indices of the tags that a caption mentions by name, alias or plural.
+
+    The longest matching phrase wins, so "hot dog" does not also match `dog`.
+    """
     found = set()
     for clause in re.split(r"[,;:!?()\"]|\.\s", caption):
         words = re.findall(r"[^\W_]+(?:'[^\W_]+)?", clause.replace("’", "'"))
         while words:
-            for length in range(min(len(words), _MOST_WORDS), 0, -1):
+            for length in range(min(len(words), _MAX_PHRASE_WORDS), 0, -1):
                 if (tag := _find(" ".join(words[:length]), tree)) is not None:
                     found.add(tag)
                     break

@@ -1,4 +1,4 @@
-"""A `discover` result as evidence for tags."""
+"""Reads the result of `discover`, as evidence for tags."""
 
 import csv
 from pathlib import Path
@@ -9,7 +9,7 @@ from lightning_app.taxonomy.tree import Tree
 
 
 def read_discovered(folder: Path, tree: Tree) -> dict[str, int]:
-    """Each image's category as a tag of the tree, by key. Outliers have none."""
+    """Return each image's discovered category as a tag index, by key. Outliers are left out."""
     path = folder / "images.csv"
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
@@ -17,12 +17,12 @@ def read_discovered(folder: Path, tree: Tree) -> dict[str, int]:
             names = {unguard(row["key"]): unguard(row["name"]) for row in rows}
     except (FileNotFoundError, NotADirectoryError, csv.Error, KeyError, TypeError):
         raise InputError(
-            f"{path} is missing or damaged: name a folder that `discover` wrote."
+            f"{path} is missing or damaged: give a folder that `discover` wrote."
         ) from None
     tags = {name: tag for name in set(names.values()) if (tag := tree.find(name)) is not None}
-    if lacking := sorted(set(names.values()) - set(tags)):
+    if missing := sorted(set(names.values()) - set(tags)):
         raise InputError(
-            f"The tree lacks {len(lacking)} of the discovered names, such as {lacking[0]!r}: "
+            f"The tree lacks {len(missing)} of the discovered names, such as {missing[0]!r}: "
             f"run `taxonomy add {folder} --out tree.json`, and give --tree tree.json."
         )
     return {key: tags[name] for key, name in names.items()}

@@ -1,4 +1,8 @@
-"""Which tags an image gets. Evidence moves a tag's log-odds, and a verifier has an equal say."""
+"""Decides each image's tags from a tagger's scores, other evidence and a verifier's answers.
+
+A caption or a discovered category shifts a tag's log-odds. The best tags become candidates, and a
+vision-language model is asked about each one. Its log-odds are averaged with the candidate's.
+"""
 
 import math
 import re
@@ -14,17 +18,26 @@ from lightning_app.language.model import LanguageModel, Question
 from lightning_app.tagging.annotation.captions import mentioned
 from lightning_app.taxonomy.tree import Tag, Tree
 
-_MENTIONED = 3.0  # what a caption's word adds
-_DISCOVERED = 3.0  # the least that an image's discovered category has
-_RIVAL = -4.0  # what the other discovered categories get, and the tags above only them
-_LEAST_ODDS = -3.0  # of a candidate, about 5%
-_MOST_DOUBTFUL = 8  # candidates, unless more than that are likely
-_MOST_CANDIDATES = 30  # as in the paper's prompt
+# In log-odds.
+_CAPTION_BONUS = 3.0  # added to a tag that the caption mentions
+_MIN_DISCOVERED_LOG_ODDS = 3.0  # for the image's discovered category
+_OTHER_CATEGORY_SHIFT = -4.0  # added to other discovered categories, and ancestors of only those
+_MIN_LOG_ODDS = -3.0  # for a candidate; a probability of about 5%
+
+_DEFAULT_CANDIDATES = 8  # The limit on candidates, unless more tags than this are likely.
+_MAX_CANDIDATES = 30  # as in the paper's prompt
 
 
 @dataclass
 class Annotator:
-    """`discovered` gives some images a tag, by key. Without a `verifier`, nothing is asked."""
+    """Turns a tagger's scores into tags to train on.
+
+    Args:
+        tree: The T tags.
+        threshold: The probability at which an image gets a candidate tag.
+        discovered: The discovered category of some images, as a tag index by key.
+        verifier: The model that is asked about each candidate, or None to skip verification.
+    """
 
     tree: Tree
     threshold: float
@@ -32,71 +45,84 @@ class Annotator:
     verifier: LanguageModel | None
 
     def __call__(self, samples: Sequence[Sample], scores: Tensor) -> list[list[int] | None]:
-        """The tagger's scores [B, T] → each image's tags, closed under ancestors.
+        """Decide the tags of B images, given the tagger's probabilities `scores` [B, T].
 
-        An image has None if a question about it went unanswered: in training, a tag that is left
-        out counts as absent, which nobody has said of this one.
+        Returns:
+            Each image's tag indices, ancestors included. An image gets None if a question about it
+            went unanswered, because training would wrongly treat that tag as absent.
         """
-        odds = torch.stack([self._odds(*pair) for pair in zip(samples, scores, strict=True)])
-        chances = self._verified(samples, odds) if self.verifier else odds.sigmoid()
-        tags = self.tree.close((chances >= self.threshold) & odds.isfinite())
-        unknown = (chances.isnan() & ~tags).any(1)
+        log_odds = torch.stack(
+            [self._candidate_log_odds(*pair) for pair in zip(samples, scores, strict=True)]
+        )
+        probabilities = self._verified(samples, log_odds) if self.verifier else log_odds.sigmoid()
+        tags = self.tree.close((probabilities >= self.threshold) & log_odds.isfinite())
+        unknown = (probabilities.isnan() & ~tags).any(1)
         return [
-            None if lacking else own.nonzero()[:, 0].tolist()
-            for own, lacking in zip(tags, unknown, strict=True)
+            None if is_unknown else row.nonzero()[:, 0].tolist()
+            for row, is_unknown in zip(tags, unknown, strict=True)
         ]
 
-    def _odds(self, sample: Sample, scores: Tensor) -> Tensor:
-        """[T] → the candidates' log-odds [T], and -inf for every other tag."""
-        odds = scores.logit(eps=1e-6)
-        # A tag that only repeats its best child's score is no candidate in its own right.
+    def _candidate_log_odds(self, sample: Sample, scores: Tensor) -> Tensor:
+        """Return log-odds [T] for one image's candidate tags, and -inf for all other tags."""
+        log_odds = scores.logit(eps=1e-6)
+        # A tag that only inherits its best child's score is not a candidate itself.
         specific = scores > self._best_child(scores)
         category = self.discovered.get(sample.key)
         if category is not None:
-            odds[self._categories & ~self._with_ancestors([category])] += _RIVAL
-            odds[category], specific[category] = odds[category].clamp(min=_DISCOVERED), True
-        named = sorted(mentioned(sample.caption or "", self.tree))
-        odds[named] = (odds[named] + _MENTIONED).clamp(min=_LEAST_ODDS)
-        specific[named] = True
+            log_odds[self._categories & ~self._with_ancestors([category])] += _OTHER_CATEGORY_SHIFT
+            log_odds[category] = log_odds[category].clamp(min=_MIN_DISCOVERED_LOG_ODDS)
+            specific[category] = True
+        in_caption = sorted(mentioned(sample.caption or "", self.tree))
+        log_odds[in_caption] = (log_odds[in_caption] + _CAPTION_BONUS).clamp(min=_MIN_LOG_ODDS)
+        specific[in_caption] = True
 
-        odds[~specific | (odds < _LEAST_ODDS)] = -math.inf
-        count = min(max(int((odds >= 0).sum()), _MOST_DOUBTFUL), _MOST_CANDIDATES)
-        odds[odds.argsort(descending=True, stable=True)[count:]] = -math.inf
-        # If a likely breed is refused, the dog may still be there.
-        lifted = self.tree.subtree_max(odds)
-        return lifted.where((lifted >= 0) | odds.isfinite(), -math.inf)
+        log_odds[~specific | (log_odds < _MIN_LOG_ODDS)] = -math.inf
+        count = min(max(int((log_odds >= 0).sum()), _DEFAULT_CANDIDATES), _MAX_CANDIDATES)
+        log_odds[log_odds.argsort(descending=True, stable=True)[count:]] = -math.inf
+        # Add the ancestors of likely tags: if a breed is rejected, `dog` may still be right.
+        propagated = self.tree.subtree_max(log_odds)
+        return propagated.where((propagated >= 0) | log_odds.isfinite(), -math.inf)
 
-    def _verified(self, samples: Sequence[Sample], odds: Tensor) -> Tensor:
-        """Probabilities [B, T], NaN where there was no answer. A flat yes or no is final."""
+    def _verified(self, samples: Sequence[Sample], log_odds: Tensor) -> Tensor:
+        """Ask the verifier about each candidate, and return the combined probabilities [B, T].
+
+        They are NaN where it gave no answer. An answer of exactly 0 or 1 overrides other evidence.
+        """
         assert self.verifier is not None
-        asked = odds.isfinite()
+        asked = log_odds.isfinite()
         answers = self.verifier.confirm(
             [Question(question(self.tree.tags[t]), samples[s]) for s, t in asked.nonzero().tolist()]
         )
-        said = torch.tensor([math.nan if yes is None else yes for yes in answers]).logit()
-        odds = odds.clone()
-        odds[asked] = (odds[asked] + said) / 2  # Both saw one image, so a sum would be too sure.
-        return odds.sigmoid()
+        said_yes = torch.tensor([math.nan if yes is None else yes for yes in answers])
+        log_odds = log_odds.clone()
+        # Both models saw the same image, so summing their log-odds would be overconfident.
+        log_odds[asked] = (log_odds[asked] + said_yes.logit()) / 2
+        return log_odds.sigmoid()
 
     def _with_ancestors(self, tags: list[int]) -> Tensor:
+        """Return a mask [T] of these tags and their ancestors."""
         return self.tree.close(torch.isin(torch.arange(len(self.tree)), torch.tensor(tags)))
 
     def _best_child(self, scores: Tensor) -> Tensor:
+        """Return the highest score [T] among each tag's children, or -1 for a leaf."""
         best = scores.new_full((len(scores) + 1,), -1).scatter_reduce(
-            0, self._homes, scores, "amax"
+            0, self._parent_slots, scores, "amax"
         )
         return best[1:]
 
     @cached_property
-    def _homes(self) -> Tensor:
+    def _parent_slots(self) -> Tensor:
+        """Each tag's parent index plus 1 [T], so that the root is 0."""
         return torch.tensor(self.tree.parents) + 1
 
     @cached_property
     def _categories(self) -> Tensor:
+        """A mask [T] of all the discovered categories and their ancestors."""
         return self._with_ancestors(list(set(self.discovered.values())))
 
 
 def question(tag: Tag) -> str:
+    """Return the yes-or-no question that the verifier is asked about a tag."""
     name = " ".join(tag.name.replace("_", " ").split())
     article = "an" if re.match("[aeiou]", name, re.IGNORECASE) else "a"
     return f"Is there {article} {name} in this image?"
