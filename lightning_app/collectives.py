@@ -21,7 +21,7 @@ def sum_over_ranks(values: Tensor) -> Tensor:
     return values
 
 
-def gather_to_first(items: list[T]) -> list[T]:
+def gather_to_rank_zero(items: list[T]) -> list[T]:
     """Return all ranks' items concatenated on rank 0, and an empty list on the other ranks.
 
     The ranks' lists may differ in length.
@@ -33,7 +33,7 @@ def gather_to_first(items: list[T]) -> list[T]:
     return [item for rank_items in gathered or [] for item in rank_items]
 
 
-def from_first(work: Callable[[], T]) -> T:
+def broadcast_from_rank_zero(work: Callable[[], T]) -> T:
     """Run `work` on rank 0 only, and return its result on every rank.
 
     If it raises an exception, every rank raises it, so that none hangs.
@@ -52,11 +52,11 @@ def from_first(work: Callable[[], T]) -> T:
     return outcome[0]
 
 
-def on_first(work: Callable[[], T]) -> T | None:
+def run_on_rank_zero(work: Callable[[], T]) -> T | None:
     """Run `work` on rank 0 only, and return its result there and None on the other ranks.
 
     This avoids broadcasting a large result. An exception is still raised on every rank.
     """
     results: list[T] = []
-    from_first(lambda: results.append(work()))
+    broadcast_from_rank_zero(lambda: results.append(work()))
     return results[0] if results else None

@@ -81,7 +81,7 @@ def staged(folder: Path) -> Iterator[Path]:
             path.replace(folder / path.name)
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
+def write_atomic(path: Path, content: str | bytes) -> None:
     """Write a file atomically, replacing any existing one. Text is written as UTF-8."""
     with staged(path.parent) as stage:
         (stage / path.name).write_bytes(content.encode() if isinstance(content, str) else content)

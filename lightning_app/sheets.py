@@ -13,11 +13,11 @@ from lightning_app.errors import InputError
 SEPARATORS = "\t;|,"  # The comma is last, as it is the likeliest to be part of a cell.
 
 # A spreadsheet treats a cell that starts with one of these as a formula. Leading apostrophes are
-# matched too, so that `unguard` can always undo `guard`.
+# matched too, so that `unescape_cell` can always undo `escape_cell`.
 _FORMULA = r"'*[=+\-@\t\r]"
 
 
-def guard(cell: str) -> str:
+def escape_cell(cell: str) -> str:
     """Escape a CSV cell, so that it is valid UTF-8 and a spreadsheet does not run it.
 
     A formula gets a leading `'`. A file name's non-UTF-8 bytes become escapes: `caf\\udce9.jpg`.
@@ -26,8 +26,8 @@ def guard(cell: str) -> str:
     return f"'{cell}" if re.match(_FORMULA, cell) else cell
 
 
-def unguard(cell: str) -> str:
-    """Undo the escaping of `guard`."""
+def unescape_cell(cell: str) -> str:
+    """Undo the escaping of `escape_cell`."""
     cell = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda byte: chr(int(byte[1], 16)), cell)
     return cell[1:] if re.match(f"'{_FORMULA}", cell) else cell
 
@@ -37,7 +37,7 @@ def trim(cell: str) -> str:
 
     Concatenated files have byte-order marks in the middle.
     """
-    return unguard(cell.replace("\ufeff", "").replace("\xa0", " ").strip())
+    return unescape_cell(cell.replace("\ufeff", "").replace("\xa0", " ").strip())
 
 
 class Row(NamedTuple):
@@ -56,7 +56,7 @@ class Sheet:
     rows: list[Row]
     open_quote: int | None  # the line of a quote that is never closed
 
-    def headed(self, *titles: str) -> tuple[int, list[int]] | None:
+    def find_header(self, *titles: str) -> tuple[int, list[int]] | None:
         """Find the first row that contains all the lower-case column `titles`.
 
         Returns:

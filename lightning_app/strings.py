@@ -16,11 +16,11 @@ class Strings(Sequence[str]):
         self._bytes = np.array([text.encode(errors="surrogatepass") for text in texts], "S")
 
     @classmethod
-    def joined(cls, parts: Iterable["Strings"]) -> Self:
+    def concatenate(cls, parts: Iterable["Strings"]) -> Self:
         """Concatenate several sequences."""
         return cls._from_bytes(np.concatenate([part._bytes for part in parts]))
 
-    def order(self) -> np.ndarray:
+    def argsort(self) -> np.ndarray:
         """Return the indices that sort the strings, in the same order as `sorted`."""
         return self._bytes.argsort(stable=True)
 

@@ -21,7 +21,7 @@ from photo_forms import (
 from PIL import Image
 
 from lightning_app.data.images import Sample, UnreadableImageError
-from lightning_app.sheets import unguard
+from lightning_app.sheets import unescape_cell
 
 
 @pytest.fixture(scope="module")
@@ -158,4 +158,4 @@ def test_tag_puts_every_file_in_the_results_or_in_skipped(forms, imagetaxa, tiny
     with Path("photos/run/tags.jsonl").open(encoding="utf-8") as file:
         assert {json.loads(line)["key"] for line in file} == good.keys()
     with Path("photos/run/skipped.csv").open(encoding="utf-8", newline="") as file:
-        assert {unguard(row["key"]) for row in csv.DictReader(file)} == bad.keys()
+        assert {unescape_cell(row["key"]) for row in csv.DictReader(file)} == bad.keys()

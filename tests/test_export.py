@@ -14,7 +14,7 @@ from torchvision.datasets import ImageFolder
 from lightning_app.data.images import Sample
 from lightning_app.data.shards import write_shards
 from lightning_app.outputs.tables import write_csv
-from lightning_app.sheets import unguard
+from lightning_app.sheets import unescape_cell
 
 NAMES = {
     "a/IMG.png": "dog",
@@ -47,7 +47,10 @@ def make_run(images, names=None, tags=None):
 
 def read_table(path):
     with Path(path).open(newline="", encoding="utf-8") as file:
-        return [{name: unguard(cell) for name, cell in row.items()} for row in csv.DictReader(file)]
+        return [
+            {name: unescape_cell(cell) for name, cell in row.items()}
+            for row in csv.DictReader(file)
+        ]
 
 
 @pytest.fixture

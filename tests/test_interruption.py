@@ -16,7 +16,7 @@ import pytest
 import torch
 
 from lightning_app.cli import main
-from lightning_app.files import staged, write_whole
+from lightning_app.files import staged, write_atomic
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.default_tree import default_tree
 
@@ -130,9 +130,9 @@ def test_a_run_killed_at_any_moment_resumes(run, tmp_path, picture, tiny_siglip,
     workdir = tmp_path / "home"
     for colour in ("red", "green", "blue"):
         for number in range(3):
-            write_whole(workdir / "photos" / colour / f"{number}.png", picture(colour, number))
-    write_whole(workdir / "photos" / "bad.jpg", "no image")
-    write_whole(workdir / "names.txt", "cherry\nlawn\nsky\nquilt\n")
+            write_atomic(workdir / "photos" / colour / f"{number}.png", picture(colour, number))
+    write_atomic(workdir / "photos" / "bad.jpg", "no image")
+    write_atomic(workdir / "names.txt", "cherry\nlawn\nsky\nquilt\n")
     args = ["discover", "photos", "--k=3", "--vocabulary=names.txt", "--xmp", "--out=photos/run"]
     args += [f"--model.vision_language={tiny_siglip}", f"--model.self_supervised={tiny_dino}"]
     args += ["--data.batch_size=4", "--trainer.accelerator=cpu"]
@@ -171,5 +171,5 @@ def test_only_the_staging_folders_of_killed_runs_are_removed(run, tmp_path):
         (stage / "slow").write_text("slow")
         assert run(die_while_staging, tmp_path) == -signal.SIGKILL
         assert len(list(tmp_path.iterdir())) == 2
-        assert run(write_whole, tmp_path / "quick", "quick") == 0
+        assert run(write_atomic, tmp_path / "quick", "quick") == 0
     assert sorted(path.name for path in tmp_path.iterdir()) == ["quick", "slow"]

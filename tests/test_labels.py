@@ -5,7 +5,7 @@ import pytest
 from lightning_app.data.labels import gcd_split, keep_matching, read_labels
 from lightning_app.errors import InputError
 from lightning_app.outputs.tables import write_csv
-from lightning_app.sheets import guard, unguard
+from lightning_app.sheets import escape_cell, unescape_cell
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.words.vocabulary import load_vocabulary
 
@@ -61,8 +61,8 @@ def test_an_invalid_labels_file_gives_an_error_with_the_cause(file, text, encodi
 
 def test_formulas_are_escaped_and_round_trip(tmp_path):
     cells = ["=1+1", "+x", "-1.jpg", "@a", "'=quoted", "'plain", 'say "a, b"']
-    assert [guard(cell)[0] for cell in cells[:5]] == ["'"] * 5
-    assert [unguard(guard(cell)) for cell in cells] == cells
+    assert [escape_cell(cell)[0] for cell in cells[:5]] == ["'"] * 5
+    assert [unescape_cell(escape_cell(cell)) for cell in cells] == cells
     write_csv(tmp_path / "images.csv", ["key", "name", "score"], [(c, c, 1) for c in cells])
     assert read_labels(tmp_path / "images.csv") == {cell: cell for cell in cells}
 
@@ -92,7 +92,9 @@ def test_any_key_round_trips_through_images_csv(tmp_path):
 def test_any_key_round_trips_through_a_file_that_quotes_every_cell(file):
     labels = {key: f"name {number}" for number, key in enumerate(HARD_KEYS)}
     rows = [("key", "name"), *labels.items()]
-    lines = (",".join('"' + guard(cell).replace('"', '""') + '"' for cell in row) for row in rows)
+    lines = (
+        ",".join('"' + escape_cell(cell).replace('"', '""') + '"' for cell in row) for row in rows
+    )
     assert keep_matching(read_labels(file("\ufeff" + "\r\n".join(lines))), HARD_KEYS) == labels
 
 

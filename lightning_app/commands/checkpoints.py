@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_app.errors import InputError
-from lightning_app.files import cache_folder, write_whole
+from lightning_app.files import cache_folder, write_atomic
 
 
 def find_checkpoint(name: str) -> Path:
@@ -56,7 +56,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 def remember_fit(out: str) -> None:
     """Record a fit's output folder, so that `last` finds its checkpoint even outside runs/."""
-    write_whole(_last_fit_record(), os.fsencode(Path(out).resolve()))
+    write_atomic(_last_fit_record(), os.fsencode(Path(out).resolve()))
 
 
 def _last_fit_record() -> Path:

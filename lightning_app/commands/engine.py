@@ -21,7 +21,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from lightning_app.errors import InputError
-from lightning_app.files import write_whole
+from lightning_app.files import write_atomic
 
 CONFIG_VERSION = 1
 
@@ -74,7 +74,7 @@ class SaveConfig(SaveConfigCallback):
         if trainer.is_global_zero:
             config = self.parser.dump(self.config, skip_none=False)
             header = f"# imagetaxa config, format {CONFIG_VERSION}\n"
-            write_whole(Path(trainer.default_root_dir) / "config.yaml", header + config)
+            write_atomic(Path(trainer.default_root_dir) / "config.yaml", header + config)
 
     on_train_start = save_config
 

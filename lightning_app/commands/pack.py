@@ -31,7 +31,7 @@ def register(commands: Commands) -> None:
 def _pack(options: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from lightning_app.data.images import Sample, UnreadableImageError, none_readable
+    from lightning_app.data.images import Sample, UnreadableImageError, no_readable_images_error
     from lightning_app.data.shards import write_shards
     from lightning_app.data.sources import open_source
     from lightning_app.outputs.tables import write_skipped
@@ -54,6 +54,6 @@ def _pack(options: argparse.Namespace) -> None:
     with staged(options.out) as stage:
         packed = write_shards(readable(), stage, options.shard_size)
         if not packed:
-            raise none_readable(skipped)
+            raise no_readable_images_error(skipped)
         write_skipped(stage, skipped)
     print(f"Packed {packed:,} images into {options.out}, and skipped {len(skipped):,}.")

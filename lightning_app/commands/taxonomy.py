@@ -172,14 +172,14 @@ def _refiner(
 
 
 def _export(options: argparse.Namespace) -> None:
-    from lightning_app.files import write_whole
+    from lightning_app.files import write_atomic
     from lightning_app.taxonomy.default_tree import default_tree
     from lightning_app.taxonomy.io.exports import keyword, lightroom, skos
     from lightning_app.taxonomy.tree_files import read_tree
 
     _check_out(options.out, [options.tree], is_json=False)
     tree = read_tree(options.tree) if options.tree else default_tree()
-    write_whole(options.out, skos(tree) if options.format == "skos" else lightroom(tree))
+    write_atomic(options.out, skos(tree) if options.format == "skos" else lightroom(tree))
     names = tree.names if options.format == "lightroom" else []
     changed = [f"{name!r} is written {keyword(name)!r}" for name in names if keyword(name) != name]
     _print([*changed, f"{options.out}: {len(tree):,} tags"])

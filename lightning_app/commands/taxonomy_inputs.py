@@ -66,7 +66,7 @@ def similarities(images: list[str], model: str, texts: list[str]) -> np.ndarray:
     from tqdm import tqdm
 
     from lightning_app.data.batches import RankShare
-    from lightning_app.data.images import none_readable
+    from lightning_app.data.images import no_readable_images_error
     from lightning_app.data.sources import open_source
     from lightning_app.embedding.regions import RegionCachingEncoder
     from lightning_app.embedding.runtime import Runtime
@@ -81,7 +81,7 @@ def similarities(images: list[str], model: str, texts: list[str]) -> np.ndarray:
     vectors = [batch.embeddings["pooled"].float() for batch in sample if batch.samples]
     skipped = [pair for batch in sample for pair in batch.skipped]
     if not vectors:
-        raise none_readable(skipped)
+        raise no_readable_images_error(skipped)
     if skipped:
         print(
             "Skipped {} unreadable, such as {}: {}".format(len(skipped), *min(skipped)),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lightning_app.errors import InputError
 from lightning_app.files import fingerprint, read_text
-from lightning_app.sheets import SEPARATORS, Row, Sheet, read_sheet, trim, unguard
+from lightning_app.sheets import SEPARATORS, Row, Sheet, read_sheet, trim, unescape_cell
 from lightning_app.taxonomy.wordnet import normalise
 
 
@@ -21,7 +21,7 @@ def read_labels(path: Path) -> dict[str, str]:
     sheet, rows = _parse_table(path, read_text(path, newline=""))
     labels: dict[str, str] = {}
     for line, (cell, name) in rows:
-        key, name = unguard(cell), sheet.name(line, name)
+        key, name = unescape_cell(cell), sheet.name(line, name)
         if not normalise(name) or [trim(key).lower(), name.lower()] == ["key", "name"]:
             continue
         if not key:
@@ -101,7 +101,7 @@ def _parse_table(path: Path, text: str) -> tuple[Sheet, Iterator[Row]]:
         if separator in text or separator == ","
     ]
     for sheet in sheets:
-        if header := sheet.headed("key", "name"):
+        if header := sheet.find_header("key", "name"):
             start, columns, width = header[0] + 1, header[1], len(sheet.rows[header[0]].cells)
             break
     else:

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 from lightning_app.data.images.formats import SUFFIXES, suffix_of
 from lightning_app.errors import InputError
-from lightning_app.files import cache_folder, write_whole
+from lightning_app.files import cache_folder, write_atomic
 
 FORMAT_VERSION = 1
 _METADATA_SUFFIXES = ("txt", "json", "cls")  # in order of priority for the caption and label
@@ -74,7 +74,7 @@ class Shard:
         with self.open() as tar:
             entries = _group_members(_members(tar))
         lines = [state, f"{len(entries)}\n", json.dumps(entries, separators=(",", ":")) + "\n"]
-        write_whole(index, "".join(lines))
+        write_atomic(index, "".join(lines))
         return lines[number]
 
 

@@ -24,7 +24,7 @@ def tags_of(sample: Sample) -> tuple[str, ...] | None:
     return (sample.label,) if sample.tags is None and sample.label else sample.tags
 
 
-def tree_of(source: Source, is_demo: bool) -> Tree:
+def tree_from_tags(source: Source, is_demo: bool) -> Tree:
     """Build a flat tree of all the tags that the source's samples have.
 
     The demo's tags are known to be in the default tree, so it gets that subtree instead.

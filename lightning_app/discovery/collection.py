@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_app.data.images import none_readable
+from lightning_app.data.images import no_readable_images_error
 from lightning_app.embedding.stage import Batch
 from lightning_app.strings import Strings
 
@@ -35,12 +35,12 @@ class EmbeddedImages(NamedTuple):
         """Join the parts and sort them by key, so that no result depends on the batching."""
         skipped = [pair for part in parts for pair in part.skipped]
         if not (parts := [part for part in parts if part.keys]):
-            raise none_readable(skipped)
-        keys = Strings.joined(part.keys for part in parts)
-        order = keys.order()
+            raise no_readable_images_error(skipped)
+        keys = Strings.concatenate(part.keys for part in parts)
+        order = keys.argsort()
         return cls(
             keys[order],
-            Strings.joined(part.truth for part in parts)[order],
+            Strings.concatenate(part.truth for part in parts)[order],
             _cat_in_order([part.embeddings for part in parts], order),
             _cat_in_order([part.features for part in parts], order),
             skipped,

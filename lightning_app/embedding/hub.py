@@ -15,7 +15,7 @@ from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 
 from lightning_app.errors import InputError
-from lightning_app.files import cache_folder, fingerprint, write_whole
+from lightning_app.files import cache_folder, fingerprint, write_atomic
 
 DEFAULT_VISION_LANGUAGE = "google/siglip2-base-patch16-224"
 DEFAULT_SELF_SUPERVISED = "facebook/dinov2-small"
@@ -77,7 +77,7 @@ def file_digest(path: Path) -> str:
     memo = cache_folder() / "digests" / fingerprint(path.resolve(), stat.st_size, stat.st_mtime_ns)
     if not memo.exists():
         with path.open("rb") as file:
-            write_whole(memo, hashlib.file_digest(file, "sha256").hexdigest())
+            write_atomic(memo, hashlib.file_digest(file, "sha256").hexdigest())
     return memo.read_text()
 
 

@@ -25,7 +25,7 @@ from torch import Tensor
 
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.errors import InputError
-from lightning_app.files import write_whole
+from lightning_app.files import write_atomic
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "data"
@@ -127,7 +127,7 @@ def write_index(
         steps=steps.numpy(),
         codes=np.frombuffer(deflated, np.uint8),
     )
-    write_whole(path, buffer.getvalue())
+    write_atomic(path, buffer.getvalue())
 
 
 def _allocate_steps(coordinates: Tensor) -> tuple[Tensor, Tensor]:

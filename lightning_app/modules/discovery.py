@@ -5,7 +5,11 @@ from typing import cast
 
 from lightning import Callback, LightningModule
 
-from lightning_app.collectives import from_first, gather_to_first, on_first
+from lightning_app.collectives import (
+    broadcast_from_rank_zero,
+    gather_to_rank_zero,
+    run_on_rank_zero,
+)
 from lightning_app.datamodules.images import data_of
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import Findings
@@ -101,16 +105,18 @@ class CategoryDiscoveryModule(LightningModule):
         self._parts.append(EmbeddedImages.from_batch(batch))
 
     def on_predict_epoch_end(self) -> None:
-        images = on_first(partial(EmbeddedImages.concatenate, gather_to_first(self._parts)))
+        images = run_on_rank_zero(
+            partial(EmbeddedImages.concatenate, gather_to_rank_zero(self._parts))
+        )
         self._parts = []  # Frees a second copy of the embeddings before the clustering.
-        self.result = on_first(lambda: self._discoverer(cast(EmbeddedImages, images)))
+        self.result = run_on_rank_zero(lambda: self._discoverer(cast(EmbeddedImages, images)))
 
     def test_step(self, batch: Batch) -> None:
         self.predict_step(batch)
 
     def on_test_epoch_end(self) -> None:
         self.on_predict_epoch_end()
-        predicted, true, old = from_first(
+        predicted, true, old = broadcast_from_rank_zero(
             lambda: cast(DiscoveryResult, self.result).names_to_score()
         )
         share = slice(self.global_rank, None, self.trainer.world_size)

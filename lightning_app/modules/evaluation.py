@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from lightning_app.collectives import from_first, gather_to_first
+from lightning_app.collectives import broadcast_from_rank_zero, gather_to_rank_zero
 from lightning_app.data.tags import HOW_TO_TAG, true_tags
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
@@ -38,8 +38,8 @@ class TrueTags:
 
     def report(self, out: Path, metrics: dict[str, float] | None = None) -> None:
         """Gather the records from all ranks, write them and any metrics, and print warnings."""
-        skipped = set(gather_to_first(list(self.skipped)))
-        unknown = sorted(set(gather_to_first(list(self.unknown))))
+        skipped = set(gather_to_rank_zero(list(self.skipped)))
+        unknown = sorted(set(gather_to_rank_zero(list(self.unknown))))
 
         def write() -> None:
             with staged(out) as stage:
@@ -54,7 +54,7 @@ class TrueTags:
             if metrics:
                 print(format_metrics(metrics))
 
-        from_first(write)
+        broadcast_from_rank_zero(write)
 
 
 class Evaluation:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lightning import Callback, LightningModule, Trainer
 
-from lightning_app.collectives import from_first
+from lightning_app.collectives import broadcast_from_rank_zero
 from lightning_app.datamodules.images import data_of
 from lightning_app.errors import InputError
 from lightning_app.outputs.exports.originals import require_files
@@ -41,4 +41,4 @@ class WriteSidecars(Callback):
             print_outcomes(write_sidecars(run, self._files, self.dry_run), self.dry_run)
 
         if stage == "predict":
-            from_first(write)
+            broadcast_from_rank_zero(write)

@@ -10,8 +10,13 @@ from lightning import Callback
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-from lightning_app.collectives import from_first, gather_to_first, on_first, sum_over_ranks
-from lightning_app.data.tags import HOW_TO_TAG, tree_of
+from lightning_app.collectives import (
+    broadcast_from_rank_zero,
+    gather_to_rank_zero,
+    run_on_rank_zero,
+    sum_over_ranks,
+)
+from lightning_app.data.tags import HOW_TO_TAG, tree_from_tags
 from lightning_app.datamodules.images import data_of
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.precision import Precision
@@ -96,7 +101,9 @@ class HyperbolicTaggerModule(TaggingModule):
         self._is_fitting = stage == "fit"
         if self._is_fitting and self.trained is None:
             data = data_of(self.trainer)
-            tree = self.tree or from_first(lambda: tree_of(data.source, data.is_demo))
+            tree = self.tree or broadcast_from_rank_zero(
+                lambda: tree_from_tags(data.source, data.is_demo)
+            )
             text_width = self.encoders.embed_tree(tree).descriptions.shape[-1]
             image_width = None if self.architecture.shares_space else self.encoders.image_width()
             self._use(
@@ -189,5 +196,7 @@ class HyperbolicTaggerModule(TaggingModule):
         self._parts.append(self._scorer.tag(batch, self.threshold))
 
     def on_predict_epoch_end(self) -> None:
-        self.tagged = on_first(partial(Tagged.concatenate, gather_to_first(self._parts)))
+        self.tagged = run_on_rank_zero(
+            partial(Tagged.concatenate, gather_to_rank_zero(self._parts))
+        )
         self._parts = []

@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from lightning_app.collectives import from_first
+from lightning_app.collectives import broadcast_from_rank_zero
 from lightning_app.datamodules.images import data_of
 from lightning_app.outputs.annotations import check_folder
 from lightning_app.outputs.categories import save_discovery
@@ -25,7 +25,7 @@ class WriteCategories(_Writer):
 
     def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
         data, out = data_of(trainer), _folder(trainer)
-        from_first(
+        broadcast_from_rank_zero(
             lambda: save_discovery(
                 out, pl_module.result, data.source, data.notice, pl_module.metrics
             )
@@ -39,7 +39,9 @@ class WriteTags(_Writer):
 
     def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
         data, out = data_of(trainer), _folder(trainer)
-        from_first(lambda: save_tagging(out, pl_module.tagged, data.source, data.notice))
+        broadcast_from_rank_zero(
+            lambda: save_tagging(out, pl_module.tagged, data.source, data.notice)
+        )
 
 
 class WriteEvaluation(Callback):

@@ -10,8 +10,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from lightning_app.collectives import gather_to_first
-from lightning_app.data.images import Sample, none_readable
+from lightning_app.collectives import gather_to_rank_zero
+from lightning_app.data.images import Sample, no_readable_images_error
 from lightning_app.data.shards import Shards, write_shards
 from lightning_app.data.sources import Source
 from lightning_app.embedding.stage import Batch
@@ -48,9 +48,9 @@ class Annotations:
 
     def gather(self, failures: list[Failure]) -> None:
         """Move every rank's tags, skipped images and verifier `failures` to rank 0."""
-        self.tags = dict(gather_to_first(list(self.tags.items())))
-        self.skipped = gather_to_first(self.skipped)
-        self.failures = sorted(gather_to_first(failures))
+        self.tags = dict(gather_to_rank_zero(list(self.tags.items())))
+        self.skipped = gather_to_rank_zero(self.skipped)
+        self.failures = sorted(gather_to_rank_zero(failures))
 
     def write(
         self, out: Path, source: Source, shard_size: int, provenance: Mapping[str, Any]
@@ -66,7 +66,7 @@ class Annotations:
             provenance: How the tags were made. It is stored as `annotation` in each sample's .json.
         """
         if not self.tags:
-            raise none_readable(self.skipped)
+            raise no_readable_images_error(self.skipped)
         unanswered = sum(tags is None for tags in self.tags.values())
         with staged(out) as stage:
             write_csv(stage / "failures.csv", ["key", "question", "reason"], self.failures)

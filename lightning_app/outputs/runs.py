@@ -13,7 +13,7 @@ import yaml
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
 from lightning_app.outputs.category_paths import category_path
-from lightning_app.sheets import unguard
+from lightning_app.sheets import unescape_cell
 
 Command = Literal["discover", "tag"]
 
@@ -75,8 +75,8 @@ def _read_categories(path: Path) -> dict[str, list[Label]]:
     path_of = cache(category_path)
     with path.open(encoding="utf-8-sig", newline="") as file:
         return {
-            unguard(row["key"]): [
-                Label(path_of(unguard(row["name"]), row["synset"]), float(row["score"]))
+            unescape_cell(row["key"]): [
+                Label(path_of(unescape_cell(row["name"]), row["synset"]), float(row["score"]))
             ]
             for row in csv.DictReader(file)
         }

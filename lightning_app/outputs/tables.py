@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from lightning_app.sheets import guard
+from lightning_app.sheets import escape_cell
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -14,7 +14,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         writer = csv.writer(file)
         writer.writerow(header)
         for row in rows:
-            writer.writerow(guard(cell) if isinstance(cell, str) else cell for cell in row)
+            writer.writerow(escape_cell(cell) if isinstance(cell, str) else cell for cell in row)
 
 
 def write_skipped(folder: Path, skipped: Iterable[tuple[str, str]]) -> None:

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lightning_app.collectives import from_first, gather_to_first
+from lightning_app.collectives import broadcast_from_rank_zero, gather_to_rank_zero
 from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.regions import PixelEncoder, RegionEncoder, Regions
@@ -72,8 +72,8 @@ class TaggerEncoders:
         """
         local = [caption for caption in captions if caption]
         vectors = list(self.text(local, "captions").numpy()) if local else []
-        gathered = gather_to_first(list(zip(local, vectors, strict=True)))
-        embeddings = from_first(lambda: dict(gathered))
+        gathered = gather_to_rank_zero(list(zip(local, vectors, strict=True)))
+        embeddings = broadcast_from_rank_zero(lambda: dict(gathered))
         rows = {caption: row for row, caption in enumerate(sorted(embeddings))}
         device = self.text.device
         return (

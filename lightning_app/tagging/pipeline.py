@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from lightning_app.data.images import none_readable
+from lightning_app.data.images import no_readable_images_error
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
 from lightning_app.strings import Strings
@@ -31,9 +31,9 @@ class Tagged(NamedTuple):
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Join the parts and sort them by key, so that no result depends on the batching."""
         skipped = [pair for part in parts for pair in part.skipped]
-        if not (keys := Strings.joined(part.keys for part in parts)):
-            raise none_readable(skipped)
-        order = keys.order()
+        if not (keys := Strings.concatenate(part.keys for part in parts)):
+            raise no_readable_images_error(skipped)
+        order = keys.argsort()
         scores = sparse.vstack([part.scores for part in parts], format="csr")[order]
         return cls(parts[0].tree, keys[order], scores, skipped)
 

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from lightning_app.errors import InputError
-from lightning_app.files import read_text, write_whole
+from lightning_app.files import read_text, write_atomic
 from lightning_app.taxonomy.io.json_format import FORMAT, VERSION, TagError
 from lightning_app.taxonomy.io.lines import Entry, LineError, check_list, check_name, read_lines
 from lightning_app.taxonomy.io.tables import read_table
@@ -48,7 +48,7 @@ def write_tree(tree: Tree, path: str | Path) -> None:
     """Write a tree as JSON with one tag per line, so that it is easy to edit and to diff."""
     document = tree.to_dict()
     tags = ",\n".join(json.dumps(tag, ensure_ascii=False) for tag in document.pop("tags"))
-    write_whole(Path(path), f'{json.dumps(document)[:-1]}, "tags": [\n{tags}\n]}}\n')
+    write_atomic(Path(path), f'{json.dumps(document)[:-1]}, "tags": [\n{tags}\n]}}\n')
 
 
 def _from_json(text: str) -> Tree:

@@ -58,7 +58,7 @@ class Sample:
             raise UnreadableImageError(f"the image is damaged: {cause}") from error
 
 
-def none_readable(skipped: Sequence[tuple[str, str]]) -> InputError:
+def no_readable_images_error(skipped: Sequence[tuple[str, str]]) -> InputError:
     """Return the error for a run that skipped every image. `skipped` has (key, reason) pairs."""
     example = " ({}: {})".format(*min(skipped)) if skipped else ""
     return InputError(f"None of the {len(skipped)} images can be read{example}: check the files.")

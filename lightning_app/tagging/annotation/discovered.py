@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 
 from lightning_app.errors import InputError
-from lightning_app.sheets import unguard
+from lightning_app.sheets import unescape_cell
 from lightning_app.taxonomy.tree import Tree
 
 
@@ -14,7 +14,7 @@ def read_discovered(folder: Path, tree: Tree) -> dict[str, int]:
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
             rows = (row for row in csv.DictReader(file) if row.get("outlier") != "1")
-            names = {unguard(row["key"]): unguard(row["name"]) for row in rows}
+            names = {unescape_cell(row["key"]): unescape_cell(row["name"]) for row in rows}
     except (FileNotFoundError, NotADirectoryError, csv.Error, KeyError, TypeError):
         raise InputError(
             f"{path} is missing or damaged: give a folder that `discover` wrote."

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nltk.corpus.reader.wordnet import Synset
 
-from lightning_app.files import write_whole
+from lightning_app.files import write_atomic
 from lightning_app.taxonomy import wordnet
 
 # These synsets and all their hyponyms are sensitive.
@@ -101,7 +101,7 @@ def write_sensitive(path: Path) -> None:
     """Write the sensitive names and synset ids to a JSON file."""
     synsets = sensitive_synsets()
     lists = {"names": sensitive_names(synsets), "synsets": map(wordnet.synset_id, synsets)}
-    write_whole(path, json.dumps({k: sorted(v) for k, v in lists.items()}, indent=0) + "\n")
+    write_atomic(path, json.dumps({k: sorted(v) for k, v in lists.items()}, indent=0) + "\n")
 
 
 def sensitive_synsets() -> set[Synset]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lightning_app.errors import InputError
-from lightning_app.sheets import SEPARATORS, Row, read_sheet, trim, unguard
+from lightning_app.sheets import SEPARATORS, Row, read_sheet, trim, unescape_cell
 from lightning_app.taxonomy.io.lines import COMMENT, HEADERS, Entry, LineError, read_lines
 
 _SAMPLE_LENGTH = 20_000  # characters used to detect the separator
@@ -60,7 +60,7 @@ def _read_outline(rows: Sequence[Row]) -> Iterator[Entry]:
         if others:
             raise _too_many_cells(row.line)
         cell = re.sub(r"^ (?=\S)", "", row.cells[column])  # One space is only padding.
-        lines.append((row.line, "  " * column + unguard(cell)))
+        lines.append((row.line, "  " * column + unescape_cell(cell)))
     return read_lines(lines)
 
 

@@ -53,7 +53,7 @@ def _read_names(path: Path) -> list[str]:
     text = read_text(path)
     sheets = [read_sheet(path, text, separator) for separator in SEPARATORS if separator in text]
     for sheet in sheets:
-        if (header := sheet.headed("name")) and header[0] <= _MAX_TITLE_ROWS:
+        if (header := sheet.find_header("name")) and header[0] <= _MAX_TITLE_ROWS:
             cells = sheet.rows[header[0]].cells
             if _count_filled(cells) > 1:
                 rows = sheet.columns(header[0] + 1, header[1], len(cells))

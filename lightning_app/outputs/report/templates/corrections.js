@@ -107,8 +107,8 @@ function imagesToLabel(everyCategory) {
   });
 }
 
-/** Escape formulas and non-UTF-8 bytes in a CSV cell, as Python's `guard` does. */
-function guard(cell) {
+/** Escape formulas and non-UTF-8 bytes in a CSV cell, as Python's `escape_cell` does. */
+function escapeCell(cell) {
   const text = cell.replace(/\p{Cs}/gu, byte => `\\u${byte.charCodeAt(0).toString(16)}`);
   return /^'*[=+\-@\t\r]/.test(text) ? `'${text}` : text;
 }
@@ -117,5 +117,5 @@ function guard(cell) {
 function labelsFile(images) {
   const quote = text => (/[",;|\t\r\n]|^ | $/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
   const rows = [["key", "name"], ...images.map(image => [data.keys[image], categoryOf(image).name])];
-  return rows.map(row => `${row.map(guard).map(quote).join(",")}\r\n`).join("");
+  return rows.map(row => `${row.map(escapeCell).map(quote).join(",")}\r\n`).join("");
 }
