@@ -3,6 +3,7 @@
 import io
 import struct
 
+import imagecodecs
 import numpy as np
 import pi_heif
 import pillow_heif
@@ -145,6 +146,9 @@ def colour_forms(photo):
         "bad exif.png": saved(photo, "PNG", exif=b"Exif\0\0nonsense"),
         "bad exif.webp": saved(photo, "WEBP", exif=b"Exif\0\0nonsense"),
         "bad profile.jpg": saved(photo, "JPEG", icc_profile=b"nonsense"),
+        "no end.jpg": jpeg[:-2],
+        "plain.jxl": bytes(imagecodecs.jpegxl_encode(np.asarray(photo), effort=1)),
+        "from jpeg.jxl": bytes(imagecodecs.jpegxl_encode_jpeg(forms["profile.jpg"])),
         "cmyk.jpg": saved(photo.convert("CMYK"), "JPEG"),
         "cmyk.tif": saved(photo.convert("CMYK"), "TIFF", compression="tiff_lzw"),
         "lab.tif": saved(photo.convert("LAB"), "TIFF"),
@@ -152,6 +156,7 @@ def colour_forms(photo):
         "16.tif": tiff(deep, compression="zlib"),
         "16 planar.tif": tiff(np.moveaxis(deep, 2, 0), planarconfig="separate"),
         "32.tif": tiff(values * 0x01010101, bigtiff=True),
+        "float lzw.tif": tiff(np.float32(values / 255), compression="lzw", predictor=True),
         "half.tif": tiff(np.float16(values / 255)),
         "float.tif": tiff(np.float32(np.asarray(alpha) / 255), extrasamples=["unassalpha"]),
         "thumbnail first.tif": scan.getvalue(),

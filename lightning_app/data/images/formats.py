@@ -12,12 +12,13 @@ RAW_SUFFIXES = frozenset(
     | {"nef", "nrw", "orf", "pef", "raf", "rw2", "rwl", "sr2", "srf", "srw"}
 )
 SUFFIXES = RAW_SUFFIXES | frozenset(
-    {"apng", "avif", "bmp", "gif", "heic", "heif", "hif", "jfif", "jpe", "jpeg", "jpg", "mpo"}
-    | {"png", "tif", "tiff", "webp"}
+    {"apng", "avif", "bmp", "gif", "heic", "heif", "hif", "jfif", "jpe", "jpeg", "jpg", "jxl"}
+    | {"mpo", "png", "tif", "tiff", "webp"}
 )
+SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 # Image formats that are recognised, so that the error can say to convert them.
 _UNSUPPORTED_SUFFIXES = frozenset(
-    {"eps", "exr", "hdr", "ico", "j2k", "jp2", "jxl", "pbm", "pgm", "pnm", "ppm", "psd", "svg"}
+    {"eps", "exr", "hdr", "ico", "j2k", "jp2", "pbm", "pgm", "pnm", "ppm", "psd", "svg"}
     | {"tga", "x3f", "xcf"}
 )
 
@@ -30,6 +31,7 @@ _SIGNATURES = {
     "bmp": rb"BM............[\x0c\x28\x34\x38\x40\x6c\x7c]\0",
     "avif": rb"....ftypavi[fs]",
     "heic": rb"....ftyp(?:he[iv][cxms]|m[is]f1)",
+    "jxl": rb"\xff\x0a|\0\0\0\x0cJXL \r\n\x87\n",
     "cr2": rb"II\*\0....CR\x02",
     "cr3": rb"....ftypcrx ",
     "crw": rb"II....HEAPCCDR",

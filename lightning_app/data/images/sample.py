@@ -2,10 +2,11 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from PIL import Image
 
+from lightning_app.data.images.colour import hdr_space
 from lightning_app.data.images.decoding import decode
 from lightning_app.data.images.formats import UnreadableImageError, suffix_of
 from lightning_app.errors import InputError
@@ -22,6 +23,7 @@ class Sample:
         tags: Its ground-truth tags. None means unknown, and an empty tuple means no tags.
         caption: Its caption, if any.
         error: The reason why `data` is empty.
+        label_is_index: Whether `label` is only a class's number, and so is not a tag.
     """
 
     key: str
@@ -30,10 +32,16 @@ class Sample:
     tags: tuple[str, ...] | None = None
     caption: str | None = None
     error: str | None = None
+    label_is_index: bool = field(default=False, compare=False)
 
     def digest(self) -> bytes:
-        """Return the SHA-256 hash of the bytes, which is the image's key in the caches."""
-        return hashlib.sha256(self.data).digest()
+        """Return the image's key in the caches, which is the SHA-256 hash of its bytes.
+
+        An HDR image's hash is salted, since caches may hold results for it without tone mapping.
+        """
+        digest = hashlib.sha256(b"tone mapping 1" if hdr_space(self.data) else b"")
+        digest.update(self.data)
+        return digest.digest()
 
     def decode(self, at_least: int | None = None) -> Image.Image:
         """Decode the image to upright 8-bit sRGB, with any transparency composited on white.

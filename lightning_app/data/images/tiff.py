@@ -64,7 +64,7 @@ def decode_high_bit_depth(data: bytes, at_least: int | None) -> Image.Image:
         check_pixels(page.imagewidth, page.imagelength)
         if page.nbytes > MAX_BYTES:
             raise UnreadableImageError(f"unpacked, {TOO_MANY_BYTES}")
-        has_codec = page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in {1, 2}
+        has_codec = page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in {1, 2, 3}
         if page.photometric > _RGB or page.axes not in {"YX", "YXS", "SYX"} or not has_codec:
             raise UnreadableImageError(
                 "this kind of TIFF is not supported: save it in 8 or 16 bits"
