@@ -154,8 +154,8 @@ def test_images_need_no_extension(tmp_path, picture):
 def test_the_more_numerous_of_shards_and_images_are_read(shards, capsys):
     assert len(keys(str(write_files(shards, {"teaser.png": b"x"})))) == 11
     assert "not its 1 loose images" in capsys.readouterr().err
-    write_files(shards, {"a.png": b"x", "b.png": b"x"})
-    assert reasons(shards)["0.tar"] == "not an image"
+    write_files(shards, {f"{number}.png": b"x" for number in range(10)})
+    assert reasons(shards)["0.tar"].startswith("an archive among images")
 
 
 def test_shards_by_folder_name_glob_and_braces_are_the_same(shards, monkeypatch):

@@ -8,10 +8,12 @@ from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.images.formats import (
     MAX_BYTES,
+    SHARD_SUFFIXES,
     SIGNATURE_BYTES,
     SUFFIXES,
     TOO_MANY_BYTES,
@@ -19,6 +21,8 @@ from lightning_app.data.images.formats import (
     suffix_of,
     unknown_format_reason,
 )
+from lightning_app.data.libraries import is_in_library, is_library_data
+from lightning_app.data.metadata import METADATA_SUFFIXES, read_metadata, sample_fields
 from lightning_app.files import EXPORT_MARKER
 
 _IGNORED_NAMES = re.compile(
@@ -26,6 +30,9 @@ _IGNORED_NAMES = re.compile(
     r"|(eh)?thumbs\.db|desktop\.ini|System Volume Information|lost\+found|.*\.(lrdata|xmp)",
     re.IGNORECASE | re.DOTALL,
 )
+_EXIFTOOL_COPIES = {
+    suffix + ending for suffix in SUFFIXES | {"xmp"} for ending in ("_original", "_exiftool_tmp")
+}
 _SIDECAR_SUFFIXES = {"aae", "cls", "dop", "json", "pp3", "txt"}
 _RESULT_FILES = {"catalogue.npz", "categories.csv", "config.yaml", "images.csv", "metrics.json"}
 _RESULT_FILES |= {"failures.csv", "report.html", "skipped.csv", "tags.jsonl"}
@@ -36,7 +43,8 @@ class ImageFolder:
     """A `Source` of image files below `root`.
 
     An image's key is its path relative to `root`, and its label is the name of its sub-folder, if
-    any. Files that are not images have keys too, so that they are reported as skipped.
+    any, unless a program named that folder. Files that are not images have keys too, so that they
+    are reported as skipped.
     """
 
     root: Path
@@ -56,7 +64,12 @@ class ImageFolder:
         """Read one file. A failure is returned in the sample's `error`, not raised."""
         path = self.root / key
         try:
-            return Sample(key, _image_bytes(path), label=Path(key).parent.name or None)
+            data = _image_bytes(path)
+            if _is_from_img2dataset(path):
+                fields = _sidecar_fields(path)
+                return Sample(key, b"" if "error" in fields else data, **fields)
+            label = None if is_in_library(path.absolute()) else Path(key).parent.name
+            return Sample(key, data, label or None)
         except UnreadableImageError as error:
             return Sample(key, error=str(error))
         except MemoryError:
@@ -70,7 +83,8 @@ def find_files(root: Path) -> tuple[list[str], int]:
     """List the files below `root`, following symbolic links.
 
     No folder is visited twice. Links are followed last, so that a folder is listed under its real
-    name if possible. Hidden files, system files, sidecars, results and exports are ignored.
+    name if possible. Hidden files, system files, sidecars, backups, results and exports are
+    ignored, and so is everything in a photo library but its originals.
 
     Returns:
         The sorted relative paths of the files and of any folders that cannot be listed, and the
@@ -93,6 +107,8 @@ def find_files(root: Path) -> tuple[list[str], int]:
             keys.append(prefix.removesuffix("/"))
             continue
         wanted = [] if prefix and EXPORT_MARKER in entries else _input_names(entries)
+        if is_in_library(real):
+            wanted = [name for name in wanted if not is_library_data(real / name)]
         ignored += len(entries) - len(wanted)
         for name in wanted:
             if entries[name].is_symlink() and os.path.isdir(entries[name]):  # noqa: PTH112
@@ -107,8 +123,8 @@ def find_files(root: Path) -> tuple[list[str], int]:
 def find_named(paths: Sequence[Path]) -> tuple[Path, list[str], int]:
     """List the given files, and the files below the given folders.
 
-    System files and sidecars are ignored, since a shell's `*` matches them too. It never matches a
-    hidden file, so one that is in `paths` is kept.
+    System files, sidecars and a photo library's previews are ignored, since a shell's `*` matches
+    them too. It never matches a hidden file, so one that is in `paths` is kept.
 
     Returns:
         The common parent folder, the sorted paths relative to it, and the number of ignored
@@ -118,6 +134,7 @@ def find_named(paths: Sequence[Path]) -> tuple[Path, list[str], int]:
     root = Path(os.path.commonpath([path.parent for path in paths]))
     names = set(_input_names({path.name for path in paths}))
     wanted = [path for path in paths if path.name in names or path.name.startswith(".")]
+    wanted = [path for path in wanted if not is_library_data(path)]
     keys, ignored = set(), len(paths) - len(wanted)
     for path in wanted:
         below, ignored_below = find_files(path) if path.is_dir() else ([""], 0)
@@ -127,14 +144,39 @@ def find_named(paths: Sequence[Path]) -> tuple[Path, list[str], int]:
 
 
 def _input_names(names: Collection[str]) -> list[str]:
-    """Return the sorted names, without hidden files, system files, sidecars and run results."""
+    """Return the sorted names, without hidden and system files, sidecars, backups and results."""
     stems = {name.partition(".")[0] for name in names if suffix_of(name) in SUFFIXES}
     return sorted(
         name
         for name in names
         if not _IGNORED_NAMES.fullmatch(name)
         and name not in _RESULT_FILES
+        and suffix_of(name) not in _EXIFTOOL_COPIES
         and not (suffix_of(name) in _SIDECAR_SUFFIXES and name.partition(".")[0] in stems)
+    )
+
+
+def _is_from_img2dataset(image: Path) -> bool:
+    """Return whether an image is in img2dataset's `files` layout, such as 00000/000000017.jpg.
+
+    Its folders are numbered shards, not classes.
+    """
+    folder = image.absolute().parent
+    if not (folder.name.isdigit() and image.stem.isdigit()):
+        return False
+    signs = [folder.with_name(f"{folder.name}_stats.json")]
+    if len(folder.name) >= 5:
+        signs += [image.with_suffix(".json"), image.with_suffix(".txt")]
+    return any(map(Path.exists, signs))
+
+
+def _sidecar_fields(image: Path) -> dict[str, Any]:
+    """Return the `Sample` fields that the metadata files beside an image set."""
+    paths = {suffix: image.with_suffix(f".{suffix}") for suffix in METADATA_SUFFIXES}
+    return sample_fields(
+        read_metadata(path.read_bytes, path.stat().st_size, suffix)
+        for suffix, path in paths.items()
+        if path.is_file()
     )
 
 
@@ -153,6 +195,8 @@ def _image_bytes(path: Path) -> bytes:
             raise UnreadableImageError("the file is empty")
         suffix = suffix_of(path.name)
         if suffix not in SUFFIXES and not format_of(file.read(SIGNATURE_BYTES)):
+            if path.name.lower().endswith(SHARD_SUFFIXES):
+                raise UnreadableImageError("an archive among images: name it alone to read it")
             raise UnreadableImageError(unknown_format_reason(suffix))
         if info.st_size > MAX_BYTES:
             raise UnreadableImageError(TOO_MANY_BYTES)

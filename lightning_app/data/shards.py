@@ -8,8 +8,9 @@ reading, because its opener runs `pipe:` commands and its decoder unpickles.
 import json
 import os
 import random
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -19,18 +20,24 @@ from tqdm import tqdm
 from lightning_app.data.images import Sample
 from lightning_app.data.images.formats import (
     MAX_BYTES,
+    SHARD_SUFFIXES,
     SUFFIXES,
     TOO_MANY_BYTES,
     format_of,
     suffix_of,
 )
-from lightning_app.data.shard_index import Entry, Shard
-
-MAX_METADATA_BYTES = 16 << 20
+from lightning_app.data.metadata import (
+    CLASS_NAMES_FILE,
+    HOW_TO_NAME_CLASSES,
+    read_metadata,
+    sample_fields,
+)
+from lightning_app.data.shard_index import Shard
+from lightning_app.data.tars import Entry
 
 
 def is_shard(name: str) -> bool:
-    return name.lower().endswith((".tar", ".tar.gz", ".tgz"))
+    return name.lower().endswith(SHARD_SUFFIXES)
 
 
 class Shards:
@@ -59,7 +66,7 @@ class Shards:
             shard, size = self._shards[name], self._sizes[name]
             if start < size and stop > 0:
                 entries = shard.entries()
-                if seed is not None and not shard.is_compressed:  # gzip only reads forwards
+                if seed is not None and not shard.is_compressed:  # which only reads forwards
                     random.Random(f"{seed}/".encode() + os.fsencode(name)).shuffle(entries)
                 yield from self._load(name, entries[max(start, 0) : stop])
             start, stop = start - size, stop - size
@@ -82,11 +89,23 @@ class Shards:
         """
         # Each rank uses a different order, so it finds many indexes already cached by the others.
         order = random.SystemRandom().sample(list(self._shards), len(self._shards))
-        return {name: self._shards[name].count() for name in tqdm(order, "Indexing", delay=2)}
+        sizes = {name: self._shards[name].count() for name in tqdm(order, "Indexing", delay=2)}
+        for notice in self._notices():
+            print(notice, file=sys.stderr)
+        return sizes
+
+    def _notices(self) -> Iterator[str]:
+        """Yield what the user should know about how the shards are read."""
+        if extra := next(filter(None, map(Shard.extra_image, self._shards.values())), None):
+            yield f"Reading each sample's main image, and not extra images such as {extra}."
+        name, shard = next(iter(self._shards.items()))
+        if any(sample.label_is_index for sample in self._load(name, shard.entries()[:1])):
+            yield f"The shards' labels are class indices, not names: {HOW_TO_NAME_CLASSES}"
 
     def _load(self, name: str, entries: list[Entry]) -> Iterator[Sample]:
         """Read the samples at `entries` from the shard called `name`."""
         shard = self._shards[name]
+        class_names = _class_names(shard.path)
         with shard.open() as file:
 
             def read(offset: int, size: int) -> bytes:
@@ -95,22 +114,30 @@ class Shards:
                     raise EOFError("it is shorter than when it was indexed")
                 return data
 
-            # Seeking backwards in gzip restarts decompression, so read all its metadata first.
+            # Seeking backwards restarts decompression, so read all its metadata first.
             for group in [entries] if shard.is_compressed else ([entry] for entry in entries):
                 spans = {span[0]: span for entry in group for span in entry.metadata}
                 metadata = {
-                    offset: _read_metadata(read, *spans[offset]) for offset in sorted(spans)
+                    offset: read_metadata(partial(read, offset, size), size, suffix)
+                    for offset, size, suffix in sorted(spans.values())
                 }
                 for key, image, sample_spans in group:
-                    fields: dict[str, Any] = {}
-                    for offset, _, _ in reversed(sample_spans):
-                        fields |= metadata[offset]
+                    files = [metadata[offset] for offset, _, _ in sample_spans]
+                    fields = sample_fields(files, class_names)
                     if image is None:
                         fields["error"] = "the sample has no image"
                     elif image[1] > MAX_BYTES:
                         fields["error"] = TOO_MANY_BYTES
                     data = read(*image) if image and "error" not in fields else b""
                     yield Sample(f"{name}/{key}", data, **fields)
+
+
+def _class_names(shard: Path) -> list[str]:
+    """Return the lines of the class list in the shard's folder or the one above, if it has one."""
+    for folder in shard.parents[:2]:
+        if (path := folder / CLASS_NAMES_FILE).is_file():
+            return [line.strip() for line in path.read_text("utf-8-sig", "replace").split("\n")]
+    return []
 
 
 def write_shards(
@@ -155,7 +182,7 @@ def _tar_members(
     """Return a sample as the dictionary that webdataset's `TarWriter` takes."""
     fields = {
         "source": sample.key,
-        "label": sample.label,
+        "label": int(sample.label) if sample.label and sample.label_is_index else sample.label,
         "tags": sample.tags,
         **(extra_fields or {}),
     }
@@ -166,37 +193,3 @@ def _tar_members(
         "json": json.dumps({k: v for k, v in fields.items() if v is not None}).encode(),
     }
     return members | ({"txt": sample.caption.encode(errors="replace")} if sample.caption else {})
-
-
-def _read_metadata(
-    read: Callable[[int, int], bytes], offset: int, size: int, suffix: str
-) -> dict[str, Any]:
-    """Read a .txt, .cls or .json member, and return the `Sample` fields that it sets."""
-    if size > MAX_METADATA_BYTES:
-        return {"error": f"its .{suffix} is larger than {MAX_METADATA_BYTES >> 20} MiB"}
-    text = read(offset, size).decode("utf-8-sig", errors="replace").strip()
-    if not text:
-        return {}
-    if suffix != "json":
-        return {"caption" if suffix == "txt" else "label": text}
-    try:
-        return _json_fields(json.loads(text))
-    except (ValueError, RecursionError) as error:
-        return {"error": f"its .json is invalid: {error}"}
-
-
-def _json_fields(parsed: Any) -> dict[str, Any]:
-    """Return the valid label, tags and caption of a parsed .json member.
-
-    Values of other types are ignored rather than rejected: other tools use the same keys.
-    """
-    parsed = parsed if isinstance(parsed, dict) else {}
-    label, tags, caption = map(parsed.get, ("label", "tags", "caption"))
-    fields: dict[str, Any] = {}
-    if isinstance(label, str | int | float):
-        fields["label"] = str(label)
-    if isinstance(tags, list) and all(isinstance(tag, str) for tag in tags):
-        fields["tags"] = tuple(tags)
-    if isinstance(caption, str) and caption.strip():
-        fields["caption"] = caption.strip()
-    return fields

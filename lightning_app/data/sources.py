@@ -1,20 +1,21 @@
 """The `Source` interface, and opening a source from the `IMAGES` argument."""
 
-import glob
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from braceexpand import braceexpand
-
 from lightning_app.data.demo import demo_shard
 from lightning_app.data.folder import ImageFolder, find_files, find_named
 from lightning_app.data.images import Sample
 from lightning_app.data.images.formats import SUFFIXES, suffix_of
+from lightning_app.data.patterns import expand
+from lightning_app.data.shard_index import Shard
 from lightning_app.data.shards import Shards, is_shard
 from lightning_app.errors import InputError
+
+_MAX_TEASERS = 10  # A data set's folder may hold a few pictures for its README.
 
 
 class Source(Protocol):
@@ -49,7 +50,7 @@ def open_source(images: str | Sequence[str] | None) -> Source:
     if images is None:
         return Shards([demo_shard()])
     patterns = [images] if isinstance(images, str) else images
-    paths = [path for pattern in patterns for path in _expand(pattern)]
+    paths = [path for pattern in patterns for path in expand(pattern)]
     if len(paths) == 1 and paths[0].is_dir():
         return _open_files(str(paths[0]), paths[0], *find_files(paths[0]))
     if all(path.is_file() and is_shard(path.name) for path in paths):
@@ -58,39 +59,34 @@ def open_source(images: str | Sequence[str] | None) -> Source:
     return _open_files(f"{paths[0]}{more}", *find_named(paths))
 
 
-def _expand(pattern: str) -> list[Path]:
-    """Return the paths that a glob or brace pattern matches. An existing path is kept as is."""
-    if Path(pattern).expanduser().exists():
-        return [Path(pattern).expanduser()]
-    paths: list[Path] = []
-    try:
-        names = list(braceexpand(pattern, escape=False))
-    except ValueError:  # unbalanced braces
-        names = [pattern]
-    for name in names:
-        found = sorted(glob.glob(str(Path(name).expanduser())))  # noqa: PTH207
-        if not found:
-            raise InputError(f"{name} does not exist: check the path.")
-        paths += map(Path, found)
-    return paths
-
-
 def _open_files(name: str, folder: Path, keys: list[str], ignored: int) -> Source:
     """Open the listed files as shards or as images, whichever are more numerous."""
-    shards = [key for key in keys if is_shard(key)]
+    shards = [folder / key for key in keys if is_shard(key)]
     images = sum(suffix_of(key) in SUFFIXES for key in keys)
-    if len(shards) > images:  # A data set's folder may hold a picture for its README.
+    if len(shards) > images or (images <= _MAX_TEASERS and sum(map(_count, shards)) > images):
         if images:
             print(
                 f"Reading the {len(shards):,} shards in {name}, and not its {images:,} loose "
                 "images: move the shards out to read those.",
                 file=sys.stderr,
             )
-        return Shards([folder / key for key in shards])
+        return Shards(shards)
     source = ImageFolder(folder, keys)
     if images or any(sample.data for sample in source.read()):
         return source
     raise InputError(f"No images in {name}: {_no_images_reason(keys, ignored)}")
+
+
+def _count(archive: Path) -> int:
+    """Return the number of images in an archive, or 0 if it is not a readable shard."""
+    try:
+        return (
+            sum(entry.image is not None for entry in Shard(archive).entries())
+            if archive.is_file()
+            else 0
+        )
+    except (InputError, OSError):
+        return 0
 
 
 def _no_images_reason(keys: list[str], ignored: int) -> str:
@@ -99,8 +95,8 @@ def _no_images_reason(keys: list[str], ignored: int) -> str:
         return "it holds no files. Check the path."
     if not keys:
         return (
-            "it holds only hidden files, system files, sidecars or imagetaxa's own results. "
-            "Give the folder that contains the images."
+            "it holds only hidden files, system files, sidecars, backups, a photo library's "
+            "previews or imagetaxa's own results. Give the folder that contains the images."
         )
     counts = Counter(
         f".{suffix}" if suffix else "without an extension" for suffix in map(suffix_of, keys)
@@ -108,5 +104,6 @@ def _no_images_reason(keys: list[str], ignored: int) -> str:
     found = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common(5))
     return (
         f"its files ({found}{', …' if len(counts) > 5 else ''}) are not JPEG, PNG, WebP, TIFF, "
-        "GIF, BMP, HEIC, AVIF, camera raw or .tar shards. Unpack or convert them first."
+        "GIF, BMP, HEIC, AVIF, JPEG XL, camera raw or .tar shards. "
+        "Unpack or convert them first."
     )

@@ -1,12 +1,14 @@
 """The ground-truth tags of samples, as a tree and as multi-label targets."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from lightning_app.data.images import Sample
+from lightning_app.data.metadata import HOW_TO_NAME_CLASSES
 from lightning_app.data.sources import Source
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.default_tree import default_tree
@@ -20,8 +22,11 @@ def tags_of(sample: Sample) -> tuple[str, ...] | None:
     """Return a sample's tags, or its label as the only tag if it has no tag list.
 
     None means that the tags are unknown. An empty tuple means that it is known to have none.
+    A class index is not a tag.
     """
-    return (sample.label,) if sample.tags is None and sample.label else sample.tags
+    if sample.tags is None and sample.label and not sample.label_is_index:
+        return (sample.label,)
+    return sample.tags
 
 
 def tree_from_tags(source: Source, is_demo: bool) -> Tree:
@@ -31,6 +36,8 @@ def tree_from_tags(source: Source, is_demo: bool) -> Tree:
     """
     samples = tqdm(source.read(), "Listing the tags", len(source), delay=2)
     names = distinct(sorted({name for sample in samples for name in tags_of(sample) or ()}))
+    if not names and any(sample.label_is_index for sample in islice(source.read(), 100)):
+        raise InputError(f"The training labels are class indices, not names: {HOW_TO_NAME_CLASSES}")
     if not names:
         raise InputError(f"No training image has a tag: {HOW_TO_TAG}")
     if is_demo:

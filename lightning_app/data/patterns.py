@@ -1,0 +1,68 @@
+"""Expansion of globs and brace patterns into paths."""
+
+import glob
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatch
+from pathlib import Path
+
+from braceexpand import braceexpand
+
+from lightning_app.data.folder import find_files
+from lightning_app.errors import InputError
+
+
+def expand(pattern: str) -> list[Path]:
+    """Return the paths that a glob or brace pattern matches. An existing path is kept as is.
+
+    Raises:
+        InputError: If the pattern, or one of its alternatives, matches nothing. In a choice of
+            extensions such as `*.{jpg,png}`, one match is enough.
+    """
+    if Path(pattern).expanduser().exists():
+        return [Path(pattern).expanduser()]
+    extensions = re.search(r"\*\.\{[^{}]*\}$", pattern)
+    start = extensions.start() if extensions else len(pattern)
+    paths: list[Path] = []
+    for head in _alternatives(pattern[:start]):
+        names = [head + tail for tail in _alternatives(pattern[start:])]
+        if not (found := [path for name in names for path in _glob(Path(name).expanduser())]):
+            raise InputError(f"{head}{pattern[start:]} does not exist: check the path.")
+        paths += found
+    return paths
+
+
+def _alternatives(pattern: str) -> list[str]:
+    try:
+        return list(braceexpand(pattern, escape=False))
+    except ValueError:  # unbalanced braces
+        return [pattern]
+
+
+def _glob(pattern: Path) -> list[Path]:
+    """Return the sorted matches of a glob, in which `**` stands for any number of folders.
+
+    Below `**`, folders are listed by `find_files`. Python's own recursive glob would follow links
+    in circles, and enter system folders and exports.
+    """
+    parts = Path(re.sub(r"\*\*(?=[^*/\\])", "**/*", str(pattern))).parts  # **.jpg is **/*.jpg
+    if "**" not in parts:
+        return [Path(name) for name in sorted(glob.glob(str(pattern)))]  # noqa: PTH207
+    start = parts.index("**")
+    top = Path(*parts[:start])
+    return [
+        folder / key
+        for folder in ([top] if top.exists() else _glob(top))
+        if folder.is_dir()
+        for key in find_files(folder)[0]
+        if _matches(key.split("/"), parts[start:])
+    ]
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Return whether a path, or one of its folders, matches a glob. Both are split into names."""
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
+    return fnmatch(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
