@@ -1,23 +1,19 @@
-"""The image and text towers of transformers and timm models, behind one interface.
+"""The image and text towers of transformers, timm and open_clip models, behind one interface.
 
-Both libraries take seconds to import, so they are imported only when a model is loaded.
+The libraries take seconds to import, so they are imported only when a model is loaded.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from lightning_app.embedding.features import Features
 from lightning_app.embedding.hub import Pretrained, loading
+from lightning_app.embedding.open_clip_towers import OpenClipBackbone, OpenClipTextTower
 from lightning_app.errors import InputError
-
-
-class Features(NamedTuple):
-    """A backbone's output for B images of P tokens each."""
-
-    pooled: Tensor  # [B, D]; in the space shared with text, for a vision-language model
-    tokens: Tensor  # [B, P, C]; the last layer's output, including any class token
 
 
 class TransformersBackbone(nn.Module):
@@ -32,12 +28,24 @@ class TransformersBackbone(nn.Module):
             self.tower.pooler = None
 
     def forward(self, pixels: Tensor) -> Features:
-        output = self.tower(pixel_values=pixels)
+        config = self.tower.config
+        if config.model_type == "siglip2_vision_model":
+            output = self.tower(*_naflex_inputs(pixels, config.patch_size))
+        else:
+            output = self.tower(pixel_values=pixels)
         tokens, pooled = output.last_hidden_state, getattr(output, "pooler_output", None)
         if tokens.ndim == 4:
             tokens = tokens.flatten(2).mT
         pooled = tokens[:, 0] if pooled is None else pooled.flatten(1)
         return Features(self.projection(pooled), tokens)
+
+
+def _naflex_inputs(pixels: Tensor, patch_size: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Cut pixels [B, 3, H, W] into NaFlex's patches, and add their mask and their grid's shape."""
+    grid = pixels.unfold(2, patch_size, patch_size).unfold(3, patch_size, patch_size)
+    patches = grid.permute(0, 2, 3, 4, 5, 1).flatten(3).flatten(1, 2)
+    mask = patches.new_ones(patches.shape[:2], dtype=torch.int32)
+    return patches, mask, torch.tensor([grid.shape[2:4]] * len(pixels), device=pixels.device)
 
 
 class TimmBackbone(nn.Module):
@@ -90,14 +98,21 @@ class TextTower(nn.Module):
 
 def require_text_tower(pretrained: Pretrained) -> None:
     """Raise `InputError` unless the model has a text encoder."""
-    if "text_config" not in pretrained.config:
+    if not pretrained.is_open_clip and "text_config" not in pretrained.config:
         raise InputError(
             f"The model {pretrained.name} has no text encoder: use a CLIP- or SigLIP-family model."
         )
 
 
+def load_text_tower(pretrained: Pretrained) -> nn.Module:
+    """Load a model's text tower, as a float32 module from a list of texts to embeddings."""
+    return OpenClipTextTower(pretrained) if pretrained.is_open_clip else TextTower(pretrained)
+
+
 def load_backbone(pretrained: Pretrained) -> nn.Module:
     """Load a model's image tower, as a float32 module from pixels [B, 3, H, W] to `Features`."""
+    if pretrained.is_open_clip:
+        return OpenClipBackbone(pretrained)
     with loading(pretrained):
         if not pretrained.is_timm:
             return TransformersBackbone(_from_transformers(pretrained))

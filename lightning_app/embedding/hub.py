@@ -3,6 +3,8 @@
 import errno
 import hashlib
 import json
+import pickle
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.errors import GatedRepoError
 from safetensors import SafetensorError
 
 from lightning_app.errors import InputError
@@ -26,27 +29,56 @@ _REVISIONS = {
 }
 _SETTINGS_PATTERNS = ["*.json", "*.model", "*.txt"]
 _WEIGHTS_PATTERNS = ["model*.safetensors", "pytorch_model*.bin"]
+_OPEN_CLIP_WEIGHTS_PATTERNS = ["open_clip_*model.safetensors", "open_clip_*model.bin"]
+_LOADING_ERRORS = (
+    OSError,
+    ValueError,
+    TypeError,
+    KeyError,
+    RuntimeError,
+    EOFError,
+    SafetensorError,
+    pickle.UnpicklingError,
+)
+_LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A pretrained model's name, and its folder in the layout of transformers or timm."""
+    """A pretrained model's name, and its folder as transformers, timm or open_clip saved it."""
 
     name: str
     folder: Path
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return json.loads((self.folder / "config.json").read_bytes())
+        with loading(self):
+            return json.loads(self.config_file.read_bytes())
+
+    @property
+    def config_file(self) -> Path:
+        return self.folder / ("open_clip_config.json" if self.is_open_clip else "config.json")
 
     @property
     def is_timm(self) -> bool:
         return "pretrained_cfg" in self.config
 
     @cached_property
+    def is_open_clip(self) -> bool:
+        """Whether open_clip loads it. A model that is in both layouts goes to transformers."""
+        has_towers = '"text_config"' in _read_if_any(self.folder / "config.json")
+        for_transformers = has_towers and _first_match(self.folder, _WEIGHTS_PATTERNS)
+        return (self.folder / "open_clip_config.json").is_file() and not for_transformers
+
+    @property
+    def weight_files(self) -> list[Path]:
+        patterns = _OPEN_CLIP_WEIGHTS_PATTERNS if self.is_open_clip else _WEIGHTS_PATTERNS
+        return _first_match(self.folder, patterns)
+
+    @cached_property
     def weights_digest(self) -> str:
         """A hash of the weight files, which does not depend on their location."""
-        return fingerprint(*map(file_digest, _weight_files(self.folder)))
+        return fingerprint(*map(file_digest, self.weight_files))
 
     @cached_property
     def digest(self) -> str:
@@ -61,14 +93,14 @@ class Pretrained:
 def find_model(name: str) -> Pretrained:
     """Locate a model by its local folder or its Hugging Face name, downloading it if needed."""
     folder = Path(name).expanduser()
-    if not folder.is_dir():
-        folder = _download(name)
-    if not (folder / "config.json").is_file() or not _weight_files(folder):
+    # open_clip's documentation writes a hub name with this prefix.
+    model = Pretrained(name, folder if folder.is_dir() else _download(name.removeprefix("hf-hub:")))
+    if not model.config_file.is_file() or not model.weight_files:
         raise InputError(
-            f"The model {name} lacks config.json or its weights: give a folder that "
-            "transformers or timm saved."
+            f"The model {name} lacks {model.config_file.name} or its weights: give a folder that "
+            "transformers, timm or open_clip saved."
         )
-    return Pretrained(name, folder)
+    return model
 
 
 def file_digest(path: Path) -> str:
@@ -81,19 +113,30 @@ def file_digest(path: Path) -> str:
     return memo.read_text()
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in _WEIGHTS_PATTERNS)), [])
+def _first_match(folder: Path, patterns: list[str]) -> list[Path]:
+    """Return the files of the first pattern that matches any."""
+    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in patterns)), [])
 
 
-def _has_preprocessing(folder: Path) -> bool:
-    """Return whether the folder has the image processor and any tokenizer that the model needs.
+def _read_if_any(path: Path) -> str:
+    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+
+
+def _has_preprocessing(model: Pretrained) -> bool:
+    """Return whether the folder has the image processor, tokenizer and chat template it needs.
 
     Another program may have downloaded only the weights.
     """
-    config = folder / "config.json"
-    text = config.read_text(encoding="utf-8") if config.exists() else ""
-    for_images = '"pretrained_cfg"' in text or any(folder.glob("*processor_config.json"))
-    return for_images and ('"text_config"' not in text or any(folder.glob("tokenizer*")))
+    folder, config = model.folder, _read_if_any(model.config_file)
+    has_tokenizer = any(folder.glob("tokenizer*"))
+    for_images = '"pretrained_cfg"' in config or any(folder.glob("*processor_config.json"))
+    if model.is_open_clip:
+        return has_tokenizer or '"hf_tokenizer_name"' not in config
+    if re.search(r'For(CausalLM|ConditionalGeneration)"', config):
+        is_inline = '"chat_template"' in _read_if_any(folder / "tokenizer_config.json")
+        has_template = is_inline or any(folder.glob("chat_template.*"))
+        return has_tokenizer and has_template and (for_images or '"vision_config"' not in config)
+    return for_images and ('"text_config"' not in config or has_tokenizer)
 
 
 def _download(name: str) -> Path:
@@ -102,28 +145,40 @@ def _download(name: str) -> Path:
     An existing copy is never updated, so results do not change when the hub does.
     """
     failure: Exception = FileNotFoundError(errno.ENOENT, "it has no weights for PyTorch")
-    for offline, weights in product([True, False], _WEIGHTS_PATTERNS):
+    for offline, weights in product([True, False], _WEIGHTS_PATTERNS + _OPEN_CLIP_WEIGHTS_PATTERNS):
+        # A copy with its chat template in a JSON file is complete without the Jinja file.
+        templates = [] if offline else ["*.jinja"]
         try:
-            folder = Path(
-                snapshot_download(
-                    name,
-                    revision=_REVISIONS.get(name),
-                    allow_patterns=[*_SETTINGS_PATTERNS, weights],
-                    local_files_only=offline,
-                )
+            folder = snapshot_download(
+                name,
+                revision=_REVISIONS.get(name),
+                allow_patterns=[*_SETTINGS_PATTERNS, *templates, weights],
+                local_files_only=offline,
             )
         except Exception as error:  # The hub's HTTP client, and so its errors, vary by version.
             if not offline:
                 failure = error
                 break
         else:
-            if _weight_files(folder) and (not offline or _has_preprocessing(folder)):
-                return folder
+            model = Pretrained(name, Path(folder))
+            if model.weight_files and (not offline or _has_preprocessing(model)):
+                return model.folder
+    raise InputError(f"Cannot get the model {name} {_explain(failure)}") from failure
+
+
+def _explain(failure: Exception) -> str:
+    """Return the cause of a failed download, and what to do."""
+    errors = [failure, failure.__cause__]  # The hub reports some refusals as a missing local file.
+    statuses = {getattr(getattr(error, "response", None), "status_code", 0) for error in errors}
+    if isinstance(failure, GatedRepoError):
+        return f"(it is gated): accept its terms on its Hugging Face page, then {_LOG_IN}."
+    if statuses & {401, 403, 404}:
+        return f"(not found, or no access): check its name. If it is private or gated, {_LOG_IN}."
     cause = getattr(failure, "strerror", None) or type(failure).__name__
-    raise InputError(
-        f"Cannot get the model {name} ({cause}): check its name, the network and the free disk "
-        "space, or give a local folder that holds it."
-    ) from failure
+    return (
+        f"({cause}): check its name, the network and the free disk space, or give a local folder "
+        "that holds it."
+    )
 
 
 @contextmanager
@@ -131,7 +186,12 @@ def loading(pretrained: Pretrained) -> Iterator[None]:
     """Convert a library's errors while loading a model into a one-line `InputError`."""
     try:
         yield
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+    except ImportError as error:
+        cause = " ".join(str(error).split()).partition(". ")[0]
+        raise InputError(
+            f"Cannot load the model {pretrained.name} ({cause}): install the missing package."
+        ) from error
+    except _LOADING_ERRORS as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"Cannot load the model {pretrained.name} ({cause}): "

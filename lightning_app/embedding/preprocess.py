@@ -1,5 +1,6 @@
 """A model's own image preprocessing, split in two so that workers can send uint8 pixels."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,6 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 from lightning_app.embedding.hub import Pretrained, loading
+from lightning_app.embedding.open_clip_towers import open_clip_transform
+from lightning_app.errors import InputError
 
 
 class Preprocess:
@@ -20,11 +23,15 @@ class Preprocess:
 
     def __init__(self, pretrained: Pretrained) -> None:
         with loading(pretrained):
-            transform = _timm(pretrained) if pretrained.is_timm else _transformers(pretrained)
-        self._resize = transform(normalise=False)
+            transform = _transform(pretrained)
+            self._resize, full = transform(normalise=False), transform(normalise=True)
         # Normalisation is affine in each channel, so a black and a white image determine it.
-        full = transform(normalise=True)
         black, white = (full(Image.new("RGB", (256, 256), name)) for name in ("black", "white"))
+        if black.ndim != 3 or len(black) != 3:
+            raise InputError(
+                f"The model {pretrained.name} takes tiles or patches instead of one image: use a "
+                "model of fixed resolution."
+            )
         self.side = black.shape[-1]
         self._affine_by_device = {
             "cpu": torch.stack([black, (white - black) / 255])[:, :, :1, :1].clone()
@@ -45,6 +52,17 @@ class Preprocess:
     def __call__(self, image: Image.Image) -> Tensor:
         return self.normalise(self.resize(image))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle without the accelerator's tensors, which cannot be sent to a spawned worker."""
+        return vars(self) | {"_affine_by_device": {"cpu": self._affine_by_device["cpu"]}}
+
+
+def _transform(pretrained: Pretrained) -> Callable[..., Callable[[Image.Image], Tensor]]:
+    """Return a function that builds the model's transform, with or without `normalise`."""
+    if pretrained.is_open_clip:
+        return partial(open_clip_transform, pretrained)
+    return _timm(pretrained) if pretrained.is_timm else _transformers(pretrained)
+
 
 def _timm(pretrained: Pretrained) -> Callable[..., Callable[[Image.Image], Tensor]]:
     from timm.data import create_transform, resolve_data_config
@@ -57,7 +75,18 @@ def _transformers(pretrained: Pretrained) -> Callable[..., Callable[[Image.Image
     from transformers import AutoImageProcessor
 
     processor = AutoImageProcessor.from_pretrained(pretrained.folder)
+    if pretrained.config.get("model_type") in {"siglip2", "siglip2_vision_model"}:
+        processor = _square_naflex(processor)
     return lambda normalise: partial(_process, processor, normalise)
+
+
+def _square_naflex(processor: Any) -> Any:
+    """Return a processor that resizes to NaFlex's largest square, since a batch has one shape."""
+    from transformers import SiglipImageProcessor
+
+    side = math.isqrt(processor.max_num_patches) * processor.patch_size
+    kept = {name: getattr(processor, name) for name in ("resample", "image_mean", "image_std")}
+    return SiglipImageProcessor(size={"height": side, "width": side}, **kept)
 
 
 def _process(processor: Any, normalise: bool, image: Image.Image) -> Tensor:

@@ -3,7 +3,6 @@
 An image's V *views* are the embedding of the whole image, followed by one for each cell of a grid.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -13,11 +12,12 @@ from torch import Tensor, nn
 
 from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.cache import NoCache
+from lightning_app.embedding.features import GRID_SIDE, pool_cells
 from lightning_app.embedding.image import ImageEncoder, Inputs
+from lightning_app.embedding.open_clip_towers import OpenClipBackbone
 from lightning_app.embedding.runtime import Runtime
 
-_GRID_SIDE = 7
-_VARIANT = f"regions/{_GRID_SIDE}"
+_VARIANT = f"regions/{GRID_SIDE}"
 
 
 class Regions(nn.Module):
@@ -37,7 +37,10 @@ class Regions(nn.Module):
         """Return the backbone's own pooled embeddings [B, D], and the views [B, V, D]."""
         config = getattr(self.backbone.tower, "config", None)
         family = getattr(config, "model_type", "")
-        if family == "siglip_vision_model":
+        if isinstance(self.backbone, OpenClipBackbone):
+            pooled, cells = self.backbone.pooled_and_cells(pixels)
+            whole = pooled
+        elif family in {"siglip_vision_model", "siglip2_vision_model"}:
             pooled, cells = self._siglip(pixels)
             whole = pooled
         elif family == "clip_vision_model":
@@ -45,7 +48,7 @@ class Regions(nn.Module):
             whole = pooled
         else:
             pooled, tokens = self.backbone(pixels)
-            cells = _cells(tokens)
+            cells = pool_cells(tokens)
             whole = pooled if pooled.shape[1] == tokens.shape[2] else tokens.mean(1)
         return pooled, F.normalize(torch.cat([whole[:, None], cells], dim=1).float(), dim=-1)
 
@@ -58,7 +61,7 @@ class Regions(nn.Module):
         head = self.backbone.tower.head
         attention = head.attention
         weight, bias = attention.in_proj_weight.chunk(3)[2], attention.in_proj_bias.chunk(3)[2]
-        pooled = attention.out_proj(F.linear(_cells(tokens), weight, bias))
+        pooled = attention.out_proj(F.linear(pool_cells(tokens), weight, bias))
         return whole, pooled + head.mlp(head.layernorm(pooled))
 
     def _clip(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,19 +72,9 @@ class Regions(nn.Module):
         tower, projection = self.backbone.tower, self.backbone.projection
         output = tower(pixel_values=pixels, output_hidden_states=True)
         last = tower.encoder.layers[-1]
-        cells = _cells(last.layer_norm1(output.hidden_states[-2]))
+        cells = pool_cells(last.layer_norm1(output.hidden_states[-2]))
         values = last.self_attn.out_proj(last.self_attn.v_proj(cells))
         return projection(output.pooler_output), projection(tower.post_layernorm(values))
-
-
-def _cells(tokens: Tensor) -> Tensor:
-    """Average patch tokens [B, P, C] over each grid cell, giving [B, cells, C].
-
-    Any class and register tokens must come first, and are dropped.
-    """
-    side = math.isqrt(tokens.shape[1])
-    patches = tokens[:, -side * side :].mT.unflatten(2, (side, side))
-    return F.adaptive_avg_pool2d(patches, min(side, _GRID_SIDE)).flatten(2).mT
 
 
 class RegionEncoder(ImageEncoder):

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from lightning_app.embedding.backbones import TextTower, require_text_tower
+from lightning_app.embedding.backbones import load_text_tower, require_text_tower
 from lightning_app.embedding.cache import EmbeddingCache
 from lightning_app.embedding.hub import find_model
 from lightning_app.embedding.runtime import Runtime
@@ -60,4 +60,4 @@ class TextEncoder:
 
     @cached_property
     def _tower(self) -> nn.Module:
-        return self.runtime.prepare(TextTower(self.pretrained))
+        return self.runtime.prepare(load_text_tower(self.pretrained))
