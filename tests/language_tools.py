@@ -47,6 +47,20 @@ def save_tiny_llama(folder):
     return str(folder)
 
 
+def save_tiny_hybrid(folder, family):
+    """Save a tiny model with convolutional or recurrent layers, and return its path."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    mamba = {"mamba_d_ssm": 32, "mamba_n_heads": 2, "mamba_d_state": 4, "mamba_chunk_size": 8}
+    convolution = {"layer_types": ["conv", "full_attention"], "conv_L_cache": 32}
+    settings = {"lfm2": convolution, "falcon_h1": mamba}
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(family, **TEXT, **settings[family], num_key_value_heads=2)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    chat_tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
 def save_tiny_smolvlm(folder):
     """Save a tiny vision-language model that mostly answers yes or no, and return its path."""
     import transformers

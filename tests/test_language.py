@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -15,9 +16,18 @@ from PIL import Image
 
 from lightning_app.data.images import Sample
 from lightning_app.errors import InputError
+from lightning_app.files import cache_database
 from lightning_app.language import endpoint, local
+from lightning_app.language.cache import digest
 from lightning_app.language.model import Question, open_model
-from tests.language_tools import TOKENS, mock_endpoint, save_tiny_llama, save_tiny_smolvlm
+from lightning_app.language.requests import Request
+from tests.language_tools import (
+    TOKENS,
+    mock_endpoint,
+    save_tiny_hybrid,
+    save_tiny_llama,
+    save_tiny_smolvlm,
+)
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 KEY = "test-key-0123456789"
@@ -75,6 +85,45 @@ def test_batched_text_equals_plain_generation(llama):
     answers = open_model(llama).write([Question(prompt) for prompt in PROMPTS], str, 8)
     assert answers == [reference_text(llama, prompt) for prompt in PROMPTS]
     assert len(set(answers)) == 3
+
+
+@pytest.mark.parametrize("family", ["lfm2", "falcon_h1"])
+def test_a_hybrid_model_equals_plain_generation(family, tmp_path):
+    folder = save_tiny_hybrid(tmp_path / family, family)
+    answers = open_model(folder).write([Question(prompt) for prompt in PROMPTS], str, 8)
+    assert answers == [reference_text(folder, prompt) for prompt in PROMPTS]
+    assert len(set(answers)) > 1
+
+
+def test_images_work_without_a_shared_prefix(smolvlm, picture):
+    image, model = Sample("a", picture("red")), open_model(smolvlm)
+    model._backend._can_share_prefix = False
+    expected = [
+        reference_probabilities(smolvlm, f"{p} Answer yes or no.", image, among=["Yes", "No"])
+        for p in PROMPTS
+    ]
+    found = model.confirm([Question(prompt, image) for prompt in PROMPTS])
+    assert found == pytest.approx([yes.item() for yes, _ in expected], abs=1e-5)
+
+
+def test_an_edited_template_is_used_and_its_reasoning_is_off(llama, tmp_path):
+    folder = shutil.copytree(llama, tmp_path / "edited")
+    before = open_model(str(folder)).write([Question("Go")], str, 8)
+    template = folder / "chat_template.jinja"
+    original = template.read_text()
+    template.write_text(original + " No")
+    expected = [reference_text(folder, "Go")]
+    template.write_text(original + "{% if enable_thinking is false %} No{% endif %}")
+    assert open_model(str(folder)).write([Question("Go")], str, 8) == expected != before
+
+
+def test_an_empty_local_reply_is_a_failure_and_is_not_cached(llama, monkeypatch):
+    model = open_model(llama)
+    with monkeypatch.context() as patch:
+        patch.setattr(model._backend, "_generate", lambda *_: ["\n"])
+        assert model.write([Question("Go")], str, 8) == [None]
+    assert "empty" in model.failures[0].reason
+    assert model.write([Question("Go")], str, 8) == [reference_text(llama, "Go")]
 
 
 def test_an_image_is_encoded_once_and_gives_the_plain_probabilities(smolvlm, picture, monkeypatch):
@@ -234,6 +283,73 @@ def test_a_failed_request_is_recorded_and_asked_again_next_time(reply):
         assert model.confirm([Question("Dog?")]) == [None] and len(model.failures) == 1
         replies.append("Yes")
         assert model.confirm([Question("Dog?")]) == [1]
+
+
+def completion(content, finish_reason):
+    return 200, {"choices": [{"message": {"content": content}, "finish_reason": finish_reason}]}
+
+
+@pytest.mark.parametrize("content", [None, " \n", "<think>Yes, a dog, unless"])
+@pytest.mark.parametrize("finish_reason", ["length", "stop"])
+def test_an_empty_reply_is_a_failure_and_is_not_cached(content, finish_reason):
+    replies = [completion(content, finish_reason)]
+    with mock_endpoint(lambda _: replies[-1]) as server:
+        model = open_model("m", server.url)
+        assert model.write([Question("Dog?")], str) == [None]
+        assert "empty" in model.failures[0].reason
+        replies.append("Yes")
+        assert model.write([Question("Dog?")], str) == ["Yes"]
+
+
+def test_only_empty_replies_stop_the_job():
+    with (
+        mock_endpoint(lambda _: completion(None, "length")) as server,
+        pytest.raises(InputError, match=r"every request.*used all its tokens"),
+    ):
+        open_model("m", server.url).confirm([Question(f"{n}?") for n in range(200)])
+
+
+def test_an_empty_reply_that_the_first_release_cached_is_replaced():
+    with mock_endpoint(lambda _: "Yes") as server:
+        model = open_model("m", server.url)
+        with cache_database(model._cache.path, "answers (request TEXT PRIMARY KEY, reply)") as db:
+            db.execute("INSERT INTO answers VALUES (?, ?)", (digest(Request("Go", None, 8)), '""'))
+        assert [model.write([Question("Go")], str, 8) for _ in range(2)] == [["Yes"], ["Yes"]]
+    assert [request.body["temperature"] for request in server.seen] == [0]
+
+
+@pytest.mark.parametrize("answer", ["Yes", "<think>No, wait.</think>\n\nYes"])
+def test_a_reasoning_model_gets_room_to_answer(answer):
+    def reasons(request):
+        return answer if request.body["max_tokens"] > 1000 else completion(None, "length")
+
+    with mock_endpoint(reasons) as server:
+        model = open_model("m", server.url, concurrency=1)
+        assert model.confirm([Question(prompt) for prompt in PROMPTS]) == [1, 1, 1]
+    assert [request.body["max_tokens"] for request in server.seen] == [16, 4112, 4112, 4112]
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+def test_unsupported_parameters_are_replaced_or_dropped(concurrency):
+    def strict(request):
+        for name in ("max_tokens", "temperature"):
+            if name in request.body:
+                message = f"Unsupported parameter: '{name}' is not supported with this model."
+                return 400, {"error": {"message": message, "param": name}}
+        return "Yes" if request.body["max_completion_tokens"] > 1000 else completion("", "length")
+
+    with mock_endpoint(strict) as server:
+        model = open_model("m", server.url, concurrency)
+        assert model.confirm([Question(f"{n}?") for n in range(20)]) == [1] * 20
+    assert len(server.seen) <= 20 + 2 * concurrency
+
+
+def test_another_error_that_names_a_parameter_changes_nothing():
+    with mock_endpoint(
+        lambda _: (400, {"error": {"message": "max_tokens is too large"}})
+    ) as server:
+        open_model("m", server.url).confirm([Question("Dog?"), Question("Cat?")])
+    assert [request.body["max_tokens"] for request in server.seen] == [16, 16]
 
 
 def test_a_time_out_is_retried_and_recorded(monkeypatch):

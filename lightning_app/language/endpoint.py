@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import lru_cache
@@ -20,6 +21,9 @@ TIMEOUT_S = 120.0
 RETRIES = 5  # after rate limits, time-outs and server errors, with backoff
 _MAX_CONSECUTIVE_FAILURES = 32
 _MAX_IMAGE_SIDE = 1024
+_REASONING_TOKENS = 4096  # added to a reasoning model's limit, since its reasoning counts too
+_REASONING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
+_UNSUPPORTED = re.compile(r"unsupported|not support|deprecated", re.IGNORECASE)
 
 
 class Endpoint:
@@ -38,6 +42,9 @@ class Endpoint:
             max_retries=RETRIES,
         )
         self._consecutive_failures = 0
+        # What the replies so far have shown about the model.
+        self._refused: set[str] = set()  # the parameters that it does not support
+        self._reasons = False
 
     def send(self, requests: Sequence[Request], receive: Receive) -> None:
         """Send the requests concurrently, passing each reply to `receive` as it arrives."""
@@ -64,13 +71,7 @@ class Endpoint:
             image = {"type": "image_url", "image_url": {"url": _data_url(request.image)}}
             content = [image, {"type": "text", "text": request.prompt}]
         try:
-            completion = self._client.chat.completions.create(
-                model=self.model,
-                messages=[{"role": "user", "content": content}],
-                max_tokens=request.max_tokens,
-                temperature=request.temperature,
-            )
-            return self._redact_key(completion.choices[0].message.content or "")
+            return self._answer(content, request)
         except (openai.AuthenticationError, openai.PermissionDeniedError):
             raise InputError(f"{self.url} refused access: check OPENAI_API_KEY.") from None
         except openai.NotFoundError:
@@ -86,6 +87,43 @@ class Endpoint:
             return NoReply(" ".join(self._redact_key(error.message).split())[:300])
         except (ValueError, TypeError, AttributeError, LookupError):  # a malformed response
             return NoReply("the reply is not a chat completion")
+
+    def _answer(self, content: Any, request: Request) -> str | NoReply:
+        """Return the text of a completion, without any reasoning.
+
+        A model that reaches the token limit before it answers is asked again, with room to reason.
+        """
+        for reasons in (self._reasons, True):
+            choice = self._create(content, request, reasons).choices[0]
+            if text := self._redact_key(_REASONING.sub("", choice.message.content or "")):
+                self._reasons |= reasons
+                return text
+            if choice.finish_reason != "length":
+                return NoReply("the reply is empty")
+            if reasons or "max_tokens" in self._refused:  # It had the room already.
+                break
+        return NoReply("the reply is empty: the model used all its tokens before it answered")
+
+    def _create(self, content: Any, request: Request, reasons: bool) -> Any:
+        """Request a completion, replacing or dropping the parameters that the model refuses."""
+        while True:
+            options: dict[str, Any] = {}
+            if "max_tokens" in self._refused:  # as OpenAI's reasoning models do
+                options["max_completion_tokens"] = request.max_tokens + _REASONING_TOKENS
+            else:
+                options["max_tokens"] = request.max_tokens + _REASONING_TOKENS * reasons
+            if "temperature" not in self._refused:
+                options["temperature"] = request.temperature
+            try:
+                return self._client.chat.completions.create(
+                    model=self.model, messages=[{"role": "user", "content": content}], **options
+                )
+            except openai.BadRequestError as error:
+                optional = options.keys() & {"max_tokens", "temperature"}
+                named = {name for name in optional if name in error.message}
+                if not (named and _UNSUPPORTED.search(error.message)):
+                    raise
+                self._refused |= named
 
     def _stop_if_broken(self, reply: str | NoReply) -> None:
         """Count consecutive failures, and raise InputError if there are too many."""

@@ -1,6 +1,6 @@
 """The back end for a chat model that runs locally through transformers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
 from itertools import groupby, takewhile
@@ -9,10 +9,12 @@ from typing import Any
 import torch
 
 from lightning_app.data.images import Sample
-from lightning_app.embedding.hub import find_model, loading
-from lightning_app.embedding.precision import best_device, choose_dtype
+from lightning_app.embedding.hub import file_digest, find_model, loading
+from lightning_app.embedding.precision import choose_dtype
 from lightning_app.errors import InputError
 from lightning_app.files import fingerprint
+from lightning_app.hardware import best_device
+from lightning_app.language.cache import with_template
 from lightning_app.language.requests import Receive, Reply, Request
 
 _BATCH_SIZE = 16
@@ -27,7 +29,10 @@ class Local:
         self.device = best_device()
         self.dtype = choose_dtype("auto", self.device)
         self.identity = fingerprint("local", self.pretrained.digest, self.dtype)
+        if (template := self.pretrained.folder / "chat_template.jinja").exists():
+            self.identity = with_template(self.identity, file_digest(template))
         self._has_vision = "vision_config" in self.pretrained.config
+        self._can_share_prefix = True  # until the model's first cache shows otherwise
 
     @torch.no_grad()
     def send(self, requests: Sequence[Request], receive: Receive) -> None:
@@ -41,15 +46,29 @@ class Local:
             start = self._inputs(head.rstrip(" "), image)
             space = head.removeprefix(head.rstrip(" "))
             rows = [self._tokens(space + r.prompt, True) + self._tokens(tail) for r in group]
-            # With an image, no prompt tokens are shared. A resumed job may send only the later
-            # batches, and a different prefix would change their floating-point rounding.
-            shared = [] if image else _common_prefix(rows)[:-1]
-            prefix, kv_cache = self._prefill(start, shared)
-            for first in range(0, len(group), _BATCH_SIZE):
-                batch = group[first : first + _BATCH_SIZE]
-                suffixes = [row[len(shared) :] for row in rows[first : first + _BATCH_SIZE]]
-                replies = self._generate(prefix, deepcopy(kv_cache), suffixes, batch)
-                receive(list(zip(batch, replies, strict=True)))
+            done = 0
+            for replies in self._replies(start, rows, group):
+                receive(list(zip(group[done : done + len(replies)], replies, strict=True)))
+                done += len(replies)
+
+    def _replies(
+        self, start: Any, rows: list[list[int]], requests: list[Request]
+    ) -> Iterator[list[Reply]]:
+        """Yield batches of replies. A prompt is the model inputs `start` and a row of token ids."""
+        # With an image, no prompt tokens are shared. A resumed job may send only the later
+        # batches, and a different prefix would change their floating-point rounding.
+        shared = [] if requests[0].image else _common_prefix(rows)[:-1]
+        prefix = self._extend(start, shared)
+        kv_cache = self._prefill(prefix) if self._can_share_prefix else {}
+        self._can_share_prefix = bool(kv_cache)
+        if not kv_cache:
+            for row, request in zip(rows, requests, strict=True):
+                yield self._generate(self._extend(start, row), [request])
+            return
+        for first in range(0, len(rows), _BATCH_SIZE):
+            suffixes = [row[len(shared) :] for row in rows[first : first + _BATCH_SIZE]]
+            inputs = self._batch(prefix["input_ids"][0].tolist(), kv_cache, suffixes)
+            yield self._generate(inputs, requests[first : first + _BATCH_SIZE])
 
     def _template_parts(self, image: Sample | None) -> list[str]:
         """Return the chat template's text before and after the prompt.
@@ -60,9 +79,12 @@ class Local:
             raise InputError(f"{self.pretrained.name} is text-only: use a vision-language model.")
         parts = [{"type": "image"}] * bool(image) + [{"type": "text", "text": _PLACEHOLDER}]
         chat = [{"role": "user", "content": parts if self._has_vision else _PLACEHOLDER}]
+        # Reasoning would take the place of the short answer.
+        can_reason = "enable_thinking" in str(self._processor.chat_template)
+        options = {"enable_thinking": False} if can_reason else {}
         with loading(self.pretrained):
             text = self._processor.apply_chat_template(
-                chat, add_generation_prompt=True, tokenize=False
+                chat, add_generation_prompt=True, tokenize=False, **options
             )
         return text.split(_PLACEHOLDER)
 
@@ -75,52 +97,71 @@ class Local:
         """Tokenize a text. With `plain`, special tokens in it are treated as ordinary text."""
         return self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=plain)
 
-    def _prefill(self, start: Any, shared: list[int]) -> tuple[list[int], Any]:
-        """Run the model on the prompts' common prefix. Return its token ids and its KV cache.
+    def _extend(self, start: Any, tokens: list[int]) -> dict[str, Any]:
+        """Return the model inputs `start` followed by more token ids, on the device."""
+        inputs = dict(start.to(self.device))
+        for name in [name for name in inputs if name.endswith("token_type_ids")]:
+            inputs[name] = torch.nn.functional.pad(inputs[name], (0, len(tokens)))
+        ids = torch.tensor([start["input_ids"][0].tolist() + tokens], device=self.device)
+        inputs |= {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        if "pixel_values" in inputs:
+            inputs["pixel_values"] = inputs["pixel_values"].to(self.dtype)
+        return inputs
 
-        The prefix is the model inputs `start`, followed by the token ids `shared`.
+    def _prefill(self, prefix: dict[str, Any]) -> dict[str, Any]:
+        """Run the model on the prompts' common prefix.
+
+        Returns:
+            Its KV cache, under the name that the installed transformers gives it. Nothing if the
+            model has recurrent or convolutional layers, whose state the padding would change.
         """
-        prefix = start["input_ids"][0].tolist() + shared
-        for name in [name for name in start if name.endswith("token_type_ids")]:
-            start[name] = torch.nn.functional.pad(start[name], (0, len(shared)))
-        start["input_ids"] = torch.tensor([prefix])
-        start["attention_mask"] = torch.ones_like(start["input_ids"])
-        if "pixel_values" in start:
-            start["pixel_values"] = start["pixel_values"].to(self.dtype)
-        output = self._model(**start.to(self.device), use_cache=True, logits_to_keep=1)
-        return prefix, output.cache
+        from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-    def _generate(
-        self, prefix: list[int], kv_cache: Any, suffixes: list[list[int]], requests: list[Request]
-    ) -> list[Reply]:
-        """Generate a batch of replies from a cached prefix and each prompt's remaining tokens.
+        output = self._model(**prefix, use_cache=True, logits_to_keep=1)
+        return {
+            name: value
+            for name, value in output.items()
+            if type(value) is DynamicCache
+            and set(map(type, value.layers)) <= {DynamicLayer, DynamicSlidingWindowLayer}
+        }
+
+    def _batch(
+        self, prefix: list[int], kv_cache: dict[str, Any], suffixes: list[list[int]]
+    ) -> dict[str, Any]:
+        """Return the model inputs for a cached prefix and each prompt's remaining tokens.
 
         Padding goes between the prefix and the suffix, so that all rows can use the same KV cache.
-        A request with choices gets their next-token probabilities instead of text.
         """
         pad_lengths = [max(map(len, suffixes)) - len(suffix) for suffix in suffixes]
         rows = list(zip(pad_lengths, suffixes, strict=True))
         pad = self._tokenizer.eos_token_id
         tokens = [prefix + [pad] * padding + suffix for padding, suffix in rows]
         mask = [[1] * len(prefix) + [0] * padding + [1] * len(suffix) for padding, suffix in rows]
-        kv_cache.batch_repeat_interleave(len(rows))
+        [(name, repeated)] = deepcopy(kv_cache).items()
+        repeated.batch_repeat_interleave(len(rows))
+        return {
+            "input_ids": torch.tensor(tokens, device=self.device),
+            "attention_mask": torch.tensor(mask, device=self.device),
+            name: repeated,
+        }
+
+    def _generate(self, inputs: dict[str, Any], requests: list[Request]) -> list[Reply]:
+        """Generate a batch of replies: text, or the next-token probabilities of any choices."""
         request = requests[0]
         sampling = {"temperature": request.temperature} if request.temperature else {}
         with torch.random.fork_rng():
             torch.manual_seed(request.attempt)
             output = self._model.generate(
-                input_ids=torch.tensor(tokens, device=self.device),
-                attention_mask=torch.tensor(mask, device=self.device),
-                cache=kv_cache,
+                **inputs,
                 max_new_tokens=1 if request.choices else request.max_tokens,
                 do_sample=bool(sampling),
                 **sampling,
-                pad_token_id=pad,
+                pad_token_id=self._tokenizer.eos_token_id,
                 output_logits=bool(request.choices),
                 return_dict_in_generate=True,
             )
         if not request.choices:
-            generated = output.sequences[:, len(tokens[0]) :]
+            generated = output.sequences[:, inputs["input_ids"].shape[1] :]
             return self._tokenizer.batch_decode(generated, skip_special_tokens=True)
         return [
             [probabilities[self._token_ids_for(choice)].sum().item() for choice in request.choices]

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from lightning_app.data.images import Sample
 from lightning_app.language.cache import AnswerCache, digest
-from lightning_app.language.requests import Backend, NoReply, Reply, Request
+from lightning_app.language.requests import Backend, NoReply, Reply, Request, is_empty
 
 T = TypeVar("T")
 
@@ -92,6 +92,8 @@ class LanguageModel:
                     self._record_failure(request, reply.reason)
                     continue
                 try:
+                    if is_empty(reply):
+                        raise ValueError("it is empty")
                     answers[row] = parse(request, reply)
                 except ValueError as error:
                     if isinstance(reply, str) and request.attempt + 1 < _MAX_ATTEMPTS:

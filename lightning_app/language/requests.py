@@ -35,6 +35,11 @@ Reply = str | list[float]
 Receive = Callable[[Sequence[tuple[Request, Reply | NoReply]]], None]
 
 
+def is_empty(reply: Reply) -> bool:
+    """Return whether a reply is blank text, which is never an answer."""
+    return isinstance(reply, str) and not reply.strip()
+
+
 class Backend(Protocol):
     """The interface of a local model or an endpoint."""
 
