@@ -3,10 +3,10 @@
 import hashlib
 import os
 import platform
+import secrets
 import shutil
 import sqlite3
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
@@ -61,8 +61,14 @@ def hidden_folder(folder: Path) -> Iterator[Path]:
     """
     folder.mkdir(parents=True, exist_ok=True)
     _clear_abandoned(folder.absolute())
-    with tempfile.TemporaryDirectory(dir=folder, prefix=_STAGING_PREFIX) as stage, _try_lock(stage):
-        yield Path(stage)
+    # On Windows, files would keep the owner-only permissions of a folder made by `tempfile`.
+    stage = folder / f"{_STAGING_PREFIX}{secrets.token_hex(4)}"
+    stage.mkdir()
+    try:
+        with _try_lock(stage):
+            yield stage
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
 
 
 @contextmanager
@@ -117,7 +123,7 @@ def _clear_abandoned(folder: Path) -> None:
 
 
 @contextmanager
-def _try_lock(folder: str | Path) -> Iterator[bool]:
+def _try_lock(folder: Path) -> Iterator[bool]:
     """Try to lock a folder without waiting, and yield whether the lock was acquired.
 
     The operating system releases the lock even if the process is killed.

@@ -17,6 +17,7 @@ import torch
 
 from lightning_app.cli import main
 from lightning_app.files import staged, write_atomic
+from lightning_app.outputs.results_folder import MANIFEST
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.default_tree import default_tree
 
@@ -152,7 +153,8 @@ def test_a_run_killed_at_any_moment_resumes(run, tmp_path, picture, tiny_siglip,
         assert run(discover, reset(workdir), args, kill_point) == -signal.SIGKILL, kill_point
         killed = contents(workdir)
         assert killed.keys() >= before.keys(), kill_point
-        assert not dict(killed.items() - before.items() - after.items()).keys(), kill_point
+        partial = dict(killed.items() - before.items() - after.items())
+        assert partial.keys() <= {f"photos/run/{MANIFEST}"}, kill_point
         assert run(discover, workdir, args, never) == 0, kill_point
         assert not dict(contents(workdir).items() ^ after.items()).keys(), kill_point
         assert not list(workdir.glob("**/.partial-*/*")), kill_point

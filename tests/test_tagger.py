@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 from lightning import Callback
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from lightning_app.cli import main
 from lightning_app.data.images import Sample
@@ -306,6 +307,56 @@ def test_a_new_fit_keeps_the_previous_checkpoint(imagetaxa, fit, trained):
     shutil.copytree(trained.parent, "runs/hitag")
     imagetaxa(*fit, "--trainer.max_epochs=2")
     assert Path("runs/hitag/previous.ckpt").read_bytes() == trained.read_bytes()
+
+
+class Interrupt(Callback):
+    def on_train_batch_start(self, *_):
+        if "INTERRUPT_THE_FIT" in os.environ:
+            raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("with_config", [False, True])
+def test_a_fit_stopped_before_its_first_checkpoint_starts_again(
+    imagetaxa, fit, trained, monkeypatch, with_config
+):
+    folder = shutil.copytree(trained.parent, Path("runs/hitag"))
+    first_config = (folder / "config.yaml").read_text()
+    second = [*fit, "--trainer.max_epochs=1", "--trainer.callbacks+=test_tagger.Interrupt"]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setenv("INTERRUPT_THE_FIT", "1")
+        imagetaxa(*second)
+    assert (folder / "config.yaml").read_text() == first_config
+    assert (folder / "last.ckpt").read_bytes() == trained.read_bytes()
+
+    imagetaxa(*(second if with_config else ["fit"]), "--ckpt_path=last")
+    assert torch.load(folder / "last.ckpt", weights_only=True)["global_step"] == 3
+    assert "max_epochs: 1\n" in (folder / "config.yaml").read_text()
+    assert (folder / "previous.yaml").read_text() == first_config
+    assert not [*folder.glob("*.bak"), *folder.glob("next.yaml")]
+
+
+def test_resuming_a_finished_fit_says_that_nothing_was_trained(imagetaxa, trained, capsys):
+    shutil.copytree(trained.parent, "runs/hitag")
+    imagetaxa("fit", "--ckpt_path=last")
+    assert capsys.readouterr().out.startswith("Nothing was trained")
+
+
+class ForbidFloat64(TorchDispatchMode):
+    """Apple's GPUs have no float64."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        assert getattr(result, "dtype", None) != torch.float64, function
+        return result
+
+
+def test_training_and_tagging_need_no_float64(imagetaxa, fit, data, tiny_siglip):
+    with ForbidFloat64():  # Most batches of two have no caption.
+        imagetaxa(*fit, *ON_CPU, "--data.batch_size=2", "--trainer.max_epochs=1")
+        imagetaxa("test", "--ckpt_path=last")
+        model = f"--model.vision_language={tiny_siglip}"
+        imagetaxa("tag", data / "shards", "--checkpoint=last", model, *ON_CPU)
+    assert len(Path("runs/tag/tags.jsonl").read_text().splitlines()) == 22
 
 
 def test_bad_checkpoints_give_a_one_line_error(imagetaxa, fit, trained):

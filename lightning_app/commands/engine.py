@@ -9,6 +9,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,12 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveCon
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
+from lightning_app.commands import machine
 from lightning_app.errors import InputError
-from lightning_app.files import write_atomic
+from lightning_app.files import read_text
+from lightning_app.modules.tagger_checkpoints import LastCheckpoint
+from lightning_app.outputs.fit_folder import CONFIG, NEXT_CONFIG
+from lightning_app.outputs.results_folder import remove_result, write_result
 
 CONFIG_VERSION = 1
 
@@ -52,10 +57,12 @@ class ImagetaxaCLI(LightningCLI):
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         callbacks: list[Callback] = [StopOnSigterm()]
-        if self.config_init[self.config.subcommand].trainer.enable_progress_bar is not False:
+        settings = self.config_init[self.config.subcommand].trainer
+        if settings.enable_progress_bar is not False:
             callbacks.append(ProgressBar())
         self.trainer_defaults = {"callbacks": callbacks}
-        trainer = super().instantiate_trainer(**kwargs)
+        trainer = super().instantiate_trainer(**machine.trainer_overrides(settings), **kwargs)
+        machine.check_ranks(trainer)
         # Later callbacks, such as the one for sidecars, read config.yaml in their `teardown`.
         trainer.callbacks.sort(key=lambda callback: not isinstance(callback, SaveConfig))  # type: ignore[attr-defined]
         return trainer
@@ -70,17 +77,22 @@ class SaveConfig(SaveConfigCallback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Skip the parent class's early write."""
 
-    def save_config(self, trainer: Trainer, pl_module: LightningModule, stage: str = "") -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero:
-            config = self.parser.dump(self.config, skip_none=False)
-            header = f"# imagetaxa config, format {CONFIG_VERSION}\n"
-            write_atomic(Path(trainer.default_root_dir) / "config.yaml", header + config)
-
-    on_train_start = save_config
+            folder, savers = Path(trainer.default_root_dir), trainer.checkpoint_callbacks
+            remove_result(folder / NEXT_CONFIG)
+            waits = any(
+                isinstance(c, LastCheckpoint) and c.holds_earlier_fit(trainer) for c in savers
+            )
+            self._write(folder / (NEXT_CONFIG if waits else CONFIG))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if stage in ("test", "predict"):
-            self.save_config(trainer, pl_module)
+        if stage in ("test", "predict") and trainer.is_global_zero:
+            self._write(Path(trainer.default_root_dir) / CONFIG)
+
+    def _write(self, path: Path) -> None:
+        header = f"# imagetaxa config, format {CONFIG_VERSION}\n"
+        write_result(path, header + self.parser.dump(self.config, skip_none=False))
 
 
 class StopOnSigterm(Callback):
@@ -128,6 +140,12 @@ class ProgressBar(TQDMProgressBar):
     def on_predict_epoch_end(self, *_: object) -> None:
         self.predict_progress_bar.close()
 
+    def on_exception(self, trainer: Trainer, *_: object) -> None:
+        """Close the bars, so that the error message starts on a line of its own."""
+        for name in ("val", "train", "test", "predict"):
+            with suppress(TypeError):  # Lightning raises it for a bar that was never made.
+                getattr(self, f"{name}_progress_bar").close()
+
     def _bar(self, description: str, leave: bool = True) -> Tqdm:
         return _Bar(
             desc=description,
@@ -150,7 +168,8 @@ def run(
         settings: Further command-line arguments for LightningCLI.
     """
     _silence_libraries()
-    args = [loop, *(f"--config={path}" for path in configs)]
+    machine.limit_threads()
+    args = [loop, *(f"--config={_config_argument(path)}" for path in configs)]
     # As a JSON config, a value keeps its type: a folder called `null` or `2024` stays text.
     args += [f"--config={json.dumps(_nested(values), ensure_ascii=False)}", *settings]
     if not_utf8 := re.search(r'[^"=]*[\ud800-\udfff][^"=]*', "=".join(args)):  # invalid in YAML
@@ -169,6 +188,15 @@ def run(
         )
     except (ArgumentError, MisconfigurationException) as error:
         raise _to_input_error(error) from error
+
+
+def _config_argument(path: Path) -> str:
+    """Return a config's path or, if it is not ASCII, its text.
+
+    jsonargparse would open the file in the locale's encoding, which on Windows is not UTF-8.
+    """
+    text = read_text(path)
+    return str(path) if path.read_bytes().isascii() else f"{text}\n"
 
 
 def _to_input_error(error: BaseException) -> InputError:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lightning_app.commands.arguments import Commands, positive
 from lightning_app.errors import InputError
-from lightning_app.files import staged
+from lightning_app.outputs.results_folder import staged_results
 
 
 def register(commands: Commands) -> None:
@@ -51,7 +51,7 @@ def _pack(options: argparse.Namespace) -> None:
             else:
                 yield sample
 
-    with staged(options.out) as stage:
+    with staged_results(options.out) as stage:
         packed = write_shards(readable(), stage, options.shard_size)
         if not packed:
             raise no_readable_images_error(skipped)

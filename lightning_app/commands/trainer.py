@@ -11,6 +11,8 @@ from lightning_app.commands.arguments import Commands
 from lightning_app.commands.checkpoints import find_checkpoint, read_checkpoint, remember_fit
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
+from lightning_app.outputs.fit_folder import NEXT_CONFIG, config_of
+from lightning_app.outputs.results_folder import is_result
 
 CONFIGS = Path(__file__).parent.parent / "configs"
 SETTINGS_HELP = (
@@ -92,7 +94,11 @@ def _run(options: argparse.Namespace) -> None:
     values: dict[str, Any] = {}
     if loop == "fit" and not configs and options.ckpt_path is None:
         raise InputError("Say what to train: `fit --config hitag.yaml`, or --ckpt_path to resume.")
-    if options.ckpt_path is not None or not configs:
+    if loop == "fit" and options.ckpt_path == "last" and (stopped := _stopped_fit()):
+        print("The latest fit stopped before its first checkpoint: restarting it.", file=sys.stderr)
+        if not configs:
+            configs, values["out"] = [str(stopped)], str(stopped.parent)
+    elif options.ckpt_path is not None or not configs:
         checkpoint = find_checkpoint("last" if options.ckpt_path is None else options.ckpt_path)
         read_checkpoint(checkpoint)
         print(f"Using {checkpoint}", file=sys.stderr)
@@ -109,8 +115,14 @@ def _run(options: argparse.Namespace) -> None:
     run_loop(loop, configs, values, settings)
 
 
+def _stopped_fit() -> Path | None:
+    """Return the config of a fit that started after the latest checkpoint, in the same folder."""
+    config = find_checkpoint("last").with_name(NEXT_CONFIG)
+    return config if is_result(config) else None
+
+
 def _config_beside(checkpoint: Path) -> Path:
-    config = checkpoint.with_name("config.yaml")
+    config = config_of(checkpoint)
     if not config.is_file():
         raise InputError(f"There is no config.yaml beside {checkpoint}: name one with --config.")
     return config

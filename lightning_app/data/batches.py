@@ -1,9 +1,10 @@
 """Batches of samples, divided between distributed ranks and their data-loading workers."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
@@ -13,10 +14,12 @@ from lightning_app.data.sources import Source
 
 _MAX_LANES = 8
 
+Collate = Callable[[Iterator[Sample]], Any]
+
 
 @dataclass
 class Share(IterableDataset):
-    """An iterable dataset of one rank's part of a source. Each item is a list of samples.
+    """An iterable dataset of one rank's part of a source. Each item is a collated batch.
 
     Args:
         source: The whole collection.
@@ -26,6 +29,8 @@ class Share(IterableDataset):
         workers: The number of data-loading processes of this rank. With 0, it loads its own
             batches.
         seed: The seed to shuffle the source with, or None to keep its order.
+        collate: Makes a batch from an iterator of samples, which it must exhaust. Files are read
+            only as it advances, so it need not hold them all in memory.
     """
 
     source: Source
@@ -34,12 +39,24 @@ class Share(IterableDataset):
     ranks: int = 1
     workers: int = 0
     seed: int | None = None
+    collate: Collate = field(default=list, kw_only=True)
 
-    def loader(self, collate: Callable[[Any], Any] = list, pin_memory: bool = False) -> DataLoader:
-        """Return a data loader whose workers apply `collate` to each list of samples."""
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.collate, self._batches())
+
+    def loader(self, collate: Collate = list, pin_memory: bool = False) -> DataLoader:
+        """Return a data loader whose workers apply `collate` to each batch's samples."""
         return DataLoader(
-            self, None, num_workers=self.workers, collate_fn=collate, pin_memory=pin_memory
+            replace(self, collate=collate),
+            batch_size=None,
+            num_workers=self.workers,
+            collate_fn=_unchanged,
+            pin_memory=pin_memory,
         )
+
+    def _batches(self) -> Iterator[Iterator[Sample]]:
+        """Yield the current worker's batches, each as a lazy iterator."""
+        raise NotImplementedError
 
     @property
     def _num_readers(self) -> int:
@@ -52,19 +69,14 @@ class RankShare(Share):
     Every sample is read once, without padding, so ranks may have different numbers of batches.
     """
 
-    def __iter__(self) -> Iterator[list[Sample]]:
+    def _batches(self) -> Iterator[Iterator[Sample]]:
         worker = info.id if (info := get_worker_info()) else 0
-        batch: list[Sample] = []
         if worker == 0 and not any(self._part_sizes):
-            yield batch  # Lightning raises an error if a rank has no batch.
+            yield iter([])  # Lightning raises an error if a rank has no batch.
         part = self.rank * self._num_readers + worker
-        for sample in self.source.read(part, self._num_parts, self.seed):
-            batch.append(sample)
-            if len(batch) == self.batch_size:
-                yield batch
-                batch = []
-        if batch:
-            yield batch
+        samples = iter(self.source.read(part, self._num_parts, self.seed))
+        for first in samples:
+            yield chain([first], islice(samples, self.batch_size - 1))
 
     def __len__(self) -> int:
         return max(sum(math.ceil(size / self.batch_size) for size in self._part_sizes), 1)
@@ -94,29 +106,29 @@ class EpochShare(Share):
     seed: int = 0
     start: int = 0
 
-    def __iter__(self) -> Iterator[list[Sample]]:
+    def _batches(self) -> Iterator[Iterator[Sample]]:
         # A DataLoader always takes its first batch from worker 0, so resuming rotates the workers.
         worker_id = info.id if (info := get_worker_info()) else 0
         worker = (self.start + worker_id) % self._num_readers
         lanes = range(self.rank, self._num_lanes, self.ranks)
         parts = [lane * self._num_readers + worker for lane in lanes]
-        slices = zip(*map(self._slices, parts), strict=True)
-        steps_done = len(range(worker, self.start, self._num_readers))
-        for step in islice(slices, steps_done, None):
-            yield [sample for samples in step for sample in samples]
+        steps = map(chain, *map(self._slices, parts))
+        for done in islice(steps, len(range(worker, self.start, self._num_readers))):
+            deque(done, maxlen=0)  # Read past its samples.
+        yield from steps
 
     def __len__(self) -> int:
         """Return the number of steps in the whole epoch, including those before `start`."""
         return self._num_readers * self._steps_per_worker
 
-    def _slices(self, part: int) -> Iterator[list[Sample]]:
+    def _slices(self, part: int) -> Iterator[Iterator[Sample]]:
         """Read one part of the source, and yield it as one slice for each step."""
         total, parts = len(self.source), self._num_lanes * self._num_readers
         steps = self._steps_per_worker
         size = total * (part + 1) // parts - total * part // parts
         samples = self.source.read(part, parts, self.seed)
         for step in range(steps):
-            yield list(islice(samples, size * (step + 1) // steps - size * step // steps))
+            yield islice(samples, size * (step + 1) // steps - size * step // steps)
 
     @property
     def _num_lanes(self) -> int:
@@ -125,3 +137,7 @@ class EpochShare(Share):
     @property
     def _steps_per_worker(self) -> int:
         return math.ceil(len(self.source) / (self.ranks * self.batch_size * self._num_readers))
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch

@@ -34,8 +34,10 @@ _EXIFTOOL_COPIES = {
     suffix + ending for suffix in SUFFIXES | {"xmp"} for ending in ("_original", "_exiftool_tmp")
 }
 _SIDECAR_SUFFIXES = {"aae", "cls", "dop", "json", "pp3", "txt"}
-_RESULT_FILES = {"catalogue.npz", "categories.csv", "config.yaml", "images.csv", "metrics.json"}
-_RESULT_FILES |= {"failures.csv", "report.html", "skipped.csv", "tags.jsonl"}
+_RESULT_FILES = re.compile(  # and the backups of edited ones
+    r"(catalogue\.npz|config\.yaml|metrics\.json|report\.html|tags\.jsonl"
+    r"|(categories|failures|images|skipped)\.csv)((\.\d+)?\.bak)?"
+)
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,7 @@ def _input_names(names: Collection[str]) -> list[str]:
         name
         for name in names
         if not _IGNORED_NAMES.fullmatch(name)
-        and name not in _RESULT_FILES
+        and not _RESULT_FILES.fullmatch(name)
         and suffix_of(name) not in _EXIFTOOL_COPIES
         and not (suffix_of(name) in _SIDECAR_SUFFIXES and name.partition(".")[0] in stems)
     )

@@ -1,7 +1,6 @@
 """The DataModule for one collection of images."""
 
 import math
-import os
 import sys
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -15,6 +14,7 @@ from lightning_app.data.batches import RankShare, Share
 from lightning_app.data.sources import Source, open_source
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
+from lightning_app.hardware import cores_per_rank
 
 
 class ImageDataModule(LightningDataModule):
@@ -99,7 +99,7 @@ class ImageDataModule(LightningDataModule):
         assert self.trainer is not None
         if self.num_workers is not None:
             return self.num_workers
-        cores = (os.cpu_count() or 1) // self.trainer.num_devices
+        cores = cores_per_rank(self.trainer.num_devices)
         return 0 if self._device.type == "cpu" else min(max(cores - 2, 1), 16)
 
 

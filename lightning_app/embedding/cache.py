@@ -7,6 +7,7 @@ kept open, so a cache can be passed to forked or spawned workers.
 import io
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -29,20 +30,19 @@ class EmbeddingCache:
         self.path = cache_folder() / f"embeddings-v{FORMAT_VERSION}" / f"{identity}.sqlite"
 
     def get(self, digests: Sequence[bytes]) -> list[Tensor | None]:
-        """Return the stored tensor for each digest, or None where there is none."""
+        """Return the stored tensor for each digest, or None where it is missing or damaged."""
         with cache_database(self.path, _TABLE) as db:
             db.execute("BEGIN")  # Take the lock once for all the queries.
             query = "SELECT array FROM embeddings WHERE digest = ?"
             rows = [db.execute(query, (digest,)).fetchone() for digest in digests]
-        found = iter(_from_npy([row[0] for row in rows if row]))
-        return [next(found) if row else None for row in rows]
+        return [_from_npy(row[0]) if row else None for row in rows]
 
     def put(self, digests: Sequence[bytes], embeddings: Tensor) -> Tensor:
         """Store a row for each digest, and return the rows in float16, as `get` will."""
         embeddings = embeddings.to("cpu", torch.float16)
         rows = zip(digests, _to_npy(embeddings), strict=True)
         with cache_database(self.path, _TABLE) as db:
-            db.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?)", rows)
+            db.executemany("INSERT OR REPLACE INTO embeddings VALUES (?, ?)", rows)
         return embeddings
 
 
@@ -67,10 +67,18 @@ def _to_npy(tensors: Tensor) -> list[bytes]:
     return [header + array.tobytes() for array in arrays]
 
 
-def _from_npy(files: list[bytes]) -> Sequence[Tensor]:
-    """Parse float16 .npy files that all have the same shape."""
-    if not files:
-        return []
-    first = np.load(io.BytesIO(files[0]))
-    data = bytearray().join(memoryview(file)[-first.nbytes :] for file in files)
-    return torch.frombuffer(data, dtype=torch.float16).view(-1, *first.shape).unbind()
+def _from_npy(file: bytes) -> Tensor | None:
+    """Parse a float16 .npy file. Return None if it is damaged."""
+    try:
+        start = file.index(b"\n", 10) + 1  # A newline ends the header's text.
+        array = np.frombuffer(file, np.float16, offset=start).reshape(_shape(file[:start]))
+    except Exception:  # NumPy's header parser raises many unrelated types.
+        return None
+    return torch.from_numpy(array.copy()) if np.isfinite(array).all() else None
+
+
+@lru_cache(maxsize=16)
+def _shape(header: bytes) -> tuple[int, ...]:
+    """Return the shape in a .npy header. Parsing is slow, and all of a cache's rows share one."""
+    np.lib.format.read_magic(buffer := io.BytesIO(header))
+    return np.lib.format.read_array_header_1_0(buffer)[0]

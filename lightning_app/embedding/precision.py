@@ -1,15 +1,10 @@
-"""The choice of the device and dtype that a frozen encoder runs in."""
+"""The choice of the dtype that a frozen encoder runs in."""
 
 from typing import Literal
 
 import torch
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
-
-
-def best_device() -> torch.device:
-    """Return the available accelerator, or else the CPU."""
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
 def choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:

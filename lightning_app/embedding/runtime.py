@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from lightning_app.embedding.fused import fuse_for_cpu
-from lightning_app.embedding.precision import Precision, best_device, choose_dtype
+from lightning_app.embedding.precision import Precision, choose_dtype
 from lightning_app.embedding.threads import in_threads
+from lightning_app.hardware import best_device
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ The data loader's workers look each image up in the caches, and decode it once f
 that have not cached it. The main process then encodes the new images and caches them.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import chain
 from typing import Self
 
 import torch
@@ -19,6 +20,7 @@ from lightning_app.embedding.image import ImageEncoder, Inputs
 from lightning_app.embedding.threads import in_threads
 
 _MAX_DECODING_THREADS = 8  # A photo that is not a JPEG takes its full size in memory.
+_MAX_GROUP_BYTES = 64 << 20  # of files that a worker holds at once, whatever the batch size
 
 
 @dataclass
@@ -95,49 +97,76 @@ class _Decoded:
 
 
 @dataclass
+class _Image:
+    """A sample and, by the encoder's name, either its cached embedding or its resized pixels."""
+
+    sample: Sample
+    digest: bytes
+    cached: dict[str, Tensor] = field(default_factory=dict)
+    pixels: dict[str, Tensor] = field(default_factory=dict)
+    error: str | None = None  # why it cannot be read
+
+
+@dataclass
 class _Collate:
     """Looks samples up in each encoder's cache, and decodes and resizes the uncached ones."""
 
     encoders: Mapping[str, ImageEncoder]
     keep_bytes: bool
 
-    def __call__(self, samples: Sequence[Sample]) -> _Decoded:
-        threads = torch.get_num_threads()  # 1 in a worker
-        digests = in_threads(Sample.digest, samples, threads)
-        cached = {name: encoder.cache.get(digests) for name, encoder in self.encoders.items()}
-        sides = {
-            name: encoder.min_side
-            for name, encoder in self.encoders.items()
-            if any(array is None for array in cached[name])
-        }
-        skipped, pixels = [], {}
-
-        def decode_and_resize(row: int) -> None:
-            decode = cache(samples[row].decode)
-            try:
-                pixels[row] = {
-                    name: self.encoders[name].preprocess.resize(decode(side))
-                    for name, side in sides.items()
-                    if cached[name][row] is None
-                }
-            except UnreadableImageError as error:
-                skipped.append((samples[row].key, str(error)))
-
-        in_threads(decode_and_resize, range(len(samples)), min(threads, _MAX_DECODING_THREADS))
-        readable = sorted(pixels)
+    def __call__(self, samples: Iterable[Sample]) -> _Decoded:
+        images = list(chain.from_iterable(map(self._prepare, _groups_by_bytes(samples))))
+        readable = [image for image in images if image.error is None]
         inputs = {
             name: Inputs(
-                torch.tensor([found[row] is None for row in readable]),
-                [digests[row] for row in readable if found[row] is None],
-                _stack([pixels[row][name] for row in readable if found[row] is None]),
-                _stack([array for row in readable if (array := found[row]) is not None]),
+                torch.tensor([name in image.pixels for image in readable]),
+                [image.digest for image in readable if name in image.pixels],
+                _stack([image.pixels[name] for image in readable if name in image.pixels]),
+                _stack([image.cached[name] for image in readable if name in image.cached]),
             )
-            for name, found in cached.items()
+            for name in self.encoders
         }
-        kept = [samples[row] for row in readable]
-        if not self.keep_bytes:
-            kept = [replace(sample, data=b"") for sample in kept]
-        return _Decoded(kept, inputs, sorted(skipped))
+        skipped = sorted((image.sample.key, image.error) for image in images if image.error)
+        return _Decoded([image.sample for image in readable], inputs, skipped)
+
+    def _prepare(self, samples: list[Sample]) -> list[_Image]:
+        """Find each sample's cached embeddings, and its pixels for the other encoders."""
+        threads = torch.get_num_threads()  # 1 in a worker
+        digests = in_threads(Sample.digest, samples, threads)
+        images = list(map(_Image, samples, digests))
+        sides = {}
+        for name, encoder in self.encoders.items():
+            for image, embedding in zip(images, encoder.cache.get(digests), strict=True):
+                if embedding is None:
+                    sides[name] = encoder.min_side
+                else:
+                    image.cached[name] = embedding
+
+        def decode_and_resize(image: _Image) -> None:
+            decode = cache(image.sample.decode)
+            try:
+                for name in sides.keys() - image.cached.keys():
+                    image.pixels[name] = self.encoders[name].preprocess.resize(decode(sides[name]))
+            except UnreadableImageError as error:
+                image.error = str(error)
+            if not self.keep_bytes:
+                image.sample = replace(image.sample, data=b"")
+
+        in_threads(decode_and_resize, images, min(threads, _MAX_DECODING_THREADS) if sides else 1)
+        return images
+
+
+def _groups_by_bytes(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+    """Yield lists of consecutive samples, each ending once it reaches `_MAX_GROUP_BYTES`."""
+    group, size = [], 0
+    for sample in samples:
+        group.append(sample)
+        size += len(sample.data)
+        if size >= _MAX_GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
 def _stack(rows: list[Tensor]) -> Tensor:

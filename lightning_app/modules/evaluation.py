@@ -11,8 +11,8 @@ from lightning_app.collectives import broadcast_from_rank_zero, gather_to_rank_z
 from lightning_app.data.tags import HOW_TO_TAG, true_tags
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
-from lightning_app.files import staged
 from lightning_app.metrics.tagging import TaggingMetrics
+from lightning_app.outputs.results_folder import staged_results
 from lightning_app.outputs.tables import format_metrics, write_metrics, write_skipped
 from lightning_app.taxonomy.tree import Tree
 
@@ -42,7 +42,7 @@ class TrueTags:
         unknown = sorted(set(gather_to_rank_zero(list(self.unknown))))
 
         def write() -> None:
-            with staged(out) as stage:
+            with staged_results(out) as stage:
                 write_skipped(stage, skipped)
                 if metrics:
                     write_metrics(stage, metrics)

@@ -1,13 +1,13 @@
 """The contrastive fine-tuning of Generalized Category Discovery (Vaze et al. 2022)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from PIL import Image
@@ -23,6 +23,7 @@ from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, find_model
 from lightning_app.embedding.preprocess import Preprocess
 from lightning_app.embedding.tuned import FORMAT_KEY, FORMAT_VERSION, last_block
+from lightning_app.modules.tagger_checkpoints import LastCheckpoint
 from lightning_app.taxonomy.wordnet import normalise
 
 _BLANK = Image.new("RGB", (256, 256))
@@ -36,7 +37,7 @@ class TwoViews:
     preprocess: Preprocess
     classes: Mapping[str, int]
 
-    def __call__(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+    def __call__(self, samples: Iterable[Sample]) -> tuple[Tensor, Tensor]:
         views, classes = [], []
         for sample in samples:
             with suppress(UnreadableImageError):  # Discovery lists it in skipped.csv.
@@ -46,6 +47,11 @@ class TwoViews:
         if not views:  # Every rank must take a step, so use one blank image, whose loss is 0.
             views, classes = [torch.stack([self.preprocess(_BLANK)] * 2)], [UNLABELLED]
         return torch.stack(views), torch.tensor(classes)
+
+
+class _GCDCheckpoint(LastCheckpoint):
+    file_name = "gcd.ckpt"
+    how_to_use = "Use it with"
 
 
 class GCDModule(LightningModule):
@@ -116,13 +122,11 @@ class GCDModule(LightningModule):
         cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps, rate / 1000)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": cosine, "interval": "step"}}
 
-    def configure_callbacks(self) -> ModelCheckpoint:
-        return ModelCheckpoint(self.trainer.default_root_dir, "gcd", enable_version_counter=False)
+    def configure_callbacks(self) -> list[Callback]:
+        # The idle ModelCheckpoint replaces Lightning's default one, whose state older files hold.
+        return [ModelCheckpoint(self.trainer.default_root_dir, save_top_k=0), _GCDCheckpoint()]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         weights = checkpoint["state_dict"].items()
         checkpoint["state_dict"] = {k: v for k, v in weights if not k.startswith("backbone.")}
         checkpoint[FORMAT_KEY] = FORMAT_VERSION
-
-    def on_fit_end(self) -> None:
-        self.print(f"Use it with: --checkpoint {Path(self.trainer.default_root_dir, 'gcd.ckpt')}")

@@ -1,4 +1,4 @@
-"""The callback that keeps a fit's last.ckpt up to date."""
+"""The callback that keeps a fit's checkpoint up to date, and paired with its config."""
 
 from pathlib import Path
 from typing import Any
@@ -7,7 +7,8 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from lightning_app.errors import InputError
-from lightning_app.files import staged
+from lightning_app.outputs.fit_folder import replace_earlier_fit
+from lightning_app.outputs.results_folder import staged_results
 
 
 class LastCheckpoint(Checkpoint):
@@ -18,28 +19,46 @@ class LastCheckpoint(Checkpoint):
             fit.
     """
 
+    file_name = "last.ckpt"
+    how_to_use = "Tag with it"
+
     def __init__(self, every_n_steps: int = 500) -> None:
         if every_n_steps < 1:
             raise InputError("every_n_steps must be at least 1.")
         self.every_n_steps = every_n_steps
 
+    def holds_earlier_fit(self, trainer: Trainer) -> bool:
+        """Return whether the output folder has a checkpoint that this fit does not resume."""
+        path = self._path(trainer)
+        return path.exists() and not (trainer.ckpt_path and path.samefile(trainer.ckpt_path))
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._has_saved = False
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step = trainer.global_step
-        self._path = Path(trainer.default_root_dir) / "last.ckpt"
-        self._keep_previous = trainer.ckpt_path is None
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         # Save only here, right after an optimizer step, so that every checkpoint resumes alike.
         stepped, self._step = trainer.global_step > self._step, trainer.global_step
         ends = trainer.is_last_batch or trainer.should_stop or self._step == trainer.max_steps
         if stepped and (ends or self._step % self.every_n_steps == 0):
-            with staged(self._path.parent) as stage:
-                trainer.save_checkpoint(stage / self._path.name)
-                if self._keep_previous and trainer.is_global_zero and self._path.exists():
-                    self._path.replace(self._path.with_name("previous.ckpt"))
-            self._keep_previous = False
+            path = self._path(trainer)
+            with staged_results(path.parent) as stage:
+                trainer.save_checkpoint(stage / path.name)  # Only rank 0 writes.
+                is_first = trainer.is_global_zero and not self._has_saved
+                if is_first and self.holds_earlier_fit(trainer):
+                    replace_earlier_fit(path)
+            self._has_saved = True
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        path = Path(trainer.default_root_dir) / "last.ckpt"
-        if trainer.is_global_zero and path.exists():
-            print(f"Trained to step {trainer.global_step:,}. Tag with it: --checkpoint {path}")
+        if not trainer.is_global_zero:
+            return
+        step = f"step {trainer.global_step:,}"
+        if self._has_saved:
+            print(f"Trained to {step}. {self.how_to_use}: --checkpoint {self._path(trainer)}")
+        else:
+            print(f"Nothing was trained, as the fit ends at {step}: raise --trainer.max_epochs.")
+
+    def _path(self, trainer: Trainer) -> Path:
+        return Path(trainer.default_root_dir) / self.file_name

@@ -16,8 +16,8 @@ from lightning_app.data.shards import Shards, write_shards
 from lightning_app.data.sources import Source
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
-from lightning_app.files import staged
 from lightning_app.language.model import Failure
+from lightning_app.outputs.results_folder import remove_result, staged_results
 from lightning_app.outputs.tables import format_counts, write_csv, write_skipped
 from lightning_app.taxonomy.tree import Tree
 
@@ -68,7 +68,7 @@ class Annotations:
         if not self.tags:
             raise no_readable_images_error(self.skipped)
         unanswered = sum(tags is None for tags in self.tags.values())
-        with staged(out) as stage:
+        with staged_results(out) as stage:
             write_csv(stage / "failures.csv", ["key", "question", "reason"], self.failures)
             write_skipped(stage, self.skipped)
         if unanswered == len(self.tags):
@@ -76,12 +76,12 @@ class Annotations:
                 "The verifier's answers were invalid, so no image was tagged: see "
                 f"{out / 'failures.csv'}, and choose another --verifier or use --no-verify."
             )
-        with staged(out) as stage:
+        with staged_results(out) as stage:
             write_shards(self._samples(source), stage, shard_size, {"annotation": provenance})
             written = {path.name for path in stage.iterdir()}
         for path in out.glob("*.tar"):
             if path.name not in written:
-                path.unlink()
+                remove_result(path, is_ours=True)
         if self.failures:
             print(
                 f"{len(self.failures):,} questions had no valid answer, which leaves "

@@ -6,10 +6,10 @@ from pathlib import Path
 from lightning_app.data.sources import Source
 from lightning_app.discovery.describe import Category, Findings
 from lightning_app.discovery.pipeline import DiscoveryResult
-from lightning_app.files import staged
 from lightning_app.outputs.report.categories_page import SCRIPTS, page_content
 from lightning_app.outputs.report.html import write_report
 from lightning_app.outputs.report.thumbnails import Fetch
+from lightning_app.outputs.results_folder import remove_result, staged_results
 from lightning_app.outputs.tables import (
     format_counts,
     format_metrics,
@@ -38,13 +38,13 @@ def save_discovery(
         metrics: The metrics for metrics.json. It is empty unless the run was scored.
     """
     findings, skipped = result.findings, result.images.skipped
-    with staged(out) as stage:
+    with staged_results(out) as stage:
         write_categories(stage, findings, skipped, source.fetch, notice, source.root, result.labels)
         result.make_catalogue().save(stage)
         if metrics:
             write_metrics(stage, metrics)
     if not metrics:  # Any metrics.json from an earlier `test` is now out of date.
-        (out / "metrics.json").unlink(missing_ok=True)
+        remove_result(out / "metrics.json")
     print(format_metrics(metrics) if metrics else format_categories(findings.categories))
     print(
         f"{len(findings.categories):,} categories in {len(findings.keys):,} images "

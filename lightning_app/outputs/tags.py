@@ -12,7 +12,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lightning_app.data.sources import Source
-from lightning_app.files import staged
 from lightning_app.outputs.report.html import write_report
 from lightning_app.outputs.report.tags_page import (
     SCRIPTS,
@@ -21,6 +20,7 @@ from lightning_app.outputs.report.tags_page import (
     page_content,
 )
 from lightning_app.outputs.report.thumbnails import Fetch
+from lightning_app.outputs.results_folder import staged_results
 from lightning_app.outputs.tables import format_counts, write_skipped
 from lightning_app.tagging.pipeline import Tagged
 from lightning_app.taxonomy.tree import Tree
@@ -34,7 +34,7 @@ def save_tagging(out: Path, tagged: Tagged, source: Source, notice: str) -> None
 
     `source` is read for the report's thumbnails, and `notice` is shown at the top of the report.
     """
-    with staged(out) as stage:
+    with staged_results(out) as stage:
         write_tags(stage, *tagged, source.fetch, notice, source.root)
     print(format_tags(tagged.tree, tagged.scores))
     counts = f"{len(tagged.keys):,} images ({len(tagged.skipped):,} skipped)"

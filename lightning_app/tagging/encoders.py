@@ -76,8 +76,9 @@ class TaggerEncoders:
         embeddings = broadcast_from_rank_zero(lambda: dict(gathered))
         rows = {caption: row for row, caption in enumerate(sorted(embeddings))}
         device = self.text.device
+        stacked = np.array([embeddings[caption] for caption in rows], np.float32)
         return (
-            torch.tensor(np.array([embeddings[caption] for caption in rows]), device=device),
+            torch.from_numpy(stacked).to(device),
             torch.tensor([rows[text] if text else -1 for text in captions], device=device).long(),
         )
 

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import shutil
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -156,7 +157,10 @@ def _to_jpeg(sample: Sample) -> bytes:
 
 def _link_or_write(content: Path | bytes, path: Path) -> None:
     if isinstance(content, Path):
-        path.symlink_to(content)
+        try:
+            path.symlink_to(content)
+        except OSError:  # Windows allows links only in Developer Mode, and exFAT has none.
+            shutil.copyfile(content, path)
     else:
         path.write_bytes(content)
 

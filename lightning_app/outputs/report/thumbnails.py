@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from tqdm import tqdm
 
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.files import cache_database, cache_folder
+from lightning_app.hardware import usable_cores
 
 Fetch = Callable[[Collection[str]], Iterable[Sample]]
 
@@ -41,7 +41,7 @@ def thumbnails(fetch: Fetch, keys: Collection[str], root: Path | None = None) ->
         jpegs = {key: row[0] for key in keys for row in db.execute(query, [stamps[key]])}
         unknown = [key for key in keys if key not in jpegs]
         samples = iter(tqdm(fetch(unknown), "Making thumbnails", len(unknown), delay=2))
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
+        with ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as threads:
             while batch := list(islice(samples, _BATCH_SIZE)):
                 jpegs |= _get_or_make(batch, stamps, db, threads)
     return {key: _URI_PREFIX + base64.b64encode(jpeg).decode() for key, jpeg in jpegs.items()}

@@ -1,0 +1,58 @@
+"""The processors that this process can really use."""
+
+import os
+import sys
+import warnings
+from functools import cache
+
+import joblib
+import torch
+
+
+def usable_cores() -> int:
+    """Return the number of CPU cores, within the limits of the container and of the SLURM task."""
+    cores = joblib.cpu_count()  # It respects the CPU affinity and the cgroup's quota.
+    return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
+
+
+def cores_per_rank(ranks_per_node: int) -> int:
+    """Return one rank's share of the cores. srun's tasks have their own, and others share them."""
+    is_task = {"SLURM_STEP_ID", "SLURM_CPUS_PER_TASK"} <= os.environ.keys()
+    has_own_cores = is_task and int(os.environ.get("SLURM_NTASKS_PER_NODE", 1)) == ranks_per_node
+    return usable_cores() // (1 if has_own_cores else ranks_per_node)
+
+
+def best_device() -> torch.device:
+    """Return the accelerator if there is a usable one, or else the CPU."""
+    if warn_if_cuda_is_unusable():
+        return torch.device("cpu")
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+@cache
+def warn_if_cuda_is_unusable() -> bool:
+    """Return whether an NVIDIA GPU is present but unusable. If so, print the reason once."""
+    if problem := cuda_problem():
+        print(f"{problem} Using the CPU.", file=sys.stderr)
+    return problem is not None
+
+
+def cuda_problem() -> str | None:
+    """Explain why the NVIDIA GPU cannot be used. Return None if it can, or if there is none.
+
+    The device count includes GPUs whose driver or architecture is too old for this build of torch,
+    so only running a kernel tells.
+    """
+    with warnings.catch_warnings(action="ignore"):
+        if not (devices := torch.cuda.device_count()):
+            return None
+        rank = int(os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or 0)
+        try:
+            torch.ones(1, device=f"cuda:{rank % devices}").add(1).item()
+        except (RuntimeError, AssertionError) as error:
+            cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+            return (
+                f"torch {torch.__version__} cannot use this GPU ({cause}): update the driver, or "
+                "install a build of torch that supports it."
+            )
+    return None
