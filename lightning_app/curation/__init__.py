@@ -1,0 +1,1 @@
+"""Curating a collection: search, duplicates, label errors and outliers."""
