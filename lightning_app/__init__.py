@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from lightning_app.errors import InputError
 
-__all__ = ["Categories", "InputError", "Tags", "discover", "tag"]
+__all__ = ["Catalogue", "Categories", "InputError", "Tagger", "Tags", "discover", "tag"]
 
 if TYPE_CHECKING:
-    from lightning_app.api import Categories, Tags, discover, tag
+    from lightning_app.api import Catalogue, Categories, Tagger, Tags, discover, tag
 else:
 
     def __getattr__(name: str) -> object:

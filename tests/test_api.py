@@ -134,7 +134,7 @@ def test_tags_of_embeddings_depend_on_neither_scale_nor_batch(
 ):
     embeddings = embed(tiny_siglip, photos).float().numpy()
     whole = tag(embeddings).tags
-    monkeypatch.setattr("lightning_app.api._EMBEDDINGS_PER_BATCH", 5)
+    monkeypatch.setattr("lightning_app.api.tagging._EMBEDDINGS_PER_BATCH", 5)
     pd.testing.assert_frame_equal(tag(embeddings * 2**20).tags, whole)
     assert whole["key"].unique().tolist() == list(map(str, range(12)))
     cut = whole["score"].median()
@@ -195,7 +195,7 @@ def test_bad_input_raises_input_error(photos, discover, tag):
         (lambda: discover("nowhere"), "does not exist"),
         (lambda: discover([]), "no images"),
         (lambda: discover(None), "NoneType"),
-        (lambda: discover([rows]), "ndarray"),
+        (lambda: discover([rows]), "floats from 0 to 1"),
         (lambda: discover(pd.DataFrame({"path": photos})), "DataFrame"),
         (lambda: discover(["photos/bad.jpg"], k=1), "can be read"),
         (lambda: discover(photos, k=13), "from 1 to 12"),

@@ -24,8 +24,16 @@ from lightning_app.taxonomy.wordnet import normalise
 from lightning_app.taxonomy.words.vocabulary import distinct, prompt
 
 File = str | os.PathLike[str]
-Images = File | Image.Image | Iterable[File | Image.Image]
+OneImage = File | Image.Image | bytes | np.ndarray | Tensor
+Images = OneImage | Iterable[OneImage]
 Embeddings = np.ndarray | Tensor
+
+_CHANNELS = (1, 3, 4)
+
+
+def is_embeddings(images: Any) -> bool:
+    """Return whether `images` is an array with too few dimensions to be pixels in colour."""
+    return is_array(images) and images.ndim < 3
 
 
 def is_array(images: object) -> bool:
@@ -36,32 +44,67 @@ def is_array(images: object) -> bool:
 
 
 def source(images: Any) -> Source:
-    """Open a folder, a pattern, shards, or a list of paths and PIL images, as a `Source`.
+    """Open a folder, a pattern, shards, or a list of paths and images in memory, as a `Source`.
 
-    A listed path's key is the path as it was given. A PIL image's key is its position in the list.
+    A listed path's key is the path as it was given. Any other image's key is its position.
     """
     if isinstance(images, str | os.PathLike):
         if not Path(images).expanduser().is_file():
             return _require_images(open_source(_absolute(images)))
         images = [images]
-    listed: dict[str, Path | Image.Image] = {}
+    listed: dict[str, Path | Image.Image | bytes] = {}
     # Iterating over a table or a dict yields its keys, which could be mistaken for paths.
     is_list = isinstance(images, Iterable) and not isinstance(
-        images, pd.DataFrame | Mapping | bytes
+        images, pd.DataFrame | Mapping | bytes | bytearray | memoryview
     )
+    if is_array(images):
+        is_list = images.ndim > 3
     for position, image in enumerate(images if is_list else [images]):
         if isinstance(image, Image.Image):
             listed[str(position)] = image
+        elif isinstance(image, bytes | bytearray | memoryview):
+            listed[str(position)] = bytes(image)
+        elif is_array(image):
+            listed[str(position)] = _from_pixels(image, position)
         elif isinstance(image, str | os.PathLike):
             listed[str(os.fspath(image))] = Path(_absolute(image))
         else:
             raise InputError(
-                f"Image {position} is of type {type(image).__name__}: give paths, PIL images, or "
-                "one array of embeddings."
+                f"Image {position} is of type {type(image).__name__}: give paths, PIL images, "
+                "bytes, arrays of pixels, or one array of embeddings."
             )
     if listed and all(map(is_shard, listed)):
         return _require_images(open_source(list(map(str, listed.values()))))
     return _require_images(Listed(listed))
+
+
+def _from_pixels(array: np.ndarray | Tensor, position: int) -> Image.Image:
+    """Convert RGB or grey pixels to an image. They are uint8, or floats from 0 to 1.
+
+    The channels may come first or last. If both fit, a tensor's are first and an array's are last.
+    """
+    if isinstance(array, Tensor):
+        pixels = (array.float() if array.is_floating_point() else array).numpy(force=True)
+    else:
+        pixels = array
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    elif pixels.ndim == 3 and pixels.shape[0] in _CHANNELS:
+        are_first = isinstance(array, Tensor) or pixels.shape[2] not in _CHANNELS
+        pixels = np.moveaxis(pixels, 0, 2) if are_first else pixels
+    if pixels.ndim != 3 or pixels.shape[2] not in _CHANNELS or not pixels.size:
+        raise InputError(
+            f"Image {position} has shape {list(array.shape)}: give pixels as [H, W], [H, W, C] or "
+            "[C, H, W], with 1, 3 or 4 channels."
+        )
+    if pixels.dtype.kind == "f" and pixels.min() >= 0 and pixels.max() <= 1:
+        pixels = (pixels * 255.0).round().astype(np.uint8)
+    if pixels.dtype != np.uint8:
+        raise InputError(
+            f"Image {position} has {pixels.dtype} values from {pixels.min():g} to "
+            f"{pixels.max():g}: give pixels as uint8, or as floats from 0 to 1."
+        )
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).copy()
 
 
 def unit_rows(array: Any) -> Tensor:
@@ -69,7 +112,7 @@ def unit_rows(array: Any) -> Tensor:
     if not is_array(array) or array.ndim != 2 or 0 in array.shape:
         raise InputError(
             "An array must hold embeddings of shape [N, D], with a row for each image. "
-            "To pass pixels, convert them to PIL images."
+            "To pass one grey image, put it in a list."
         )
     rows = array.detach() if isinstance(array, Tensor) else torch.from_numpy(array.astype("f4"))
     rows = rows.to("cpu", torch.float32)
@@ -124,6 +167,11 @@ def _names(given: Any, argument: str) -> list[str]:
     if all(isinstance(name, str) for name in listed) and (kept := distinct(map(str, listed))):
         return kept
     raise InputError(f"`{argument}` must be a file, or a list of names as strings.")
+
+
+def given_paths(**files: File | None) -> dict[str, Any]:
+    """Return the arguments that are not None, as strings. The others keep their defaults."""
+    return {name: os.fspath(file) for name, file in files.items() if file is not None}
 
 
 def check_choice(what: str, value: str, choices: Sequence[str]) -> None:

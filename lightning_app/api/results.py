@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,13 @@ from lightning_app.api.errors import as_input_errors
 from lightning_app.api.inputs import File
 from lightning_app.data.listed import Listed
 from lightning_app.data.sources import Source
+from lightning_app.discovery.catalogue import Catalogue
 from lightning_app.discovery.describe import Findings
 from lightning_app.errors import InputError
-from lightning_app.outputs.category_paths import category_path
 from lightning_app.outputs.exports.datasets import Originals, write_fiftyone, write_image_folder
 from lightning_app.outputs.exports.originals import originals_of, require_files
-from lightning_app.outputs.runs import Label, Run
-from lightning_app.outputs.xmp.sidecars import Outcome, write_sidecars
+from lightning_app.outputs.runs import Run, run_of_findings, run_of_tagged
+from lightning_app.outputs.xmp.sidecars import Outcome, warn_of_first_write, write_sidecars
 from lightning_app.tagging.pipeline import Tagged
 
 
@@ -72,13 +73,15 @@ class _Results(ABC):
             dry_run: Report the changes, but write nothing.
 
         Returns:
-            A row for each sidecar: `path`, `action` ("created", "updated", "unchanged" or "failed")
-            and `detail` (the keywords added and removed, or the cause of the failure).
+            A row for each sidecar: `path`, `action` ("created", "updated", "removed", "unchanged"
+            or "failed") and `detail` (the keywords added and removed, or the cause of the failure).
 
         Raises:
             InputError: If the images are not files on disk.
         """
-        outcomes = write_sidecars(self._run(), require_files(self._images()), dry_run)
+        files = require_files(self._images())
+        warn_of_first_write(files.values())
+        outcomes = write_sidecars(self._run(), files, dry_run)
         return pd.DataFrame(outcomes, columns=Outcome._fields, dtype=object)
 
     @abstractmethod
@@ -121,9 +124,14 @@ class Categories(_Results):
     """
 
     def __init__(
-        self, findings: Findings, skipped: Iterable[tuple[str, str]], source: Source | None
+        self,
+        findings: Findings,
+        skipped: Iterable[tuple[str, str]],
+        source: Source | None,
+        origin: tuple[Catalogue, dict[str, Any]] | None = None,
     ) -> None:
         super().__init__(findings.keys, skipped, source)
+        self._origin = origin  # the catalogue, and the settings that name the models
         self._findings, rows = findings, self._order()
         self.categories = pd.DataFrame(
             [
@@ -148,12 +156,7 @@ class Categories(_Results):
         return f"<{len(self.categories):,} categories in {images}>"
 
     def _run(self) -> Run:
-        found = self._findings
-        paths = [category_path(category.name, category.synset) for category in found.categories]
-        images = zip(self._keys, found.assignments, found.scores.tolist(), strict=True)
-        return Run(
-            "discover", {key: [Label(paths[category], score)] for key, category, score in images}
-        )
+        return run_of_findings(self._findings)
 
 
 class Tags(_Results):
@@ -170,12 +173,12 @@ class Tags(_Results):
 
     def __init__(self, tagged: Tagged, source: Source | None) -> None:
         super().__init__(tagged.keys, tagged.skipped, source)
-        rows = np.array(self._order())
+        self._tagged, rows = tagged, np.array(self._order())
         found = tagged.scores[rows].tocoo()
         best_first = np.lexsort((found.col, -found.data, found.row))
         path = cache(lambda tag: tuple(tagged.tree.path(tag)))
         tags = found.col[best_first].tolist()
-        self._tags = pd.DataFrame(
+        self.tags = pd.DataFrame(
             {
                 "key": self._key_column(rows[found.row[best_first]].tolist()),
                 "name": pd.Series([tagged.tree.names[tag] for tag in tags], dtype=str),
@@ -183,17 +186,13 @@ class Tags(_Results):
                 "score": found.data[best_first],
             }
         )
-        self.tags = self._tags.copy()
 
     def __repr__(self) -> str:
         images = f"{len(self._keys):,} images ({len(self.skipped):,} skipped)"
-        return f"<{len(self._tags):,} tags on {images}>"
+        return f"<{self._tagged.scores.nnz:,} tags on {images}>"
 
     def _run(self) -> Run:
-        labels: dict[str, list[Label]] = {key: [] for key in self._keys}
-        for key, _, path, score in self._tags.itertuples(index=False):
-            labels[key].append(Label(path, score))
-        return Run("tag", labels)
+        return run_of_tagged(self._tagged)
 
 
 def _skipped(pairs: Iterable[tuple[str, str]]) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Images passed to the Python API as a list of paths or PIL images."""
+"""Images passed to the Python API as a list of paths, PIL images or files' bytes."""
 
 import io
 import random
@@ -16,9 +16,9 @@ _PNG_MODES = {"1", "L", "LA", "P", "RGB", "RGBA", "I;16"}
 
 @dataclass(frozen=True)
 class Listed:
-    """A `Source` over a mapping from keys to absolute paths or PIL images."""
+    """A `Source` over a mapping from keys to absolute paths, PIL images or files' bytes."""
 
-    images: Mapping[str, Path | Image.Image]
+    images: Mapping[str, Path | Image.Image | bytes]
     root = None
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
@@ -32,6 +32,8 @@ class Listed:
             if isinstance(image := self.images[key], Path):
                 [sample] = ImageFolder(image.parent, [image.name]).read()
                 yield Sample(key, sample.data, error=sample.error)
+            elif isinstance(image, bytes):
+                yield Sample(key, image)
             else:
                 yield _encode(key, image)
 

@@ -29,7 +29,8 @@ _MAX_IMAGES_WITH_REGIONS = 100_000  # 8 GB of cache with the default model
 class DiscoverySettings:
     """The settings of a discovery run, which `CategoryDiscoveryModule` documents.
 
-    Here, `method` may also be an instance, `vocabulary` a list, and `labels` a mapping by key.
+    Here, `method` may also be an instance, `vocabulary` a list, `labels` a mapping by key, and
+    `into` a loaded catalogue.
     """
 
     method: str | Method = "default"
@@ -37,7 +38,7 @@ class DiscoverySettings:
     vocabulary: str | Sequence[str] | None = None
     sensitive: bool = False
     labels: str | Mapping[str, str] | None = None
-    into: str | None = None
+    into: str | Catalogue | None = None
     gcd_split: bool = False
     vision_language: str = DEFAULT_VISION_LANGUAGE
     self_supervised: str = DEFAULT_SELF_SUPERVISED
@@ -93,7 +94,8 @@ class Discoverer:
         self.labels = _read_labels(settings.labels)
         if k and self.method.clusters and not (self.labels or settings.gcd_split):
             require_names(len(self.names), k)
-        self.earlier = Catalogue.load(Path(settings.into)) if settings.into else None
+        into = settings.into or None
+        self.earlier = Catalogue.load(Path(into)) if isinstance(into, str) else into
         self.text_encoder = TextEncoder(settings.vision_language, runtime)
 
     def encoders(self) -> dict[str, ImageEncoder]:
@@ -109,9 +111,8 @@ class Discoverer:
         elif "features" in earlier.models if earlier else self.method.clusters:
             encoders["features"] = ImageEncoder(settings.self_supervised, self.runtime)
         if earlier and earlier.models != _spaces(encoders):
-            raise InputError(
-                f"{settings.into} was made with other models: use the models in its config.yaml."
-            )
+            run = settings.into if isinstance(settings.into, str) else "The earlier run"
+            raise InputError(f"{run} was made with other models: use those in its config.yaml.")
         return encoders
 
     def __call__(self, images: EmbeddedImages) -> DiscoveryResult:
