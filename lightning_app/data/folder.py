@@ -6,9 +6,10 @@ import re
 import stat
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.images.formats import (
@@ -21,6 +22,7 @@ from lightning_app.data.images.formats import (
     suffix_of,
     unknown_format_reason,
 )
+from lightning_app.data.images.stamp import stamp_of
 from lightning_app.data.libraries import is_in_library, is_library_data
 from lightning_app.data.metadata import METADATA_SUFFIXES, read_metadata, sample_fields
 from lightning_app.files import EXPORT_MARKER
@@ -38,6 +40,7 @@ _RESULT_FILES = re.compile(  # and the backups of edited ones
     r"(catalogue\.npz|config\.yaml|metrics\.json|report\.html|tags\.jsonl"
     r"|(categories|failures|images|skipped)\.csv)((\.\d+)?\.bak)?"
 )
+_READING_ERRORS = (UnreadableImageError, MemoryError, OSError)
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class ImageFolder:
 
     root: Path
     keys: list[str]
+    defer: bool = False
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
         keys = self.keys if seed is None else random.Random(seed).sample(self.keys, len(self))
@@ -62,23 +66,60 @@ class ImageFolder:
     def __len__(self) -> int:
         return len(self.keys)
 
+    def deferred(self) -> Self:
+        """Return the same source, with a `stamp` in place of `data` in each sample that allows it.
+
+        Pass such a sample to `read_deferred` if its bytes turn out to be needed.
+        """
+        return replace(self, defer=True)
+
     def _load(self, key: str) -> Sample:
         """Read one file. A failure is returned in the sample's `error`, not raised."""
-        path = self.root / key
+        folder, _, name = key.rpartition("/")
+        prefix, label, folder_is_number = _describe_folder(self._absolute_root, folder)
         try:
-            data = _image_bytes(path)
-            if _is_from_img2dataset(path):
-                fields = _sidecar_fields(path)
-                return Sample(key, b"" if "error" in fields else data, **fields)
-            label = None if is_in_library(path.absolute()) else Path(key).parent.name
-            return Sample(key, data, label or None)
-        except UnreadableImageError as error:
-            return Sample(key, error=str(error))
-        except MemoryError:
-            return Sample(key, error="there is not enough memory to read it")
-        except OSError as error:
-            is_link = isinstance(error, FileNotFoundError) and path.is_symlink()
-            return Sample(key, error="the link's target is missing" if is_link else error.strerror)
+            stamp = stamp_of(prefix + name) if self.defer else None
+            data = b"" if stamp else _image_bytes(Path(prefix, name))
+            if folder_is_number and _is_from_img2dataset(Path(prefix, name)):
+                fields = _sidecar_fields(Path(prefix, name))
+                if "error" in fields:
+                    return Sample(key, **fields)
+                return Sample(key, data, stamp=stamp, **fields)
+            return Sample(key, data, label, stamp=stamp)
+        except _READING_ERRORS as error:
+            return Sample(key, error=_reason(error, Path(prefix, name)))
+
+    @cached_property
+    def _absolute_root(self) -> Path:
+        return self.root.absolute()
+
+
+def read_deferred(sample: Sample) -> Sample:
+    """Return a sample with its file's bytes, or with an `error`, if its source deferred reading."""
+    if sample.stamp is None:
+        return sample
+    path = Path(sample.stamp.path)
+    try:
+        return replace(sample, data=_image_bytes(path))
+    except _READING_ERRORS as error:
+        return Sample(sample.key, error=_reason(error, path))
+
+
+@lru_cache(maxsize=1024)  # Path arithmetic would take longer than looking up a cached image.
+def _describe_folder(root: Path, folder: str) -> tuple[str, str | None, bool]:
+    """Return a sub-folder's path prefix, its images' label, and whether its name is a number."""
+    path = root / folder
+    label = None if is_in_library(path) else Path(folder).name
+    return os.path.join(path, ""), label or None, path.name.isdigit()  # noqa: PTH118
+
+
+def _reason(error: Exception, path: Path) -> str | None:
+    """Explain one of `_READING_ERRORS`."""
+    if isinstance(error, MemoryError):
+        return "there is not enough memory to read it"
+    if isinstance(error, FileNotFoundError) and path.is_symlink():
+        return "the link's target is missing"
+    return error.strerror if isinstance(error, OSError) else str(error)
 
 
 def find_files(root: Path) -> tuple[list[str], int]:

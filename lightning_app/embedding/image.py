@@ -15,7 +15,7 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.files import fingerprint
 
 # A 12-megapixel JPEG still has this many pixels at 1/8, the fastest scale to decode it at.
-_MIN_DECODED_SIDE = 352
+MIN_DECODED_SIDE = 352
 
 
 @dataclass
@@ -93,7 +93,7 @@ class ImageEncoder:
     @cached_property
     def min_side(self) -> int:
         """The minimum shorter side of a decoded photo. Models that agree on it share a decode."""
-        return max(_MIN_DECODED_SIDE, self.preprocess.side * 5 // 4)
+        return max(MIN_DECODED_SIDE, self.preprocess.side * 5 // 4)
 
     @cached_property
     def preprocess(self) -> Preprocess:

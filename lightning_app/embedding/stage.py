@@ -1,22 +1,25 @@
 """The embedding stage: from a source of images to batches of embeddings.
 
 The data loader's workers look each image up in the caches, and decode it once for all the encoders
-that have not cached it. The main process then encodes the new images and caches them.
+that have not cached it. The main process then encodes the new images and caches them. A file
+that has not changed since it was cached is not even read.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
-from itertools import chain
+from itertools import chain, dropwhile
 from typing import Self
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from lightning_app.data.batches import RankShare, Share
+from lightning_app.data.folder import read_deferred
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.sources import Source
-from lightning_app.embedding.image import ImageEncoder, Inputs
+from lightning_app.embedding.digests import DigestMemo
+from lightning_app.embedding.image import MIN_DECODED_SIDE, ImageEncoder, Inputs
 from lightning_app.embedding.threads import in_threads
 
 _MAX_DECODING_THREADS = 8  # A photo that is not a JPEG takes its full size in memory.
@@ -51,6 +54,8 @@ def embed(
     """
     runtime = next(iter(encoders.values())).runtime
     share = source if isinstance(source, Share) else RankShare(source, runtime.batch_size)
+    if not keep_bytes and hasattr(share.source, "deferred"):
+        share = replace(share, source=share.source.deferred())
     return EmbeddedBatches(share, _Collate(encoders, keep_bytes), runtime.device.type == "cuda")
 
 
@@ -104,7 +109,17 @@ class _Image:
     digest: bytes
     cached: dict[str, Tensor] = field(default_factory=dict)
     pixels: dict[str, Tensor] = field(default_factory=dict)
+    decoded: dict[int, Image.Image] = field(default_factory=dict)  # by the minimum side
     error: str | None = None  # why it cannot be read
+
+    def decode(self, side: int) -> Image.Image | None:
+        """Decode the image once for each `side`. If that fails, set `error` and return None."""
+        if side not in self.decoded and self.error is None:
+            try:
+                self.decoded[side] = self.sample.decode(side)
+            except UnreadableImageError as error:
+                self.error = str(error)
+        return self.decoded.get(side)
 
 
 @dataclass
@@ -113,6 +128,7 @@ class _Collate:
 
     encoders: Mapping[str, ImageEncoder]
     keep_bytes: bool
+    memo: DigestMemo = field(default_factory=DigestMemo)
 
     def __call__(self, samples: Iterable[Sample]) -> _Decoded:
         images = list(chain.from_iterable(map(self._prepare, _groups_by_bytes(samples))))
@@ -130,30 +146,54 @@ class _Collate:
         return _Decoded([image.sample for image in readable], inputs, skipped)
 
     def _prepare(self, samples: list[Sample]) -> list[_Image]:
-        """Find each sample's cached embeddings, and its pixels for the other encoders."""
+        """Find each sample's cached embeddings, and read its file only if one is missing."""
+        digests = self.memo.get([sample.stamp for sample in samples if sample.stamp])
+        known = [
+            _Image(sample, digests[sample.stamp]) for sample in samples if sample.stamp in digests
+        ]
+        self._look_up(known)
+        ready = {image.sample.key: image for image in known if self._is_cached(image)}
+        others = (read_deferred(sample) for sample in samples if sample.key not in ready)
+        loaded = chain.from_iterable(map(self._load, _groups_by_bytes(others)))
+        return [ready.get(sample.key) or next(loaded) for sample in samples]
+
+    def _load(self, samples: list[Sample]) -> list[_Image]:
+        """Hash samples that hold their bytes, and find their cached embeddings or their pixels."""
         threads = torch.get_num_threads()  # 1 in a worker
-        digests = in_threads(Sample.digest, samples, threads)
-        images = list(map(_Image, samples, digests))
-        sides = {}
-        for name, encoder in self.encoders.items():
+        images = list(map(_Image, samples, in_threads(Sample.digest, samples, threads)))
+        self.memo.put({image.sample.stamp: image.digest for image in images if image.sample.stamp})
+        self._look_up(images)
+        self._decode([image for image in images if not self._is_cached(image)])
+        if not self.keep_bytes:
+            for image in images:
+                image.sample = replace(image.sample, data=b"")
+        return images
+
+    def _look_up(self, images: list[_Image]) -> None:
+        digests = [image.digest for image in images]
+        for name, encoder in self.encoders.items() if images else ():
             for image, embedding in zip(images, encoder.cache.get(digests), strict=True):
-                if embedding is None:
-                    sides[name] = encoder.min_side
-                else:
+                if embedding is not None:
                     image.cached[name] = embedding
 
-        def decode_and_resize(image: _Image) -> None:
-            decode = cache(image.sample.decode)
-            try:
-                for name in sides.keys() - image.cached.keys():
-                    image.pixels[name] = self.encoders[name].preprocess.resize(decode(sides[name]))
-            except UnreadableImageError as error:
-                image.error = str(error)
-            if not self.keep_bytes:
-                image.sample = replace(image.sample, data=b"")
+    def _is_cached(self, image: _Image) -> bool:
+        return len(image.cached) == len(self.encoders)
 
-        in_threads(decode_and_resize, images, min(threads, _MAX_DECODING_THREADS) if sides else 1)
-        return images
+    def _decode(self, images: list[_Image]) -> None:
+        """Decode each image, and resize it for the encoders that have not cached it."""
+        # Preprocessing takes seconds to load, which unreadable files must not add to every rerun.
+        images = list(dropwhile(lambda image: image.decode(MIN_DECODED_SIDE) is None, images))
+        names = {name for image in images for name in self.encoders.keys() - image.cached.keys()}
+        sides = {name: self.encoders[name].min_side for name in names}
+
+        def decode_and_resize(image: _Image) -> None:
+            for name in sides.keys() - image.cached.keys():
+                if (decoded := image.decode(sides[name])) is not None:
+                    image.pixels[name] = self.encoders[name].preprocess.resize(decoded)
+            image.decoded.clear()
+
+        threads = min(torch.get_num_threads(), _MAX_DECODING_THREADS) if images else 1
+        in_threads(decode_and_resize, images, threads)
 
 
 def _groups_by_bytes(samples: Iterable[Sample]) -> Iterator[list[Sample]]:

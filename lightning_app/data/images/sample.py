@@ -9,6 +9,7 @@ from PIL import Image
 from lightning_app.data.images.colour import hdr_space
 from lightning_app.data.images.decoding import decode
 from lightning_app.data.images.formats import UnreadableImageError, suffix_of
+from lightning_app.data.images.stamp import Stamp
 from lightning_app.errors import InputError
 
 
@@ -24,6 +25,7 @@ class Sample:
         caption: Its caption, if any.
         error: The reason why `data` is empty.
         label_is_index: Whether `label` is only a class's number, and so is not a tag.
+        stamp: The file that holds `data`, if its source deferred reading it.
     """
 
     key: str
@@ -33,6 +35,7 @@ class Sample:
     caption: str | None = None
     error: str | None = None
     label_is_index: bool = field(default=False, compare=False)
+    stamp: Stamp | None = field(default=None, compare=False)
 
     def digest(self) -> bytes:
         """Return the image's key in the caches, which is the SHA-256 hash of its bytes.
