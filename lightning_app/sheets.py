@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ SEPARATORS = "\t;|,"  # The comma is last, as it is the likeliest to be part of 
 # A spreadsheet treats a cell that starts with one of these as a formula. Leading apostrophes are
 # matched too, so that `unescape_cell` can always undo `escape_cell`.
 _FORMULA = r"'*[=+\-@\t\r]"
+_MAX_CELL_LENGTH = 2**31 - 1  # The whole text is in memory already, so csv's own limit saves none.
 
 
 def escape_cell(cell: str) -> str:
@@ -37,7 +39,8 @@ def trim(cell: str) -> str:
 
     Concatenated files have byte-order marks in the middle.
     """
-    return unescape_cell(cell.replace("\ufeff", "").replace("\xa0", " ").strip())
+    cell = cell.replace("\ufeff", "").replace("\xa0", " ").strip()
+    return cell and unescape_cell(cell)
 
 
 class Row(NamedTuple):
@@ -86,13 +89,15 @@ class Sheet:
                     f"expected {width} columns. Put quotes around a cell that holds "
                     f"{self.separator!r}, or give the file a header that names every column.",
                 )
-            yield Row(line, [(cells + [""] * width)[column] for column in columns])
+            yield Row(line, [cells[column] if column < len(cells) else "" for column in columns])
 
     def name(self, line: int, cell: str) -> str:
-        """Return a cell as a trimmed name. Raise `InputError` if it contains a line break."""
+        """Return a cell as a trimmed name in NFC. Raise `InputError` on a control character."""
         if re.search("[\r\n]", name := trim(cell)):
             raise self.error(line, "a name contains a line break. Check its quotes.")
-        return name
+        if re.search(r"[\0-\x08\x0b-\x1f\x7f]", name):
+            raise self.error(line, "a name contains a control character. Remove it.")
+        return unicodedata.normalize("NFC", name)
 
     def error(self, line: int, problem: str) -> InputError:
         """Return an `InputError` that gives the file, the line and the problem."""
@@ -120,12 +125,10 @@ def _parse_rows(text: str, separator: str, padded: bool) -> tuple[list[Row], int
     lines = io.StringIO(text + "\n\n", newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=padded)
     rows, line = [], 1
-    try:
-        for cells in reader:
-            rows.append(Row(line, cells))
-            line = reader.line_num + 1
-    except csv.Error:  # A cell exceeds the csv module's size limit.
-        rows.append(Row(line, [""]))
+    csv.field_size_limit(_MAX_CELL_LENGTH)
+    for cells in reader:
+        rows.append(Row(line, cells))
+        line = reader.line_num + 1
     non_blank = [row for row in rows if any(cell.strip() for cell in row.cells)]
     return non_blank, rows[-1].line if rows[-1].cells else None
 

@@ -89,7 +89,7 @@ def test_json_may_list_a_child_first(read):
         ("dog, cat, bird\n", "line 1: .*its own line"),
         ("".join("\t" * i + f"t{i}\n" for i in range(70)), "line 65: .*over 64 levels deep"),
         (TEXT.encode("utf-16"), "not UTF-8"),
-        ('["dog", "cat"]', "not a tree"),
+        ('{"dog": "cat"}', "not a tree"),
         ('{"format":\n oops}', "line 2: invalid JSON"),
         pytest.param('{"a":' * 100_000, "nested too deeply", id="nested"),
         (document({"name": "a"}, version=2), "upgrade"),
@@ -156,7 +156,7 @@ def test_escaped_and_quoted_names_in_a_table_are_restored(read):
     [
         ("a.txt", "Tags\ndog\ncat\n", "line 1: 'Tags' looks like a header"),
         ("a.txt", "My pets\n\ndog\ncat\n", "line 1: 'My pets' looks like a title"),
-        ("a.txt", "1. dog\n2. cat\n", "line 1: the lines are numbered"),
+        ("a.txt", "1 dog\n2 cat\n", "line 1: the lines are numbered"),
         ("a.txt", "dog;pet\ncat;pet\n", "line 1: the lines have columns"),
         ("a.txt", 'dog\n"Paris, France"\n', "line 2: this is a row of a table"),
         ("a.csv", "dog,pet\ncat,pet\n", "no column headed name"),

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from lightning_app.errors import InputError
+from lightning_app.taxonomy.io.entries import Entry
+from lightning_app.taxonomy.io.paths import expand_arrows
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.tree_files import read_tree
 from lightning_app.taxonomy.wordnet import normalise
@@ -22,7 +24,8 @@ _MAX_BATCHES, _BATCH_SIZE = 10, 50
 def read_arguments(arguments: Sequence[str]) -> list[Tag]:
     """Return the tags from all arguments, in order.
 
-    Each argument is a file, a folder that `discover` wrote, or a tag as `name[: definition]`.
+    Each argument is a file, a folder that `discover` wrote, or a tag as `name[: definition]`,
+    whose name may be a path such as `animal > dog`.
     """
     tags: list[Tag] = []
     for argument in arguments:
@@ -34,7 +37,10 @@ def read_arguments(arguments: Sequence[str]) -> list[Tag]:
             ]
         elif normalise(argument) and argument.isprintable():
             name, _, definition = argument.partition(": ")
-            tags.append(Tag(name.strip(), definition=definition.strip()))
+            for entry in expand_arrows([Entry(1, name.strip(), definition=definition.strip())]):
+                tags.append(
+                    Tag(entry.name, len(tags) - 1 if entry.parent else -1, entry.definition)
+                )
         else:
             raise InputError(
                 f"{argument!r} is not a valid name: give a word or a phrase on one line."

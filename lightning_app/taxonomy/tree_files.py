@@ -1,21 +1,22 @@
-"""Read trees from JSON, indented text, lists or tables, and write JSON (see docs/trees.md)."""
+"""Read trees and vocabularies from files, and write trees as JSON (see docs/trees.md)."""
 
 import json
 import re
-import unicodedata
-from itertools import islice
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from lightning_app.errors import InputError
 from lightning_app.files import read_text, write_atomic
+from lightning_app.taxonomy.io.checks import check_format, check_name, check_suffix
+from lightning_app.taxonomy.io.entries import Entry, LineError
 from lightning_app.taxonomy.io.json_format import FORMAT, VERSION, TagError
-from lightning_app.taxonomy.io.lines import Entry, LineError, check_list, check_name, read_lines
-from lightning_app.taxonomy.io.tables import read_table
+from lightning_app.taxonomy.io.text_format import read_entries
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.wordnet import normalise
 
 MAX_TAGS, MAX_LINES, MAX_BYTES = 100_000, 1_000_000, 100_000_000
-_TABLE_SUFFIXES = {".csv", ".tsv"}
+_JSON_START = re.compile(r"""\s*(\{|\[\s*["'{\[\]])""")  # Not Lightroom's `[PLACES]`.
 _JSON_STRING_OR_BRACKET = re.compile(r'"(?:\\.|[^"\\])*"|[\[\]{}\n]')
 
 
@@ -23,25 +24,29 @@ def read_tree(path: str | Path, *, allow_repeats: bool = False) -> Tree:
     """Read a tree from a file, detecting the format from its extension and content.
 
     Args:
-        path: A JSON tree, indented text, a list with one tag per line, or a CSV or TSV table.
+        path: JSON, a list with one tag or path per line, indented text, or a table.
         allow_repeats: In a flat list, skip a line with the same name and definition as an earlier
             one instead of raising an error.
 
     Raises:
         InputError: If the file is invalid. The message gives the file and, if known, the line.
     """
-    path = Path(path)
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB: split it, or check the path.")
-    text = read_text(path)
-    try:
-        if path.suffix.lower() == ".json" or re.match(r'\s*(\{|\[\s*["{])', text):
-            return _from_json(text)
-        return _from_text(path, text, allow_repeats)
-    except LineError as error:
-        raise InputError(f"{path}, line {error.args[0]}: {error.args[1]}") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    with _reading(Path(path)) as text:
+        found = _parse(Path(path), text, names_only=False)
+        return found if isinstance(found, Tree) else _build_tree(found, allow_repeats)
+
+
+def read_names(path: str | Path) -> list[str]:
+    """Read a vocabulary: the names at every level of any file that `read_tree` reads.
+
+    Names may repeat, and there may be more than a tree can hold.
+
+    Raises:
+        InputError: If the file is invalid. The message gives the file and, if known, the line.
+    """
+    with _reading(Path(path)) as text:
+        found = _parse(Path(path), text, names_only=True)
+        return found.names if isinstance(found, Tree) else [entry.name for entry in found]
 
 
 def write_tree(tree: Tree, path: str | Path) -> None:
@@ -51,9 +56,36 @@ def write_tree(tree: Tree, path: str | Path) -> None:
     write_atomic(Path(path), f'{json.dumps(document)[:-1]}, "tags": [\n{tags}\n]}}\n')
 
 
-def _from_json(text: str) -> Tree:
+@contextmanager
+def _reading(path: Path) -> Iterator[str]:
+    """Yield a file's text, and add the file's name to any error raised in the block."""
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB: split it, or check the path.")
+    check_suffix(path)
+    text = read_text(path)
+    try:
+        yield text
+    except LineError as error:
+        raise InputError(f"{path}, {error}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _parse(path: Path, text: str, names_only: bool) -> Tree | list[Entry]:
+    """Detect the format, and parse the text. Only a JSON tree is complete as it is."""
+    check_format(text)
+    if path.suffix.lower() == ".json" or _JSON_START.match(text):
+        return _from_json(text)
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"The file has over {MAX_LINES:,} lines: split it, or check the path.")
+    return read_entries(path, text, names_only)
+
+
+def _from_json(text: str) -> Tree | list[Entry]:
     try:
         document = json.loads(text)
+        if isinstance(document, list) and all(isinstance(name, str) for name in document):
+            return _from_json_list(text)
         if isinstance(document, dict) and isinstance(document.get("tags"), list):
             _check_count(len(document["tags"]))
         return Tree.from_dict(document)
@@ -64,6 +96,17 @@ def _from_json(text: str) -> Tree:
         raise InputError("The JSON is nested too deeply: use one flat list of tags.") from None
     except TagError as error:
         raise LineError(_lines_of_tags(text)[error.index], error.problem) from None
+
+
+def _from_json_list(text: str) -> list[Entry]:
+    """Return the strings of a valid JSON list as names, with their lines. None is interpreted."""
+    entries, line = [], 1
+    for token in _JSON_STRING_OR_BRACKET.findall(text):
+        if token.startswith('"'):
+            entries.append(Entry(line, json.loads(token).strip()))
+            check_name(entries[-1])
+        line += token == "\n"
+    return entries
 
 
 def _lines_of_tags(text: str) -> list[int]:
@@ -79,28 +122,17 @@ def _lines_of_tags(text: str) -> list[int]:
     return lines
 
 
-def _from_text(path: Path, text: str, allow_repeats: bool) -> Tree:
-    """Parse indented text, a plain list or a table."""
-    if text.count("\n") > MAX_LINES:
-        raise InputError(f"The file has over {MAX_LINES:,} lines: split it, or check the path.")
-    # Concatenated files can have a byte-order mark in the middle.
-    text = unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\ufeff", "")
-    if is_table := path.suffix.lower() in _TABLE_SUFFIXES:
-        found, has_header = read_table(path, text)
-    else:
-        found, has_header = read_lines(enumerate(text.split("\n"), 1)), False
-    entries = list(islice(found, MAX_TAGS + 1))
+def _build_tree(entries: list[Entry], allow_repeats: bool) -> Tree:
     _check_count(len(entries))
-    for entry in entries:
-        check_name(entry, is_table)
-    if entries and not has_header:
-        check_list(entries)
     if allow_repeats and not any(entry.parent for entry in entries):
         first: dict[tuple[str, str], Entry] = {}
         for entry in entries:
             first.setdefault((normalise(entry.name), entry.definition), entry)
         entries = list(first.values())
-    tags = [dict(zip(Entry._fields[1:], entry[1:], strict=True)) for entry in entries]
+    tags = [
+        dict(zip(Entry._fields[1:], entry[1:], strict=True), aliases=list(entry.aliases))
+        for entry in entries
+    ]
     try:
         return Tree.from_dict({"format": FORMAT, "version": VERSION, "tags": tags})
     except TagError as error:

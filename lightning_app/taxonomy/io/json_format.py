@@ -87,7 +87,10 @@ def decode(document: object) -> dict[int, dict[str, Any]]:
 def _entries(document: object) -> list[Any]:
     """Check the document's format and version, and return its list of tags."""
     if not isinstance(document, Mapping) or document.get("format") != FORMAT:
-        raise InputError(f'This is not a tree: it needs "format": "{FORMAT}", or use plain text.')
+        raise InputError(
+            f'This JSON is not a tree or a list of names: write ["dog", "cat"], give it "format": '
+            f'"{FORMAT}", or use plain text.'
+        )
     if (version := document.get("version")) != VERSION:
         newer = isinstance(version, int) and version > VERSION
         advice = "upgrade imagetaxa" if newer else f'set "version": {VERSION}'

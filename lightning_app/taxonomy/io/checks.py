@@ -1,0 +1,140 @@
+"""Refuse the files and lines that would be misread as names."""
+
+import re
+from collections.abc import Container, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from lightning_app.errors import InputError
+from lightning_app.sheets import SEPARATORS
+from lightning_app.taxonomy.io.entries import HEADERS, NAME_HEADERS, Entry, LineError
+from lightning_app.taxonomy.io.json_format import MAX_NAME_LENGTH
+
+_SPREADSHEETS = {".xlsx", ".xls", ".ods", ".numbers"}
+_DOCUMENTS = {".docx", ".doc", ".odt", ".pages", ".pdf"}
+_FORMATS = {
+    "rich text (RTF)": re.compile(r"\s*\{\\rtf"),
+    "HTML or XML": re.compile(r"\s*<([?!]|[a-z][\w:]*(\s[^<>]*=|>\s*[<\n]|>[^<>]*</))", re.I),
+    "RDF (Turtle)": re.compile(r"\s*@(prefix|base)\s"),
+}
+_CSV_ADVICE = "or use the extension .csv"
+_TABLE_ROW = re.compile(r'^".*"$|^[|,;]|[|,;]$')
+_CONTROL = re.compile(r"[\0-\x1f\x7f]")
+_MARKUP = re.compile(
+    r"```|~~~|##+ |[=*]{3,}$|[─-╿]|[\[\]{}(),;]+$|\w+ ?= ?[\[{(]|\[[^\]]*\]\(|.*</\w+>$"
+)
+
+
+def check_suffix(path: Path) -> None:
+    """Raise InputError if the file is in the format of an office program."""
+    if path.suffix.lower() in _SPREADSHEETS:
+        raise InputError(f"{path} is a spreadsheet: save it as CSV UTF-8.")
+    if path.suffix.lower() in _DOCUMENTS:
+        raise InputError(f"{path} is a document: save it as plain text in UTF-8.")
+
+
+def check_format(text: str) -> None:
+    """Raise InputError if the text is in a markup language."""
+    for name, start in _FORMATS.items():
+        if start.match(text):
+            raise InputError(f"This is {name}: save it as plain text, with one name on each line.")
+
+
+def check_name(entry: Entry) -> None:
+    """Raise LineError if the name is markup, is too long or has control characters."""
+    if len(entry.name) > MAX_NAME_LENGTH:
+        problem = f"the name has over {MAX_NAME_LENGTH} characters: shorten it."
+    elif _CONTROL.search(entry.name):
+        problem = "the name contains a tab, a line break or a control character: remove it."
+    elif _MARKUP.match(entry.name):
+        problem = "this is markup, not a name: remove it."
+    else:
+        return
+    raise LineError(entry.line, problem)
+
+
+def check_not_row(entry: Entry) -> None:
+    """Raise LineError if a line of a text file looks like a row of a table."""
+    if "\t" in entry.name:
+        problem = f"the name contains a tab: write `name: definition`, {_CSV_ADVICE}."
+        raise LineError(entry.line, problem)
+    if _TABLE_ROW.search(entry.name):
+        raise LineError(entry.line, f"this is a row of a table: keep only the name, {_CSV_ADVICE}.")
+
+
+def check_not_settings(entries: Sequence[Entry]) -> None:
+    """Raise LineError if a YAML file holds its names under one key of several, as YOLO's do."""
+    tops = [entry for entry in entries if not entry.parent]
+    for entry in tops:
+        if NAME_HEADERS.fullmatch(entry.name) and any(top.definition for top in tops):
+            problem = f"these are settings: keep only the lines below {entry.name!r}."
+            raise LineError(entry.line, problem)
+
+
+def check_one_column(entries: Sequence[Entry], quoted: Container[int], is_table: bool) -> None:
+    """Raise LineError if most lines of a vocabulary have several columns.
+
+    A single name may still contain a separator, as `tench, Tinca tinca` does.
+
+    Args:
+        entries: The names, as read from the lines.
+        quoted: The numbers of the lines that were in quotes.
+        is_table: Whether the file's extension is that of a table.
+    """
+    for separator in SEPARATORS:
+        allow_space = not is_table and len(entries) > 1 and separator != "\t"
+        rows = [
+            entry
+            for entry in entries
+            if (rest := entry.name.partition(separator)[2])
+            and entry.line not in quoted
+            and not (allow_space and rest.startswith(" "))
+        ]
+        if 2 * len(rows) > len(entries):
+            raise LineError(
+                rows[0].line,
+                f"{separator!r} separates several columns. Put one name on each line, or give the "
+                "column of names the header `name`.",
+            )
+
+
+def check_list(entries: Sequence[Entry]) -> None:
+    """Raise LineError if a tree has what looks like a header, a title or several columns.
+
+    Any of these could also be meant as a tag, so the user is asked to fix the file.
+    """
+    first, *others = entries
+    parents = {entry.parent for entry in entries}
+    for entry in [first, *(entry for entry in _after_gaps(entries)[:1] if entry in others[:2])]:
+        is_bare = not (entry.parent or entry.definition or entry.name in parents)
+        if is_bare and any(map(HEADERS.fullmatch, re.split(r"[,;|] ?", entry.name))):
+            raise LineError(
+                entry.line,
+                f"{entry.name!r:.80} looks like a header: remove it and any title, {_CSV_ADVICE}. "
+                "If it is a tag, move it to the end.",
+            )
+    if has_title(entries):
+        raise LineError(
+            first.line, f"{first.name!r:.80} looks like a title: remove it, or the gap below it."
+        )
+    if not others and re.search("[,;]", first.name):
+        raise LineError(first.line, "this looks like several tags: put each on its own line.")
+    if others and all(re.match(r"\d+[,;] ?[^\d\s]", entry.name) for entry in entries):
+        raise LineError(first.line, "the lines are numbered: remove the numbers.")
+    if others and all(re.search(r"[,;|][^\d\s]", entry.name) for entry in entries):
+        raise LineError(first.line, f"the lines have columns: keep only the names, {_CSV_ADVICE}.")
+
+
+def has_title(entries: Sequence[Entry]) -> bool:
+    """Return whether the first line stands apart, above the only gap in the list."""
+    if len(entries) < 3 or _after_gaps(entries) != [entries[1]]:
+        return False
+    first = entries[0]
+    is_parent = any(entry.parent == first.name for entry in entries)
+    return not (
+        is_parent or first.definition or first.aliases or re.fullmatch("[a-z]+", first.name)
+    )
+
+
+def _after_gaps(entries: Sequence[Entry]) -> list[Entry]:
+    return [b for a, b in pairwise(entries) if b.line > a.line + 1 + len(a.aliases)]

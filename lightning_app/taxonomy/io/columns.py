@@ -1,0 +1,197 @@
+"""Read tags from the columns of a table, according to their headers."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from lightning_app.sheets import Row, trim
+from lightning_app.taxonomy.io.entries import NAME_HEADERS, Entry, LineError, warn
+from lightning_app.taxonomy.io.paths import expand_arrows, from_paths
+from lightning_app.taxonomy.wordnet import normalise
+
+_RANKS = ("domain", "kingdom", "phylum", "class", "order", "family", "tribe", "genus")
+_KINDS = "|".join(["categor(?:y|ies)", "classes", "group", "topic", *_RANKS])
+_LEVEL = re.compile(
+    rf"(?P<above>(?:super|main|top) ?)?(?P<kind>{_KINDS})(?: ?name)?"
+    rf"|(?P<below>(?:sub ?)+)(?P<subkind>{_KINDS}|tag|label|keyword|type|species)(?: ?name)?"
+    rf"|(?:(?:{_KINDS}|level|tier|tag|label|keyword|cat|lvl|l) ?)+(?P<number>\d\d?)"
+)
+_PARENT = re.compile(r"(parent|broader)( ?(name|tag|label|keyword|class|category|term))?")
+_ID = re.compile(r"((tag|label|keyword|class|category|node|taxon) ?)?(id|code|key)")
+_PARENT_ID = re.compile(rf"parent ?{_ID.pattern}|pid")
+_CHILD = re.compile(r"child( ?name)?")
+_NO_PARENT = {"", "0", "-1", "-", "null", "none", "nan", "na", "n/a", "\\n"}
+
+Record = tuple[int, dict[str, str]]  # a row's line, and its cells by header
+
+
+def titles(row: Row) -> list[str]:
+    """Return a row's cells in the form in which headers are compared."""
+    return [normalise(trim(cell)) for cell in row.cells]
+
+
+def is_known(title: str) -> bool:
+    """Return whether a header is that of a column with names, parents or their ids."""
+    patterns = (NAME_HEADERS, _LEVEL, _PARENT, _ID, _PARENT_ID, _CHILD)
+    return title == "definition" or any(pattern.fullmatch(title) for pattern in patterns)
+
+
+def is_header(row: Row) -> bool:
+    """Return whether a row could be a header: it has a column of names, or several levels."""
+    header = set(titles(row))
+    return any(map(_is_name, header)) or sum(bool(_LEVEL.fullmatch(t)) for t in header) > 1
+
+
+def read_columns(path: Path, top: Row, rows: Sequence[Row], names_only: bool) -> list[Entry]:
+    """Read the rows below the header `top`.
+
+    A tag's parent comes from a column of parents' names or ids, or from a column for each level.
+    With `names_only`, a table that has a column of names gives only that column.
+    """
+    header = titles(top)
+    records = list(_records(header, rows, names_only))
+    parents = [title for title in header if _PARENT.fullmatch(title) or _PARENT_ID.fullmatch(title)]
+    name, levels = _name_and_levels(header, records)
+    if name is None:
+        steps = levels[:1] if parents else sorted(levels, key=_depth)
+    else:
+        steps = [name] if names_only or parents else _around(name, levels, header)
+    if repeated := [title for title in [*steps, *parents[:1]] if header.count(title) > 1]:
+        raise LineError(top.line, f"two columns are headed {repeated[0]}: rename one.")
+    if len(steps) > 1:
+        return from_paths(_read_levels(path, steps, records))
+    records = [record for record in records if record[1].get(steps[0])]
+    entries = [_entry(record, steps[0]) for record in records]
+    if parents and (not names_only or _CHILD.fullmatch(steps[0])):
+        return _with_parents(entries, records, header, min(parents, key=_is_parent_id), steps[0])
+    unused = [t for t in [*levels, "level", "depth", "path"] if t in header and t not in steps]
+    if unused and not names_only:
+        warn(path, f"ignoring the column {unused[0]}. If it names parents, head it `parent`.")
+    return expand_arrows(entries)
+
+
+def too_many_cells(line: int) -> LineError:
+    """Return the error for a row that is wider than its table."""
+    return LineError(
+        line, "the row has too many cells: put quotes around any that contains the separator."
+    )
+
+
+def _name_and_levels(header: list[str], records: Sequence[Record]) -> tuple[str | None, list[str]]:
+    """Return the column of names, if any, and the columns that each hold one level."""
+    candidates = [t for t in dict.fromkeys(header) if _is_name(t) or _LEVEL.fullmatch(t)]
+    worded = [title for title in candidates if not _holds_numbers(title, records)] or candidates
+    levels = [title for title in worded if _LEVEL.fullmatch(title)]
+    names = [title for title in worded if title not in levels]
+    names.sort(key=lambda title: not any(cells.get(title) for _, cells in records))  # Empty last.
+    return "name" if "name" in header else next(iter(names), None), levels
+
+
+def _around(name: str, levels: list[str], header: list[str]) -> list[str]:
+    """Return the column of names with its levels, from the top down.
+
+    A level counts if it is to the left of the names, or if its header says "super" or "sub".
+    """
+    above = [t for t in levels if header.index(t) < header.index(name) or _depth(t)[1] < 0]
+    if above:
+        return [*sorted(above, key=_depth), name]
+    return [name, *levels] if all(title.startswith("sub") for title in levels) else [name]
+
+
+def _is_name(title: str) -> bool:
+    return bool(NAME_HEADERS.fullmatch(title) or _CHILD.fullmatch(title))
+
+
+def _is_parent_id(title: str) -> bool:
+    return bool(_PARENT_ID.fullmatch(title))
+
+
+def _records(header: list[str], rows: Sequence[Row], allow_untitled: bool) -> Iterator[Record]:
+    """Yield each row's cells by header. Joined tables repeat their header, which is skipped."""
+    titled = max(column for column, title in enumerate(header) if title) + 1
+    for row in rows:
+        if any(map(trim, row.cells[len(header) if allow_untitled else titled :])):
+            raise too_many_cells(row.line)
+        if normalise(trim(row.cells[0])) != header[0] or titles(row) != header:
+            yield row.line, dict(zip(header, map(trim, row.cells), strict=False))
+
+
+def _holds_numbers(title: str, records: Sequence[Record]) -> bool:
+    """Return whether a column holds only numbers or ids, as one headed `class` or `order` may."""
+    values = [value for _, cells in records if (value := cells.get(title))]
+    return bool(values) and all(re.fullmatch(r"\w?\d[\d.]*", value) for value in values)
+
+
+def _depth(title: str) -> tuple[int, int]:
+    """Return a key that sorts the headers of levels from the top down."""
+    level = _LEVEL.fullmatch(title)
+    assert level
+    kind = level["kind"] or level["subkind"]
+    rank = [*_RANKS, "species"].index(kind) if kind in [*_RANKS, "species"] else 0
+    offset = (level["below"] or "").count("sub") - bool(level["above"])
+    return rank, offset + int(level["number"] or 0)
+
+
+def _entry(record: Record, column: str) -> Entry:
+    line, cells = record
+    synset = cells.get("synset") or None
+    # In a row with a synset, the definition only repeats WordNet's, so it is ignored.
+    return Entry(
+        line, cells.get(column, ""), "", "" if synset else cells.get("definition", ""), synset
+    )
+
+
+def _read_levels(
+    path: Path, levels: list[str], records: Sequence[Record]
+) -> Iterator[tuple[Entry, list[str]]]:
+    """Yield each row's path. If no row repeats the top level, blanks repeat the cells above."""
+    tops = [cells.get(levels[0]) for _, cells in records]
+    fill_down = not any(top and top == following for top, following in pairwise(tops))
+    if fill_down and tops and tops[0] and not all(tops):
+        warn(path, f"reading a blank in the column {levels[0]} as the cell above it.")
+    above: list[str] = []
+    for record in records:
+        cells = [record[1].get(level, "") for level in levels]
+        if not any(cells):
+            continue
+        blanks = cells.index(next(filter(None, cells))) if fill_down and above else 0
+        above = above[:blanks] + cells[blanks:]
+        steps = [name for name in above if name]
+        # A level that repeats the one above, as in `person,person`, is the same tag.
+        steps = [b for a, b in pairwise(["", *steps]) if normalise(a) != normalise(b)]
+        yield _entry(record, levels[-1]), steps or above[:1]
+
+
+def _with_parents(
+    entries: list[Entry], records: Sequence[Record], header: list[str], column: str, name: str
+) -> list[Entry]:
+    """Set each entry's parent from `column`, which holds names or ids."""
+    parents = [cells.get(column, "") for _, cells in records]
+    pairs = list(zip(entries, parents, strict=True))
+    if _CHILD.fullmatch(name) and not _is_parent_id(column):  # The top tags have no rows.
+        return from_paths((entry, [*filter(None, [parent]), entry.name]) for entry, parent in pairs)
+    names = {normalise(entry.name) for entry in entries}
+    ids = next(filter(_ID.fullmatch, header), None)
+    if not _is_parent_id(column) and (not ids or any(normalise(p) in names for p in parents)):
+        return [
+            entry._replace(parent=parent)
+            if normalise(parent) in names or parent.lower() not in _NO_PARENT
+            else entry
+            for entry, parent in pairs
+        ]
+    by_id: dict[str, str] = {}
+    for entry, (line, cells) in zip(entries, records, strict=True):
+        key = _id(cells.get(ids or "", ""))
+        if key and by_id.setdefault(key, entry.name) != entry.name:
+            raise LineError(line, f"{by_id[key]!r:.80} has the id {key:.80} too: change one.")
+    for entry, parent in pairs:
+        if _id(parent) not in by_id and _id(parent).lower() not in _NO_PARENT:
+            advice = "add it, or correct the id" if ids else "add a column headed id"
+            raise LineError(entry.line, f"its parent {parent!r:.80} is missing: {advice}.")
+    return [entry._replace(parent=by_id.get(_id(parent), "")) for entry, parent in pairs]
+
+
+def _id(cell: str) -> str:
+    """Return an id without the `.0` that pandas adds in a column with blanks."""
+    return cell.removesuffix(".0")

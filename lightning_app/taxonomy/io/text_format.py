@@ -1,0 +1,120 @@
+"""Parse a tree or a vocabulary from text or a table (see docs/trees.md)."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+from lightning_app.taxonomy.io import checks, paths
+from lightning_app.taxonomy.io.columns import read_columns
+from lightning_app.taxonomy.io.entries import MAX_TITLE_ROWS, NAME_HEADERS, Entry, Line, warn
+from lightning_app.taxonomy.io.lines import read_lines
+from lightning_app.taxonomy.io.marks import clean_lines, unquote
+from lightning_app.taxonomy.io.tables import find_table, read_outline
+
+_TABLE_SUFFIXES = {".csv", ".tsv"}
+_YAML_SUFFIXES = {".yaml", ".yml"}
+# Joined files have a byte-order mark in the middle, and copied text has other invisible marks.
+_INVISIBLE = re.compile("[\ufeff\u200b\u2060\xad]")
+
+
+def read_entries(path: Path, text: str, names_only: bool) -> list[Entry]:
+    """Parse a list, indented text, paths or a table.
+
+    Args:
+        path: The file, for its extension and for messages.
+        text: The file's text.
+        names_only: Read a vocabulary. No name can then get a wrong parent, so uneven indentation,
+            quotes and a header are accepted, and a title is only reported.
+
+    Raises:
+        LineError: If a line is invalid or ambiguous.
+        InputError: If the file as a whole is.
+    """
+    text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text)).replace("\xa0", " ")
+    is_table = path.suffix.lower() in _TABLE_SUFFIXES
+    if table := find_table(path, text, is_table):
+        entries = read_columns(path, *table, names_only)
+    elif names_only:
+        entries = _read_vocabulary(path, text, is_table)
+    else:
+        entries = _read_tree(path, text, is_table)
+    for entry in entries:
+        checks.check_name(entry)
+    return entries
+
+
+def _read_tree(path: Path, text: str, is_table: bool) -> list[Entry]:
+    numbered: Iterable[tuple[int, str]]
+    numbered, has_header = read_outline(path, text) if is_table else (_numbered(text), False)
+    entries = _read_hierarchy(path, clean_lines(numbered), strict=True)
+    for entry in [] if is_table else entries:
+        checks.check_not_row(entry)
+    if entries and not has_header:
+        checks.check_list(entries)
+    return entries
+
+
+def _read_vocabulary(path: Path, text: str, is_table: bool) -> list[Entry]:
+    unquoted = [unquote(line) for line in clean_lines(_numbered(text))]
+    lines = [line for line, _ in unquoted if line.text]
+    lines = [line._replace(indent="") if line.indent == " " else line for line in lines]
+    entries = _read_hierarchy(path, _without_header(path, lines, is_table), strict=False)
+    checks.check_one_column(entries, {line.number for line, was in unquoted if was}, is_table)
+    if checks.has_title(entries):
+        warn(path, f"reading {entries[0].name!r:.80} as a name. If it is a title, remove it.")
+    return _restore_colons(path, entries)
+
+
+def _numbered(text: str) -> Iterable[tuple[int, str]]:
+    return enumerate(text.split("\n"), 1)
+
+
+def _read_hierarchy(path: Path, lines: list[Line], strict: bool) -> list[Entry]:
+    """Parse lines whose parents are given by indentation or by paths."""
+    entries = paths.expand_arrows(read_lines(lines, strict))
+    if path.suffix.lower() in _YAML_SUFFIXES:
+        checks.check_not_settings(entries)
+    if separator := paths.find_separator(entries):
+        warn(
+            path, f"reading {separator} as the separator of levels. A JSON list keeps it in names."
+        )
+        return paths.from_paths((entry, paths.split(entry.name, separator)) for entry in entries)
+    return entries
+
+
+def _without_header(path: Path, lines: list[Line], is_table: bool) -> list[Line]:
+    """Drop the header of a one-column vocabulary, if it seems to have one.
+
+    Such a header looks like a name, so an uncertain decision is reported.
+    """
+    top = [line.text.lower().removesuffix(":") for line in lines[: MAX_TITLE_ROWS + 1]]
+    if top and NAME_HEADERS.fullmatch(top[0]):
+        start = 1
+    else:
+        start = top.index("name") + 1 if is_table and "name" in top else 0
+    if start and top[:start] != ["name"]:
+        warn(path, f"skipping {', '.join(line.text for line in lines[:start]):.200} as a header.")
+    elif not start and is_table and lines:
+        warn(path, f"there is no header `name`, so {lines[0].text:.80} is its first name.")
+    return lines[start:]
+
+
+def _restore_colons(path: Path, entries: list[Entry]) -> list[Entry]:
+    """Put the text after a colon back in the name, unless most such texts are definitions."""
+    defined = [entry for entry in entries if entry.definition]
+    if 2 * sum(_is_definition(entry.definition) for entry in defined) > len(defined):
+        warn(path, f"ignoring the definitions after ': ', from line {defined[0].line} on.")
+        return entries
+    return [
+        entry._replace(name=f"{entry.name}: {entry.definition}") if entry.definition else entry
+        for entry in entries
+    ]
+
+
+def _is_definition(text: str) -> bool:
+    """Return whether text is a WordNet sense, or a phrase that is not a title like `The Return`."""
+    first, *others = text.split()
+    if others:
+        return first.islower() or others[-1].islower()
+    return bool(re.fullmatch(r"n\d{8}|\S+\.n\.\d\d", first))
