@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from lightning_app.modules.sidecars import WriteSidecars
 from lightning_app.outputs.category_paths import category_path
 from lightning_app.outputs.runs import Label, Run
 from lightning_app.outputs.xmp.sidecars import write_sidecars
@@ -176,6 +177,7 @@ def test_a_name_with_special_characters_stays_one_keyword(photo, sidecar):
 
 def test_a_later_run_removes_only_what_the_same_command_added(photo, sidecar):
     edit(sidecar, "-Subject=dog", "-Subject=sofa", "-HierarchicalSubject=food|cake")
+    original = sidecar.read_bytes()
     write(photo, "animal > dog", "food > cake", "sofa", "animal > cat", "plant > tree")
     write(photo, "plant > tree", command="discover")
     write(photo, "car")
@@ -186,7 +188,7 @@ def test_a_later_run_removes_only_what_the_same_command_added(photo, sidecar):
     ]
     write(photo)
     write(photo, command="discover")
-    assert fields(sidecar)[0] == ["dog", "food|cake", "sofa"]
+    assert sidecar.read_bytes() == original
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -242,7 +244,9 @@ def test_a_raw_file_and_its_jpeg_do_not_collide(photo, tmp_path):
 def test_a_new_sidecar_copies_an_existing_one_with_the_short_name(photo, sidecar, tmp_path):
     (tmp_path / "IMG.XMP").write_text(EDITED, encoding="utf-8")
     assert write(photo, "dog") == [("IMG.jpg.xmp", "created"), ("IMG.XMP", "updated")]
-    assert sidecar.read_bytes() == (tmp_path / "IMG.XMP").read_bytes()
+    content = ["-XMP:all", "--XMP-imagetaxa:Undo"]
+    long, short = (read(path, *content) for path in (sidecar, tmp_path / "IMG.XMP"))
+    assert long | {"SourceFile": ""} == short | {"SourceFile": ""}
     assert read(sidecar)["Rating"] == 4
     assert {action for _, action in write(photo, "dog")} == {"unchanged"}
 
@@ -368,6 +372,7 @@ def test_tag_has_a_dry_run_and_its_config_repeats_the_sidecars(imagetaxa, photos
     assert snapshot(photos) == before
     assert "+warm > red" in out.partition("Would create photos/red/0.png.xmp")[2].split("\n")[0]
     assert "Left alone: photos/red/1.png.xmp: not well-formed XML" in err
+    assert err.count("darktable") == 1
 
     imagetaxa("tag", "photos", "--xmp", *tag)
     assert "5 created, 0 updated, 0 unchanged, 1 left alone" in capsys.readouterr().out
@@ -375,6 +380,31 @@ def test_tag_has_a_dry_run_and_its_config_repeats_the_sidecars(imagetaxa, photos
     imagetaxa("predict", "--config", "runs/tag/config.yaml")
     assert "1 created, 0 updated, 4 unchanged, 1 left alone" in capsys.readouterr().out
     assert fields(photos / "red/0.png.xmp")[0] == ["cool", "warm|red"]
+
+
+def test_sidecars_ignore_what_another_run_wrote_to_the_same_out(
+    imagetaxa, photos, tag, monkeypatch
+):
+    teardown = WriteSidecars.teardown
+
+    def after_another_run(*arguments, **options):
+        results = Path("runs/tag/tags.jsonl")
+        results.write_text(results.read_text().replace("cool", "other"))
+        teardown(*arguments, **options)
+
+    monkeypatch.setattr(WriteSidecars, "teardown", after_another_run)
+    imagetaxa("tag", "photos", "--xmp", *tag)
+    assert fields(photos / "red/0.png.xmp")[0] == ["cool", "warm|red"]
+
+
+@pytest.mark.parametrize("bundle", ["Photos Library.photoslibrary", "A.APLIBRARY", "a b.lrdata"])
+def test_nothing_is_written_in_a_bundle(photo, tmp_path, bundle):
+    (folder := tmp_path / bundle / "originals" / "A").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(folder)
+    photo.rename(folder / "IMG.jpg")
+    for parent in (folder, tmp_path / "link"):
+        assert write(parent / "IMG.jpg", "dog") == [(bundle, "failed")]
+    assert list(folder.iterdir()) == [folder / "IMG.jpg"]
 
 
 def test_discover_and_export_write_the_same_sidecars(imagetaxa, photos, tiny_siglip, tiny_dino):
@@ -414,7 +444,9 @@ def test_runs_that_cannot_write_sidecars_fail_before_any_work(imagetaxa, photos,
     imagetaxa("pack", "photos", "--out=shards")
     for folder in photos.iterdir():
         folder.chmod(0o555)
+    shutil.copytree(photos / "red", "A.photoslibrary/originals")
     for arguments, message in [
+        (["A.photoslibrary", "--xmp"], "another program manages"),
         (["--xmp"], "the demo"),
         (["shards", "--xmp"], "shards"),
         (["photos", "--xmp"], "read-only"),

@@ -52,7 +52,9 @@ def _export(options: argparse.Namespace) -> None:
         advice = "" if options.images else " Say where the run's images are now with --images."
         raise InputError(f"{error}{advice}") from None
     if options.format == "xmp":
-        outcomes = sidecars.write_sidecars(run, require_files(source), options.dry_run)
+        files = require_files(source)
+        sidecars.warn_of_first_write(files.values())
+        outcomes = sidecars.write_sidecars(run, files, options.dry_run)
         sidecars.print_outcomes(outcomes, options.dry_run)
     else:
         write = {"fiftyone": datasets.write_fiftyone, "imagefolder": datasets.write_image_folder}

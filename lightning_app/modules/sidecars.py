@@ -1,15 +1,14 @@
 """`--xmp` as a callback, so that it is saved in a run's config.yaml."""
 
-from pathlib import Path
-
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_app.collectives import broadcast_from_rank_zero
 from lightning_app.datamodules.images import data_of
 from lightning_app.errors import InputError
 from lightning_app.outputs.exports.originals import require_files
-from lightning_app.outputs.runs import read_run
-from lightning_app.outputs.xmp.sidecars import is_writable, print_outcomes, write_sidecars
+from lightning_app.outputs.runs import run_of_findings, run_of_tagged
+from lightning_app.outputs.xmp.places import why_not_writable
+from lightning_app.outputs.xmp.sidecars import print_outcomes, warn_of_first_write, write_sidecars
 
 
 class WriteSidecars(Callback):
@@ -26,18 +25,23 @@ class WriteSidecars(Callback):
         if stage != "predict":
             return
         self._files = require_files(data_of(trainer).source)
-        folders = {path.parent for path in self._files.values()}
-        if not any(map(is_writable, folders)):
-            raise InputError(
-                f"{min(folders)} is read-only, so no sidecar can be written: "
-                "make it writable, or leave out --xmp."
-            )
+        folders = sorted({path.parent for path in self._files.values()})
+        if (obstacle := why_not_writable(folders[0])) and all(map(why_not_writable, folders)):
+            folder, cause = obstacle
+            raise InputError(f"No sidecar can be written in {folder}: {cause}, or leave out --xmp.")
+        if trainer.is_global_zero:  # Before the long work, so that there is time to stop the run.
+            warn_of_first_write(self._files.values())
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        """Write the sidecars. This runs only after the results and config.yaml are written."""
+        """Write the sidecars from the module's results, since another run may replace its files."""
 
         def write() -> None:
-            run, _ = read_run(Path(trainer.default_root_dir))
+            if findings := getattr(pl_module, "findings", None):
+                run = run_of_findings(findings)
+            elif tagged := getattr(pl_module, "tagged", None):
+                run = run_of_tagged(tagged)
+            else:
+                raise InputError("Only `discover` and `tag` write sidecars: remove the callback.")
             print_outcomes(write_sidecars(run, self._files, self.dry_run), self.dry_run)
 
         if stage == "predict":

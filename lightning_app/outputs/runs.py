@@ -5,8 +5,9 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import yaml
 
@@ -14,6 +15,10 @@ from lightning_app.errors import InputError
 from lightning_app.files import read_text
 from lightning_app.outputs.category_paths import category_path
 from lightning_app.sheets import unescape_cell
+
+if TYPE_CHECKING:  # These import torch, which exporting a finished run does not need.
+    from lightning_app.discovery.describe import Findings
+    from lightning_app.tagging.pipeline import Tagged
 
 Command = Literal["discover", "tag"]
 
@@ -41,6 +46,26 @@ def most_specific(labels: Sequence[Label]) -> list[Label]:
     """Return the labels that are not the parent of another label in the list."""
     parents = {label.path[:-1] for label in labels}
     return [label for label in labels if label.path not in parents]
+
+
+def run_of_findings(findings: "Findings") -> Run:
+    """Convert the results that `discover` has in memory."""
+    paths = [category_path(category.name, category.synset) for category in findings.categories]
+    images = zip(findings.keys, findings.assignments, findings.scores.tolist(), strict=True)
+    return Run("discover", {key: [Label(paths[index], score)] for key, index, score in images})
+
+
+def run_of_tagged(tagged: "Tagged") -> Run:
+    """Convert the results that `tag` has in memory. Among equal scores, parents come first."""
+    path, scores = cache(lambda tag: tuple(tagged.tree.path(tag))), tagged.scores
+    labels = {}
+    for key, (start, end) in zip(tagged.keys, pairwise(scores.indptr.tolist()), strict=True):
+        pairs = zip(
+            scores.indices[start:end].tolist(), scores.data[start:end].tolist(), strict=True
+        )
+        best_first = sorted(pairs, key=lambda pair: (-pair[1], pair[0]))
+        labels[key] = [Label(path(tag), score) for tag, score in best_first]
+    return Run("tag", labels)
 
 
 def read_run(folder: Path) -> tuple[Run, str | list[str] | None]:

@@ -1,54 +1,177 @@
-"""Reading the keywords embedded in an image file, which a new sidecar would otherwise hide."""
+"""The metadata inside an image file. A sidecar hides it, so a new sidecar must repeat it."""
 
-import mmap
 import re
-import warnings
-from collections.abc import Iterator
-from pathlib import Path
+import struct
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 
-from PIL import Image, IptcImagePlugin
+from lightning_app.outputs.xmp import containers
+from lightning_app.outputs.xmp.containers import Blocks
+from lightning_app.outputs.xmp.keywords import NAMESPACE, SUBJECT, is_keyword_field, names_in
+from lightning_app.outputs.xmp.packet import EMPTY, Field, Keyword, Packet, UnreadableXmpError
 
-from lightning_app.outputs.xmp.keywords import HIERARCHIES, SUBJECT
-from lightning_app.outputs.xmp.packet import Packet, UnreadableXmpError
+_NAMESPACES = {
+    "dc": SUBJECT.namespace,
+    "exif": "http://ns.adobe.com/exif/1.0/",
+    "Iptc4xmpCore": "http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/",
+    "photoshop": "http://ns.adobe.com/photoshop/1.0/",
+    "xmp": "http://ns.adobe.com/xap/1.0/",
+}
+# The fields that digiKam drops if a sidecar lacks them: the XMP property, its kind of array, its
+# IPTC data set in record 2, and its EXIF tag.
+_FIELDS = [
+    ("dc:title", "Alt", 5, containers.WINDOWS_TITLE),
+    ("dc:description", "Alt", 120, containers.DESCRIPTION),
+    ("dc:rights", "Alt", 116, containers.COPYRIGHT),
+    ("dc:creator", "Seq", 80, containers.ARTIST),
+    ("exif:UserComment", "Alt", 0, containers.USER_COMMENT),
+    ("xmp:Rating", "", 0, containers.RATING),
+    ("photoshop:Urgency", "", 10, 0),
+    ("photoshop:Category", "", 15, 0),
+    ("photoshop:SupplementalCategories", "Bag", 20, 0),
+    ("photoshop:Instructions", "", 40, 0),
+    ("photoshop:AuthorsPosition", "", 85, 0),
+    ("photoshop:City", "", 90, 0),
+    ("Iptc4xmpCore:Location", "", 92, 0),
+    ("photoshop:State", "", 95, 0),
+    ("Iptc4xmpCore:CountryCode", "", 100, 0),
+    ("photoshop:Country", "", 101, 0),
+    ("photoshop:TransmissionReference", "", 103, 0),
+    ("photoshop:Headline", "", 105, 0),
+    ("photoshop:Credit", "", 110, 0),
+    ("photoshop:Source", "", 115, 0),
+    ("photoshop:CaptionWriter", "", 122, 0),
+]
+# These describe the image file alone. An export from darktable lists the edits that it already
+# has, which darktable would apply again if they were in a sidecar.
+_NOT_COPIED = re.compile(
+    r"\{http://darktable\.sf\.net/\}(?!colorlabels)|\{http://ns\.adobe\.com/xmp/note/\}"
+    rf"|\{{{re.escape(NAMESPACE)}\}}|.*\}}(Thumbnails|DocumentAncestors|Data)$"
+)
+_IPTC_KEYWORDS, _IPTC_CHARSET, _IPTC_KEYWORD_BYTES = (2, 25), (1, 90), 64
+_LATIN_1 = ([], [b"\x1b.A"], [b"\x1b-A"])  # what IPTC may declare for text that is Windows-1252
+# Other encodings, read as Windows-1252, give symbols, runs of accents, or marks inside a word.
+_NOT_WESTERN = re.compile(
+    r"[^\0-\x7fÀ-ÖØ-öø-ÿ\xa0©®°«»‘’“”–—…€]|[À-ÿ]{3}|^[^A-Za-z\d]*$|[^\W\d][©®°«»‘“”–—…€]\w"
+)
+_ENCODINGS = ["utf-8", "ascii", "latin-1", "iso8859-2", "koi8-r", "mac-roman", "mac-cyrillic"]
+_ENCODINGS += [f"cp{page}" for page in (874, 932, 936, 949, 950, *range(1250, 1259))]
+_LOST_CHARACTER = re.compile(r"\?[\w?]|\ufffd")
 
-_START, _END = b"<rdf:RDF", b"</rdf:RDF>"
-_KEYWORD_FIELD = re.compile("|".join(f":{f.name}" for f in (SUBJECT, *HIERARCHIES)).encode())
-_IPTC_KEYWORDS, _IPTC_CHARSET, _IPTC_UTF_8 = (2, 25), (1, 90), b"\x1b%G"
+
+class Embedded:
+    """An image file's metadata.
+
+    Attributes:
+        packets: Its XMP.
+    """
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks = blocks
+        try:
+            self.packets = [Packet(data) for data in map(_without_padding, blocks.xmp) if data]
+            self._names = names_in(self.packets)
+        except UnreadableXmpError as error:
+            raise UnreadableXmpError(f"the XMP inside it is unreadable: {error}") from None
+
+    def flat_keywords(self, sidecars: Iterable[Packet]) -> list[Keyword]:
+        """Return the IPTC and EXIF keywords, without lossy copies of those in XMP or `sidecars`.
+
+        Raises:
+            UnreadableXmpError: If a keyword would be garbled.
+        """
+        names = self._names | names_in(sidecars)
+        texts = [
+            self._decode(value, "IPTC keywords")
+            for value in self._blocks.iptc.get(_IPTC_KEYWORDS, [])
+            if not _is_lossy_copy(value.strip(b"\0 "), names)
+        ]
+        if not self._blocks.iptc.get(_IPTC_CHARSET) and any(map(_LOST_CHARACTER.search, texts)):
+            raise UnreadableXmpError("its IPTC keywords have lost letters to `?`: type them again")
+        texts += self._exif_text(containers.WINDOWS_KEYWORDS).split(";")
+        return list(filter(None, map(SUBJECT.parse, texts)))
+
+    def misread_keywords(self) -> set[Keyword]:
+        """Return the garbled forms in which version 0.1.0 copied the IPTC keywords."""
+        values = self._blocks.iptc.get(_IPTC_KEYWORDS, [])
+        misread = {SUBJECT.parse(value.decode("cp1252", "replace")) for value in values}
+        with suppress(UnreadableXmpError):
+            return misread.difference(self.flat_keywords([]), map(SUBJECT.parse, self._names))
+        return set()
+
+    def seed(self, start: bytes = EMPTY) -> Packet:
+        """Return a new sidecar: `start`, plus the image's properties that it lacks.
+
+        Keywords are left for `keywords.merge` to copy.
+        """
+        sidecar = Packet(start)
+        for packet in self.packets:
+            sidecar.fill_from(packet, lambda tag: is_keyword_field(tag) or _NOT_COPIED.match(tag))
+        for qualified, array, data_set, tag in _FIELDS:
+            prefix, name = qualified.split(":")
+            field = Field(prefix, _NAMESPACES[prefix], name, array=array)
+            if not sidecar.has(field.tag):
+                sidecar.add(field, list(self._texts(name, data_set, tag)))
+        return sidecar
+
+    def _texts(self, name: str, data_set: int, tag: int) -> Iterator[str]:
+        """Yield a field's values. EXIF comes first, since IPTC limits their length."""
+        if text := self._exif_text(tag, name):
+            yield text
+        elif data_set:
+            values = dict.fromkeys(self._blocks.iptc.get((2, data_set), []))
+            yield from filter(None, (self._decode(value, f"IPTC {name}") for value in values))
+
+    def _exif_text(self, tag: int, name: str = "keywords") -> str:
+        value, order = self._blocks.exif.get(tag, b""), self._blocks.exif_order
+        if tag == containers.RATING:
+            return str(struct.unpack(f"{order}H", value)[0]) if len(value) == 2 else ""
+        if tag in (containers.WINDOWS_TITLE, containers.WINDOWS_KEYWORDS):
+            return _from_utf_16(value, "<", name)
+        if tag == containers.USER_COMMENT:  # Without an encoding, it is a camera's binary data.
+            encoding, value = value[:8], value[8:]
+            if encoding != b"ASCII\0\0\0":
+                return _from_utf_16(value, order, name) if encoding == b"UNICODE\0" else ""
+        # A copyright has two parts. In other fields, what follows the terminator is padding.
+        parts = value.split(b"\0")[: 2 if tag == containers.COPYRIGHT else 1]
+        return _decode(b"\n".join(parts), f"EXIF {name}", may_be_western=True)
+
+    def _decode(self, value: bytes, name: str) -> str:
+        return _decode(value, name, self._blocks.iptc.get(_IPTC_CHARSET, [])[:1] in _LATIN_1)
 
 
-def read_embedded(image: Path) -> tuple[list[Packet], list[str]]:
-    """Return an image file's XMP packets that contain keywords, and its IPTC keywords."""
-    packet, iptc = _from_header(image)
+def _without_padding(packet: bytes) -> bytes:
+    return packet.partition(b"<?xpacket end")[0].strip(b"\0 \t\r\n")
+
+
+def _decode(value: bytes, name: str, may_be_western: bool) -> str:
+    """Decode UTF-8, or Windows-1252 if the result reads as Western European text."""
+    value = value.strip(b"\0 \r\n")
+    if b"\x1b" not in value:  # This switches to another character set.
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+        if may_be_western and not _NOT_WESTERN.search(text := value.decode("cp1252", "replace")):
+            return text
+    raise _unknown_encoding(name)
+
+
+def _from_utf_16(value: bytes, order: str, name: str) -> str:
     try:
-        packets = [packet.rstrip(b"\0")] if packet else list(_scan_for_xmp(image))
-        return [Packet(data) for data in packets if _KEYWORD_FIELD.search(data)], iptc
-    except UnreadableXmpError as error:
-        raise UnreadableXmpError(f"the XMP inside it is unreadable: {error}") from None
+        text = value[: len(value) // 2 * 2].decode("utf-16-le" if order == "<" else "utf-16-be")
+    except UnicodeDecodeError:
+        raise _unknown_encoding(f"EXIF {name}") from None
+    return text.partition("\0")[0].strip("\ufeff ")
 
 
-def _from_header(image: Path) -> tuple[bytes, list[str]]:
-    """Return the XMP packet and IPTC keywords that Pillow finds. Both are empty if it fails."""
-    packet, iptc = b"", {}
-    try:
-        with (
-            warnings.catch_warnings(action="ignore"),  # Pillow's warnings concern the pixels.
-            Image.open(image, formats=("JPEG", "PNG", "TIFF", "WEBP")) as opened,
-        ):
-            packet = bytes(opened.info.get("xmp", b""))
-            iptc = IptcImagePlugin.getiptcinfo(opened) or {}
-    except Exception:  # An unsupported format, or damage, which raises many different types.
-        pass
-    values = iptc.get(_IPTC_KEYWORDS) or []
-    encoding = "utf-8" if iptc.get(_IPTC_CHARSET) == _IPTC_UTF_8 else "cp1252"
-    values = values if isinstance(values, list) else [values]
-    return packet, [value.decode(encoding, "replace") for value in values if value]
+def _unknown_encoding(name: str) -> UnreadableXmpError:
+    return UnreadableXmpError(f"the encoding of its {name} is unknown: save the text as XMP")
 
 
-def _scan_for_xmp(image: Path) -> Iterator[bytes]:
-    """Yield XMP packets by searching the file's bytes, for formats such as HEIC or camera raw."""
-    if not image.stat().st_size:
-        return
-    with image.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        end = 0
-        while 0 <= (start := data.find(_START, end)) < (end := data.find(_END, start)):
-            yield data[start : end + len(_END)]
+def _is_lossy_copy(value: bytes, names: Collection[str]) -> bool:
+    """Return whether an IPTC keyword is one of `names`, cut short or in a legacy encoding."""
+    if value.isascii() and b"?" not in value and len(value) != _IPTC_KEYWORD_BYTES:
+        return False
+    composed = (unicodedata.normalize("NFC", name) for name in names)
+    forms = (name.encode(encoding, "replace") for name in composed for encoding in _ENCODINGS)
+    return any(value in (form, form[:_IPTC_KEYWORD_BYTES]) for form in forms)

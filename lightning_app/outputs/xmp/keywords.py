@@ -8,76 +8,179 @@ The sidecar also records what each command added. A later run can then remove it
 and no others, and it does not restore keywords that the user has deleted.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from lightning_app.outputs.runs import Command
 from lightning_app.outputs.xmp.packet import Field, Keyword, Packet
 
+NAMESPACE = "urn:imagetaxa:keywords/1/"
 SUBJECT = Field("dc", "http://purl.org/dc/elements/1.1/", "subject")
 LIGHTROOM = Field("lr", "http://ns.adobe.com/lightroom/1.0/", "hierarchicalSubject", "|")
 DIGIKAM = Field("digiKam", "http://www.digikam.org/ns/1.0/", "TagsList", "/", "Seq")
-# The last two are only read, never written. digiKam uses them if the others are missing.
+# Nothing is added to the others. digiKam fills them, and reads them if the first two are missing.
+# ExifTool spells Microsoft's namespace without the last slash.
 HIERARCHIES = (
     LIGHTROOM,
     DIGIKAM,
     Field("MicrosoftPhoto", "http://ns.microsoft.com/photo/1.0/", "LastKeywordXMP", "/"),
+    Field("MicrosoftPhoto", "http://ns.microsoft.com/photo/1.0", "LastKeywordXMP", "/"),
     Field("mediapro", "http://ns.iview-multimedia.com/mediapro/1.0/", "CatalogSets", "|"),
 )
+# `discover` and `tag` list what these commands added, and `copied` the user's keywords. A keyword
+# that a command no longer finds moves to `deleted` if the user had deleted it, and to `embedded`
+# if another program had copied it into the image.
 _RECORDS = {
-    name: Field("imagetaxa", "urn:imagetaxa:keywords/1/", name, "|")
-    for name in ("discover", "tag", "copied")
+    name: Field("imagetaxa", NAMESPACE, name, "|")
+    for name in ("discover", "tag", "copied", "deleted", "embedded")
 }
+_KEYWORD_TAGS = {field.tag for field in (SUBJECT, *HIERARCHIES, *_RECORDS.values())}
 
 
-def recorded(packet: Packet, command: Command) -> list[Keyword]:
-    """Return the keywords that `command` added to this packet in an earlier run."""
-    return packet.read(_RECORDS[command])
+class Existing(NamedTuple):
+    """The keywords that an image and its sidecars have before a run."""
+
+    from_user: list[Keyword]
+    embedded: list[Keyword]  # added by a run, and since copied into the image
+    garbled: set[Keyword]  # wrong copies of the user's keywords
 
 
-def user_keywords(packets: Iterable[Packet], iptc: Iterable[str]) -> list[Keyword]:
-    """Return the keywords in `packets` and `iptc` that no run added.
+def is_keyword_field(tag: str) -> bool:
+    """Return whether an XMP property holds keywords, or a record of them."""
+    return tag in _KEYWORD_TAGS
+
+
+def recorded(packet: Packet, *records: str) -> list[Keyword]:
+    """Return the keywords in the named records, such as those that `tag` added."""
+    return [keyword for name in records for keyword in packet.read(_RECORDS[name])]
+
+
+def names_in(packets: Iterable[Packet]) -> set[str]:
+    """Return the name of every level of every keyword in `packets`."""
+    fields = (SUBJECT, *HIERARCHIES)
+    keywords = (keyword for packet in packets for field in fields for keyword in packet.read(field))
+    return {name for keyword in keywords for name in keyword.names}
+
+
+def find_existing(
+    sidecars: Sequence[Packet],
+    packets: Sequence[Packet],
+    flat: Sequence[Keyword],
+    misread: Collection[Keyword],
+) -> Existing:
+    """Sort the keywords of an image and its sidecars by where they came from.
+
+    Args:
+        sidecars: The image's sidecars.
+        packets: The XMP inside the image.
+        flat: The image's keywords outside XMP.
+        misread: Garbled forms of `flat`, which an earlier run may have copied.
+    """
+    copied = {keyword for sidecar in sidecars for keyword in recorded(sidecar, "copied")}
+    in_image = user_keywords(packets, flat)
+    present, new_words = set(in_image), set(in_image) - copied
+    records = ("discover", "tag", "deleted", "embedded")
+    added = dict.fromkeys(keyword for each in sidecars for keyword in recorded(each, *records))
+    embedded = [each for each in added if each in present or _leaf(each) in new_words]
+    not_users = {*embedded, *_levels(embedded)}
+    from_image = [keyword for keyword in in_image if keyword not in not_users]
+    garbled = copied.intersection(misread)
+    from_user = _without_repeats([*user_keywords(sidecars), *from_image], sidecars, packets)
+    return Existing([each for each in from_user if each not in garbled], embedded, garbled)
+
+
+def user_keywords(packets: Sequence[Packet], others: Iterable[Keyword] = ()) -> list[Keyword]:
+    """Return the keywords in `packets` that no run added, and the flat keywords `others`.
 
     A flat keyword is left out if it only repeats a level of a hierarchical keyword.
     """
     paths: list[Keyword] = []
     flat: list[Keyword] = []
     for packet in packets:
-        generated = {*recorded(packet, "discover"), *recorded(packet, "tag")}
-        present = _hierarchical_keywords(packet)
+        generated = recorded(packet, "discover", "tag")
+        present, words = _hierarchical_keywords(packet), packet.read(SUBJECT)
         paths += [keyword for keyword in present if keyword not in generated]
         repeats = set(_levels(present))
-        flat += [keyword for keyword in packet.read(SUBJECT) if keyword not in repeats]
-    flat += map(SUBJECT.parse, iptc)
-    # Some programs repeat the whole path in the flat field.
-    repeats = {*_levels(paths), *(SUBJECT.parse(LIGHTROOM.format(path)) for path in paths)}
-    return list(dict.fromkeys(paths + [word for word in flat if word and word not in repeats]))
+        for keyword in generated:  # Deleting one may leave its parents, or all its levels, behind.
+            *parents, leaf = _levels([keyword])
+            repeats.update(parents, [leaf] if set(words).issuperset(parents) else [])
+        flat += [keyword for keyword in words if keyword not in repeats]
+    return _without_repeats([*paths, *flat, *others], packets)
 
 
-def merge(
-    sidecar: Packet, command: Command, found: Sequence[Keyword], from_user: Sequence[Keyword]
-) -> None:
+def merge(sidecar: Packet, command: Command, found: Sequence[Keyword], existing: Existing) -> None:
     """Edit `sidecar` in place, replacing the keywords that `command` added earlier.
 
     Args:
         sidecar: The packet to edit.
         command: The command whose results are written.
         found: The keywords of this run.
-        from_user: The user's keywords, which are kept and copied into all three fields.
+        existing: The keywords before this run. The user's are copied into all three fields.
     """
-    earlier, copied = set(recorded(sidecar, command)), set(sidecar.read(_RECORDS["copied"]))
-    generated = [keyword for keyword in found if keyword not in from_user]
+    from_user = existing.from_user
+    earlier, copied = set(recorded(sidecar, command)), set(recorded(sidecar, "copied"))
     from_other_command = recorded(sidecar, "tag" if command == "discover" else "discover")
-    stale = earlier.intersection(_hierarchical_keywords(sidecar)).difference(
-        found, from_user, from_other_command
-    )
+    deleted = [*recorded(sidecar, "deleted"), *_deleted(sidecar, "discover", "tag")]
+    unwanted = {*from_user, *(set(deleted) - earlier)}
+    generated = [keyword for keyword in found if keyword not in unwanted]
     new = [keyword for keyword in from_user if keyword not in copied]
     new += [keyword for keyword in generated if keyword not in earlier]
-    sidecar.edit(LIGHTROOM, new, stale)
-    sidecar.edit(DIGIKAM, new, stale)
+    current = {*generated, *from_user, *from_other_command}
+    sidecar.edit(SUBJECT, _levels(new), ())
+    sidecar.edit(LIGHTROOM, new, ())
+    sidecar.edit(DIGIKAM, new, ())
+    _remove(sidecar, (earlier | existing.garbled) - current, from_user)
+    _record(sidecar, command, generated)
+    _record(sidecar, "copied", from_user)
+    _record(sidecar, "deleted", [each for each in deleted if each not in current])
+    _record(sidecar, "embedded", [each for each in existing.embedded if each not in current])
+
+
+def remove_added(sidecar: Packet, garbled: Iterable[Keyword]) -> None:
+    """Remove both commands' keywords, the `garbled` keywords and all records from `sidecar`."""
+    added = {*recorded(sidecar, "discover", "tag"), *garbled}
+    _remove(sidecar, added, set(user_keywords([sidecar])) - added)
+    for field in _RECORDS.values():
+        sidecar.pop(field.tag)
+
+
+def needs_records(sidecar: Packet) -> bool:
+    """Return whether a later run would need any of this sidecar's records."""
+    added = recorded(sidecar, "discover", "tag", "deleted", "embedded")
+    return bool(added) or has_deleted_copies(sidecar)
+
+
+def has_deleted_copies(sidecar: Packet) -> bool:
+    """Return whether the user has deleted one of their own keywords from this sidecar."""
+    return bool(_deleted(sidecar, "copied"))
+
+
+def _deleted(sidecar: Packet, *records: str) -> list[Keyword]:
+    """Return the recorded keywords that a field lacks. Some programs edit only one field."""
+    paths = set(sidecar.read(LIGHTROOM)).intersection(sidecar.read(DIGIKAM))
+    words = set(sidecar.read(SUBJECT))
+    keywords = recorded(sidecar, *records)
+    return [keyword for keyword in keywords if keyword not in paths or _leaf(keyword) not in words]
+
+
+def _remove(sidecar: Packet, stale: Collection[Keyword], from_user: Iterable[Keyword]) -> None:
+    """Remove keywords from every field, except for the levels that other keywords still use."""
+    for field in HIERARCHIES:
+        sidecar.edit(field, (), stale)
     kept = [*from_user, *sidecar.read(LIGHTROOM), *sidecar.read(DIGIKAM)]
-    sidecar.edit(SUBJECT, _levels(new), set(_levels(stale)).difference(_levels(kept)))
-    sidecar.edit(_RECORDS[command], generated, earlier.difference(generated))
-    sidecar.edit(_RECORDS["copied"], from_user, copied.difference(from_user))
+    sidecar.edit(SUBJECT, (), set(_levels(stale)).difference(_levels(kept)))
+
+
+def _record(sidecar: Packet, name: str, keywords: Sequence[Keyword]) -> None:
+    sidecar.edit(_RECORDS[name], keywords, set(recorded(sidecar, name)).difference(keywords))
+
+
+def _without_repeats(keywords: Sequence[Keyword], *sources: Iterable[Packet]) -> list[Keyword]:
+    """Drop the flat keywords that repeat a hierarchical one, as a level or as its whole path."""
+    listed = {each for some in sources for one in some for each in _hierarchical_keywords(one)}
+    paths = [keyword for keyword in keywords if keyword in listed]
+    repeats = {*_levels(paths), *(SUBJECT.parse(LIGHTROOM.format(path)) for path in paths)}
+    return list(dict.fromkeys(paths + [word for word in keywords if word not in repeats]))
 
 
 def _hierarchical_keywords(packet: Packet) -> list[Keyword]:
@@ -87,3 +190,7 @@ def _hierarchical_keywords(packet: Packet) -> list[Keyword]:
 def _levels(keywords: Iterable[Keyword]) -> list[Keyword]:
     """Split hierarchical keywords into one flat keyword for each level."""
     return [Keyword.of([name]) for keyword in keywords for name in keyword.names]
+
+
+def _leaf(keyword: Keyword) -> Keyword:
+    return Keyword.of(keyword.names[-1:])

@@ -1,13 +1,16 @@
-"""Editing the keyword lists of an XMP packet, while preserving the rest of it."""
+"""Editing the properties of an XMP packet, while preserving the rest of it."""
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lxml import etree
 
+MAX_BYTES = 64 << 20  # of metadata, once it is decompressed
+_LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 _RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 _ARRAYS = (f"{_RDF}Bag", f"{_RDF}Seq", f"{_RDF}Alt")
 EMPTY = f"""<?xml version="1.0" encoding="UTF-8"?>
@@ -19,7 +22,7 @@ _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class UnreadableXmpError(Exception):
-    """An XMP packet cannot be parsed or safely edited. The message gives the reason."""
+    """Metadata cannot be parsed or safely edited. The message gives the reason."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,13 @@ class Keyword:
 
 
 class Field(NamedTuple):
-    """An XMP property that holds a list of keywords."""
+    """An XMP property, usually one that holds a list of keywords."""
 
     prefix: str
     namespace: str
     name: str
     separator: str | None = None  # between levels; a flat field has none
-    array: str = "Bag"
+    array: str = "Bag"  # or Seq, Alt, or empty for a single text
 
     @property
     def tag(self) -> str:
@@ -117,6 +120,55 @@ class Packet:
         if not len(array) and len(element) == 1:
             element.getparent().remove(element)
 
+    def has(self, tag: str) -> bool:
+        """Return whether the packet has the property `tag`."""
+        return any(tag in one.attrib or one.find(tag) is not None for one in self._descriptions())
+
+    def add(self, field: Field, texts: Sequence[str]) -> None:
+        """Add a property that the packet lacks. Only a Bag or a Seq keeps more than one text."""
+        if not (texts := [_NOT_XML.sub("", text) for text in texts]):
+            return
+        namespaces = {field.prefix: field.namespace}
+        element = etree.SubElement(self._first_description(), field.tag, nsmap=namespaces)
+        if not field.array:
+            element.text = texts[0]
+            return
+        array, is_alt = etree.SubElement(element, _RDF + field.array), field.array == "Alt"
+        for text in texts[:1] if is_alt else texts:
+            attributes = {_LANGUAGE: "x-default"} if is_alt else {}
+            etree.SubElement(array, f"{_RDF}li", attributes).text = text
+
+    def pop(self, tag: str) -> str:
+        """Remove a property, and return its text, which is empty if it is a list or is missing."""
+        text = ""
+        for description in self._descriptions():
+            text = description.attrib.pop(tag, text)
+            for element in description.findall(tag):
+                text = _value(element).strip()
+                description.remove(element)
+        return text
+
+    def fill_from(self, other: "Packet", skip: Callable[[str], object]) -> None:
+        """Copy the properties of `other` that this packet lacks, unless `skip(tag)` is true."""
+        for description in other._descriptions():
+            for tag, text in description.attrib.items():
+                name = etree.QName(tag)
+                prefixes = [key for key, uri in description.nsmap.items() if uri == name.namespace]
+                if any(prefixes) and not (tag.startswith(_RDF) or skip(tag) or self.has(tag)):
+                    prefix = next(filter(None, prefixes))
+                    self.add(Field(prefix, name.namespace, name.localname, array=""), [text])
+            for element in description.findall("*"):
+                if not (skip(element.tag) or self.has(element.tag)):
+                    self._first_description().append(deepcopy(element))
+
+    def statements(self, skip: Callable[[str], object]) -> set[tuple[str, ...]]:
+        """Return the path and text of every value, in a form that is the same for any RDF syntax.
+
+        Properties are left out if `skip(tag)` is true.
+        """
+        found = (each for one in self._descriptions() for each in _statements(one, ()))
+        return {statement for statement in found if not skip(statement[0])}
+
     def to_bytes(self) -> bytes:
         etree.indent(self._document, " ")
         return etree.tostring(
@@ -133,14 +185,17 @@ class Packet:
         """
         return self._rdf.findall(f"{_RDF}Description")
 
+    def _first_description(self) -> etree._Element:
+        if not self._descriptions():
+            etree.SubElement(self._rdf, f"{_RDF}Description", {f"{_RDF}about": ""})
+        return self._descriptions()[0]
+
     def _merge_into_one_array(self, field: Field) -> etree._Element:
         """Move all of a field's items into one RDF array, creating it if needed, and return it.
 
         The items may be in attributes, in plain text, or in several copies of the property.
         """
-        descriptions = self._descriptions() or [
-            etree.SubElement(self._rdf, f"{_RDF}Description", {f"{_RDF}about": ""})
-        ]
+        descriptions = self._descriptions() or [self._first_description()]
         elements = [element for each in descriptions for element in each.findall(field.tag)]
         texts = [description.attrib.pop(field.tag, "") for description in descriptions]
         arrays = []
@@ -172,6 +227,20 @@ def _array(element: etree._Element) -> etree._Element | None:
     if children or any(name.startswith(_RDF) for name in element.attrib):
         raise UnreadableXmpError(f"its {etree.QName(element).localname} is not a list")
     return None
+
+
+def _statements(element: etree._Element, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """Yield the values in and below `element`, each as its path followed by its text."""
+    for tag, text in element.attrib.items():
+        if tag not in (f"{_RDF}about", f"{_RDF}parseType"):
+            yield (*path, tag, text.strip())
+    if not (children := element.findall("*")) and path and not element.attrib.keys():
+        yield (*path, (element.text or "").strip())
+    elif path and (text := (element.text or "").strip()):
+        yield (*path, text)
+    for index, child in enumerate(children):
+        step = str(index) if child.tag == f"{_RDF}li" else child.tag
+        yield from _statements(child, path if step == f"{_RDF}Description" else (*path, step))
 
 
 def _value(item: etree._Element) -> str:

@@ -1,4 +1,4 @@
-"""Writing a run's results as XMP sidecars. The image files are never modified."""
+"""Writing a run's results as XMP sidecars, and undoing it. The images are never modified."""
 
 import os
 import shutil
@@ -12,30 +12,40 @@ from typing import Literal, NamedTuple
 
 from tqdm import tqdm
 
-from lightning_app.data.images.formats import RAW_SUFFIXES, SUFFIXES, suffix_of
 from lightning_app.errors import InputError
 from lightning_app.files import staged
 from lightning_app.outputs.category_paths import with_capitals
 from lightning_app.outputs.runs import Command, Label, Run, most_specific
-from lightning_app.outputs.xmp import keywords
-from lightning_app.outputs.xmp.embedded import read_embedded
+from lightning_app.outputs.xmp import history, keywords, places
+from lightning_app.outputs.xmp.containers import Blocks, read_blocks
+from lightning_app.outputs.xmp.embedded import Embedded
 from lightning_app.outputs.xmp.packet import EMPTY, Keyword, Packet, UnreadableXmpError
 from lightning_app.taxonomy.io import exports
 
-# Lightroom reads sidecars only for proprietary raw formats, which excludes DNG.
-_PROPRIETARY_RAW = RAW_SUFFIXES - {"dng"}
+_WARNING = (
+    "Warning: when darktable or Lightroom loads a sidecar, it drops the edits that are only in its "
+    "database. If you use either, have it write its own sidecars first."
+)
 
 
 class Outcome(NamedTuple):
     """The result of writing one sidecar. For a failure, `path` is the file or folder at fault."""
 
     path: Path
-    action: Literal["created", "updated", "unchanged", "failed"]
+    action: Literal["created", "updated", "removed", "unchanged", "failed"]
     detail: str = ""  # the keywords added and removed, or the cause
 
 
 class _UnreadableError(Exception):
     """Stops the writing of one image's sidecars. Its argument is the failed `Outcome`."""
+
+
+def warn_of_first_write(images: Iterable[Path]) -> None:
+    """Print how photo managers treat a sidecar, unless a run has already written all of these."""
+    with suppress(OSError):
+        if all(history.is_written(_bytes_of(Path(f"{image}.xmp"))) for image in images):
+            return
+    print(_WARNING, file=sys.stderr)
 
 
 def write_sidecars(run: Run, files: Mapping[str, Path], dry_run: bool) -> list[Outcome]:
@@ -49,7 +59,7 @@ def write_sidecars(run: Run, files: Mapping[str, Path], dry_run: bool) -> list[O
     Returns:
         An outcome for each sidecar. Failures are returned, not raised.
     """
-    list_folder = lru_cache(maxsize=256)(_names_by_stem)
+    list_folder = lru_cache(maxsize=256)(places.names_by_stem)
     outcomes: list[Outcome] = []
     for key, labels in tqdm(run.labels.items(), "Sidecars", delay=1):
         if key not in files:
@@ -58,6 +68,28 @@ def write_sidecars(run: Run, files: Mapping[str, Path], dry_run: bool) -> list[O
         found = _keywords(run.command, labels)
         try:
             outcomes += _update_sidecars(files[key], list_folder, run.command, found, dry_run)
+        except _UnreadableError as error:
+            outcomes.append(error.args[0])
+    return outcomes
+
+
+def undo_sidecars(sidecars: Iterable[Path], dry_run: bool) -> list[Outcome]:
+    """Take back what any run wrote in these sidecars, and keep the user's later edits.
+
+    Args:
+        sidecars: The .xmp files. Those that no run wrote are ignored.
+        dry_run: Whether to only report the changes, without writing anything.
+
+    Returns:
+        An outcome for each sidecar that a run wrote. Failures are returned, not raised.
+    """
+    list_folder = lru_cache(maxsize=256)(places.names_by_stem)
+    outcomes: list[Outcome] = []
+    for path in tqdm(sidecars, "Sidecars", delay=1):
+        try:
+            with _attribute_errors_to(path):
+                if history.is_written(_bytes_of(path)):
+                    outcomes += _undo(path, list_folder(path.parent), dry_run)
         except _UnreadableError as error:
             outcomes.append(error.args[0])
     return outcomes
@@ -76,22 +108,15 @@ def print_outcomes(outcomes: Sequence[Outcome], dry_run: bool) -> None:
     if failures and failures.total() == len(outcomes):
         raise InputError("No sidecar can be written: fix the problems listed above, and try again.")
     for path, action, detail in outcomes if dry_run else []:
-        if action in ("created", "updated"):
+        if action in ("created", "updated", "removed"):
             print(f"Would {action.removesuffix('d')} {path}  {detail}".rstrip())
     counts = Counter(outcome.action for outcome in outcomes)
+    removed = f"{counts['removed']:,} removed, " if counts["removed"] else ""
     print(
         f"Sidecars{', in a dry run' if dry_run else ''}: {counts['created']:,} created, "
-        f"{counts['updated']:,} updated, {counts['unchanged']:,} unchanged, "
+        f"{counts['updated']:,} updated, {removed}{counts['unchanged']:,} unchanged, "
         f"{counts['failed']:,} left alone."
     )
-
-
-def is_writable(path: Path) -> bool:
-    """Return whether `path` may be written.
-
-    A read-only mode is respected even for root, since the user set it to protect the file.
-    """
-    return os.access(path, os.W_OK) and bool(path.stat().st_mode & 0o222)
 
 
 def _keywords(command: Command, labels: Sequence[Label]) -> list[Keyword]:
@@ -104,61 +129,71 @@ def _keywords(command: Command, labels: Sequence[Label]) -> list[Keyword]:
 
 def _update_sidecars(
     image: Path,
-    list_folder: Callable[[Path], dict[str, list[str]]],
+    list_folder: Callable[[Path], places.Names],
     command: Command,
     found: Sequence[Keyword],
     dry_run: bool,
 ) -> list[Outcome]:
     """Merge the keywords `found` into one image's sidecars, and save those that change."""
     with _attribute_errors_to(image.parent):
-        paths = _sidecars_of(image, list_folder(image.parent))
+        paths = places.sidecars_of(image, list_folder(image.parent))
     old = {path: _read(path) for path in paths if os.path.lexists(path)}
-    # Immich ignores IMG.xmp once IMG.ext.xmp exists, so a new IMG.ext.xmp starts as a copy of it.
-    sidecars = {path: Packet(old.get(path, old.get(paths[-1], EMPTY))) for path in paths}
-    if not found and not any(keywords.recorded(each, command) for each in sidecars.values()):
+    if not found and not any(keywords.recorded(Packet(data), command) for data in old.values()):
         return []
+    # Immich ignores IMG.xmp once IMG.ext.xmp exists, so a new IMG.ext.xmp starts as a copy of it.
+    short = {paths[0]: old[paths[1]]} if paths[1:] and paths[1] in old else {}
     with _attribute_errors_to(image):
-        packets, iptc = read_embedded(image)
-        from_user = keywords.user_keywords([*sidecars.values(), *packets], iptc)
-    outcomes = []
+        embedded = Embedded(read_blocks(image))
+        sidecars = {
+            path: Packet(old[path]) if path in old else embedded.seed(short.get(path, EMPTY))
+            for path in paths
+        }
+        existing = _find_existing(list(sidecars.values()), embedded)
+    new: dict[Path, bytes | None] = {}
     for path, sidecar in sidecars.items():
-        before = sidecar.read(keywords.LIGHTROOM) if path in old else []
-        keywords.merge(sidecar, command, found, from_user)
+        keywords.merge(sidecar, command, found, existing)
         if path in old and not sidecar.changed:
-            outcomes.append(Outcome(path, "unchanged"))
-        else:
-            difference = _describe_changes(before, sidecar.read(keywords.LIGHTROOM))
-            planned = Outcome(path, "updated" if path in old else "created", difference)
-            outcomes.append(_save(planned, sidecar, dry_run))
+            new[path] = old[path]
+            continue
+        with _attribute_errors_to(path):
+            original = old.get(path) and history.original_of(old[path], embedded, short.get(path))
+        is_needed = found or keywords.needs_records(sidecar)
+        new[path] = history.with_original(sidecar, original) if is_needed else original
+    obstacle = places.why_not_writable(image.parent)
+    return [
+        _save(path, old.get(path), data, obstacle, dry_run)
+        for path, data in new.items()
+        if data or path in old
+    ]
+
+
+def _undo(path: Path, names: places.Names, dry_run: bool) -> list[Outcome]:
+    """Restore one sidecar. Its image gets an outcome too if it holds copies of added keywords."""
+    data, short, embedded, in_image = _read(path), None, Embedded(Blocks()), []
+    if image := places.image_of(path, names):
+        # Without the image's metadata, an edited sidecar is never found redundant, and is kept.
+        with suppress(OSError, UnreadableXmpError, _UnreadableError):
+            embedded = Embedded(read_blocks(image))
+            first, *others = places.sidecars_of(image, names)
+            short = _read(others[0]) if path == first and others and others[0].exists() else None
+            in_image = _find_existing([Packet(data)], embedded).embedded
+    # A bundle is no obstacle here: version 0.1.0 wrote in them, and undo takes that back too.
+    obstacle = None if places.is_writable(path.parent) else places.why_not_writable(path.parent)
+    outcomes = [_save(path, data, history.original_of(data, embedded, short), obstacle, dry_run)]
+    if image and in_image:
+        cause = "another program copied added keywords into the image: remove them with it"
+        outcomes.append(Outcome(image, "failed", cause))
     return outcomes
 
 
-def _sidecars_of(image: Path, names: Mapping[str, list[str]]) -> list[Path]:
-    """Return the paths of an image's sidecars. `names` has its folder's file names by stem.
-
-    The first is IMG.ext.xmp. IMG.xmp follows if it belongs to this image alone, and either exists
-    already or is needed by Lightroom for a raw file.
-    """
-
-    def existing(stem: str) -> list[str]:
-        return [name for name in names.get(stem, []) if suffix_of(name) == "xmp"]
-
-    paths = [image.with_name([*existing(image.name), f"{image.name}.xmp"][0])]
-    same_stem = names.get(image.stem, [])
-    raws = [name for name in same_stem if suffix_of(name) in _PROPRIETARY_RAW]
-    owners = raws or [name for name in same_stem if suffix_of(name) in SUFFIXES]
-    # For IMG.jpg.png the short name is IMG.jpg.xmp, which belongs to IMG.jpg if that exists.
-    if owners == [image.name] and not image.with_name(image.stem).is_file():
-        short = existing(image.stem) or ([f"{image.stem}.xmp"] if raws else [])
-        paths += map(image.with_name, short[:1])
-    return paths
+def _find_existing(sidecars: Sequence[Packet], image: Embedded) -> keywords.Existing:
+    flat = image.flat_keywords(sidecars)
+    return keywords.find_existing(sidecars, image.packets, flat, image.misread_keywords())
 
 
-def _names_by_stem(folder: Path) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = {}
-    for path in sorted(folder.iterdir(), reverse=True):  # .xmp before .XMP
-        names.setdefault(path.stem, []).append(path.name)
-    return names
+def _bytes_of(path: Path) -> bytes:
+    """Read a file, or return nothing if it is missing or, like a pipe, is not a regular file."""
+    return path.read_bytes() if path.is_file() else b""
 
 
 def _read(path: Path) -> bytes:
@@ -167,23 +202,35 @@ def _read(path: Path) -> bytes:
         if path.is_symlink() or not path.is_file():
             raise UnreadableXmpError("a link, or not a regular file")
         data = path.read_bytes()
-        keywords.user_keywords([Packet(data)], [])
+        keywords.user_keywords([packet := Packet(data)])
+        keywords.needs_records(packet)
     return data
 
 
-def _save(planned: Outcome, sidecar: Packet, dry_run: bool) -> Outcome:
-    """Write a sidecar unless this is a dry run. Return `planned`, or the failure."""
-    path = planned.path
-    if not is_writable(path.parent):
-        return Outcome(path.parent, "failed", "the folder is read-only")
-    if planned.action == "updated" and not is_writable(path):
+def _save(
+    path: Path,
+    old: bytes | None,
+    new: bytes | None,
+    obstacle: tuple[Path, str] | None,
+    dry_run: bool,
+) -> Outcome:
+    """Change a sidecar from `old` to `new`, where None is no file, unless this is a dry run."""
+    if new == old:
+        return Outcome(path, "unchanged")
+    if obstacle:
+        return Outcome(obstacle[0], "failed", obstacle[1])
+    if old and not places.is_writable(path):
         return Outcome(path, "failed", "read-only")
     try:
-        if not dry_run:
-            _replace(path, sidecar.to_bytes())
+        if new and not dry_run:
+            _replace(path, new)
+        elif not dry_run:
+            path.unlink()
     except OSError as error:
         return _failure(path, error)
-    return planned
+    before, after = (Packet(data or EMPTY).read(keywords.LIGHTROOM) for data in (old, new))
+    changes = _describe_changes(before, after)
+    return Outcome(path, ("updated" if new else "removed") if old else "created", changes)
 
 
 def _replace(path: Path, data: bytes) -> None:

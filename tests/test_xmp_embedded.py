@@ -1,0 +1,175 @@
+"""A sidecar repeats the metadata inside its image, and never garbles it."""
+
+import random
+import struct
+import zlib
+
+import pytest
+from PIL import Image
+from test_xmp import edit, fields, packet, read, write
+
+from lightning_app.outputs.runs import Label, Run
+from lightning_app.outputs.xmp.keywords import LIGHTROOM
+from lightning_app.outputs.xmp.packet import Packet
+from lightning_app.outputs.xmp.sidecars import write_sidecars
+
+
+def subjects(*words):
+    items = "".join(f"<rdf:li>{word}</rdf:li>" for word in words)
+    return packet(
+        f"><dc:subject><rdf:Bag>{items}</rdf:Bag></dc:subject></rdf:Description>"
+    ).encode()
+
+
+def iptc(*keywords):
+    return b"".join(b"\x1c\x02\x19" + struct.pack(">H", len(word)) + word for word in keywords)
+
+
+def photoshop(data):
+    return b"8BIM\x04\x04\0\0" + struct.pack(">I", len(data)) + data
+
+
+def segment(marker, data):
+    return struct.pack(">BBH", 0xFF, marker, len(data) + 2) + data
+
+
+def xmp_segment(data):
+    return segment(0xE1, b"http://ns.adobe.com/xap/1.0/\0" + data)
+
+
+def iptc_segment(data):
+    return segment(0xED, b"Photoshop 3.0\0" + photoshop(data))
+
+
+def chunk(kind, data):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def profile(name, data):
+    text = f"\n{name}\n{len(data):8d}\n{data.hex()}\n".encode()
+    return chunk(b"zTXt", f"Raw profile type {name}\0\0".encode() + zlib.compress(text))
+
+
+def keywords(image):
+    sidecar = Packet(image.with_name(f"{image.name}.xmp").read_bytes())
+    return [LIGHTROOM.format(keyword) for keyword in sidecar.read(LIGHTROOM)]
+
+
+@pytest.fixture
+def jpeg(tmp_path, picture):
+    def make(*segments):
+        data = picture("red", format="JPEG")
+        (tmp_path / "IMG.jpg").write_bytes(data[:2] + b"".join(segments) + data[2:])
+        return tmp_path / "IMG.jpg"
+
+    return make
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "TIFF", "PNG", "WEBP", "AVIF"])
+def test_a_new_sidecar_repeats_the_images_metadata(tmp_path, picture, kind):
+    photo = tmp_path / f"IMG.{kind.lower()}"
+    photo.write_bytes(picture("red", format=kind))
+    xmp = {"Rating": 4, "Label": "Red", "Title": "Été", "RegionName": "Ann"}
+    exif = ["-EXIF:Copyright=© Zoë", "-EXIF:Artist=Zoë", "-EXIF:UserComment=犬"]
+    has_iptc = kind in ("JPEG", "TIFF", "PNG")
+    older = ["-IPTC:City=Zürich", "-IPTC:ObjectName=old"] if has_iptc else []
+    edit(photo, *(f"-XMP:{name}={value}" for name, value in xmp.items()), *exif, *older)
+    write(photo, "dog")
+    expected = xmp | {"Rights": "© Zoë", "Creator": "Zoë", "UserComment": "犬", "Validate": "OK"}
+    expected |= {"City": "Zürich"} if has_iptc else {}
+    assert read(f"{photo}.xmp", "-validate", "-all").items() >= expected.items()
+
+
+def test_a_darktable_export_does_not_get_its_edits_twice(jpeg):
+    names = 'xmlns:dt="http://darktable.sf.net/" dt:history_end="3" dt:colorlabels="1"'
+    write(photo := jpeg(xmp_segment(packet(f"{names}/>").encode())), "dog")
+    text = photo.with_name("IMG.jpg.xmp").read_text()
+    assert "colorlabels" in text
+    assert "history_end" not in text
+
+
+def test_a_big_tiff_and_extended_xmp_are_read(jpeg, tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "big.tif", big_tiff=True, artist="Ann")
+    write(tmp_path / "big.tif", "dog")
+    assert read(tmp_path / "big.tif.xmp")["Creator"] == "Ann"
+    edit(photo := jpeg(), f"-XMP:Description={'long ' * 15_000}.", "-XMP:Subject=mine")
+    write(photo, "dog")
+    assert len(read(f"{photo}.xmp")["Description"]) == 75_001
+    assert fields(f"{photo}.xmp")[0] == ["dog", "mine"]
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding", "in_xmp"),
+    [
+        ("Café", "utf-8", True),
+        ("Café", "utf-8", False),
+        ("Café", "cp1252", False),
+        ("Who?", "ascii", False),
+        ("Café", "mac-roman", True),
+        ("Łódź", "cp1252", True),
+        ("Łódź", "cp1250", True),
+        ("Москва", "cp1251", True),
+        ("東京", "cp932", True),
+        ("東京", "cp1252", True),
+        ("a" + "é" * 40, "utf-8", True),
+    ],
+)
+def test_iptc_without_a_character_set_gives_the_right_keyword(jpeg, word, encoding, in_xmp):
+    xmp = xmp_segment(subjects(word)) if in_xmp else b""
+    write(photo := jpeg(xmp, iptc_segment(iptc(word.encode(encoding, "replace")[:64]))), "dog")
+    assert keywords(photo) == [word, "dog"]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "cause"),
+    [
+        (iptc_segment(iptc(b"?\xf3d?")), "lost letters"),
+        (iptc_segment(iptc("Łódź".encode("cp1250"))), "encoding"),
+        (iptc_segment(iptc("Café".encode("mac-roman"))), "encoding"),
+        (xmp_segment(subjects("Париж")) + iptc_segment(iptc("Питер".encode("cp1251"))), "encoding"),
+        (iptc_segment(iptc(b"mine")[:-1]), "damaged"),
+        (segment(0xE1, b"Exif\0\0II*\0\xff\xff\0\0"), "damaged"),
+        (xmp_segment(packet('dc:title="mine"/>').encode()[:-20]), "XMP inside it"),
+    ],
+    ids=["lost", "Polish", "Mac", "another word", "cut IPTC", "EXIF", "cut XMP"],
+)
+def test_an_image_with_unreadable_metadata_gets_no_sidecar(jpeg, metadata, cause):
+    photo = jpeg(metadata)
+    [outcome] = write_sidecars(Run("tag", {"": [Label(("dog",), 1)]}), {"": photo}, False)
+    assert (outcome.path, outcome.action) == (photo, "failed")
+    assert cause in outcome.detail
+    assert list(photo.parent.glob("*.xmp")) == []
+
+
+PNG_CHUNKS = {
+    "ImageMagick's XMP": profile("xmp", subjects("mine")),
+    "IPTC": profile("iptc", iptc(b"mine")),
+    "IPTC in a resource": profile("iptc", photoshop(iptc(b"mine"))),
+    "8BIM": profile("8bim", photoshop(iptc(b"mine"))),
+    "large XMP": chunk(
+        b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(subjects("mine") + b" " * 2**21)
+    ),
+}
+
+
+@pytest.mark.parametrize("position", [33, -12], ids=["before the pixels", "after them"])
+@pytest.mark.parametrize("name", PNG_CHUNKS)
+def test_a_pngs_keywords_are_found(tmp_path, picture, name, position):
+    data, photo = picture("red"), tmp_path / "IMG.png"
+    photo.write_bytes(data[:position] + PNG_CHUNKS[name] + data[position:])
+    write(photo, "dog")
+    assert keywords(photo) == ["mine", "dog"]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "TIFF", "PNG", "WEBP"])
+def test_damage_is_an_outcome_and_never_an_exception(tmp_path, kind):
+    photo, rng, exif = tmp_path / "IMG.jpg", random.Random(0), Image.Exif()
+    exif.update({315: "Ann", 18246: 3, 33723: iptc(b"mine"), 700: subjects("mine")})
+    Image.new("RGB", (2, 2)).save(photo, kind, exif=exif)
+    whole, actions = photo.read_bytes(), set()
+    for _ in range(150):
+        data = bytearray(whole)
+        data[rng.randrange(rng.choice([120, len(data)]))] = rng.choice([0, 255, rng.randrange(256)])
+        photo.write_bytes(data)
+        actions |= {action for _, action in write(photo, "dog", dry_run=True)}
+    assert actions == {"created", "failed"}
