@@ -13,6 +13,8 @@ from PIL import Image
 from torch import Tensor
 
 from lightning_app.data.listed import Listed
+from lightning_app.data.parquet import is_parquet
+from lightning_app.data.remote import is_url
 from lightning_app.data.shards import is_shard
 from lightning_app.data.sources import Source, open_source
 from lightning_app.embedding.index import embed_texts
@@ -49,7 +51,7 @@ def source(images: Any) -> Source:
     A listed path's key is the path as it was given. Any other image's key is its position.
     """
     if isinstance(images, str | os.PathLike):
-        if not Path(images).expanduser().is_file():
+        if is_url(images) or not Path(images).expanduser().is_file():
             return _require_images(open_source(_absolute(images)))
         images = [images]
     listed: dict[str, Path | Image.Image | bytes] = {}
@@ -73,8 +75,8 @@ def source(images: Any) -> Source:
                 f"Image {position} is of type {type(image).__name__}: give paths, PIL images, "
                 "bytes, arrays of pixels, or one array of embeddings."
             )
-    if listed and all(map(is_shard, listed)):
-        return _require_images(open_source(list(map(str, listed.values()))))
+    if any(map(is_url, listed)) or (listed and all(is_shard(k) or is_parquet(k) for k in listed)):
+        return _require_images(open_source(list(map(_absolute, listed))))
     return _require_images(Listed(listed))
 
 
@@ -182,6 +184,8 @@ def check_choice(what: str, value: str, choices: Sequence[str]) -> None:
 
 def _absolute(path: File) -> str:
     """Make a path absolute, so that exports still work after the caller changes directory."""
+    if is_url(path) or (str(path).startswith("pipe:") and not Path(path).exists()):
+        return str(path)
     return str(Path(path).expanduser().absolute())
 
 

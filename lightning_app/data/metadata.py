@@ -8,7 +8,7 @@ from typing import Any
 METADATA_SUFFIXES = ("txt", "json", "cls")  # in order of priority for the caption and label
 MAX_METADATA_BYTES = 16 << 20
 CLASS_NAMES_FILE = "classnames.txt"
-HOW_TO_NAME_CLASSES = f"list the names in {CLASS_NAMES_FILE} beside the shards, class 0 first."
+HOW_TO_NAME_CLASSES = f"list the names in {CLASS_NAMES_FILE} beside the files, class 0 first."
 
 
 def read_metadata(read: Callable[[], bytes], size: int, suffix: str) -> dict[str, Any]:
@@ -23,7 +23,7 @@ def read_metadata(read: Callable[[], bytes], size: int, suffix: str) -> dict[str
     if suffix == "cls":
         return {"index": int(text)} if re.fullmatch(r"-?\d{1,18}", text) else {"label": text}
     try:
-        return _json_fields(json.loads(text))
+        return valid_fields(json.loads(text))
     except (ValueError, RecursionError) as error:
         return {"error": f"its .json is invalid: {error}"}
 
@@ -48,8 +48,8 @@ def sample_fields(
     return fields | {"label": str(index), "label_is_index": True}
 
 
-def _json_fields(parsed: Any) -> dict[str, Any]:
-    """Return the valid label, tags and caption of a parsed .json file.
+def valid_fields(parsed: Any) -> dict[str, Any]:
+    """Return the valid label, tags and caption of a parsed .json file, or of a table's row.
 
     Values of other types are ignored rather than rejected: other tools use the same keys.
     """

@@ -1,4 +1,4 @@
-"""Expansion of globs and brace patterns into paths."""
+"""Expansion of globs and brace patterns into paths and URLs."""
 
 import glob
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 from braceexpand import braceexpand
 
 from lightning_app.data.folder import find_files
+from lightning_app.data.remote import Url, expand_url, without_credentials
 from lightning_app.errors import InputError
 
 
@@ -21,15 +22,26 @@ def expand(pattern: str) -> list[Path]:
     """
     if Path(pattern).expanduser().exists():
         return [Path(pattern).expanduser()]
+    if pattern.startswith("pipe:"):
+        raise InputError(
+            "A `pipe:` command is never run: give the shards' URL itself, such as "
+            "'https://host/{000..099}.tar' or 's3://bucket/shards/'."
+        )
     extensions = re.search(r"\*\.\{[^{}]*\}$", pattern)
     start = extensions.start() if extensions else len(pattern)
     paths: list[Path] = []
     for head in _alternatives(pattern[:start]):
         names = [head + tail for tail in _alternatives(pattern[start:])]
         if not (found := [path for name in names for path in _glob(Path(name).expanduser())]):
-            raise InputError(f"{head}{pattern[start:]} does not exist: check the path.")
+            missing = without_credentials(head + pattern[start:])
+            raise InputError(f"{missing} does not exist: check the path.")
         paths += found
     return paths
+
+
+def expand_remote(pattern: str) -> list[Url]:
+    """Return the shards or Parquet files that a URL names, as `expand` does for a path."""
+    return [file for address in _alternatives(pattern) for file in expand_url(Url(address))]
 
 
 def _alternatives(pattern: str) -> list[str]:

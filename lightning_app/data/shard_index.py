@@ -10,19 +10,21 @@ import re
 import tarfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from lightning_app.data.images.formats import suffix_of
+from lightning_app.data.locations import Location, read_class_names
+from lightning_app.data.remote import RemoteFile
 from lightning_app.data.tars import Entry, list_samples, skip_padding
 from lightning_app.errors import InputError
 from lightning_app.files import cache_folder, write_atomic
 
 FORMAT_VERSION = 2
-_DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {  # by the file's signature
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {  # by the file's signature
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d1AY&SY": bz2.open,
     rb"\xfd7zXZ\0": lzma.open,
@@ -33,19 +35,28 @@ _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {  # by the file's signatur
 class Shard:
     """A tar file, which may be compressed whatever its name, and its cached index."""
 
-    path: Path
+    path: Location
 
     @property
-    def is_compressed(self) -> bool:
-        return self._decompressor is not None
+    def is_remote(self) -> bool:
+        return isinstance(self.path, RemoteFile)
+
+    @property
+    def reads_forwards(self) -> bool:
+        """Whether seeking back is slow, because it restarts a transfer or the decompression."""
+        return self.is_remote or self._decompressor is not None
+
+    @cached_property
+    def class_names(self) -> list[str]:
+        return read_class_names(self.path)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """Open the uncompressed tar stream. A damaged archive raises `InputError`."""
         decompress = self._decompressor
         try:
-            with decompress(self.path) if decompress else self.path.open("rb") as file:
-                yield file
+            with self.path.open("rb") as file, (decompress or nullcontext)(file) as tar:
+                yield tar
         except (tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError) as error:
             if isinstance(error, OSError) and error.errno:  # gzip's and bz2's errors have none.
                 raise
@@ -66,7 +77,7 @@ class Shard:
         return [Entry(*entry) for entry in json.loads(self._index_line(3))]
 
     @cached_property
-    def _decompressor(self) -> Callable[[Path], Any] | None:
+    def _decompressor(self) -> Callable[[IO[bytes]], Any] | None:
         with self.path.open("rb") as file:
             head = file.read(16)
         return next((f for start, f in _DECOMPRESSORS.items() if re.match(start, head)), None)
@@ -77,20 +88,36 @@ class Shard:
         Line 0 has the shard's size and timestamps, line 1 the count, line 2 an extra image's name,
         and line 3 the entries.
         """
-        info = self.path.stat()
-        state = f"{info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}\n"
+        if (state := self._state()) is None:
+            return self._unsaved_index[number]
         if line := self._cached_line(FORMAT_VERSION, state, number):
             return line
+        lines = self._build_index(state)
+        write_atomic(self._index_path(FORMAT_VERSION), "".join(lines))
+        return lines[number]
+
+    def _state(self) -> str | None:
+        """Return a line that changes with the shard, or None if its server gives no such value."""
+        if isinstance(self.path, RemoteFile):
+            size, version, _ = self.path.info
+            return version and f"{size} {version!a}\n"
+        info = self.path.stat()
+        return f"{info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}\n"
+
+    @cached_property
+    def _unsaved_index(self) -> list[str]:
+        return self._build_index("\n")
+
+    def _build_index(self, state: str) -> list[str]:
         with self.open() as tar:
             entries = self._version_1_entries(tar, state)
             entries, extras = (entries, []) if entries else list_samples(tar)
         values = len(entries), next(iter(extras), None), entries
-        lines = [state, *(json.dumps(value, separators=(",", ":")) + "\n" for value in values)]
-        write_atomic(self._index_path(FORMAT_VERSION), "".join(lines))
-        return lines[number]
+        return [state, *(json.dumps(value, separators=(",", ":")) + "\n" for value in values)]
 
     def _index_path(self, version: int) -> Path:
-        name = hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:32]
+        where = self.path.url.address if isinstance(self.path, RemoteFile) else self.path.resolve()
+        name = hashlib.sha256(os.fsencode(where)).hexdigest()[:32]
         return cache_folder() / f"shards-v{version}" / f"{name}.txt"
 
     def _cached_line(self, version: int, state: str, number: int) -> str | None:

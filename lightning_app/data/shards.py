@@ -11,11 +11,9 @@ import random
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
-
-from tqdm import tqdm
 
 from lightning_app.data.images import Sample
 from lightning_app.data.images.formats import (
@@ -26,14 +24,17 @@ from lightning_app.data.images.formats import (
     format_of,
     suffix_of,
 )
+from lightning_app.data.locations import Location, by_name, map_files
 from lightning_app.data.metadata import (
-    CLASS_NAMES_FILE,
     HOW_TO_NAME_CLASSES,
     read_metadata,
     sample_fields,
 )
 from lightning_app.data.shard_index import Shard
+from lightning_app.data.shuffling import reorder, shuffle_nearby
 from lightning_app.data.tars import Entry
+
+_Span = tuple[Any, ...]  # a member's offset and size, and for metadata its suffix
 
 
 def is_shard(name: str) -> bool:
@@ -49,13 +50,13 @@ class Shards:
 
     root = None
 
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self.paths = list(dict.fromkeys(Path(os.path.abspath(path)) for path in paths))  # noqa: PTH100
-        names = [path.name for path in self.paths]
-        if len(set(names)) < len(names):
-            shared = os.path.commonpath(self.paths)
-            names = [path.relative_to(shared).as_posix() for path in self.paths]
-        self._shards = dict(zip(names, map(Shard, self.paths), strict=True))
+    def __init__(self, paths: Sequence[Location]) -> None:
+        self._shards = {name: Shard(path) for name, path in by_name(paths).items()}
+
+    @property
+    def paths(self) -> list[Path]:
+        """The shards that are local files."""
+        return [shard.path for shard in self._shards.values() if isinstance(shard.path, Path)]
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
         start, stop = len(self) * part // parts, len(self) * (part + 1) // parts
@@ -63,12 +64,9 @@ class Shards:
         if seed is not None:
             random.Random(seed).shuffle(order)
         for name in order:
-            shard, size = self._shards[name], self._sizes[name]
+            size = self._sizes[name]
             if start < size and stop > 0:
-                entries = shard.entries()
-                if seed is not None and not shard.is_compressed:  # which only reads forwards
-                    random.Random(f"{seed}/".encode() + os.fsencode(name)).shuffle(entries)
-                yield from self._load(name, entries[max(start, 0) : stop])
+                yield from self._read_shard(name, slice(max(start, 0), stop), seed)
             start, stop = start - size, stop - size
 
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
@@ -89,7 +87,9 @@ class Shards:
         """
         # Each rank uses a different order, so it finds many indexes already cached by the others.
         order = random.SystemRandom().sample(list(self._shards), len(self._shards))
-        sizes = {name: self._shards[name].count() for name in tqdm(order, "Indexing", delay=2)}
+        shards = [self._shards[name] for name in order]
+        counts = map_files(Shard.count, shards, any(shard.is_remote for shard in shards))
+        sizes = dict(zip(order, counts, strict=True))
         for notice in self._notices():
             print(notice, file=sys.stderr)
         return sizes
@@ -102,10 +102,21 @@ class Shards:
         if any(sample.label_is_index for sample in self._load(name, shard.entries()[:1])):
             yield f"The shards' labels are class indices, not names: {HOW_TO_NAME_CLASSES}"
 
+    def _read_shard(self, name: str, part: slice, seed: int | None) -> Iterator[Sample]:
+        """Read a part of one shard, after shuffling it as far as its storage allows."""
+        shard = self._shards[name]
+        entries, rng = shard.entries(), random.Random(f"{seed}/".encode() + os.fsencode(name))
+        if seed is not None and shard.is_remote:
+            size = sum(entry.image[1] for entry in entries if entry.image)
+            rows = shuffle_nearby(len(entries), size, rng)[part]
+            return reorder(self._load(name, [entries[row] for row in sorted(rows)]), rows)
+        if seed is not None and not shard.reads_forwards:
+            rng.shuffle(entries)
+        return self._load(name, entries[part])
+
     def _load(self, name: str, entries: list[Entry]) -> Iterator[Sample]:
         """Read the samples at `entries` from the shard called `name`."""
         shard = self._shards[name]
-        class_names = _class_names(shard.path)
         with shard.open() as file:
 
             def read(offset: int, size: int) -> bytes:
@@ -114,30 +125,37 @@ class Shards:
                     raise EOFError("it is shorter than when it was indexed")
                 return data
 
-            # Seeking backwards restarts decompression, so read all its metadata first.
-            for group in [entries] if shard.is_compressed else ([entry] for entry in entries):
-                spans = {span[0]: span for entry in group for span in entry.metadata}
-                metadata = {
-                    offset: read_metadata(partial(read, offset, size), size, suffix)
-                    for offset, size, suffix in sorted(spans.values())
-                }
-                for key, image, sample_spans in group:
-                    files = [metadata[offset] for offset, _, _ in sample_spans]
-                    fields = sample_fields(files, class_names)
-                    if image is None:
-                        fields["error"] = "the sample has no image"
-                    elif image[1] > MAX_BYTES:
-                        fields["error"] = TOO_MANY_BYTES
-                    data = read(*image) if image and "error" not in fields else b""
-                    yield Sample(f"{name}/{key}", data, **fields)
+            def load(span: _Span) -> Any:
+                if len(span) == 3:
+                    return read_metadata(partial(read, *span[:2]), *span[1:])
+                return read(*span) if span[1] <= MAX_BYTES else b""
+
+            # If the samples' members are mixed up, reading all metadata first avoids seeking back.
+            is_mixed = shard.reads_forwards and not _are_consecutive(entries)
+            spans = {tuple(span) for entry in entries for span in entry.metadata if is_mixed}
+            early = {span[0]: load(span) for span in sorted(spans)}
+            for entry in entries:
+                members = {s[0]: early[s[0]] if s[0] in early else load(s) for s in _spans(entry)}
+                files = [members[offset] for offset, _, _ in entry.metadata]
+                has_index = any("index" in file for file in files)
+                fields = sample_fields(files, shard.class_names if has_index else ())
+                if entry.image is None:
+                    fields["error"] = "the sample has no image"
+                elif entry.image[1] > MAX_BYTES:
+                    fields["error"] = TOO_MANY_BYTES
+                data = members[entry.image[0]] if entry.image and "error" not in fields else b""
+                yield Sample(f"{name}/{entry.key}", data, **fields)
 
 
-def _class_names(shard: Path) -> list[str]:
-    """Return the lines of the class list in the shard's folder or the one above, if it has one."""
-    for folder in shard.parents[:2]:
-        if (path := folder / CLASS_NAMES_FILE).is_file():
-            return [line.strip() for line in path.read_text("utf-8-sig", "replace").split("\n")]
-    return []
+def _spans(entry: Entry) -> list[_Span]:
+    """Return the spans of a sample's members, in stored order."""
+    return sorted(span for span in (entry.image, *entry.metadata) if span)
+
+
+def _are_consecutive(entries: list[Entry]) -> bool:
+    """Return whether each sample's members all come before the next sample's."""
+    offsets = [span[0] for entry in entries for span in _spans(entry)]
+    return all(first < second for first, second in pairwise(offsets))
 
 
 def write_shards(

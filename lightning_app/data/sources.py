@@ -10,7 +10,10 @@ from lightning_app.data.demo import demo_shard
 from lightning_app.data.folder import ImageFolder, find_files, find_named
 from lightning_app.data.images import Sample
 from lightning_app.data.images.formats import SUFFIXES, suffix_of
-from lightning_app.data.patterns import expand
+from lightning_app.data.locations import Location, map_files
+from lightning_app.data.parquet import ParquetImages, is_parquet, rows_with_images
+from lightning_app.data.patterns import expand, expand_remote
+from lightning_app.data.remote import RemoteFile, is_url
 from lightning_app.data.shard_index import Shard
 from lightning_app.data.shards import Shards, is_shard
 from lightning_app.errors import InputError
@@ -39,10 +42,11 @@ class Source(Protocol):
 
 
 def open_source(images: str | Sequence[str] | None) -> Source:
-    """Open images or shards as a `Source`.
+    """Open images, shards or Parquet files as a `Source`.
 
     Args:
-        images: One or more files, folders, globs or brace patterns. None opens the demo.
+        images: One or more files, folders, globs or brace patterns. Those of shards and Parquet
+            files may be URLs. None opens the demo.
 
     Raises:
         InputError: If a path does not exist, or no image is found.
@@ -50,6 +54,8 @@ def open_source(images: str | Sequence[str] | None) -> Source:
     if images is None:
         return Shards([demo_shard()])
     patterns = [images] if isinstance(images, str) else images
+    if any(map(is_url, patterns)):
+        return _open_remote(patterns)
     paths = [path for pattern in patterns for path in expand(pattern)]
     if len(paths) == 1 and paths[0].is_dir():
         return _open_files(str(paths[0]), paths[0], *find_files(paths[0]))
@@ -59,22 +65,54 @@ def open_source(images: str | Sequence[str] | None) -> Source:
     return _open_files(f"{paths[0]}{more}", *find_named(paths))
 
 
+def _open_remote(patterns: Sequence[str]) -> Source:
+    """Open shards or Parquet files, of which some are at URLs."""
+    files: list[Location] = []
+    for pattern in patterns:
+        if is_url(pattern):
+            files += map(RemoteFile, expand_remote(pattern))
+        else:
+            root, keys, _ = find_named(expand(pattern))
+            if not (keys := list(filter(is_shard, keys)) or list(filter(is_parquet, keys))):
+                raise InputError("Loose images cannot be read together with URLs: pack them first.")
+            files += [root / key for key in keys]
+    tables = [file for file in files if is_parquet(file.name)]
+    if 0 < len(tables) < len(files):
+        raise InputError("Shards and Parquet files cannot be read together: give only one kind.")
+    # Find a missing file now, not after streaming all the others.
+    map_files(lambda file: file.info, [f for f in files if isinstance(f, RemoteFile)], True)
+    source = ParquetImages(files) if tables else Shards(files)
+    if not len(source):
+        raise InputError(f"No images in {files[0]}: give files that contain images.")
+    return source
+
+
 def _open_files(name: str, folder: Path, keys: list[str], ignored: int) -> Source:
-    """Open the listed files as shards or as images, whichever are more numerous."""
+    """Open the listed files as shards, Parquet or images, whichever hold the most images."""
     shards = [folder / key for key in keys if is_shard(key)]
     images = sum(suffix_of(key) in SUFFIXES for key in keys)
     if len(shards) > images or (images <= _MAX_TEASERS and sum(map(_count, shards)) > images):
-        if images:
-            print(
-                f"Reading the {len(shards):,} shards in {name}, and not its {images:,} loose "
-                "images: move the shards out to read those.",
-                file=sys.stderr,
-            )
+        _note_loose_images(name, images, len(shards), "shards")
         return Shards(shards)
+    tables = [folder / key for key in keys if is_parquet(key)]
+    if 0 < images <= _MAX_TEASERS and sum(map(rows_with_images, tables)) > images:
+        _note_loose_images(name, images, len(tables), "Parquet files")
+        return ParquetImages(tables)
     source = ImageFolder(folder, keys)
     if images or any(sample.data for sample in source.read()):
         return source
+    if tables:
+        return ParquetImages(tables)
     raise InputError(f"No images in {name}: {_no_images_reason(keys, ignored)}")
+
+
+def _note_loose_images(name: str, images: int, files: int, kind: str) -> None:
+    if images:
+        print(
+            f"Reading the {files:,} {kind} in {name}, and not its {images:,} loose images: move "
+            f"the {kind} out to read those.",
+            file=sys.stderr,
+        )
 
 
 def _count(archive: Path) -> int:
@@ -104,6 +142,6 @@ def _no_images_reason(keys: list[str], ignored: int) -> str:
     found = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common(5))
     return (
         f"its files ({found}{', …' if len(counts) > 5 else ''}) are not JPEG, PNG, WebP, TIFF, "
-        "GIF, BMP, HEIC, AVIF, JPEG XL, camera raw or .tar shards. "
+        "GIF, BMP, HEIC, AVIF, JPEG XL, camera raw, .tar shards or Parquet. "
         "Unpack or convert them first."
     )

@@ -16,6 +16,7 @@ SUFFIXES = RAW_SUFFIXES | frozenset(
     | {"mpo", "png", "tif", "tiff", "webp"}
 )
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 # Image formats that are recognised, so that the error can say to convert them.
 _UNSUPPORTED_SUFFIXES = frozenset(
     {"eps", "exr", "hdr", "ico", "j2k", "jp2", "pbm", "pgm", "pnm", "ppm", "psd", "svg"}

@@ -1,0 +1,74 @@
+"""What shards and Parquet files have in common, whether they are local or remote."""
+
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.pool import ThreadPool
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from lightning_app.data.metadata import CLASS_NAMES_FILE, MAX_METADATA_BYTES
+from lightning_app.data.remote import RemoteFile, UnavailableInputError
+
+Location = Path | RemoteFile
+_CONNECTIONS = 8
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def by_name(files: Sequence[Location]) -> dict[str, Location]:
+    """Return the distinct files, by the names with which their images' keys start.
+
+    That is the file name or, if two are the same, the path relative to the common folder. Of URLs
+    that differ only in their query, the later ones get the suffix `~2`, `~3` and so on.
+    """
+    distinct: list[Location] = list(
+        dict.fromkeys(Path(os.path.abspath(f)) if isinstance(f, Path) else f for f in files)  # noqa: PTH100
+    )
+    names = [file.name for file in distinct]
+    if len(set(names)) < len(names):
+        paths = [
+            PurePosixPath("/", file.as_posix()) if isinstance(file, Path) else file.url.path
+            for file in distinct
+        ]
+        shared = posixpath.commonpath([path.parent for path in paths])
+        names = [str(path).removeprefix(shared).lstrip("/") for path in paths]
+    named, seen = {}, Counter[str]()
+    for name, file in zip(names, distinct, strict=True):
+        seen[name] += 1
+        named[name if seen[name] == 1 else f"{name}~{seen[name]}"] = file
+    return named
+
+
+def map_files(function: Callable[[T], R], files: Sequence[T], are_remote: bool) -> list[R]:
+    """Apply `function` to each file, with a progress bar. Remote files are read side by side."""
+    if not are_remote:
+        return list(map(function, tqdm(files, "Indexing", delay=2)))
+    # Unlike an executor, this pool does not wait for the other files after an error or Ctrl-C.
+    with ThreadPool(_CONNECTIONS) as pool:
+        return list(tqdm(pool.imap(function, files), "Indexing", len(files), delay=2))
+
+
+def read_class_names(file: Location) -> list[str]:
+    """Return the lines of the class list in the file's folder or the one above, if it has one."""
+    text = _read_class_list(file).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return [line.strip() for line in text.replace("\r", "\n").split("\n")]
+
+
+def _read_class_list(file: Location) -> bytes:
+    if isinstance(file, Path):
+        paths = (folder / CLASS_NAMES_FILE for folder in file.parents[:2])
+        return next((path.read_bytes() for path in paths if path.is_file()), b"")
+    for levels_up in range(2):
+        remote = RemoteFile(file.url.beside(CLASS_NAMES_FILE, levels_up))
+        with suppress(UnavailableInputError), remote.open() as stream:
+            data = stream.read(MAX_METADATA_BYTES)
+            # Some servers answer any path with a web page, or with the file that the query names.
+            if not data.lstrip().startswith(b"<") and b"\0" not in data:
+                return data
+    return b""
