@@ -159,7 +159,7 @@ def into(cases, options):
     print("\n| | sACC, first half | second half | its outliers | birds' or dogs' outliers |")
     print("|---" * 5 + "|")
     for title, case in cases.items():
-        keys, truth, images, features, _ = embed(case.images)
+        keys, truth, images, features, *_ = embed(case.images)
         first, second = slice(len(keys) // 2), slice(len(keys) // 2, None)
         whole, _ = prepared(case.but(plain=True))
         views = UnitRows(images[first]), UnitRows(features[first])
@@ -168,7 +168,7 @@ def into(cases, options):
         earlier = describe(problem, found, keys[first], Tuning())
         catalogue = Catalogue.of(problem, earlier, {})
         later = catalogue.sort(keys[second], images[second], features[second])
-        others, _, *views, _ = embed(cases["dogs" if title == "birds" else "birds"].images)
+        others, _, *views = embed(cases["dogs" if title == "birds" else "birds"].images)[:4]
         shares = [
             score_discovery([half.categories[h].name for h in half.assignments], truth[rows])[
                 "sACC"

@@ -28,7 +28,7 @@ def embed(images, checkpoint=None):
     settings = DiscoverySettings(vocabulary=[], checkpoint=checkpoint)
     encoders = Discoverer(settings, Runtime.create(), len(source)).encoders()
     batches = tqdm(stage.embed(source, encoders), "Embedding", delay=5)
-    keys, truth, embeddings, features, _ = zip(
+    keys, truth, embeddings, features, *_ = zip(
         *map(EmbeddedImages.from_batch, batches), strict=True
     )
     return EmbeddedImages(
@@ -51,7 +51,7 @@ class Case:
 
     def prepare(self):
         """The problem, and a function from its answer to the figures."""
-        keys, truth, images, features, _ = embed(self.images, self.checkpoint)
+        keys, truth, images, features, *_ = embed(self.images, self.checkpoint)
         rows = _long_tail(truth, self.seed) if self.long_tailed else list(range(len(keys)))
         keys, truth = [keys[row] for row in rows], [truth[row] for row in rows]
         split = gcd_split(dict(zip(keys, truth, strict=True)), self.seed)

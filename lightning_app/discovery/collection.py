@@ -20,6 +20,7 @@ class EmbeddedImages(NamedTuple):
     embeddings: Tensor  # [N, D], from the vision-language model
     features: Tensor  # [N, F], from the self-supervised model
     skipped: Sequence[tuple[str, str]] = ()  # the key of each unreadable image, and the reason
+    truth_has_indices: bool = False  # whether any true label is only a class's number
 
     @classmethod
     def from_batch(cls, batch: Batch) -> Self:
@@ -28,7 +29,8 @@ class EmbeddedImages(NamedTuple):
         truth = Strings(sample.label or "" for sample in batch.samples)
         embeddings = batch.embeddings["embeddings"]
         features = batch.embeddings.get("features", embeddings)
-        return cls(keys, truth, embeddings, features, batch.skipped)
+        has_indices = any(sample.label_is_index for sample in batch.samples)
+        return cls(keys, truth, embeddings, features, batch.skipped, has_indices)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -44,6 +46,7 @@ class EmbeddedImages(NamedTuple):
             _cat_in_order([part.embeddings for part in parts], order),
             _cat_in_order([part.features for part in parts], order),
             skipped,
+            any(part.truth_has_indices for part in parts),
         )
 
 

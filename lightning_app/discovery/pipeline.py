@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from lightning_app.data.labels import gcd_split, keep_matching, read_labels, require_truth
+from lightning_app.data.metadata import HOW_TO_NAME_CLASSES
 from lightning_app.discovery.catalogue import Catalogue
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import Findings, describe
@@ -165,6 +166,9 @@ def _read_labels(labels: str | Mapping[str, str] | None) -> Mapping[str, str]:
 
 
 def _true_labels(images: EmbeddedImages) -> dict[str, str]:
+    """Return each image's true name by key. A class's number cannot be scored or used as one."""
+    if images.truth_has_indices:
+        raise InputError(f"The true labels are class indices, not names: {HOW_TO_NAME_CLASSES}")
     return require_truth(dict(zip(images.keys, images.truth, strict=True)))
 
 
