@@ -1,15 +1,26 @@
-"""Finding exact, resized, recompressed and slightly cropped copies of images."""
+"""Finding exact, resized, recompressed and slightly cropped copies of images.
 
+The embeddings propose pairs. A threshold on their distance is not enough: a small copy can be
+further from its original than two birds of one species are from each other. So a copy must also be
+much nearer than the image's other neighbours. If the images are at hand, looser limits apply, and
+the pixels decide.
+"""
+
+import hashlib
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
+from lightning_app.curation.alignment import Thumbnails
+from lightning_app.curation.neighbours import distances_between, nearest_neighbours
+from lightning_app.data.sources import Source
 from lightning_app.discovery.rows import UnitRows
 
-_MIN_SIMILARITY = 0.95
+_NEIGHBOURS = 10
 
 
 class Duplicates(NamedTuple):
@@ -19,13 +30,110 @@ class Duplicates(NamedTuple):
     scores: np.ndarray  # float [N] in [0, 1]: the similarity to its nearest copy, or 0
 
 
-def find_duplicates(embeddings: Tensor, features: Tensor | None = None) -> Duplicates:
-    """Group images that are copies of one photo, given their embeddings [N, D] and features."""
-    if len(embeddings) == 0:
-        return Duplicates(np.zeros(0, int), np.zeros(0))
-    views = [UnitRows(view)[:] for view in (embeddings, features) if view is not None]
-    similarities = sum(view @ view.T for view in views).fill_diagonal_(0).cpu().numpy() / len(views)
-    similarities[similarities < _MIN_SIMILARITY] = 0
-    _, components = connected_components(coo_array(similarities))
-    lowest = np.unique(components, return_index=True)[1]
-    return Duplicates(lowest[components], similarities.max(1).clip(0, 1).astype(float))
+class _Limits(NamedTuple):
+    """How far a copy may be, as a cosine distance."""
+
+    ratio: float  # as a share of the distance to the image's last neighbour
+    lowest: float  # Nearer images always pass, which finds groups that fill all the neighbours.
+    highest: float
+
+
+_WITH_PIXELS = _Limits(ratio=0.8, lowest=0.06, highest=0.4)
+_WITHOUT_PIXELS = _Limits(ratio=0.4, lowest=0.02, highest=0.12)
+
+
+def find_duplicates(
+    embeddings: Tensor,
+    features: Tensor | None = None,
+    source: Source | None = None,
+    keys: Sequence[str] = (),
+) -> Duplicates:
+    """Group the images that are copies of one photo. The result is the same on every run.
+
+    Args:
+        embeddings: [N, D], from the vision-language model. They need not be normalised.
+        features: [N, F], from the self-supervised model.
+        source: The images. With it, each likely pair is read again and checked by its pixels.
+            Without it, more copies are missed, and the frames of a burst may count as copies.
+        keys: Each row's key in `source`.
+    """
+    if source is not None and len(keys) != len(embeddings):
+        raise ValueError(f"Expected a key for each of {len(embeddings)} rows, got {len(keys)}.")
+    views = [UnitRows(view.cpu()) for view in (embeddings, features) if view is not None]
+    # Identical images go first, or they would be each other's only neighbours.
+    firsts = _first_identical(views)
+    distinct, places, counts = np.unique(firsts, return_inverse=True, return_counts=True)
+    if len(distinct) < 2:
+        return Duplicates(firsts, (counts > 1)[places].astype(float))
+    views = [view.subset(torch.from_numpy(distinct)) for view in views]
+    pairs, limits = _propose(views, _WITHOUT_PIXELS if source is None else _WITH_PIXELS)
+    thumbnails = None if source is None else Thumbnails(source, keys, distinct[np.unique(pairs)])
+    scores = (counts > 1).astype(float)
+
+    def confirm(pairs: np.ndarray) -> np.ndarray:
+        """Return the pairs that are copies, and record their similarities."""
+        first, second = torch.from_numpy(pairs).T
+        distances = distances_between(views, first, second[:, None])[:, 0].numpy()
+        same = distances < limits[pairs].min(1)
+        if thumbnails is not None:
+            same[same] = thumbnails.match(distinct[pairs[same]])
+        np.maximum.at(scores, pairs[same], 1 - distances[same, None])
+        return pairs[same]
+
+    leaders = _group(len(distinct), pairs, confirm)[places]
+    _, lowest, groups, sizes = np.unique(
+        leaders, return_index=True, return_inverse=True, return_counts=True
+    )
+    return Duplicates(lowest[groups], np.where(sizes[groups] > 1, scores[places], 0))
+
+
+def _first_identical(views: Sequence[UnitRows]) -> np.ndarray:
+    """Return, for each image, the first row [N] that has exactly its embeddings."""
+    seen: dict[bytes, int] = {}
+    chunks = zip(*(view.split() for view in views), strict=True)
+    vectors = (vector for chunk in chunks for vector in torch.cat(chunk, 1).numpy())
+    digests = (hashlib.sha256(vector).digest() for vector in vectors)
+    return np.array([seen.setdefault(digest, row) for row, digest in enumerate(digests)], int)
+
+
+def _propose(views: Sequence[UnitRows], rule: _Limits) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pairs of rows [P, 2] that may be copies, and each row's limit [N] on distance."""
+    k = min(_NEIGHBOURS, len(views[0]) - 1)
+    neighbours, distances = (found.numpy() for found in nearest_neighbours(views, k))
+    limits = (rule.ratio * distances[:, -1]).clip(rule.lowest, rule.highest)
+    rows, ranks = np.nonzero(distances < np.minimum(limits[:, None], limits[neighbours]))
+    return _unique_pairs(np.stack([rows, neighbours[rows, ranks]], 1)), limits
+
+
+def _group(n: int, pairs: np.ndarray, confirm: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Return each of `n` rows' leader, given likely `pairs` [P, 2] and a filter for the true ones.
+
+    Links are not transitive, or all the frames of a slow camera pan would count as one image. Two
+    groups with a link between them merge only if their leaders are copies too.
+    """
+    leaders = np.arange(n)
+    links = between = confirm(pairs)
+    while len(links):
+        merged = _star_clustering(n, links)
+        leaders, between = merged[leaders], _unique_pairs(merged[between])
+        links = confirm(between)
+    return leaders
+
+
+def _star_clustering(n: int, links: np.ndarray) -> np.ndarray:
+    """Return each row's leader [n]. The rows with the most links take the free rows they link to."""
+    graph = csr_array((np.ones(len(links), bool), tuple(links.T)), (n, n))
+    graph += graph.T
+    degrees = np.diff(graph.indptr)
+    leaders, free = np.arange(n), np.ones(n, bool)
+    for row in np.argsort(-degrees, stable=True)[: np.count_nonzero(degrees)]:
+        if free[row]:
+            linked = graph.indices[graph.indptr[row] : graph.indptr[row + 1]]
+            leaders[linked[free[linked]]] = row
+            free[linked] = free[row] = False
+    return leaders
+
+
+def _unique_pairs(pairs: np.ndarray) -> np.ndarray:
+    """Return each pair of two different rows once, with the lower row first."""
+    return np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]]), axis=0)

@@ -1,0 +1,83 @@
+"""Each image's nearest neighbours: exact in a small collection, and by HNSW in a large one.
+
+The distance between two images is 1 minus their cosine similarity, averaged over the models. The
+index is USearch's. Faiss bundles an OpenMP library that crashes beside torch's on macOS.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+from usearch.index import Index
+
+from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
+from lightning_app.hardware import usable_cores
+
+_MAX_EXACT_ROWS = 10_000
+_BLOCK_ROWS = 1024  # rows compared at a time
+_CODE_BYTES = 128  # the length of the random projection that the index holds
+_CODE_DEVIATION = 32  # of a code's bytes, so that int8 holds four standard deviations
+_GRAPH = {"connectivity": 16, "expansion_add": 48, "expansion_search": 32}
+
+
+def nearest_neighbours(views: Sequence[UnitRows], k: int) -> tuple[Tensor, Tensor]:
+    """Find each of N images' `k` nearest other images.
+
+    Args:
+        views: The images' embeddings from each model, on the CPU.
+        k: Less than N.
+
+    Returns:
+        The neighbours' rows [N, k] and their exact distances [N, k], nearest first.
+    """
+    if len(views[0]) <= _MAX_EXACT_ROWS:
+        points = torch.cat([view[:] for view in views], 1)
+        blocks = (block @ points.T for block in points.split(_BLOCK_ROWS))
+        found = torch.cat([block.topk(k + 1).indices for block in blocks])
+    else:
+        found = _search_index(_codes(views), k + 1)
+    rows = torch.arange(len(found))
+    distances = distances_between(views, rows, found)
+    distances, order = distances.masked_fill(found == rows[:, None], torch.inf).sort(stable=True)
+    return found.gather(1, order[:, :k]), distances[:, :k]
+
+
+def distances_between(views: Sequence[UnitRows], rows: Tensor, others: Tensor) -> Tensor:
+    """Return the distances [P, k] from each of `rows` [P] to its own `others` [P, k]."""
+    distances = torch.ones(others.shape)
+    size = max(_BLOCK_ROWS // others.shape[1], 1)
+    for start in range(0, len(rows), size):
+        block = slice(start, start + size)
+        for view in views:
+            targets = view[others[block].flatten()].unflatten(0, others[block].shape)
+            distances[block] -= (targets @ view[rows[block]][..., None])[..., 0] / len(views)
+    return distances.clamp(min=0)
+
+
+def _codes(views: Sequence[UnitRows]) -> Tensor:
+    """Shorten the embeddings to int8 [N, `_CODE_BYTES`], which roughly keep their distances."""
+    generator = torch.Generator().manual_seed(0)
+    codes = torch.zeros(len(views[0]), _CODE_BYTES)
+    for view in views:
+        projection = torch.randn(view.raw.shape[1], _CODE_BYTES, generator=generator)
+        for block, units in zip(codes.split(_BLOCK_ROWS), view.split(_BLOCK_ROWS), strict=True):
+            block.addmm_(units, projection)
+    codes -= codes.mean(0)
+    codes *= _CODE_DEVIATION / codes.std().clamp(min=1e-6)
+    return codes.round_().clamp_(-127, 127).to(torch.int8)
+
+
+def _search_index(codes: Tensor, k: int) -> Tensor:
+    """Return the rows [N, k] of about the nearest codes to each code, usually with its own."""
+    index = Index(ndim=codes.shape[1], metric="l2sq", dtype="i8", **_GRAPH)
+    chunks = torch.arange(len(codes)).tensor_split(-(-len(codes) // CHUNK_ROWS))
+    for rows in tqdm(chunks, "Indexing", delay=5, leave=False):
+        index.add(rows.numpy(), codes[rows].numpy(), threads=1)  # More threads vary the graph.
+    found = torch.empty(len(codes), k, dtype=torch.int64)
+    for rows in tqdm(chunks, "Finding neighbours", delay=5, leave=False):
+        matches = index.search(codes[rows].numpy(), k, threads=usable_cores())
+        keys = torch.from_numpy(matches.keys.astype("int64"))
+        # Where the graph gave fewer than k matches, the unused places hold no valid key.
+        found[rows] = keys.where(torch.from_numpy(matches.distances).isfinite(), rows[:, None])
+    return found
