@@ -9,6 +9,7 @@ from lightning_app.collectives import broadcast_from_rank_zero
 from lightning_app.datamodules.images import data_of
 from lightning_app.outputs.annotations import check_folder
 from lightning_app.outputs.categories import save_discovery
+from lightning_app.outputs.findings import save_audit
 from lightning_app.outputs.tags import save_tagging
 
 
@@ -41,6 +42,16 @@ class WriteTags(_Writer):
         data, out = data_of(trainer), _folder(trainer)
         broadcast_from_rank_zero(
             lambda: save_tagging(out, pl_module.tagged, data.source, data.notice)
+        )
+
+
+class WriteFindings(_Writer):
+    """Writes an `AuditModule`'s findings and report."""
+
+    def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
+        data, out = data_of(trainer), _folder(trainer)
+        broadcast_from_rank_zero(
+            lambda: save_audit(out, pl_module.result, data.source, data.notice)
         )
 
 

@@ -1,0 +1,226 @@
+"""Finding labels that are probably wrong, by comparing each image with the other labelled images.
+
+Each image gets three kinds of evidence for its own class and for its likeliest rivals: its
+similarity to the class's mean, to the class's nearest images, and to the class's name. The image
+itself and its copies are left out of the classes, as in leave-one-out cross-validation. A softmax
+regression weighs the evidence. It is fitted to the collection's own labels, so names that mean
+nothing to the text model get no weight, and labels that do not follow the pictures flag nothing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.optimize import minimize
+from scipy.special import softmax
+from torch import Tensor
+from tqdm import tqdm
+
+from lightning_app.curation.projection import project
+from lightning_app.discovery.kmeans import UNLABELLED, cluster_means, cluster_sums
+from lightning_app.discovery.problem import in_chunks
+from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
+
+_DIMENSIONS = 256
+_WHITENING = 1.0  # the strength of whitening by the covariance within classes
+_RIVALS = 7  # the other classes that an image is compared with
+_NEIGHBOURS = 3  # in each class
+_MAX_EXEMPLARS = 512  # of each class, so that the time is linear in the number of images
+_MAX_FITTING_IMAGES = 20_000
+_NOISE_BOUNDS = (0.01, 0.4)  # on the share of random labels
+# A weak Gaussian prior decides the weights of the visual evidence in a small collection.
+_PRIOR_WEIGHT, _PRIOR_STRENGTH = 2.0, 0.05
+_MAX_TRUSTED_SCORE = 0.5
+_MIN_SCORE = 0.9
+
+
+class LabelErrors(NamedTuple):
+    """The verdicts on the labels of N images in C classes."""
+
+    scores: np.ndarray  # float [N] in [0, 1]: p(likelier) / (p(likelier) + p(label))
+    flags: np.ndarray  # bool [N]: whether the label is probably wrong
+    likelier: np.ndarray  # int [N]: the likeliest class other than the label, or `UNLABELLED`
+    checked: np.ndarray  # bool [N]: false without a label, or another image of the class
+
+
+def find_label_errors(
+    labels: np.ndarray,
+    embeddings: Tensor,
+    features: Tensor | None = None,
+    texts: Tensor | None = None,
+    groups: np.ndarray | None = None,
+) -> LabelErrors:
+    """Flag the labels that another class fits much better.
+
+    Args:
+        labels: Int [N], each image's class from 0 to C − 1, or `UNLABELLED`.
+        embeddings: [N, D], from the vision-language model.
+        features: [N, F], from the self-supervised model.
+        texts: [C, D], the text embeddings of the classes' names, if they have names.
+        groups: Int [N], the lowest row of each image's group of copies. By default, none are.
+    """
+    n = len(labels)
+    found = LabelErrors(np.zeros(n), np.zeros(n, bool), np.full(n, UNLABELLED), np.zeros(n, bool))
+    labelled = np.flatnonzero(labels != UNLABELLED)
+    if not len(labelled):
+        return found
+    # Copies with one label are checked once. Copies whose labels conflict are checked, but are not
+    # trusted as examples of either class.
+    count, originals = labels.max() + 1, labelled if groups is None else groups[labelled]
+    pairs, inverse = np.unique(originals * count + labels[labelled], return_inverse=True)
+    rows, classes = map(torch.from_numpy, np.divmod(pairs, count))
+    trusted = rows.bincount()[rows] == 1
+    if not _checkable(classes, trusted).any():
+        return found
+
+    views = [UnitRows(view.cpu(), rows) for view in (embeddings, features) if view is not None]
+    points = project(views, _DIMENSIONS)
+    scores, likelier, checked = _score(points, views[0], texts, classes, trusted)
+    # Wrong labels of one kind vouch for each other, so score again without the suspects.
+    trusted &= scores < _MAX_TRUSTED_SCORE
+    _whiten(points, classes, trusted)
+    rescores, relikelier, rechecked = _score(points, views[0], texts, classes, trusted)
+    scores, likelier = rescores.where(rechecked, scores), relikelier.where(rechecked, likelier)
+    for column, values in zip(found, (scores, scores > _MIN_SCORE, likelier, checked), strict=True):
+        column[labelled] = values.numpy()[inverse]
+    return found
+
+
+def _score(
+    points: Tensor, embeddings: UnitRows, texts: Tensor | None, classes: Tensor, trusted: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the `scores`, `likelier` and `checked` [M] of `LabelErrors`, by trusted examples."""
+    checked = _checkable(classes, trusted)
+    if not checked.any():
+        return torch.zeros(len(classes)), classes, checked
+    candidates, evidence = _visual_evidence(points, classes, trusted)
+    if texts is not None:
+        evidence = torch.cat([evidence, _text_evidence(embeddings, texts.cpu(), candidates)], 2)
+    sizes = classes.bincount(trusted.float())[candidates]
+    logits = _weigh(evidence, sizes, classes, checked)
+    # A rarer class needs more evidence to win. A commoner one gets no bonus, to spare tiny classes.
+    logits += (sizes.clamp(min=1) / sizes[:, :1].clamp(min=1)).log().clamp(max=0)
+    best = logits[:, 1:].max(1)
+    scores = (best.values - logits[:, 0]).sigmoid()
+    likelier = candidates[:, 1:].gather(1, best.indices[:, None])[:, 0]
+    return scores.where(checked, 0), likelier.where(checked, UNLABELLED), checked
+
+
+def _checkable(classes: Tensor, trusted: Tensor) -> Tensor:
+    """Return which images [M] have another trusted image of their class, if two classes do."""
+    has_examples = classes.bincount(trusted.float())[classes] > trusted
+    return has_examples & (len(classes[has_examples].unique()) > 1)
+
+
+def _whiten(points: Tensor, classes: Tensor, trusted: Tensor) -> None:
+    """Shrink the directions in which trusted `points` [M, R] vary within classes, in place."""
+    count = int(classes.max()) + 1
+    means = cluster_means(points, classes.where(trusted, count), count + 1)
+    scatter = points.new_zeros(points.shape[1], points.shape[1])
+    for rows in trusted.nonzero()[:, 0].split(CHUNK_ROWS):
+        residuals = points[rows] - means[classes[rows]]
+        scatter += residuals.T @ residuals
+    variances, axes = torch.linalg.eigh(scatter)
+    axes *= (1 + _WHITENING * variances.clamp(min=0) / variances.mean().clamp(min=1e-6)).rsqrt()
+    for part in points.split(CHUNK_ROWS):
+        F.normalize(part @ axes, out=part)
+
+
+def _visual_evidence(points: Tensor, classes: Tensor, trusted: Tensor) -> tuple[Tensor, Tensor]:
+    """Compare unit vectors [M, R] with the other trusted images of K candidate classes.
+
+    Returns:
+        Each image's candidates [M, K], its own class first. And its similarities [M, K, 2] to each
+        one's mean and to its nearest images.
+    """
+    count = int(classes.max()) + 1
+    sums = cluster_sums(points, classes.where(trusted, count), count + 1)[:count]
+    means, rivals = F.normalize(sums), min(_RIVALS, count - 1)
+    candidates = classes[:, None].repeat(1, rivals + 1)
+    evidence = points.new_zeros(*candidates.shape, 2)
+    for rows in in_chunks(torch.arange(len(points)), means):
+        part, own = points[rows], classes[rows]
+        others = F.normalize(sums[own] - part * trusted[rows, None])
+        best = (part @ means.T).scatter_(1, own[:, None], -torch.inf).topk(rivals)
+        candidates[rows, 1:] = best.indices
+        evidence[rows, :, 0] = torch.cat([(part * others).sum(1, True), best.values], 1)
+
+    shuffled = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
+    shuffled = shuffled[trusted[shuffled]]
+    members, askers = _by_class(classes[shuffled], count), _by_class(candidates.flatten(), count)
+    for number in tqdm(range(count), "Checking labels", delay=5, leave=False):
+        exemplars = shuffled[members[number][:_MAX_EXEMPLARS]]
+        for cells in askers[number].split(CHUNK_ROWS):
+            nearest = _nearest_similarity(points, cells // (rivals + 1), exemplars)
+            evidence.view(-1, 2)[cells, 1] = nearest
+    return candidates, evidence
+
+
+def _by_class(classes: Tensor, count: int) -> tuple[Tensor, ...]:
+    """Return the positions in `classes` of each of `count` classes."""
+    return classes.argsort(stable=True).split(classes.bincount(minlength=count).tolist())
+
+
+def _nearest_similarity(points: Tensor, rows: Tensor, exemplars: Tensor) -> Tensor:
+    """Return the mean similarity of each of `rows` to its nearest `exemplars`, bar itself."""
+    similarities = (points[rows] @ points[exemplars].T).masked_fill_(
+        rows[:, None] == exemplars, -torch.inf
+    )
+    nearest = similarities.topk(min(_NEIGHBOURS, len(exemplars))).values
+    return nearest.nan_to_num(neginf=torch.nan).nanmean(1).nan_to_num()
+
+
+def _text_evidence(embeddings: UnitRows, texts: Tensor, candidates: Tensor) -> Tensor:
+    """Return the similarity [M, K, 1] of each centred image to its candidates' names."""
+    parts = zip(embeddings.split(1024), candidates.split(1024), strict=True)
+    return torch.cat([texts[asked] @ (part - embeddings.mean)[..., None] for part, asked in parts])
+
+
+def _weigh(evidence: Tensor, sizes: Tensor, classes: Tensor, checked: Tensor) -> Tensor:
+    """Fit a softmax regression that predicts each label, and return its logits [M, K].
+
+    Every class has the same weight in the fit, and its size is an input. That cancels the advantage
+    of a large class, which has more images to be near to.
+
+    Args:
+        evidence: [M, K, E], for each image's label and then its rivals. More is better.
+        sizes: [M, K], the number of trusted images in those classes.
+        classes: [M], the labels.
+        checked: Bool [M], the images to fit on.
+    """
+    evidence = evidence - evidence.mean(1, keepdim=True)
+    evidence /= evidence.square().mean((0, 1)).sqrt().clamp(min=1e-6)
+    inputs = torch.cat([evidence, sizes.clamp(min=1).rsqrt()[..., None]], 2)
+    offsets = torch.where(sizes > 0, 0, -1e4)
+    rows = checked.nonzero()[:, 0]
+    rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
+    rows = rows[:_MAX_FITTING_IMAGES]
+    shares = 1 / classes[rows].bincount()[classes[rows]].double()
+    importance = shares * shares.sum() / shares.square().sum()  # sums to the effective sample size
+    weights = _fit(inputs[rows].double().numpy(), offsets[rows].numpy(), importance.numpy())
+    return inputs @ torch.from_numpy(weights).float() + offsets
+
+
+def _fit(inputs: np.ndarray, offsets: np.ndarray, importance: np.ndarray) -> np.ndarray:
+    """Return the weights [E] under which the first of K candidates is likeliest.
+
+    The model is a softmax of `inputs` [M, K, E] times the weights, plus `offsets` [M, K]. It is
+    mixed with a fitted share of random labels, so that wrong labels barely affect the weights.
+    """
+    prior = np.zeros(inputs.shape[2])
+    prior[:2] = _PRIOR_WEIGHT
+    chance = 1 / inputs.shape[1]
+
+    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, noise = parameters[:-1], parameters[-1]
+        p = softmax(inputs @ weights + offsets, axis=1)
+        likelihoods = (1 - noise) * p[:, 0] + noise * chance
+        slopes = (1 - noise) * p[:, :1] * (inputs[:, 0] - np.einsum("mk,mke->me", p, inputs))
+        gradient = -(importance / likelihoods) @ np.column_stack([slopes, chance - p[:, 0]])
+        gradient[:-1] += 2 * _PRIOR_STRENGTH * (weights - prior)
+        penalty = _PRIOR_STRENGTH * np.square(weights - prior).sum()
+        return penalty - importance @ np.log(likelihoods), gradient
+
+    bounds = [*[(0, None)] * (len(prior) - 1), (None, None), _NOISE_BOUNDS]
+    return minimize(loss, [*prior, 0.1], jac=True, bounds=bounds).x[:-1]

@@ -1,0 +1,180 @@
+"""Label errors, outliers and class folders, on synthetic embeddings whose answers are known."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from lightning_app.curation import label_errors, outliers
+from lightning_app.curation.classes import Classes, own_labels, split_of
+from lightning_app.curation.label_errors import find_label_errors
+from lightning_app.curation.outliers import find_outliers
+
+
+def blobs(sizes, seed=0, spread=0.7, width=64):
+    """Each image's class, its float16 embedding, and the classes' centres."""
+    generator = torch.Generator().manual_seed(seed)
+    centres = torch.randn(len(sizes), width, generator=generator)
+    truth = np.repeat(np.arange(len(sizes)), sizes)
+    noise = spread * torch.randn(len(truth), width, generator=generator)
+    return truth, (centres[truth] + noise).half(), F.normalize(centres)
+
+
+def planted(truth, rows):
+    labels = truth.copy()
+    labels[rows] = (truth[rows] + 1) % (truth.max() + 1)
+    return labels
+
+
+def flagged(found):
+    return np.flatnonzero(found.flags).tolist()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("sizes", [[20] * 12, [6, 6], [200, 40, 5, 5]])
+def test_planted_errors_are_flagged_with_their_true_class(sizes, seed):
+    truth, embeddings, _ = blobs(sizes, seed)
+    wrong = list(range(1, len(truth), 23))
+    found = find_label_errors(planted(truth, wrong), embeddings)
+    assert flagged(found) == wrong
+    assert (found.likelier[wrong] == truth[wrong]).all()
+    assert ((found.scores >= 0) & (found.scores <= 1)).all()
+
+
+def test_names_that_mean_nothing_or_mislead_change_no_flag():
+    truth, embeddings, centres = blobs([12] * 6)
+    labels = planted(truth, [3, 40])
+    for texts in (centres, centres.roll(1, 0), blobs([1] * 6, seed=1)[2], centres[[0] * 6]):
+        assert flagged(find_label_errors(labels, embeddings, texts=texts)) == [3, 40]
+
+
+def test_names_find_errors_that_the_few_examples_cannot():
+    truth, embeddings, centres = blobs([3] * 60, spread=2)
+    wrong = list(range(0, 180, 18))
+    labels = planted(truth, wrong)
+    named, unnamed = (find_label_errors(labels, embeddings, texts=it) for it in (centres, None))
+    assert named.flags[wrong].sum() >= 8 > unnamed.flags[wrong].sum()
+
+
+def test_a_class_of_several_looks_is_not_flagged():
+    looks, embeddings, _ = blobs([60, 5, 5, 60, 5, 5])
+    labels = planted(looks // 3, [7])
+    assert flagged(find_label_errors(labels, embeddings)) == [7]
+
+
+@pytest.mark.parametrize("shares", [[0.5, 0.5], [0.97, 0.03], [0.6, 0.3, 0.05, 0.05]])
+def test_labels_that_do_not_follow_the_pictures_flag_nothing(shares):
+    _, embeddings, _ = blobs([40] * 10)
+    labels = np.random.default_rng(0).choice(len(shares), 400, p=shares)
+    assert not flagged(find_label_errors(labels, embeddings))
+
+
+def test_tiny_classes_are_not_flagged_for_their_size():
+    truth, embeddings, _ = blobs([80, 80, 3, 2, 1])
+    found = find_label_errors(planted(truth, [5]), embeddings)
+    assert flagged(found) == [5]
+    assert np.flatnonzero(~found.checked).tolist() == [165]
+
+
+def test_only_labelled_images_are_checked():
+    truth, embeddings, _ = blobs([30] * 4)
+    labels = planted(truth, [33])
+    labels[np.arange(120) % 3 > 0] = -1
+    found = find_label_errors(labels, embeddings)
+    assert flagged(found) == [33]
+    assert (found.checked == (labels >= 0)).all()
+
+
+@pytest.mark.parametrize("labels", [[], [-1] * 4, [0] * 4, [0, 1, 2, 3], [0, 0, 0, 1]])
+def test_labels_with_nothing_to_compare_are_not_checked(labels):
+    found = find_label_errors(np.array(labels, int), blobs([4])[1][: len(labels)])
+    assert not found.checked.any() and not found.flags.any() and not found.scores.any()
+
+
+def test_identical_embeddings_give_finite_scores_and_no_flags():
+    same = torch.ones(12, 8).half()
+    for found in (find_label_errors(np.arange(12) % 2, same), find_outliers(same)):
+        assert np.isfinite(found.scores).all() and not found.flags.any()
+
+
+def test_copies_do_not_vouch_for_each_other_and_only_the_wrong_one_of_two_is_flagged():
+    truth, embeddings, _ = blobs([10] * 4)
+    groups = np.array([*range(40), *[0] * 9, 25])
+    labels = planted(truth[groups], [0, *range(40, 50)])
+    found = find_label_errors(labels, embeddings[groups], groups=groups)
+    assert flagged(found) == [0, *range(40, 50)]
+
+
+def test_sampling_a_large_collection_keeps_the_flags(monkeypatch):
+    monkeypatch.setattr(label_errors, "_MAX_EXEMPLARS", 16)
+    monkeypatch.setattr(label_errors, "_MAX_FITTING_IMAGES", 300)
+    truth, embeddings, _ = blobs([900] * 10 + [4])
+    wrong = list(range(0, 8000, 21))
+    assert flagged(find_label_errors(planted(truth, wrong), embeddings)) == wrong
+
+
+def test_an_outliers_score_is_its_distance_to_three_neighbours_in_both_models():
+    (_, embeddings, _), (_, features, _) = blobs([15, 15, 1]), blobs([15, 15, 1], 1, width=48)
+    found = find_outliers(embeddings, 7 * features)
+    units = [F.normalize(view.double()) for view in (embeddings, features)]
+    distances = (1 - sum(unit @ unit.T for unit in units) / 2).sort().values
+    assert found.scores == pytest.approx(distances[:, 1:4].mean(1).numpy(), abs=1e-3)
+    assert flagged(found) == [30]
+
+
+def test_copies_do_not_hide_an_outlier():
+    groups = np.array([*range(41), *[40] * 5])
+    embeddings = blobs([20, 20, 1])[1][groups]
+    assert flagged(find_outliers(embeddings, groups=groups)) == list(range(40, 46))
+
+
+@pytest.mark.parametrize("sizes", [[], [1], [3, 1], [1] * 50, [25] * 4])
+def test_a_tiny_or_even_collection_has_no_outliers(sizes):
+    found = find_outliers(blobs(sizes or [1])[1][: sum(sizes)])
+    assert len(found.scores) == sum(sizes) and not found.flags.any()
+
+
+def test_the_index_of_a_large_collection_flags_what_exact_search_does(monkeypatch):
+    _, embeddings, _ = blobs([40] * 20 + [5] * 20 + [1] * 6, width=300)
+    assert flagged(find_outliers(embeddings)) == list(range(900, 906))
+    monkeypatch.setattr(outliers, "_MAX_EXACT", 500)
+    monkeypatch.setattr(outliers, "_CELL_SIZE", 30)
+    assert flagged(find_outliers(embeddings)) == list(range(900, 906))
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"train/dog": "dog", "test/dog": "dog", "train/cat": "cat"},
+        {"train": "", "test": "", "": ""},
+        {"Train": "", "val2017": "", "test_set": "", "seg_test": "", "unlabeled": ""},
+        {"train": ""},
+        {"images/train": "", "images/valid": ""},
+        {"dog/train": "dog", "dog/test": "dog", "cat/train": "cat"},
+        {"train/n01/images": "n01", "val/images": ""},
+        {"train/dog": "dog", "test/test": ""},
+        {"train": "train", "bus": "bus"},
+        {"train/train": "train", "train/bus": "bus", "test/train": "train"},
+        {"test tube": "test tube", "bullet_train": "bullet_train", "valley": "valley"},
+    ],
+)
+def test_class_folders(expected):
+    keys = [f"{folder}/x.jpg".lstrip("/") for folder in expected]
+    given = [folder.rpartition("/")[2] for folder in expected]
+    assert own_labels(keys, given) == list(expected.values())
+
+
+def test_shards_labels_are_kept_unless_withheld():
+    keys = [f"train-000.tar/{number}" for number in range(4)]
+    assert own_labels(keys, ["a/b", "7", "-1", ""]) == ["a/b", "7", "", ""]
+
+
+def test_splits_of_folders_and_shards():
+    keys = ["val2017/a.jpg", "dog/Test/a.jpg", "train-0001.tar/7", "dog/train.jpg"]
+    assert list(map(split_of, keys)) == ["validation", "test", "train", ""]
+
+
+def test_a_class_keeps_its_commonest_spelling():
+    classes = Classes.of(["shih tzu", "Shih-Tzu", "", "Akita", "Shih-Tzu", "_"])
+    assert classes.names == ["Akita", "Shih-Tzu"]
+    assert classes.labels.tolist() == [1, 1, -1, 0, 1, -1]
