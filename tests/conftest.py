@@ -15,6 +15,8 @@ from PIL import Image
 
 from lightning_app.cli import main
 
+pytest_plugins = ["browsers"]
+
 ROOT = Path(__file__).parent.parent
 TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
 TOWER |= {"num_attention_heads": 2}

@@ -2,13 +2,12 @@
 
 import csv
 import itertools
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from scipy.sparse import csr_array
 
 from lightning_app.data.images import Sample
@@ -21,32 +20,10 @@ from lightning_app.outputs.tags import write_tags
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.tree import Tag, Tree
 
-FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-FLAGS += ["--disable-component-update", "--disable-sync"]
 MARKUP = "</script><b>x</b><!--"
 ODD_KEYS = ["=1+1.png", '\'@a, "b";c.png', " two\r\nlines.png", "caf\udce9 #1?%.png", "Ñu/😀.png"]
 KEYS = [f"dogs/{number}.png" for number in range(9)] + ODD_KEYS + [f"{MARKUP}.png"]
 SKIPPED = [("<i>bad</i>.jpg", "not an <b>image</b>")]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium"):
-        pytest.skip("needs `chromium` on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
-
-
-@pytest.fixture
-def page(browser):
-    """A page that fails its test on a script error, a CSP violation, or a name parsed as HTML."""
-    with browser.new_context() as context:
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("console", lambda line: "Policy" in line.text and errors.append(line.text))
-        yield page
-        assert not errors
-        assert page.locator("b, i").count() == 0
 
 
 @pytest.fixture
@@ -293,7 +270,8 @@ def test_the_map_opens_the_image_under_the_pointer(report):
 def test_the_map_shows_thumbnails_when_zoomed_in(report):
     has_red = """() => {
         const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-        return data.some((red, at) => at % 4 == 0 && red > 240 && data[at + 1] + data[at + 2] < 20);
+        const isRed = at => data[at] > 240 && data[at + 1] + data[at + 2] < 20;
+        return data.some((alpha, at) => at % 4 == 3 && alpha == 255 && isRed(at - 3));
     }"""
     report.get_by_role("link", name="Map").click()
     report.locator("canvas").press("0")
@@ -332,6 +310,7 @@ def test_images_with_no_thumbnail_come_from_their_files(page, tmp_path, picture,
     with staged(tmp_path / "before" / "runs") as stage:
         write_categories(stage, findings(), [], lambda keys: [], root=root)
     visit(page, (tmp_path / "before").rename(tmp_path / "after") / "runs")
+    page.get_by_role("button", name="Yes, show the files").click()
     choose(page, MARKUP)
     for number in range(len(ODD_KEYS)):
         expect(page.locator(f"#image-{9 + number} img")).to_have_js_property("naturalWidth", 48)

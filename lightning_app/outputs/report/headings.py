@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from lightning_app.discovery.describe import Category
 from lightning_app.outputs.category_paths import category_path
+from lightning_app.taxonomy.default_tree import default_tree
 
 
 class Heading(TypedDict):
@@ -35,3 +36,17 @@ def headings(categories: Sequence[Category]) -> tuple[list[Heading], list[int]]:
 
     found = [Heading(name=path[-1], parent=nearest_heading(path[:-1])) for path in kept]
     return found, list(map(nearest_heading, parent_paths))
+
+
+def search_names(category: Category) -> dict[str, list[str]]:
+    """Return the other names by which a search finds a category.
+
+    Returns:
+        `broader`, the names of its ancestors in the default tree, and `aliases`, the aliases of
+        these and of the category itself.
+    """
+    tree, path = default_tree(), category_path(category.name, category.synset)
+    tags = [tree.tags[tag] for tag in map(tree.find, path) if tag is not None]
+    # A tag of the category's name may be another sense of the word.
+    tags = [tag for tag in tags if tag.name in path[:-1] or tag.synset == category.synset]
+    return {"broader": list(path[:-1]), "aliases": [alias for tag in tags for alias in tag.aliases]}

@@ -4,11 +4,12 @@ import base64
 import hashlib
 import json
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 import numpy as np
 
@@ -18,7 +19,11 @@ MAX_IMAGES = 100_000
 MAX_THUMBNAILS = 3000  # about 25 MB
 _MAX_SKIPPED = 10_000
 _TEMPLATES = Path(__file__).parent / "templates"
-_SHARED_SCRIPTS = ("elements.js", "data.js", "pictures.js", "tree.js", "shell.js", "map.js")
+_SHARED_SCRIPTS = (
+    *("elements.js", "data.js", "address.js", "places.js", "originals.js", "pictures.js"),
+    *("similar.js", "viewer.js", "tree.js", "query.js", "search.js", "shell.js"),
+    *("gestures.js", "map.js"),
+)
 
 
 def write_report(
@@ -36,8 +41,8 @@ def write_report(
         folder: An existing folder to write to.
         scripts: The scripts in `templates/` to run after the shared ones. All share one scope.
         content: The scripts' `data` object, in which NumPy arrays become typed arrays. It must have
-            `keys`, the images' keys, and `withThumbnail`, the indices of those that get a
-            thumbnail.
+            `keys`, the images' keys; `codes`, from `similarity_codes`; and `withThumbnail`, the
+            indices of the images that get a thumbnail.
         skipped: The key of each unreadable image, and the reason.
         fetch: Reads samples by key, for the thumbnails.
         notice: A message for the top of the page, or "".
@@ -48,7 +53,7 @@ def write_report(
     data = {
         **content,
         "thumbnails": [found.get(key) for key in keys],
-        "originals": _folder_url(root, folder) if root else None,
+        "originals": _locate(root, folder) if root else None,
         "skipped": sorted(skipped)[:_MAX_SKIPPED],
         "skippedCount": len(skipped),
         "notice": notice,
@@ -72,6 +77,15 @@ def percent(scores: np.ndarray) -> np.ndarray:
 
 def _encode_array(array: np.ndarray) -> dict[str, str]:
     return {"dtype": array.dtype.name, "base64": base64.b64encode(array.tobytes()).decode()}
+
+
+def _locate(root: Path, folder: Path) -> dict[str, str | int]:
+    """Return the `url` of `root` for a page in `folder`, and a `checksum` of its absolute path.
+
+    The checksum tells a page that has moved from one that has not, without revealing the path.
+    """
+    path = urlsplit(root.resolve().as_uri()).path.removesuffix("/") + "/"
+    return {"url": _folder_url(root, folder), "checksum": zlib.crc32(unquote_to_bytes(path))}
 
 
 def _folder_url(root: Path, folder: Path) -> str:

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from lightning_app.outputs.report.html import MAX_IMAGES, MAX_THUMBNAILS, percent
 from lightning_app.outputs.report.layout import MAX_MAP_POINTS, layout_map
+from lightning_app.outputs.report.similarity import score_codes
 from lightning_app.taxonomy.tree import Tree
 
 SCRIPTS = ("tags.js",)
@@ -54,6 +55,7 @@ def page_content(tree: Tree, keys: Sequence[str], scores: csr_array) -> dict[str
         "starts": listed.indptr.astype(np.uint32),
         "columns": used.searchsorted(listed.indices).astype(np.min_scalar_type(len(used))),
         "scores": percent(listed.data),
+        "codes": score_codes(listed[:, used]),
         "withThumbnail": np.sort(rows.searchsorted(ranked[:MAX_THUMBNAILS])).astype(np.uint32),
         "onMap": on_map.astype(np.uint32),
         "topTags": used.searchsorted(top_tags).astype(np.uint32),

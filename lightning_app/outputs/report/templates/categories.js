@@ -39,12 +39,12 @@ const ORDERS = {
   "Least sure first": (a, b) => confidenceOrder(a) - confidenceOrder(b),
   "By name": (a, b) => a.name.localeCompare(b.name),
 };
-let order = "Largest first";
 
 /** Show categories as cards, with a menu that sets their order. */
 function gallery(heading, shown) {
+  const order = tabMemory.get("order") ?? "Largest first";
   const onchange = ({ target }) => {
-    order = target.value;
+    tabMemory.set("order", target.value);
     redraw();
   };
   const options = Object.keys(ORDERS).map(text => h("option", { selected: text === order }, text));
@@ -55,7 +55,7 @@ function gallery(heading, shown) {
 }
 
 function headingView(at) {
-  const heading = headings[at];
+  const heading = itemAt(headings, at);
   if (!heading) return null;
   reveal({ parent: heading });
   const below = current.filter(category => pathTo(category).includes(heading));
@@ -64,10 +64,10 @@ function headingView(at) {
 }
 
 function categoryView(id) {
-  const category = resolve(categories[id]);
+  const category = resolve(itemAt(categories, id));
   if (!category?.size) return null;
   const { name, href, size, images, movedIn, found, parts } = category;
-  history.replaceState(null, "", href);
+  redirect(href);
   reveal(category);
   const offer = other => {
     const merges = byName.has(normalise(other));
@@ -141,17 +141,20 @@ start({
     heading: headingView,
     category: categoryView,
     doubtful: doubtfulView,
-    map: () => mapView("Similar images are close together, so overlapping categories may be the same.", categoryOf),
+    map: () => mapView("Similar images are close together.", categoryOf),
   },
   roots: () => roots,
   imagesOf: category => [...category.movedIn, ...category.images],
   search: {
     kind: "Categories",
+    noun: "category",
     nodes: () => current,
     text: category => [
       pathTo(category).map(node => node.name),
       category.parts.map(part => [part.name, part.synset, part.definition, part.runnersUp]),
     ].flat(Infinity).join(" "),
+    broader: category => (isRenamed(category) ? [] : category.found.broader ?? []),
+    aliases: category => (isRenamed(category) ? [] : category.found.aliases ?? []),
     card: categoryCard,
   },
   caption: categoryName,

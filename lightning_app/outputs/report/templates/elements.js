@@ -21,19 +21,30 @@ function fill(element, ...children) {
 const muted = (...text) => h("p.muted", {}, text);
 const small = text => h("small", {}, text);
 const button = (text, onclick, more) => h("button", { type: "button", onclick, ...more }, text);
-const chips = (label, items) =>
-  items.length > 0 && h("div.chips", { role: "group", ariaLabel: label }, small(label), items);
 const section = (title, count, ...content) =>
   count > 0 && h("section", {}, h("h3", {}, title, " ", small(number(count))), content);
+
+/** Create a labelled row of chips. Those after the first `limit` are behind a button. */
+function chips(label, items, render = item => item, limit = Infinity) {
+  const shown = items.length > limit + 1 ? limit : items.length;
+  const showAll = () => {
+    row.grow();
+    row.children[1 + shown].focus();
+  };
+  const more = shown < items.length && button(`${number(items.length - shown)} more`, showAll, { className: "chip" });
+  const row = h("div.chips.lazy", { role: "group", ariaLabel: label }, small(label), items.slice(0, shown).map(render), more);
+  row.grow = () => more.isConnected && more.replaceWith(...items.slice(shown).map(render));
+  return items.length > 0 && row;
+}
 
 const STEP = 48;
 
 /** Create a list that renders items as they scroll into view. It is one tab stop, with arrow keys. */
 function lazyList(kind, items, render, initialCount = STEP) {
-  const list = h(kind, { onkeydown: moveInList });
+  const list = h(`${kind}.lazy`, { items, onkeydown: moveInList });
   const observer = new IntersectionObserver(
     entries => entries.some(entry => entry.isIntersecting) && list.grow(),
-    { rootMargin: "400px" },
+    { rootMargin: "400px", scrollMargin: "400px" },
   );
   list.grow = (count = STEP) => {
     const rendered = list.children.length;

@@ -4,7 +4,7 @@ const INITIAL_CAMERA = { x: 0.5, y: 0.5, zoom: 1 };
 const camera = { ...INITIAL_CAMERA };
 const [ON_DOT, NEAR_DOT, MIN_PICTURE, MAX_PICTURE] = [3, 16, 20, 128]; // pixels
 
-const colour = ({ id }) => `oklch(${[68, 58, 76][id % 3]}% 0.15 ${(id * 137.508) % 360})`;
+const nthColour = at => `oklch(${[68, 56, 78][at % 3]}% 0.15 ${(250 + at * 137.508) % 360})`;
 const median = values => values.sort((a, b) => a - b)[values.length >> 1];
 
 /** Return the dot nearest to the median. A merged category may have no dots near its mean. */
@@ -12,6 +12,23 @@ function centre(dots) {
   const [x, y] = [median(dots.map(dot => dot.x)), median(dots.map(dot => dot.y))];
   const distance = dot => Math.hypot(dot.x - x, dot.y - y);
   return dots.reduce((best, dot) => (distance(dot) < distance(best) ? dot : best));
+}
+
+/** Create the legend of a Map from node to colour. `highlight` gets the pressed node, or null. */
+function legend(colours, highlight) {
+  const entry = ([node, colour]) => {
+    const swatch = h("span.swatch", {});
+    swatch.style.background = colour;
+    const onclick = () => {
+      const wasPressed = item.ariaPressed === "true";
+      for (const other of list.children) other.ariaPressed = other === item && !wasPressed;
+      highlight(wasPressed ? null : node);
+    };
+    const item = button([swatch, h("span", {}, node.name)], onclick, { ariaPressed: false, title: node.name });
+    return item;
+  };
+  const list = lazyList("div.legend", [...colours], entry);
+  return Object.assign(list, { role: "group", ariaLabel: "Legend" });
 }
 
 /**
@@ -25,6 +42,11 @@ function mapView(note, nodeOf, colourNode = node => node) {
   const groups = [...Map.groupBy(dots, dot => dot.node)].map(([node, members]) => (
     { ...centre(members), members, size: node.size }
   )).sort(bySize);
+  const coloured = [...new Set(groups.map(group => colourNode(group.node)))].sort(bySize);
+  const colours = new Map(coloured.map((node, at) => [node, nthColour(at)]));
+  let highlighted = null;
+  const isDimmed = node => highlighted && colourNode(node) !== highlighted;
+  const colour = node => (isDimmed(node) ? "#8883" : colours.get(colourNode(node)));
 
   const canvas = h("canvas", {
     id: "canvas", tabIndex: 0, role: "application",
@@ -46,7 +68,7 @@ function mapView(note, nodeOf, colourNode = node => node) {
     context.scale(devicePixelRatio, devicePixelRatio);
     const radius = Math.min(7, Math.max(1.5, 0.15 * Math.sqrt(width * height * camera.zoom / dots.length)));
     for (const { node, members } of groups) {
-      context.fillStyle = colour(colourNode(node));
+      context.fillStyle = colour(node);
       context.beginPath();
       for (const [x, y] of members.map(onScreen)) {
         context.moveTo(x + radius, y);
@@ -66,11 +88,11 @@ function mapView(note, nodeOf, colourNode = node => node) {
     };
     for (const dot of dots) {
       const [[x, y], src] = [onScreen(dot), thumbnails.get(dot.image)];
-      if (!src || x < -side || x > width + side || y < -side || y > height + side) continue;
+      if (!src || isDimmed(dot.node) || x < -side || x > width + side || y < -side || y > height + side) continue;
       dot.picture ??= h("img", { src, onload });
       const { naturalWidth: imageWidth, naturalHeight: imageHeight } = dot.picture;
       const [crop, left, top] = [Math.min(imageWidth, imageHeight), x - side / 2, y - side / 2];
-      context.fillStyle = colour(colourNode(dot.node));
+      context.fillStyle = colour(dot.node);
       context.fillRect(left - 2, top - 2, side + 4, side + 4);
       if (crop) context.drawImage(dot.picture, (imageWidth - crop) / 2, (imageHeight - crop) / 2, crop, crop, left, top, side, side);
     }
@@ -84,7 +106,7 @@ function mapView(note, nodeOf, colourNode = node => node) {
     labels = [];
     for (const group of groups) {
       const [middle, below] = onScreen(group);
-      if (middle < 0 || middle > width || below < 0 || below > height) continue;
+      if (isDimmed(group.node) || middle < 0 || middle > width || below < 0 || below > height) continue;
       const half = Math.min(context.measureText(group.node.name).width / 2, 90);
       const x = Math.min(Math.max(middle, half + 4), width - half - 4);
       const isFree = y => labels.every(other => Math.abs(other.x - x) > other.half + half + 8 || Math.abs(other.y - y) > 16);
@@ -103,7 +125,7 @@ function mapView(note, nodeOf, colourNode = node => node) {
   }
 
   /** Return the dot or the name under the pointer, if any. */
-  function pointedAt({ offsetX: x, offsetY: y }) {
+  function pointedAt(x, y) {
     const label = labels.find(box => Math.abs(box.x - x) < box.half && Math.abs(box.y - 5 - y) < 7);
     const { dot, distance } = nearest(x, y);
     return distance < (label ? ON_DOT : Math.max(NEAR_DOT, spacing() / 2)) ? dot : label;
@@ -119,11 +141,11 @@ function mapView(note, nodeOf, colourNode = node => node) {
     tip.style.top = `${y < height / 2 ? y + 12 : y - 12 - tip.offsetHeight}px`;
   }
 
-  function open({ image, node }) {
-    const images = report.imagesOf(node);
-    if (image === undefined) location.hash = node.href;
-    else view(images, images.indexOf(image));
-  }
+  const open = ({ image, node }) => (image === undefined ? go(node.href) : openImage(image));
+  canvas.imagesBeside = image => {
+    const dot = dots.find(other => other.image === image);
+    return dot && report.imagesOf(dot.node);
+  };
 
   function pan(right, down) {
     const within = value => Math.min(1, Math.max(0, value));
@@ -146,33 +168,20 @@ function mapView(note, nodeOf, colourNode = node => node) {
     pan(0, 0);
   }
 
-  let drag = null;
-  canvas.onpointerdown = event => {
-    if (!event.isPrimary) return;
-    canvas.setPointerCapture(event.pointerId);
-    drag = { x: event.clientX, y: event.clientY, length: 0 };
-  };
-  canvas.onpointermove = event => {
-    if (!event.isPrimary) return;
-    if (drag && event.buttons) {
-      const [right, down] = [drag.x - event.clientX, drag.y - event.clientY];
-      drag = { x: event.clientX, y: event.clientY, length: drag.length + Math.hypot(right, down) };
-      pan(right, down);
-    } else {
-      const target = pointedAt(event);
+  onGestures(canvas, {
+    pan,
+    zoom: (factor, x, y) => zoom(factor, x - width / 2, y - height / 2),
+    hover(x, y) {
+      const target = pointedAt(x, y);
       canvas.style.cursor = target ? "pointer" : "";
       showTip(target);
-    }
-  };
-  canvas.onclick = event => {
-    const target = drag?.length < 6 && pointedAt(event);
-    if (target) open(target);
-  };
+    },
+    tap(x, y) {
+      const target = pointedAt(x, y);
+      if (target) open(target);
+    },
+  });
   canvas.onpointerleave = () => showTip(null);
-  canvas.onwheel = event => {
-    event.preventDefault();
-    zoom(Math.exp(-event.deltaY / 400), event.offsetX - width / 2, event.offsetY - height / 2);
-  };
   canvas.onkeydown = event => {
     const middle = () => nearest(width / 2, height / 2).dot;
     const action = {
@@ -201,6 +210,9 @@ function mapView(note, nodeOf, colourNode = node => node) {
       button("+", () => zoom(1.5), { ariaLabel: "Zoom in" }),
       button("−", () => zoom(1 / 1.5), { ariaLabel: "Zoom out" }),
       button("Fit", reset),
-    )),
+    ), legend(colours, node => {
+      highlighted = node;
+      paint();
+    })),
   ];
 }

@@ -1,17 +1,8 @@
-// Showing images: in grids, on cards, and one at a time in the viewer.
+// Showing images: in grids and on cards.
 
 const thumbnails = new Map(data.thumbnails.map((uri, at) => [data.withThumbnail[at], uri]));
 const fileName = image => data.keys[image].split("/").pop();
-
-/** Return the URL of an image's file, or null. The page's security policy allows only local files. */
-function original(image) {
-  if (!data.originals || location.protocol !== "file:") return null;
-  // A lone surrogate represents a byte of a file name that is not UTF-8.
-  const escape = letter => /\p{Cs}/u.test(letter)
-    ? `%${(letter.charCodeAt(0) & 255).toString(16)}`
-    : encodeURIComponent(letter);
-  return data.originals + data.keys[image].replace(/[^/\w.]/gu, escape);
-}
+const canShow = image => hasOriginals || Boolean(thumbnails.get(image));
 
 /** Create an <img> that shows the first source that loads, or the file name if none does. */
 function picture(image, sources = [thumbnails.get(image), original(image)]) {
@@ -23,9 +14,9 @@ function picture(image, sources = [thumbnails.get(image), original(image)]) {
 
 /** Create a grid of clickable images. `caption(image)` returns the text under an image. */
 function grid(images, caption = () => "") {
-  return lazyList("div.grid", images, (image, at) => h(
+  return lazyList("div.grid", images, image => h(
     "button.tile",
-    { id: `image-${image}`, image, title: data.keys[image], onclick: () => view(images, at) },
+    { id: `image-${image}`, image, title: data.keys[image], onclick: () => openImage(image) },
     picture(image),
     h("span.unseen", {}, data.keys[image], " "),
     data.outliers?.[image] && h("span.badge", {}, "outlier"),
@@ -33,12 +24,27 @@ function grid(images, caption = () => "") {
   ));
 }
 
+const grids = () => [...main.querySelectorAll(".grid")];
+/** Return the images of all the view's grids in order, whether or not they are rendered yet. */
+const listedImages = () => grids().flatMap(list => list.items);
+
+const MAX_TILES_AT_ONCE = 2000;
+
+/** Return an image's tile in the view, rendering its grid up to there unless that is very far. */
+function tileOf(image) {
+  const list = grids().find(({ items }) => items.includes(image));
+  const at = list?.items.indexOf(image);
+  const missing = at + 1 - list?.children.length;
+  if (missing > 0 && missing <= MAX_TILES_AT_ONCE) list.grow(missing);
+  return list?.children[at];
+}
+
 const MAX_EXAMPLES = 12;
 
 /** Show ranked images in three sections: the best, the worst and the rest. */
 function rankedSections(images, [bestTitle, worstTitle], caption) {
   const split = images.length - Math.floor(images.length / 3);
-  const shown = part => part.filter(image => thumbnails.get(image) || original(image));
+  const shown = part => part.filter(canShow);
   const first = shown(images.slice(0, Math.min(split, MAX_EXAMPLES)));
   const last = shown(images.slice(Math.max(split, images.length - MAX_EXAMPLES))).reverse();
   const ends = new Set([...first, ...last]);
@@ -59,36 +65,3 @@ function card({ href, name, images, note, meter }) {
     h("span.facts", {}, small(note), meter),
   );
 }
-
-const viewer = $("#viewer");
-
-/** Open `images[at]` in the viewer. The arrow keys then move through `images`. */
-function view(images, at) {
-  const image = images[at];
-  const advance = step => images[at + step] !== undefined && view(images, at + step);
-  const focused = viewer.open && document.activeElement.ariaLabel;
-  const control = (text, ariaLabel, onclick, off) => button(text, onclick, { ariaLabel, ariaDisabled: off });
-  const controls = [
-    control("←", "Previous image", () => advance(-1), at === 0),
-    control("→", "Next image", () => advance(1), at === images.length - 1),
-    control("✕", "Close", () => viewer.close(), false),
-  ];
-  fill(
-    viewer,
-    h("div.bar", {}, h("span.key", { role: "status" }, data.keys[image]),
-      small(`${number(at + 1)} of ${number(images.length)}`), controls),
-    h("div.large", {}, picture(image, [original(image), thumbnails.get(image)])),
-    h("div.about", {}, report.about(image)),
-  );
-  viewer.redraw = () => view(images, at);
-  viewer.onkeydown = ({ key, target }) => {
-    if (!target.matches("input")) advance({ ArrowLeft: -1, ArrowRight: 1 }[key]);
-  };
-  viewer.onclose = () => viewer.open || $(`#image-${image}`)?.focus();
-  if (!viewer.open) viewer.showModal();
-  (controls.find(control => control.ariaLabel === focused) ?? controls[1]).focus();
-}
-
-viewer.onclick = ({ target }) => {
-  if (target === viewer || target.closest("a")) viewer.close();
-};

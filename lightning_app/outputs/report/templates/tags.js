@@ -6,21 +6,15 @@ for (const tag of tags) tag.parent = tags[tag.parent];
 const roots = buildTree(tags);
 const score = percent => (percent / 100).toFixed(2);
 
-// Index the matrix by tag: its `entries`, and the number of images on which it is most specific.
+// Index the matrix by tag: its `entries` are positions in `data.scores`.
 const entries = tags.map(() => []);
 const imageOf = new Uint32Array(data.columns.length);
-const [leafCounts, lastImageWithChild] = [new Uint32Array(tags.length), new Int32Array(tags.length).fill(-1)];
 for (const image of everyImage) {
   const [first, last] = [data.starts[image], data.starts[image + 1]];
   imageOf.fill(image, first, last);
-  for (let at = first; at < last; at++) {
-    entries[data.columns[at]].push(at);
-    const { parent } = data.tags[data.columns[at]];
-    if (parent >= 0) lastImageWithChild[parent] = image;
-  }
-  for (let at = first; at < last; at++) leafCounts[data.columns[at]] += lastImageWithChild[data.columns[at]] !== image;
+  for (let at = first; at < last; at++) entries[data.columns[at]].push(at);
 }
-tags.forEach((tag, at) => Object.assign(tag, { entries: entries[at], leafCount: leafCounts[at] }));
+tags.forEach((tag, at) => (tag.entries = entries[at]));
 
 /** Return a tag's images, the highest score first. */
 const imagesOf = tag => (tag.images ??= tag.entries
@@ -61,27 +55,29 @@ function tagCard(tag) {
 }
 
 function overview() {
-  const leaves = tags.filter(tag => tag.leafCount).sort((a, b) => b.leafCount - a.leafCount);
+  // A tag adds nothing to the overview if one of its kinds has all of its images.
+  const shown = tags.filter(tag => tag.children[0]?.size !== tag.size).sort(bySize);
   return [
     title("Tags"),
-    muted(leaves.length
-      ? "The images’ most specific tags, the most common first. The tree has the broader ones too."
+    muted(shown.length
+      ? "The most common first. A tag’s images include those of its kinds."
       : "No image has a likely tag. Try a lower --threshold, or another --tree."),
-    cards(leaves),
+    cards(shown),
   ];
 }
 
 function tagView(at) {
-  const tag = tags[at];
+  const tag = itemAt(tags, at);
   if (!tag) return null;
   reveal(tag);
   const caption = image => [score(scoresOf(image).get(tag)), small(tagNames(image, tag))];
   const child = ({ href, name, size }) => h("a.chip", { href }, name, " ", small(number(size)));
   return [
     crumbs(tag),
-    title(tag.name, " ", small(counted(tag.size, "image"))),
+    h("div.bar", {}, title(tag.name, " ", small(counted(tag.size, "image"))),
+      filterLink([exactFilter(tag)], {}, "Add filters")),
     tag.definition && muted(tag.definition),
-    chips("Kinds", tag.children.slice(0, 16).map(child)),
+    chips("Kinds", tag.children, child, wide.matches ? 16 : 6),
     chips("Often with", coOccurringTags(tag).slice(0, 6).map(({ href, name }) => h("a.chip", { href }, name))),
     truncationNote(tag.entries.length, tag.size, "tags.jsonl"),
     rankedSections(imagesOf(tag), ["Surest", "Doubtful"], caption),
@@ -113,7 +109,7 @@ start({
     "": overview,
     tag: tagView,
     map: () => tags.length && mapView(
-      "Images with similar tags are close together, with a colour for each branch of the tree.",
+      "Images with similar tags are close together.",
       (image, at) => tags[data.topTags[at]],
       tag => pathTo(tag)[0],
     ),
@@ -128,8 +124,11 @@ start({
   imagesOf,
   search: {
     kind: "Tags",
+    noun: "tag",
     nodes: () => tags,
     text: tag => [tag.name, tag.definition, ...tag.aliases].join(" "),
+    broader: () => [],
+    aliases: tag => tag.aliases,
     card: tagCard,
   },
   caption: tagNames,

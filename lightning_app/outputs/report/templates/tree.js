@@ -20,7 +20,7 @@ const crumbs = node => node.parent && h(
 );
 
 /** Render the rows of the expanded branches, and scroll to the row whose href is `wanted`. */
-function drawTree(wanted = location.hash) {
+function drawTree(wanted = address.view) {
   const tree = $("#tree");
   const hadFocus = tree.contains(document.activeElement);
   const visible = node => [node, opened.has(node.href) ? node.children.map(visible) : []];
@@ -56,7 +56,7 @@ function treeRow(node) {
   };
   const row = h(
     "a",
-    { href, onkeydown, role: "treeitem", ariaLevel: depth + 1, ariaSelected: href === location.hash },
+    { href, onkeydown, role: "treeitem", ariaLevel: depth + 1, ariaSelected: href === address.view },
     h("span.twisty", { onclick: children.length ? toggle : null }),
     h("span.name", { title: name }, name),
     " ",
