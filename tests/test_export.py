@@ -97,9 +97,9 @@ def test_tagged_shards_are_written_out_under_their_most_specific_tags(imagetaxa,
 
 def test_an_export_removes_the_leftovers_of_a_killed_export(imagetaxa, photos):
     make_run("photos", NAMES)
-    kill = "datasets.write_skipped = lambda *_: os._exit(9)"
+    kill = "staging.write_skipped = lambda *_: os._exit(9)"
     script = (
-        f"import os, cli; from lightning_app.outputs.exports import datasets; {kill}; cli.main()"
+        f"import os, cli; from lightning_app.outputs.exports import staging; {kill}; cli.main()"
     )
     export = ["export", "run", "--format=imagefolder", "--out=sets/one"]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}

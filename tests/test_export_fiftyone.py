@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 
 from lightning_app.data.folder import ImageFolder
-from lightning_app.outputs.exports.datasets import Originals, write_fiftyone
-from lightning_app.outputs.runs import Label, Run
+from lightning_app.outputs.exports.datasets import write_fiftyone
+from lightning_app.outputs.exports.originals import Originals
+from lightning_app.outputs.exports.selection import DataSet
+from lightning_app.outputs.runs import Label
 
 pytestmark = pytest.mark.skipif("FIFTYONE_PYTHON" not in os.environ, reason="needs FiftyOne")
 
@@ -39,8 +41,8 @@ def test_fiftyone_loads_categories_and_tags(tmp_path, picture):
     originals = Originals(files, ImageFolder(tmp_path, keys).fetch)
     runs = {"discover": [[dog], [animal], [Label(("1",), 1)]], "tag": [[], [animal, dog], [animal]]}
     for command, labels in runs.items():
-        run = Run(command, dict(zip(keys, labels, strict=True)))
-        write_fiftyone(run, originals, tmp_path / command)
+        data = DataSet(dict(zip(keys, labels, strict=True)), multi_label=command == "tag")
+        write_fiftyone(data, originals, tmp_path / command)
 
     settings = {"FIFTYONE_DO_NOT_TRACK": "true", "FIFTYONE_DATABASE_DIR": str(tmp_path / "db")}
     command = [os.environ["FIFTYONE_PYTHON"], "-c", LOAD, *(tmp_path / name for name in runs)]

@@ -116,12 +116,12 @@ def discover(
         embedded = _precomputed(images, features)
         discoverer = Discoverer(settings, Runtime.create(), len(embedded.keys))
         inputs.check_width(embedded.embeddings, discoverer.text_encoder)
-        return Categories(discoverer(embedded).findings, [], None)
+        return Categories(discoverer(embedded).findings, embedded, None)
     source = _open_images(images, features)
     discoverer = Discoverer(settings, Runtime.create(), len(source))
     result = discoverer(_embed(source, discoverer.encoders()))
     origin = result.make_catalogue(), models
-    return Categories(result.findings, result.images.skipped, source, origin)
+    return Categories(result.findings, result.images, source, origin)
 
 
 class Catalogue:
@@ -188,7 +188,7 @@ class Catalogue:
             source = _open_images(images, features)
             embedded = _embed(source, self._encoders)
         findings = self._catalogue.sort(embedded.keys, embedded.embeddings, embedded.features)
-        return Categories(findings, embedded.skipped, source, (self._catalogue, self._models))
+        return Categories(findings, embedded, source, (self._catalogue, self._models))
 
     @as_input_errors()
     def save(self, folder: File) -> None:

@@ -1,69 +1,101 @@
 """The API's results, as DataFrames with methods to export them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
+import torch
 
+from lightning_app.api.edits import edited_categories, edited_tags
 from lightning_app.api.errors import as_input_errors
 from lightning_app.api.inputs import File
 from lightning_app.data.listed import Listed
 from lightning_app.data.sources import Source
 from lightning_app.discovery.catalogue import Catalogue
+from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import Findings
 from lightning_app.errors import InputError
-from lightning_app.outputs.exports.datasets import Originals, write_fiftyone, write_image_folder
-from lightning_app.outputs.exports.originals import originals_of, require_files
+from lightning_app.outputs.exports.datasets import write_fiftyone, write_image_folder
+from lightning_app.outputs.exports.embeddings import Embedded, unit_array
+from lightning_app.outputs.exports.originals import Originals, originals_of, require_files
+from lightning_app.outputs.exports.parquet import write_parquet
+from lightning_app.outputs.exports.selection import DataSet, Selection, Skipped, select
+from lightning_app.outputs.exports.staging import check_new_folder
 from lightning_app.outputs.runs import Run, run_of_findings, run_of_tagged
 from lightning_app.outputs.xmp.sidecars import Outcome, warn_of_first_write, write_sidecars
 from lightning_app.tagging.pipeline import Tagged
 
 
-class _Results(ABC):
-    """What `Categories` and `Tags` share: the skipped images, the row order and the exports."""
+class Options(TypedDict, total=False):
+    """The keyword arguments of the methods that export a data set. By default, all are off.
 
-    def __init__(
-        self, keys: Iterable[str], skipped: Iterable[tuple[str, str]], source: Source | None
-    ) -> None:
-        self._keys, self._source = list(keys), source
+    Attributes:
+        min_score: Leave out the labels that score less, and the images that then have none.
+        drop_outliers: Leave out the images that are unlike the others.
+        drop_duplicates: Keep only one of each group of duplicates: the largest file.
+        validation: The fraction of each class to put in a validation split, such as 0.2.
+            Duplicates stay on one side.
+        seed: The seed for the split.
+    """
+
+    min_score: float
+    drop_outliers: bool
+    drop_duplicates: bool
+    validation: float
+    seed: int
+
+
+class _Results(ABC):
+    """What `Categories` and `Tags` share: skipped images, row order, embeddings and exports."""
+
+    def __init__(self, embedded: Embedded, skipped: Iterable[tuple[str, str]]) -> None:
+        self._keys, self._embedded, self._source = list(embedded.keys), embedded, embedded.source
         self.skipped = _skipped(skipped)
 
-    @as_input_errors()
-    def to_fiftyone(self, out: File) -> pd.DataFrame:
+    @cached_property
+    def keys(self) -> list[str]:
+        """The keys of the N readable images, in the order of `embeddings`."""
+        return [self._keys[row] for row in self._order()]
+
+    @cached_property
+    def embeddings(self) -> np.ndarray:
+        """The images' embeddings, as float32 [N, D] of unit length. Edits do not change them."""
+        return unit_array(self._embedded.embeddings, self._order(), np.float32)
+
+    def to_fiftyone(self, out: File, **options: Unpack[Options]) -> pd.DataFrame:
         """Export the results as a `FiftyOneImageClassificationDataset`.
 
         Args:
             out: A new or empty folder.
+            options: `min_score`, `drop_outliers`, `drop_duplicates`, `validation` and `seed`.
 
         Returns:
             A row for each image that was left out: `key`, `reason`.
 
         Raises:
-            InputError: If the results came from embeddings, or `out` cannot be used.
+            InputError: If the results came from embeddings, or an argument cannot be used.
         """
-        return _skipped(write_fiftyone(self._run(), self._originals(), Path(out).expanduser()))
+        return self._export(write_fiftyone, out, options)
 
-    @as_input_errors()
-    def to_imagefolder(self, out: File) -> pd.DataFrame:
+    def to_imagefolder(self, out: File, **options: Unpack[Options]) -> pd.DataFrame:
         """Export the results for torchvision's `ImageFolder`, with a folder for each name.
 
         Image files in common formats are linked, and other images are written out. A tagged image
-        appears under each of its most specific tags.
-
-        Args:
-            out: A new or empty folder.
-
-        Returns:
-            A row for each image that was left out: `key`, `reason`.
-
-        Raises:
-            InputError: If the results came from embeddings, or `out` cannot be used.
+        appears under each of its most specific tags. The arguments and the result are as for
+        `to_fiftyone`.
         """
-        return _skipped(write_image_folder(self._run(), self._originals(), Path(out).expanduser()))
+        return self._export(write_image_folder, out, options)
+
+    def to_parquet(self, out: File, **options: Unpack[Options]) -> pd.DataFrame:
+        """Export the images and their labels as a folder that `datasets.load_dataset` opens.
+
+        The arguments and the result are as for `to_fiftyone`.
+        """
+        return self._export(write_parquet, out, options)
 
     @as_input_errors()
     def to_xmp(self, *, dry_run: bool = False) -> pd.DataFrame:
@@ -86,10 +118,16 @@ class _Results(ABC):
 
     @abstractmethod
     def _run(self) -> Run:
-        """Return the results in the form that the exporters take."""
+        """Return the results as the DataFrames now are, in the form that the exporters take."""
 
-    def _originals(self) -> Originals:
-        return originals_of(self._images())
+    @as_input_errors()
+    def _export(
+        self, write: Callable[[DataSet, Originals, Path], Skipped], out: File, options: Options
+    ) -> pd.DataFrame:
+        selection, originals = Selection(**options), originals_of(self._images())
+        check_new_folder(folder := Path(out).expanduser())
+        data = select(self._run(), selection, lambda: self._embedded, originals.files)
+        return _skipped(write(data, originals, folder))
 
     def _images(self) -> Source:
         if self._source is None:
@@ -111,7 +149,7 @@ class _Results(ABC):
 class Categories(_Results):
     """The result of `discover`, as pandas DataFrames.
 
-    The `to_*` methods export the results as they were found, ignoring edits to the DataFrames.
+    The `to_*` methods export the results as the DataFrames now are, if you dropped or renamed rows.
 
     Attributes:
         categories: A row for each category, the largest first. The columns are `name`, `synset` and
@@ -121,25 +159,22 @@ class Categories(_Results):
             `synset`, `score` (how well it matches that category, from 0 to 1) and `outlier` (true
             if it is unlike every category, in which case it keeps the nearest).
         skipped: A row for each image that could not be read: `key`, `reason`.
+        keys: The keys of the N readable images.
+        embeddings: Their embeddings, as a float32 array [N, D] of unit length.
     """
 
     def __init__(
         self,
         findings: Findings,
-        skipped: Iterable[tuple[str, str]],
+        images: EmbeddedImages,
         source: Source | None,
         origin: tuple[Catalogue, dict[str, Any]] | None = None,
     ) -> None:
-        super().__init__(findings.keys, skipped, source)
+        features = None if torch.equal(images.features, images.embeddings) else images.features
+        super().__init__(Embedded(images.keys, images.embeddings, features, source), images.skipped)
         self._origin = origin  # the catalogue, and the settings that name the models
         self._findings, rows = findings, self._order()
-        self.categories = pd.DataFrame(
-            [
-                (it.name, it.synset, it.definition, len(it.rows), it.runners_up, it.confidence)
-                for it in findings.categories
-            ],
-            columns=["name", "synset", "definition", "size", "runners_up", "confidence"],
-        )
+        self.categories = _categories_frame(findings)
         assignments = self.categories.iloc[findings.assignments[rows]].reset_index()
         self.images = pd.DataFrame(
             {
@@ -153,26 +188,32 @@ class Categories(_Results):
 
     def __repr__(self) -> str:
         images = f"{len(self._keys):,} images ({len(self.skipped):,} skipped)"
-        return f"<{len(self.categories):,} categories in {images}>"
+        return f"<{len(self._findings.categories):,} categories in {images}>"
 
     def _run(self) -> Run:
-        return run_of_findings(self._findings)
+        run, found = run_of_findings(self._findings), _categories_frame(self._findings)
+        return edited_categories(
+            run, self._findings.assignments, found, self.categories, self.images
+        )
 
 
 class Tags(_Results):
     """The result of `tag`, as pandas DataFrames.
 
-    The `to_*` methods export the results as they were found, ignoring edits to the DataFrames.
+    The `to_*` methods export the results as the DataFrames now are, if you dropped or renamed rows.
 
     Attributes:
         tags: A row for each tag of each image, with an image's best tag first. The columns are
             `key`, `name`, `path` (a tuple of names from the top of the tree down to the tag) and
             `score` (from 0 to 1). An image with no tag has no row.
         skipped: A row for each image that could not be read: `key`, `reason`.
+        keys: The keys of the N readable images.
+        embeddings: Their embeddings, as a float32 array [N, D] of unit length.
     """
 
     def __init__(self, tagged: Tagged, source: Source | None) -> None:
-        super().__init__(tagged.keys, tagged.skipped, source)
+        assert tagged.embeddings is not None
+        super().__init__(Embedded(tagged.keys, tagged.embeddings, source=source), tagged.skipped)
         self._tagged, rows = tagged, np.array(self._order())
         found = tagged.scores[rows].tocoo()
         best_first = np.lexsort((found.col, -found.data, found.row))
@@ -192,7 +233,17 @@ class Tags(_Results):
         return f"<{self._tagged.scores.nnz:,} tags on {images}>"
 
     def _run(self) -> Run:
-        return run_of_tagged(self._tagged)
+        return edited_tags(run_of_tagged(self._tagged), self._tagged.tree, self.tags)
+
+
+def _categories_frame(findings: Findings) -> pd.DataFrame:
+    return pd.DataFrame(
+        [
+            (it.name, it.synset, it.definition, len(it.rows), it.runners_up, it.confidence)
+            for it in findings.categories
+        ],
+        columns=["name", "synset", "definition", "size", "runners_up", "confidence"],
+    )
 
 
 def _skipped(pairs: Iterable[tuple[str, str]]) -> pd.DataFrame:

@@ -136,7 +136,10 @@ class Tagger:
             source, batches = None, _as_batches(images, self._encoders)
         else:
             source, batches = images, embed(images, {"views": self._encoders.image})
-        parts = [self._tagger.tag(batch, threshold) for batch in tqdm(batches, "Tagging", delay=1)]
+        parts = [
+            self._tagger.tag(batch, threshold, keep_embeddings=True)
+            for batch in tqdm(batches, "Tagging", delay=1)
+        ]
         return Tags(Tagged.concatenate(parts), source)
 
 

@@ -1,11 +1,12 @@
-"""The results of `discover` or `tag` in the common form that all exports use."""
+"""The results of `discover`, `tag` or `audit` in the common form that all exports use."""
 
 import csv
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -20,7 +21,13 @@ if TYPE_CHECKING:  # These import torch, which exporting a finished run does not
     from lightning_app.discovery.describe import Findings
     from lightning_app.tagging.pipeline import Tagged
 
-Command = Literal["discover", "tag"]
+Command = Literal["discover", "tag", "audit"]
+
+_FINDINGS = {
+    "duplicate": "it is a duplicate of {}",
+    "label": "its label is probably wrong: it looks like {}",
+    "outlier": "it is an outlier",
+}
 
 
 class Label(NamedTuple):
@@ -40,19 +47,23 @@ class Run:
 
     command: Command
     labels: Mapping[str, Sequence[Label]]  # by image key, the highest score first
+    outliers: Collection[str] | None = None  # None if the command does not look for them
+    left_out: Sequence[tuple[str, str]] = ()  # the key of each image that was dropped, and why
+    splits: Mapping[str, str] = field(default_factory=dict)  # by key, if the images came split
 
 
 def most_specific(labels: Sequence[Label]) -> list[Label]:
-    """Return the labels that are not the parent of another label in the list."""
-    parents = {label.path[:-1] for label in labels}
-    return [label for label in labels if label.path not in parents]
+    """Return the labels that are not an ancestor of another label in the list."""
+    ancestors = {label.path[:depth] for label in labels for depth in range(len(label.path))}
+    return [label for label in labels if label.path not in ancestors]
 
 
 def run_of_findings(findings: "Findings") -> Run:
     """Convert the results that `discover` has in memory."""
     paths = [category_path(category.name, category.synset) for category in findings.categories]
     images = zip(findings.keys, findings.assignments, findings.scores.tolist(), strict=True)
-    return Run("discover", {key: [Label(paths[index], score)] for key, index, score in images})
+    labels = {key: [Label(paths[index], score)] for key, index, score in images}
+    return Run("discover", labels, set(compress(findings.keys, findings.outliers)))
 
 
 def run_of_tagged(tagged: "Tagged") -> Run:
@@ -68,27 +79,33 @@ def run_of_tagged(tagged: "Tagged") -> Run:
     return Run("tag", labels)
 
 
-def read_run(folder: Path) -> tuple[Run, str | list[str] | None]:
-    """Read the folder that `discover` or `tag` wrote.
+def read_run(folder: Path) -> tuple[Run, str | list[str] | None, dict[str, Any]]:
+    """Read the folder that `discover`, `tag` or `audit` wrote.
+
+    An audit's folder has no labels, so its run only lists the images to leave out.
 
     Returns:
-        The results, and the run's `IMAGES` argument, which is None for the demo.
+        The results, the run's `IMAGES` argument, which is None for the demo, and its config.
     """
     try:
         config = yaml.safe_load(read_text(folder / "config.yaml"))
         images = config["data"]["init_args"]["images"]
-        if _detect_command(folder, config["model"]) == "tag":
-            return Run("tag", _read_tags(folder / "tags.jsonl")), images
-        return Run("discover", _read_categories(folder / "images.csv")), images
+        if (command := _detect_command(folder, config["model"])) == "audit":
+            return Run("audit", {}, outliers=(), left_out=_read_flagged(folder)), images, config
+        if command == "tag":
+            return Run("tag", _read_tags(folder / "tags.jsonl")), images, config
+        return _read_categories(folder / "images.csv"), images, config
     except (FileNotFoundError, NotADirectoryError) as error:
         problem = f"{error.filename} is missing"
     except (csv.Error, yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
         problem = f"The results in {folder} are damaged"
-    raise InputError(f"{problem}: name a folder that `discover` or `tag` wrote.")
+    raise InputError(f"{problem}: name a folder that `discover`, `tag` or `audit` wrote.")
 
 
 def _detect_command(folder: Path, model: Mapping[str, Any]) -> Command:
     """Return which command wrote the folder. `model` is the model section of its config.yaml."""
+    if model.get("class_path", "").endswith("AuditModule"):
+        return "audit"
     if not (folder / "images.csv").exists():
         return "tag" if (folder / "tags.jsonl").exists() else "discover"
     # If both commands wrote here, config.yaml is the later one's. Only tagging has a tree.
@@ -96,15 +113,29 @@ def _detect_command(folder: Path, model: Mapping[str, Any]) -> Command:
     return "tag" if tag_ran_last else "discover"
 
 
-def _read_categories(path: Path) -> dict[str, list[Label]]:
-    path_of = cache(category_path)
+def _read_categories(path: Path) -> Run:
+    path_of, labels, outliers = cache(category_path), {}, set()
+    for row in _read_rows(path):
+        labels[row["key"]] = [Label(path_of(row["name"], row["synset"]), float(row["score"]))]
+        if row.get("outlier", "").strip().lower() in ("1", "true"):
+            outliers.add(row["key"])
+    return Run("discover", labels, outliers)
+
+
+def _read_flagged(folder: Path) -> list[tuple[str, str]]:
+    """Return the key of each image that an audit flagged or could not read, and the reasons."""
+    reasons = defaultdict(list)
+    for row in _read_rows(folder / "findings.csv"):
+        reasons[row["key"]].append(_FINDINGS[row["kind"]].format(row["other"]))
+    for row in _read_rows(folder / "skipped.csv"):
+        reasons[row["key"]].append(row["reason"])
+    return [(key, "; ".join(own)) for key, own in reasons.items()]
+
+
+def _read_rows(path: Path) -> Iterator[dict[str, str]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
-        return {
-            unescape_cell(row["key"]): [
-                Label(path_of(unescape_cell(row["name"]), row["synset"]), float(row["score"]))
-            ]
-            for row in csv.DictReader(file)
-        }
+        for row in csv.DictReader(file, restval=""):
+            yield {column: unescape_cell(cell) for column, cell in row.items() if column}
 
 
 def _read_tags(path: Path) -> dict[str, list[Label]]:

@@ -35,7 +35,16 @@ def save_tagging(out: Path, tagged: Tagged, source: Source, notice: str) -> None
     `source` is read for the report's thumbnails, and `notice` is shown at the top of the report.
     """
     with staged_results(out) as stage:
-        write_tags(stage, *tagged, source.fetch, notice, source.root)
+        write_tags(
+            stage,
+            tagged.tree,
+            tagged.keys,
+            tagged.scores,
+            tagged.skipped,
+            source.fetch,
+            notice,
+            source.root,
+        )
     print(format_tags(tagged.tree, tagged.scores))
     counts = f"{len(tagged.keys):,} images ({len(tagged.skipped):,} skipped)"
     print(f"Tagged {counts}: {out / 'report.html'}")

@@ -26,6 +26,7 @@ class Tagged(NamedTuple):
     keys: Strings
     scores: sparse.csr_array  # [N, T], only those that reach the threshold
     skipped: list[tuple[str, str]]  # the key of each unreadable image, and the reason
+    embeddings: Tensor | None = None  # float16 [N, D] of the whole images, if they were kept
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -35,7 +36,9 @@ class Tagged(NamedTuple):
             raise no_readable_images_error(skipped)
         order = keys.argsort()
         scores = sparse.vstack([part.scores for part in parts], format="csr")[order]
-        return cls(parts[0].tree, keys[order], scores, skipped)
+        kept = [part.embeddings for part in parts if part.embeddings is not None and part.keys]
+        embeddings = torch.cat(kept)[order] if kept else None
+        return cls(parts[0].tree, keys[order], scores, skipped, embeddings)
 
 
 class ImageTagger:
@@ -76,13 +79,15 @@ class ImageTagger:
         """Return probabilities [B, T] for a batch of `embed(source, {"views": encoders.image})`."""
         return self._scorer(self.encoders.views(batch, self.trained))
 
-    def tag(self, batch: Batch, threshold: float) -> Tagged:
+    def tag(self, batch: Batch, threshold: float, keep_embeddings: bool = False) -> Tagged:
         """Score a batch, and keep the scores that reach `threshold`, at eight bytes each."""
-        scores = self.score(batch)
+        views = self.encoders.views(batch, self.trained)
+        scores = self._scorer(views)
         scores = scores.clamp(min=torch.finfo(scores.dtype).tiny)  # A sparse array drops zeros.
         kept = sparse.csr_array((scores * (scores >= threshold)).cpu().numpy())
         keys = Strings(sample.key for sample in batch.samples)
-        return Tagged(self.tree, keys, kept, batch.skipped)
+        embeddings = views[:, 0].to("cpu", torch.float16, copy=True) if keep_embeddings else None
+        return Tagged(self.tree, keys, kept, batch.skipped, embeddings)
 
 
 def check_threshold(threshold: object) -> None:

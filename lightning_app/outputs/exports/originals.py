@@ -1,13 +1,22 @@
 """Finding the original image files of a source, for exports and sidecars."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from lightning_app.data.folder import ImageFolder
+from lightning_app.data.images import Sample
 from lightning_app.data.listed import Listed
 from lightning_app.data.sources import Source
 from lightning_app.errors import InputError
-from lightning_app.outputs.exports.datasets import Originals
+
+
+@dataclass(frozen=True)
+class Originals:
+    """Access to the images that a run was made from."""
+
+    files: Mapping[str, Path]  # by key, for the images that are files
+    fetch: Callable[[Collection[str]], Iterable[Sample]]  # reads samples by key
 
 
 def originals_of(source: Source) -> Originals:

@@ -1,0 +1,85 @@
+"""A run's embeddings: what they say about its images, and exporting them as a file."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_app.curation.duplicates import find_duplicates
+from lightning_app.curation.outliers import find_outliers
+from lightning_app.data.sources import Source
+from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
+from lightning_app.outputs.exports.selection import DataSet, Skipped
+from lightning_app.outputs.exports.staging import GONE, staged_export
+
+FILE = "embeddings.npz"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """The float16 embeddings of N images, which need not be normalised."""
+
+    keys: Sequence[str]
+    embeddings: Tensor  # [N, D]
+    features: Tensor | None = None  # [N, F], from the self-supervised model if the run used one
+    source: Source | None = None  # the images, to check likely duplicates by their pixels
+    models: Mapping[str, str] = field(default_factory=dict)  # the names of the models, if known
+
+    def duplicates(self) -> dict[str, str]:
+        """Return the first key of its group for each image that has a duplicate, by key."""
+        groups = self._groups
+        rows = np.flatnonzero(np.bincount(groups)[groups] > 1).tolist()
+        return {self.keys[row]: self.keys[int(groups[row])] for row in rows}
+
+    def outliers(self) -> set[str]:
+        """Return the keys of the images that are unlike the others."""
+        flags = find_outliers(self.embeddings, self.features, self._groups).flags
+        return {self.keys[row] for row in np.flatnonzero(flags).tolist()}
+
+    @cached_property
+    def _groups(self) -> np.ndarray:
+        return find_duplicates(self.embeddings, self.features, self.source, self.keys).groups
+
+
+def unit_array(embeddings: Tensor, rows: Sequence[int], dtype: type[np.floating]) -> np.ndarray:
+    """Return some rows of `embeddings` [N, D] at unit length, without an intermediate copy."""
+    array = np.empty((len(rows), embeddings.shape[1]), dtype)
+    chunks = UnitRows(embeddings, torch.tensor(rows, dtype=torch.long)).split(CHUNK_ROWS)
+    for start, chunk in zip(range(0, len(rows), CHUNK_ROWS), chunks, strict=True):
+        array[start : start + CHUNK_ROWS] = chunk.cpu().numpy()
+    return array
+
+
+def write_embeddings(data: DataSet, embedded: Embedded, out: Path) -> Skipped:
+    """Export the embeddings of a data set's images to the new folder `out`.
+
+    Args:
+        data: The images to export, and their splits.
+        embedded: Their embeddings, and those of any other images.
+        out: The folder for embeddings.npz and skipped.csv.
+
+    Returns:
+        The key of each image that was not exported, and the reason.
+    """
+    rows = {key: row for row, key in enumerate(embedded.keys) if key in data.labels}
+    views = {"embeddings": embedded.embeddings, "features": embedded.features}
+    with staged_export(out, data.left_out) as (folder, skipped):
+        skipped += [(key, GONE) for key in data.labels if key not in rows]
+        arrays: dict[str, Any] = {"keys": np.array(list(rows), str)} | {
+            name: unit_array(view, list(rows.values()), np.float16)
+            for name, view in views.items()
+            if view is not None
+        }
+        if data.splits:
+            arrays["splits"] = np.array([data.splits[key] for key in rows], str)
+        header = {"version": FORMAT_VERSION, "models": dict(embedded.models)}
+        arrays["header"] = np.array(json.dumps(header))
+        np.savez(folder / FILE, **arrays)
+    return skipped

@@ -1,0 +1,133 @@
+"""Choosing the images of a run that go into a data set, and their splits."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from numbers import Integral, Real
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lightning_app.errors import InputError
+from lightning_app.outputs.exports.splits import TRAIN, VALIDATION, stratified_split
+from lightning_app.outputs.runs import Label, Run, most_specific
+
+if TYPE_CHECKING:  # It imports torch, which a plain export does not need.
+    from lightning_app.outputs.exports.embeddings import Embedded
+
+Skipped = list[tuple[str, str]]  # key, reason
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """Labelled images to export."""
+
+    labels: Mapping[str, Sequence[Label]]  # by key, the highest score first
+    multi_label: bool  # If not, each image has exactly one label.
+    splits: Mapping[str, str] = field(default_factory=dict)  # by key, or empty if it is not split
+    left_out: Sequence[tuple[str, str]] = ()  # the key of each other image, and the reason
+
+    def classes(self) -> list[str]:
+        """Return the sorted names of the labels."""
+        return sorted({label.name for labels in self.labels.values() for label in labels})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which images to export, and how to split them. `api.results.Options` describes the fields."""
+
+    min_score: float = 0
+    drop_outliers: bool = False
+    drop_duplicates: bool = False
+    validation: float = 0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.min_score, Real) and 0 <= float(self.min_score) <= 1):
+            raise InputError(f"The minimum score must be from 0 to 1, got {self.min_score!r}.")
+        if not (isinstance(self.validation, Real) and 0 <= float(self.validation) < 1):
+            raise InputError(
+                f"`validation` must be a fraction below 1, such as 0.2, got {self.validation!r}."
+            )
+        if not isinstance(self.seed, Integral):
+            raise InputError(f"`seed` must be a whole number, got {self.seed!r}.")
+
+
+def select(
+    run: Run, selection: Selection, embedded: Callable[[], "Embedded"], files: Mapping[str, Path]
+) -> DataSet:
+    """Filter a run's images by score, then outliers, then duplicates, and split the rest.
+
+    Args:
+        run: The labelled images.
+        selection: The filters and the split.
+        embedded: Returns the run's embeddings. It is called at most once, and only if needed.
+        files: The images' files by key, if any. Of a group of duplicates, the largest stays.
+
+    Raises:
+        InputError: If no image is left, or too few to split.
+    """
+    embedded, labels, reasons = cache(embedded), dict(run.labels), {}
+    if selection.min_score:
+        for key, own in run.labels.items():
+            labels[key] = [label for label in own if label.score >= selection.min_score]
+            if not labels[key]:
+                reasons[key] = f"it has no score of at least {selection.min_score:g}"
+    if selection.drop_outliers:
+        outliers = embedded().outliers() if run.outliers is None else run.outliers
+        reasons = dict.fromkeys(labels.keys() & outliers, "it is an outlier") | reasons
+    labels = {key: own for key, own in labels.items() if key not in reasons}
+    needs_groups = labels and (selection.drop_duplicates or selection.validation)
+    groups = embedded().duplicates() if needs_groups else {}
+    if selection.drop_duplicates:
+        reasons |= _duplicates_to_drop(labels, groups, files)
+        labels = {key: own for key, own in labels.items() if key not in reasons}
+    left_out = [*run.left_out, *reasons.items()]
+    if not labels:
+        example = " ({}: {})".format(*min(left_out)) if left_out else ""
+        raise InputError(f"No image is left to export{example}: leave out fewer.")
+    splits = {key: run.splits[key] for key in labels} if run.splits else {}
+    if selection.validation:
+        splits |= _split_off_validation(labels, splits, groups, selection)
+    return DataSet(labels, run.command == "tag", splits, left_out)
+
+
+def _duplicates_to_drop(
+    labels: Mapping[str, Sequence[Label]], groups: Mapping[str, str], files: Mapping[str, Path]
+) -> dict[str, str]:
+    """Return the reason for leaving out each image but the best of its group, by key."""
+
+    def quality(key: str) -> tuple[bool, int, float]:
+        size = 0
+        with suppress(KeyError, OSError):
+            size = files[key].stat().st_size
+        return bool(labels[key]), size, labels[key][0].score if labels[key] else 0
+
+    kept: dict[str, str] = {}
+    reasons = {}
+    for key in sorted(sorted(groups.keys() & labels.keys()), key=quality, reverse=True):
+        if (best := kept.setdefault(groups[key], key)) != key:
+            reasons[key] = f"it is a duplicate of {best}"
+    return reasons
+
+
+def _split_off_validation(
+    labels: Mapping[str, Sequence[Label]],
+    given: Mapping[str, str],
+    groups: Mapping[str, str],
+    selection: Selection,
+) -> dict[str, str]:
+    """Split all the images or, if they have `given` splits, those that are for training."""
+    if VALIDATION in given.values():
+        raise InputError("The images have a validation folder already: leave out `validation`.")
+    classes = {
+        key: {label.name for label in most_specific(own)}
+        for key, own in labels.items()
+        if given.get(key, TRAIN) == TRAIN
+    }
+    splits = stratified_split(classes, groups, selection.validation, selection.seed)
+    if VALIDATION not in splits.values():
+        raise InputError(
+            "No class has two different images, so none can be split: leave out `validation`."
+        )
+    return splits

@@ -1,0 +1,97 @@
+"""What the export formats share: the atomic output folder, and reading the images to write."""
+
+import io
+import json
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tqdm import tqdm
+
+from lightning_app.data.images import Sample, UnreadableImageError
+from lightning_app.data.images.formats import SIGNATURE_BYTES, format_of
+from lightning_app.errors import InputError
+from lightning_app.files import EXPORT_MARKER, hidden_folder
+from lightning_app.outputs.exports.originals import Originals
+from lightning_app.outputs.exports.selection import Skipped
+from lightning_app.outputs.tables import write_skipped
+
+FORMAT_VERSION = 1
+GONE = "no longer among the images"
+_UNCONVERTED_FORMATS = {"jpg", "png", "webp", "bmp"}  # Any other format becomes a JPEG.
+
+
+def check_new_folder(out: Path) -> None:
+    """Raise `InputError` unless `out` does not exist, or is an empty folder."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} is not an empty folder: name a new one, or delete it first.")
+
+
+@contextmanager
+def staged_export(out: Path, left_out: Iterable[tuple[str, str]]) -> Iterator[tuple[Path, Skipped]]:
+    """Yield a temporary folder and a list for skipped.csv, then rename the folder to `out`."""
+    check_new_folder(out := out.resolve())
+    with hidden_folder(out.parent) as stage:
+        folder, skipped = stage / "export", list(left_out)
+        folder.mkdir()
+        (folder / EXPORT_MARKER).write_text(
+            json.dumps({"version": FORMAT_VERSION}), encoding="utf-8"
+        )
+        yield folder, skipped
+        write_skipped(folder, skipped)
+        if out.exists():
+            out.rmdir()
+        folder.rename(out)
+
+
+def exported_images(
+    keys: Collection[str], originals: Originals, skipped: Skipped
+) -> Iterator[tuple[str, str, Path | bytes]]:
+    """Yield each image's key, its extension, and either a file to link to or bytes to write.
+
+    The extension is chosen from the content, since the libraries rely on it. Images that cannot be
+    read are appended to `skipped`.
+    """
+    not_exported = dict.fromkeys(keys, GONE)
+    with tqdm(desc="Exporting", total=len(keys), delay=1) as progress:
+        for key in filter(originals.files.__contains__, keys):
+            if (suffix := format_of(_read_signature(originals.files[key]))) in _UNCONVERTED_FORMATS:
+                del not_exported[key]
+                progress.update()
+                yield key, f".{suffix}", originals.files[key].absolute()
+        for sample in originals.fetch(list(not_exported)):
+            try:
+                data = (
+                    sample.data
+                    if format_of(sample.data) in _UNCONVERTED_FORMATS
+                    else _to_jpeg(sample)
+                )
+            except UnreadableImageError as error:
+                not_exported[sample.key] = str(error)
+                continue
+            del not_exported[sample.key]
+            progress.update()
+            yield sample.key, f".{format_of(data)}", data
+    if len(not_exported) == len(keys):
+        example = " ({}: {})".format(*min(not_exported.items())) if not_exported else ""
+        raise InputError(f"None of the run's images can be read{example}: restore the files.")
+    skipped += not_exported.items()
+
+
+def _read_signature(path: Path) -> bytes:
+    """Return a file's first bytes, or b"" on failure. `Originals.fetch` then gives the reason."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(SIGNATURE_BYTES)
+    return b""
+
+
+def _to_jpeg(sample: Sample) -> bytes:
+    sample.decode().save(buffer := io.BytesIO(), "JPEG", quality=95)
+    return buffer.getvalue()
+
+
+def as_utf8(text: str) -> str:
+    """Escape the bytes of a file name that are not UTF-8, which Arrow and FiftyOne reject."""
+    return text.encode(errors="backslashreplace").decode()
