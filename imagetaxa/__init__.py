@@ -1,6 +1,27 @@
 """Discover, name and tag what is in images that nobody has labelled."""
 
-from lightning_app.api import Catalogue, Categories, Tagger, Tags, discover, tag
+from lightning_app.api import (
+    Audit,
+    Catalogue,
+    Categories,
+    Tagger,
+    Tags,
+    audit,
+    discover,
+    search,
+    tag,
+)
 from lightning_app.errors import InputError
 
-__all__ = ["Catalogue", "Categories", "InputError", "Tagger", "Tags", "discover", "tag"]
+__all__ = [
+    "Audit",
+    "Catalogue",
+    "Categories",
+    "InputError",
+    "Tagger",
+    "Tags",
+    "audit",
+    "discover",
+    "search",
+    "tag",
+]

@@ -4,10 +4,31 @@ from typing import TYPE_CHECKING
 
 from lightning_app.errors import InputError
 
-__all__ = ["Catalogue", "Categories", "InputError", "Tagger", "Tags", "discover", "tag"]
+__all__ = [
+    "Audit",
+    "Catalogue",
+    "Categories",
+    "InputError",
+    "Tagger",
+    "Tags",
+    "audit",
+    "discover",
+    "search",
+    "tag",
+]
 
 if TYPE_CHECKING:
-    from lightning_app.api import Catalogue, Categories, Tagger, Tags, discover, tag
+    from lightning_app.api import (
+        Audit,
+        Catalogue,
+        Categories,
+        Tagger,
+        Tags,
+        audit,
+        discover,
+        search,
+        tag,
+    )
 else:
 
     def __getattr__(name: str) -> object:

@@ -11,13 +11,16 @@ from typing import Any
 
 from lightning_app.commands import (
     annotate,
+    audit,
     discover,
     export,
     pack,
+    search,
     tag,
     taxonomy,
     trainer,
     vocabulary,
+    xmp,
 )
 from lightning_app.errors import InputError
 
@@ -43,7 +46,19 @@ def main(args: Sequence[str] | None = None) -> None:
         description="Discover, name and tag what is in images that nobody has labelled.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (discover, tag, taxonomy, annotate, export, vocabulary, pack, trainer):
+    for command in (
+        discover,
+        tag,
+        search,
+        audit,
+        taxonomy,
+        annotate,
+        export,
+        xmp,
+        vocabulary,
+        pack,
+        trainer,
+    ):
         command.register(commands)
     command_args, settings = trainer.split_settings(sys.argv[1:] if args is None else args)
     options = parser.parse_args(command_args)

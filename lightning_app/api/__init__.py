@@ -1,7 +1,19 @@
 """The API for notebooks and programs. It runs the same pipelines as the commands."""
 
+from lightning_app.api.auditing import Audit, audit
 from lightning_app.api.discovery import Catalogue, discover
 from lightning_app.api.results import Categories, Tags
+from lightning_app.api.search import search
 from lightning_app.api.tagging import Tagger, tag
 
-__all__ = ["Catalogue", "Categories", "Tagger", "Tags", "discover", "tag"]
+__all__ = [
+    "Audit",
+    "Catalogue",
+    "Categories",
+    "Tagger",
+    "Tags",
+    "audit",
+    "discover",
+    "search",
+    "tag",
+]

@@ -17,6 +17,7 @@ from lightning_app.embedding.image import ImageEncoder, Inputs
 from lightning_app.embedding.open_clip_towers import OpenClipBackbone
 from lightning_app.embedding.runtime import Runtime
 
+MAX_IMAGES_WITH_REGIONS = 100_000  # 8 GB of cache with the default model
 _VARIANT = f"regions/{GRID_SIDE}"
 
 

@@ -1,0 +1,93 @@
+"""`search` for notebooks and scripts."""
+
+import os
+from functools import lru_cache
+from numbers import Integral
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from lightning_app.api import inputs
+from lightning_app.api.errors import as_input_errors
+from lightning_app.api.inputs import Embeddings, File, Images, OneImage
+from lightning_app.curation.search import Matches, Searcher, clean_query, most_similar
+from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.errors import InputError
+from lightning_app.files import cache_folder
+
+
+@torch.random.fork_rng(devices=[])
+@as_input_errors()
+def search(
+    images: Images | Embeddings,
+    text: str | None = None,
+    top: int = 10,
+    *,
+    like: OneImage | None = None,
+    vision_language: File | None = None,
+) -> pd.DataFrame:
+    """Find the images that best match a text, or that are most like an example.
+
+    The model stays loaded between calls. Embeddings are cached, and shared with `discover` and
+    `tag`, so a later call reads and encodes only the files that were added or changed.
+
+    Args:
+        images: A folder, a glob pattern or WebDataset shards; an image or a list of images, as
+            for `tag`; or an [N, D] array of embeddings from the `vision_language` model.
+        text: What to find, in any language that the model knows.
+        top: How many images to return.
+        like: An example image, in place of `text`.
+        vision_language: A CLIP- or SigLIP-family model, by hub name or folder. By default, SigLIP
+            2.
+
+    Returns:
+        The columns `key` and `score`, best first. A score is the cosine similarity, or 0 if that
+        is negative. `attrs["skipped"]` maps the key of each unreadable image to the reason.
+
+    Raises:
+        InputError: If an argument or a file cannot be used. The message says what to change.
+
+    Example:
+        >>> search("photos/", "a dog catching a frisbee", top=3)
+    """
+    if (text is None) == (like is None):
+        raise InputError("Give either `text` or an example image as `like`.")
+    if not isinstance(text, str | None):
+        raise InputError(f"`text` must be one string, got {type(text).__name__}: or use `like`.")
+    if not isinstance(top, Integral) or top < 1:
+        raise InputError(f"`top` must be a positive integer, got {top!r}.")
+    text = None if text is None else clean_query(text)
+    is_embedded = inputs.is_embeddings(images)
+    collection = inputs.unit_rows(images) if is_embedded else inputs.source(images)
+    model = os.fspath(vision_language or DEFAULT_VISION_LANGUAGE)
+    searcher = _searcher(model, Runtime.create(), cache_folder())
+    if text is not None:
+        query = searcher.embed_text(text)
+    elif len(example := inputs.source([like])) == 1:
+        query = searcher.embed_example(example)
+    else:
+        raise InputError(f"`like` must be one image, but {like} holds {len(example):,}.")
+    if isinstance(collection, torch.Tensor):
+        matches = _search_embeddings(collection, query, int(top))
+    else:
+        matches = searcher.search(collection, query, int(top))
+    table = pd.DataFrame(matches.best, columns=["key", "score"])
+    table.attrs["skipped"] = dict(matches.skipped)
+    return table
+
+
+@lru_cache(maxsize=2)
+def _searcher(model: str, runtime: Runtime, _cache_folder: Path) -> Searcher:
+    """Keep the latest models loaded. A searcher stays with the cache folder that it began with."""
+    return Searcher(model, runtime)
+
+
+def _search_embeddings(embeddings: torch.Tensor, query: torch.Tensor, top: int) -> Matches:
+    if embeddings.shape[1] != len(query):
+        raise InputError(
+            f"The embeddings have {embeddings.shape[1]} dimensions, but the model's have "
+            f"{len(query)}: pass the model that made them as `vision_language`."
+        )
+    return Matches(most_similar([(map(str, range(len(embeddings))), embeddings)], query, top), [])

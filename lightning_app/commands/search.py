@@ -1,0 +1,106 @@
+"""`imagetaxa search`: print the images that best match a text or an example."""
+
+import argparse
+import csv
+import io
+import os
+import sys
+from pathlib import Path
+
+from lightning_app.commands.arguments import Commands, positive
+from lightning_app.errors import InputError
+from lightning_app.sheets import escape_cell
+
+_EXAMPLE = 'imagetaxa search photos/ "a dog on a beach"'
+
+
+def register(commands: Commands) -> None:
+    """Add the `search` command to the parser."""
+    parser = commands.add_parser(
+        "search",
+        help="find images by a text or by an example",
+        usage="%(prog)s IMAGES [TEXT] [--like IMAGE] [--top N] [--csv] [--vision-language MODEL]",
+        description="Print the path and the score of the best images, best first.",
+    )
+    parser.add_argument(
+        "images",
+        metavar="IMAGES",
+        help="images or shards: their folders, their names, or a glob or brace pattern",
+    )
+    # It also takes the rest of a shell's glob. With nargs="*", no option could come before it.
+    parser.add_argument(
+        "rest", nargs="+", default=[], metavar="TEXT", help="what to find, in quotes"
+    ).required = False
+    parser.add_argument("--like", metavar="IMAGE", help="find images like this one, not by a text")
+    parser.add_argument(
+        "--top", type=positive, default=10, metavar="N", help="how many to print (default: 10)"
+    )
+    parser.add_argument("--csv", action="store_true", help="print CSV with the columns key,score")
+    parser.add_argument(
+        "--vision-language",
+        metavar="MODEL",
+        help="a CLIP- or SigLIP-family model, by hub name or folder (default: SigLIP 2)",
+    )
+    parser.set_defaults(run=_search)
+
+
+def _search(options: argparse.Namespace) -> None:
+    patterns, text = _split_arguments([options.images, *options.rest], options.like)
+
+    import torch
+
+    from lightning_app.curation.search import Searcher, clean_query
+    from lightning_app.data.listed import Listed
+    from lightning_app.data.sources import open_source
+    from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
+    from lightning_app.embedding.runtime import Runtime
+    from lightning_app.hardware import usable_cores
+
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+    text = None if text is None else clean_query(text)
+    source = open_source(patterns)
+    searcher = Searcher(options.vision_language or DEFAULT_VISION_LANGUAGE, Runtime.create())
+    if text is None:
+        query = searcher.embed_example(Listed({options.like: Path(options.like).expanduser()}))
+    else:
+        query = searcher.embed_text(text)
+    best, skipped = searcher.search(source, query, options.top)
+    if skipped:
+        example = "{} ({})".format(*skipped[0])
+        print(f"Skipped {len(skipped):,} of {len(source):,}, such as {example}.", file=sys.stderr)
+    _print(best, source.root, options.csv)
+
+
+def _split_arguments(arguments: list[str], like: str | None) -> tuple[list[str], str | None]:
+    """Split the positional arguments into IMAGES and TEXT, which is None with `--like`."""
+    *patterns, last = arguments
+    if like is not None:
+        if patterns and _is_words(last):
+            raise InputError(f"Give either the text {last!r} or --like, not both.")
+        return arguments, None
+    if not patterns or (os.path.isfile(last) and "." in last):  # noqa: PTH113
+        raise InputError(f"Give a text, as in `{_EXAMPLE}`, or an example with --like IMAGE.")
+    if any(map(_is_words, patterns[1:])):
+        raise InputError(f"Put the text in quotes, as in `{_EXAMPLE}`.")
+    return patterns, last
+
+
+def _is_words(argument: str) -> bool:
+    """Return whether an argument is neither a file nor written like a path or a pattern."""
+    return not os.path.lexists(argument) and not set(argument.rstrip(".")) & set("./\\*{[")
+
+
+def _print(matches: list[tuple[str, float]], root: Path | None, as_csv: bool) -> None:
+    """Print each image's path and score with a tab between, or its key and score as CSV."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The next program must get a path's own bytes.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        if as_csv:
+            rows = [(escape_cell(key), f"{score:.4f}") for key, score in matches]
+            csv.writer(sys.stdout, lineterminator="\n").writerows([("key", "score"), *rows])
+        else:
+            for key, score in matches:
+                print(f"{root / key if root else key}\t{score:.4f}")
+        sys.stdout.flush()
+    except BrokenPipeError:  # `head` has read enough. Python flushes again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
