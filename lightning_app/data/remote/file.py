@@ -11,7 +11,8 @@ from lightning_app.data.remote.retries import wait_or_raise, with_retries
 from lightning_app.data.remote.urls import Url
 from lightning_app.errors import InputError
 
-# A request's size grows while reading goes on, and shrinks when it fails.
+# A request's size grows while reading goes on, and shrinks when it fails twice: aiohttp drops the
+# bytes that it has buffered when a connection is cut.
 _FIRST_REQUEST_BYTES, _MIN_REQUEST_BYTES, _MAX_REQUEST_BYTES = 1 << 18, 1 << 9, 1 << 26
 _MAX_SKIP_BYTES = 1 << 20  # A longer seek is faster as a new request.
 _LOOK_BACK_BYTES = 1 << 16  # Listing a tar's members seeks back a little.
@@ -46,7 +47,7 @@ class RemoteFile:
 
     def stream(self, offset: int) -> Generator[bytes, None, None]:
         """Yield the bytes from `offset` to the end. A failed transfer resumes where it stopped."""
-        size, wanted, failures, last_end = self.info.size, _FIRST_REQUEST_BYTES, 0, None
+        size, wanted, failures, furthest_end = self.info.size, _FIRST_REQUEST_BYTES, 0, -1
         while size is None or offset < size:
             try:
                 with request(self.url, offset, wanted) as response:
@@ -59,16 +60,17 @@ class RemoteFile:
                             yield chunk[offset - end :]
                             offset, failures = end, 0
                 # With no length, an end looks like a cut connection, so it must be seen twice.
-                if size is None and (response.marks_end or end == last_end):
+                if size is None and (response.marks_end or end == furthest_end):
                     return
                 if not response.info.has_ranges:
-                    last_end = end
+                    furthest_end = max(furthest_end, end)
                 if offset == first:
                     raise EOFError
                 wanted = min(wanted * 4, _MAX_REQUEST_BYTES)
             except Exception as error:  # Each file system has its own error types.
                 wait_or_raise(self.url, error, failures := failures + 1)
-                wanted = max(min(wanted, _FIRST_REQUEST_BYTES) // 8, _MIN_REQUEST_BYTES)
+                if failures > 1:
+                    wanted = max(min(wanted, _FIRST_REQUEST_BYTES) // 16, _MIN_REQUEST_BYTES)
 
     def _check_unchanged(self, now: FileInfo) -> None:
         pairs = (self.info.size, now.size), (self.info.version, now.version)
