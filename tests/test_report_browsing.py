@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from browsers import in_both_browsers
+from browsers import wait_for
 from playwright.sync_api import expect
 from scipy.sparse import csr_array
 
@@ -104,7 +104,6 @@ def back(page):
     page.evaluate("history.back()")
 
 
-@in_both_browsers
 def test_back_closes_an_image_and_forward_and_a_reload_reopen_it(page, tags_url):
     page.goto(f"{tags_url}#images")
     page.locator("#image-4").click()
@@ -119,7 +118,6 @@ def test_back_closes_an_image_and_forward_and_a_reload_reopen_it(page, tags_url)
     expect(page.locator("#viewer[open] .key")).to_contain_text("#1?image=%&.jpg")
 
 
-@in_both_browsers
 def test_closing_an_image_leaves_no_step_in_the_history(page, tags_url):
     page.goto(tags_url)
     page.get_by_role("link", name="Untagged").click()
@@ -136,7 +134,6 @@ def test_closing_an_image_leaves_no_step_in_the_history(page, tags_url):
         expect(page.locator("h2")).to_have_text(heading)
 
 
-@in_both_browsers
 def test_back_and_a_reload_return_to_the_same_place_and_focus(page, tags_url):
     page.goto(f"{tags_url}#images")
     for _ in range(3):
@@ -193,7 +190,6 @@ def test_next_steps_through_every_section_of_a_tag(page, tags_url):
     expect(page.locator("#viewer .bar").first).to_contain_text("52 of 52")
 
 
-@in_both_browsers
 def test_a_query_names_whole_tags_in_any_of_their_forms(page, tags_url):
     page.goto(tags_url)
     dog_on_beach = ["dog beach", "dog, beach", "Dogs and beaches", "a dog on the beach"]
@@ -263,7 +259,6 @@ def test_the_overview_is_sorted_by_its_counts_and_every_kind_can_be_reached(page
     expect(kinds.nth(19)).to_be_focused()
 
 
-@in_both_browsers
 def test_an_open_image_shows_its_most_similar_images(page, categories_url):
     page.goto(f"{categories_url}#category/1?image=8.jpg")
     similar = page.get_by_label("Similar images").get_by_role("button")
@@ -283,6 +278,14 @@ def test_without_embeddings_similar_images_share_tags(page, tags_url):
     page.goto(f"{tags_url}#images?image=nothing.jpg")
     expect_open(page, "nothing.jpg")
     expect(similar).to_have_count(0)
+
+
+def test_with_embeddings_the_tags_do_not_decide_similarity(page, tmp_path, fetch):
+    scores = csr_array(np.float32([[1], [1], [0]]))
+    embeddings = torch.tensor([[1, 0], [0, 1], [1, 0.1]]).half()
+    write_tags(tmp_path, Tree([Tag("dog")]), "abc", scores, [], fetch, embeddings=embeddings)
+    page.goto(f"{(tmp_path / 'report.html').as_uri()}#images?image=a")
+    assert titles(page.get_by_label("Similar images").get_by_role("button")) == ["c"]
 
 
 def painted(page):
@@ -341,7 +344,6 @@ def test_no_caption_breaks_inside_a_word(page, tmp_path, fetch):
         assert page.evaluate(broken_words) == []
 
 
-@in_both_browsers
 def test_a_moved_report_shows_files_only_when_told_that_they_are_the_same(page, tmp_path, picture):
     for place, colour in {"hère #1": "red", "there": "blue"}.items():
         (tmp_path / place / "photos").mkdir(parents=True)
@@ -368,3 +370,31 @@ def test_a_moved_report_shows_files_only_when_told_that_they_are_the_same(page, 
     question.get_by_role("button", name="Yes").click()
     page.reload()
     assert shown_from(tmp_path / "there") == "file:"
+
+
+def test_firefox_searches_and_keeps_the_image_and_the_place(firefox, tags_url):
+    firefox.call("Navigate", url=tags_url)
+    firefox.type("#search", "more/ and humans")
+    assert firefox.expect("h2").startswith("139 images")
+    firefox.click("#image-100")
+    top = firefox.evaluate("scrollY")
+    firefox.call("Refresh")
+    assert firefox.expect("#viewer[open] .key") == KEYS[100]
+    firefox.click("#viewer .about a")
+    firefox.expect("#tree [aria-selected=true]")
+    firefox.call("Back")
+    firefox.click("#viewer[open] .similar button")
+    firefox.call("Back")
+    firefox.expect("#image-100:focus")
+    assert firefox.evaluate("scrollY") == pytest.approx(top, abs=1) and top > 0
+
+
+def test_firefox_opens_an_image_from_the_map_and_closes_it(firefox, categories_url):
+    firefox.call("Navigate", url=categories_url)
+    firefox.click("[href='#map']")
+    firefox.type("canvas", "\ue007")  # Enter
+    firefox.type("#viewer[open] :focus", "\ue00c")  # Escape
+    firefox.expect("canvas:focus")
+    wait_for(lambda: firefox.evaluate("location.hash") == "#map")
+    firefox.call("Back")
+    assert firefox.expect(".card strong") == "beagle"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.sparse import csr_array
+from torch import Tensor
 
 from lightning_app.data.sources import Source
 from lightning_app.outputs.report.html import write_report
@@ -44,6 +45,7 @@ def save_tagging(out: Path, tagged: Tagged, source: Source, notice: str) -> None
             source.fetch,
             notice,
             source.root,
+            tagged.embeddings,
         )
     print(format_tags(tagged.tree, tagged.scores))
     counts = f"{len(tagged.keys):,} images ({len(tagged.skipped):,} skipped)"
@@ -59,6 +61,7 @@ def write_tags(
     fetch: Fetch,
     notice: str = "",
     root: Path | None = None,
+    embeddings: Tensor | None = None,
 ) -> None:
     """Write tags.jsonl, skipped.csv and report.html.
 
@@ -71,12 +74,14 @@ def write_tags(
         fetch: Reads samples by key, for the thumbnails.
         notice: A message for the top of the report.
         root: The images' folder, if any. It lets the report show images from their own files.
+        embeddings: [N, D], by which the report finds similar images. Without them, it uses scores.
     """
     # backslashreplace turns a file name that is not UTF-8 into JSON's own escapes.
     with (folder / "tags.jsonl").open("w", encoding="utf-8", errors="backslashreplace") as file:
         file.writelines(_json_lines(tree, keys, scores))
     write_skipped(folder, skipped)
-    write_report(folder, SCRIPTS, page_content(tree, keys, scores), skipped, fetch, notice, root)
+    content = page_content(tree, keys, scores, embeddings)
+    write_report(folder, SCRIPTS, content, skipped, fetch, notice, root)
 
 
 def format_tags(tree: Tree, scores: csr_array, max_rows: int = 20) -> str:

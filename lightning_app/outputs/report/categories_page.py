@@ -11,7 +11,7 @@ from lightning_app.discovery.describe import Category, Findings
 from lightning_app.outputs.report.headings import headings, search_names
 from lightning_app.outputs.report.html import MAX_IMAGES, MAX_THUMBNAILS, percent
 from lightning_app.outputs.report.layout import MAX_MAP_POINTS, layout_map
-from lightning_app.outputs.report.similarity import similarity_codes
+from lightning_app.outputs.report.similarity import embedding_codes
 
 SCRIPTS = ("corrections.js", "editing.js", "selecting.js", "categories.js")
 
@@ -72,7 +72,7 @@ def page_content(findings: Findings, labelled: Container[str] = ()) -> dict[str,
         "scores": percent(findings.scores[rows]),
         "outliers": findings.outliers[rows].astype(np.uint8),
         "labelled": is_labelled[rows].astype(np.uint8),
-        "codes": similarity_codes(findings.embeddings, rows),
+        "codes": embedding_codes(findings.embeddings, rows),
         "withThumbnail": with_thumbnail.astype(np.uint32),
         "onMap": on_map.astype(np.uint32),
         "positions": positions.astype(np.float32),

@@ -41,7 +41,7 @@ def write_report(
         folder: An existing folder to write to.
         scripts: The scripts in `templates/` to run after the shared ones. All share one scope.
         content: The scripts' `data` object, in which NumPy arrays become typed arrays. It must have
-            `keys`, the images' keys; `codes`, from `similarity_codes`; and `withThumbnail`, the
+            `keys`, the images' keys; `codes`, from similarity.py; and `withThumbnail`, the
             indices of the images that get a thumbnail.
         skipped: The key of each unreadable image, and the reason.
         fetch: Reads samples by key, for the thumbnails.

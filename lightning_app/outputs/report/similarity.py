@@ -21,7 +21,7 @@ _MAX_ROWS_FOR_MEAN = 4096
 _CENTRING = 0.8
 
 
-def similarity_codes(embeddings: UnitRows | Tensor, rows: np.ndarray) -> np.ndarray:
+def embedding_codes(embeddings: UnitRows | Tensor, rows: np.ndarray) -> np.ndarray:
     """Return the uint32 codes [len(rows), words] of some rows of `embeddings` [N, D]."""
     unit = embeddings if isinstance(embeddings, UnitRows) else UnitRows(embeddings)
     mean = unit[rows[:: len(rows) // _MAX_ROWS_FOR_MEAN + 1]].mean(0)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
+from torch import Tensor
 
 from lightning_app.outputs.report.html import MAX_IMAGES, MAX_THUMBNAILS, percent
 from lightning_app.outputs.report.layout import MAX_MAP_POINTS, layout_map
-from lightning_app.outputs.report.similarity import score_codes
+from lightning_app.outputs.report.similarity import embedding_codes, score_codes
 from lightning_app.taxonomy.tree import Tree
 
 SCRIPTS = ("tags.js",)
@@ -18,7 +19,9 @@ _MAX_SCORES = 3_000_000  # 20 MB
 _PROJECTION_DIM = 128  # of the random projection of the scores, for the map
 
 
-def page_content(tree: Tree, keys: Sequence[str], scores: csr_array) -> dict[str, Any]:
+def page_content(
+    tree: Tree, keys: Sequence[str], scores: csr_array, embeddings: Tensor | None = None
+) -> dict[str, Any]:
     """Return the data that the report's scripts display.
 
     A very large collection is subsampled, but keeps each tag's highest and lowest scoring images.
@@ -27,6 +30,7 @@ def page_content(tree: Tree, keys: Sequence[str], scores: csr_array) -> dict[str
         tree: The T tags.
         keys: The keys of the N images.
         scores: Sparse [N, T].
+        embeddings: [N, D], for finding similar images. Without them, the scores are used.
     """
     scores = drop_low_scores(scores)
     lengths = np.diff(scores.indptr)
@@ -38,6 +42,9 @@ def page_content(tree: Tree, keys: Sequence[str], scores: csr_array) -> dict[str
     used = np.flatnonzero(counts)
     page_index = {tag: index for index, tag in enumerate(used.tolist())}
     on_map, top_tags, positions = _tag_map(tree, listed, rows.searchsorted(ranked))
+    codes = (
+        score_codes(listed[:, used]) if embeddings is None else embedding_codes(embeddings, rows)
+    )
     return {
         "total": len(keys),
         "untagged": int((lengths == 0).sum()),
@@ -55,7 +62,7 @@ def page_content(tree: Tree, keys: Sequence[str], scores: csr_array) -> dict[str
         "starts": listed.indptr.astype(np.uint32),
         "columns": used.searchsorted(listed.indices).astype(np.min_scalar_type(len(used))),
         "scores": percent(listed.data),
-        "codes": score_codes(listed[:, used]),
+        "codes": codes,
         "withThumbnail": np.sort(rows.searchsorted(ranked[:MAX_THUMBNAILS])).astype(np.uint32),
         "onMap": on_map.astype(np.uint32),
         "topTags": used.searchsorted(top_tags).astype(np.uint32),
