@@ -121,15 +121,14 @@ def test_filters_give_each_image_one_reason_and_keep_one_of_each_group(tmp_path)
 
 def test_a_tag_run_loses_its_low_tags_and_the_outliers_of_its_embeddings():
     torch.manual_seed(0)
-    embeddings = torch.randn(40, 16) * 0.2 + torch.eye(16)[0] * 3
-    embeddings[7] = torch.eye(16)[1]
+    embeddings = torch.randn(40, 256) / 16 + torch.eye(256)[0] * 1.5  # alike, but not copies
+    embeddings[7] = torch.eye(256)[1]
     keys = [str(row) for row in range(40)]
     labels = [Label(("animal",), 0.9), Label(("animal", "dog"), 0.6)]
     run = Run("tag", dict.fromkeys(keys, labels))
     selection = Selection(min_score=0.7, drop_outliers=True)
     data = select(run, selection, lambda: Embedded(keys, embeddings.half()), {})
-    assert ("7", "it is an outlier") in data.left_out
-    assert len(data.labels) > 35
+    assert data.left_out == [("7", "it is an outlier")]
     assert data.classes() == ["animal"]
 
 
