@@ -63,7 +63,7 @@ class ImagetaxaCLI(LightningCLI):
         self.trainer_defaults = {"callbacks": callbacks}
         trainer = super().instantiate_trainer(**machine.trainer_overrides(settings), **kwargs)
         machine.check_ranks(trainer)
-        # Later callbacks, such as the one for sidecars, read config.yaml in their `teardown`.
+        # Write config.yaml first, so that the results are complete even if the sidecars fail.
         trainer.callbacks.sort(key=lambda callback: not isinstance(callback, SaveConfig))  # type: ignore[attr-defined]
         return trainer
 
