@@ -34,12 +34,13 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 NEXT_FRAME = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 SEARCH = "search.value = '%s', search.dispatchEvent(new Event('input'))"
-VISIT = "history.pushState(null, '', '%s'), dispatchEvent(new Event('hashchange'))"
+VISIT = "history.pushState(null, '', '%s'), dispatchEvent(new Event('popstate'))"
 STEPS = {
     "first search": SEARCH % "img",
     "later search": SEARCH % "person img_0004",
     "open one": {"discover": VISIT % "#category/0", "tag": VISIT % "#tag/0"},
-    "rename": {"discover": "document.querySelector('button.chip').click()"},
+    "open an image": "document.querySelector('.tile').click()",
+    "rename": {"discover": "document.querySelector('main button.chip').click()"},
     "map": VISIT % "#map",
 }
 
