@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from PIL import Image, ImageDraw
 from skimage import data
 
-from lightning_app.curation import neighbours
+from lightning_app.curation import duplicates, neighbours
 from lightning_app.curation.alignment import are_same_photo, thumbnail
 from lightning_app.curation.duplicates import find_duplicates
 from lightning_app.data.listed import Listed
@@ -124,7 +124,7 @@ def test_more_copies_than_neighbours_make_one_group(either_search):
 def test_images_of_one_species_are_not_copies_though_a_copy_can_be_as_far(n, either_search):
     species, others = near(units(1).repeat(n, 1), 0.03), units(1)
     assert find_duplicates(species).groups.tolist() == list(range(n))
-    images = torch.cat([others, near(others, 0.06), units(n)])
+    images = torch.cat([others, near(others, 0.055), units(n)])
     assert find_duplicates(images).groups.tolist() == [0, 0, *range(2, n + 2)]
 
 
@@ -199,3 +199,13 @@ def test_no_image_is_read_if_none_is_near_another():
     assert find_duplicates(units(16), None, Listed({}), keys).groups.tolist() == list(range(16))
     with pytest.raises(ValueError, match="a key for each of 3 rows"):
         find_duplicates(units(3), None, Listed({}))
+
+
+@pytest.mark.parametrize(("checks", "found"), [(1, False), (100, True)])
+def test_a_small_collection_has_even_its_furthest_neighbours_checked(
+    checks, found, photo, monkeypatch
+):
+    monkeypatch.setattr(duplicates, "_MIN_CHECKS", checks)
+    files = {"photo": jpeg(photo), "burst": jpeg(next_frame(photo)), "copy": jpeg(photo, 30)}
+    groups, _ = find_duplicates(at_angles([0.0, 15, 30]), None, Listed(files), list(files))
+    assert groups.tolist() == [0, 1, 0 if found else 2]

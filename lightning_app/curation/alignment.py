@@ -30,7 +30,9 @@ _NOISE_SHARE = 0.05  # of the whole image's variance, in addition
 _ROUNDING_VARIANCE = (1 / 255) ** 2  # A blank image counts as having this variance.
 # RGB to YCbCr, with the colour at half its weight, since JPEG stores colour coarsely.
 _TO_YCBCR = torch.tensor([[0.299, 0.587, 0.114], [-0.084, -0.166, 0.25], [0.25, -0.209, -0.041]])
-_STEPS = {8: 6, 16: 6, 32: 4, 64: 2}  # Gauss-Newton steps at each side, from coarse to fine
+# The number of alignment steps at each side of the image pyramid.
+_COARSE_STEPS = {8: 6, 16: 6}
+_FINE_STEPS = {32: 4, 64: 2}
 _DAMPING = 1e-3  # keeps an image with no detail where it is
 _BATCH_PAIRS = 128
 _MAX_DECODING_THREADS = 8
@@ -83,51 +85,71 @@ def thumbnail(image: Image.Image) -> np.ndarray:
 def are_same_photo(first: Tensor, second: Tensor) -> Tensor:
     """Mark the pairs of thumbnails, uint8 [B, 3, S, S], that are one photo. Returns bool [B]."""
     first, second = (torch.einsum("dc,bchw->bdhw", _TO_YCBCR, rgb / 255) for rgb in (first, second))
-    scale, shift = _align(first[:, :1], second[:, :1])
-    shared = ((shift + scale).clamp(max=1) - (shift - scale).clamp(min=-1)).clamp(min=0) / 2
-    overlap = shared.prod(1) / scale.prod(1).clamp(min=1)
-    mismatch = _worst_mismatch(first, *_warp(second, scale, shift))
-    return (overlap > _MIN_OVERLAP) & (mismatch < _MAX_MISMATCH)
+    fixed, moving = first[:, :1], second[:, :1]
+    scale, shift = torch.ones(len(first), 2), torch.zeros(len(first), 2)
+    for side, steps in _COARSE_STEPS.items():
+        small = _shrink(fixed, side), _shrink(moving, side)
+        scale, shift = _align(*small, scale, shift, steps)
+    # Most pairs fail here, which saves the slow part.
+    same = _whole_mismatch(small[0], *_warp(small[1], scale, shift)) < _MAX_MISMATCH
+    if not len(rows := same.nonzero()[:, 0]):
+        return same
+    fixed, moving, scale, shift = fixed[rows], moving[rows], scale[rows], shift[rows]
+    for side, steps in _FINE_STEPS.items():
+        scale, shift = _align(_shrink(fixed, side), _shrink(moving, side), scale, shift, steps)
+    mismatch = _worst_mismatch(first[rows], *_warp(second[rows], scale, shift))
+    same[rows] = (mismatch < _MAX_MISMATCH) & (_overlap(scale, shift) > _MIN_OVERLAP)
+    return same
+
+
+def _align(
+    fixed: Tensor, moving: Tensor, scale: Tensor, shift: Tensor, steps: int
+) -> tuple[Tensor, Tensor]:
+    """Improve the scale and shift [B, 2] that lay `moving` on `fixed`, both grey [B, 1, S, S].
+
+    This is the Lucas-Kanade method: Gauss-Newton steps on the sum of squared differences.
+    """
+    side = fixed.shape[-1]
+    positions = _pixel_centres(side)
+    for _ in range(steps):
+        warped, inside = _warp(moving, scale, shift)
+        dy, dx = torch.gradient((warped + fixed) / 2, spacing=2 / side, dim=(2, 3))
+        jacobian = torch.cat([dx * positions, dy * positions[:, None], dx, dy], 1)
+        jacobian = (jacobian * inside).flatten(2)
+        hessian = jacobian @ jacobian.mT + _DAMPING * side**2 * torch.eye(4)
+        step = torch.linalg.solve(hessian, jacobian @ (fixed - warped).flatten(2).mT)[..., 0]
+        shift = (shift + scale * step[:, 2:]).clamp(-1, 1)
+        scale = (scale * (1 + step[:, :2])).clamp(0.5, 2)
+    return scale, shift
+
+
+def _whole_mismatch(first: Tensor, second: Tensor, inside: Tensor) -> Tensor:
+    """Return the mismatch [B] of aligned grey images, where the mask `inside` is 1.
+
+    A mismatch is a root mean square difference, relative to the standard deviation.
+    """
+    errors = ((first - second).square() * inside).mean((1, 2, 3))
+    return (errors / (((first + second) / 2).var((1, 2, 3)) + _ROUNDING_VARIANCE)).sqrt()
 
 
 def _worst_mismatch(first: Tensor, second: Tensor, inside: Tensor) -> Tensor:
-    """Return the mismatch [B] of aligned images, as a whole or in their worst part.
-
-    A mismatch is a root mean square difference, relative to the standard deviation there. Only the
-    pixels where the mask `inside` is 1 can differ.
-    """
+    """Return the mismatch [B] of the worst part of aligned YCbCr images."""
     first, second, inside = (_box_blur(image, 3) for image in (first, second, inside))
-    errors = (first - second).square() * (inside > 0.99)
+    errors = _box_blur(((first - second).square() * (inside > 0.99)).sum(1), _WINDOW)
     luma = (first[:, 0] + second[:, 0]) / 2
-    variance = luma.var((1, 2))
-    whole = errors[:, 0].mean((1, 2)) / (variance + _ROUNDING_VARIANCE)
-    noise = _NOISE_VARIANCE + _NOISE_SHARE * variance[:, None, None]
     variances = _box_blur(luma.square(), _WINDOW) - _box_blur(luma, _WINDOW).square()
-    parts = _box_blur(errors.sum(1), _WINDOW) / (variances + noise)
-    return torch.maximum(whole, parts.amax((1, 2))).sqrt()
+    noise = _NOISE_VARIANCE + _NOISE_SHARE * luma.var((1, 2), keepdim=True)
+    return (errors / (variances + noise)).amax((1, 2)).sqrt()
 
 
-def _align(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """Find the scale and shift [B, 2] that lay `second` on `first`, both grey [B, 1, S, S].
+def _overlap(scale: Tensor, shift: Tensor) -> Tensor:
+    """Return the share [B] of the wider view's area that both images show."""
+    shared = ((shift + scale).clamp(max=1) - (shift - scale).clamp(min=-1)).clamp(min=0) / 2
+    return shared.prod(1) / scale.prod(1).clamp(min=1)
 
-    This is the Lucas-Kanade method, on an image pyramid.
-    """
-    scale, shift = torch.ones(len(first), 2), torch.zeros(len(first), 2)
-    for side, steps in _STEPS.items():
-        fixed, moving = (
-            F.interpolate(image, side, mode="bilinear", antialias=True) for image in (first, second)
-        )
-        positions = _pixel_centres(side)
-        for _ in range(steps):
-            warped, inside = _warp(moving, scale, shift)
-            dy, dx = torch.gradient((warped + fixed) / 2, spacing=2 / side, dim=(2, 3))
-            jacobian = torch.cat([dx * positions, dy * positions[:, None], dx, dy], 1)
-            jacobian = (jacobian * inside).flatten(2)
-            hessian = jacobian @ jacobian.mT + _DAMPING * side**2 * torch.eye(4)
-            step = torch.linalg.solve(hessian, jacobian @ (fixed - warped).flatten(2).mT)[..., 0]
-            shift = (shift + scale * step[:, 2:]).clamp(-1, 1)
-            scale = (scale * (1 + step[:, :2])).clamp(0.5, 2)
-    return scale, shift
+
+def _shrink(images: Tensor, side: int) -> Tensor:
+    return F.interpolate(images, side, mode="bilinear", antialias=True)
 
 
 def _warp(images: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,8 @@
 """Finding exact, resized, recompressed and slightly cropped copies of images.
 
-The embeddings propose pairs. A threshold on their distance is not enough: a small copy can be
-further from its original than two birds of one species are from each other. So a copy must also be
-much nearer than the image's other neighbours. If the images are at hand, looser limits apply, and
-the pixels decide.
+The embeddings propose pairs, and the pixels decide. Embeddings alone cannot: a small copy is often
+further from its original than two photos of one football match, or of one bird species, are from
+each other. Distances are cosine distances, averaged over the models.
 """
 
 import hashlib
@@ -20,7 +19,15 @@ from lightning_app.curation.neighbours import distances_between, nearest_neighbo
 from lightning_app.data.sources import Source
 from lightning_app.discovery.rows import UnitRows
 
-_NEIGHBOURS = 10
+_NEIGHBOURS = 10  # An image's "reach" is its distance to the last of them.
+_NEAR_DISTANCE = 0.02  # Nearer pairs are always proposed, since copies can be all the neighbours.
+# Which other pairs have their pixels compared:
+_MAX_CHECKED_DISTANCE = 0.5
+_CHECKED_REACH = 0.8  # all that are within this share of either image's reach,
+_MIN_CHECKS = 10_000  # and then the next nearest, up to this number
+# Which other pairs count as copies if there are no pixels to compare:
+_MAX_TRUSTED_DISTANCE = 0.07
+_TRUSTED_REACH = 0.35  # those that are within this share of both images' reach
 
 
 class Duplicates(NamedTuple):
@@ -28,18 +35,6 @@ class Duplicates(NamedTuple):
 
     groups: np.ndarray  # int [N]: the lowest row of each image's group; its own if it has no copy
     scores: np.ndarray  # float [N] in [0, 1]: the similarity to its nearest copy, or 0
-
-
-class _Limits(NamedTuple):
-    """How far a copy may be, as a cosine distance."""
-
-    ratio: float  # as a share of the distance to the image's last neighbour
-    lowest: float  # Nearer images always pass, which finds groups that fill all the neighbours.
-    highest: float
-
-
-_WITH_PIXELS = _Limits(ratio=0.8, lowest=0.06, highest=0.4)
-_WITHOUT_PIXELS = _Limits(ratio=0.4, lowest=0.02, highest=0.12)
 
 
 def find_duplicates(
@@ -54,7 +49,7 @@ def find_duplicates(
         embeddings: [N, D], from the vision-language model. They need not be normalised.
         features: [N, F], from the self-supervised model.
         source: The images. With it, each likely pair is read again and checked by its pixels.
-            Without it, more copies are missed, and the frames of a burst may count as copies.
+            Without it, about half of the edited copies are missed, and bursts count as copies.
         keys: Each row's key in `source`.
     """
     if source is not None and len(keys) != len(embeddings):
@@ -66,7 +61,7 @@ def find_duplicates(
     if len(distinct) < 2:
         return Duplicates(firsts, (counts > 1)[places].astype(float))
     views = [view.subset(torch.from_numpy(distinct)) for view in views]
-    pairs, limits = _propose(views, _WITHOUT_PIXELS if source is None else _WITH_PIXELS)
+    pairs, limits = (_trusted_pairs if source is None else _pairs_to_check)(*_neighbours(views))
     thumbnails = None if source is None else Thumbnails(source, keys, distinct[np.unique(pairs)])
     scores = (counts > 1).astype(float)
 
@@ -96,13 +91,30 @@ def _first_identical(views: Sequence[UnitRows]) -> np.ndarray:
     return np.array([seen.setdefault(digest, row) for row, digest in enumerate(digests)], int)
 
 
-def _propose(views: Sequence[UnitRows], rule: _Limits) -> tuple[np.ndarray, np.ndarray]:
+def _neighbours(views: Sequence[UnitRows]) -> tuple[np.ndarray, np.ndarray]:
+    """Return each image's neighbours [N, k] and their distances [N, k], nearest first."""
+    neighbours, distances = nearest_neighbours(views, min(_NEIGHBOURS, len(views[0]) - 1))
+    return neighbours.numpy(), distances.numpy()
+
+
+def _pairs_to_check(neighbours: np.ndarray, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the pairs of rows [P, 2] that may be copies, and each row's limit [N] on distance."""
-    k = min(_NEIGHBOURS, len(views[0]) - 1)
-    neighbours, distances = (found.numpy() for found in nearest_neighbours(views, k))
-    limits = (rule.ratio * distances[:, -1]).clip(rule.lowest, rule.highest)
-    rows, ranks = np.nonzero(distances < np.minimum(limits[:, None], limits[neighbours]))
-    return _unique_pairs(np.stack([rows, neighbours[rows, ranks]], 1)), limits
+    shares = distances / distances[:, -1:].clip(_NEAR_DISTANCE, 2)
+    rank = min(_MIN_CHECKS, shares.size) - 1
+    limit = max(_CHECKED_REACH, np.partition(shares, rank, axis=None)[rank])
+    chosen = (shares <= limit) & (distances < _MAX_CHECKED_DISTANCE) | (distances < _NEAR_DISTANCE)
+    return _chosen_pairs(neighbours, chosen), np.full(len(neighbours), _MAX_CHECKED_DISTANCE)
+
+
+def _trusted_pairs(neighbours: np.ndarray, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pairs of rows [P, 2] that are copies, and each row's limit [N] on distance."""
+    limits = (_TRUSTED_REACH * distances[:, -1]).clip(_NEAR_DISTANCE, _MAX_TRUSTED_DISTANCE)
+    chosen = distances < np.minimum(limits[:, None], limits[neighbours])
+    return _chosen_pairs(neighbours, chosen), limits
+
+
+def _chosen_pairs(neighbours: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    return _unique_pairs(np.stack([chosen.nonzero()[0], neighbours[chosen]], 1))
 
 
 def _group(n: int, pairs: np.ndarray, confirm: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -121,7 +133,7 @@ def _group(n: int, pairs: np.ndarray, confirm: Callable[[np.ndarray], np.ndarray
 
 
 def _star_clustering(n: int, links: np.ndarray) -> np.ndarray:
-    """Return each row's leader [n]. The rows with the most links take the free rows they link to."""
+    """Return each row's leader [n]. The rows with most links take the free rows they link to."""
     graph = csr_array((np.ones(len(links), bool), tuple(links.T)), (n, n))
     graph += graph.T
     degrees = np.diff(graph.indptr)
