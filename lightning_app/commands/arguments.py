@@ -19,7 +19,7 @@ def add_images(parser: argparse.ArgumentParser) -> None:
         "images",
         nargs="*",
         metavar="IMAGES",
-        help="images or shards: their folders, their names, or a glob or brace pattern "
+        help="images, shards or Parquet files: their folders, names or URLs, or a pattern "
         "(default: a small demo)",
     )
 
