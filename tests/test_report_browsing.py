@@ -201,6 +201,7 @@ def test_a_query_names_whole_tags_in_any_of_their_forms(page, tags_url):
         "dog building": ["both.jpg"],
         "dog building part": ["part.jpg"],
         "dog, park": [],
+        "dog -park building": ["both.jpg"],
         "building, mice or dogs": ["both.jpg", "hotdog.jpg"],
         "building without dog": ["park.jpg", "hotdog.jpg"],
         "nothing.j": ["nothing.jpg"],

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from lightning_app.data.folder import ImageFolder
@@ -17,6 +18,7 @@ from lightning_app.errors import InputError
 from lightning_app.outputs.report import categories_page
 from lightning_app.outputs.report.headings import headings
 from lightning_app.outputs.report.layout import layout_map
+from lightning_app.outputs.report.similarity import embedding_codes, score_codes
 from lightning_app.outputs.report.thumbnails import thumbnails
 
 
@@ -122,3 +124,15 @@ def test_the_error_for_a_damaged_thumbnail_cache_names_the_file(empty_cache):
     (empty_cache / "thumbnails-v1.sqlite").write_text("not a database" * 20)
     with pytest.raises(InputError, match=r"thumbnails-v1\.sqlite.*delete that file"):
         thumbnails(lambda _: [], [])
+
+
+def test_the_codes_of_similar_images_estimate_the_angle_between_them():
+    angles = torch.deg2rad(torch.tensor([0.0, 30, 90, 180, 210, 270]))  # Their mean is 0.
+    embeddings = torch.stack([angles.cos(), angles.sin()], 1) * torch.arange(1, 7)[:, None]
+    codes = embedding_codes(embeddings, np.arange(6))
+    differing = np.unpackbits((codes ^ codes[0]).view(np.uint8), axis=1).mean(1)
+    assert (180 * differing).tolist() == pytest.approx([0, 30, 90, 180, 150, 90], abs=5)
+
+
+def test_the_codes_of_a_large_collection_take_32_bytes_an_image():
+    assert score_codes(csr_array((100_000, 3), dtype=np.float32)).nbytes == 32 * 100_000

@@ -25,9 +25,9 @@ def embedding_codes(embeddings: UnitRows | Tensor, rows: np.ndarray) -> np.ndarr
     """Return the uint32 codes [len(rows), words] of some rows of `embeddings` [N, D]."""
     unit = embeddings if isinstance(embeddings, UnitRows) else UnitRows(embeddings)
     mean = unit[rows[:: len(rows) // _MAX_ROWS_FOR_MEAN + 1]].mean(0)
-    directions = _directions(len(mean), len(rows))
+    directions = mean.new_tensor(_directions(len(mean), len(rows)))
     chunks = (unit[rows[chunk]] - _CENTRING * mean for chunk in _chunks(len(rows)))
-    return _pack_signs(chunk.cpu().numpy() @ directions for chunk in chunks)
+    return _pack_signs((chunk @ directions).cpu().numpy() for chunk in chunks)
 
 
 def score_codes(scores: csr_array) -> np.ndarray:

@@ -163,6 +163,11 @@ function mapView(note, nodeOf, colourNode = node => node) {
     pan(right * growth, down * growth);
   }
 
+  function highlight(node) {
+    highlighted = node;
+    paint();
+  }
+
   function reset() {
     Object.assign(camera, INITIAL_CAMERA);
     pan(0, 0);
@@ -210,9 +215,6 @@ function mapView(note, nodeOf, colourNode = node => node) {
       button("+", () => zoom(1.5), { ariaLabel: "Zoom in" }),
       button("−", () => zoom(1 / 1.5), { ariaLabel: "Zoom out" }),
       button("Fit", reset),
-    ), legend(colours, node => {
-      highlighted = node;
-      paint();
-    })),
+    ), legend(colours, highlight)),
   ];
 }

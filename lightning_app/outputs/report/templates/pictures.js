@@ -53,10 +53,12 @@ function rankedSections(images, [bestTitle, worstTitle], caption) {
   return [h("div.ends", {}, part(bestTitle, first), part(worstTitle, last)), part("The rest", rest)];
 }
 
-/** Create a card that links to a category or a tag, and shows its first images. */
-function card({ href, name, images, note, meter }) {
-  const withThumbnail = images.slice(0, MAX_EXAMPLES).filter(image => thumbnails.get(image)).slice(0, 3);
+/** Create a card that links to a category or a tag. It shows the first images that are not `used`. */
+function card({ href, name, images, note, meter, used = new Set() }) {
+  const candidates = images.slice(0, 2 * MAX_EXAMPLES).filter(image => thumbnails.get(image));
+  const withThumbnail = candidates.sort((a, b) => used.has(a) - used.has(b)).slice(0, 3);
   const shown = withThumbnail.length ? withThumbnail : images.slice(0, 1);
+  for (const image of shown) used.add(image);
   return h(
     "a.card",
     { href },

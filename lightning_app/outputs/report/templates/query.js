@@ -1,8 +1,9 @@
 // Reading a search query, and finding its images. There is no rendering here.
 //
 // A query is a list of filters, all of which an image must pass. A filter is { terms, isNegated },
-// and passes if any of its terms matches. A term is { text, nodes, isExact }. It matches
-// the images of its nodes (categories or tags) or, if it has none, the keys that contain its text.
+// and passes if any of its terms matches. A term is { text, nodes, isExact }, with the `name` that
+// its text was read as. It matches the images of its nodes (categories or tags) or, if it has none,
+// the keys that contain its text.
 
 /** Normalise text for searching: remove case, accents and underscores. */
 const fold = text => text.normalize("NFKD").replace(/\p{M}/gu, "").replaceAll("_", " ").toLowerCase();
@@ -48,9 +49,10 @@ function readTerm(tokens, search, lookUp) {
     return { text, nodes: nodes.length ? nodes : named(name => foldName(name) === foldName(text)), isExact: true, length: 1 };
   }
   // The longest name wins, so `dog park` is one tag if there is such a tag.
-  for (let length = Math.min(tokens.length, MAX_NAME_TOKENS); length > 0 && tokens[0] !== "-"; length--) {
-    const text = tokens.slice(0, length).join(" ");
-    const found = tokens[length - 1] !== "-" && lookUp(text);
+  const phrase = tokens.slice(0, MAX_NAME_TOKENS);
+  for (let length = [...phrase, "-"].indexOf("-"); length > 0; length--) {
+    const text = phrase.slice(0, length).join(" ");
+    const found = lookUp(text);
     if (found) return { text, ...found, length };
   }
   return { text: tokens[0], nodes: [], length: 1 };

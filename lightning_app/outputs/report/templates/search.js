@@ -58,9 +58,14 @@ function searchHints(filters) {
 
 /** Return a test of whether a text has each word of the filters at the start of one of its words. */
 function wordTest(filters) {
-  const words = filters.flatMap(filter => filter.terms).flatMap(term => foldName(term.text).split(" ")).map(wordForms);
-  const begins = (text, word) => (/^[a-z]/.test(word) ? new RegExp(`(?<![a-z])${word.replace(/\W/g, "\\$&")}`).test(text) : text.includes(word));
-  return text => words.length > 0 && words.every(forms => forms.some(form => begins(foldName(text), form)));
+  const words = filters.flatMap(filter => filter.terms).flatMap(term => foldName(term.text).split(" "));
+  // Scripts such as Chinese have no spaces between words.
+  const atStart = form => (/^[a-z]/.test(form) ? "(?<![a-z])" : "") + form.replace(/\W/g, "\\$&");
+  const patterns = words.map(word => new RegExp(wordForms(word).map(atStart).join("|")));
+  return text => {
+    const folded = foldName(text);
+    return patterns.length > 0 && patterns.every(pattern => pattern.test(folded));
+  };
 }
 
 /** Return the nodes that a single filter names, then those whose names or descriptions match. */
@@ -89,7 +94,7 @@ function searchView(encoded = "") {
       muted(`Only ${number(data.keys.length)} of the ${number(data.total)} images are searched.`),
     activeFilters(filters),
     images.length ? narrowingFilters(filters, images) : !byKey.length && searchHints(filters),
-    section(report.search.kind, nodes.length, lazyList(images.length ? "div.cards.row" : "div.cards", nodes, report.search.card)),
+    section(report.search.kind, nodes.length, cards(nodes, images.length ? "div.cards.row" : "div.cards")),
     section("Images", images.length, grid(images, caption)),
     section("By file name", byKey.length, grid(byKey, caption)),
     section("Skipped", skipped.length, skippedList(skipped)),

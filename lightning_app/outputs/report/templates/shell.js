@@ -8,8 +8,9 @@
  *               view's content, or a falsy value if the argument is unknown
  *   roots()     the top level of the tree
  *   imagesOf(n) the images of a category or a tag
- *   search      `kind` and `noun`, which say what a node is; `nodes()`; and for a node, its `card`,
- *               the `text` that describes it, and the `broader` names and `aliases` that find it
+ *   search      `kind` and `noun`, which say what a node is; `nodes()`; and for a node, its
+ *               `card(node, used)`, the `text` that describes it, and the `broader` names and
+ *               `aliases` that find it
  *   caption(i)  the text under an image in search results
  *   about(i)    the details that the viewer shows for an image
  */
@@ -18,7 +19,12 @@ let report;
 const main = $("main");
 const wide = matchMedia("(min-width: 48rem)");
 const title = (...text) => h("h2", {}, text);
-const cards = nodes => lazyList("div.cards", nodes, report.search.card);
+
+/** Create a list of cards, which avoid repeating each other's images. */
+function cards(nodes, kind = "div.cards") {
+  const used = new Set();
+  return lazyList(kind, nodes, node => report.search.card(node, used));
+}
 
 /** Create a note if the page lists only some of a view's images. */
 const truncationNote = (listed, all, file) => listed < all &&

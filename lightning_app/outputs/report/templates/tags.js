@@ -49,9 +49,9 @@ function coOccurringTags(tag) {
     .map(([other]) => other);
 }
 
-function tagCard(tag) {
+function tagCard(tag, used) {
   const note = [counted(tag.size, "image"), tag.parent?.name].filter(Boolean).join(" · ");
-  return card({ ...tag, images: imagesOf(tag), note });
+  return card({ ...tag, images: imagesOf(tag), note, used });
 }
 
 function overview() {
