@@ -12,7 +12,7 @@ from lightning_app.api import inputs
 from lightning_app.api.errors import as_input_errors
 from lightning_app.api.inputs import Embeddings, File, Images, OneImage
 from lightning_app.curation.search import Matches, Searcher, clean_query, most_similar
-from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
+from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE, Pretrained, find_model
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
 from lightning_app.files import cache_folder
@@ -61,7 +61,7 @@ def search(
     text = None if text is None else clean_query(text)
     is_embedded = inputs.is_embeddings(images)
     collection = inputs.unit_rows(images) if is_embedded else inputs.source(images)
-    model = os.fspath(vision_language or DEFAULT_VISION_LANGUAGE)
+    model = find_model(os.fspath(vision_language or DEFAULT_VISION_LANGUAGE))
     searcher = _searcher(model, Runtime.create(), cache_folder())
     if text is not None:
         query = searcher.embed_text(text)
@@ -79,9 +79,9 @@ def search(
 
 
 @lru_cache(maxsize=2)
-def _searcher(model: str, runtime: Runtime, _cache_folder: Path) -> Searcher:
+def _searcher(model: Pretrained, runtime: Runtime, _cache_folder: Path) -> Searcher:
     """Keep the latest models loaded. A searcher stays with the cache folder that it began with."""
-    return Searcher(model, runtime)
+    return Searcher(model.name, runtime)
 
 
 def _search_embeddings(embeddings: torch.Tensor, query: torch.Tensor, top: int) -> Matches:
