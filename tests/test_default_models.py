@@ -7,12 +7,16 @@ import io
 from importlib.resources import files
 
 import pytest
+import torch
 from PIL import Image
 
-from imagetaxa import discover, tag
+from imagetaxa import discover, search, tag
 from lightning_app.data.demo import demo_shard
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE, find_model
 from lightning_app.embedding.index import SHIPPED, Index
+from lightning_app.embedding.query import load_query_encoder
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.text import TextEncoder
 
 TAGS = {
     "astronaut.png": {"person", "woman", "flag", "spacesuit"},
@@ -66,6 +70,39 @@ def test_tags_of_a_list_that_are_true_together_do_not_compete():
     assert found["camera.png"] == {"person", "man"}
     assert found["chelsea.png"] == {"cat"}
     assert not found["coffee.png"]
+
+
+def test_tags_may_be_in_other_languages():
+    found = tags_by_photo(tree=["Katze", "motocicleta", "コーヒー", "perro"])
+    assert {name: tags for name, tags in found.items() if tags} == {
+        "chelsea.png": {"Katze"},
+        "motorcycle_left.png": {"motocicleta"},
+        "coffee.png": {"コーヒー"},
+    }
+
+
+def test_a_query_finds_its_photo_in_several_languages():
+    queries = {
+        "a man with a camera on a tripod": "camera.png",
+        "Katze": "chelsea.png",
+        "una taza de café": "coffee.png",
+        "pièces de monnaie": "coins.png",
+        "ракета": "rocket.jpg",
+        "宇宙飛行士": "astronaut.png",
+    }
+    photos = list(map(photo, TAGS))
+    found = {query: int(search(photos, query, top=1)["key"][0]) for query in queries}
+    assert {query: list(TAGS)[row] for query, row in found.items()} == queries
+
+
+def test_the_quick_query_encoder_equals_transformers():
+    texts = ["A Dog, <eos> 12 times!", "Größe: 犬が走る 😀", "a very long text " * 30]
+    runtime = Runtime.create(torch.device("cpu"), "float32")
+    expected = TextEncoder(DEFAULT_VISION_LANGUAGE, runtime)(texts)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(TextEncoder, "__call__")
+        found = torch.stack(list(map(load_query_encoder(DEFAULT_VISION_LANGUAGE, runtime), texts)))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)  # The cache is in float16.
 
 
 def test_the_demos_categories_get_plain_names():
