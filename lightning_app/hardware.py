@@ -22,6 +22,12 @@ def cores_per_rank(ranks_per_node: int) -> int:
     return usable_cores() // (1 if has_own_cores else ranks_per_node)
 
 
+def limit_threads() -> None:
+    """Use no more threads than cores. torch's own count ignores a container's CPU quota."""
+    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > usable_cores():
+        torch.set_num_threads(usable_cores())
+
+
 def best_device() -> torch.device:
     """Return the accelerator if there is a usable one, or else the CPU."""
     if warn_if_cuda_is_unusable():

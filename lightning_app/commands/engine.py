@@ -24,6 +24,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from lightning_app.commands import machine
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
+from lightning_app.hardware import limit_threads
 from lightning_app.modules.tagger_checkpoints import LastCheckpoint
 from lightning_app.outputs.fit_folder import CONFIG, NEXT_CONFIG
 from lightning_app.outputs.results_folder import remove_result, write_result
@@ -168,7 +169,7 @@ def run(
         settings: Further command-line arguments for LightningCLI.
     """
     _silence_libraries()
-    machine.limit_threads()
+    limit_threads()
     args = [loop, *(f"--config={_config_argument(path)}" for path in configs)]
     # As a JSON config, a value keeps its type: a folder called `null` or `2024` stays text.
     args += [f"--config={json.dumps(_nested(values), ensure_ascii=False)}", *settings]

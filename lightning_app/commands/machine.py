@@ -1,9 +1,8 @@
-"""Adapting the Trainer's settings to the machine: its GPU, its CPU limit and its SLURM job."""
+"""Adapting the Trainer's settings to the machine: its GPU and its SLURM job."""
 
 import os
 from typing import Any
 
-import torch
 from jsonargparse import Namespace
 from lightning import Trainer
 from lightning.pytorch.plugins.environments import (
@@ -13,7 +12,7 @@ from lightning.pytorch.plugins.environments import (
 )
 
 from lightning_app.errors import InputError
-from lightning_app.hardware import cuda_problem, usable_cores, warn_if_cuda_is_unusable
+from lightning_app.hardware import cuda_problem, warn_if_cuda_is_unusable
 
 _HOW_TO_LAUNCH = (
     "use `srun --nodes N --ntasks-per-node D` with --trainer.num_nodes N and --trainer.devices D, "
@@ -44,12 +43,6 @@ def check_ranks(trainer: Trainer) -> None:
     is_srun = "SLURM_STEP_ID" in os.environ and _slurm_tasks() > 1
     if is_srun and trainer.num_devices * trainer.num_nodes == 1:
         raise InputError(f"srun started {_slurm_tasks()} tasks for one device: {_HOW_TO_LAUNCH}")
-
-
-def limit_threads() -> None:
-    """Use no more threads than cores. torch's own count ignores a container's CPU quota."""
-    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > usable_cores():
-        torch.set_num_threads(usable_cores())
 
 
 def _slurm_tasks() -> int:

@@ -47,16 +47,14 @@ def register(commands: Commands) -> None:
 def _search(options: argparse.Namespace) -> None:
     patterns, text = _split_arguments([options.images, *options.rest], options.like)
 
-    import torch
-
     from lightning_app.curation.search import Searcher, clean_query
     from lightning_app.data.listed import Listed
     from lightning_app.data.sources import open_source
     from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
     from lightning_app.embedding.runtime import Runtime
-    from lightning_app.hardware import usable_cores
+    from lightning_app.hardware import limit_threads
 
-    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+    limit_threads()
     text = None if text is None else clean_query(text)
     source = open_source(patterns)
     searcher = Searcher(options.vision_language or DEFAULT_VISION_LANGUAGE, Runtime.create())
