@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from lightning_app.curation import label_errors, outliers
 from lightning_app.curation.classes import Classes, own_labels, split_of
 from lightning_app.curation.label_errors import find_label_errors
+from lightning_app.curation.neighbours import nearest_neighbours
 from lightning_app.curation.outliers import find_outliers
 
 
@@ -134,11 +135,14 @@ def test_a_tiny_or_even_collection_has_no_outliers(sizes):
     assert len(found.scores) == sum(sizes) and not found.flags.any()
 
 
-def test_the_index_of_a_large_collection_flags_what_exact_search_does(monkeypatch):
+def test_an_image_whose_neighbours_the_index_missed_is_not_flagged(monkeypatch):
+    def lossy(views, k):
+        rows, distances = nearest_neighbours(views, k)
+        return rows, distances.index_fill(0, torch.arange(0, 900, 50), 1)
+
+    monkeypatch.setattr(outliers, "nearest_neighbours", lossy)
+    monkeypatch.setattr(outliers, "_BLOCK_ROWS", 16)
     _, embeddings, _ = blobs([40] * 20 + [5] * 20 + [1] * 6, width=300)
-    assert flagged(find_outliers(embeddings)) == list(range(900, 906))
-    monkeypatch.setattr(outliers, "_MAX_EXACT", 500)
-    monkeypatch.setattr(outliers, "_CELL_SIZE", 30)
     assert flagged(find_outliers(embeddings)) == list(range(900, 906))
 
 

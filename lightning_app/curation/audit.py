@@ -137,7 +137,7 @@ class Auditor:
         """Run the three checks. The copies of an image count once, and cannot vouch for it."""
         classes = Classes.of(self._labels_of(images))
         embeddings, features = images.embeddings, images.features
-        groups, similarities = find_duplicates(embeddings, features)
+        groups, similarities = find_duplicates(embeddings, features, self._source, images.keys)
         texts = self._embed_names(classes.names) if len(classes.names) > 1 else None
         errors = find_label_errors(classes.labels, embeddings, features, texts, groups)
         outliers = find_outliers(embeddings, features, groups)

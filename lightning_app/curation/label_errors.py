@@ -18,21 +18,20 @@ from torch import Tensor
 from tqdm import tqdm
 
 from lightning_app.curation.projection import project
-from lightning_app.discovery.kmeans import UNLABELLED, cluster_means, cluster_sums
+from lightning_app.discovery.kmeans import UNLABELLED, cluster_sums
 from lightning_app.discovery.problem import in_chunks
 from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
 
 _DIMENSIONS = 256
-_WHITENING = 1.0  # the strength of whitening by the covariance within classes
 _RIVALS = 7  # the other classes that an image is compared with
 _NEIGHBOURS = 3  # in each class
-_MAX_EXEMPLARS = 512  # of each class, so that the time is linear in the number of images
+_MAX_EXEMPLARS = 256  # of each class, so that the time is linear in the number of images
 _MAX_FITTING_IMAGES = 20_000
 _NOISE_BOUNDS = (0.01, 0.4)  # on the share of random labels
 # A weak Gaussian prior decides the weights of the visual evidence in a small collection.
 _PRIOR_WEIGHT, _PRIOR_STRENGTH = 2.0, 0.05
-_MAX_TRUSTED_SCORE = 0.5
-_MIN_SCORE = 0.9
+_MAX_TRUSTED_SCORE = 0.7
+_MIN_SCORE = 0.95  # the break-even point if 5% of labels are those of a similar class
 
 
 class LabelErrors(NamedTuple):
@@ -79,7 +78,6 @@ def find_label_errors(
     scores, likelier, checked = _score(points, views[0], texts, classes, trusted)
     # Wrong labels of one kind vouch for each other, so score again without the suspects.
     trusted &= scores < _MAX_TRUSTED_SCORE
-    _whiten(points, classes, trusted)
     rescores, relikelier, rechecked = _score(points, views[0], texts, classes, trusted)
     scores, likelier = rescores.where(rechecked, scores), relikelier.where(rechecked, likelier)
     for column, values in zip(found, (scores, scores > _MIN_SCORE, likelier, checked), strict=True):
@@ -111,20 +109,6 @@ def _checkable(classes: Tensor, trusted: Tensor) -> Tensor:
     """Return which images [M] have another trusted image of their class, if two classes do."""
     has_examples = classes.bincount(trusted.float())[classes] > trusted
     return has_examples & (len(classes[has_examples].unique()) > 1)
-
-
-def _whiten(points: Tensor, classes: Tensor, trusted: Tensor) -> None:
-    """Shrink the directions in which trusted `points` [M, R] vary within classes, in place."""
-    count = int(classes.max()) + 1
-    means = cluster_means(points, classes.where(trusted, count), count + 1)
-    scatter = points.new_zeros(points.shape[1], points.shape[1])
-    for rows in trusted.nonzero()[:, 0].split(CHUNK_ROWS):
-        residuals = points[rows] - means[classes[rows]]
-        scatter += residuals.T @ residuals
-    variances, axes = torch.linalg.eigh(scatter)
-    axes *= (1 + _WHITENING * variances.clamp(min=0) / variances.mean().clamp(min=1e-6)).rsqrt()
-    for part in points.split(CHUNK_ROWS):
-        F.normalize(part @ axes, out=part)
 
 
 def _visual_evidence(points: Tensor, classes: Tensor, trusted: Tensor) -> tuple[Tensor, Tensor]:

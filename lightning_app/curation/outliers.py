@@ -9,24 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from lightning_app.discovery.kmeans import cluster_means
-from lightning_app.discovery.problem import best_matches
-from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
+from lightning_app.curation.neighbours import nearest_neighbours
+from lightning_app.discovery.rows import UnitRows
 
 _NEIGHBOURS = 3
 _MIN_IMAGES = 8  # Fewer do not show what is usual.
-_FENCE = 2.0  # Tukey's: interquartile ranges above the upper quartile
+# An outlier's score is above all of these limits:
+_MIN_SHARE = 2 / 3  # of the way from the median score to the median distance between any two images
+_FENCE = 1.0  # interquartile ranges above the upper quartile
 _MIN_RATIO = 1.5  # to the median score
 _MIN_SCORE = 1e-3  # Smaller distances are float16's rounding.
-# A larger collection is searched through an inverted file index, after a random projection.
-_MAX_EXACT = 10_000
-_DIMENSIONS = 256
-_CELL_SIZE = 1000  # on average
-_PROBES = 32  # the cells that are searched before an image is flagged
+_SAMPLE_SIZE = 512  # for the median distance
+_BLOCK_ROWS = 2048
 
 
 class Outliers(NamedTuple):
@@ -52,53 +49,36 @@ def find_outliers(
     if len(rows) < _MIN_IMAGES:
         return Outliers(np.zeros(n), np.zeros(n, bool))
     given = (view.cpu() for view in (embeddings, features) if view is not None)
-    index = _Index([UnitRows(view, torch.from_numpy(rows)) for view in given])
-    scores = index.distances(torch.arange(len(rows)), probes=1)
+    views = [UnitRows(view, torch.from_numpy(rows)) for view in given]
+    scores = nearest_neighbours(views, _NEIGHBOURS)[1].mean(1).double().numpy()
+    limit = _limit(scores, views)
+    # An approximate search may miss an image's neighbours, so confirm each flag by an exact one.
+    if len(suspects := np.flatnonzero(scores > limit)):
+        scores[suspects] = _exact_scores(views, torch.from_numpy(suspects)).numpy()
+    return Outliers(scores.clip(0, 1)[inverse], (scores > limit)[inverse])
+
+
+def _limit(scores: np.ndarray, views: Sequence[UnitRows]) -> float:
+    """Return the score above which an image is an outlier."""
     lower, median, upper = np.quantile(scores, [0.25, 0.5, 0.75])
-    limit = max(upper + _FENCE * (upper - lower), _MIN_RATIO * median, _MIN_SCORE)
-    if len(suspects := np.flatnonzero(scores > limit)):  # Their neighbours may be in other cells.
-        scores[suspects] = index.distances(torch.from_numpy(suspects), _PROBES)
-    return Outliers(scores[inverse], (scores > limit)[inverse])
+    rows = torch.randperm(len(scores), generator=torch.Generator().manual_seed(0))[:_SAMPLE_SIZE]
+    sample = torch.cat([view[rows] for view in views], 1)
+    unrelated = 1 - float((sample @ sample.T).median()) / len(views)
+    return max(
+        median + _MIN_SHARE * (unrelated - median),
+        upper + _FENCE * (upper - lower),
+        _MIN_RATIO * median,
+        _MIN_SCORE,
+    )
 
 
-class _Index:
-    """The joined views of N images, in the cells of a rough k-means. A small N has one cell."""
-
-    def __init__(self, views: Sequence[UnitRows]) -> None:
-        generator, n = torch.Generator().manual_seed(0), len(views[0])
-        parts = (torch.cat(part, 1) for part in zip(*(view.split() for view in views), strict=True))
-        width = sum(view.raw.shape[1] for view in views)
-        if n > _MAX_EXACT and width > _DIMENSIONS:
-            axes = torch.linalg.qr(torch.randn(width, _DIMENSIONS, generator=generator)).Q
-            parts, width = (part @ axes for part in parts), _DIMENSIONS
-        self._points = torch.empty(n, width)
-        for out, part in zip(self._points.split(CHUNK_ROWS), parts, strict=True):
-            F.normalize(part, out=out)
-        count = 1 if n <= _MAX_EXACT else n // _CELL_SIZE
-        sample = self._points[torch.randperm(n, generator=generator)[: 32 * count]]
-        self._centres = sample[:count]
-        for _ in range(3):
-            cells = best_matches(sample, self._centres, 1)[:, 0]
-            self._centres = F.normalize(cluster_means(sample, cells, count))
-        self._members = self._by_cell(best_matches(self._points, self._centres, 1))
-
-    def distances(self, rows: Tensor, probes: int) -> np.ndarray:
-        """Return the mean distance from each of `rows` to its neighbours in its nearest cells."""
-        parts = (self._points[part] for part in rows.split(CHUNK_ROWS))
-        askers = self._by_cell(torch.cat([best_matches(it, self._centres, probes) for it in parts]))
-        best = torch.zeros(len(rows), _NEIGHBOURS)  # A missing neighbour is at distance 1.
-        cells = list(zip(askers, self._members, strict=True))
-        for asking, members in tqdm(cells, "Finding outliers", delay=5, leave=False):
-            # The limit matters only if very many images are identical.
-            members = members[:_MAX_EXACT]
-            points = self._points[members]
-            for part in asking.split(1024):
-                found = self._points[rows[part]] @ points.T
-                found.masked_fill_(rows[part, None] == members, 0)
-                best[part] = torch.cat([best[part], found], 1).topk(_NEIGHBOURS).values
-        return (1 - best.mean(1)).clamp(0, 1).double().numpy()
-
-    def _by_cell(self, cells: Tensor) -> tuple[Tensor, ...]:
-        """Return, for each cell, the rows of `cells` [Q, probes] that hold it."""
-        sizes = cells.flatten().bincount(minlength=len(self._centres)).tolist()
-        return (cells.flatten().argsort(stable=True) // cells.shape[1]).split(sizes)
+def _exact_scores(views: Sequence[UnitRows], rows: Tensor) -> Tensor:
+    """Return the mean distance [Q] from each of `rows` [Q] to its nearest other images."""
+    queries = torch.cat([view[rows] for view in views], 1) / len(views)
+    best = torch.full((len(rows), _NEIGHBOURS + 1), -torch.inf)  # The nearest is the image itself.
+    blocks = torch.arange(len(views[0])).split(_BLOCK_ROWS)
+    for block in tqdm(blocks, "Confirming outliers", delay=5, leave=False):
+        points = torch.cat([view[block] for view in views], 1)
+        for part, kept in zip(queries.split(_BLOCK_ROWS), best.split(_BLOCK_ROWS), strict=True):
+            kept[:] = torch.cat([kept, part @ points.T], 1).topk(_NEIGHBOURS + 1).values
+    return 1 - best[:, 1:].mean(1)

@@ -65,9 +65,13 @@ def write_findings_page(path: Path, result: AuditResult, source: Source, notice:
 
 
 def _describe(group: list[Copy], result: AuditResult) -> _Group:
-    splits = {split_of(result.images.keys[copy.row]) for copy in group} - {""}
-    labels = {result.classes.name_of(copy.row) for copy in group} - {""}
-    shown = group[:_MAX_COPIES]
+    """Choose the copies to show, starting with the first of each split and label."""
+    firsts: dict[tuple[str, str], Copy] = {}
+    for copy in group:
+        place = split_of(result.images.keys[copy.row]), result.classes.name_of(copy.row)
+        firsts.setdefault(place, copy)
+    splits, labels = (set(column) - {""} for column in zip(*firsts, strict=True))
+    shown = list(dict.fromkeys([*firsts.values(), *group]))[:_MAX_COPIES]
     return _Group(shown, len(group) - len(shown), sorted(splits), len(labels) > 1)
 
 
