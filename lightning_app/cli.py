@@ -12,6 +12,7 @@ from typing import Any
 from lightning_app.commands import (
     annotate,
     audit,
+    correct,
     discover,
     export,
     pack,
@@ -49,6 +50,7 @@ def main(args: Sequence[str] | None = None) -> None:
     for command in (
         discover,
         tag,
+        correct,
         search,
         audit,
         taxonomy,

@@ -79,7 +79,7 @@ def move(page, key, name):
     page.get_by_label("Close").click()
 
 
-def save(page, path, scope="that you changed"):
+def save(page, path, scope="Only what you reviewed"):
     page.get_by_role("button", name="Save labels").click()
     page.get_by_label(scope).check()
     with page.expect_download() as download:
@@ -130,7 +130,7 @@ def test_saved_corrections_are_reproduced_by_discover(
     rename(page, green, "<b>x</b>")
     rename(page, blue, "<B>X</B>")
     move(page, keys["red"][1], yellow)
-    save(page, "labels.csv")
+    save(page, "labels.csv", "Every category")
     imagetaxa(*command, "--k", 3, "--labels", "labels.csv")
     wanted = {red: "=1+1", green: "<b>x</b>", blue: "<b>x</b>", yellow: yellow}
     expected = {key: wanted[name] for key, name in first.items()} | {keys["red"][1]: yellow}
@@ -140,7 +140,7 @@ def test_saved_corrections_are_reproduced_by_discover(
     page.reload()
     expect(page.get_by_role("button", name="Undo")).to_be_disabled()
     rename(page, yellow, "</script>")
-    save(page, "labels.csv")
+    save(page, "labels.csv", "Every category")
     imagetaxa(*command, "--labels", "labels.csv")
     expected |= {key: "</script>" for key, name in expected.items() if name == yellow}
     assert names_by_key("runs/discover") == expected
@@ -160,12 +160,12 @@ def test_saved_labels_are_escaped_and_every_key_round_trips(report, tmp_path):
         ]
 
 
-def test_a_move_labels_the_whole_destination_except_its_outliers(report, tmp_path):
+def test_only_what_was_reviewed_can_be_saved_instead(report, tmp_path):
     move(report, "dogs/8", "Beagle")
-    beagles = dict.fromkeys([*KEYS[:5], KEYS[8]], "beagle")
-    assert save(report, tmp_path / "changed.csv") == beagles
-    others = dict.fromkeys(KEYS[6:8], "pug") | dict.fromkeys(KEYS[9:], MARKUP)
-    assert save(report, tmp_path / "all.csv", "Every category") == beagles | others
+    assert save(report, tmp_path / "moved.csv") == {KEYS[8]: "beagle"}
+    rename(report, "beagle", "beagle")
+    beagles = dict.fromkeys([*KEYS[:5], KEYS[8]], "beagle")  # without the outlier
+    assert save(report, tmp_path / "named.csv") == beagles
     move(report, "dogs/5", "wolf")
     assert save(report, tmp_path / "new.csv") == beagles | {KEYS[5]: "wolf"}
 
@@ -250,7 +250,7 @@ def test_the_keyboard_alone_can_correct_an_image(report):
     expect(report.locator("h2")).to_contain_text("pug")
     press("/", *"dogs", "Enter", "ArrowRight", "Enter")
     expect(report.locator("#viewer .key")).to_have_text("dogs/1.png")
-    press("ArrowRight", "Tab", "Tab", "Tab", "Tab", "Tab", *"wolf", "Enter", "Escape")
+    press("ArrowRight", "m", *"wolf", "Enter", "Escape")
     expect(report.locator(".tile:focus")).to_contain_text("2.pngwolf")
 
 

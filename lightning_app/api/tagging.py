@@ -12,13 +12,14 @@ from lightning_app.api import inputs
 from lightning_app.api.errors import as_input_errors
 from lightning_app.api.inputs import Embeddings, File, Images
 from lightning_app.api.results import Tags
-from lightning_app.commands.checkpoints import find_checkpoint, read_checkpoint
+from lightning_app.commands.checkpoints import find_checkpoint
 from lightning_app.data.images import Sample
 from lightning_app.data.sources import Source
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import Batch, embed
 from lightning_app.errors import InputError
 from lightning_app.tagging.checkpoint import Architecture, TrainedTagger
+from lightning_app.tagging.checkpoint_file import read_checkpoint
 from lightning_app.tagging.encoders import TaggerEncoders
 from lightning_app.tagging.pipeline import ImageTagger, Tagged, check_threshold
 

@@ -3,10 +3,10 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import Any
 
 from lightning_app.errors import InputError
 from lightning_app.files import cache_folder, write_atomic
+from lightning_app.tagging.checkpoint_file import read_checkpoint
 
 
 def find_checkpoint(name: str) -> Path:
@@ -37,21 +37,6 @@ def find_tagger(name: str) -> Path:
 
     read_header(read_checkpoint(path))
     return path
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Load a checkpoint without running any code in it. Its weights are memory-mapped."""
-    import torch
-
-    try:
-        content = torch.load(path, "cpu", weights_only=True, mmap=True)
-    except PermissionError:
-        raise
-    except Exception:  # A damaged file raises many different types.
-        content = None
-    if not isinstance(content, dict) or not {"state_dict", "global_step"} <= content.keys():
-        raise InputError(f"{path} is damaged or is not a checkpoint: name one that `fit` wrote.")
-    return content
 
 
 def remember_fit(out: str) -> None:

@@ -87,12 +87,13 @@ def _export(options: argparse.Namespace) -> None:
         advice = "" if options.images else " Say where the run's images are now with --images."
         raise InputError(f"{error}{advice}") from None
     if options.format == "xmp":
-        _write_sidecars(run, source, options.dry_run)
+        write_sidecars(run, source, options.dry_run)
     else:
         _write_data_set(run, config, source, selection, options.format, options.out)
 
 
-def _write_sidecars(run: "Run", source: "Source", dry_run: bool) -> None:
+def write_sidecars(run: "Run", source: "Source", dry_run: bool) -> None:
+    """Write a run's keywords beside its images, and print what changed."""
     from lightning_app.outputs.exports.originals import require_files
     from lightning_app.outputs.xmp import sidecars
 

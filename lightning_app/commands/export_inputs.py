@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from lightning_app.commands.checkpoints import find_checkpoint, read_checkpoint
+from lightning_app.commands.checkpoints import find_checkpoint
 from lightning_app.curation.classes import Classes, own_labels, split_of
 from lightning_app.data.labels import keep_matching, read_labels
 from lightning_app.data.sources import Source
@@ -23,6 +23,7 @@ from lightning_app.outputs.exports.embeddings import Embedded
 from lightning_app.outputs.exports.splits import TRAIN
 from lightning_app.outputs.runs import Label, Run
 from lightning_app.tagging.checkpoint import read_header
+from lightning_app.tagging.checkpoint_file import read_checkpoint
 
 
 def with_audited_labels(run: Run, config: Mapping[str, Any], source: Source) -> Run:

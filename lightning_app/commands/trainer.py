@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from lightning_app.commands.arguments import Commands
-from lightning_app.commands.checkpoints import find_checkpoint, read_checkpoint, remember_fit
+from lightning_app.commands.checkpoints import find_checkpoint, remember_fit
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
 from lightning_app.outputs.fit_folder import NEXT_CONFIG, config_of
 from lightning_app.outputs.results_folder import is_result
+from lightning_app.tagging.checkpoint_file import read_checkpoint
 
 CONFIGS = Path(__file__).parent.parent / "configs"
 SETTINGS_HELP = (

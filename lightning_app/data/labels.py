@@ -3,7 +3,7 @@
 import re
 import sys
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from lightning_app.errors import InputError
@@ -33,6 +33,16 @@ def read_labels(path: Path) -> dict[str, str]:
     return labels
 
 
+def read_columns(path: Path, titles: Sequence[str]) -> tuple[Sheet, Iterator[Row]] | None:
+    """Return a CSV's sheet and the columns with these titles, or None if it lacks any of them."""
+    text = read_text(path, newline="")
+    for sheet in _sheets(path, text) if titles[0] in text else []:
+        if header := sheet.find_header(*titles):
+            row, columns = header
+            return sheet, sheet.columns(row + 1, columns, len(sheet.rows[row].cells))
+    return None
+
+
 def keep_matching(labels: Mapping[str, str], keys: Collection[str]) -> dict[str, str]:
     """Match labels to images, and return them under the images' exact keys.
 
@@ -42,22 +52,29 @@ def keep_matching(labels: Mapping[str, str], keys: Collection[str]) -> dict[str,
     Raises:
         InputError: If no label matches, or an image has two different labels.
     """
-    matches = _match_keys(labels, keys)
+    matches = match_keys(labels, keys)
     kept: dict[str, str] = {}
     for given, key in matches.items():
         if normalise(kept.setdefault(key, labels[given])) != normalise(labels[given]):
             raise InputError(f"{key} is labelled both {kept[key]} and {labels[given]}: keep one.")
-    if unmatched := [_printable(key) for key in labels if key not in matches]:
-        if not kept:
+    warn_of_unmatched(labels, matches, keys, "label")
+    return kept
+
+
+def warn_of_unmatched(
+    given: Collection[str], matches: Mapping[str, str], keys: Collection[str], noun: str
+) -> None:
+    """Warn of the given keys that `match_keys` left out. Raise `InputError` if that is all."""
+    if unmatched := [_printable(key) for key in given if key not in matches]:
+        if not matches:
             raise InputError(
-                f"No label's key matches an image: {unmatched[0]} should look like {min(keys)}."
+                f"No {noun}'s key matches an image: {unmatched[0]} should look like {min(keys)}."
             )
         shown = ", ".join(unmatched[:5]) + (", …" if len(unmatched) > 5 else "")
         print(
-            f"Ignoring {len(unmatched)} labels that match no readable image: {shown}",
+            f"Ignoring {len(unmatched)} {noun}s that match no readable image: {shown}",
             file=sys.stderr,
         )
-    return kept
 
 
 def require_truth(truth: Mapping[str, str | None]) -> dict[str, str]:
@@ -95,11 +112,7 @@ def _parse_table(path: Path, text: str) -> tuple[Sheet, Iterator[Row]]:
     A separator that gives a `key` and `name` header is preferred. Otherwise, the one that splits
     the most rows is used.
     """
-    sheets = [
-        read_sheet(path, text, separator)
-        for separator in SEPARATORS
-        if separator in text or separator == ","
-    ]
+    sheets = _sheets(path, text)
     for sheet in sheets:
         if header := sheet.find_header("key", "name"):
             start, columns, width = header[0] + 1, header[1], len(sheet.rows[header[0]].cells)
@@ -121,7 +134,16 @@ def _parse_table(path: Path, text: str) -> tuple[Sheet, Iterator[Row]]:
     return sheet, sheet.columns(start, columns, width)
 
 
-def _match_keys(given: Collection[str], keys: Collection[str]) -> dict[str, str]:
+def _sheets(path: Path, text: str) -> list[Sheet]:
+    """Parse a CSV file's text with each separator that it may have."""
+    return [
+        read_sheet(path, text, separator)
+        for separator in SEPARATORS
+        if separator in text or separator == ","
+    ]
+
+
+def match_keys(given: Collection[str], keys: Collection[str]) -> dict[str, str]:
     """Map each given key to an image key: an exact match, or else a unique normalised match."""
     matches = {key: key for key in given if key in keys}
     for normaliser in (_normalise_key, lambda key: _normalise_key(key).casefold()):

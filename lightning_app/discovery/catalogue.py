@@ -28,6 +28,7 @@ from lightning_app.strings import Strings
 from lightning_app.taxonomy.words.vocabulary import prompt
 
 FILE = "catalogue.npz"
+UNCORRECTED_FILE = "catalogue.uncorrected.npz"  # `imagetaxa correct` renames the file to this.
 FORMAT_VERSION = 1
 # The arrays' names in the file. `homes` holds the field `assignments`.
 _ARRAYS = ("centres", "names", "least_fit", "seen", "homes", "scores", "outliers")
@@ -134,6 +135,11 @@ class Catalogue:
     @classmethod
     def load(cls, folder: Path) -> Self:
         """Read catalogue.npz from `folder`. Raises `InputError` if it is missing or damaged."""
+        if (folder / UNCORRECTED_FILE).exists() and not (folder / FILE).exists():
+            raise InputError(
+                f"{folder} was corrected, so its catalogue is out of date: run `discover` on its "
+                "images with the saved file as --labels, which makes a new one."
+            )
         try:
             with np.load(folder / FILE) as archive:
                 header = json.loads(archive["header"].item())

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from lightning_app.data.labels import gcd_split, keep_matching, read_labels, require_truth
 from lightning_app.data.metadata import HOW_TO_NAME_CLASSES
+from lightning_app.data.saved_labels import read_saved_labels, under_exact_keys
 from lightning_app.discovery.catalogue import Catalogue
 from lightning_app.discovery.collection import EmbeddedImages
+from lightning_app.discovery.corrections import NOTHING_CONFIRMED, Confirmed, correct
 from lightning_app.discovery.describe import Findings, describe
 from lightning_app.discovery.method import Method, find_method
 from lightning_app.discovery.options import Options
@@ -61,6 +63,7 @@ class DiscoveryResult:
     findings: Findings
     labels: Mapping[str, str]  # those that the method was given, by key
     make_catalogue: Callable[[], Catalogue]
+    confirmed: Confirmed = NOTHING_CONFIRMED
 
     def names_to_score(self) -> tuple[list[str], list[str], set[str]]:
         """Return the unlabelled images' predicted names, their true names, and the labels used."""
@@ -92,7 +95,8 @@ class Discoverer:
         self.method = find_method(settings.method)
         _check_k(k := settings.options.k, size)
         self.names = [] if settings.into else _read_names(settings)
-        self.labels = _read_labels(settings.labels)
+        self.labels = _read_labels(file := settings.labels)
+        self.saved = read_saved_labels(Path(file)) if file and isinstance(file, str) else None
         if k and self.method.clusters and not (self.labels or settings.gcd_split):
             require_names(len(self.names), k)
         into = settings.into or None
@@ -141,9 +145,12 @@ class Discoverer:
                 file=sys.stderr,
             )
         findings = describe(problem, found, images.keys, method.tuning)
+        confirmed = Confirmed(labels)
+        if self.saved:  # Most of a report's labels are unreviewed, and keep their uncertainty.
+            findings, confirmed = correct(findings, under_exact_keys(self.saved, labels))
         catalogue = partial(Catalogue.of, problem, findings)
         return DiscoveryResult(
-            images, findings, labels, lambda: catalogue(_spaces(self.encoders()))
+            images, findings, labels, lambda: catalogue(_spaces(self.encoders())), confirmed
         )
 
     def _labels_of(self, images: EmbeddedImages) -> dict[str, str]:

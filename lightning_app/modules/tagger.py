@@ -29,6 +29,7 @@ from lightning_app.tagging.checkpoint import Architecture, TrainedTagger, read_h
 from lightning_app.tagging.model import ENTAILMENT, Geometry, Head, Loss, Targets
 from lightning_app.tagging.pipeline import Tagged
 from lightning_app.tagging.training import Recipe, reduce_losses
+from lightning_app.taxonomy.tree import Tree
 
 
 class HyperbolicTaggerModule(TaggingModule):
@@ -100,15 +101,19 @@ class HyperbolicTaggerModule(TaggingModule):
         super().setup(stage)
         self._is_fitting = stage == "fit"
         if self._is_fitting and self.trained is None:
-            data = data_of(self.trainer)
-            tree = self.tree or broadcast_from_rank_zero(
-                lambda: tree_from_tags(data.source, data.is_demo)
-            )
-            text_width = self.encoders.embed_tree(tree).descriptions.shape[-1]
-            image_width = None if self.architecture.shares_space else self.encoders.image_width()
-            self._use(
-                TrainedTagger(self.architecture, tree, self.background, text_width, image_width)
-            )
+            self._use(self._initial_tagger())
+
+    def _initial_tagger(self) -> TrainedTagger:
+        """Return the tagger that `fit` starts from."""
+        data = data_of(self.trainer)
+        return self._untrained_tagger(
+            self.tree or broadcast_from_rank_zero(lambda: tree_from_tags(data.source, data.is_demo))
+        )
+
+    def _untrained_tagger(self, tree: Tree) -> TrainedTagger:
+        text_width = self.encoders.embed_tree(tree).descriptions.shape[-1]
+        image_width = None if self.architecture.shares_space else self.encoders.image_width()
+        return TrainedTagger(self.architecture, tree, self.background, text_width, image_width)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.trained is not None

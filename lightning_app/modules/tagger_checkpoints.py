@@ -43,13 +43,7 @@ class LastCheckpoint(Checkpoint):
         stepped, self._step = trainer.global_step > self._step, trainer.global_step
         ends = trainer.is_last_batch or trainer.should_stop or self._step == trainer.max_steps
         if stepped and (ends or self._step % self.every_n_steps == 0):
-            path = self._path(trainer)
-            with staged_results(path.parent) as stage:
-                trainer.save_checkpoint(stage / path.name)  # Only rank 0 writes.
-                is_first = trainer.is_global_zero and not self._has_saved
-                if is_first and self.holds_earlier_fit(trainer):
-                    replace_earlier_fit(path)
-            self._has_saved = True
+            self._save(trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.is_global_zero:
@@ -60,5 +54,26 @@ class LastCheckpoint(Checkpoint):
         else:
             print(f"Nothing was trained, as the fit ends at {step}: raise --trainer.max_epochs.")
 
+    def _save(self, trainer: Trainer) -> None:
+        path = self._path(trainer)
+        with staged_results(path.parent) as stage:
+            trainer.save_checkpoint(stage / path.name)  # Only rank 0 writes.
+            is_first = trainer.is_global_zero and not self._has_saved
+            if is_first and self.holds_earlier_fit(trainer):
+                replace_earlier_fit(path)
+        self._has_saved = True
+
     def _path(self, trainer: Trainer) -> Path:
         return Path(trainer.default_root_dir) / self.file_name
+
+
+class EpochCheckpoint(LastCheckpoint):
+    """Saves last.ckpt after each epoch, for a module that has no optimizer and so takes no step."""
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._save(trainer)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            outcome = "Learned the corrections" if self._has_saved else "This fit is complete"
+            print(f"{outcome}. {self.how_to_use}: --checkpoint {self._path(trainer)}")

@@ -1,9 +1,10 @@
 """Writing discovery results: images.csv, categories.csv, skipped.csv and report.html."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from lightning_app.data.sources import Source
+from lightning_app.discovery.corrections import NOTHING_CONFIRMED, Confirmed
 from lightning_app.discovery.describe import Category, Findings
 from lightning_app.discovery.pipeline import DiscoveryResult
 from lightning_app.outputs.report.categories_page import SCRIPTS, page_content
@@ -39,7 +40,9 @@ def save_discovery(
     """
     findings, skipped = result.findings, result.images.skipped
     with staged_results(out) as stage:
-        write_categories(stage, findings, skipped, source.fetch, notice, source.root, result.labels)
+        write_categories(
+            stage, findings, skipped, source.fetch, notice, source.root, result.confirmed
+        )
         result.make_catalogue().save(stage)
         if metrics:
             write_metrics(stage, metrics)
@@ -59,7 +62,7 @@ def write_categories(
     fetch: Fetch,
     notice: str = "",
     root: Path | None = None,
-    labelled: Container[str] = (),
+    confirmed: Confirmed = NOTHING_CONFIRMED,
 ) -> None:
     """Write images.csv, categories.csv, skipped.csv and report.html.
 
@@ -70,9 +73,15 @@ def write_categories(
         fetch: Reads samples by key, for the thumbnails.
         notice: A message for the top of the report.
         root: The images' folder, if any. It lets the report show images from their own files.
-        labelled: The keys that the user labelled. The report keeps them in the labels that it
-            saves.
+        confirmed: What the user has vouched for, which the report keeps in the labels it saves.
     """
+    write_category_tables(folder, findings)
+    write_skipped(folder, skipped)
+    write_report(folder, SCRIPTS, page_content(findings, confirmed), skipped, fetch, notice, root)
+
+
+def write_category_tables(folder: Path, findings: Findings) -> None:
+    """Write images.csv and categories.csv in an existing folder."""
     header = ["key", "name", "synset", "score", "outlier"]
     write_csv(folder / "images.csv", header, _image_rows(findings))
     write_csv(
@@ -86,8 +95,6 @@ def write_categories(
             for category in findings.categories
         ),
     )
-    write_skipped(folder, skipped)
-    write_report(folder, SCRIPTS, page_content(findings, labelled), skipped, fetch, notice, root)
 
 
 def format_categories(categories: Sequence[Category], max_rows: int = 30) -> str:

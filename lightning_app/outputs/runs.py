@@ -115,7 +115,7 @@ def _detect_command(folder: Path, model: Mapping[str, Any]) -> Command:
 
 def _read_categories(path: Path) -> Run:
     path_of, labels, outliers = cache(category_path), {}, set()
-    for row in _read_rows(path):
+    for row in read_rows(path):
         labels[row["key"]] = [Label(path_of(row["name"], row["synset"]), float(row["score"]))]
         if row.get("outlier", "").strip().lower() in ("1", "true"):
             outliers.add(row["key"])
@@ -125,14 +125,15 @@ def _read_categories(path: Path) -> Run:
 def _read_flagged(folder: Path) -> list[tuple[str, str]]:
     """Return the key of each image that an audit flagged or could not read, and the reasons."""
     reasons = defaultdict(list)
-    for row in _read_rows(folder / "findings.csv"):
+    for row in read_rows(folder / "findings.csv"):
         reasons[row["key"]].append(_FINDINGS[row["kind"]].format(row["other"]))
-    for row in _read_rows(folder / "skipped.csv"):
+    for row in read_rows(folder / "skipped.csv"):
         reasons[row["key"]].append(row["reason"])
     return [(key, "; ".join(own)) for key, own in reasons.items()]
 
 
-def _read_rows(path: Path) -> Iterator[dict[str, str]]:
+def read_rows(path: Path) -> Iterator[dict[str, str]]:
+    """Yield the rows of a table that `write_csv` wrote, by column name."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         for row in csv.DictReader(file, restval=""):
             yield {column: unescape_cell(cell) for column, cell in row.items() if column}

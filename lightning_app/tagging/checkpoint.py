@@ -9,11 +9,12 @@ from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE, find_model
 from lightning_app.embedding.regions import Regions
 from lightning_app.errors import InputError
+from lightning_app.tagging.examples import Examples
 from lightning_app.tagging.model import Geometry, Head, Tagger
 from lightning_app.taxonomy.tree import Tree
 
 FORMAT_KEY = "imagetaxa_tagger_format"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 2 adds `examples`. A checkpoint without them is saved as version 1.
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class TrainedTagger:
         geometry, head = architecture.geometry, architecture.head
         self.tagger = Tagger(len(tree), text_width, image_width, geometry, head)
         self.backbone: Regions | None = None  # only if it is trained
+        self.examples: Examples | None = None  # only if it has learned from corrections
         if architecture.train_backbone:
             self.backbone = Regions(load_backbone(find_model(architecture.image_model))).train()
 
@@ -80,6 +82,8 @@ class TrainedTagger:
         image_width = None if image_map is None else image_map.shape[1]
         trained = cls(*header, weights["tagger.tag_offset"].shape[1], image_width)
         trained.modules().load_state_dict(weights)
+        if "examples" in checkpoint:
+            trained.examples = Examples.from_dict(checkpoint["examples"])
         return trained
 
     def modules(self) -> nn.ModuleDict:
@@ -90,12 +94,13 @@ class TrainedTagger:
     def header(self) -> dict[str, Any]:
         """Return the entries to add to a checkpoint, as primitives for `weights_only` loading."""
         return {
-            FORMAT_KEY: FORMAT_VERSION,
+            FORMAT_KEY: FORMAT_VERSION if self.examples else 1,
             # Under "hyper_parameters", the LightningCLI would let it override the user's settings.
             "architecture": asdict(self.architecture),
             "frozen_weights": self.architecture.frozen_weights(),
             "tree": self.tree.to_dict(),
             "background": self.background,
+            **({"examples": self.examples.to_dict()} if self.examples else {}),
         }
 
 

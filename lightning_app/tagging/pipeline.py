@@ -14,6 +14,7 @@ from lightning_app.errors import InputError
 from lightning_app.strings import Strings
 from lightning_app.tagging.checkpoint import TrainedTagger
 from lightning_app.tagging.encoders import TaggerEncoders
+from lightning_app.tagging.examples import ExampleScorer
 from lightning_app.tagging.scoring import Scorer
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tree
@@ -47,7 +48,8 @@ class ImageTagger:
     Args:
         encoders: The frozen models.
         trained: A trained tagger on the encoders' device, or None for zero-shot tagging.
-        tree: The tags. By default, the trained tagger's tree, or else the default tree.
+        tree: The tags. By default, the trained tagger's tree, or else the default tree. The new
+            tags that it has learned from corrections are added.
         sensitive: Include the default tree's sensitive tags.
     """
 
@@ -74,20 +76,29 @@ class ImageTagger:
             trained.tree if trained else None,
             architecture.in_text_space,
         )
+        self._corrector = None
+        if trained and trained.examples:
+            examples, device = trained.examples, encoders.device
+            self._corrector = ExampleScorer(examples, self.tree, trained.tree, device)
+            self.tree = self._corrector.tree
 
     def score(self, batch: Batch) -> Tensor:
         """Return probabilities [B, T] for a batch of `embed(source, {"views": encoders.image})`."""
-        return self._scorer(self.encoders.views(batch, self.trained))
+        return self._score(self.encoders.views(batch, self.trained))
 
     def tag(self, batch: Batch, threshold: float, keep_embeddings: bool = False) -> Tagged:
         """Score a batch, and keep the scores that reach `threshold`, at eight bytes each."""
         views = self.encoders.views(batch, self.trained)
-        scores = self._scorer(views)
+        scores = self._score(views)
         scores = scores.clamp(min=torch.finfo(scores.dtype).tiny)  # A sparse array drops zeros.
         kept = sparse.csr_array((scores * (scores >= threshold)).cpu().numpy())
         keys = Strings(sample.key for sample in batch.samples)
         embeddings = views[:, 0].to("cpu", torch.float16, copy=True) if keep_embeddings else None
         return Tagged(self.tree, keys, kept, batch.skipped, embeddings)
+
+    def _score(self, views: Tensor) -> Tensor:
+        scores = self._scorer(views)
+        return self._corrector(views[:, 0], scores) if self._corrector else scores
 
 
 def check_threshold(threshold: object) -> None:

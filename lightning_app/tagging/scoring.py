@@ -71,8 +71,9 @@ class Scorer:
             for index, column in enumerate(map(learned.find, tree.names)):
                 if column is not None and (not in_text_space or trained[column]):
                     self.columns[index] = column
-            self._learned = embed(learned)
-            self._descriptions = tagger.embed_descriptions(self._learned)
+            if self.columns:
+                self._learned = embed(learned)
+                self._descriptions = tagger.embed_descriptions(self._learned)
         self._zero_shot = ZeroShotTagger(tree, encode) if len(self.columns) < len(tree) else None
 
     def __call__(self, views: Tensor) -> Tensor:

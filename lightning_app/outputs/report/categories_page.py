@@ -1,22 +1,23 @@
 """The data of the discovery report."""
 
-import hashlib
-import json
-from collections.abc import Container
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from lightning_app.discovery.corrections import NOTHING_CONFIRMED, Confirmed
 from lightning_app.discovery.describe import Category, Findings
-from lightning_app.outputs.report.headings import headings, search_names
-from lightning_app.outputs.report.html import MAX_IMAGES, MAX_THUMBNAILS, percent
+from lightning_app.outputs.report.headings import headings, names_under, search_names
+from lightning_app.outputs.report.html import MAX_IMAGES, MAX_THUMBNAILS, identity, percent
 from lightning_app.outputs.report.layout import MAX_MAP_POINTS, layout_map
 from lightning_app.outputs.report.similarity import embedding_codes
 
-SCRIPTS = ("corrections.js", "editing.js", "selecting.js", "categories.js")
+SCRIPTS = ("corrections.js", "labels.js", "editing.js", "categories.js")
+_IMAGE_LISTS = ("withThumbnail", "onMap")  # These hold indices of images.
 
 
-def page_content(findings: Findings, labelled: Container[str] = ()) -> dict[str, Any]:
+def page_content(findings: Findings, confirmed: Confirmed = NOTHING_CONFIRMED) -> dict[str, Any]:
     """Return the data that the report's scripts display.
 
     Images are listed category by category, the most typical first. A very large collection is
@@ -24,10 +25,10 @@ def page_content(findings: Findings, labelled: Container[str] = ()) -> dict[str,
 
     Args:
         findings: The categories, and each image's assignment, score and embedding.
-        labelled: The keys that the user labelled, which are kept when subsampling.
+        confirmed: What the user has vouched for. Those images are kept when subsampling.
     """
     categories = findings.categories
-    is_labelled = np.fromiter((key in labelled for key in findings.keys), bool, len(findings.keys))
+    is_labelled = np.fromiter((key in confirmed.keys for key in findings.keys), bool)
     sizes = np.array([len(category.rows) for category in categories])
     thumbnail_counts = _allocate(sizes, MAX_THUMBNAILS)
     quotas = zip(categories, _allocate(sizes, MAX_IMAGES), thumbnail_counts, strict=True)
@@ -45,37 +46,76 @@ def page_content(findings: Findings, labelled: Container[str] = ()) -> dict[str,
         findings.embeddings[rows[on_map]].float().cpu().numpy(), assignments[on_map]
     )
 
-    keys = [findings.keys[row] for row in rows.tolist()]
-    tree, parents = headings(categories)
-    names = [category.name for category in categories]
-    return {
-        # The browser stores corrections under this hash, so they never apply to other results.
-        "identity": hashlib.sha256(json.dumps([names, counts.tolist(), keys]).encode()).hexdigest(),
-        "total": len(findings.keys),
-        "headings": tree,
-        "categories": [
-            {
-                "name": category.name,
-                "synset": category.synset,
-                "definition": category.definition,
-                "confidence": round(category.confidence, 2),
-                "runnersUp": category.runners_up,
-                **search_names(category),
-                "size": len(category.rows),
-                "heading": parents[index],
-                "similar": similar[index].tolist() if index < len(similar) else [],
-            }
-            for index, category in enumerate(categories)
-        ],
-        "keys": keys,
-        "assignments": assignments.astype(np.uint32),
-        "scores": percent(findings.scores[rows]),
-        "outliers": findings.outliers[rows].astype(np.uint8),
-        "labelled": is_labelled[rows].astype(np.uint8),
+    return _results(findings, confirmed, rows, similar.tolist()) | {
         "codes": embedding_codes(findings.embeddings, rows),
         "withThumbnail": with_thumbnail.astype(np.uint32),
         "onMap": on_map.astype(np.uint32),
         "positions": positions.astype(np.float32),
+    }
+
+
+def corrected_content(
+    page: Mapping[str, Any], findings: Findings, confirmed: Confirmed
+) -> dict[str, Any]:
+    """Return an existing page's data with corrected findings, which need no embeddings.
+
+    The page keeps its images, their thumbnails and their places on the map.
+    """
+    row_of = {key: row for row, key in enumerate(findings.keys)}
+    rows = np.array([row_of[key] for key in page["keys"]])
+    old, new = page["assignments"], findings.assignments[rows]
+    ranks = (np.arange(len(old)) - old.searchsorted(old)) / np.bincount(old)[old]
+    order = np.lexsort((ranks, findings.outliers[rows], new))
+    # A category looks like those that the one from which most of its images came looked like.
+    shape = len(page["categories"]), len(findings.categories)
+    overlaps = csr_array((np.ones(len(old)), (old, new)), shape)
+    successors, sources = overlaps.argmax(axis=1), overlaps.argmax(axis=0)
+    similar = [successors[page["categories"][source]["similar"]].tolist() for source in sources]
+    return {
+        **page,
+        **_results(findings, confirmed, rows[order], similar),
+        "codes": page["codes"].reshape(len(order), -1)[order],
+        **{name: order.argsort().astype(np.uint32)[page[name]] for name in _IMAGE_LISTS},
+    }
+
+
+def _results(
+    findings: Findings, confirmed: Confirmed, rows: np.ndarray, similar: Sequence[list[int]]
+) -> dict[str, Any]:
+    """Return the data that corrections change, for the images in `rows`.
+
+    `similar` has the indices of each category's look-alikes. The last categories may have none.
+    """
+    keys = [findings.keys[row] for row in rows.tolist()]
+    tree, parents = headings(findings.categories)
+    categories = [
+        {
+            "name": category.name,
+            "synset": category.synset,
+            "definition": category.definition,
+            "confidence": round(category.confidence, 2),
+            "confirmed": category.name in confirmed.names,
+            "runnersUp": category.runners_up,
+            **search_names(category),
+            "size": len(category.rows),
+            "heading": parents[index],
+            "similar": similar[index] if index < len(similar) else [],
+        }
+        for index, category in enumerate(findings.categories)
+    ]
+    images = {
+        "keys": keys,
+        "assignments": findings.assignments[rows].astype(np.uint32),
+        "labelled": np.array([key in confirmed.keys for key in keys], np.uint8),
+    }
+    return {
+        "identity": identity([(it["name"], it["confirmed"]) for it in categories], images),
+        "total": len(findings.keys),
+        "headings": [{**it, "names": own} for it, own in zip(tree, names_under(tree), strict=True)],
+        "categories": categories,
+        **images,
+        "scores": percent(findings.scores[rows]),
+        "outliers": findings.outliers[rows].astype(np.uint8),
     }
 
 

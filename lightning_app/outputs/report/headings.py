@@ -38,6 +38,21 @@ def headings(categories: Sequence[Category]) -> tuple[list[Heading], list[int]]:
     return found, list(map(nearest_heading, parent_paths))
 
 
+def names_under(found: Sequence[Heading]) -> list[list[str]]:
+    """Return, for each heading, the default tree's names for which it is the nearest one.
+
+    The page places a renamed category by these. Each is listed as spelled and in lower case.
+    """
+    indices = {heading["name"]: index for index, heading in enumerate(found)}
+    names: list[list[str]] = [[] for _ in found]
+    nearest: dict[int, int | None] = {-1: None}
+    for at, tag in enumerate(default_tree().tags):
+        nearest[at] = index = indices.get(tag.name, nearest[tag.parent])
+        if index is not None:
+            names[index] += sorted({tag.name, tag.name.lower()})
+    return names
+
+
 def search_names(category: Category) -> dict[str, list[str]]:
     """Return the other names by which a search finds a category.
 

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import os
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 
 from lightning_app.outputs.report.thumbnails import Fetch, thumbnails
 
+FORMAT_VERSION = 1  # of the page's data, which `read_page` reads
 MAX_IMAGES = 100_000
 MAX_THUMBNAILS = 3000  # about 25 MB
 _MAX_SKIPPED = 10_000
@@ -23,6 +25,7 @@ _SHARED_SCRIPTS = (
     *("elements.js", "data.js", "address.js", "places.js", "originals.js", "pictures.js"),
     *("similar.js", "viewer.js", "tree.js", "query.js", "search.js", "shell.js"),
     *("gestures.js", "map.js"),
+    *("edits.js", "tools.js", "naming.js", "selecting.js", "reviewing.js"),
 )
 
 
@@ -51,6 +54,7 @@ def write_report(
     keys = [content["keys"][image] for image in content["withThumbnail"]]
     found = thumbnails(fetch, keys, root)
     data = {
+        "version": FORMAT_VERSION,
         **content,
         "thumbnails": [found.get(key) for key in keys],
         "originals": _locate(root, folder) if root else None,
@@ -58,6 +62,11 @@ def write_report(
         "skippedCount": len(skipped),
         "notice": notice,
     }
+    write_page(folder, scripts, data)
+
+
+def write_page(folder: Path, scripts: Sequence[str], data: Mapping[str, Any]) -> None:
+    """Write report.html from all of its `data`, such as that which `read_page` returned."""
     style, script = _read("report.css"), "\n".join(map(_read, (*_SHARED_SCRIPTS, *scripts)))
     page = Template(_read("page.html")).substitute(
         style=style,
@@ -70,6 +79,23 @@ def write_report(
     (folder / "report.html").write_bytes(page.encode())
 
 
+def read_page(folder: Path) -> dict[str, Any] | None:
+    """Return the data of report.html, or None if it is missing, damaged or of another version."""
+    try:
+        found = re.findall(
+            rb'<script id="data"[^>]*>([^<]*)<', (folder / "report.html").read_bytes()
+        )
+        data = json.loads(found[0], object_hook=_decode_array)
+        return data if data["version"] == FORMAT_VERSION else None
+    except (FileNotFoundError, LookupError, TypeError, ValueError):
+        return None
+
+
+def identity(*parts: object) -> str:
+    """Return the hash under which a browser stores edits, so that no other results get them."""
+    return hashlib.sha256(json.dumps(parts, default=_encode_array).encode()).hexdigest()
+
+
 def percent(scores: np.ndarray) -> np.ndarray:
     """Convert scores in [0, 1] to whole percentages, which take one byte each."""
     return (scores * 100).round().astype(np.uint8)
@@ -77,6 +103,11 @@ def percent(scores: np.ndarray) -> np.ndarray:
 
 def _encode_array(array: np.ndarray) -> dict[str, str]:
     return {"dtype": array.dtype.name, "base64": base64.b64encode(array.tobytes()).decode()}
+
+
+def _decode_array(value: dict[str, Any]) -> Any:
+    is_array = value.keys() == {"dtype", "base64"}
+    return np.frombuffer(base64.b64decode(value["base64"]), value["dtype"]) if is_array else value
 
 
 def _locate(root: Path, folder: Path) -> dict[str, str | int]:

@@ -1,6 +1,6 @@
 """The data of the tagging report: the tags that occur, and a sparse array of their scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -8,12 +8,13 @@ import numpy as np
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from lightning_app.outputs.report.html import MAX_IMAGES, MAX_THUMBNAILS, percent
+from lightning_app.data.tag_corrections import TagCorrection
+from lightning_app.outputs.report.html import MAX_IMAGES, MAX_THUMBNAILS, identity, percent
 from lightning_app.outputs.report.layout import MAX_MAP_POINTS, layout_map
 from lightning_app.outputs.report.similarity import embedding_codes, score_codes
 from lightning_app.taxonomy.tree import Tree
 
-SCRIPTS = ("tags.js",)
+SCRIPTS = ("tag_corrections.js", "tag_editing.js", "tags.js")
 _MIN_SCORE = 0.1  # With lower scores, the report would show nearly every tag on every image.
 _MAX_SCORES = 3_000_000  # 20 MB
 _PROJECTION_DIM = 128  # of the random projection of the scores, for the map
@@ -40,12 +41,15 @@ def page_content(
     listed = scores[rows]
     counts = np.bincount(scores.indices, minlength=len(tree))
     used = np.flatnonzero(counts)
-    page_index = {tag: index for index, tag in enumerate(used.tolist())}
+    unused = np.flatnonzero(counts == 0).tolist()
+    page_index = {tag: index for index, tag in enumerate(used.tolist() + unused)}
     on_map, top_tags, positions = _tag_map(tree, listed, rows.searchsorted(ranked))
     codes = (
         score_codes(listed[:, used]) if embeddings is None else embedding_codes(embeddings, rows)
     )
+    listed_keys = [keys[row] for row in rows.tolist()]
     return {
+        "identity": identity(tree.names, listed_keys, listed.indptr, listed.indices),
         "total": len(keys),
         "untagged": int((lengths == 0).sum()),
         "tags": [
@@ -56,9 +60,11 @@ def page_content(
                 "parent": page_index.get(tree.parents[tag], -1),
                 "size": int(counts[tag]),
             }
-            for tag in page_index
+            for tag in used.tolist()
         ],
-        "keys": [keys[row] for row in rows.tolist()],
+        "unused": [(tree.names[tag], page_index.get(tree.parents[tag], -1)) for tag in unused],
+        "applied": [],
+        "keys": listed_keys,
         "starts": listed.indptr.astype(np.uint32),
         "columns": used.searchsorted(listed.indices).astype(np.min_scalar_type(len(used))),
         "scores": percent(listed.data),
@@ -68,6 +74,25 @@ def page_content(
         "topTags": used.searchsorted(top_tags).astype(np.uint32),
         "positions": positions.astype(np.float32),
     }
+
+
+def corrected_content(
+    page: Mapping[str, Any], corrections: Mapping[str, TagCorrection]
+) -> dict[str, Any]:
+    """Return an existing page's data, with corrections by key added to its `applied` ones.
+
+    The page keeps them apart from the scores, so that the next file that it saves has them too.
+    """
+    applied = [(image, tuple(path), verdict) for image, path, verdict in page["applied"]]
+    applied += [
+        (image, path, verdict)
+        for image, key in enumerate(page["keys"])
+        if key in corrections
+        for verdict in ("withdrawn", "absent", "present")
+        for path in getattr(corrections[key], verdict)
+    ]
+    applied = list(dict.fromkeys(reversed(applied)))[::-1]  # Of repeats, only the last counts.
+    return {**page, "applied": applied, "identity": identity(page["identity"], applied)}
 
 
 def drop_low_scores(scores: csr_array) -> csr_array:

@@ -2,34 +2,33 @@
 
 let headings, roots;
 
+const headingByName = new Map(data.headings.flatMap(({ names }, at) => names.map(name => [name, at])));
+/** Return the index of a category's heading. A name that the user gave is placed by that name. */
+const headingOf = category => (isRenamed(category) ? undefined : category.heading) ?? headingByName.get(category.name);
+
 /** Rebuild the tree of headings from the current categories. */
 function regroup() {
   headings = data.headings.map((heading, at) => ({ ...heading, href: `#heading/${at}`, size: 0 }));
   for (const heading of headings) heading.parent = headings[heading.parent];
   for (const category of current) {
-    category.parent = headings[category.heading];
+    category.parent = headings[headingOf(category)];
     for (const heading of pathTo(category.parent)) heading.size += category.size;
   }
   roots = buildTree([...headings.filter(heading => heading.size), ...current]);
-  drawTools();
 }
 
-const isRenamed = category => normalise(category.name) !== normalise(category.found.name);
-const confidenceOrder = category => (category.changed ? 2 : category.confidence);
-/** Return the current categories that look most like this one. */
-const similarCategories = category =>
-  [...new Set(category.similar.map(id => resolve(categories[id])))].filter(other => other !== category && other.size);
+const confidenceOrder = category => (category.confirmed ? 2 : category.confidence);
 
-/** Create the badge that shows a name's confidence, or that the user has changed the category. */
-function meter({ changed, confidence }) {
-  if (changed) return h("span.pill.yours", {}, "✓ yours");
+/** Create the badge that shows a name's confidence, or that the user has confirmed the name. */
+function meter({ confirmed, confidence }) {
+  if (confirmed) return h("span.pill.yours", {}, "✓ yours");
   const kind = confidence < 0.5 ? "span.pill.unsure" : "span.pill";
   return h(kind, { title: "The chance that this name is the right one" }, `${Math.round(100 * confidence)}% sure`);
 }
 
 const categoryCard = category => card({
   ...category,
-  images: category.images.length ? category.images : category.movedIn,
+  images: category.images.length ? category.images : category.placed,
   note: counted(category.size, "image"),
   meter: meter(category),
 });
@@ -66,7 +65,7 @@ function headingView(at) {
 function categoryView(id) {
   const category = resolve(itemAt(categories, id));
   if (!category?.size) return null;
-  const { name, href, size, images, movedIn, found, parts } = category;
+  const { name, href, size, images, found, parts } = category;
   redirect(href);
   reveal(category);
   const offer = other => {
@@ -84,31 +83,24 @@ function categoryView(id) {
     h(
       "div.panel",
       {},
-      nameForm({
-        id: "name",
-        label: "A new name, or a category to merge into",
-        value: name,
-        verb: (typed, taken) => (typed === name ? "Confirm" : taken && taken !== category ? "Merge" : "Rename"),
-        apply: typed => rename(category, typed),
-      }),
+      renameForm(category),
       chips("Or call it", offered.map(offer)),
       chips("Looks like", similarCategories(category).map(other => h("a.chip", { href: other.href }, other.name))),
     ),
-    truncationNote(images.length + movedIn.length, size, "images.csv"),
-    section("Placed by you", movedIn.length, grid(movedIn)),
+    truncationNote(images.length + category.placed.length, size, "images.csv"),
+    section("Placed by you", category.placed.length, grid(category.placed)),
     rankedSections(images, ["Typical", "Doubtful"]),
   ];
 }
 
 const categoryName = image => categoryOf(image).name;
-const isDoubtful = image => (data.outliers[image] || data.scores[image] < 50) && !moved.has(image);
 
 function doubtfulView() {
   const images = everyImage.filter(isDoubtful);
   images.sort((a, b) => data.outliers[b] - data.outliers[a] || data.scores[a] - data.scores[b]);
   return [
     title("Doubtful images"),
-    muted("Outliers, which fit no category well, and then images that score under 0.5. Open one to move it."),
+    muted("Outliers, which fit no category well, and then images that score under 0.5. Open one to review them, with a key for each decision."),
     grid(images, categoryName),
   ];
 }
@@ -116,19 +108,15 @@ function doubtfulView() {
 /** Return the viewer's details for an image: its category, its score, and controls to move it. */
 function about(image) {
   const category = categoryOf(image);
-  const status = moved.has(image)
+  const status = isConfirmed(image)
     ? "placed by you"
     : `score ${(data.scores[image] / 100).toFixed(2)}${data.outliers[image] ? ", an outlier" : ""}`;
-  const offer = ({ name }) => button(name, () => move([image], name), { className: "chip" });
   return [
     h("p", { role: "status" }, h("a", { href: category.href }, h("strong", {}, category.name)), " ", small(status)),
-    chips("Move to", similarCategories(category).map(offer)),
-    destinationForm("destination", () => [image]),
+    imageDecisions(image),
   ];
 }
 
-loadEdits();
-regroup();
 start({
   title: () => `${counted(current.length, "category", "categories")} in ${counted(data.total, "image")}`,
   links: () => [
@@ -144,7 +132,7 @@ start({
     map: () => mapView("Similar images are close together.", categoryOf),
   },
   roots: () => roots,
-  imagesOf: category => [...category.movedIn, ...category.images],
+  imagesOf: category => [...category.placed, ...category.images],
   search: {
     kind: "Categories",
     noun: "category",
@@ -159,4 +147,8 @@ start({
   },
   caption: categoryName,
   about,
+  isOutlier,
+  names: () => current.map(category => category.name),
+  selectionForm: moveSelectedForm,
+  saving: { title: "Save labels", file: "labels.csv", choices: labelChoices },
 });

@@ -80,9 +80,10 @@ function moveInList(event) {
 
 let statusTimer;
 
-/** Show a temporary status message, which screen readers also announce. */
+/** Show a status message, which screen readers also announce. An open viewer has its own place. */
 function announce(text) {
-  $("#status").textContent = text;
+  fill($("#status"));
+  ($("#viewer[open] #outcome") ?? $("#status")).textContent = text;
   clearTimeout(statusTimer);
   statusTimer = setTimeout(() => fill($("#status")), 6000);
 }

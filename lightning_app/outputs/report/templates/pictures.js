@@ -16,10 +16,13 @@ function picture(image, sources = [thumbnails.get(image), original(image)]) {
 function grid(images, caption = () => "") {
   return lazyList("div.grid", images, image => h(
     "button.tile",
-    { id: `image-${image}`, image, title: data.keys[image], onclick: () => openImage(image) },
+    {
+      id: `image-${image}`, image, title: data.keys[image], ariaPressed: selected.has(image) || null,
+      onclick: () => openImage(image),
+    },
     picture(image),
     h("span.unseen", {}, data.keys[image], " "),
-    data.outliers?.[image] && h("span.badge", {}, "outlier"),
+    report.isOutlier?.(image) && h("span.badge", {}, "outlier"),
     h("span.caption", {}, caption(image)),
   ));
 }

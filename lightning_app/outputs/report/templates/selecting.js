@@ -1,22 +1,42 @@
-// Moving many images at once. In selection mode, a click selects an image instead of opening it.
+// Correcting many images at once. In selection mode, a click selects an image instead of opening it.
+// The selection lasts across views and reloads.
 
-const selectButton = button("Select", () => setSelecting(selection.hidden), { ariaPressed: false });
+const SELECTION_KEY = `selection-${data.identity}`;
+const selected = new Set(tabMemory.get(SELECTION_KEY));
+const selectButton = button("Select", () => setSelecting(selection.hidden));
 const selectionCount = h("strong", { role: "status" });
 const selection = h("div.selection", { hidden: true, role: "group", ariaLabel: "Selection" });
-$("#tools").prepend(selectButton);
 main.after(selection);
 
-const selectedTiles = () => [...main.querySelectorAll(".tile[aria-pressed='true']")];
-const updateSelectionCount = () => (selectionCount.textContent = `${number(selectedTiles().length)} selected`);
-let lastSelected;
+let lastSelected; // the tile at which a range starts
+
+function select(images, on) {
+  for (const image of images) selected[on ? "add" : "delete"](image);
+  for (const tile of main.querySelectorAll(".tile")) tile.ariaPressed = selected.has(tile.image) || null;
+  selectionCount.textContent = `${number(selected.size)} selected`;
+  tabMemory.set(SELECTION_KEY, [...selected]);
+}
 
 function setSelecting(on) {
   if (!on && selection.contains(document.activeElement)) selectButton.focus();
-  for (const tile of selectedTiles()) tile.ariaPressed = null;
   [selection.hidden, selectButton.ariaPressed, lastSelected] = [!on, on, null];
-  updateSelectionCount();
-  const form = destinationForm("destinations", () => selectedTiles().map(tile => tile.image));
-  fill(selection, on && [selectionCount, form, button("Done", () => setSelecting(false))]);
+  select(on ? [] : [...selected], false);
+  fill(selection, on && [
+    selectionCount,
+    report.selectionForm(),
+    button("All", () => select(listedImages(), true), { title: "Select all the images of this view" }),
+    button("Done", () => setSelecting(false)),
+  ]);
+}
+
+/** Make the edit that `editOf(images)` returns for the selected images, and start a new selection. */
+function correctSelected(editOf) {
+  if (!selected.size) return announce("Select some images first.");
+  const images = [...selected];
+  select(images, false);
+  correct(editOf(images));
+  setSelecting(true);
+  selection.querySelector("input").focus({ preventScroll: true });
 }
 
 main.addEventListener("click", event => {
@@ -26,14 +46,9 @@ main.addEventListener("click", event => {
   const tiles = [...main.querySelectorAll(".tile")];
   const from = event.shiftKey && lastSelected?.isConnected ? lastSelected : tile;
   const [first, last] = [from, tile].map(end => tiles.indexOf(end)).sort((a, b) => a - b);
-  const on = tile.ariaPressed !== "true";
-  for (const other of tiles.slice(first, last + 1)) other.ariaPressed = on;
+  select(tiles.slice(first, last + 1).map(({ image }) => image), !selected.has(tile.image));
   lastSelected = tile;
-  updateSelectionCount();
 }, { capture: true });
-
-// The selection is stored on the tiles, so count it again when they are replaced.
-new MutationObserver(updateSelectionCount).observe(main, { childList: true });
 
 addEventListener("keydown", ({ key }) => {
   if (key === "Escape" && !$("dialog[open]")) setSelecting(false);

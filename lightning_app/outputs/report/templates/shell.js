@@ -13,6 +13,10 @@
  *               `aliases` that find it
  *   caption(i)  the text under an image in search results
  *   about(i)    the details that the viewer shows for an image
+ *   isOutlier(i)     whether an image gets a badge, if any can
+ *   names()          the names to offer while the user types one
+ *   selectionForm()  the form that corrects the selected images
+ *   saving           the `title` and the `choices()` of the save dialog, and the `file`'s name
  */
 let report;
 
@@ -33,6 +37,10 @@ const truncationNote = (listed, all, file) => listed < all &&
 function start(parts) {
   report = parts;
   Object.assign(report.views, { search: searchView, skipped: skippedView });
+  loadEdits();
+  regroup();
+  drawTools();
+  setSelecting(selected.size > 0);
   expandTopLevels(report.roots());
   followAddress();
 }

@@ -1,41 +1,10 @@
-// The tagging report's views. Scores are a CSR matrix [images, tags]: `data.starts` has the row
-// offsets, `data.columns` the tag indices, and `data.scores` the values in percent.
+// The tagging report's views.
 
-const tags = data.tags.map((tag, at) => ({ ...tag, id: at, href: `#tag/${at}` }));
-for (const tag of tags) tag.parent = tags[tag.parent];
-const roots = buildTree(tags);
+const NO_TAG = { name: "no tag", href: "#untagged", size: 0, images: [] }; // on the map
 const score = percent => (percent / 100).toFixed(2);
 
-// Index the matrix by tag: its `entries` are positions in `data.scores`.
-const entries = tags.map(() => []);
-const imageOf = new Uint32Array(data.columns.length);
-for (const image of everyImage) {
-  const [first, last] = [data.starts[image], data.starts[image + 1]];
-  imageOf.fill(image, first, last);
-  for (let at = first; at < last; at++) entries[data.columns[at]].push(at);
-}
-tags.forEach((tag, at) => (tag.entries = entries[at]));
-
-/** Return a tag's images, the highest score first. */
-const imagesOf = tag => (tag.images ??= tag.entries
-  .sort((a, b) => data.scores[b] - data.scores[a])
-  .map(entry => imageOf[entry]));
-
-/** Return an image's scores as a Map from tag to percent. */
-function scoresOf(image) {
-  const scores = new Map();
-  for (let at = data.starts[image]; at < data.starts[image + 1]; at++) {
-    scores.set(tags[data.columns[at]], data.scores[at]);
-  }
-  return scores;
-}
-
-/** Return an image's tags that are not parents of its other tags, as [tag, score], best first. */
-function mostSpecific(image) {
-  const scores = scoresOf(image);
-  const parents = new Set([...scores.keys()].map(tag => tag.parent));
-  return [...scores].filter(([tag]) => !parents.has(tag)).sort((a, b) => b[1] - a[1]);
-}
+let roots;
+const regroup = () => (roots = buildTree(tags));
 
 const otherTags = (image, known) => mostSpecific(image).map(([tag]) => tag).filter(tag => tag !== known);
 const tagNames = (image, known) => otherTags(image, known).map(tag => tag.name).join(", ");
@@ -66,11 +35,13 @@ function overview() {
   ];
 }
 
+const scoreText = (image, tag) => (verdictOf(image, tag) ? "✓ yours" : score(scoresOf(image).get(tag)));
+
 function tagView(at) {
-  const tag = itemAt(tags, at);
+  const tag = itemAt(allTags, at);
   if (!tag) return null;
   reveal(tag);
-  const caption = image => [score(scoresOf(image).get(tag)), small(tagNames(image, tag))];
+  const caption = image => [scoreText(image, tag), small(tagNames(image, tag))];
   const child = ({ href, name, size }) => h("a.chip", { href }, name, " ", small(number(size)));
   return [
     crumbs(tag),
@@ -79,7 +50,7 @@ function tagView(at) {
     tag.definition && muted(tag.definition),
     chips("Kinds", tag.children, child, wide.matches ? 16 : 6),
     chips("Often with", coOccurringTags(tag).slice(0, 6).map(({ href, name }) => h("a.chip", { href }, name))),
-    truncationNote(tag.entries.length, tag.size, "tags.jsonl"),
+    truncationNote(imagesOf(tag).length, tag.size, "tags.jsonl"),
     rankedSections(imagesOf(tag), ["Surest", "Doubtful"], caption),
   ];
 }
@@ -92,33 +63,33 @@ function about(image) {
   const scores = scoresOf(image);
   // An ancestor's score is shown only if it differs from its child's.
   const step = (tag, at, path) => h("a", { href: tag.href }, tag.name,
-    scores.get(tag) !== scores.get(path[at + 1]) && [" ", small(score(scores.get(tag)))]);
-  const paths = mostSpecific(image).map(([tag]) => h("p.crumbs", {}, pathTo(tag).map(step)));
-  return paths.length ? paths : muted("No tag is likely.");
+    scores.get(tag) !== scores.get(path[at + 1]) && [" ", small(scoreText(image, tag))]);
+  const row = ([tag], at) => h("div.bar.tagged", {}, h("p.crumbs", {}, pathTo(tag).map(step)), removeButton(image, tag, at));
+  const rows = mostSpecific(image).map(row);
+  return [tagDecisions(image), rows.length ? rows : muted("No tag is likely.")];
 }
+
+/** Return the tag under which the map shows its `at`-th dot. */
+const mapTag = (image, at) => (verdicts.has(image) ? mostSpecific(image)[0]?.[0] ?? NO_TAG : allTags[data.topTags[at]]);
 
 start({
   title: () => `${counted(tags.length, "tag")} on ${counted(data.total, "image")}`,
   links: () => [
     ["#", "Tags"],
-    ...(tags.length ? [["#map", "Map"]] : []),
+    ...(data.onMap.length ? [["#map", "Map"]] : []),
     ["#images", "Images", data.total],
-    ["#untagged", "Untagged", data.untagged],
+    ["#untagged", "Untagged", untaggedCount()],
   ],
   views: {
     "": overview,
     tag: tagView,
-    map: () => tags.length && mapView(
+    map: () => data.onMap.length && mapView(
       "Images with similar tags are close together.",
-      (image, at) => tags[data.topTags[at]],
+      mapTag,
       tag => pathTo(tag)[0],
     ),
     images: () => imagesView("Images", everyImage, data.total),
-    untagged: () => imagesView(
-      "Images with no tag",
-      everyImage.filter(image => data.starts[image] === data.starts[image + 1]),
-      data.untagged,
-    ),
+    untagged: () => imagesView("Images with no tag", everyImage.filter(isUntagged), untaggedCount()),
   },
   roots: () => roots,
   imagesOf,
@@ -133,4 +104,7 @@ start({
   },
   caption: tagNames,
   about,
+  names: () => [...tags.toSorted(bySize), ...allTags.filter(tag => !tag.size)].map(tag => tag.name),
+  selectionForm: tagSelectedForm,
+  saving: { title: "Save tags", file: "corrections.json", choices: tagChoices },
 });

@@ -3,7 +3,7 @@
 const viewer = $("#viewer");
 
 /** Functions of an image that return what the viewer shows about it, in order. */
-const viewerParts = [image => h("div.about", {}, report.about(image)), similarRow];
+const viewerParts = [image => h("div.about", {}, outcomeBar(), report.about(image)), similarRow];
 /** The action for each `event.key` in the viewer, outside text fields. It gets the open image. */
 const viewerKeys = { ArrowLeft: () => stepViewer(-1), ArrowRight: () => stepViewer(1) };
 
@@ -52,7 +52,7 @@ const imageOpener = () => tileOf(viewing.origin ?? viewing.images[viewing.at]) ?
 
 function closeViewer() {
   viewer.close();
-  imageOpener()?.focus();
+  (imageOpener() ?? main).focus({ preventScroll: !imageOpener() });
   recordImage(undefined);
 }
 
@@ -74,7 +74,10 @@ viewer.onkeydown = event => {
   lastKeyTime = event.timeStamp;
   viewerKeys[event.key](address.image);
 };
-viewer.redraw = () => view(viewing.images, viewing.at, viewing.origin);
+viewer.redraw = next => {
+  const { images, at, origin } = viewing;
+  view(images, images.includes(next) ? images.indexOf(next) : at, origin);
+};
 viewer.addEventListener("click", ({ target }) => target === viewer && closeViewer());
 viewer.addEventListener("cancel", closeViewer);
 viewer.addEventListener("close", () => !viewer.open && address.image !== undefined && closeViewer());
