@@ -151,6 +151,21 @@ def test_a_path_may_be_an_argument():
     ]
 
 
+def test_a_column_after_the_levels_is_read_or_reported(file, capsys):
+    assert read_tree(file("category,subcategory,Item\n" + LEVELS, ".csv")) == TREE
+    assert read_tree(file("category,subcategory,count\nanimal,dog,3\n", ".csv")).parents == [-1, 0]
+    assert not capsys.readouterr().err
+    assert "pug" not in read_tree(file("category,subcategory,race\n" + LEVELS, ".csv")).names
+    assert "ignoring the column race" in capsys.readouterr().err
+
+
+def test_headings_that_are_read_as_comments_are_reported(file, capsys):
+    assert read_tree(file("# Tags\n- dog\n- rice\n", ".md")).names == ["dog", "rice"]
+    assert not capsys.readouterr().err
+    assert read_tree(file("# Pets\r\n- dog\r\n# Food\r\n\r\n- rice", ".md")).parents == [-1, -1]
+    assert "starts a comment" in capsys.readouterr().err
+
+
 def test_levels_to_the_left_of_the_names_are_their_ancestors(file, capsys):
     path = file("category,name\nanimal,dog\nanimal,cat\n,beach\n", ".csv")
     assert read_tree(path) == Tree([Tag("animal"), Tag("dog", 0), Tag("cat", 0), Tag("beach")])

@@ -21,6 +21,8 @@ _PARENT = re.compile(r"(parent|broader)( ?(name|tag|label|keyword|class|category
 _ID = re.compile(r"((tag|label|keyword|class|category|node|taxon) ?)?(id|code|key)")
 _PARENT_ID = re.compile(rf"parent ?{_ID.pattern}|pid")
 _CHILD = re.compile(r"child( ?name)?")
+_LEAF = re.compile(r"(item|object|thing|term|leaf|breed|type|product)s?( ?name)?")
+_REMARKS = re.compile(r"definition|synset|(description|note|comment)s?")
 _NO_PARENT = {"", "0", "-1", "-", "null", "none", "nan", "na", "n/a", "\\n"}
 
 Record = tuple[int, dict[str, str]]  # a row's line, and its cells by header
@@ -59,6 +61,11 @@ def read_columns(path: Path, top: Row, rows: Sequence[Row], names_only: bool) ->
         steps = [name] if names_only or parents else _around(name, levels, header)
     if repeated := [title for title in [*steps, *parents[:1]] if header.count(title) > 1]:
         raise LineError(top.line, f"two columns are headed {repeated[0]}: rename one.")
+    if name is None and not parents:
+        last = max(map(header.index, steps))
+        for title in header[last + 1 : last + 2]:
+            if title and not (_REMARKS.fullmatch(title) or _holds_numbers(title, records)):
+                warn(path, f"ignoring the column {title:.80}. If it holds tags, head it `name`.")
     if len(steps) > 1:
         return from_paths(_read_levels(path, steps, records))
     records = [record for record in records if record[1].get(steps[0])]
@@ -84,6 +91,9 @@ def _name_and_levels(header: list[str], records: Sequence[Record]) -> tuple[str 
     worded = [title for title in candidates if not _holds_numbers(title, records)] or candidates
     levels = [title for title in worded if _LEVEL.fullmatch(title)]
     names = [title for title in worded if title not in levels]
+    if levels and not names:  # Alone, a header such as `item` could be a tag itself.
+        after = header[header.index(levels[-1]) + 1 :]
+        names = [t for t in after if _LEAF.fullmatch(t) and not _holds_numbers(t, records)]
     names.sort(key=lambda title: not any(cells.get(title) for _, cells in records))  # Empty last.
     return "name" if "name" in header else next(iter(names), None), levels
 

@@ -16,6 +16,7 @@ _TABLE_SUFFIXES = {".csv", ".tsv"}
 _YAML_SUFFIXES = {".yaml", ".yml"}
 # Joined files have a byte-order mark in the middle, and copied text has other invisible marks.
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060\xad]")
+_HEADING_ABOVE_BULLET = re.compile(r"^# .*\n\n?[-*+] ", re.MULTILINE)
 
 
 def read_entries(path: Path, text: str, names_only: bool) -> list[Entry]:
@@ -32,6 +33,8 @@ def read_entries(path: Path, text: str, names_only: bool) -> list[Entry]:
         InputError: If the file as a whole is.
     """
     text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text)).replace("\xa0", " ")
+    if not names_only and len(_HEADING_ABOVE_BULLET.findall(text)) > 1:
+        warn(path, "'# ' starts a comment. For a parent, remove the # and indent the list below.")
     is_table = path.suffix.lower() in _TABLE_SUFFIXES
     if table := find_table(path, text, is_table):
         entries = read_columns(path, *table, names_only)
