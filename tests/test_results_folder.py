@@ -56,6 +56,28 @@ def test_edited_labels_in_the_output_folder_survive(discover):
     assert "tomato" in Path("run/categories.csv").read_text()
 
 
+def test_an_edited_tree_survives_the_taxonomy_commands(imagetaxa):
+    Path("tags.txt").write_text("dog\ncat\n")
+    build = ["taxonomy", "build", "tags.txt", "--out=tree.json"]
+    export = ["taxonomy", "export", "tree.json", "--format=lightroom", "--out=keywords.txt"]
+    for command, name in ((build, "tree.json"), (export, "keywords.txt")):
+        imagetaxa(*command)
+        Path(name).write_text(edited := Path(name).read_text().replace("dog", "hound"))
+        imagetaxa(*command)
+        imagetaxa(*command)
+        assert [path.read_text() for path in Path().glob(f"{name}*.bak")] == [edited]
+
+
+def test_a_gcd_fits_config_survives_other_commands(discover, imagetaxa):
+    write_result(Path("run/gcd.ckpt"), "weights")
+    write_result(Path("run/config.yaml"), "the fit's")
+    discover("--k=2", "--out=run")
+    with pytest.raises(SystemExit, match=r"another model's gcd\.ckpt"):
+        imagetaxa("fit", "--config=hitag.yaml", "--out=run")
+    assert Path("run/config.yaml").read_text() == "the fit's"
+    assert Path("run/predict/images.csv").exists()
+
+
 def test_results_and_backups_among_the_photos_are_not_read_as_photos(discover):
     Path("photos/config.yaml").write_text("mine")
     for _ in range(2):

@@ -30,6 +30,7 @@ from lightning_app.outputs.fit_folder import CONFIG, NEXT_CONFIG
 from lightning_app.outputs.results_folder import remove_result, write_result
 
 CONFIG_VERSION = 1
+_CHECKPOINTS = ("last.ckpt", "gcd.ckpt")
 
 
 class ImagetaxaCLI(LightningCLI):
@@ -46,7 +47,7 @@ class ImagetaxaCLI(LightningCLI):
         for option in {"return_predictions", "verbose"} & set(config.keys()):
             config[option] = False
         # Do not overwrite a fit's config.yaml, which is needed to resume from its checkpoint.
-        if self.config.subcommand != "fit" and Path(config.out, "last.ckpt").exists():
+        if self.config.subcommand != "fit" and _checkpoints_in(config.out):
             config.out = str(Path(config.out, self.config.subcommand))
             config.trainer.default_root_dir = config.out
 
@@ -64,6 +65,8 @@ class ImagetaxaCLI(LightningCLI):
         self.trainer_defaults = {"callbacks": callbacks}
         trainer = super().instantiate_trainer(**machine.trainer_overrides(settings), **kwargs)
         machine.check_ranks(trainer)
+        if self.config.subcommand == "fit":
+            _check_one_kind_of_fit(trainer)
         # Write config.yaml first, so that the results are complete even if the sidecars fail.
         trainer.callbacks.sort(key=lambda callback: not isinstance(callback, SaveConfig))  # type: ignore[attr-defined]
         return trainer
@@ -189,6 +192,18 @@ def run(
         )
     except (ArgumentError, MisconfigurationException) as error:
         raise _to_input_error(error) from error
+
+
+def _checkpoints_in(folder: str) -> set[str]:
+    return {name for name in _CHECKPOINTS if Path(folder, name).exists()}
+
+
+def _check_one_kind_of_fit(trainer: Trainer) -> None:
+    """Refuse a folder with another model's checkpoint, whose config.yaml would be replaced."""
+    own = {c.file_name for c in trainer.checkpoint_callbacks if isinstance(c, LastCheckpoint)}
+    found = _checkpoints_in(folder := trainer.default_root_dir)
+    if own and found and not own & found:
+        raise InputError(f"{folder} holds another model's {min(found)}: choose another --out.")
 
 
 def _config_argument(path: Path) -> str:

@@ -134,6 +134,7 @@ def _add(options: argparse.Namespace) -> None:
 def _grow(tree: "Tree | None", tags: "list[Tag]", options: argparse.Namespace) -> None:
     """Add the tags to the tree (or to a new one), write the result and print a report."""
     from lightning_app.commands.taxonomy_inputs import similarities
+    from lightning_app.outputs.results_folder import staged_results
     from lightning_app.taxonomy.build import growth_text
     from lightning_app.taxonomy.build.growth import grow
     from lightning_app.taxonomy.tree_files import write_tree
@@ -145,7 +146,8 @@ def _grow(tree: "Tree | None", tags: "list[Tag]", options: argparse.Namespace) -
     if refiner:
         changes.notes += refiner.review_edges(grown)
         grown = refiner.add_descriptions(grown)
-    write_tree(grown, options.out)
+    with staged_results(options.out.parent) as stage:
+        write_tree(grown, stage / options.out.name)
     old_size = len(tree) if tree else 0
     _print(
         [
@@ -172,14 +174,14 @@ def _refiner(
 
 
 def _export(options: argparse.Namespace) -> None:
-    from lightning_app.files import write_atomic
+    from lightning_app.outputs.results_folder import write_result
     from lightning_app.taxonomy.default_tree import default_tree
     from lightning_app.taxonomy.io.exports import keyword, lightroom, skos
     from lightning_app.taxonomy.tree_files import read_tree
 
     _check_out(options.out, [options.tree], is_json=False)
     tree = read_tree(options.tree) if options.tree else default_tree()
-    write_atomic(options.out, skos(tree) if options.format == "skos" else lightroom(tree))
+    write_result(options.out, skos(tree) if options.format == "skos" else lightroom(tree))
     names = tree.names if options.format == "lightroom" else []
     changed = [f"{name!r} is written {keyword(name)!r}" for name in names if keyword(name) != name]
     _print([*changed, f"{options.out}: {len(tree):,} tags"])
