@@ -31,15 +31,20 @@ def with_capitals(path: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _ancestors(name: str, synset: str) -> list[str]:
-    """Return the names of a category's ancestors in the default tree, or [] if it has none."""
+    """Return the names of a category's ancestors in the default tree, or [] if it has none.
+
+    The category is matched by its name, then by its synset, then by its nearest WordNet hypernym.
+    """
     tree, sense = default_tree(), find_synset(synset) if synset else None
     same_name_tag = tag_named(name, sensitive=False)
-    # If WordNet has the word but the category has no synset, no sense fitted its images (it may
-    # be a cat's name, for example). It is then not placed under the tag of that name.
-    if same_name_tag and (same_name_tag.synset in (None, synset) or not (sense or senses(name))):
-        return tree.path(tree.names.index(same_name_tag.name))[:-1]
-    if sense is None:
-        return [] if subject(name) == name else _subject_path(subject(name))
+    if same_name_tag:
+        tag_has_same_sense = same_name_tag.synset in (None, synset)
+        # A WordNet word with no synset had no sense that fits its images, as a cat named Daisy.
+        word_not_in_wordnet = sense is None and not senses(name)
+        if tag_has_same_sense or word_not_in_wordnet:
+            return tree.path(tree.names.index(same_name_tag.name))[:-1]
+    if sense is None:  # A phrase such as "dog on a beach" goes under its subject, "dog".
+        return [] if subject(name) == name else _path_of_noun(subject(name))
     # A capitalised name such as Rex or Max is a personal name, not WordNet's king or drug.
     if not (name.islower() or normalise(first_lemma(sense)) in {normalise(name), *singulars(name)}):
         return []
@@ -51,8 +56,8 @@ def _ancestors(name: str, synset: str) -> list[str]:
     return []
 
 
-def _subject_path(name: str) -> list[str]:
-    """Return the path of a phrase's subject in the default tree, or [] if it cannot be placed."""
+def _path_of_noun(name: str) -> list[str]:
+    """Return the default tree's path to a noun's first sense that a photo can show, or []."""
     synsets = map(synset_id, depictable_senses(name, sensitive=False))
     path = with_capitals(category_path(name, next(synsets, "")))
     return list(path) if len(path) > 1 or tag_named(name, sensitive=False) else []

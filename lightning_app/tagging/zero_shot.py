@@ -2,6 +2,9 @@
 
 A tag's score is the probability that some view of the image shows it (`detection`), times its share
 among the tags that it excludes (`alternatives`). It is then raised to the score of any descendant.
+
+Scores are computed for W + T *columns*: all W entry-level words, which compete with the tags even
+if the tree lacks them, followed by the tree's T tags. A *node* is an index into the default tree.
 """
 
 from collections.abc import Callable, Sequence
@@ -52,16 +55,17 @@ class ZeroShotTagger:
         names = [word.name for word in words] + tree.names
         self.detect = Detector(columns, names, self.commonness)
 
-        above, at_node = ancestors(tree, positions), tags_by_node(positions)
+        above, tags_at_node = ancestors(tree, positions), tags_by_node(positions)
         self.share = Alternatives(positions, tree.names, above, device)
         # Unknown tags exclude each other only partly: `brown dog` and `wet dog` can both be true.
         self.share_exponents = self.vectors.new_tensor([1 if known else 0.5 for known in located])
-        # Pairs of columns: if the tree has both, a breed scores at most as high as `dog`.
+        # Pair each tag's column with that of its entry-level ancestor (its `family`), if the tree
+        # has both. `beagle` then scores at most as high as `dog`.
         column_of = {node: column for column, node in enumerate(nodes)}
         capped = [
             (len(words) + tag, column_of[position.family])
             for tag, position in enumerate(positions)
-            if position.family in column_of and at_node[position.family]
+            if position.family in column_of and tags_at_node[position.family]
         ]
         self.capped = index_pairs(capped, device)
         # Pairs of a column and a tag that must score at least as high, such as `man` and `person`.
@@ -69,7 +73,7 @@ class ZeroShotTagger:
             (column, tag)
             for column, word in enumerate(nodes)
             for node in lineage(word)[1:]
-            for tag in at_node[node]
+            for tag in tags_at_node[node]
         ]
         inclusions += [
             (len(words) + tag, ancestor)
@@ -91,6 +95,7 @@ class ZeroShotTagger:
         scores = self.detect(similarities)
         capped, words = self.capped
         scores[:, capped] = torch.minimum(scores[:, capped], scores[:, words])
+        # Each tag's probability among the tags that exclude it, such as the other breeds.
         shares = self.share(similarities[..., self.word_count :])
         scores[:, self.word_count :] *= shares**self.share_exponents
         columns, tags = self.inclusions
