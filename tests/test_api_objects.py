@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from imagetaxa import Catalogue, InputError, Tagger, discover, tag
+from imagetaxa import Catalogue, InputError, Tagger, discover, search, tag
 from lightning_app.embedding import hub
 from lightning_app.files import write_atomic
 
@@ -65,6 +65,23 @@ def test_bad_bytes_are_skipped_and_bad_pixels_are_refused(photos, tagger):
     ]:
         with pytest.raises(InputError, match=message):
             tagger(pixels)
+
+
+def test_a_list_may_hold_folders_and_patterns(photos, tagger, tiny_siglip, imagetaxa):
+    keys = [f"{colour}/{number}.png" for colour in ("blue", "red") for number in range(4)]
+    for images in (["photos/red/", Path("photos/blue")], ["photos/red", "photos/b*/*.png"]):
+        assert tagger(images).keys == keys
+        assert sorted(search(images, "red", vision_language=tiny_siglip).key) == keys
+    assert tagger(["photos/red"]).keys == tagger("photos/red").keys
+
+    mixed = tagger([photos[4], "photos/blue", photos[0].read_bytes(), "gone[1].png"])
+    assert mixed.keys == [str(photos[4]), *map(str, photos[8:]), "2"]
+    assert mixed.skipped.key.tolist() == ["gone[1].png"]
+    assert sorted(tagger(Path("photos").rglob("*")).keys) == sorted(map(str, photos))
+
+    for colour in ("red", "blue"):
+        imagetaxa("pack", f"photos/{colour}", "--out", f"shards/{colour}")
+    assert len(tagger(["shards/red", "shards/blue/000000.tar"]).keys) == 8
 
 
 def test_later_calls_load_nothing(photos, tagger, models, picture, monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from lightning_app.data.folder import find_files
 from lightning_app.data.listed import Listed
 from lightning_app.data.parquet import is_parquet
+from lightning_app.data.patterns import expand
 from lightning_app.data.remote import is_url
 from lightning_app.data.shards import is_shard
 from lightning_app.data.sources import Source, open_source
@@ -46,9 +49,10 @@ def is_array(images: object) -> bool:
 
 
 def source(images: Any) -> Source:
-    """Open a folder, a pattern, shards, or a list of paths and images in memory, as a `Source`.
+    """Open folders, patterns, shards, or a list of paths and images in memory, as a `Source`.
 
-    A listed path's key is the path as it was given. Any other image's key is its position.
+    In a list that has single images, a path's key is the path as it was given, and so is the start
+    of the keys in a folder. Any other image's key is its position.
     """
     if isinstance(images, str | os.PathLike):
         if is_url(images) or not Path(images).expanduser().is_file():
@@ -75,9 +79,31 @@ def source(images: Any) -> Source:
                 f"Image {position} is of type {type(image).__name__}: give paths, PIL images, "
                 "bytes, arrays of pixels, or one array of embeddings."
             )
-    if any(map(is_url, listed)) or (listed and all(is_shard(k) or is_parquet(k) for k in listed)):
+    if any(map(is_url, listed)):
         return _require_images(open_source(list(map(_absolute, listed))))
-    return _require_images(Listed(listed))
+    matches = {key: found for key, it in listed.items() if (found := _matches(key, it))}
+    if listed and all(key in matches or is_shard(key) or is_parquet(key) for key in listed):
+        return _require_images(open_source(list(map(_absolute, listed))))
+    expanded: dict[str, Path | Image.Image | bytes] = {}
+    for key, image in listed.items():
+        expanded |= _files_in(matches[key]) if key in matches else {key: image}
+    return _require_images(Listed(expanded))
+
+
+def _matches(key: str, image: object) -> list[Path]:
+    """Return what a listed folder or pattern names. A file, even a missing one, gives nothing."""
+    if isinstance(image, Path) and not os.path.isfile(image):  # noqa: PTH113 (is_file can raise.)
+        with suppress(InputError, OSError):
+            return [path for path in expand(key) if path.is_dir() or path != Path(key).expanduser()]
+    return []
+
+
+def _files_in(paths: Iterable[Path]) -> dict[str, Path]:
+    """Return the absolute paths of these files, and of the files in these folders, by key."""
+    files = (
+        path / key for path in paths for key in (find_files(path)[0] if path.is_dir() else [""])
+    )
+    return {str(file): file.absolute() for file in files}
 
 
 def _from_pixels(array: np.ndarray | Tensor, position: int) -> Image.Image:
