@@ -125,6 +125,29 @@ def test_given_labels_replace_the_folders(imagetaxa, photos, tiny, models):
     assert wrong == [["train/Deep_Red/0.png", "label", "Rot"]]
 
 
+@pytest.mark.parametrize("largest", ["train/Deep_Red/large.png", "large.png"])
+def test_a_copy_with_a_good_label_is_kept_and_exported(
+    imagetaxa, photos, tiny, monkeypatch, largest
+):
+    """The largest copy has a wrong label, or none."""
+    Path("photos/train/n0123/z-large.png").rename(Path("photos", largest))
+    keys = sorted(set(find_files(Path("photos"))[0]) - {"bad.jpg"})
+    groups, rows = np.arange(len(keys)), [keys.index(largest), keys.index("test/n0123/small.png")]
+    groups[rows] = min(rows)
+    monkeypatch.setattr(pipeline, "find_duplicates", lambda *_: Duplicates(groups, groups * 0.0))
+    imagetaxa("audit", "photos", *tiny)
+    assert table("runs/audit/findings.csv")[1][:3] == [largest, "duplicate", "test/n0123/small.png"]
+    imagetaxa("export", "runs/audit", "--format=imagefolder", "--out=set")
+    assert Path("set/test/n0123/small.png").is_file()
+
+
+def test_a_list_of_folders_is_audited_as_the_command_does(photos, models, monkeypatch):
+    monkeypatch.setattr(pipeline, "find_duplicates", find_duplicates)
+    found = audit(["photos/train/", Path("photos/test")], **models)
+    assert others(found, "label")["train/Deep_Red/wrong.png"] == SEA
+    assert found.skipped.empty and "in 28 images" in repr(found)
+
+
 def test_a_long_report_says_what_it_leaves_out(imagetaxa, photos, tiny, monkeypatch):
     monkeypatch.setattr(findings_page, "_MAX_FINDINGS", 1)
     imagetaxa("audit", "photos", *tiny)

@@ -1,4 +1,4 @@
-"""Label errors, outliers and class folders, on synthetic embeddings whose answers are known."""
+"""Label errors and outliers, on synthetic embeddings whose answers are known."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 
 from lightning_app.curation import label_errors, outliers
-from lightning_app.curation.classes import Classes, own_labels, split_of
 from lightning_app.curation.label_errors import find_label_errors
 from lightning_app.curation.neighbours import nearest_neighbours
 from lightning_app.curation.outliers import find_outliers
@@ -144,41 +143,3 @@ def test_an_image_whose_neighbours_the_index_missed_is_not_flagged(monkeypatch):
     monkeypatch.setattr(outliers, "_BLOCK_ROWS", 16)
     _, embeddings, _ = blobs([40] * 20 + [5] * 20 + [1] * 6, width=300)
     assert flagged(find_outliers(embeddings)) == list(range(900, 906))
-
-
-@pytest.mark.parametrize(
-    "expected",
-    [
-        {"train/dog": "dog", "test/dog": "dog", "train/cat": "cat"},
-        {"train": "", "test": "", "": ""},
-        {"Train": "", "val2017": "", "test_set": "", "seg_test": "", "unlabeled": ""},
-        {"train": ""},
-        {"images/train": "", "images/valid": ""},
-        {"dog/train": "dog", "dog/test": "dog", "cat/train": "cat"},
-        {"train/n01/images": "n01", "val/images": ""},
-        {"train/dog": "dog", "test/test": ""},
-        {"train": "train", "bus": "bus"},
-        {"train/train": "train", "train/bus": "bus", "test/train": "train"},
-        {"test tube": "test tube", "bullet_train": "bullet_train", "valley": "valley"},
-    ],
-)
-def test_class_folders(expected):
-    keys = [f"{folder}/x.jpg".lstrip("/") for folder in expected]
-    given = [folder.rpartition("/")[2] for folder in expected]
-    assert own_labels(keys, given) == list(expected.values())
-
-
-def test_shards_labels_are_kept_unless_withheld():
-    keys = [f"train-000.tar/{number}" for number in range(4)]
-    assert own_labels(keys, ["a/b", "7", "-1", ""]) == ["a/b", "7", "", ""]
-
-
-def test_splits_of_folders_and_shards():
-    keys = ["val2017/a.jpg", "dog/Test/a.jpg", "train-0001.tar/7", "dog/train.jpg"]
-    assert list(map(split_of, keys)) == ["validation", "test", "train", ""]
-
-
-def test_a_class_keeps_its_commonest_spelling():
-    classes = Classes.of(["shih tzu", "Shih-Tzu", "", "Akita", "Shih-Tzu", "_"])
-    assert classes.names == ["Akita", "Shih-Tzu"]
-    assert classes.labels.tolist() == [1, 1, -1, 0, 1, -1]

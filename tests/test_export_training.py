@@ -1,5 +1,6 @@
 """Filtered and split exports, Parquet and embeddings, opened with the real libraries."""
 
+import io
 import json
 import random
 from collections import Counter
@@ -16,6 +17,7 @@ from test_export import make_run, read_table
 from torchvision.datasets import ImageFolder
 
 from imagetaxa import InputError, discover, tag
+from lightning_app.data.listed import Listed
 from lightning_app.data.sources import open_source
 from lightning_app.outputs.exports import parquet
 from lightning_app.outputs.exports.embeddings import Embedded
@@ -35,6 +37,7 @@ class Known:
     def __init__(self, groups=(), outliers=()):
         self.duplicates = lambda: {key: group[0] for group in groups for key in group}
         self.outliers = lambda: set(outliers)
+        self.largest_first = sorted
 
 
 @pytest.fixture
@@ -98,25 +101,35 @@ def test_a_split_of_tags_places_the_rare_ones_first():
         assert Counter(splits.values())["validation"] == 4
 
 
-def test_filters_give_each_image_one_reason_and_keep_one_of_each_group(tmp_path):
+def test_filters_give_each_image_one_reason_and_keep_one_of_each_group():
     scores = {"low": 0.4, "copy of low": 0.5, "odd": 0.9, "small": 0.9, "large": 0.6}
     run = Run(
         "discover", {key: [Label(("dog",), it)] for key, it in scores.items()}, {"odd", "low"}
     )
-    files = {"small": tmp_path / "small", "large": tmp_path / "large"}
-    files["small"].write_text("1")
-    files["large"].write_text("12")
     known = Known([("low", "copy of low"), ("small", "large")])
     selection = Selection(min_score=0.5, drop_outliers=True, drop_duplicates=True)
-    data = select(run, selection, lambda: known, files)
+    data = select(run, selection, lambda: known)
     assert list(data.labels) == ["copy of low", "large"]
     assert dict(data.left_out) == {
         "low": "it has no score of at least 0.5",
         "odd": "it is an outlier",
         "small": "it is a duplicate of large",
     }
-    assert "small" in select(run, selection, lambda: known, {}).labels  # by score, without files
-    assert select(run, Selection(), lambda: 1 / 0, files) == DataSet(run.labels, False, {}, [])
+    assert select(run, Selection(), lambda: 1 / 0) == DataSet(run.labels, False, {}, [])
+
+
+def test_the_copy_to_keep_has_a_tag_and_then_the_most_pixels(monkeypatch):
+    def encoded(side, format):
+        Image.new("RGB", (side, side)).save(buffer := io.BytesIO(), format)
+        return buffer.getvalue()
+
+    images = {"heavy": encoded(40, "BMP"), "a copy": encoded(50, "PNG"), "b": encoded(50, "PNG")}
+    images["untagged"] = encoded(60, "PNG")
+    assert max(images, key=lambda key: len(images[key])) == "heavy"
+    monkeypatch.setattr(Embedded, "duplicates", lambda _: dict.fromkeys(images, "heavy"))
+    embedded = Embedded(list(images), torch.ones(4, 8), source=Listed(images))
+    run = Run("tag", dict.fromkeys(images, (Label(("dog",), 1),)) | {"untagged": []})
+    assert list(select(run, Selection(drop_duplicates=True), lambda: embedded).labels) == ["b"]
 
 
 def test_a_tag_run_loses_its_low_tags_and_the_outliers_of_its_embeddings():
@@ -127,7 +140,7 @@ def test_a_tag_run_loses_its_low_tags_and_the_outliers_of_its_embeddings():
     labels = [Label(("animal",), 0.9), Label(("animal", "dog"), 0.6)]
     run = Run("tag", dict.fromkeys(keys, labels))
     selection = Selection(min_score=0.7, drop_outliers=True)
-    data = select(run, selection, lambda: Embedded(keys, embeddings.half()), {})
+    data = select(run, selection, lambda: Embedded(keys, embeddings.half()))
     assert data.left_out == [("7", "it is an outlier")]
     assert data.classes() == ["animal"]
 
@@ -281,6 +294,20 @@ def test_an_audit_exports_the_users_labels_and_splits_without_the_flagged_images
             imagetaxa("export", "run", *arguments.split())
 
 
+def test_an_exported_data_set_keeps_its_splits_through_an_audit(
+    imagetaxa, run, tiny_siglip, tiny_dino
+):
+    imagetaxa("export", "run", "--format=parquet", "--out=set", "--validation=.4")
+    models = [f"--model.vision_language={tiny_siglip}", f"--model.self_supervised={tiny_dino}"]
+    imagetaxa("audit", "set", "--out=audit", *models)
+    write_csv(Path("audit/findings.csv"), ["key", "kind", "other", "score"], [])
+    imagetaxa("export", "audit", "--format=parquet", "--out=again")
+    before, after = (
+        {k: sorted(v["label"]) for k, v in load(it).items()} for it in ("set", "again")
+    )
+    assert before == after and len(after) == 2
+
+
 def test_the_folder_of_a_real_audit_is_exported_with_its_labels_file(
     imagetaxa, photos, tiny_siglip, tiny_dino
 ):
@@ -308,4 +335,4 @@ def test_bad_options_give_an_error_and_write_nothing(imagetaxa, run):
             imagetaxa("export", "run", *arguments.split())
     assert sorted(Path().rglob("*")) == before
     with pytest.raises(InputError, match="none can be split"):
-        select(Run("tag", {"a": [], "b": []}), Selection(validation=0.5), lambda: Known(["ab"]), {})
+        select(Run("tag", {"a": [], "b": []}), Selection(validation=0.5), lambda: Known(["ab"]))

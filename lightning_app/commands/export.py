@@ -128,7 +128,7 @@ def _write_data_set(
 
         run = with_audited_labels(run, config, source)
     originals = originals_of(source)
-    data = select(run, selection, embedded, originals.files)
+    data = select(run, selection, embedded)
     if format == "embeddings":
         from lightning_app.outputs.exports.embeddings import write_embeddings
 

@@ -9,8 +9,8 @@ import numpy as np
 from tqdm import tqdm
 
 from lightning_app.commands.checkpoints import find_checkpoint
-from lightning_app.curation.classes import Classes, own_labels, split_of
-from lightning_app.data.labels import keep_matching, read_labels
+from lightning_app.curation.classes import classes_and_splits
+from lightning_app.data.labels import read_labels
 from lightning_app.data.sources import Source
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
@@ -34,24 +34,26 @@ def with_audited_labels(run: Run, config: Mapping[str, Any], source: Source) -> 
         config: Its config.yaml, which may name a labels file.
         source: The images.
     """
-    given = {it.key: it.label or "" for it in tqdm(source.read(), "Reading", len(source), delay=1)}
-    keys, reasons = sorted(given), dict(run.left_out)
-    if reasons and reasons.keys().isdisjoint(keys):
+    own, unreadable, reasons = {}, {}, dict(run.left_out)
+    for sample in tqdm(source.read(), "Reading", len(source), delay=1):
+        if sample.error:  # As in the audit, a folder of other files is not a class.
+            unreadable[sample.key] = sample.error
+        else:
+            own[sample.key] = sample.label or ""
+    if reasons and reasons.keys().isdisjoint([*own, *unreadable]):
         raise InputError(f"The audit's images, such as {min(reasons)}, are gone: audit them again.")
-    if file := config["model"].get("init_args", {}).get("labels"):
-        matched = keep_matching(read_labels(Path(file)), given.keys())
-        classes = Classes.of([matched.get(key, "") for key in keys])
-    else:
-        classes = Classes.of(own_labels(keys, [given[key] for key in keys]))
+    keys, reasons = sorted(own), unreadable | reasons
+    file = config["model"].get("init_args", {}).get("labels")
+    given = read_labels(Path(file)) if file else None
+    classes, found_splits = classes_and_splits(source, keys, [own[key] for key in keys], given)
     if not classes.names:
         raise InputError("The images have no labels: audit class folders, or give audit --labels.")
-    labels = {}
+    labels, splits = {}, {}
     for row, key in enumerate(keys):
         if not (name := classes.name_of(row)):
             reasons.setdefault(key, "it has no label")
         elif key not in reasons:
-            labels[key] = [Label((name,), 1.0)]
-    splits = {key: split_of(key) or TRAIN for key in labels}
+            labels[key], splits[key] = [Label((name,), 1.0)], found_splits[row] or TRAIN
     splits = splits if len(set(splits.values())) > 1 else {}
     return replace(run, labels=labels, left_out=list(reasons.items()), splits=splits)
 

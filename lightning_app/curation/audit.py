@@ -1,6 +1,5 @@
 """An audit from the user's settings to its findings. The command and the Python API both run it."""
 
-import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,17 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
-from tqdm import tqdm
 
-from lightning_app.curation.classes import Classes, own_labels
-from lightning_app.curation.duplicates import find_duplicates
+from lightning_app.curation.classes import Classes, classes_and_splits
+from lightning_app.curation.duplicates import Duplicates, find_duplicates
 from lightning_app.curation.label_errors import LabelErrors, find_label_errors
 from lightning_app.curation.outliers import Outliers, find_outliers
-from lightning_app.data.images import Sample, UnreadableImageError
-from lightning_app.data.labels import keep_matching, read_labels
+from lightning_app.curation.sizes import Size, measure, preference
+from lightning_app.data.labels import read_labels
 from lightning_app.data.sources import Source
 from lightning_app.discovery.collection import EmbeddedImages
+from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.index import embed_texts
@@ -52,9 +50,7 @@ class Copy(NamedTuple):
 
     row: int
     score: float  # the similarity to its nearest copy
-    width: int  # 0 if the file can no longer be read
-    height: int
-    file_size: int
+    size: Size
 
 
 @dataclass(frozen=True)
@@ -63,6 +59,7 @@ class AuditResult:
 
     images: EmbeddedImages
     classes: Classes
+    splits: Sequence[str]  # each image's: "train", "validation", "test" or ""
     copies: list[list[Copy]]  # groups of copies, each starting with the image to keep
     label_errors: LabelErrors
     outliers: Outliers
@@ -135,44 +132,35 @@ class Auditor:
 
     def __call__(self, images: EmbeddedImages) -> AuditResult:
         """Run the three checks. The copies of an image count once, and cannot vouch for it."""
-        classes = Classes.of(self._labels_of(images))
-        embeddings, features = images.embeddings, images.features
-        groups, similarities = find_duplicates(embeddings, features, self._source, images.keys)
+        keys, embeddings, features = images.keys, images.embeddings, images.features
+        classes, splits = classes_and_splits(self._source, keys, images.truth, self._labels)
+        duplicates = find_duplicates(embeddings, features, self._source, keys)
         texts = self._embed_names(classes.names) if len(classes.names) > 1 else None
-        errors = find_label_errors(classes.labels, embeddings, features, texts, groups)
-        outliers = find_outliers(embeddings, features, groups)
-        copies = self._rank_copies(images.keys, groups, similarities, errors.flags)
-        return AuditResult(images, classes, copies, errors, outliers)
-
-    def _labels_of(self, images: EmbeddedImages) -> list[str]:
-        """Return each image's label or "": from the user if they gave any, else from the source."""
-        if not self._labels:
-            return own_labels(images.keys, images.truth)
-        labels = keep_matching(self._labels, set(images.keys))
-        return [labels.get(key, "") for key in images.keys]
+        errors = find_label_errors(classes.labels, embeddings, features, texts, duplicates.groups)
+        outliers = find_outliers(embeddings, features, duplicates.groups)
+        copies = self._rank_copies(keys, duplicates, errors.flags, classes.labels == UNLABELLED)
+        return AuditResult(images, classes, splits, copies, errors, outliers)
 
     def _embed_names(self, names: Sequence[str]) -> torch.Tensor:
         return embed_texts(self._text_encoder, list(map(prompt, names)))
 
     def _rank_copies(
-        self, keys: Sequence[str], groups: np.ndarray, scores: np.ndarray, mislabelled: np.ndarray
+        self, keys: Sequence[str], found: Duplicates, flagged: np.ndarray, unlabelled: np.ndarray
     ) -> list[list[Copy]]:
         """List each group of copies, starting with the image to keep.
 
-        That has the most pixels. Ties go to a label that is not flagged, then to the larger file,
-        and then to the shorter key, which prefers `a.jpg` to `a copy.jpg`.
+        A label counts before size, since an export leaves out flagged and unlabelled images, and
+        would then have no copy.
         """
+        groups, scores = found
         rows = {keys[row]: row for row in np.flatnonzero(np.bincount(groups)[groups] > 1).tolist()}
-        samples = tqdm(self._source.fetch(rows), "Measuring copies", len(rows), delay=2)
-        sizes = {sample.key: (*_dimensions(sample), len(sample.data)) for sample in samples}
+        sizes = measure(self._source, rows)
         by_group: dict[int, list[Copy]] = {}
         for key, row in rows.items():
-            copy = Copy(row, float(scores[row]), *sizes.get(key, (0, 0, 0)))
-            by_group.setdefault(groups[row], []).append(copy)
+            by_group.setdefault(groups[row], []).append(Copy(row, float(scores[row]), sizes[key]))
 
-        def rank(copy: Copy) -> tuple[int, ...]:
-            pixels = copy.width * copy.height
-            return -pixels, mislabelled[copy.row], -copy.file_size, len(keys[copy.row])
+        def rank(copy: Copy) -> tuple[bool, bool, object]:
+            return flagged[copy.row], unlabelled[copy.row], preference(keys[copy.row], copy.size)
 
         return [sorted(group, key=rank) for group in by_group.values()]
 
@@ -181,14 +169,3 @@ def flagged_rows(found: LabelErrors | Outliers) -> list[int]:
     """Return the rows of the flagged images, the highest score first."""
     rows = np.flatnonzero(found.flags)
     return rows[np.argsort(-found.scores[rows], stable=True)].tolist()
-
-
-def _dimensions(sample: Sample) -> tuple[int, int]:
-    """Return an image's width and height, from its header if the format is a common one."""
-    try:
-        return Image.open(io.BytesIO(sample.data), formats=["JPEG", "PNG", "WEBP"]).size
-    except (OSError, ValueError):
-        try:
-            return sample.decode().size
-        except UnreadableImageError:
-            return 0, 0

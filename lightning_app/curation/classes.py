@@ -1,22 +1,21 @@
-"""The classes of a labelled collection, and the train and test folders that are not classes."""
+"""The classes and the splits of a labelled collection."""
 
-import re
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from itertools import combinations
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from lightning_app.curation.layout import Folder, Place, find_places, not_classes
+from lightning_app.data.labels import keep_matching
+from lightning_app.data.locations import omitted_folders
+from lightning_app.data.shards import Shards
+from lightning_app.data.sources import Source
 from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.taxonomy.wordnet import normalise
 
-# Such as `train`, `val2017`, `test_set` and `seg_train`, but not `test tube` or `bullet train`.
-_FILLER = r"(?:seg|set|split|data|dataset|img|imgs|images?)"
-_SPLIT = re.compile(
-    rf"(?:{_FILLER} ?)?(?:(?P<train>train|training|trainval)|(?P<test>test|testing|holdout)"
-    rf"|(?P<validation>val|valid|validation|dev|eval|evaluation))(?: ?(?:{_FILLER}|v?\d+))*"
-)
-_CONTAINER = re.compile(r"(?:jpeg)?images?|imgs?|data|unlabell?ed|unsorted")
 _NO_CLASS = "-1"  # the class index of an image whose label is withheld
 
 
@@ -27,67 +26,109 @@ class Classes(NamedTuple):
     labels: np.ndarray  # int [N], an index into `names`, or `UNLABELLED`
 
     @classmethod
-    def of(cls, labels: Sequence[str]) -> Self:
-        """Number the labels, of which "" is none. Case, `_`, `-` and spacing are ignored."""
-        counts = Counter(labels)
-        spellings: dict[str, str] = {}
-        for label, _ in counts.most_common():
-            if normalise(label):
-                spellings.setdefault(normalise(label), label)
-        order = {name: number for number, name in enumerate(sorted(spellings))}
-        numbers = {label: order.get(normalise(label), UNLABELLED) for label in counts}
-        return cls(
-            [spellings[name] for name in order], np.array([numbers[label] for label in labels], int)
-        )
+    def of(cls, labels: Sequence[str], exact: Collection[str] = ()) -> Self:
+        """Number the labels, of which "" is none, and warn of those that are merged.
+
+        Case, `_`, `-` and spacing are ignored, except in names whose normalised form is in `exact`.
+        """
+        by_class = defaultdict(list)
+        for label, _ in Counter(filter(None, labels)).most_common():
+            by_class[normalise(label), _identity(label, exact)].append(label)
+        spellings = [by_class[identity] for identity in sorted(by_class)]
+        _warn("Reading as one class", spellings)
+        numbers = {label: number for number, own in enumerate(spellings) for label in own}
+        indices = np.array([numbers.get(label, UNLABELLED) for label in labels], int)
+        return cls([own[0] for own in spellings], indices)
 
     def name_of(self, row: int) -> str:
         """Return an image's label, or "" if it has none."""
         return "" if self.labels[row] == UNLABELLED else self.names[self.labels[row]]
 
 
-def own_labels(keys: Sequence[str], given: Sequence[str]) -> list[str]:
-    """Return each image's label, or "", leaving out the folders that are not classes.
-
-    An image's class is its nearest folder that is neither a split, such as `train` or `val2017`,
-    nor a container, such as `images`. `train` beside `bus` and `car`, with no other split, is a
-    class.
+def classes_and_splits(
+    source: Source, keys: Sequence[str], own: Sequence[str], given: Mapping[str, str] | None = None
+) -> tuple[Classes, list[str]]:
+    """Return the classes of N images, and each one's split: "train", "validation", "test" or "".
 
     Args:
-        keys: The images' keys.
-        given: The labels that their source gave them: a folder's name, a shard's label, or "".
+        source: The images.
+        keys: Their keys.
+        own: The labels that `source` gave them: a folder's name, a shard's label, or "".
+        given: The user's labels by key, which replace those.
     """
-    paths = [_label_path(key, label) for key, label in zip(keys, given, strict=True)]
-    distinct = set(paths)
-    levels: dict[int, set[str]] = defaultdict(set)
-    for path in distinct:
-        for depth, name in enumerate(path):
-            levels[depth].add(normalise(name))
-    classes = {depth: _class_names(names) for depth, names in levels.items()}
-    labels = {}
-    for path in distinct:
-        found = [name for depth, name in enumerate(path) if normalise(name) in classes[depth]]
-        labels[path] = found[-1] if found else ""
-    return [labels[path] for path in paths]
+    folders = _folders(source, keys)
+    places = find_places(set(folders))
+    splits = [places[folder].split for folder in folders]
+    if given:
+        matched = keep_matching(given, set(keys))
+        return Classes.of([matched.get(key, "") for key in keys]), splits
+
+    # A label that is not the name of the image's folder is a stored one, and is taken as it is.
+    pairs, has_folders = set(zip(folders, own, strict=True)), source.root is not None
+    in_folders = {(it, label) for it, label in pairs if has_folders and it[-1:] == (label,)}
+    stored = {(it, label) for it, label in pairs - in_folders if label not in ("", _NO_CLASS)}
+    ignored = not_classes({label for _, label in stored})
+    labels = {(it, label): label for it, label in stored if label not in ignored}
+    siblings: set[tuple[Hashable, str]] = {(places[it].split, label) for it, label in labels}
+    siblings |= {(it[:depth], name) for it, _ in in_folders for depth, name in enumerate(it)}
+    exact = _spelled_apart(siblings)
+    names = _class_names({places[folder] for folder, _ in in_folders}, exact)
+    labels |= {(folder, label): names.get(places[folder], "") for folder, label in in_folders}
+    exact |= {normalise(it) for it in names.values() if exact & {*map(normalise, it.split("/"))}}
+    return Classes.of([labels.get(it, "") for it in zip(folders, own, strict=True)], exact), splits
 
 
-def split_of(key: str) -> str:
-    """Return "train", "validation" or "test" if an image's folder or shard is one, else ""."""
-    for folder in key.split("/")[:-1]:
-        if match := _SPLIT.fullmatch(normalise(folder.partition(".")[0])):
-            return str(match.lastgroup)
-    return ""
+def _folders(source: Source, keys: Sequence[str]) -> list[Folder]:
+    """Return each image's folders, with its shard and the folders that hold that."""
+    omitted = omitted_folders(source.paths) if isinstance(source, Shards) else {}
+    by_parent: dict[str, Folder] = {"": ()}
+    for key in keys:
+        if (parent := key.rpartition("/")[0]) not in by_parent:
+            names = parent.split("/")
+            by_parent[parent] = (*omitted.get(names[0], ()), *names)
+    return [by_parent[key.rpartition("/")[0]] for key in keys]
 
 
-def _label_path(key: str, label: str) -> tuple[str, ...]:
-    """Return the image's folders if its label is the last of them, and else only the label."""
-    folders = key.split("/")[:-1]
-    if folders and folders[-1] == label:
-        return tuple(folders)
-    return () if label in ("", _NO_CLASS) else (label,)
+def _spelled_apart(siblings: Iterable[tuple[Hashable, str]]) -> set[str]:
+    """Return the normalised names that have two spellings with one parent, such as `a` and `A`."""
+    spellings = defaultdict(list)
+    for parent, name in siblings:
+        spellings[parent, normalise(name)].append(name)
+    _warn("Reading as different classes", spellings.values())
+    return {form for (_, form), own in spellings.items() if len(own) > 1}
 
 
-def _class_names(names: set[str]) -> set[str]:
-    """Return which of the normalised folder names at one depth are classes."""
-    splits = set(filter(_SPLIT.fullmatch, names))
-    classes = {name for name in names - splits if not _CONTAINER.fullmatch(name)}
-    return classes | splits if classes and splits == {"train"} else classes
+def _class_names(places: Iterable[Place], exact: Collection[str]) -> dict[Place, str]:
+    """Name each class by its innermost folder or, if another class has that name, by its path."""
+
+    def differ(first: Place, second: Place) -> bool:
+        paths = [[_identity(name, exact) for name in it.classes] for it in (first, second)]
+        # `extra/cat` beside `train/cat` is more of the same class.
+        are_peers = first.split == second.split or len(first.classes) == len(second.classes)
+        return are_peers and paths[0] != paths[1]
+
+    by_name = defaultdict(list)
+    for place in places:
+        if place.classes:
+            by_name[_identity(place.classes[-1], exact)].append(place)
+    names, ambiguous = {}, []
+    for namesakes in by_name.values():
+        if any(differ(*pair) for pair in combinations(namesakes, 2)):
+            names |= {place: "/".join(place.classes) for place in namesakes}
+            ambiguous.append({names[place] for place in namesakes})
+        else:
+            names |= {place: place.classes[-1] for place in namesakes}
+    _warn("Reading as different classes", ambiguous)
+    return names
+
+
+def _identity(name: str, exact: Collection[str]) -> str:
+    """Return the form in which a class's name is compared."""
+    form = normalise(name)
+    return name if form in exact or not form else form
+
+
+def _warn(message: str, groups: Iterable[Collection[str]]) -> None:
+    """Print a message about the groups that have more than one name, if any do."""
+    if found := sorted({" and ".join(map(repr, sorted(it)[:3])) for it in groups if len(it) > 1}):
+        print(f"{message}: {'; '.join(found[:3])}{'; …' if found[3:] else '.'}", file=sys.stderr)

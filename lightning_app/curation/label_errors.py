@@ -31,7 +31,7 @@ _NOISE_BOUNDS = (0.01, 0.4)  # on the share of random labels
 # A weak Gaussian prior decides the weights of the visual evidence in a small collection.
 _PRIOR_WEIGHT, _PRIOR_STRENGTH = 2.0, 0.05
 _MAX_TRUSTED_SCORE = 0.7
-_MIN_SCORE = 0.95  # the break-even point if 5% of labels are those of a similar class
+_MIN_SCORE = 0.96  # the break-even point if 4% of labels are those of a similar class
 
 
 class LabelErrors(NamedTuple):

@@ -32,17 +32,36 @@ def by_name(files: Sequence[Location]) -> dict[str, Location]:
     )
     names = [file.name for file in distinct]
     if len(set(names)) < len(names):
-        paths = [
-            PurePosixPath("/", file.as_posix()) if isinstance(file, Path) else file.url.path
-            for file in distinct
-        ]
-        shared = posixpath.commonpath([path.parent for path in paths])
-        names = [str(path).removeprefix(shared).lstrip("/") for path in paths]
+        names = _relative_paths(distinct)
     named, seen = {}, Counter[str]()
     for name, file in zip(names, distinct, strict=True):
         seen[name] += 1
         named[name if seen[name] == 1 else f"{name}~{seen[name]}"] = file
     return named
+
+
+def omitted_folders(files: Sequence[Location]) -> dict[str, tuple[str, ...]]:
+    """Return, by each file's name in `by_name`, the folders that the name leaves out.
+
+    They start below the common folder: `train/0.tar` beside `test/1.tar` gives `("train",)`.
+    """
+    named = by_name(files)
+    paths = _relative_paths(list(named.values())) if named else []
+    return {
+        name: PurePosixPath(path).parent.parts
+        for name, path in zip(named, paths, strict=True)
+        if "/" not in name
+    }
+
+
+def _relative_paths(files: Sequence[Location]) -> list[str]:
+    """Return each file's path from the common folder."""
+    paths = [
+        PurePosixPath("/", file.as_posix()) if isinstance(file, Path) else file.url.path
+        for file in files
+    ]
+    shared = posixpath.commonpath([path.parent for path in paths])
+    return [str(path).removeprefix(shared).lstrip("/") for path in paths]
 
 
 def map_files(function: Callable[[T], R], files: Sequence[T], are_remote: bool) -> list[R]:

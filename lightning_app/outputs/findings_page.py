@@ -7,7 +7,6 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined
 
 from lightning_app.curation.audit import AuditResult, Copy, flagged_rows
-from lightning_app.curation.classes import split_of
 from lightning_app.data.sources import Source
 from lightning_app.outputs.report.thumbnails import thumbnails
 
@@ -68,7 +67,7 @@ def _describe(group: list[Copy], result: AuditResult) -> _Group:
     """Choose the copies to show, starting with the first of each split and label."""
     firsts: dict[tuple[str, str], Copy] = {}
     for copy in group:
-        place = split_of(result.images.keys[copy.row]), result.classes.name_of(copy.row)
+        place = result.splits[copy.row], result.classes.name_of(copy.row)
         firsts.setdefault(place, copy)
     splits, labels = (set(column) - {""} for column in zip(*firsts, strict=True))
     shown = list(dict.fromkeys([*firsts.values(), *group]))[:_MAX_COPIES]

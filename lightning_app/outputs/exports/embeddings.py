@@ -1,7 +1,7 @@
 """A run's embeddings: what they say about its images, and exporting them as a file."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lightning_app.curation.duplicates import find_duplicates
 from lightning_app.curation.outliers import find_outliers
+from lightning_app.curation.sizes import Size, measure, preference
 from lightning_app.data.sources import Source
 from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
 from lightning_app.outputs.exports.selection import DataSet, Skipped
@@ -37,6 +38,11 @@ class Embedded:
         groups = self._groups
         rows = np.flatnonzero(np.bincount(groups)[groups] > 1).tolist()
         return {self.keys[row]: self.keys[int(groups[row])] for row in rows}
+
+    def largest_first(self, keys: Collection[str]) -> list[str]:
+        """Sort some of the keys by their images' sizes, as an audit sorts copies."""
+        sizes = {} if self.source is None else measure(self.source, keys)
+        return sorted(keys, key=lambda key: preference(key, sizes.get(key, Size())))
 
     def outliers(self) -> set[str]:
         """Return the keys of the images that are unlike the others."""

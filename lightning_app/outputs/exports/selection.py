@@ -1,11 +1,9 @@
 """Choosing the images of a run that go into a data set, and their splits."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from numbers import Integral, Real
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lightning_app.errors import InputError
@@ -54,7 +52,7 @@ class Selection:
 
 
 def select(
-    run: Run, selection: Selection, embedded: Callable[[], "Embedded"], files: Mapping[str, Path]
+    run: Run, selection: Selection, embedded: Callable[[], "Embedded"], _files: object = None
 ) -> DataSet:
     """Filter a run's images by score, then outliers, then duplicates, and split the rest.
 
@@ -62,7 +60,6 @@ def select(
         run: The labelled images.
         selection: The filters and the split.
         embedded: Returns the run's embeddings. It is called at most once, and only if needed.
-        files: The images' files by key, if any. Of a group of duplicates, the largest stays.
 
     Raises:
         InputError: If no image is left, or too few to split.
@@ -79,8 +76,8 @@ def select(
     labels = {key: own for key, own in labels.items() if key not in reasons}
     needs_groups = labels and (selection.drop_duplicates or selection.validation)
     groups = embedded().duplicates() if needs_groups else {}
-    if selection.drop_duplicates:
-        reasons |= _duplicates_to_drop(labels, groups, files)
+    if selection.drop_duplicates and groups:
+        reasons |= _duplicates_to_drop(labels, groups, embedded())
         labels = {key: own for key, own in labels.items() if key not in reasons}
     left_out = [*run.left_out, *reasons.items()]
     if not labels:
@@ -93,19 +90,16 @@ def select(
 
 
 def _duplicates_to_drop(
-    labels: Mapping[str, Sequence[Label]], groups: Mapping[str, str], files: Mapping[str, Path]
+    labels: Mapping[str, Sequence[Label]], groups: Mapping[str, str], embedded: "Embedded"
 ) -> dict[str, str]:
-    """Return the reason for leaving out each image but the best of its group, by key."""
+    """Return the reason for leaving out each image but the best of its group, by key.
 
-    def quality(key: str) -> tuple[bool, int, float]:
-        size = 0
-        with suppress(KeyError, OSError):
-            size = files[key].stat().st_size
-        return bool(labels[key]), size, labels[key][0].score if labels[key] else 0
-
+    As in an audit, that is the largest of those that have a label.
+    """
+    copies = embedded.largest_first(sorted(groups.keys() & labels.keys()))
     kept: dict[str, str] = {}
     reasons = {}
-    for key in sorted(sorted(groups.keys() & labels.keys()), key=quality, reverse=True):
+    for key in sorted(copies, key=lambda key: not labels[key]):
         if (best := kept.setdefault(groups[key], key)) != key:
             reasons[key] = f"it is a duplicate of {best}"
     return reasons
