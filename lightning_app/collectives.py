@@ -1,12 +1,29 @@
-"""Communication between distributed ranks. Every function also works in a single process."""
+"""Communication between distributed ranks. Every function also works in a single process.
+
+Python objects travel in a process group of their own, in which a rank may wait for weeks. DDP's
+group gives up after 30 minutes, which one rank may need for its work alone.
+"""
 
 from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
 from torch import Tensor
 
 T = TypeVar("T")
+
+_TIMEOUT = timedelta(days=20)  # Some back ends count its milliseconds in 32 bits.
+_BLOCK_BYTES = 8 << 20
+_groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # by DDP's group
+
+
+def connect() -> None:
+    """Connect the ranks while they are still in step, since that step can time out."""
+    gather_to_all_ranks([])
 
 
 def world_size() -> int:
@@ -29,8 +46,17 @@ def gather_to_rank_zero(items: list[T]) -> list[T]:
     if not dist.is_initialized():
         return items
     gathered: list[Any] | None = [None] * dist.get_world_size() if dist.get_rank() == 0 else None
-    dist.gather_object(items, gathered)
+    dist.gather_object(items, gathered, group=_group())
     return [item for rank_items in gathered or [] for item in rank_items]
+
+
+def gather_to_all_ranks(items: list[T]) -> list[T]:
+    """Return all ranks' items concatenated, on every rank."""
+    if not dist.is_initialized():
+        return items
+    gathered: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(gathered, items, group=_group())
+    return [item for rank_items in gathered for item in rank_items]
 
 
 def broadcast_from_rank_zero(work: Callable[[], T]) -> T:
@@ -46,7 +72,7 @@ def broadcast_from_rank_zero(work: Callable[[], T]) -> T:
             outcome = [work()]
         except Exception as error:
             outcome = [error]
-    dist.broadcast_object_list(outcome)
+    dist.broadcast_object_list(outcome, src=0, group=_group())
     if isinstance(outcome[0], Exception):
         raise outcome[0]
     return outcome[0]
@@ -60,3 +86,45 @@ def run_on_rank_zero(work: Callable[[], T]) -> T | None:
     results: list[T] = []
     broadcast_from_rank_zero(lambda: results.append(work()))
     return results[0] if results else None
+
+
+def run_on_every_rank(work: Callable[[], T]) -> T:
+    """Run `work`, and return this rank's result. An exception on any rank is raised on all."""
+    results: list[T] = []
+    errors: list[Exception] = []
+    try:
+        results.append(work())
+    except Exception as error:
+        errors.append(error)
+    if failures := gather_to_all_ranks(errors):
+        raise (errors or failures)[0]
+    return results[0]
+
+
+def copy_to_rank_zero(path: Path) -> list[Path]:
+    """Copy each rank's file next to rank 0's, a block at a time. They need no shared folder.
+
+    Returns:
+        On rank 0, the files in the order of their ranks, starting with `path`. Elsewhere, nothing.
+    """
+    is_first = not dist.is_initialized() or dist.get_rank() == 0
+    copies = [path.with_name(f"{path.name}.{rank}") for rank in range(1, world_size())]
+
+    def append(blocks: list[bytes]) -> bool:
+        for copy, block in zip(copies, blocks, strict=True):
+            with copy.open("ab") as file:
+                file.write(block)
+        return any(blocks)
+
+    with path.open("rb") as file:
+        while True:
+            blocks = gather_to_rank_zero([] if is_first else [file.read(_BLOCK_BYTES)])
+            if not broadcast_from_rank_zero(partial(append, blocks)):
+                return [path, *copies] if is_first else []
+
+
+def _group() -> Any:
+    """Return the process group for Python objects, which all ranks create on their first use."""
+    if dist.group.WORLD not in _groups:
+        _groups[dist.group.WORLD] = dist.new_group(timeout=_TIMEOUT)
+    return _groups[dist.group.WORLD]

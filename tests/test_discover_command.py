@@ -18,7 +18,7 @@ from lightning_app.embedding.tuned import TunedEncoder
 from lightning_app.outputs import categories
 
 COLOURS = {"red": 9, "green": 7, "blue": 5, "yellow": 6}
-NAMES = [*COLOURS, "<b>x</b>", "=1+1", "Border Collie", "dog", "cat", "crane", "zebra", "quilt"]
+NAMES = [*COLOURS, "<b>x</b> y", "=1+1", "Border Collie", "dog", "cat", "crane", "zebra", "quilt"]
 CLI = Path(__file__).parent.parent / "cli.py"
 
 
@@ -95,10 +95,15 @@ def test_results_do_not_depend_on_batch_size_or_workers(
     assert results("a") == results("b")
 
 
-def test_two_ranks_equal_one(imagetaxa, photos, tiny, monkeypatch, on_two_ranks):
+@pytest.mark.parametrize(
+    ("on_two_ranks", "sample_size"),
+    [("one node", 27), ("two nodes", 16)],
+    indirect=["on_two_ranks"],
+)
+def test_two_ranks_equal_one(imagetaxa, photos, tiny, monkeypatch, on_two_ranks, sample_size):
     imagetaxa("pack", photos, "--out", "shards", "--shard-size", 20)
     command = ["test", "--config", "scd_partial.yaml", "--data.images=shards", *tiny]
-    command += ["--model.k=4", "--trainer.accelerator=cpu"]
+    command += ["--model.k=4", f"--model.sample_size={sample_size}", "--trainer.accelerator=cpu"]
     imagetaxa(*command, "--out", "one")
     monkeypatch.setenv("IMAGETAXA_CACHE", "cold")
     on_two_ranks(*command, "--out=two")

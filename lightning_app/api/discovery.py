@@ -49,6 +49,7 @@ def discover(
     checkpoint: File | None = None,
     seed: int = 0,
     into: File | Categories | None = None,
+    sample_size: int | None = None,
 ) -> Categories:
     """Sort images into categories, and name each category.
 
@@ -80,6 +81,8 @@ def discover(
         seed: The seed for the clustering.
         into: An earlier result, or the folder of an earlier run. The images are sorted into its
             categories, as by `Catalogue`, instead of being clustered.
+        sample_size: Find the categories in this many images and the labelled ones, then assign the
+            others to them. By default, 200,000 for the default method and all for any other.
 
     Returns:
         A `Categories`, whose DataFrames list the categories, each image's category, and the images
@@ -95,6 +98,8 @@ def discover(
     inputs.check_choice("granularity", granularity, get_args(Granularity))
     if not isinstance(k, Integral | None) or not isinstance(seed, Integral):
         raise InputError(f"`k` and `seed` must be whole numbers, got {k!r} and {seed!r}.")
+    if not isinstance(sample_size, Integral | None):
+        raise InputError(f"`sample_size` must be a whole number, got {sample_size!r}.")
     models = inputs.given_paths(
         vision_language=vision_language, self_supervised=self_supervised, checkpoint=checkpoint
     )
@@ -110,6 +115,7 @@ def discover(
         vocabulary=inputs.vocabulary(vocabulary),
         labels=inputs.labels(labels),
         sensitive=sensitive,
+        sample_size=None if sample_size is None else int(sample_size),
         **models,
     )
     if inputs.is_embeddings(images):
@@ -119,7 +125,7 @@ def discover(
         return Categories(discoverer(embedded).findings, embedded, None)
     source = _open_images(images, features)
     discoverer = Discoverer(settings, Runtime.create(), len(source))
-    result = discoverer(_embed(source, discoverer.encoders()))
+    result = discoverer(_embed(source, discoverer.encoders()), source)
     origin = result.make_catalogue(), models
     return Categories(result.findings, result.images, source, origin)
 

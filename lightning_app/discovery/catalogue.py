@@ -7,7 +7,7 @@ and the categories' texts. The other arrays are the fields of `Space` and of `Ca
 import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 from zipfile import BadZipFile
 
 import numpy as np
@@ -32,6 +32,21 @@ UNCORRECTED_FILE = "catalogue.uncorrected.npz"  # `imagetaxa correct` renames th
 FORMAT_VERSION = 1
 # The arrays' names in the file. `homes` holds the field `assignments`.
 _ARRAYS = ("centres", "names", "least_fit", "seen", "homes", "scores", "outliers")
+
+
+class Assigned(NamedTuple):
+    """The places of M images in a catalogue."""
+
+    assignments: Tensor  # [M]
+    scores: Tensor  # [M]
+    outliers: Tensor  # bool [M]
+    cosines: Tensor  # [M], to the centres of their categories
+
+    @classmethod
+    def empty(cls) -> Self:
+        """Return the places of no images."""
+        dtypes = torch.long, torch.float, torch.bool, torch.float
+        return cls(*(torch.empty(0, dtype=dtype) for dtype in dtypes))
 
 
 @dataclass(frozen=True)
@@ -98,12 +113,16 @@ class Catalogue:
         Returns:
             The findings, which list only the categories that received an image.
         """
+        return self.findings(keys, self.assign(embeddings, features), UnitRows(embeddings))
+
+    def assign(self, embeddings: Tensor, features: Tensor) -> Assigned:
+        """Return the results of `sort`, by the categories' indices in this catalogue."""
         hashes, units = _hashes(embeddings), UnitRows(embeddings)
         points, best = self.space(units, UnitRows(features)), []
         for rows in in_chunks(torch.arange(len(embeddings)), self.centres):
-            name_scores = F.linear(units[rows], self.names[:, :-1], self.names[:, -1])
-            logits = (points[rows] @ self.centres.T + name_scores) / TEMPERATURE
-            best.append(logits.softmax(1).max(1))
+            logits = points[rows] @ self.centres.T
+            logits += F.linear(units[rows], self.names[:, :-1], self.names[:, -1])
+            best.append(logits.div_(TEMPERATURE).softmax(1).max(1))
         scores, assignments = map(torch.cat, zip(*best, strict=True))
         positions = torch.searchsorted(self.seen, hashes).clamp(max=len(self.seen) - 1)
         is_seen = self.seen[positions] == hashes
@@ -113,15 +132,25 @@ class Catalogue:
         )
         cosines = (points * self.centres[assignments]).sum(1)
         outliers = self.outliers[positions].where(is_seen, cosines < self.least_fit)
-        sizes = assignments.bincount(minlength=len(self.categories))
+        return Assigned(assignments, scores, outliers, cosines)
+
+    def findings(
+        self, keys: Strings, assigned: Assigned, embeddings: UnitRows, sizes: Tensor | None = None
+    ) -> Findings:
+        """Group assigned images by category, the largest first, and leave out the empty ones.
+
+        If the images are only a part of a collection, `sizes` [K] are its categories' sizes.
+        """
+        assignments, scores, outliers, cosines = assigned
+        sizes = assignments.bincount() if sizes is None else sizes
         order = sizes.argsort(descending=True, stable=True)
-        rows_of = rows_by_cluster(assignments, cosines)
+        rows_of = rows_by_cluster(assignments, cosines, len(sizes))
         categories = [
             replace(self.categories[category], rows=rows_of[category])
             for category in order[sizes[order] > 0].tolist()
         ]
         columns = order.argsort()[assignments].numpy(), scores.numpy(), outliers.numpy()
-        return Findings(categories, keys, *columns, units)
+        return Findings(categories, keys, *columns, embeddings)
 
     def save(self, folder: Path) -> None:
         """Write catalogue.npz in `folder`."""

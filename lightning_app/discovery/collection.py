@@ -24,13 +24,22 @@ class EmbeddedImages(NamedTuple):
 
     @classmethod
     def from_batch(cls, batch: Batch) -> Self:
-        """Convert a batch that `Discoverer.encoders` embedded. `features` default to embeddings."""
+        """Convert a batch that `Discoverer.encoders` embedded. A single model fills both fields."""
         keys = Strings(sample.key for sample in batch.samples)
         truth = Strings(sample.label or "" for sample in batch.samples)
-        embeddings = batch.embeddings["embeddings"]
-        features = batch.embeddings.get("features", embeddings)
+        only = next(iter(batch.embeddings.values()))
+        embeddings, features = (batch.embeddings.get(it, only) for it in ("embeddings", "features"))
         has_indices = any(sample.label_is_index for sample in batch.samples)
         return cls(keys, truth, embeddings, features, batch.skipped, has_indices)
+
+    def subset(self, rows: np.ndarray | slice) -> Self:
+        """Return some of the readable images, and all the skipped ones."""
+        return self._replace(
+            keys=self.keys[rows],
+            truth=self.truth[rows],
+            embeddings=self.embeddings[rows],
+            features=self.features[rows],
+        )
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

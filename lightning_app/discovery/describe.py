@@ -89,11 +89,14 @@ def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tu
     return Findings(categories, keys, assignments, scores, flags, problem.embeddings)
 
 
-def rows_by_cluster(clusters: Tensor, typicality: Tensor) -> list[np.ndarray]:
-    """Return the rows of each cluster in `clusters` [N], sorted by descending `typicality` [N]."""
+def rows_by_cluster(clusters: Tensor, typicality: Tensor, k: int = 0) -> list[np.ndarray]:
+    """Return the rows of each cluster in `clusters` [N], sorted by descending `typicality` [N].
+
+    Empty clusters are added to make at least `k`.
+    """
     typical = typicality.argsort(descending=True, stable=True)
     grouped = typical[clusters[typical].argsort(stable=True)].cpu()
-    return [rows.numpy() for rows in grouped.split(clusters.bincount().tolist())]
+    return [rows.numpy() for rows in grouped.split(clusters.bincount(minlength=k).tolist())]
 
 
 def _typicality(problem: Problem, clusters: Tensor) -> Tensor:

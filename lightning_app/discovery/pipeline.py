@@ -1,31 +1,33 @@
 """Discovery from the user's settings to its result. The command and the Python API both run it."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
-from lightning_app.data.labels import gcd_split, keep_matching, read_labels, require_truth
-from lightning_app.data.metadata import HOW_TO_NAME_CLASSES
+from lightning_app.data.labels import gcd_split, keep_matching, read_labels
 from lightning_app.data.saved_labels import read_saved_labels, under_exact_keys
+from lightning_app.data.sources import Source
 from lightning_app.discovery.catalogue import Catalogue
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.corrections import NOTHING_CONFIRMED, Confirmed, correct
-from lightning_app.discovery.describe import Findings, describe
+from lightning_app.discovery.corrections import Confirmed, correct
+from lightning_app.discovery.describe import describe
 from lightning_app.discovery.method import Method, find_method
+from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.options import Options
+from lightning_app.discovery.result import DiscoveryResult, true_labels
+from lightning_app.discovery.rows import UnitRows
+from lightning_app.discovery.sampling import DEFAULT_SAMPLE_SIZE, Sampler
 from lightning_app.discovery.solving import build_problem, require_names, solve
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.image import ImageEncoder
-from lightning_app.embedding.regions import RegionCachingEncoder
+from lightning_app.embedding.regions import MAX_IMAGES_WITH_REGIONS, RegionCachingEncoder
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.embedding.tuned import TunedEncoder
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.words.vocabulary import distinct, load_vocabulary
-
-_MAX_IMAGES_WITH_REGIONS = 100_000  # 8 GB of cache with the default model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,36 +49,15 @@ class DiscoverySettings:
     self_supervised: str = DEFAULT_SELF_SUPERVISED
     checkpoint: str | None = None
     cache_regions: bool | None = None
+    sample_size: int | None = None
 
     def __post_init__(self) -> None:
+        if self.sample_size is not None and self.sample_size < 1:
+            raise InputError(f"`sample_size` must be at least 1, got {self.sample_size}.")
         if self.into and (self.options.k or self.labels or self.vocabulary or self.gcd_split):
             raise InputError(
                 "`into` reuses an earlier run's categories: leave out k, labels and vocabulary."
             )
-
-
-@dataclass(frozen=True)
-class DiscoveryResult:
-    """The categories of a collection, and what is needed to write or score them."""
-
-    images: EmbeddedImages
-    findings: Findings
-    labels: Mapping[str, str]  # those that the method was given, by key
-    make_catalogue: Callable[[], Catalogue]
-    confirmed: Confirmed = NOTHING_CONFIRMED
-
-    def names_to_score(self) -> tuple[list[str], list[str], set[str]]:
-        """Return the unlabelled images' predicted names, their true names, and the labels used."""
-        truth, findings = _true_labels(self.images), self.findings
-        pairs = [
-            (findings.categories[category].name, truth[key])
-            for key, category in zip(findings.keys, findings.assignments, strict=True)
-            if key not in self.labels
-        ]
-        if not pairs:
-            raise InputError("Every image is labelled, so none can be scored: give fewer labels.")
-        predicted, true = map(list, zip(*pairs, strict=True))
-        return predicted, true, set(self.labels.values())
 
 
 class Discoverer:
@@ -102,13 +83,19 @@ class Discoverer:
         into = settings.into or None
         self.earlier = Catalogue.load(Path(into)) if isinstance(into, str) else into
         self.text_encoder = TextEncoder(settings.vision_language, runtime)
+        # Other methods have their own rules for assigning images, which a sample would bypass.
+        sample_size = settings.sample_size
+        if sample_size is None and (self.earlier or isinstance(self.method, Default)):
+            sample_size = DEFAULT_SAMPLE_SIZE
+        sample_size = sample_size and max(sample_size, k or 0)
+        self.sampler = Sampler(sample_size, settings.options.seed, self.labels)
 
     def encoders(self) -> dict[str, ImageEncoder]:
         """Return the image encoders to pass to `embed`: "embeddings" and, if needed, "features"."""
         settings, earlier = self.settings, self.earlier
         cache_regions = settings.cache_regions
         if cache_regions is None:
-            cache_regions = self._size <= _MAX_IMAGES_WITH_REGIONS
+            cache_regions = self._size <= MAX_IMAGES_WITH_REGIONS
         encoder_class = RegionCachingEncoder if cache_regions else ImageEncoder
         encoders = {"embeddings": encoder_class(settings.vision_language, self.runtime)}
         if settings.checkpoint:
@@ -120,11 +107,22 @@ class Discoverer:
             raise InputError(f"{run} was made with other models: use those in its config.yaml.")
         return encoders
 
-    def __call__(self, images: EmbeddedImages) -> DiscoveryResult:
+    def __call__(self, images: EmbeddedImages, source: Source | None = None) -> DiscoveryResult:
+        """Run `fit` on a collection in memory. If it is large, fit a sample and assign the rest."""
+        if self.earlier or len(rows := self.sampler.rows(images.keys)) == len(images.keys):
+            return self.fit(images, source)
+        result = self.fit(images.subset(rows), source)
+        keys, assigned = result.assigner()([images])
+        findings = result.classifier().findings(keys, assigned, UnitRows(images.embeddings))
+        return replace(result, images=images, findings=findings)
+
+    def fit(self, images: EmbeddedImages, source: Source | None = None) -> DiscoveryResult:
         """Run the method or, with `into`, sort the images into the earlier run's categories."""
         if earlier := self.earlier:
             findings = earlier.sort(images.keys, images.embeddings, images.features)
-            return DiscoveryResult(images, findings, {}, lambda: earlier)
+            return DiscoveryResult(
+                images, findings, {}, lambda: earlier, lambda: earlier.models, is_reused=True
+            )
         settings, method, k = self.settings, self.method, self.settings.options.k
         _check_k(k, len(images.keys))
         labels = self._labels_of(images)
@@ -148,9 +146,9 @@ class Discoverer:
         confirmed = Confirmed(labels)
         if self.saved:  # Most of a report's labels are unreviewed, and keep their uncertainty.
             findings, confirmed = correct(findings, under_exact_keys(self.saved, labels))
-        catalogue = partial(Catalogue.of, problem, findings)
+        catalogue = cache(partial(Catalogue.of, problem, findings, {}))
         return DiscoveryResult(
-            images, findings, labels, lambda: catalogue(_spaces(self.encoders())), confirmed
+            images, findings, labels, catalogue, lambda: _spaces(self.encoders()), confirmed
         )
 
     def _labels_of(self, images: EmbeddedImages) -> dict[str, str]:
@@ -173,10 +171,7 @@ def _read_labels(labels: str | Mapping[str, str] | None) -> Mapping[str, str]:
 
 
 def _true_labels(images: EmbeddedImages) -> dict[str, str]:
-    """Return each image's true name by key. A class's number cannot be scored or used as one."""
-    if images.truth_has_indices:
-        raise InputError(f"The true labels are class indices, not names: {HOW_TO_NAME_CLASSES}")
-    return require_truth(dict(zip(images.keys, images.truth, strict=True)))
+    return true_labels(images.keys, images.truth, images.truth_has_indices)
 
 
 def _check_k(k: int | None, count: int) -> None:

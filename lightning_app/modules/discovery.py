@@ -1,20 +1,21 @@
 """Semantic Category Discovery as a LightningModule, run by `predict` and scored by `test`."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import cast
 
 from lightning import Callback, LightningModule
+from tqdm import tqdm
 
-from lightning_app.collectives import (
-    broadcast_from_rank_zero,
-    gather_to_rank_zero,
-    run_on_rank_zero,
-)
+from lightning_app.collectives import broadcast_from_rank_zero, connect
 from lightning_app.datamodules.images import data_of
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import Findings
 from lightning_app.discovery.options import Granularity, Options, PaperOptions
-from lightning_app.discovery.pipeline import Discoverer, DiscoveryResult, DiscoverySettings
+from lightning_app.discovery.pipeline import Discoverer, DiscoverySettings
+from lightning_app.discovery.result import DiscoveryResult
+from lightning_app.discovery.sampling import Reservoir
+from lightning_app.discovery.shares import ShareResult, discover_on_ranks, names_for_metrics
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.precision import Precision
 from lightning_app.embedding.runtime import Runtime
@@ -46,6 +47,8 @@ class CategoryDiscoveryModule(LightningModule):
         write: Write the results and print a summary. They are in `findings` either way.
         cache_regions: Also cache each new image's regions, so that tagging need not encode it
             again. They take 77 kB an image. By default, on for up to 100,000 images.
+        sample_size: Find the categories in this many images and the labelled ones, then assign the
+            others to them. By default, 200,000 for the default method and all for any other.
     """
 
     def __init__(
@@ -66,6 +69,7 @@ class CategoryDiscoveryModule(LightningModule):
         paper: PaperOptions = PaperOptions(),  # noqa: B008 (frozen)
         write: bool = True,
         cache_regions: bool | None = None,
+        sample_size: int | None = None,
     ) -> None:
         super().__init__()
         self.settings = DiscoverySettings(
@@ -80,15 +84,19 @@ class CategoryDiscoveryModule(LightningModule):
             self_supervised=self_supervised,
             checkpoint=checkpoint,
             cache_regions=cache_regions,
+            sample_size=sample_size,
         )
         self.precision = precision
         self.write = write
         self.result: DiscoveryResult | None = None  # on rank 0, after a run
+        self.share: ShareResult | None = None  # on every rank, if `result` is only a sample's
         self.metrics: dict[str, float | None] = {}  # after `test`
 
     @property
     def findings(self) -> Findings | None:
-        return self.result.findings if self.result else None
+        """The results: on rank 0 or, for a collection larger than the sample, this rank's share."""
+        holder = self.share or self.result
+        return holder.findings if holder else None
 
     def configure_callbacks(self) -> list[Callback]:
         return [WriteCategories()] if self.write else []
@@ -98,27 +106,37 @@ class CategoryDiscoveryModule(LightningModule):
         runtime = Runtime.create(self.trainer.strategy.root_device, self.precision)
         self._discoverer = Discoverer(self.settings, runtime, len(data.source))
         data.load_with(partial(embed, encoders=self._discoverer.encoders()))
-        self._parts: list[EmbeddedImages] = []
+        self._reservoir = Reservoir(self._discoverer.sampler)
         self.metrics = {}
+        connect()
 
     def predict_step(self, batch: Batch) -> None:
-        self._parts.append(EmbeddedImages.from_batch(batch))
+        self._reservoir.add(EmbeddedImages.from_batch(batch))
 
     def on_predict_epoch_end(self) -> None:
-        images = run_on_rank_zero(
-            partial(EmbeddedImages.concatenate, gather_to_rank_zero(self._parts))
+        self.result, self.share = discover_on_ranks(
+            self._discoverer, self._reservoir, self._read_again, data_of(self.trainer).source
         )
-        self._parts = []  # Frees a second copy of the embeddings before the clustering.
-        self.result = run_on_rank_zero(lambda: self._discoverer(cast(EmbeddedImages, images)))
 
     def test_step(self, batch: Batch) -> None:
         self.predict_step(batch)
 
     def on_test_epoch_end(self) -> None:
         self.on_predict_epoch_end()
-        predicted, true, old = broadcast_from_rank_zero(
-            lambda: cast(DiscoveryResult, self.result).names_to_score()
-        )
-        share = slice(self.global_rank, None, self.trainer.world_size)
+        if self.share:
+            predicted, true, old, rows = names_for_metrics(self.result, self.share)
+        else:
+            predicted, true, old = broadcast_from_rank_zero(
+                lambda: cast(DiscoveryResult, self.result).names_to_score()
+            )
+            rows = slice(self.global_rank, None, self.trainer.world_size)
         device = self.device if self.device.type == "cuda" else "cpu"
-        self.metrics = score_discovery(predicted, true, old, share, device)
+        self.metrics = score_discovery(predicted, true, old, rows, device)
+
+    def _read_again(self) -> Iterator[EmbeddedImages]:
+        """Yield this rank's batches a second time, now from the embedding cache."""
+        is_quiet = not (self.trainer.is_global_zero and self.trainer.progress_bar_callback)
+        with tqdm(None, "Assigning", self._reservoir.seen, unit="image", disable=is_quiet) as bar:
+            for batch in data_of(self.trainer).predict_dataloader():
+                yield EmbeddedImages.from_batch(batch)
+                bar.update(len(batch.samples))

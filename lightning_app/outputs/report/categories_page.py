@@ -1,6 +1,7 @@
 """The data of the discovery report."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,28 @@ def page_content(findings: Findings, confirmed: Confirmed = NOTHING_CONFIRMED) -
         "onMap": on_map.astype(np.uint32),
         "positions": positions.astype(np.float32),
     }
+
+
+def sample_content(
+    sample: Findings, confirmed: Confirmed, categories: Sequence[Category], sizes: Sequence[int]
+) -> dict[str, Any]:
+    """Return the data of a page that shows a sample, and counts the whole collection's images.
+
+    Args:
+        sample: The findings of the sample, which may be the whole collection.
+        confirmed: What the user has vouched for.
+        categories: The whole collection's categories. The sample may lack some.
+        sizes: Their sizes.
+    """
+    sampled = {category.name for category in sample.categories}
+    others = [replace(it, rows=np.empty(0, int)) for it in categories if it.name not in sampled]
+    content = page_content(replace(sample, categories=sample.categories + others), confirmed)
+    if sum(sizes) == len(sample.keys):
+        return content
+    size_of = {category.name: size for category, size in zip(categories, sizes, strict=True)}
+    for category in content["categories"]:
+        category["size"] = size_of.get(category["name"], category["size"])
+    return content | {"total": sum(sizes)}
 
 
 def corrected_content(
