@@ -3,9 +3,11 @@
 import re
 import sys
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from lightning_app.data.layouts import is_subset, open_subset
 from lightning_app.errors import InputError
 from lightning_app.files import fingerprint, read_text
 from lightning_app.sheets import SEPARATORS, Row, Sheet, read_sheet, trim, unescape_cell
@@ -16,8 +18,10 @@ def read_labels(path: Path) -> dict[str, str]:
     """Read a labels CSV, and return the name for each image key.
 
     The file has either two columns, or a header that includes `key` and `name`. Rows with a blank
-    name are ignored.
+    name are ignored. In place of a file, `FOLDER:SUBSET` gives the labels of a data set's subset.
     """
+    if is_subset(str(path)) and (subset := open_subset(str(path))):
+        return require_truth({key: subset.truth[key].label for key in subset.keys})
     sheet, rows = _parse_table(path, read_text(path, newline=""))
     labels: dict[str, str] = {}
     for line, (cell, name) in rows:
@@ -88,11 +92,29 @@ def require_truth(truth: Mapping[str, str | None]) -> dict[str, str]:
     return {key: label for key, label in truth.items() if label}
 
 
+def warn_of_missing_names(true: Iterable[str], vocabulary: Iterable[str]) -> None:
+    """Warn of the true names that the vocabulary lacks, since no image can be given them.
+
+    Args:
+        true: The true name of each image that is scored.
+        vocabulary: The names that images can be given, including those of any labels.
+    """
+    counts, known = Counter(true), set(map(normalise, vocabulary))
+    if missing := sorted(name for name in counts if normalise(name) not in known):
+        shown = ", ".join(map(repr, missing[:5])) + (", …" if missing[5:] else "")
+        limit = 1 - sum(counts[name] for name in missing) / counts.total()
+        print(
+            f"The vocabulary lacks {len(missing):,} of the {len(counts):,} true names ({shown}), "
+            f"which limits sACC to {limit:.4f}: give a vocabulary that has them.",
+            file=sys.stderr,
+        )
+
+
 def gcd_split(truth: Mapping[str, str], seed: int) -> dict[str, str]:
-    """Return the labelled subset of the generalized category discovery (GCD) split.
+    """Return the labelled subset of a generalized category discovery (GCD) split of any images.
 
     The first half of the classes, sorted by name, are the Old classes. Half of the images of each
-    Old class are labelled.
+    Old class are labelled. The papers' own splits are in `layouts`.
 
     Args:
         truth: Every image's ground-truth label, by key.

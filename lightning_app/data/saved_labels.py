@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lightning_app.data.labels import match_keys, read_columns, read_labels
+from lightning_app.data.layouts import is_subset
 from lightning_app.sheets import Sheet, trim, unescape_cell
 from lightning_app.taxonomy.wordnet import normalise
 
@@ -44,7 +45,7 @@ class SavedLabel:
 
 def read_saved_labels(path: Path) -> dict[str, SavedLabel] | None:
     """Return each image's row by key, or None if the file is a plain labels file."""
-    if not (table := read_columns(path, _COLUMNS)):
+    if is_subset(str(path)) or not (table := read_columns(path, _COLUMNS)):
         return None
     sheet, rows = table
     names, saved = read_labels(path), {}

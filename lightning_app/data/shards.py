@@ -34,6 +34,8 @@ from lightning_app.data.shard_index import Shard
 from lightning_app.data.shuffling import reorder, shuffle_nearby
 from lightning_app.data.tars import Entry
 
+_SHARD_NAME, _SAMPLE_KEY = "{:06d}.tar", "{:09d}"  # of those that `write_shards` writes
+
 _Span = tuple[Any, ...]  # a member's offset and size, and for metadata its suffix
 
 
@@ -183,7 +185,7 @@ def write_shards(
     numbered, written = enumerate(samples), 0
     while first := next(numbered, None):
         with (
-            (folder / f"{written // shard_size:06d}.tar").open("wb") as file,
+            (folder / _SHARD_NAME.format(written // shard_size)).open("wb") as file,
             TarWriter(file, encoder=False, mtime=0) as writer,
         ):
             writer.write(_tar_members(*first, extra_fields))
@@ -192,6 +194,11 @@ def write_shards(
                 writer.write(_tar_members(number, sample, extra_fields))
                 written += 1
     return written
+
+
+def packed_key(number: int, shard_size: int) -> str:
+    """Return the key of the sample that `write_shards` wrote at this position, from 0."""
+    return f"{_SHARD_NAME.format(number // shard_size)}/{_SAMPLE_KEY.format(number)}"
 
 
 def _tar_members(
@@ -206,7 +213,7 @@ def _tar_members(
     }
     suffix = suffix_of(sample.key)
     members = {
-        "__key__": f"{number:09d}",
+        "__key__": _SAMPLE_KEY.format(number),
         suffix if suffix in SUFFIXES else format_of(sample.data) or "jpg": sample.data,
         "json": json.dumps({k: v for k, v in fields.items() if v is not None}).encode(),
     }

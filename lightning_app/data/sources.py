@@ -10,6 +10,7 @@ from lightning_app.data.demo import demo_shard
 from lightning_app.data.folder import ImageFolder, find_files, find_named
 from lightning_app.data.images import Sample
 from lightning_app.data.images.formats import SUFFIXES, suffix_of
+from lightning_app.data.layouts import annotate, is_subset, open_subset
 from lightning_app.data.locations import Location, map_files
 from lightning_app.data.parquet import ParquetImages, is_parquet, rows_with_images
 from lightning_app.data.patterns import expand, expand_remote
@@ -46,7 +47,8 @@ def open_source(images: str | Sequence[str] | None) -> Source:
 
     Args:
         images: One or more files, folders, globs or brace patterns. Those of shards and Parquet
-            files may be URLs. None opens the demo.
+            files may be URLs. Or a public data set's subset, as `FOLDER:SUBSET` or by its
+            annotation file. None opens the demo.
 
     Raises:
         InputError: If a path does not exist, or no image is found.
@@ -56,6 +58,10 @@ def open_source(images: str | Sequence[str] | None) -> Source:
     patterns = [images] if isinstance(images, str) else images
     if any(map(is_url, patterns)):
         return _open_remote(patterns)
+    if len(patterns) == 1 and (subset := open_subset(patterns[0])):
+        return subset
+    if name := next(filter(is_subset, patterns), None):
+        raise InputError(f"{name} cannot be read together with other images: pack each first.")
     paths = [path for pattern in patterns for path in expand(pattern)]
     if len(paths) == 1 and paths[0].is_dir():
         return _open_files(str(paths[0]), paths[0], *find_files(paths[0]))
@@ -100,7 +106,7 @@ def _open_files(name: str, folder: Path, keys: list[str], ignored: int) -> Sourc
         return ParquetImages(tables)
     source = ImageFolder(folder, keys)
     if images or any(sample.data for sample in source.read()):
-        return source
+        return annotate(source)
     if tables:
         return ParquetImages(tables)
     raise InputError(f"No images in {name}: {_no_images_reason(keys, ignored)}")

@@ -22,7 +22,7 @@ class ImageDataModule(LightningDataModule):
 
     Args:
         images: Folders of images or shards, their file names, or a glob or brace pattern.
-            By default, the demo images.
+            Or a public data set's subset, such as `CUB_200_2011:train`. By default, the demo.
         batch_size: Images in a batch. By default, chosen for the device.
         num_workers: Decoding processes for each rank. By default, chosen from the number of cores.
     """

@@ -1,0 +1,83 @@
+"""The interface of a data set's layout."""
+
+import csv
+import tarfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from lightning_app.errors import InputError
+
+
+class Truth(NamedTuple):
+    """What a data set says of one image. The fields are those of `Sample`."""
+
+    label: str | None = None
+    tags: tuple[str, ...] | None = None
+    caption: str | None = None
+
+
+class Subset(NamedTuple):
+    """One of a data set's official subsets. Paths are relative to the data set's folder."""
+
+    truth: dict[str, Truth]  # by path, in the order in which GCD's code lists the images
+    old: list[str] | None = None  # the images of GCD's Old classes, if a split is published
+
+
+@dataclass(frozen=True)
+class Layout(ABC):
+    """A data set that may be in the folder `root`.
+
+    Attributes:
+        title: The data set's name, for messages.
+        own_files: A regular expression for the paths of its annotations and documents.
+    """
+
+    root: Path
+    title: ClassVar[str]
+    own_files: ClassVar[str]
+
+    @abstractmethod
+    def subsets(self) -> list[str]:
+        """Return the names of the subsets that are there. With none, it is not this data set.
+
+        It is called for every folder that a user opens, so it must not read any file.
+        """
+
+    @abstractmethod
+    def read(self, name: str) -> Subset:
+        """List a subset's images. Raise `InputError` if its annotations cannot be used."""
+
+    def flat_folders(self) -> dict[str, str]:
+        """Return the folder of each subset whose labels are not the names of class folders."""
+        return {}
+
+    def subset_in(self, file: Path) -> str | None:
+        """Return the name of the subset that a file lists, if that is all that it holds."""
+        return None
+
+
+@contextmanager
+def parsing(file: Path) -> Iterator[None]:
+    """Report the errors of parsing an annotation file as an `InputError`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (
+        AttributeError,
+        EOFError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+        csv.Error,
+        tarfile.TarError,
+    ) as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:100]
+        raise InputError(
+            f"{file} is not in the expected format ({cause}): download it again."
+        ) from error

@@ -1,0 +1,150 @@
+"""Recognising a data set from its files, and opening it or one of its subsets."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from lightning_app.data.folder import ImageFolder
+from lightning_app.data.images.formats import SUFFIXES, suffix_of
+from lightning_app.data.layouts.class_folders import class_names
+from lightning_app.data.layouts.coco import Coco
+from lightning_app.data.layouts.cub import Cub
+from lightning_app.data.layouts.dogs import StanfordDogs
+from lightning_app.data.layouts.imagenet import ImageNet
+from lightning_app.data.layouts.layout import Layout, Truth
+from lightning_app.data.layouts.open_images import OpenImages
+from lightning_app.data.layouts.ram import RamBenchmark
+from lightning_app.data.layouts.source import AnnotatedFolder
+from lightning_app.errors import InputError
+
+_LAYOUTS = (Cub, StanfordDogs, RamBenchmark, OpenImages, Coco, ImageNet)
+_LEVELS_UP = 3  # from a folder of images to its data set's folder
+_SUBSET_FOLDER = re.compile(r"(images|imgs|test|train|unlabeled|val|validation)[0-9]*")  # no class
+_SUBSET = re.compile(r"(.+):([\w-]+?)(?:-(labelled|unlabelled))?")
+
+
+def is_subset(name: str) -> bool:
+    """Return whether `name` has the form `FOLDER:SUBSET`, and is not itself a path."""
+    match = _SUBSET.fullmatch(name := os.path.expanduser(name))  # noqa: PTH111
+    return bool(match and os.path.isdir(match[1]) and not os.path.lexists(name))  # noqa: PTH112
+
+
+def open_subset(name: str) -> AnnotatedFolder | None:
+    """Open `FOLDER:SUBSET`, or the subset that an annotation file lists. Return None otherwise.
+
+    Keys are relative to the data set's folder. `SUBSET-labelled` and `SUBSET-unlabelled` are the
+    two parts of a published GCD split.
+    """
+    if (match := _SUBSET.fullmatch(name)) and is_subset(name):
+        root = Path(match[1]).expanduser()
+        if not (layout := _layout_at(root)):
+            titles = ", ".join(kind.title for kind in _LAYOUTS)
+            raise InputError(
+                f"{root} has no subsets, as it is none of {titles}: name the data set's own "
+                "folder, as docs/reproduce.md shows it."
+            )
+        return _open(layout, match[2], match[3])
+    if name.endswith((".json", ".mat", ".csv", ".txt")):
+        file = Path(os.path.abspath(os.path.expanduser(name)))  # noqa: PTH100, PTH111
+        for layout in _layouts_around(file.parent):
+            if subset := layout.subset_in(file):
+                return _open(layout, subset)
+    return None
+
+
+def annotate(folder: ImageFolder) -> ImageFolder:
+    """Give a folder's images their true names, tags and captions, if it is part of a data set.
+
+    The data set's own annotation files are left out. Any other folder is returned as it is.
+    """
+    keys, truth = folder.keys, _from_class_folders(folder.keys)
+    root = Path(os.path.abspath(folder.root))  # noqa: PTH100
+    for layout in _layouts_around(root):
+        prefix = "".join(f"{name}/" for name in root.relative_to(layout.root).parts)
+        try:
+            listed = _from_annotations(layout, prefix, keys)
+        except (InputError, OSError) as error:
+            print(f"Reading the images without their annotations. {error}", file=sys.stderr)
+            break
+        if truth or listed:
+            own_files = re.compile(layout.own_files)
+            keys = [it for it in keys if _is_image(it) or not own_files.fullmatch(prefix + it)]
+            unlisted = [key for key in keys if _SUBSET_FOLDER.fullmatch(_folder_name(key))]
+            truth = dict.fromkeys(unlisted, Truth()) | truth | listed
+            break
+    return AnnotatedFolder(folder.root, keys, truth=truth) if truth else folder
+
+
+def _open(layout: Layout, name: str, part: str | None = None) -> AnnotatedFolder:
+    where = f"{layout.title} in {layout.root}"
+    if name not in (names := layout.subsets()):
+        raise InputError(f"{where} has no subset {name}: choose from {', '.join(names)}.")
+    truth, old = layout.read(name)
+    if outside := [path for path in truth if ".." in re.split(r"[/\\]", path) or _is_rooted(path)]:
+        raise InputError(f"{where} lists an image outside its folder, {outside[0]!r}: remove it.")
+    if part and not old:
+        raise InputError(f"No GCD split is published for {name} of {where}: leave out -{part}.")
+    labelled, keys = _gcd_labelled(old or []), set(truth)
+    if part:
+        keys, labelled = set(labelled) if part == "labelled" else keys.difference(labelled), []
+    if not keys:
+        raise InputError(f"{where} has no images in {name}: download them.")
+    return AnnotatedFolder(layout.root, sorted(keys), truth=truth, labelled=labelled)
+
+
+def _gcd_labelled(old: Sequence[str]) -> list[str]:
+    """Return the half of the Old classes' images that GCD's code labels, given them in its order.
+
+    It draws them from all those images together, with NumPy's legacy generator and the seed 0.
+    """
+    return [old[row] for row in np.random.RandomState(0).permutation(len(old))[: len(old) // 2]]
+
+
+def _from_class_folders(keys: Sequence[str]) -> dict[str, Truth]:
+    """Return the label of each file whose folder's name holds a class's id."""
+    folders = list(map(_folder_name, keys))
+    if not any(folder[1:3].isdigit() for folder in set(folders)):
+        return {}
+    names = class_names({it for it, key in zip(folders, keys, strict=True) if _is_image(key)})
+    truth = {folder: Truth(name) for folder, name in names.items()}
+    return {key: truth[it] for it, key in zip(folders, keys, strict=True) if it in truth}
+
+
+def _from_annotations(layout: Layout, prefix: str, keys: Sequence[str]) -> dict[str, Truth]:
+    """Return what a data set's annotations say of the files `prefix + key`, by key."""
+    found = {}
+    for name, folder in layout.flat_folders().items():
+        if inside := [key for key in keys if (prefix + key).startswith(folder)]:
+            truth = layout.read(name).truth
+            found |= {key: truth[prefix + key] for key in inside if prefix + key in truth}
+    return found
+
+
+def _layouts_around(folder: Path) -> Iterator[Layout]:
+    """Yield the data sets in an absolute folder and in those above it, nearest first."""
+    return filter(None, map(_layout_at, [folder, *folder.parents[:_LEVELS_UP]]))
+
+
+def _layout_at(root: Path) -> Layout | None:
+    for kind in _LAYOUTS:
+        with suppress(PermissionError):
+            if kind(root).subsets():
+                return kind(root)
+    return None
+
+
+def _folder_name(key: str) -> str:
+    return key.rpartition("/")[0].rpartition("/")[2]
+
+
+def _is_image(key: str) -> bool:
+    return suffix_of(key) in SUFFIXES
+
+
+def _is_rooted(path: str) -> bool:
+    return path.startswith(("/", "\\")) or path[1:2] == ":"
