@@ -1,6 +1,7 @@
 """The contrastive fine-tuning of Generalized Category Discovery (Vaze et al. 2022)."""
 
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,13 +17,16 @@ from torchvision.transforms import v2
 
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.labels import gcd_split, keep_matching, read_labels, require_truth
+from lightning_app.data.sources import Source
 from lightning_app.datamodules.images import data_of
 from lightning_app.discovery.contrastive import gcd_losses
+from lightning_app.discovery.held_out import HeldOut
 from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, find_model
 from lightning_app.embedding.preprocess import Preprocess
 from lightning_app.embedding.tuned import FORMAT_KEY, FORMAT_VERSION, last_block
+from lightning_app.modules.gcd_validation import STATE_KEY, KeepBest, resume_latest
 from lightning_app.modules.tagger_checkpoints import LastCheckpoint
 from lightning_app.taxonomy.wordnet import normalise
 
@@ -36,10 +40,11 @@ class TwoViews:
 
     preprocess: Preprocess
     classes: Mapping[str, int]
+    held_out: Collection[str] = ()  # the keys to leave out
 
     def __call__(self, samples: Iterable[Sample]) -> tuple[Tensor, Tensor]:
         views, classes = [], []
-        for sample in samples:
+        for sample in (it for it in samples if it.key not in self.held_out):
             with suppress(UnreadableImageError):  # Discovery lists it in skipped.csv.
                 image = sample.decode(at_least=384)
                 views.append(torch.stack([self.preprocess(_AUGMENT(image)) for _ in range(2)]))
@@ -64,6 +69,8 @@ class GCDModule(LightningModule):
         supervised_weight: The weight of the SupCon loss. InfoNCE's weight is 1 minus this.
         learning_rate: SGD's initial rate. A cosine schedule lowers it to a thousandth of that.
         seed: For the GCD split. Use the same in discovery, or it is scored on labelled images.
+        keep_best: Validate on held-out labelled images, or on `val_images`, and give discovery the
+            best epoch's weights. If no epoch is clearly better, those are the pretrained ones.
     """
 
     def __init__(
@@ -74,6 +81,7 @@ class GCDModule(LightningModule):
         supervised_weight: float = 0.35,
         learning_rate: float = 0.1,
         seed: int = 0,
+        keep_best: bool = False,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
@@ -90,17 +98,30 @@ class GCDModule(LightningModule):
             nn.Linear(2048, 256),
         )
         self.strict_loading = False  # Checkpoints leave out the frozen weights.
+        self._best = KeepBest(self.block, self._encode, self.preprocess) if keep_best else None
 
     def setup(self, stage: str) -> None:
         data = data_of(self.trainer)
-        truth = {sample.key: sample.label for sample in data.source.read() if sample.data}
+        truth = _truth(data.source)
         labels = {}
         if self.hparams["labels"]:
             labels = keep_matching(read_labels(Path(self.hparams["labels"])), truth)
         elif self.hparams["gcd_split"]:
             labels = gcd_split(require_truth(truth), self.hparams["seed"])
+        left_out: Collection[str] = ()
+        if self._best:
+            if getattr(data, "val_images", None):
+                source = data.val_source  # type: ignore[attr-defined]
+                known = {key: label for key, label in _truth(source).items() if label}
+                held_out = HeldOut.sample(known, labels.values(), self.hparams["seed"])
+            else:
+                source, held_out = data.source, HeldOut.split(labels, self.hparams["seed"])
+                labels, left_out = held_out.training_labels(labels), set(held_out.labels)
+            if self.trainer.is_global_zero:
+                self._best.load_images(held_out, source)
         class_of = {name: i for i, name in enumerate(sorted(set(map(normalise, labels.values()))))}
-        collate = TwoViews(self.preprocess, {k: class_of[normalise(v)] for k, v in labels.items()})
+        classes = {key: class_of[normalise(name)] for key, name in labels.items()}
+        collate = TwoViews(self.preprocess, classes, left_out)
         on_gpu = self.trainer.strategy.root_device.type == "cuda"
         data.load_with(lambda share: share.loader(collate, pin_memory=on_gpu))
 
@@ -124,9 +145,36 @@ class GCDModule(LightningModule):
 
     def configure_callbacks(self) -> list[Callback]:
         # The idle ModelCheckpoint replaces Lightning's default one, whose state older files hold.
-        return [ModelCheckpoint(self.trainer.default_root_dir, save_top_k=0), _GCDCheckpoint()]
+        idle = ModelCheckpoint(self.trainer.default_root_dir, save_top_k=0)
+        return [*([self._best] if self._best else []), idle, _GCDCheckpoint()]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         weights = checkpoint["state_dict"].items()
         checkpoint["state_dict"] = {k: v for k, v in weights if not k.startswith("backbone.")}
         checkpoint[FORMAT_KEY] = FORMAT_VERSION
+        if self._best:
+            self._best.save(checkpoint)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if STATE_KEY in checkpoint:
+            if self._best:
+                self._best.restore(checkpoint)
+            resume_latest(checkpoint)
+        elif self._best:
+            print(
+                "This fit began without validation, so it was trained on the held-out images too. "
+                "Their scores may be too high.",
+                file=sys.stderr,
+            )
+
+    def _encode(self, pixels: Tensor) -> Tensor:
+        """Return the features [B, D] of uint8 pixels [B, 3, H, W], in the trainer's precision."""
+        precision = self.trainer.precision_plugin
+        with precision.forward_context():
+            inputs = precision.convert_input(self.preprocess.normalise(pixels.to(self.device)))
+            return self.backbone(inputs).pooled
+
+
+def _truth(source: Source) -> dict[str, str | None]:
+    """Return the true label, if any, of each image whose file can be read."""
+    return {sample.key: sample.label for sample in source.read() if sample.data}
