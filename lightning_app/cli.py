@@ -16,6 +16,7 @@ from lightning_app.commands import (
     discover,
     export,
     pack,
+    score,
     search,
     tag,
     taxonomy,
@@ -59,6 +60,7 @@ def main(args: Sequence[str] | None = None) -> None:
         xmp,
         vocabulary,
         pack,
+        score,
         trainer,
     ):
         command.register(commands)

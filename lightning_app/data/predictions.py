@@ -1,0 +1,123 @@
+"""Reading predictions that any program made, and pairing them with the images' ground truth."""
+
+import json
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from lightning_app.data.images import Sample, UnreadableImageError
+from lightning_app.data.labels import match_keys, read_columns, warn_of_unmatched
+from lightning_app.data.sources import Source
+from lightning_app.errors import InputError
+from lightning_app.files import read_text
+from lightning_app.sheets import trim, unescape_cell
+
+T = TypeVar("T")
+TagScores = dict[str, dict[str, float]]  # each tag's score, by image key
+
+
+def read_tag_scores(path: Path) -> TagScores | None:
+    """Read a tags.jsonl, or a CSV with the columns `key`, `tag` and perhaps `score`.
+
+    A tag without a score has the score 1. A blank tag stands for an image that has no tags.
+
+    Returns:
+        The scores, or None if the file is a CSV without a `tag` column.
+    """
+    if path.suffix.lower() in (".jsonl", ".json"):
+        rows = _json_rows(path)
+    elif table := read_columns(path, ("key", "tag", "score")) or read_columns(path, ("key", "tag")):
+        rows = (
+            (line, unescape_cell(key), trim(tag), trim(score[0]) if score else 1)
+            for line, (key, tag, *score) in table[1]
+        )
+    else:
+        return None
+    scores: TagScores = {}
+    for line, key, tag, score in rows:
+        own = scores.setdefault(key, {})
+        if tag:
+            own[sys.intern(tag)] = max(_probability(score, path, line), own.get(tag, 0))
+    if not scores:
+        raise InputError(f"{path} holds no predictions: give it a row for each image.")
+    return scores
+
+
+def read_truth(source: Source) -> dict[str, Sample]:
+    """Return a source's samples by key, without their images."""
+    source = source.deferred() if hasattr(source, "deferred") else source
+    samples = tqdm(source.read(), "Reading the labels", len(source), delay=2)
+    return {sample.key: replace(sample, data=b"", stamp=None) for sample in samples}
+
+
+def match_predictions(
+    predictions: Mapping[str, T], source: Source, keys: Collection[str], optional: Collection[str]
+) -> dict[str, T]:
+    """Return the predictions under the images' exact keys.
+
+    Args:
+        predictions: By key, as the file spells it.
+        source: The images.
+        keys: All their keys.
+        optional: The keys that need no prediction. Neither do images that cannot be read.
+
+    Raises:
+        InputError: If any other image has no prediction, since leaving it out could raise a score.
+    """
+    matches = match_keys(predictions, keys)
+    warn_of_unmatched(predictions, matches, keys, "prediction")
+    matched = {key: predictions[given] for given, key in matches.items()}
+    missing = sorted(key for key in keys if key not in matched and key not in optional)
+    if readable := next(filter(_is_readable, source.fetch(missing)), None):
+        raise InputError(
+            f"{len(missing):,} images have no prediction, such as {readable.key}: give every "
+            "image a row, or name only the images that were predicted."
+        )
+    if missing:
+        print(f"Leaving out {len(missing):,} images that cannot be read.", file=sys.stderr)
+    return matched
+
+
+def _json_rows(path: Path) -> Iterator[tuple[int, str, str, object]]:
+    """Yield (line, key, tag, score) for each tag, and once with a blank tag for each image."""
+    for line, text in enumerate(read_text(path).split("\n"), 1):
+        if not text.strip():
+            continue
+        try:
+            image = json.loads(text)
+            key, listed = image["key"], image["tags"]
+            tags = [
+                (it, 1) if isinstance(it, str) else (it["name"], it.get("score", 1))
+                for it in listed
+            ]
+            is_valid = all(isinstance(it, str) for it in (key, *(name for name, _ in tags)))
+        except (ValueError, LookupError, TypeError, RecursionError):
+            is_valid = False
+        if not is_valid or not isinstance(listed, list):
+            raise InputError(
+                f"{path}, line {line}: expected one object such as "
+                '{"key": "a.jpg", "tags": [{"name": "dog", "score": 0.9}]}.'
+            )
+        yield from ((line, key, tag, score) for tag, score in [("", 0), *tags])
+
+
+def _probability(score: object, path: Path, line: int) -> float:
+    try:
+        value = float(str(score))
+    except ValueError:
+        value = -1
+    if not 0 <= value <= 1:
+        raise InputError(f"{path}, line {line}: a score must be from 0 to 1, got {score!r}.")
+    return value
+
+
+def _is_readable(sample: Sample) -> bool:
+    try:
+        sample.decode(at_least=1)
+    except UnreadableImageError:
+        return False
+    return True
