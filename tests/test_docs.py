@@ -6,6 +6,7 @@ checked. A block that follows the words "Save this as `NAME`:" is written to tha
 
 import argparse
 import ast
+import csv
 import hashlib
 import inspect
 import re
@@ -18,6 +19,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import TOWER
+from datasets import load_dataset
 
 from imagetaxa import discover, tag
 from lightning_app.cli import main
@@ -110,9 +112,21 @@ def after_tutorial(tutorial, tmp_path, monkeypatch):
 
 
 def test_the_tutorial_runs(tutorial):
-    for run in ("discover", "labelled", "tag", "my-tags", "trained"):
+    for run in ("discover", "labelled", "tag", "my-tags", "trained", "audit"):
         assert (tutorial / "runs" / run / "report.html").is_file()
     assert "20.jpg,Chelsea" in read(tutorial / "runs/labelled/images.csv")
+
+
+def test_the_tutorial_makes_a_training_set_from_the_messy_folder(tutorial, tmp_path):
+    def keys(path):
+        return {row["key"] for row in csv.DictReader(read(tutorial / path).splitlines())}
+
+    splits = load_dataset(str(tutorial / "clean"), cache_dir=str(tmp_path))
+    assert list(splits) == ["train", "validation"]
+    messy = {f"{path.parent.name}/{path.name}" for path in tutorial.glob("messy/*/*")}
+    exported = {key for split in splits.values() for key in split["key"]}
+    assert len(messy) == 50
+    assert messy - exported == keys("runs/audit/findings.csv") | {"coins/broken.jpg"}
 
 
 def test_the_api_references_examples_run(run_page, after_tutorial):

@@ -98,7 +98,7 @@ class AuditResult:
             return "No labels were checked: that needs two classes with two different images each."
         sentence = f"Checked {checked:,} labels in {len(self.classes.names):,} classes"
         if alone := labelled - checked:
-            sentence += f", but not {alone:,} whose class has no other image to compare with"
+            sentence += f", but not {alone:,} whose class has no different image to compare with"
         return f"{sentence}."
 
 
