@@ -1,9 +1,7 @@
 """The `imagetaxa` command: argument parsing, dispatch, and one-line error messages."""
 
 import argparse
-import atexit
 import errno
-import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -18,6 +16,7 @@ from lightning_app.commands import (
     pack,
     score,
     search,
+    startup,
     tag,
     taxonomy,
     trainer,
@@ -40,9 +39,7 @@ def main(args: Sequence[str] | None = None) -> None:
     Bad input and file errors raise `SystemExit` with a one-line message.
     """
     if args is None:  # Run as a program, so process-wide settings may be changed.
-        # Importing torch and Lightning creates millions of long-lived objects: collect less often.
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        startup.speed_up()
     parser = _Parser(
         prog="imagetaxa",
         description="Discover, name and tag what is in images that nobody has labelled.",

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from lightning_app.api import inputs
 from lightning_app.api.errors import as_input_errors
@@ -136,11 +135,9 @@ class Tagger:
         if isinstance(images, Tensor):
             source, batches = None, _as_batches(images, self._encoders)
         else:
-            source, batches = images, embed(images, {"views": self._encoders.image})
-        parts = [
-            self._tagger.tag(batch, threshold, keep_embeddings=True)
-            for batch in tqdm(batches, "Tagging", delay=1)
-        ]
+            source = images
+            batches = embed(images, {"views": self._encoders.image}).with_progress("Tagging")
+        parts = [self._tagger.tag(batch, threshold, keep_embeddings=True) for batch in batches]
         return Tags(Tagged.concatenate(parts), source)
 
 

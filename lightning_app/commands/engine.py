@@ -9,19 +9,17 @@ import sys
 import threading
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentError
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.callbacks import TQDMProgressBar
-from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveConfigCallback
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from lightning_app.commands import machine
+from lightning_app.commands.progress import ProgressBar
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
 from lightning_app.hardware import limit_threads
@@ -111,53 +109,6 @@ class StopOnSigterm(Callback):
 
     def on_test_start(self, *_: object) -> None:
         self.on_predict_start()
-
-
-class _Bar(Tqdm):
-    """A progress bar without Lightning's "DataLoader 0" suffix."""
-
-    def set_description(self, desc: str | None = None, refresh: bool | None = True) -> None:
-        super().set_description(desc and desc.removesuffix(" DataLoader 0"), refresh)
-
-
-class ProgressBar(TQDMProgressBar):
-    """Shows progress on standard error, so that standard output has only the results."""
-
-    def init_train_tqdm(self) -> Tqdm:
-        return self._bar(self.train_description)
-
-    def init_validation_tqdm(self) -> Tqdm:
-        return self._bar(self.validation_description, leave=False)
-
-    init_sanity_tqdm = init_validation_tqdm
-
-    def init_test_tqdm(self) -> Tqdm:
-        return self._bar(self.test_description)
-
-    def init_predict_tqdm(self) -> Tqdm:
-        return self._bar(self.predict_description)
-
-    # Close the bars early: the modules' hooks of the same name run next, with their own bars.
-    def on_test_epoch_end(self, *_: object) -> None:
-        self.test_progress_bar.close()
-
-    def on_predict_epoch_end(self, *_: object) -> None:
-        self.predict_progress_bar.close()
-
-    def on_exception(self, trainer: Trainer, *_: object) -> None:
-        """Close the bars, so that the error message starts on a line of its own."""
-        for name in ("val", "train", "test", "predict"):
-            with suppress(TypeError):  # Lightning raises it for a bar that was never made.
-                getattr(self, f"{name}_progress_bar").close()
-
-    def _bar(self, description: str, leave: bool = True) -> Tqdm:
-        return _Bar(
-            desc=description,
-            disable=self.is_disabled,
-            leave=leave,
-            file=sys.stderr,
-            bar_format=self.BAR_FORMAT,
-        )
 
 
 def run(

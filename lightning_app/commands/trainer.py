@@ -9,6 +9,7 @@ from typing import Any
 
 from lightning_app.commands.arguments import Commands
 from lightning_app.commands.checkpoints import find_checkpoint, remember_fit
+from lightning_app.commands.up_to_date import run_unless_up_to_date
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
 from lightning_app.outputs.fit_folder import NEXT_CONFIG, config_of
@@ -75,9 +76,19 @@ def run_loop(
         settings: Further command-line arguments for LightningCLI.
     """
     paths = [find_config(name) for name in configs]
-    from lightning_app.commands import engine
+    given, settings = {k: v for k, v in values.items() if v is not None}, list(settings)
 
-    engine.run(loop, paths, {k: v for k, v in values.items() if v is not None}, list(settings))
+    def run() -> None:
+        from lightning_app.commands import engine
+
+        engine.run(loop, paths, given, settings)
+
+    is_shortcut = paths in ([CONFIGS / "discover.yaml"], [CONFIGS / "tag.yaml"])
+    if loop == "predict" and is_shortcut and not settings:
+        out = Path(given.get("out", f"runs/{paths[0].stem}"))
+        run_unless_up_to_date({"config": paths[0].name, **given}, out, run)
+    else:
+        run()
 
 
 def find_config(name: str) -> Path:

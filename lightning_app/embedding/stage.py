@@ -8,11 +8,12 @@ that has not changed since it was cached is not even read.
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, dropwhile
-from typing import Self
+from typing import Any, Self
 
 import torch
 from PIL import Image
 from torch import Tensor
+from tqdm import tqdm
 
 from lightning_app.data.batches import RankShare, Share
 from lightning_app.data.folder import read_deferred
@@ -33,6 +34,11 @@ class Batch:
     samples: list[Sample]
     embeddings: dict[str, Tensor]  # [B, ...] on the CPU, by the encoder's name
     skipped: list[tuple[str, str]]  # the key of each unreadable image, and the reason
+
+    @property
+    def size(self) -> int:
+        """The number of images, readable or not."""
+        return len(self.samples) + len(self.skipped)
 
     def to(self, *_: object, **__: object) -> Self:
         """Do nothing, which stops Lightning from moving the whole batch to the device."""
@@ -78,6 +84,14 @@ class EmbeddedBatches:
 
     def __len__(self) -> int:
         return len(self.share.loader())
+
+    def with_progress(self, description: str, **options: Any) -> Iterator[Batch]:
+        """Iterate with a progress bar that counts the source's images. `options` are tqdm's."""
+        options = {"total": len(self.share.source), "unit": " images", "delay": 1} | options
+        with tqdm(desc=description, **options) as bar:
+            for batch in self:
+                bar.update(batch.size)
+                yield batch
 
     def _submit(self, decoded: "_Decoded") -> Callable[[], Batch]:
         encoders = self.collate.encoders

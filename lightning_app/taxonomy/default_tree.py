@@ -9,14 +9,20 @@ from lightning_app.taxonomy.tree_files import read_tree
 SHIPPED = Path(__file__).parent / "data" / "default-tree.json"
 
 
-@cache
 def default_tree(sensitive: bool = False) -> Tree:
     """Return the shipped tree of everyday visual tags.
 
     Args:
         sensitive: Include the tags about religion, illness, nudity and similar subjects.
     """
-    tree = read_tree(SHIPPED)
-    return tree.restricted_to(
-        i for i, tag in enumerate(tree.tags) if sensitive or not tag.sensitive
-    )
+    return _whole() if sensitive else _without_sensitive()
+
+
+@cache
+def _whole() -> Tree:
+    return read_tree(SHIPPED)
+
+
+@cache
+def _without_sensitive() -> Tree:
+    return _whole().restricted_to(i for i, tag in enumerate(_whole().tags) if not tag.sensitive)
