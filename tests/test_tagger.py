@@ -63,6 +63,7 @@ def fit(data, tiny_siglip):
     """The command-line arguments of a short fit."""
     model = [f"--model.vision_language={tiny_siglip}", f"--model.tree={data / 'tree.txt'}"]
     loop = [f"--data.images={data / 'shards'}", "--data.batch_size=8", "--trainer.devices=1"]
+    loop += ["--data.held_out=0"]  # Checkpoints then hold the latest weights.
     return ["fit", "--config=hitag.yaml", *model, *loop, "--trainer.log_every_n_steps=1"]
 
 
@@ -88,7 +89,9 @@ def scores(tags):
 
 
 def weights(run):
-    return torch.load(Path(run, "last.ckpt"), "cpu", weights_only=True)["state_dict"]
+    """Return the latest weights, which need not be the best."""
+    checkpoint = torch.load(Path(run, "last.ckpt"), "cpu", weights_only=True)
+    return checkpoint.get("latest_state_dict", checkpoint["state_dict"])
 
 
 def metrics(run):
@@ -155,7 +158,9 @@ def test_fit_learns_and_test_with_no_arguments_scores_it(imagetaxa, fit, trained
 
 def test_test_with_no_arguments_finds_the_last_fit_and_its_held_out_images(imagetaxa, fit, data):
     held_out = f"--data.val_images={data / 'shards/000000.tar'}"
-    imagetaxa(*fit, held_out, "--trainer.max_epochs=1", "--out=elsewhere")
+    imagetaxa(
+        *fit, held_out, "--trainer.max_epochs=1", "--model.keep_best=false", "--out=elsewhere"
+    )
     imagetaxa("test")
     assert metrics("elsewhere/test")["mAP"] == pytest.approx(
         float(logged("elsewhere")[-1]["val/mAP"])
@@ -266,6 +271,7 @@ def test_two_ranks_give_the_gradients_and_metrics_of_one(imagetaxa, fit, data, o
     # With a batch of two, some steps leave a rank with no caption, no tags or no image.
     common = [*fit, *ON_CPU, "--trainer.max_epochs=1", "--model.learning_rate=0"]
     common += [f"--data.val_images={data / 'shards'}", "--model.threshold=0.01"]
+    common += ["--model.negatives=2"]
     common += ["--trainer.callbacks+=test_tagger.SaveGradients"]
     imagetaxa(*common, "--data.batch_size=2", "--out=one")
     on_two_ranks(*common, "--data.batch_size=1", "--out=two")
@@ -276,6 +282,8 @@ def test_two_ranks_give_the_gradients_and_metrics_of_one(imagetaxa, fit, data, o
             tolerance = 1e-4 * gradient.abs().max().item() + 1e-6
             torch.testing.assert_close(two[name], gradient, rtol=0, atol=tolerance)
     assert weights("two")["tagger.trained"].all()
+    one, two = (torch.load(f"{run}/last.ckpt")["best"] for run in ("one", "two"))
+    assert one["name"] == two["name"] and one["scores"] == pytest.approx(two["scores"], abs=1e-3)
     for one, two in zip(logged("one"), logged("two"), strict=True):
         expected = {name: float(value) for name, value in one.items() if value}
         assert {name: float(two[name]) for name in expected} == pytest.approx(expected, abs=1e-3)

@@ -10,11 +10,18 @@ from PIL import Image
 from lightning_app.embedding.index import SHIPPED, Index
 from lightning_app.embedding.regions import RegionEncoder
 from lightning_app.embedding.runtime import Runtime
-from lightning_app.hyperbolic import lorentz
+from lightning_app.hyperbolic import cones, lorentz
 from lightning_app.hyperbolic.losses import entailment_loss
-from lightning_app.tagging.heads import AttentionHead, GroundedHead
+from lightning_app.tagging.heads import (
+    AttentionHead,
+    DistanceHead,
+    GroundedHead,
+    Queries,
+    competition,
+)
 from lightning_app.tagging.model import ENTAILMENT, Tagger, TagTexts, Targets
 from lightning_app.tagging.scoring import Scorer
+from lightning_app.tagging.shortlist import edges_among, shortlist
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.words.descriptions import default_texts, describe
 
@@ -52,6 +59,15 @@ def encode(texts):
         return units(len(texts))
 
 
+def summed(queries):
+    """Return the queries [B, T, D] that the model never forms."""
+    return torch.einsum("bth,thd->btd", queries.weights, queries.descriptions)
+
+
+def grounded(views, texts, background):
+    return GroundedHead()(views, Queries.shared(texts), competition(views, background))
+
+
 def perturbed(tagger):
     with torch.no_grad():
         for weight in tagger.parameters():
@@ -63,7 +79,7 @@ def perturbed(tagger):
 def test_aggregation_equals_equations_5_and_6(geometry):
     tagger, texts = perturbed(Tagger(len(TREE), WIDTH, geometry=geometry)), embed(TREE)
     images, descriptions = tagger.embed_images(units(2, 1))[1], tagger.embed_descriptions(texts)
-    found, k = tagger.aggregate(images, descriptions, texts.present), tagger.curvature()
+    found, k = summed(tagger.aggregate(images, descriptions, texts.present)), tagger.curvature()
     for i, image in enumerate(images):
         for j, own in enumerate(descriptions):
             own = own[texts.present[j]]
@@ -74,16 +90,77 @@ def test_aggregation_equals_equations_5_and_6(geometry):
 
 
 def test_the_attention_head_equals_equations_16_and_17():
-    head, views, queries = AttentionHead(WIDTH), units(2, 5), units(2, 4)
-    evidence = (queries @ views.mT / head.log_d.exp().sqrt()).softmax(-1) @ views
+    head, views, queries = (
+        AttentionHead(WIDTH),
+        units(2, 5),
+        Queries(units(4, 2), torch.rand(2, 4, 2)),
+    )
+    evidence = (summed(queries) @ views.mT / head.log_d.exp().sqrt()).softmax(-1) @ views
     expected = head.linear(evidence)[..., 0]
     torch.testing.assert_close(head(views, queries, units(3)), expected, atol=1e-5, rtol=0)
+
+
+def test_queries_act_as_their_weighted_sums():
+    queries, views = Queries(units(4, 3), torch.rand(2, 4, 3)), units(2, 5)
+    torch.testing.assert_close(queries.dot(views), views @ summed(queries).mT)
+    torch.testing.assert_close(queries.norms(), summed(queries).norm(dim=-1))
+    pairs = torch.tensor([[1, 0], [3, 3]])
+    torch.testing.assert_close(queries.select(*pairs), summed(queries)[*pairs])
+
+
+def test_the_distance_heads_equal_the_geometry_at_full_width():
+    queries, k = Queries(torch.randn(4, 2, 8) / 3, torch.rand(3, 4, 2)), torch.tensor(0.7)
+    images = torch.randn(3, 8)
+    tags, points = summed(queries), images[:, None]
+    radii, head = points.norm(dim=-1), DistanceHead(cones=False)
+    scale, cone_scale = head.log_scales.exp()
+    flat = scale * (radii - (tags - points).norm(dim=-1))
+    curved = lorentz.distance(lorentz.exp_map(tags, k), lorentz.exp_map(points, k), k)
+    curved = scale * (radii - curved)
+    outside = cones.exterior_angle(tags, points, k) - cones.half_aperture(tags, k)
+    found = head(images, queries, None), head(images, queries, k)
+    found += (DistanceHead(cones=True)(images, queries, k),)
+    expected = flat, curved, curved - cone_scale * outside
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+def test_a_shortlist_has_the_batchs_tags_then_trained_ones_then_the_hardest():
+    directions = torch.eye(6)
+    views = torch.tensor([[[0.0, 0.02, 0.08, 0.1, 0.03, 0.01]]])
+    true, trained = torch.eye(6).bool()[:1], torch.eye(6).bool()[5]
+    chosen, rest = shortlist(views, directions, true, trained, 2)
+    assert chosen.tolist() == [0, 3, 5]
+    assert rest.item() == pytest.approx(math.log(math.exp(2) + math.exp(8) + math.exp(3)))
+    assert edges_among(torch.tensor([[0, 0, 3], [1, 5, 5]]), chosen).tolist() == [[0, 1], [2, 2]]
+    assert shortlist(views[:0], directions, true[:0], trained, 1)[1].shape == (0, 1)
+
+
+def test_a_shortlist_gives_nearly_the_gradient_of_all_the_tags():
+    tree = Tree(Tag(f"tag {number}") for number in range(400))
+    descriptions = F.normalize(units(400, 1) + 0.3 * units(400, 2), dim=-1)
+    texts = TagTexts(descriptions, torch.ones(400, 2).bool(), units(3), torch.zeros(2, 0).long())
+    tagger, views, true = Tagger(len(tree), WIDTH), units(4, 5), torch.eye(400)[:4].bool()
+    tagger.tag_head.bias.data.fill_(-4)
+    targets = Targets(true, torch.ones(4).bool(), units(0), torch.full([4], -1))
+    terms = [tagger.losses(views, texts, targets, ["tag"], it)["tag"] for it in (None, 100)]
+    assert [len(it) for it in terms] == [4 * 400, 4 * 104]
+    exact, short = (torch.autograd.grad(it.sum(), tagger.tag_offset)[0] for it in terms)
+    assert F.cosine_similarity(exact.flatten(), short.flatten(), 0) > 0.99
+
+
+def test_unknown_tags_add_no_loss():
+    tagger, texts, views = Tagger(len(TREE), WIDTH), embed(TREE), units(1, 5)
+    true, unknown = torch.tensor([[[1, 0, 0, 0]], [[0, 1, 1, 0]]]).bool()
+    targets = Targets(true, torch.tensor([True]), units(0), torch.tensor([-1]))
+    every = tagger.losses(views, texts, targets, ["tag"])["tag"]
+    known = tagger.losses(views, texts, targets._replace(unknown=unknown), ["tag"])["tag"]
+    assert torch.equal(known, every[[0, 3]])
 
 
 def test_the_grounded_head_by_hand():
     # The whole image and its one region are as similar to the tag as to the background.
     views = torch.tensor([[[0.1, 0.1, math.sqrt(0.98)]] * 2])
-    logit = GroundedHead()(views, torch.tensor([[3.0, 0, 0]]), torch.tensor([[0.0, 1, 0]]))
+    logit = grounded(views, torch.tensor([[3.0, 0, 0]]), torch.tensor([[0.0, 1, 0]]))
     assert logit.item() == pytest.approx(10 - 0.75 * (10 + math.log(2)), abs=1e-5)
 
 
@@ -91,7 +168,7 @@ def test_one_region_is_enough_evidence():
     tag, scene, other = torch.eye(3)
     views = torch.stack([0.1 * scene + other] * 10).repeat(2, 1, 1)
     views[0, 5] = 0.12 * tag + other
-    present, absent = GroundedHead()(views, tag[None], scene[None]).sigmoid()
+    present, absent = grounded(views, tag[None], scene[None]).sigmoid()
     assert present > 0.2 and absent < 0.01
 
 
@@ -99,7 +176,7 @@ def test_a_new_tagger_gives_the_scores_of_the_frozen_text_embeddings():
     tagger, texts, views = Tagger(len(TREE), WIDTH), embed(TREE), units(3, 5)
     tagger.log_radius["image"].data.fill_(-9)  # so all descriptions get equal weights
     found = tagger(views, texts, tagger.embed_descriptions(texts))
-    expected = GroundedHead()(views, texts.descriptions.sum(1), texts.background)
+    expected = grounded(views, texts.descriptions.sum(1), texts.background)
     torch.testing.assert_close(found.logit(), expected, atol=0.01, rtol=0)
 
 
@@ -108,11 +185,11 @@ def test_each_loss_has_a_term_for_each_of_its_pairs():
     tags = torch.tensor([[1, 1, 0, 0], [0, 0, 0, 1], [0, 0, 0, 0]]).bool()
     targets = Targets(tags, torch.tensor([True, True, False]), units(2), torch.tensor([1, -1, 0]))
     terms = tagger.losses(views, texts, targets, ["tag", "caption", *ENTAILMENT])
-    assert terms["tag"].shape == (2, 4) and terms["caption"].shape == (2, 2)
+    assert terms["tag"].shape == (2 * 4,) and terms["caption"].shape == (2, 2)
 
     k, images = tagger.curvature(), tagger.embed_images(views)[1]
     captions, places = tagger.embed_captions(targets.captions), tagger.embed_tags(texts)
-    own = tagger.aggregate(images, tagger.embed_descriptions(texts), texts.present)
+    own = summed(tagger.aggregate(images, tagger.embed_descriptions(texts), texts.present))
     pairs = {
         "tag_image": (own[[0, 0, 1], [0, 1, 3]], images[[0, 0, 1]], k, 0.7),
         "caption_image": (captions[[1, 0]], images[[0, 2]], k, 0.7),

@@ -3,12 +3,15 @@
 import random
 
 import pytest
+import torch
 from torch.utils.data import DataLoader
 
 from lightning_app.data.batches import EpochShare
 from lightning_app.data.folder import ImageFolder
+from lightning_app.data.held_out import TrainingShare, choose_held_out, survey
 from lightning_app.data.images import Sample
-from lightning_app.data.tags import true_tags
+from lightning_app.data.selection import Selection
+from lightning_app.data.tags import below_most_specific, most_specific, true_tags
 from lightning_app.taxonomy.tree import Tag, Tree
 
 
@@ -70,3 +73,32 @@ def test_true_tags_include_ancestors_and_distinguish_unknown_from_absent():
     true, tagged, unknown = true_tags(tree, samples)
     assert true.int().tolist() == [[1, 1, 0], [0, 0, 1], [0, 0, 0], [0, 0, 0]]
     assert (tagged.tolist(), unknown) == ([True, True, True, False], {"moon"})
+
+
+def test_a_label_says_nothing_about_the_tags_below_it():
+    tree = Tree([Tag("animal"), Tag("dog", 0), Tag("cat", 0), Tag("pug", 1), Tag("car")])
+    true = torch.tensor([[1, 0, 0, 0, 1], [1, 1, 0, 0, 0], [1, 1, 0, 1, 0]]).bool()
+    assert most_specific(tree, true).nonzero().tolist() == [[0, 0], [0, 4], [1, 1], [2, 3]]
+    assert below_most_specific(tree, true).nonzero().tolist() == [[0, 1], [0, 2], [0, 3], [1, 3]]
+
+
+def test_held_out_images_leave_each_tag_two_to_train_on():
+    tags = {"a": ("rare", "dog"), "b": ("rare",)} | {str(n): ("dog",) for n in range(8)}
+    assert choose_held_out(tags, 0.3) == ["0", "1", "2"]
+    assert choose_held_out(tags, 0.9) == list("0123456")
+
+
+def test_held_out_images_are_in_no_training_batch():
+    held_out = frozenset({"3", "17", "29"})
+    shares = [TrainingShare(source(30), 4, rank, 2, held_out=held_out) for rank in range(2)]
+    steps = [list(map(keys, share)) for share in shares]
+    assert [len(own) for own in steps] == [4, 4]
+    seen = sorted(key for own in steps for step in own for key in step)
+    assert seen == sorted(set(source(30).keys) - held_out)
+
+
+def test_a_survey_of_a_large_source_reads_a_spread_of_it():
+    large = source(20_000)
+    found = survey(Selection(large, large.keys, dict.fromkeys(large.keys[::2], "even")))
+    assert not found.is_complete and len(found.tags) + len(found.unlabelled) == 10_000
+    assert all(int(key) % 2 == 0 for key in found.tags) and max(map(int, found.tags)) > 19_000

@@ -18,6 +18,7 @@ from lightning_app.metrics.tree import (
     TreeJaccard,
     hierarchical_precision,
     hierarchical_recall,
+    mistake_severity,
     tree_edit_distance,
     tree_jaccard,
 )
@@ -36,6 +37,12 @@ def multi_hot(*images):
 def tree_metrics():
     kinds = (TreeEditDistance, TreeJaccard, HierarchicalPrecision, HierarchicalRecall)
     return [kind(TREE) for kind in kinds]
+
+
+def test_a_mistakes_severity_is_the_levels_up_to_the_common_ancestor():
+    pairs = [("beagle", "beagle"), ("cat", "dog"), ("cat", "beagle"), ("pizza", "beagle")]
+    predicted, true = torch.tensor([list(map(TREE.find, pair)) for pair in pairs]).T
+    assert mistake_severity(TREE, predicted, true).tolist() == [0, 1, 2, 3]
 
 
 def test_set_metrics_count_ancestors_and_the_root():

@@ -20,5 +20,7 @@ data:
   class_path: lightning_app.datamodules.training.TrainingDataModule
   init_args:
     images: null  # the demo
+    labels: null  # a CSV of key,name, in place of the images' own labels
     val_images: null
+    held_out: 0.1  # without val_images, the share of the images that chooses the best model
     batch_size: 32

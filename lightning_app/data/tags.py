@@ -34,6 +34,8 @@ def tree_from_tags(source: Source, is_demo: bool) -> Tree:
 
     The demo's tags are known to be in the default tree, so it gets that subtree instead.
     """
+    if hasattr(source, "deferred"):
+        source = source.deferred()
     samples = tqdm(source.read(), "Listing the tags", len(source), delay=2)
     names = distinct(sorted({name for sample in samples for name in tags_of(sample) or ()}))
     if not names and any(sample.label_is_index for sample in islice(source.read(), 100)):
@@ -60,3 +62,22 @@ def true_tags(tree: Tree, samples: Sequence[Sample]) -> tuple[Tensor, Tensor, se
         true[row, [index for name in names or () if (index := indices[name]) is not None]] = True
     tagged = torch.tensor([names is not None for names in given], dtype=torch.bool)
     return tree.close(true), tagged, {name for name, index in indices.items() if index is None}
+
+
+def most_specific(tree: Tree, true: Tensor) -> Tensor:
+    """Keep only those of the tags, bool [B, T] with their ancestors, that have none below them."""
+    parents = torch.tensor(tree.parents, device=true.device) + 1
+    children = torch.zeros(len(true), len(tree) + 1, device=true.device)
+    return true & (children.index_add(1, parents, true.float())[:, 1:] == 0)
+
+
+def below_most_specific(tree: Tree, true: Tensor) -> Tensor:
+    """Return bool [B, T] for the tags below each image's most specific ones.
+
+    A label such as `dog` says nothing about these, such as `beagle`.
+    """
+    specific, below = most_specific(tree, true), torch.zeros_like(true)
+    parents, depths = torch.tensor([tree.parents, tree.depths], device=true.device)
+    for depth in range(1, max(tree.depths) + 1):
+        below[:, depths == depth] = (specific | below)[:, parents[depths == depth]]
+    return below

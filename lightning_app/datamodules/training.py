@@ -1,14 +1,19 @@
 """The DataModule for `fit` and `validate`."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from lightning import Trainer
 
+from lightning_app.collectives import broadcast_from_rank_zero
 from lightning_app.data.batches import EpochShare
+from lightning_app.data.held_out import Survey, TrainingShare, choose_held_out, survey
+from lightning_app.data.labels import keep_matching, read_labels
+from lightning_app.data.selection import Selection
 from lightning_app.data.sources import Source, open_source
 from lightning_app.datamodules.images import ImageDataModule
 from lightning_app.errors import InputError
@@ -45,6 +50,9 @@ class TrainingDataModule(ImageDataModule):
             they are given, and otherwise `images`.
         batch_size: Images in a batch, on each rank.
         num_workers: Decoding processes for each rank. By default, chosen from the number of cores.
+        labels: A CSV of key,name for some of `images`. It replaces their own labels and tags.
+        held_out: Without `val_images`, the share of the labelled images, up to 1,000, that `fit`
+            validates on instead of training on them.
     """
 
     def __init__(
@@ -53,18 +61,48 @@ class TrainingDataModule(ImageDataModule):
         val_images: str | list[str] | None = None,
         batch_size: int = 64,
         num_workers: int | None = None,
+        labels: str | None = None,
+        held_out: float = 0.0,
     ) -> None:
         super().__init__(images, batch_size, num_workers)
-        self.val_images = val_images
+        if not 0 <= held_out < 1:
+            raise InputError(f"held_out must be at least 0 and below 1, got {held_out}.")
+        self.val_images, self.labels, self.held_out = val_images, labels, held_out
 
     def setup(self, stage: str) -> None:
         if stage in {"fit", "predict"} or self.val_images is None:
             super().setup(stage)
 
     @cached_property
+    def train_source(self) -> Source:
+        """The images to train on, held-out ones included. With `labels`, only those it names."""
+        if self.labels is None:
+            return self.source
+        labels = broadcast_from_rank_zero(self._read_labels)
+        return Selection(self.source, sorted(labels), labels)
+
+    @cached_property
+    def survey(self) -> Survey:
+        """The training images' tags, and the keys of unlabelled images. Every rank must ask."""
+        source = self.train_source
+        found = broadcast_from_rank_zero(lambda: survey(source))
+        if self.labels is None:
+            return found
+        others = broadcast_from_rank_zero(lambda: survey(self.source))
+        keys = (key for key in [*others.tags, *others.unlabelled] if key not in found.tags)
+        return found._replace(unlabelled=list(keys))
+
+    @cached_property
+    def held_out_keys(self) -> list[str]:
+        """The keys of the training images that are held out."""
+        if self.val_images is not None or not self.held_out:
+            return []
+        return choose_held_out(self.survey.tags, self.held_out)
+
+    @cached_property
     def val_source(self) -> Source:
         if self.val_images is None:
-            return self.source
+            return self.train_source
         source = open_source(self.val_images)
         if not len(source):
             raise InputError(f"No images in {self.val_images}: give shards that contain images.")
@@ -73,9 +111,10 @@ class TrainingDataModule(ImageDataModule):
     def train_dataloader(self) -> Epochs:
         assert self.trainer is not None
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
+        source, held_out = self.train_source, frozenset(self.held_out_keys)
         # All workers take the same number of steps, so too many would make batches small.
-        workers = min(self._workers, len(self.source) // (8 * ranks * self.batch_size))
-        share = EpochShare(self.source, self.batch_size, rank, ranks, workers)
+        workers = min(self._workers, len(source) // (8 * ranks * self.batch_size))
+        share = TrainingShare(source, self.batch_size, rank, ranks, workers, held_out=held_out)
         return Epochs(self.trainer, share, self._load)
 
     def val_dataloader(self) -> Iterable[Any]:
@@ -86,3 +125,22 @@ class TrainingDataModule(ImageDataModule):
 
     def test_dataloader(self) -> Iterable[Any]:
         return self._inference_loader(self.val_source)
+
+    def held_out_dataloader(self) -> Iterable[Any] | None:
+        """Return this rank's batches of `val_images` or of the held-out images, if any."""
+        if self.val_images is not None:
+            return self._inference_loader(self.val_source)
+        return self.dataloader_of(self.held_out_keys) if self.held_out_keys else None
+
+    def dataloader_of(self, keys: Sequence[str]) -> Iterable[Any]:
+        """Return this rank's batches of some of `images`."""
+        source = self.train_source
+        if isinstance(source, Selection):
+            return self._inference_loader(replace(source, keys=keys))
+        return self._inference_loader(Selection(source, keys))
+
+    def _read_labels(self) -> dict[str, str]:
+        assert self.labels is not None
+        labels, source = read_labels(Path(self.labels)), self.source
+        samples = (source.deferred() if hasattr(source, "deferred") else source).read()
+        return keep_matching(labels, {sample.key for sample in samples if sample.error is None})

@@ -8,6 +8,7 @@ image, and the classes average over the images.
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torchmetrics import Metric
 
@@ -42,6 +43,16 @@ def hierarchical_recall(tree: Tree, predicted: Tensor, true: Tensor) -> Tensor:
     """Compute |predicted ∩ true| / |true| for each image (equation 14)."""
     predicted, true = _with_ancestors(tree, predicted, true)
     return _count_nodes(predicted & true) / _count_nodes(true)
+
+
+def mistake_severity(tree: Tree, predicted: Tensor, true: Tensor) -> Tensor:
+    """Count the levels [B] from each true tag up to its lowest ancestor above the predicted one.
+
+    Unlike the other functions, it takes one tag's index [B] for each image. A sibling costs 1, and
+    the true tag itself or a descendant 0.
+    """
+    predicted, true = (tree.close(F.one_hot(it, len(tree)).bool()) for it in (predicted, true))
+    return (true & ~predicted).sum(-1).float()
 
 
 class _MeanOverImages(Metric):

@@ -14,7 +14,6 @@ from lightning_app.embedding.precision import Precision
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
 from lightning_app.files import fingerprint
-from lightning_app.modules.evaluation import TrueTags
 from lightning_app.modules.tagger import HyperbolicTaggerModule
 from lightning_app.tagging.checkpoint import TrainedTagger
 from lightning_app.tagging.checkpoint_file import read_checkpoint
@@ -58,6 +57,7 @@ class CorrectedTaggerModule(HyperbolicTaggerModule):
             threshold=threshold,
             precision=precision,
             cache_regions=cache_regions,
+            keep_best=False,
         )
         self.corrections_file, self.checkpoint_file = corrections, checkpoint
         self.automatic_optimization = False
@@ -80,7 +80,6 @@ class CorrectedTaggerModule(HyperbolicTaggerModule):
 
     def on_train_epoch_start(self) -> None:
         self.eval()
-        self.training_tags = TrueTags()
         self._embeddings: list[tuple[str, Tensor]] = []
 
     @torch.no_grad()

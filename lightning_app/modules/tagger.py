@@ -18,24 +18,26 @@ from lightning_app.collectives import (
 )
 from lightning_app.data.tags import HOW_TO_TAG, tree_from_tags
 from lightning_app.datamodules.images import data_of
+from lightning_app.datamodules.training import TrainingDataModule
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.precision import Precision
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
 from lightning_app.modules.evaluation import Evaluation, TrueTags
+from lightning_app.modules.keep_best import KeepBest
 from lightning_app.modules.tagging import TaggingModule
 from lightning_app.modules.writers import WriteEvaluation, WriteTags
 from lightning_app.tagging.checkpoint import Architecture, TrainedTagger, read_header
 from lightning_app.tagging.model import ENTAILMENT, Geometry, Head, Loss, Targets
 from lightning_app.tagging.pipeline import Tagged
-from lightning_app.tagging.training import Recipe, reduce_losses
+from lightning_app.tagging.training import Recipe, reduce_losses, unknown_tags
 from lightning_app.taxonomy.tree import Tree
 
 
 class HyperbolicTaggerModule(TaggingModule):
     """Tags images with the names in a tree, either zero-shot or with a trained checkpoint.
 
-    A checkpoint overrides the first five arguments.
+    A checkpoint overrides the first five arguments, and `dimensions`.
 
     Args:
         vision_language: A CLIP- or SigLIP-family model, by hub name or folder. Its text encoder
@@ -44,7 +46,8 @@ class HyperbolicTaggerModule(TaggingModule):
         train_backbone: Train the image encoder too. A frozen one encodes each image once.
         geometry: `euclidean` has no entailment cones, so it drops the entailment losses.
         head: The alignment head. `grounded` is the most accurate. `attention` follows the paper's
-            equations 16 and 17.
+            equations 16 and 17. `distance` scores by the geometry's distance, and `cone` also by
+            the entailment cones.
         tree: A file with a tree or a list of tags. By default, the checkpoint's tree. With no
             checkpoint, `fit` uses the images' own tags, and other commands use the default tree.
         sensitive: Allow the default tree's guesses about people, such as kinship or religion.
@@ -60,6 +63,14 @@ class HyperbolicTaggerModule(TaggingModule):
         precision: The frozen encoders' dtype. `auto` is bfloat16 where the hardware has it.
         write: Write `predict`'s results and print a summary. They are in `tagged` either way.
         cache_regions: Cache each image's regions, at 77 kB an image, so that it is encoded once.
+        dimensions: Project texts and images to this width. By default, the text encoder's own.
+        negatives: A step scores its images' own tags and this many others, the hardest. None scores
+            all, as do a backbone of its own and any head but `grounded`.
+        partial_labels: A label says nothing about the tags below it: `dog` may be a `beagle`. Tags
+            that no image has had are not trained as absent either.
+        keep_best: Save the model that does best on held-out images, the starting one included. It
+            needs the data's `val_images` or `held_out`.
+        class_means: Let `keep_best` try class means too, which need only a few examples of a tag.
     """
 
     def __init__(
@@ -81,43 +92,61 @@ class HyperbolicTaggerModule(TaggingModule):
         precision: Precision = "auto",
         write: bool = True,
         cache_regions: bool = True,
+        dimensions: int | None = None,
+        negatives: int | None = 256,
+        partial_labels: bool = False,
+        keep_best: bool = True,
+        class_means: bool = True,
     ) -> None:
-        architecture = Architecture(vision_language, backbone, train_backbone, geometry, head)
+        architecture = Architecture(
+            vision_language, backbone, train_backbone, geometry, head, dimensions
+        )
         super().__init__(architecture, tree, sensitive, threshold, precision, cache_regions)
         wanted: list[Loss] = ["tag", "caption", *ENTAILMENT] if losses is None else losses
         self.losses = [
             name for name in wanted if geometry == "hyperbolic" or name not in ENTAILMENT
         ]
+        if head != "grounded" or not architecture.in_text_space:
+            negatives = None
         self.recipe = Recipe(
-            entailment_weight, learning_rate, rate_decay, warmup_steps, weight_decay
+            entailment_weight, learning_rate, rate_decay, warmup_steps, weight_decay, negatives
         )
+        self.partial_labels, self.class_means = partial_labels, class_means
         self.write = write
+        self._keep_best = KeepBest() if keep_best else None
         self._is_fitting = False
 
     def configure_callbacks(self) -> list[Callback]:
-        return [WriteEvaluation(), WriteTags()] if self.write else [WriteEvaluation()]
+        callbacks = [self._keep_best, WriteEvaluation(), WriteTags() if self.write else None]
+        return [callback for callback in callbacks if callback]
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        self._is_fitting = stage == "fit"
+        self._is_fitting, self.training_tags = stage == "fit", TrueTags()
         if self._is_fitting and self.trained is None:
             self._use(self._initial_tagger())
 
     def _initial_tagger(self) -> TrainedTagger:
         """Return the tagger that `fit` starts from."""
         data = data_of(self.trainer)
+        source = data.train_source if isinstance(data, TrainingDataModule) else data.source
+        is_demo = data.is_demo and source is data.source
         return self._untrained_tagger(
-            self.tree or broadcast_from_rank_zero(lambda: tree_from_tags(data.source, data.is_demo))
+            self.tree or broadcast_from_rank_zero(lambda: tree_from_tags(source, is_demo))
         )
 
     def _untrained_tagger(self, tree: Tree) -> TrainedTagger:
-        text_width = self.encoders.embed_tree(tree).descriptions.shape[-1]
+        texts = self.encoders.embed_tree(tree)
         image_width = None if self.architecture.shares_space else self.encoders.image_width()
-        return TrainedTagger(self.architecture, tree, self.background, text_width, image_width)
+        trained = TrainedTagger(self.architecture, tree, self.background, texts.width, image_width)
+        trained.tagger.initialise_projections(texts)
+        return trained
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.trained is not None
-        checkpoint.update(self.trained.header())
+        if self._keep_best and self._keep_best.best:
+            self._keep_best.best.write_into(checkpoint)
+        self.trained.write_into(checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         fitted = self.trained if self._is_fitting else None
@@ -126,6 +155,8 @@ class HyperbolicTaggerModule(TaggingModule):
                 "The checkpoint was trained on another tree or model: resume it with its original "
                 "settings, or start a new fit."
             )
+        if fitted:
+            (self._keep_best or KeepBest()).resume(checkpoint)
         super().on_load_checkpoint(checkpoint)
 
     # Training
@@ -133,7 +164,7 @@ class HyperbolicTaggerModule(TaggingModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         assert self.trained is not None
         # Lightning cannot clip gradients with the fused optimizer.
-        fused = self.device.type == "cuda" and not self.trainer.gradient_clip_val
+        fused = self.device.type in {"cpu", "cuda"} and not self.trainer.gradient_clip_val
         optimizer = self.recipe.optimizer(self.trained, fused)
         batches = len(data_of(self.trainer).train_dataloader())
         steps = math.ceil(batches / self.trainer.accumulate_grad_batches)
@@ -142,18 +173,19 @@ class HyperbolicTaggerModule(TaggingModule):
         )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def on_train_start(self) -> None:
-        self.training_tags = TrueTags()
-
     def training_step(self, batch: Batch) -> Tensor:
         assert self.trained is not None
         tags, tagged = self.training_tags.read(self.trained.tree, batch, self.device)
         with torch.autocast(self.device.type, enabled=False):  # Autocast is for the backbone only.
             texts = self.encoders.embed_tree(self.trained.tree)
             captions = self.encoders.captions([sample.caption for sample in batch.samples])
-        views, targets = self.encoders.views(batch, self.trained), Targets(tags, tagged, *captions)
-        losses = reduce_losses(self.tagger.losses(views, texts, targets, self.losses))
-        self.tagger.trained |= sum_over_ranks(tags.sum(0)) > 0
+        tree, seen = self.trained.tree, self.tagger.trained
+        seen |= sum_over_ranks(tags.sum(0)) > 0
+        unknown = unknown_tags(tree, tags, seen) if self.partial_labels else None
+        views = self.encoders.views(batch, self.trained)
+        targets = Targets(tags, tagged, *captions, unknown)
+        terms = self.tagger.losses(views, texts, targets, self.losses, self.recipe.negatives)
+        losses = reduce_losses(terms)
         total = self.recipe.total_loss(losses, self.trained)
         logged = {f"loss/{name}": loss for name, loss in losses.items()}
         logged["curvature"] = self.tagger.curvature()

@@ -11,10 +11,13 @@ from lightning_app.embedding.regions import Regions
 from lightning_app.errors import InputError
 from lightning_app.tagging.examples import Examples
 from lightning_app.tagging.model import Geometry, Head, Tagger
+from lightning_app.tagging.prototypes import Prototypes
 from lightning_app.taxonomy.tree import Tree
 
 FORMAT_KEY = "imagetaxa_tagger_format"
-FORMAT_VERSION = 2  # Version 2 adds `examples`. A checkpoint without them is saved as version 1.
+# Version 2 adds `examples`, `prototypes`, `dimensions` and the distance heads. A checkpoint without
+# them is saved as version 1.
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,13 @@ class Architecture:
     train_backbone: bool = False
     geometry: Geometry = "hyperbolic"
     head: Head = "grounded"
+    dimensions: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.head == "cone" and self.geometry == "euclidean":
+            raise InputError("Euclidean space has no cones: choose the head `distance`.")
+        if self.dimensions is not None and self.dimensions < 2:
+            raise InputError(f"dimensions must be at least 2, got {self.dimensions}.")
 
     @property
     def image_model(self) -> str:
@@ -68,8 +78,11 @@ class TrainedTagger:
     ) -> None:
         self.architecture, self.tree, self.background = architecture, tree, background
         geometry, head = architecture.geometry, architecture.head
-        self.tagger = Tagger(len(tree), text_width, image_width, geometry, head)
+        if (dimensions := architecture.dimensions) and dimensions > text_width:
+            raise InputError(f"dimensions must be at most {text_width}, the texts' own width.")
+        self.tagger = Tagger(len(tree), text_width, image_width, geometry, head, dimensions)
         self.backbone: Regions | None = None  # only if it is trained
+        self.prototypes: Prototypes | None = None  # only if they did better than the weights
         self.examples: Examples | None = None  # only if it has learned from corrections
         if architecture.train_backbone:
             self.backbone = Regions(load_backbone(find_model(architecture.image_model))).train()
@@ -80,8 +93,11 @@ class TrainedTagger:
         weights, header = checkpoint["state_dict"], read_header(checkpoint)
         image_map = weights.get("tagger.image_map.weight")
         image_width = None if image_map is None else image_map.shape[1]
-        trained = cls(*header, weights["tagger.tag_offset"].shape[1], image_width)
+        text_side = weights.get("tagger.text_projection.weight", weights["tagger.tag_offset"])
+        trained = cls(*header, text_side.shape[1], image_width)
         trained.modules().load_state_dict(weights)
+        if "prototypes" in checkpoint:
+            trained.prototypes = Prototypes.from_dict(checkpoint["prototypes"])
         if "examples" in checkpoint:
             trained.examples = Examples.from_dict(checkpoint["examples"])
         return trained
@@ -91,17 +107,20 @@ class TrainedTagger:
         parts = {"tagger": self.tagger, "backbone": self.backbone}
         return nn.ModuleDict({name: part for name, part in parts.items() if part is not None})
 
-    def header(self) -> dict[str, Any]:
-        """Return the entries to add to a checkpoint, as primitives for `weights_only` loading."""
-        return {
-            FORMAT_KEY: FORMAT_VERSION if self.examples else 1,
-            # Under "hyper_parameters", the LightningCLI would let it override the user's settings.
-            "architecture": asdict(self.architecture),
-            "frozen_weights": self.architecture.frozen_weights(),
-            "tree": self.tree.to_dict(),
-            "background": self.background,
-            **({"examples": self.examples.to_dict()} if self.examples else {}),
-        }
+    def write_into(self, checkpoint: dict[str, Any]) -> None:
+        """Add all but the weights to a checkpoint, as primitives for `weights_only` loading."""
+        # Under "hyper_parameters", the LightningCLI would let it override the user's settings.
+        architecture = checkpoint["architecture"] = asdict(self.architecture)
+        if self.architecture.dimensions is None:
+            del architecture["dimensions"]
+        checkpoint["frozen_weights"] = self.architecture.frozen_weights()
+        checkpoint["tree"], checkpoint["background"] = self.tree.to_dict(), self.background
+        for name, part in {"prototypes": self.prototypes, "examples": self.examples}.items():
+            if part:
+                checkpoint[name] = part.to_dict()
+        is_newer = {"prototypes", "examples", "dimensions"} & {*checkpoint, *architecture}
+        by_distance = self.architecture.head in {"distance", "cone"}
+        checkpoint[FORMAT_KEY] = FORMAT_VERSION if is_newer or by_distance else 1
 
 
 def read_header(checkpoint: dict[str, Any]) -> tuple[Architecture, Tree, list[str]]:

@@ -8,7 +8,8 @@ and no negative. Gradient descent on them would put that tag on every image. So:
 - Every corrected tag is then raised near its positives and lowered near its negatives, by kernel
   regression. Far from all of them, its score does not change.
 
-Embeddings are of whole images, and have width C.
+`prototypes` is its counterpart for labels, which also say what an image is not. Embeddings are of
+whole images, and have width C.
 """
 
 import math
@@ -22,6 +23,7 @@ from torch import Tensor
 
 from lightning_app.data.tag_corrections import TagCorrection, by_name, place
 from lightning_app.hyperbolic.lorentz import full_precision
+from lightning_app.tagging.space import Space
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import normalise
 
@@ -83,13 +85,10 @@ class ExampleScorer:
     def __init__(self, examples: Examples, tree: Tree, known: Tree, device: torch.device) -> None:
         old_names = set(map(normalise, known.names))
         self.tree = _with_new_tags(tree, examples.corrections, old_names)
-        sample = F.normalize(examples.sample.float())
-        mean, whitening = sample.mean(0), _whitening(sample)
+        space = _whitened(examples.sample.float())
         embeddings, images = examples.embeddings.float().unique(dim=0, return_inverse=True)
-        points, sample = (_project(it, mean, whitening) for it in (embeddings, sample))
-        self._mean, self._whitening, self._points = (
-            t.to(device) for t in (mean, whitening, points)
-        )
+        points, sample = space(embeddings), space(examples.sample.float())
+        self._space, self._points = Space(*(it.to(device) for it in space)), points.to(device)
 
         self._classifiers: dict[int, tuple[Tensor, float]] = {}
         self._kernels: dict[int, tuple[list[int], Tensor, list[int]]] = {}
@@ -106,7 +105,7 @@ class ExampleScorer:
     def __call__(self, embeddings: Tensor, scores: Tensor) -> Tensor:
         """Return probabilities over `self.tree` for embeddings [B, C] and their scores [B, T]."""
         scores = F.pad(scores, (0, len(self.tree) - scores.shape[1]))
-        points = _project(embeddings.float(), self._mean, self._whitening)
+        points = self._space(embeddings.float())
         kernel = (points @ self._points.T) ** _KERNEL_POWER
         for tag, (rows, weights, subtree) in self._kernels.items():  # parents first
             if tag in self._classifiers:
@@ -154,16 +153,12 @@ def _subtree(tree: Tree, tag: int) -> list[int]:
     return sorted(found)
 
 
-def _whitening(sample: Tensor) -> Tensor:
-    """Return a matrix [C, C] that damps the principal directions of `sample` [N, C]."""
-    centred = sample - sample.mean(0)
-    variances, directions = torch.linalg.eigh(centred.T @ centred)
-    mean = (variances.sum() / min(sample.shape)).clamp(min=1e-12)
-    return directions * (1 + _WHITENING * variances.clamp(min=0) / mean).rsqrt()
-
-
-def _project(embeddings: Tensor, mean: Tensor, whitening: Tensor) -> Tensor:
-    return F.normalize((F.normalize(embeddings) - mean) @ whitening)
+def _whitened(sample: Tensor) -> Space:
+    """Return the space that damps the principal directions of `sample` [N, C]."""
+    mean = F.normalize(sample).mean(0)
+    centred = F.normalize(sample) - mean
+    mean_square = (centred.square().sum() / min(sample.shape)).clamp(min=1e-12)
+    return Space.damping(mean, centred * (_WHITENING / mean_square).sqrt())
 
 
 def _kernel_weights(points: Tensor, present: Tensor) -> Tensor:

@@ -1,19 +1,56 @@
 """Alignment heads, which score how well each text matches each image, as logits [B, T].
 
-They take each image's *views* as unit vectors [B, V, D]: the whole image, then its regions. The
-text queries are either shared, [T, D], or specific to each image, [B, T, D]. Log∘Exp is the
-identity, so the queries are tangents at the origin. The views' tangents all have the same length,
-which the heads' learned scales absorb.
+They take each image's *views* as unit vectors [B, V, D]: the whole image, then its regions.
+Log∘Exp is the identity, so the text queries are tangents at the origin.
 """
 
 import math
+from typing import NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_app.hyperbolic.lorentz import norm
+from lightning_app.hyperbolic import lorentz
+from lightning_app.hyperbolic.cones import exterior_angle, half_aperture
 
-_LOGIT_SCALE = 100  # About the logit scale that CLIP and SigLIP learn.
+LOGIT_SCALE = 100  # About the logit scale that CLIP and SigLIP learn.
+
+
+class Queries(NamedTuple):
+    """T texts for each of B images, each a weighted sum of its H descriptions (equation 6).
+
+    The sums would take [B, T, D], so they are never formed.
+    """
+
+    descriptions: Tensor  # [T, H, D]
+    weights: Tensor  # [B, T, H], or [1, T, H] if all images share them
+
+    @classmethod
+    def shared(cls, texts: Tensor) -> Self:
+        """Make queries from texts [T, D] that are the same for every image."""
+        return cls(texts[:, None], texts.new_ones(1, len(texts), 1))
+
+    def dot(self, views: Tensor) -> Tensor:
+        """Return the dot products [B, V, T] of each image's views [B, V, D] and its queries."""
+        pairs = zip(self.descriptions.unbind(1), self.weights.unbind(2), strict=True)
+        first, *others = (views @ texts.T * weights[:, None] for texts, weights in pairs)
+        return sum(others, first)
+
+    def norms(self) -> Tensor:
+        """Return the queries' lengths [B, T]."""
+        gram = self.descriptions @ self.descriptions.mT
+        squares = (self.weights[..., None] * gram * self.weights[..., None, :]).sum((2, 3))
+        return squares.clamp(min=1e-30).sqrt()
+
+    def select(self, images: Tensor, texts: Tensor) -> Tensor:
+        """Return the queries [P, D] of P pairs of an image's index and a text's."""
+        return (self.weights[images, texts, :, None] * self.descriptions[texts]).sum(1)
+
+
+def competition(views: Tensor, texts: Tensor) -> Tensor:
+    """Return the log-sum-exp [B, V] of the scaled similarities between views and texts [N, D]."""
+    return (LOGIT_SCALE * views @ texts.T).logsumexp(-1)
 
 
 class GroundedHead(nn.Module):
@@ -31,12 +68,11 @@ class GroundedHead(nn.Module):
         self.log_temperature = nn.Parameter(torch.tensor(math.log(0.5)))
         self.bias = nn.Parameter(torch.tensor(0.0))
 
-    def forward(self, views: Tensor, queries: Tensor, background: Tensor) -> Tensor:
-        """Return logits [B, T] for views [B, V, D], queries, and background texts [N, D]."""
-        views = _LOGIT_SCALE * views
-        similarities = views @ queries.mT / norm(queries).unsqueeze(-2)
-        background_total = (views @ background.T).logsumexp(-1)
-        normaliser = torch.logaddexp(similarities.logsumexp(-1), background_total)[..., None]
+    def forward(self, views: Tensor, queries: Queries, background: Tensor) -> Tensor:
+        """Return logits [B, T] for views [B, V, D] and the background's `competition` [B, V]."""
+        weights = LOGIT_SCALE * queries.weights / queries.norms()[..., None]
+        similarities = Queries(queries.descriptions, weights).dot(views)
+        normaliser = torch.logaddexp(similarities.logsumexp(-1), background)[..., None]
         whole = similarities[:, 0] - self.competition[0] * normaliser[:, 0]
         regions = similarities[:, 1:] - self.competition[1] * normaliser[:, 1:]
         temperature = self.log_temperature.exp()
@@ -52,10 +88,42 @@ class AttentionHead(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.log_d = nn.Parameter(torch.tensor(-2 * math.log(_LOGIT_SCALE)))
+        self.log_d = nn.Parameter(torch.tensor(-2 * math.log(LOGIT_SCALE)))
         self.linear = nn.Linear(width, 1)
 
-    def forward(self, views: Tensor, queries: Tensor, background: Tensor) -> Tensor:
-        """Return logits [B, T] for views [B, V, D] and queries. `background` is not used."""
-        attention = (queries @ views.mT * (-self.log_d / 2).exp()).softmax(-1)
-        return (attention @ self.linear(views)).squeeze(-1)
+    def forward(self, views: Tensor, queries: Queries, background: Tensor) -> Tensor:
+        """Return logits [B, T] for views [B, V, D]. `background` is not used."""
+        attention = (queries.dot(views) * (-self.log_d / 2).exp()).softmax(1)
+        return (attention * self.linear(views)).sum(1)
+
+
+class DistanceHead(nn.Module):
+    """Scores each text by its distance from the whole image and, with `cones`, by its cone too.
+
+    Unlike the other heads, it depends on how far each text and image lies from the origin.
+    """
+
+    def __init__(self, cones: bool) -> None:
+        super().__init__()
+        self.cones = cones
+        self.log_scales = nn.Parameter(torch.tensor([4.0, 2.0]).log())  # of distances and angles
+        self.bias = nn.Parameter(torch.tensor(0.0))
+
+    def forward(self, images: Tensor, queries: Queries, k: Tensor | None) -> Tensor:
+        """Return logits [B, T] for tangents [B, D]. Without a curvature `k`, space is Euclidean."""
+        # A text, an image and the origin lie in one plane, so two coordinates are enough.
+        text_radius, image_radius = queries.norms(), lorentz.norm(images)[:, None]
+        cosine = queries.dot(images[:, None])[:, 0] / (text_radius * image_radius)
+        sine = (1 - cosine.square()).clamp(min=1e-6).sqrt()
+        text = F.pad(text_radius[..., None], (0, 1))
+        image = image_radius[..., None] * torch.stack([cosine, sine], -1)
+        if k is None:
+            distance = lorentz.norm(text - image)
+        else:
+            distance = lorentz.distance(lorentz.exp_map(text, k), lorentz.exp_map(image, k), k)
+        # Measured against the image's distance from the origin, which entails everything.
+        logits = self.bias + self.log_scales[0].exp() * (image_radius - distance)
+        if self.cones and k is not None:
+            outside = exterior_angle(text, image, k) - half_aperture(text, k)
+            logits = logits - self.log_scales[1].exp() * outside
+        return logits

@@ -17,15 +17,25 @@ from torch import Tensor, nn
 
 from lightning_app.hyperbolic import lorentz
 from lightning_app.hyperbolic.losses import asymmetric_loss, entailment_loss
-from lightning_app.tagging.heads import AttentionHead, GroundedHead
+from lightning_app.tagging.heads import (
+    AttentionHead,
+    DistanceHead,
+    GroundedHead,
+    Queries,
+    competition,
+)
+from lightning_app.tagging.shortlist import edges_among, shortlist
 
 Geometry = Literal["hyperbolic", "euclidean"]
-Head = Literal["grounded", "attention"]
+Head = Literal["grounded", "attention", "distance", "cone"]
 Loss = Literal["tag", "caption", "tag_image", "caption_image", "tag_caption", "parent_child"]
 ENTAILMENT: tuple[Loss, ...] = ("tag_image", "caption_image", "tag_caption", "parent_child")
 
 _INITIAL_RADII = {"tag": 0.25, "caption": 0.5, "image": 4.0}
+_INITIAL_RADII_FOR_DISTANCES = {"tag": 1.0, "caption": 1.5, "image": 4.0}
 _TEXT_MAP_RANK = 64
+_PROJECTION_GAIN = 2.0
+_ALL = slice(None)
 
 
 class TagTexts(NamedTuple):
@@ -36,6 +46,10 @@ class TagTexts(NamedTuple):
     background: Tensor  # [N, D]; general names that compete with the tags
     edges: Tensor  # [2, E]; each edge's parent and child
 
+    @property
+    def width(self) -> int:
+        return self.descriptions.shape[-1]
+
 
 class Targets(NamedTuple):
     """The training targets of a batch of images."""
@@ -44,6 +58,7 @@ class Targets(NamedTuple):
     tagged: Tensor  # bool [B]; false if the image's tags are unknown, as opposed to absent
     captions: Tensor  # [C, D]; the batch's distinct captions, over all ranks
     caption_of: Tensor  # [B]; each image's row of `captions`, or -1
+    unknown: Tensor | None = None  # bool [B, T]; single tags that are neither present nor absent
 
 
 class Tagger(nn.Module):
@@ -55,6 +70,7 @@ class Tagger(nn.Module):
         image_width: The width of the views, if they must be projected into the text space.
         geometry: `euclidean` weights descriptions by the dot product instead of the Lorentzian one.
         head: The alignment head.
+        dimensions: If given, texts and images are projected to this width.
     """
 
     trained: Tensor
@@ -66,18 +82,21 @@ class Tagger(nn.Module):
         image_width: int | None = None,
         geometry: Geometry = "hyperbolic",
         head: Head = "grounded",
+        dimensions: int | None = None,
     ) -> None:
         super().__init__()
         self.geometry = geometry
         self.view_width = image_width or width
         self.curvature = lorentz.Curvature()
+        radii = _INITIAL_RADII_FOR_DISTANCES if head in {"distance", "cone"} else _INITIAL_RADII
         self.log_radius = nn.ParameterDict(
-            {
-                kind: nn.Parameter(torch.tensor(math.log(radius)))
-                for kind, radius in _INITIAL_RADII.items()
-            }
+            {kind: nn.Parameter(torch.tensor(math.log(radius))) for kind, radius in radii.items()}
         )
         self.image_map = nn.Linear(image_width, width, bias=False) if image_width else nn.Identity()
+        self.text_projection, self.image_projection = (
+            nn.Linear(width, dimensions) if dimensions else nn.Identity() for _ in range(2)
+        )
+        width = dimensions or width
         # Training starts from the text encoder's directions, and learns two corrections: a low-rank
         # map for all texts, and an offset for each tag.
         self.text_down = nn.Parameter(torch.randn(width, _TEXT_MAP_RANK) / math.sqrt(width))
@@ -85,13 +104,23 @@ class Tagger(nn.Module):
         self.tag_offset = nn.Parameter(torch.zeros(tags, width))
         self.tag_log_radius = nn.Parameter(torch.zeros(tags))
         self.tag_bias = nn.Parameter(torch.zeros(tags))
-        self.tag_head, self.caption_head = (
-            GroundedHead() if head == "grounded" else AttentionHead(width) for _ in range(2)
-        )
+        self.tag_head, self.caption_head = (_new_head(head, width) for _ in range(2))
         # The asymmetric loss leaves absent tags near 0.5. Platt scaling gives true log-odds.
         self.calibration = nn.Parameter(torch.zeros(2))
         # Which tags have had a positive image in training.
         self.register_buffer("trained", torch.zeros(tags, dtype=torch.bool))
+
+    @torch.no_grad()
+    def initialise_projections(self, texts: TagTexts) -> None:
+        """Start both projections from the tags' principal axes, so that the two stay aligned."""
+        for projection in (self.text_projection, self.image_projection):
+            if isinstance(projection, nn.Linear):
+                points = texts.descriptions[texts.present].cpu()
+                axes = torch.linalg.eigh(points.T.cov()).eigenvectors.T.flip(0)
+                projection.weight.copy_(_PROJECTION_GAIN * axes[: projection.out_features])
+                projection.bias.zero_()
+                if projection is self.text_projection:
+                    projection.bias -= projection(points.mean(0).to(projection.bias))
 
     @lorentz.full_precision
     def forward(self, views: Tensor, texts: TagTexts, descriptions: Tensor) -> Tensor:
@@ -101,33 +130,42 @@ class Tagger(nn.Module):
         """
         views, images = self.embed_images(views)
         tags = self.aggregate(images, descriptions, texts.present)
-        return self._calibrate(self._tag_logits(views, tags, texts)).sigmoid()
+        logits = self._logits(self.tag_head, views, images, tags, self._background(views, texts))
+        bias = F.pad(self.tag_bias, (0, len(descriptions) - len(self.tag_bias)))
+        return self._calibrate(logits + bias).sigmoid()
 
     def embed_images(self, views: Tensor) -> tuple[Tensor, Tensor]:
-        """Map views [B, V, C] to unit vectors [B, V, D], and whole images to tangents [B, D]."""
-        views = F.normalize(self.image_map(views), dim=-1)
-        return views, self.log_radius["image"].exp() * views[:, 0]
+        """Map views [B, V, C] to unit vectors [B, V, D], and whole images to tangents [B, D].
+
+        For a distance head, there are no regions, and each image has its own radius.
+        """
+        by_distance = isinstance(self.tag_head, DistanceHead)
+        mapped = self.image_projection(self.image_map(views[:, :1] if by_distance else views))
+        views = F.normalize(mapped, dim=-1)
+        return views, self.log_radius["image"].exp() * (mapped if by_distance else views)[:, 0]
 
     def embed_captions(self, captions: Tensor) -> Tensor:
         """Map captions' text embeddings [C, D] to tangents [C, D]."""
         return self.log_radius["caption"].exp() * F.normalize(self._text_map(captions), dim=-1)
 
-    def embed_descriptions(self, texts: TagTexts) -> Tensor:
-        """Map the tags' descriptions to tangents [T, H, D].
+    def embed_descriptions(self, texts: TagTexts, tags: Tensor | slice = _ALL) -> Tensor:
+        """Map the descriptions of all the tags, or of those at `tags`, to tangents [T, H, D].
 
         The tags that the model was built for must come first. Any further tags get no offset.
         """
-        extra_tags = len(texts.descriptions) - len(self.tag_offset)
-        offset = F.pad(self.tag_offset, (0, 0, 0, extra_tags))
-        radius = (self.log_radius["tag"] + F.pad(self.tag_log_radius, (0, extra_tags))).exp()
-        directions = F.normalize(self._text_map(texts.descriptions) + offset[:, None], dim=-1)
-        return directions * (radius[:, None] * texts.present)[..., None]
+        offset, log_radius = self.tag_offset, self.tag_log_radius
+        if extra_tags := len(texts.descriptions) - len(offset):
+            offset = F.pad(offset, (0, 0, 0, extra_tags))
+            log_radius = F.pad(log_radius, (0, extra_tags))
+        radius = (self.log_radius["tag"] + log_radius[tags]).exp()
+        directions = self._text_map(texts.descriptions[tags]) + offset[tags, None]
+        return F.normalize(directions, dim=-1) * (radius[:, None] * texts.present[tags])[..., None]
 
     def embed_tags(self, texts: TagTexts) -> Tensor:
         """Return an image-independent tangent [T, D] for each tag: its descriptions' mean."""
         return _mean_description(self.embed_descriptions(texts), texts.present)
 
-    def aggregate(self, images: Tensor, descriptions: Tensor, present: Tensor) -> Tensor:
+    def aggregate(self, images: Tensor, descriptions: Tensor, present: Tensor) -> Queries:
         """Average each tag's descriptions, weighted by similarity to the image (equations 5, 6).
 
         Args:
@@ -136,7 +174,7 @@ class Tagger(nn.Module):
             present: Bool [T, H], false for padding.
 
         Returns:
-            [B, T, D], each tag's representation for each image.
+            Each tag's representation for each image.
         """
         flat = descriptions.flatten(0, 1)
         if self.geometry == "hyperbolic":
@@ -145,11 +183,16 @@ class Tagger(nn.Module):
         else:
             inner = images @ flat.T
         weights = inner.unflatten(1, present.shape).masked_fill(~present, -torch.inf).softmax(-1)
-        return torch.einsum("bth,thd->btd", weights, descriptions)
+        return Queries(descriptions, weights)
 
     @lorentz.full_precision
     def losses(
-        self, views: Tensor, texts: TagTexts, targets: Targets, wanted: Collection[Loss]
+        self,
+        views: Tensor,
+        texts: TagTexts,
+        targets: Targets,
+        wanted: Collection[Loss],
+        negatives: int | None = None,
     ) -> dict[str, Tensor]:
         """Compute the training losses, with no reduction.
 
@@ -158,25 +201,45 @@ class Tagger(nn.Module):
             texts: The tags' text embeddings.
             targets: The images' tags and captions.
             wanted: The losses to compute.
+            negatives: If given, the losses cover only a shortlist of the tags: the batch's own, and
+                this many others. The rest only compete, as the background does. It needs the
+                grounded head, and every rank must call it.
 
         Returns:
             Each wanted loss's terms by name, and "calibration", which trains only the scaling.
         """
         views, images = self.embed_images(views)
         k = self.curvature()
-        descriptions = self.embed_descriptions(texts)
-        tags = self.aggregate(images, descriptions, texts.present)
-        captions = self.embed_captions(targets.captions.view(-1, images.shape[1]).to(images))
+        background = rivals = self._background(views, texts)
+        chosen: Tensor | slice = _ALL
+        edges = texts.edges
+        if negatives is not None and negatives < len(self.trained):
+            directions = self._directions(texts)
+            chosen, rest = shortlist(views, directions, targets.tags, self.trained, negatives)
+            rivals, edges = torch.logaddexp(background, rest), edges_among(edges, chosen)
+        descriptions, present = self.embed_descriptions(texts, chosen), texts.present[chosen]
+        tags = self.aggregate(images, descriptions, present)
+        captions = self.embed_captions(targets.captions.view(-1, texts.width).to(images))
         captioned = targets.caption_of >= 0
-        logits = self._tag_logits(views, tags, texts)[targets.tagged]
-        true = targets.tags[targets.tagged]
-        image, tag = targets.tags.nonzero(as_tuple=True)
-        positives = tags[image, tag]
+        logits = self._logits(self.tag_head, views, images, tags, rivals) + self.tag_bias[chosen]
+        true = targets.tags[:, chosen]
+        known = targets.tagged[:, None].expand_as(true)
+        if targets.unknown is not None:
+            known = known & ~targets.unknown[:, chosen]
+        image, tag = true.nonzero(as_tuple=True)
+        positives = tags.select(image, tag)
+        logits, true = logits[known], true[known]
 
         def caption_alignment() -> Tensor:
             if not len(captions):
                 return captions.new_zeros(0)
-            caption_logits = self.caption_head(views[captioned], captions, texts.background)
+            caption_logits = self._logits(
+                self.caption_head,
+                views[captioned],
+                images[captioned],
+                Queries.shared(captions),
+                background[captioned],
+            )
             is_match = F.one_hot(targets.caption_of[captioned], len(captions)).bool()
             return asymmetric_loss(caption_logits, is_match, 4)
 
@@ -189,7 +252,7 @@ class Tagger(nn.Module):
             return entailment_loss(positives[captioned[image]], paired, k, 1.2)
 
         def parent_child() -> Tensor:
-            parents, children = _mean_description(descriptions, texts.present)[texts.edges]
+            parents, children = _mean_description(descriptions, present)[edges]
             return entailment_loss(parents, children, k, 1.2)
 
         terms = {
@@ -208,16 +271,40 @@ class Tagger(nn.Module):
         return {name: terms[name]() for name in wanted} | {"calibration": calibration}
 
     def _text_map(self, vectors: Tensor) -> Tensor:
-        return vectors + vectors @ self.text_down @ self.text_up / math.sqrt(_TEXT_MAP_RANK)
+        vectors = self.text_projection(vectors)
+        return vectors + vectors @ self.text_down @ (self.text_up / math.sqrt(_TEXT_MAP_RANK))
 
-    def _tag_logits(self, views: Tensor, tags: Tensor, texts: TagTexts) -> Tensor:
-        bias = F.pad(self.tag_bias, (0, tags.shape[1] - len(self.tag_bias)))
-        return self.tag_head(views, tags, texts.background) + bias
+    @torch.no_grad()
+    def _directions(self, texts: TagTexts) -> Tensor:
+        """Return unit vectors [T, D] near those of `embed_tags`, in half the time."""
+        means = _mean_description(texts.descriptions, texts.present)
+        return F.normalize(self._text_map(means).add_(self.tag_offset))
+
+    def _background(self, views: Tensor, texts: TagTexts) -> Tensor:
+        """Return the background texts' `competition` [B, V]. Only the grounded head needs it."""
+        if not isinstance(self.tag_head, GroundedHead):
+            return views.new_zeros(views.shape[:2])
+        return competition(views, F.normalize(self.text_projection(texts.background)))
+
+    def _logits(
+        self, head: nn.Module, views: Tensor, images: Tensor, queries: Queries, background: Tensor
+    ) -> Tensor:
+        if isinstance(head, DistanceHead):
+            return head(
+                images, queries, self.curvature() if self.geometry == "hyperbolic" else None
+            )
+        return head(views, queries, background)
 
     def _calibrate(self, logits: Tensor) -> Tensor:
         # The factor speeds up learning, so that the calibration follows the changing logits.
         log_gain, shift = 10 * self.calibration
         return log_gain.exp() * logits + shift
+
+
+def _new_head(head: Head, width: int) -> nn.Module:
+    if head in {"distance", "cone"}:
+        return DistanceHead(cones=head == "cone")
+    return GroundedHead() if head == "grounded" else AttentionHead(width)
 
 
 def _mean_description(descriptions: Tensor, present: Tensor) -> Tensor:

@@ -75,6 +75,7 @@ class ImageTagger:
             trained.tagger if trained else None,
             trained.tree if trained else None,
             architecture.in_text_space,
+            trained.prototypes.to(encoders.device) if trained and trained.prototypes else None,
         )
         self._corrector = None
         if trained and trained.examples:

@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.tagging.model import Tagger, TagTexts
+from lightning_app.tagging.prototypes import Prototypes
 from lightning_app.tagging.zero_shot import ZeroShotTagger
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.words.descriptions import describe
@@ -50,6 +51,7 @@ class Scorer:
         in_text_space: Whether image embeddings can be compared with texts directly. If so, tags
             that had no training image are scored zero-shot, so training does not change their
             scores. If not, every tag is scored by the trained tagger.
+        prototypes: Class means for some tags of `learned`, on the device. They score those tags.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class Scorer:
         tagger: Tagger | None = None,
         learned: Tree | None = None,
         in_text_space: bool = True,
+        prototypes: Prototypes | None = None,
     ) -> None:
         self.tree, self.tagger = tree, tagger
         self.columns: dict[int, int] = {}  # from a tag of `tree` to the tagger's index for it
@@ -75,6 +78,14 @@ class Scorer:
                 self._learned = embed(learned)
                 self._descriptions = tagger.embed_descriptions(self._learned)
         self._zero_shot = ZeroShotTagger(tree, encode) if len(self.columns) < len(tree) else None
+        self._prototypes, self._taught = prototypes, dict[int, int]()  # from a tag to its prototype
+        if prototypes and learned:
+            rows = {tag: row for row, tag in enumerate(prototypes.tags.tolist())}
+            found = enumerate(map(learned.find, tree.names))
+            self._taught = {index: rows[tag] for index, tag in found if tag in rows}
+            # They build on the untrained scores that their own tree gives.
+            is_same = learned == tree or not self._taught
+            self._learned_zero_shot = None if is_same else ZeroShotTagger(learned, encode)
 
     def __call__(self, views: Tensor) -> Tensor:
         """Return probabilities [B, T] for views [B, V, C]: each whole image, then its regions."""
@@ -87,4 +98,9 @@ class Scorer:
         if self.tagger is not None and self.columns:
             parts = [self.tagger(chunk, self._learned, self._descriptions) for chunk in chunks]
             scores[:, list(self.columns)] = torch.cat(parts)[:, list(self.columns.values())]
+        if self._prototypes and self._taught:
+            other = self._learned_zero_shot
+            untrained = torch.cat([other(chunk) for chunk in chunks]) if other else scores
+            taught = self._prototypes(views[:, 0], untrained)
+            scores[:, list(self._taught)] = taught[:, list(self._taught.values())]
         return self.tree.subtree_max(scores)

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from lightning_app.collectives import sum_over_ranks, world_size
+from lightning_app.data.tags import below_most_specific
 from lightning_app.errors import InputError
 from lightning_app.tagging.checkpoint import TrainedTagger
 from lightning_app.tagging.model import ENTAILMENT
+from lightning_app.taxonomy.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Recipe:
     rate_decay: float
     warmup_steps: int
     weight_decay: float
+    negatives: int | None
 
     def __post_init__(self) -> None:
         values = self.entailment_weight, self.learning_rate, self.rate_decay, self.weight_decay
@@ -29,6 +32,8 @@ class Recipe:
             raise InputError(
                 "entailment_weight, learning_rate, rate_decay and weight_decay must be at least 0."
             )
+        if self.negatives is not None and self.negatives < 1:
+            raise InputError("negatives must be at least 1, or null for all the tags.")
 
     def total_loss(self, losses: Mapping[str, Tensor], trained: TrainedTagger) -> Tensor:
         """Return the alignment losses plus the weighted entailment losses (equation 11)."""
@@ -56,6 +61,14 @@ class Recipe:
         """Return the learning rate's multiplier: a linear warm-up, times a decay per epoch."""
         warmup = min((step + 1) / max(self.warmup_steps, 1), 1)
         return warmup * self.rate_decay ** (step // steps_per_epoch)
+
+
+def unknown_tags(tree: Tree, true: Tensor, trained: Tensor) -> Tensor:
+    """Return bool [B, T] for the tags that partial labels, `true`, are no evidence against.
+
+    They lie below an image's most specific tags, or are not among the `trained` [T] at all.
+    """
+    return below_most_specific(tree, true) | ~trained
 
 
 def reduce_losses(terms: Mapping[str, Tensor]) -> dict[str, Tensor]:
