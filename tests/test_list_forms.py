@@ -104,6 +104,8 @@ def test_every_form_gives_the_same_flat_list(file, suffix, text):
         ["1. Bundesliga", "2. Bundesliga"],
         ["3.5 inch disk", "5.25 inch floppy"],
         ["age > 60", "age > 80"],
+        ["<b>x</b>", "oak", "<script>alert(1)</script>"],
+        ["<img src=x onerror=alert(1)>", "oak"],
         ["1/2 cup", "1/4 cup"],
         ["couch/sofa", "cup/mug"],
         ["Greater/Lesser Scaup", "Greater/Lesser Yellowlegs", "Smew", "Ruff"],
@@ -124,6 +126,7 @@ def test_a_name_that_resembles_a_header_does_not_hide_those_above_it(file):
 
 def test_a_json_list_is_read_literally(file):
     assert read_tree(file('["red/white", "red/blue"]')).names == ["red/white", "red/blue"]
+    assert read_names(file('["## x", "***"]')) == ["## x", "***"]
 
 
 def test_a_vocabulary_keeps_subtitles(file):
@@ -181,6 +184,8 @@ def test_levels_to_the_left_of_the_names_are_their_ancestors(file, capsys):
     [
         (".txt", "{\\rtf1\\ansi\n\\f0 robin\\\nwren}", "rich text"),
         (".html", "<ul>\n<li>robin</li>\n</ul>\n", "HTML or XML"),
+        (".txt", "<li>robin</li>\n<li>wren</li>\n", "HTML or XML"),
+        (".txt", "<birds>\n <name>robin</name>\n</birds>\n", "HTML or XML"),
         (".ttl", "@prefix skos: <x> .\n", "Turtle"),
         (".xlsx", "PK\3\4\0", "spreadsheet: save it as CSV"),
         (".json", '{"0": "robin"}', "not a tree or a list of names"),

@@ -14,15 +14,17 @@ _SPREADSHEETS = {".xlsx", ".xls", ".ods", ".numbers"}
 _DOCUMENTS = {".docx", ".doc", ".odt", ".pages", ".pdf"}
 _FORMATS = {
     "rich text (RTF)": re.compile(r"\s*\{\\rtf"),
-    "HTML or XML": re.compile(r"\s*<([?!]|[a-z][\w:]*(\s[^<>]*=|>\s*[<\n]|>[^<>]*</))", re.I),
+    "HTML or XML": re.compile(  # A list may have a name such as `<b>bold</b>`, even as its first.
+        r"\s*<(\?xml|!doctype|!--|(html|head|body|meta|[ou]l|table|div|svg|rdf:RDF)\b"
+        r"|(?P<tag>[a-z][\w:]*+)[^\n]*+\n\s*<(?P=tag)\b|[a-z][\w:]*( [^<>]*)?>\s*<\w)",
+        re.IGNORECASE,
+    ),
     "RDF (Turtle)": re.compile(r"\s*@(prefix|base)\s"),
 }
 _CSV_ADVICE = "or use the extension .csv"
 _TABLE_ROW = re.compile(r'^".*"$|^[|,;]|[|,;]$')
 _CONTROL = re.compile(r"[\0-\x1f\x7f]")
-_MARKUP = re.compile(
-    r"```|~~~|##+ |[=*]{3,}$|[─-╿]|[\[\]{}(),;]+$|\w+ ?= ?[\[{(]|\[[^\]]*\]\(|.*</\w+>$"
-)
+_MARKUP = re.compile(r"```|~~~|##+ |[=*]{3,}$|[─-╿]|[\[\]{}(),;]+$|\w+ ?= ?[\[{(]|\[[^\]]*\]\(")
 
 
 def check_suffix(path: Path) -> None:
@@ -41,16 +43,20 @@ def check_format(text: str) -> None:
 
 
 def check_name(entry: Entry) -> None:
-    """Raise LineError if the name is markup, is too long or has control characters."""
+    """Raise LineError if the name is too long or has control characters."""
     if len(entry.name) > MAX_NAME_LENGTH:
         problem = f"the name has over {MAX_NAME_LENGTH} characters: shorten it."
     elif _CONTROL.search(entry.name):
         problem = "the name contains a tab, a line break or a control character: remove it."
-    elif _MARKUP.match(entry.name):
-        problem = "this is markup, not a name: remove it."
     else:
         return
     raise LineError(entry.line, problem)
+
+
+def check_not_markup(entry: Entry) -> None:
+    """Raise LineError if a line of a text file is markup or code."""
+    if _MARKUP.match(entry.name):
+        raise LineError(entry.line, "this is markup, not a name: remove it.")
 
 
 def check_not_row(entry: Entry) -> None:
