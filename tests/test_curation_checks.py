@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy.optimize import check_grad, minimize
 
 from lightning_app.curation import label_errors, outliers
 from lightning_app.curation.label_errors import find_label_errors
@@ -41,6 +42,26 @@ def test_planted_errors_are_flagged_with_their_true_class(sizes, seed):
     assert ((found.scores >= 0) & (found.scores <= 1)).all()
 
 
+def test_labels_of_a_similar_class_are_flagged_among_very_different_classes():
+    truth, fine, _ = blobs([20] * 20, spread=1.2)
+    embeddings = fine + blobs([1] * 10, seed=1, spread=0)[1][truth // 2]  # ten similar pairs
+    wrong = np.arange(400) % 13 == 0
+    found = find_label_errors(np.where(wrong, truth ^ 1, truth), embeddings)
+    assert found.flags[wrong].mean() > 0.9 and not found.flags[~wrong].any()
+
+
+def test_the_noise_models_gradient_is_that_of_its_loss(monkeypatch):
+    def check(loss, start, **options):
+        errors.append(check_grad(lambda x: loss(x)[0], lambda x: loss(x)[1], start))
+        return minimize(loss, start, **options)
+
+    errors = []
+    monkeypatch.setattr(label_errors, "minimize", check)
+    truth, embeddings, _ = blobs([8] * 10, spread=3)
+    find_label_errors(planted(truth, [3, 40]), embeddings)
+    assert max(errors) < 1e-3
+
+
 def test_names_that_mean_nothing_or_mislead_change_no_flag():
     truth, embeddings, centres = blobs([12] * 6)
     labels = planted(truth, [3, 40])
@@ -48,12 +69,13 @@ def test_names_that_mean_nothing_or_mislead_change_no_flag():
         assert flagged(find_label_errors(labels, embeddings, texts=texts)) == [3, 40]
 
 
-def test_names_find_errors_that_the_few_examples_cannot():
+def test_names_help_where_the_examples_are_few():
     truth, embeddings, centres = blobs([3] * 60, spread=2)
     wrong = list(range(0, 180, 18))
     labels = planted(truth, wrong)
     named, unnamed = (find_label_errors(labels, embeddings, texts=it) for it in (centres, None))
-    assert named.flags[wrong].sum() >= 8 > unnamed.flags[wrong].sum()
+    mistakes = [(found.flags != (labels != truth)).sum() for found in (named, unnamed)]
+    assert mistakes[0] <= 2 < mistakes[1]
 
 
 def test_a_class_of_several_looks_is_not_flagged():
@@ -62,7 +84,7 @@ def test_a_class_of_several_looks_is_not_flagged():
     assert flagged(find_label_errors(labels, embeddings)) == [7]
 
 
-@pytest.mark.parametrize("shares", [[0.5, 0.5], [0.97, 0.03], [0.6, 0.3, 0.05, 0.05]])
+@pytest.mark.parametrize("shares", [[0.5, 0.5], [0.97, 0.03], [0.6, 0.3, 0.05, 0.05], [0.1] * 10])
 def test_labels_that_do_not_follow_the_pictures_flag_nothing(shares):
     _, embeddings, _ = blobs([40] * 10)
     labels = np.random.default_rng(0).choice(len(shares), 400, p=shares)

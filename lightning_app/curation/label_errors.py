@@ -28,6 +28,7 @@ _NEIGHBOURS = 3  # in each class
 _MAX_EXEMPLARS = 256  # of each class, so that the time is linear in the number of images
 _MAX_FITTING_IMAGES = 20_000
 _NOISE_BOUNDS = (0.01, 0.4)  # on the share of random labels
+_MAX_CONFUSED = 0.2  # the share of labels that may be those of a similar class
 # A weak Gaussian prior decides the weights of the visual evidence in a small collection.
 _PRIOR_WEIGHT, _PRIOR_STRENGTH = 2.0, 0.05
 _MAX_TRUSTED_SCORE = 0.7
@@ -37,7 +38,7 @@ _MIN_SCORE = 0.96  # the break-even point if 4% of labels are those of a similar
 class LabelErrors(NamedTuple):
     """The verdicts on the labels of N images in C classes."""
 
-    scores: np.ndarray  # float [N] in [0, 1]: p(likelier) / (p(likelier) + p(label))
+    scores: np.ndarray  # float [N] in [0, 1]: how far `likelier` is favoured; 0.5 is a tie
     flags: np.ndarray  # bool [N]: whether the label is probably wrong
     likelier: np.ndarray  # int [N]: the likeliest class other than the label, or `UNLABELLED`
     checked: np.ndarray  # bool [N]: false without a label, or another image of the class
@@ -92,11 +93,13 @@ def _score(
     checked = _checkable(classes, trusted)
     if not checked.any():
         return torch.zeros(len(classes)), classes, checked
-    candidates, evidence = _visual_evidence(points, classes, trusted)
+    count = int(classes.max()) + 1
+    sums = cluster_sums(points, classes.where(trusted, count), count + 1)[:count]
+    candidates, evidence = _visual_evidence(points, sums, classes, trusted)
     if texts is not None:
         evidence = torch.cat([evidence, _text_evidence(embeddings, texts.cpu(), candidates)], 2)
     sizes = classes.bincount(trusted.float())[candidates]
-    logits = _weigh(evidence, sizes, classes, checked)
+    logits = _weigh(evidence, sizes, _confusions(sums, candidates), classes, checked)
     # A rarer class needs more evidence to win. A commoner one gets no bonus, to spare tiny classes.
     logits += (sizes.clamp(min=1) / sizes[:, :1].clamp(min=1)).log().clamp(max=0)
     best = logits[:, 1:].max(1)
@@ -111,15 +114,18 @@ def _checkable(classes: Tensor, trusted: Tensor) -> Tensor:
     return has_examples & (len(classes[has_examples].unique()) > 1)
 
 
-def _visual_evidence(points: Tensor, classes: Tensor, trusted: Tensor) -> tuple[Tensor, Tensor]:
+def _visual_evidence(
+    points: Tensor, sums: Tensor, classes: Tensor, trusted: Tensor
+) -> tuple[Tensor, Tensor]:
     """Compare unit vectors [M, R] with the other trusted images of K candidate classes.
+
+    `sums` [C, R] are the sums of each class's trusted images.
 
     Returns:
         Each image's candidates [M, K], its own class first. And its similarities [M, K, 2] to each
         one's mean and to its nearest images.
     """
-    count = int(classes.max()) + 1
-    sums = cluster_sums(points, classes.where(trusted, count), count + 1)[:count]
+    count = len(sums)
     means, rivals = F.normalize(sums), min(_RIVALS, count - 1)
     candidates = classes[:, None].repeat(1, rivals + 1)
     evidence = points.new_zeros(*candidates.shape, 2)
@@ -161,7 +167,27 @@ def _text_evidence(embeddings: UnitRows, texts: Tensor, candidates: Tensor) -> T
     return torch.cat([texts[asked] @ (part - embeddings.mean)[..., None] for part, asked in parts])
 
 
-def _weigh(evidence: Tensor, sizes: Tensor, classes: Tensor, checked: Tensor) -> Tensor:
+def _confusions(sums: Tensor, candidates: Tensor) -> Tensor:
+    """Return the chance [M, K] that a candidate, if taken for a similar class, gets the label.
+
+    The class with the r-th nearest mean has a chance in proportion to 1 / r².
+    """
+    means, ranks = F.normalize(sums), range(1, candidates.shape[1])
+    nearest = torch.cat(
+        [
+            (means[rows] @ means.T).scatter_(1, rows[:, None], -torch.inf).topk(len(ranks)).indices
+            for rows in in_chunks(torch.arange(len(means)), means)
+        ]
+    )
+    chances = torch.zeros(candidates.shape)
+    for rank in ranks:
+        chances += (nearest[candidates, rank - 1] == candidates[:, :1]) / rank**2
+    return chances / sum(1 / rank**2 for rank in ranks)
+
+
+def _weigh(
+    evidence: Tensor, sizes: Tensor, confusions: Tensor, classes: Tensor, checked: Tensor
+) -> Tensor:
     """Fit a softmax regression that predicts each label, and return its logits [M, K].
 
     Every class has the same weight in the fit, and its size is an input. That cancels the advantage
@@ -170,6 +196,7 @@ def _weigh(evidence: Tensor, sizes: Tensor, classes: Tensor, checked: Tensor) ->
     Args:
         evidence: [M, K, E], for each image's label and then its rivals. More is better.
         sizes: [M, K], the number of trusted images in those classes.
+        confusions: [M, K], from `_confusions`.
         classes: [M], the labels.
         checked: Bool [M], the images to fit on.
     """
@@ -182,29 +209,42 @@ def _weigh(evidence: Tensor, sizes: Tensor, classes: Tensor, checked: Tensor) ->
     rows = rows[:_MAX_FITTING_IMAGES]
     shares = 1 / classes[rows].bincount()[classes[rows]].double()
     importance = shares * shares.sum() / shares.square().sum()  # sums to the effective sample size
-    weights = _fit(inputs[rows].double().numpy(), offsets[rows].numpy(), importance.numpy())
-    return inputs @ torch.from_numpy(weights).float() + offsets
+    arrays = (it[rows].double().numpy() for it in (inputs, offsets, confusions))
+    weights, confused = _fit(importance.numpy(), *arrays)
+    # Where similar classes are often confused, less evidence shows that they were again.
+    boosts = (confused * confusions / (1 - _MIN_SCORE)).log1p()
+    return inputs @ torch.from_numpy(weights).float() + offsets + boosts
 
 
-def _fit(inputs: np.ndarray, offsets: np.ndarray, importance: np.ndarray) -> np.ndarray:
-    """Return the weights [E] under which the first of K candidates is likeliest.
+def _fit(
+    importance: np.ndarray, inputs: np.ndarray, offsets: np.ndarray, confusions: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Return the weights [E] that best predict the labels, and the share of confused labels.
 
-    The model is a softmax of `inputs` [M, K, E] times the weights, plus `offsets` [M, K]. It is
-    mixed with a fitted share of random labels, so that wrong labels barely affect the weights.
+    The true class is a softmax of `inputs` [M, K, E] times the weights, plus `offsets` [M, K]. A
+    fitted share of the labels is random, and another is a similar class, by `confusions` [M, K].
+    Otherwise wrong labels would shrink the weights, and so hide themselves. The label is the first
+    of the K candidates.
     """
     prior = np.zeros(inputs.shape[2])
     prior[:2] = _PRIOR_WEIGHT
     chance = 1 / inputs.shape[1]
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, noise = parameters[:-1], parameters[-1]
+        weights, (random, similar) = parameters[:-2], parameters[-2:]
         p = softmax(inputs @ weights + offsets, axis=1)
-        likelihoods = (1 - noise) * p[:, 0] + noise * chance
-        slopes = (1 - noise) * p[:, :1] * (inputs[:, 0] - np.einsum("mk,mke->me", p, inputs))
-        gradient = -(importance / likelihoods) @ np.column_stack([slopes, chance - p[:, 0]])
-        gradient[:-1] += 2 * _PRIOR_STRENGTH * (weights - prior)
+        joint = similar * confusions * p  # of each true class and the label
+        joint[:, 0] = (1 - random - similar) * p[:, 0]
+        likelihoods = joint.sum(1) + random * chance
+        slopes = np.einsum("mk,mke->me", joint - p * joint.sum(1, keepdims=True), inputs)
+        noise_slopes = chance - p[:, 0], (confusions * p).sum(1) - p[:, 0]
+        gradient = -(importance / likelihoods) @ np.column_stack([slopes, *noise_slopes])
+        gradient[:-2] += 2 * _PRIOR_STRENGTH * (weights - prior)
         penalty = _PRIOR_STRENGTH * np.square(weights - prior).sum()
         return penalty - importance @ np.log(likelihoods), gradient
 
-    bounds = [*[(0, None)] * (len(prior) - 1), (None, None), _NOISE_BOUNDS]
-    return minimize(loss, [*prior, 0.1], jac=True, bounds=bounds).x[:-1]
+    # Among a few classes, a similar one cannot be told from a random one.
+    max_confused = _MAX_CONFUSED if inputs.shape[1] > _RIVALS else 0
+    bounds = [*[(0, None)] * (len(prior) - 1), (None, None), _NOISE_BOUNDS, (0, max_confused)]
+    fitted = minimize(loss, [*prior, 0.1, max_confused / 10], jac=True, bounds=bounds).x
+    return fitted[:-2], float(fitted[-1])
