@@ -19,6 +19,7 @@ from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.labels import gcd_split, keep_matching, read_labels, require_truth
 from lightning_app.data.sources import Source
 from lightning_app.datamodules.images import data_of
+from lightning_app.datamodules.training import TrainingDataModule
 from lightning_app.discovery.contrastive import gcd_losses
 from lightning_app.discovery.held_out import HeldOut
 from lightning_app.discovery.kmeans import UNLABELLED
@@ -110,8 +111,8 @@ class GCDModule(LightningModule):
             labels = gcd_split(require_truth(truth), self.hparams["seed"])
         left_out: Collection[str] = ()
         if self._best:
-            if getattr(data, "val_images", None):
-                source = data.val_source  # type: ignore[attr-defined]
+            if isinstance(data, TrainingDataModule) and data.val_images is not None:
+                source = data.val_source
                 known = {key: label for key, label in _truth(source).items() if label}
                 held_out = HeldOut.sample(known, labels.values(), self.hparams["seed"])
             else:
