@@ -4,12 +4,18 @@ import atexit
 import gc
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 
 # Lightning needs only these from torchmetrics, whose `__init__` imports hundreds of metrics, and
-# with them transformers, torchvision and scipy.signal.
-_TORCHMETRICS = {"__version__": "__about__", "Metric": "metric", "MetricCollection": "collections"}
+# with them transformers, torchvision and scipy.signal. `torchmetrics.metric` is in an import cycle
+# that works only from its other end.
+_TORCHMETRICS = {
+    "__version__": "__about__",
+    "Metric": "utilities.checks",
+    "MetricCollection": "collections",
+}
 
 
 def speed_up() -> None:
@@ -24,7 +30,7 @@ def defer_package(name: str, submodules: Mapping[str, str]) -> None:
 
     Args:
         name: The package. Its submodules can be imported as usual.
-        submodules: For the attributes that need no `__init__`, the submodule that defines each.
+        submodules: For the attributes that need no `__init__`, a submodule that has each.
     """
     if name in sys.modules or not (spec := find_spec(name)) or not (loader := spec.loader):
         return
@@ -32,8 +38,9 @@ def defer_package(name: str, submodules: Mapping[str, str]) -> None:
 
     def get_attribute(attribute: str) -> object:
         if attribute in submodules:
-            return getattr(import_module(f"{name}.{submodules[attribute]}"), attribute)
-        if attribute.startswith("_"):  # Libraries probe every module for private markers.
+            with suppress(ImportError, AttributeError):  # Another version may have moved it.
+                return getattr(import_module(f"{name}.{submodules[attribute]}"), attribute)
+        elif attribute.startswith("_"):  # Libraries probe every module for private markers.
             raise AttributeError(attribute)
         del vars(package)["__getattr__"]
         loader.exec_module(package)
