@@ -1,7 +1,9 @@
 """The `imagetaxa` command: argument parsing, dispatch, and one-line error messages."""
 
 import argparse
+import atexit
 import errno
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -16,7 +18,6 @@ from lightning_app.commands import (
     pack,
     score,
     search,
-    startup,
     tag,
     taxonomy,
     trainer,
@@ -39,7 +40,9 @@ def main(args: Sequence[str] | None = None) -> None:
     Bad input and file errors raise `SystemExit` with a one-line message.
     """
     if args is None:  # Run as a program, so process-wide settings may be changed.
-        startup.speed_up()
+        # Importing torch and Lightning creates millions of long-lived objects: collect less often.
+        gc.set_threshold(500_000)
+        atexit.register(gc.freeze)
     parser = _Parser(
         prog="imagetaxa",
         description="Discover, name and tag what is in images that nobody has labelled.",

@@ -1,31 +1,13 @@
-"""What makes a command start, or end, sooner: deferred imports and up-to-date results."""
+"""A command whose results are up to date does not run again."""
 
 import os
-import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from lightning_app.commands import engine
-from lightning_app.commands.startup import defer_package
 from lightning_app.data.images import stamp
 from lightning_app.files import write_atomic
-
-
-def test_a_deferred_package_runs_its_init_only_when_needed(tmp_path, monkeypatch):
-    write_atomic(tmp_path / "slow/__init__.py", "from slow.small import A\nB = 2\n")
-    write_atomic(tmp_path / "slow/small.py", "A = object()\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    defer_package("slow", {"A": "small"})
-    package = import_module("slow")
-    early = package.A
-    assert not hasattr(package, "__wrapped__")
-    assert "B" not in vars(package)
-    assert package.B == 2
-    assert package.A is early
-    assert not hasattr(package, "C")
-    del sys.modules["slow"], sys.modules["slow.small"]
 
 
 @pytest.fixture
