@@ -117,7 +117,7 @@ def _from_class_folders(keys: Sequence[str]) -> dict[str, Truth]:
 
 def _from_annotations(layout: Layout, prefix: str, keys: Sequence[str]) -> dict[str, Truth]:
     """Return what a data set's annotations say of the files `prefix + key`, by key."""
-    found = {}
+    found: dict[str, Truth] = {}
     for name, folder in layout.flat_folders().items():
         if inside := [key for key in keys if (prefix + key).startswith(folder)]:
             truth = layout.read(name).truth
