@@ -68,7 +68,7 @@ class Thumbnails:
     def match(self, pairs: np.ndarray) -> np.ndarray:
         """Mark the pairs of rows [P, 2] that are one photo. An unreadable image matches nothing."""
         places = np.searchsorted(self._rows, pairs)
-        same = self._readable[places].all(1)
+        same = np.asarray(self._readable[places].all(1))
         for start in trange(0, len(pairs), _BATCH_PAIRS, desc="Comparing", delay=5, leave=False):
             batch = slice(start, start + _BATCH_PAIRS)
             first, second = torch.from_numpy(self._pixels[places[batch]]).unbind(1)

@@ -111,7 +111,8 @@ def _class_names(places: Iterable[Place], exact: Collection[str]) -> dict[Place,
     for place in places:
         if place.classes:
             by_name[_identity(place.classes[-1], exact)].append(place)
-    names, ambiguous = {}, []
+    names: dict[Place, str] = {}
+    ambiguous = []
     for namesakes in by_name.values():
         if any(differ(*pair) for pair in combinations(namesakes, 2)):
             names |= {place: "/".join(place.classes) for place in namesakes}

@@ -5,6 +5,7 @@ index is USearch's. Faiss bundles an OpenMP library that crashes beside torch's 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,7 +19,7 @@ _MAX_EXACT_ROWS = 10_000
 _BLOCK_ROWS = 1024  # rows compared at a time
 _CODE_BYTES = 128  # the length of the random projection that the index holds
 _CODE_DEVIATION = 32  # of a code's bytes, so that int8 holds four standard deviations
-_GRAPH = {"connectivity": 16, "expansion_add": 48, "expansion_search": 32}
+_GRAPH: dict[str, Any] = {"connectivity": 16, "expansion_add": 48, "expansion_search": 32}
 
 
 def nearest_neighbours(views: Sequence[UnitRows], k: int) -> tuple[Tensor, Tensor]:
