@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from lightning_app.curation.classes import Classes, classes_and_splits
 from lightning_app.data.folder import ImageFolder
 from lightning_app.data.locations import by_name
+from lightning_app.data.parquet import ParquetImages
+from lightning_app.data.remote import RemoteFile, Url
 from lightning_app.data.shards import Shards
 
 
@@ -110,6 +114,17 @@ def test_splits_of_shards_and_parquet_files(expected):
 )
 def test_stored_labels(expected):
     assert of_shards(["0.tar"] * len(expected), list(expected))[0] == list(expected.values())
+
+
+def test_the_folders_of_parquet_files_and_urls_are_splits(tmp_path, picture):
+    paths = [tmp_path / "train/a.parquet", tmp_path / "test/b.parquet"]
+    for path in paths:
+        path.parent.mkdir()
+        pq.write_table(pa.table({"image": [picture("red")]}), path)
+    urls = [RemoteFile(Url(f"http://127.0.0.1/{name}")) for name in ("train/a.tar", "test/b.tar")]
+    for source, suffix in [(ParquetImages(paths), "parquet"), (Shards(urls), "tar")]:
+        keys = [f"{stem}.{suffix}/0" for stem in "ab"]
+        assert classes_and_splits(source, keys, ["", ""])[1] == ["train", "test"]
 
 
 def test_a_shard_is_not_part_of_a_class():

@@ -366,4 +366,4 @@ def test_the_tags_report(page, tmp_path, fetch):
     page.locator("canvas").press("+")
     expect(page.locator(".tip strong")).to_have_text("dog")
     page.locator("canvas").press("Enter")
-    expect(page.locator("#viewer[open] .bar")).to_contain_text("of 3")
+    expect(page.locator("#viewer[open] .bar >> nth=0")).to_contain_text("of 3")

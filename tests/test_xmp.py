@@ -204,7 +204,7 @@ def test_after_any_runs_a_sidecar_has_the_users_keywords_and_the_latest(photo, s
         command, paths = rng.choice(["discover", "tag"]), rng.sample(pool, rng.randint(1, 3))
         write(photo, *paths, command=command)
         assert write(photo, *paths, command=command) == [("IMG.jpg.xmp", "unchanged")]
-        latest[command] = set(paths) - {path.rpartition(" > ")[0] for path in paths}
+        latest[command] = {a for a in paths if not any(b.startswith(f"{a} > ") for b in paths)}
         expected = [path.split(" > ") for path in set(own).union(*latest.values())]
         root = ElementTree.parse(sidecar)
         assert [

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 import torch
-from tqdm import tqdm
 
 from lightning_app.api import inputs
 from lightning_app.api.errors import as_input_errors
@@ -77,6 +76,6 @@ def audit(
     settings = AuditSettings(labels=inputs.labels(labels), **models)
     source = inputs.source(images)
     auditor = Auditor(settings, Runtime.create(), source)
-    batches = tqdm(embed(source, auditor.encoders()), "Embedding", delay=1)
+    batches = embed(source, auditor.encoders()).with_progress("Embedding")
     embedded = EmbeddedImages.concatenate(list(map(EmbeddedImages.from_batch, batches)))
     return Audit(auditor(embedded))

@@ -151,7 +151,7 @@ def _image_rows(frame: object, attribute: str, run: Run) -> pd.DataFrame | None:
     return rows[known]
 
 
-def _named_rows(frame: object, attribute: str, columns: list[str]) -> pd.DataFrame | None:
+def _named_rows(frame: Any, attribute: str, columns: list[str]) -> pd.DataFrame | None:
     """Return the rows that have a name, with `columns` moved out of the index if they are there.
 
     A frame that lacks one of them, such as a pivot table, gives None and a warning.

@@ -36,7 +36,7 @@ class Options(TypedDict, total=False):
     Attributes:
         min_score: Leave out the labels that score less, and the images that then have none.
         drop_outliers: Leave out the images that are unlike the others.
-        drop_duplicates: Keep only one of each group of duplicates: the largest file.
+        drop_duplicates: Keep only one of each group of duplicates: the one with most pixels.
         validation: The fraction of each class to put in a validation split, such as 0.2.
             Duplicates stay on one side.
         seed: The seed for the split.
@@ -126,7 +126,7 @@ class _Results(ABC):
     ) -> pd.DataFrame:
         selection, originals = Selection(**options), originals_of(self._images())
         check_new_folder(folder := Path(out).expanduser())
-        data = select(self._run(), selection, lambda: self._embedded, originals.files)
+        data = select(self._run(), selection, lambda: self._embedded)
         return _skipped(write(data, originals, folder))
 
     def _images(self) -> Source:

@@ -79,7 +79,7 @@ def embed_run(config: Mapping[str, Any], source: Source, keys: Container[str]) -
     elif settings.get("self_supervised") and settings.get("method") != "zero-shot":
         models["features"] = settings["self_supervised"]
         encoders["features"] = ImageEncoder(models["features"], runtime)
-    batches = tqdm(embed(source, encoders), "Embedding", delay=1)
+    batches = embed(source, encoders).with_progress("Embedding")
     images = EmbeddedImages.concatenate(list(map(EmbeddedImages.from_batch, batches)))
     in_run = np.array([key in keys for key in images.keys])
     if not in_run.any():

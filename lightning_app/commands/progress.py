@@ -38,7 +38,7 @@ class ProgressBar(TQDMProgressBar):
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: Any
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         bar = self.test_progress_bar if trainer.testing else self.predict_progress_bar
         # Only rank 0 shows a bar, and the other ranks advance at about its rate.
         step = batch.size * trainer.world_size if isinstance(batch, Batch) else 1

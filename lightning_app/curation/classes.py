@@ -11,6 +11,7 @@ import numpy as np
 from lightning_app.curation.layout import Folder, Place, find_places, not_classes
 from lightning_app.data.labels import keep_matching
 from lightning_app.data.locations import omitted_folders
+from lightning_app.data.parquet import ParquetImages
 from lightning_app.data.shards import Shards
 from lightning_app.data.sources import Source
 from lightning_app.discovery.kmeans import UNLABELLED
@@ -80,7 +81,7 @@ def classes_and_splits(
 
 def _folders(source: Source, keys: Sequence[str]) -> list[Folder]:
     """Return each image's folders, with its shard and the folders that hold that."""
-    omitted = omitted_folders(source.paths) if isinstance(source, Shards) else {}
+    omitted = omitted_folders(source.files) if isinstance(source, Shards | ParquetImages) else {}
     by_parent: dict[str, Folder] = {"": ()}
     for key in keys:
         if (parent := key.rpartition("/")[0]) not in by_parent:

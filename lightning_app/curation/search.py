@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor
-from tqdm import tqdm
 
 from lightning_app.data.images import no_readable_images_error
 from lightning_app.data.sources import Source
@@ -66,7 +65,7 @@ class Searcher:
                 if batch.samples:
                     yield [sample.key for sample in batch.samples], batch.embeddings[""]
 
-        progress = tqdm(batches, "Embedding", delay=3, leave=False)
+        progress = batches.with_progress("Embedding", delay=3, leave=False)
         if not (best := most_similar(readable(progress), query, top)):
             raise no_readable_images_error(skipped)
         return Matches(best, sorted(skipped))

@@ -3,7 +3,7 @@
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.pool import ThreadPool
 from pathlib import Path, PurePosixPath
@@ -40,13 +40,12 @@ def by_name(files: Sequence[Location]) -> dict[str, Location]:
     return named
 
 
-def omitted_folders(files: Sequence[Location]) -> dict[str, tuple[str, ...]]:
-    """Return, by each file's name in `by_name`, the folders that the name leaves out.
+def omitted_folders(named: Mapping[str, Location]) -> dict[str, tuple[str, ...]]:
+    """Return, for each file that `by_name` named, the folders that its name leaves out.
 
     They start below the common folder: `train/0.tar` beside `test/1.tar` gives `("train",)`.
     """
-    named = by_name(files)
-    paths = _relative_paths(list(named.values())) if named else []
+    paths = _relative_paths(list(named.values()))
     return {
         name: PurePosixPath(path).parent.parts
         for name, path in zip(named, paths, strict=True)

@@ -52,7 +52,8 @@ class ParquetImages:
 
     def __init__(self, paths: Sequence[Location]) -> None:
         are_remote = any(isinstance(path, RemoteFile) for path in paths)
-        tables = map_files(lambda item: _Table(*item), list(by_name(paths).items()), are_remote)
+        self.files = by_name(paths)
+        tables = map_files(lambda item: _Table(*item), list(self.files.items()), are_remote)
         self._tables = {table.name: table for table in tables if table.columns}
         others = [table for table in tables if not table.columns]
         if not self._tables:

@@ -53,7 +53,8 @@ class Shards:
     root = None
 
     def __init__(self, paths: Sequence[Location]) -> None:
-        self._shards = {name: Shard(path) for name, path in by_name(paths).items()}
+        self.files = by_name(paths)
+        self._shards = {name: Shard(path) for name, path in self.files.items()}
 
     @property
     def paths(self) -> list[Path]:

@@ -87,12 +87,12 @@ def _category(old: Category | None, labels: Sequence[SavedLabel]) -> tuple[Categ
     kept = next((it for it in described if normalise(it.was) == normalise(it.name)), None)
     label = kept or (described or labels)[0]
     sense = find_synset(synset) if (synset := _synset(label, bool(kept))) else None
-    confidence = label.confidence
+    confidence, exact = label.confidence, old.confidence if old else None
     category = Category(
         name=label.name,
         synset=synset_id(sense) if sense else "",
         definition=sense.definition() if sense else "",
-        confidence=1.0 if confidence is None else _unrounded(confidence, old and old.confidence),
+        confidence=1.0 if confidence is None else _unrounded(confidence, exact),
         runners_up=old.runners_up if old else [],
         rows=np.empty(0),
     )

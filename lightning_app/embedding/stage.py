@@ -87,7 +87,7 @@ class EmbeddedBatches:
 
     def with_progress(self, description: str, **options: Any) -> Iterator[Batch]:
         """Iterate with a progress bar that counts the source's images. `options` are tqdm's."""
-        options = {"total": len(self.share.source), "unit": " images", "delay": 1} | options
+        options = {"total": len(self.share.source), "unit": " images", "delay": 1, **options}
         with tqdm(desc=description, **options) as bar:
             for batch in self:
                 bar.update(batch.size)

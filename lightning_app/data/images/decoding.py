@@ -85,7 +85,7 @@ def _load_or_repair(data: bytes, format: str, at_least: int | None) -> Image.Ima
 def _tone_mapped(image: Image.Image, space: ColourSpace, at_least: int | None) -> Image.Image:
     """Convert an HDR image to sRGB. It is downscaled first, as `decode` allows."""
     if image.mode == "I;16":
-        return space.to_srgb(np.atleast_3d(image), 65535)
+        return space.to_srgb(np.atleast_3d(np.asarray(image)), 65535)
     mode = "RGBA" if image.has_transparency_data else "RGB"
     image = image if image.mode == mode else image.convert(mode)
     factor = max(min(image.size) // at_least, 1) if at_least else 1

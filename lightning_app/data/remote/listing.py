@@ -64,7 +64,7 @@ def _glob_pages(system: Any, pattern: str) -> set[str]:
 
     top = _fixed_folder(pattern)
     glob = pattern.removeprefix(f"{top}/")
-    folders, links = {f"{top}/"}, set()
+    folders, links = {f"{top}/"}, set[str]()
     for _ in range(_MAX_HTTP_DEPTH if "**" in glob else glob.count("/") + 1):
         found = {
             link.replace("/./", "/")

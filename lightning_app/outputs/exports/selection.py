@@ -51,9 +51,7 @@ class Selection:
             raise InputError(f"`seed` must be a whole number, got {self.seed!r}.")
 
 
-def select(
-    run: Run, selection: Selection, embedded: Callable[[], "Embedded"], _files: object = None
-) -> DataSet:
+def select(run: Run, selection: Selection, embedded: Callable[[], "Embedded"]) -> DataSet:
     """Filter a run's images by score, then outliers, then duplicates, and split the rest.
 
     Args:

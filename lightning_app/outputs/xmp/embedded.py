@@ -50,7 +50,8 @@ _NOT_COPIED = re.compile(
     rf"|\{{{re.escape(NAMESPACE)}\}}|.*\}}(Thumbnails|DocumentAncestors|Data)$"
 )
 _IPTC_KEYWORDS, _IPTC_CHARSET, _IPTC_KEYWORD_BYTES = (2, 25), (1, 90), 64
-_LATIN_1 = ([], [b"\x1b.A"], [b"\x1b-A"])  # what IPTC may declare for text that is Windows-1252
+# What IPTC may declare for text that is Windows-1252.
+_LATIN_1: tuple[list[bytes], ...] = ([], [b"\x1b.A"], [b"\x1b-A"])
 # Other encodings, read as Windows-1252, give symbols, runs of accents, or marks inside a word.
 _NOT_WESTERN = re.compile(
     r"[^\0-\x7fÀ-ÖØ-öø-ÿ\xa0©®°«»‘’“”–—…€]|[À-ÿ]{3}|^[^A-Za-z\d]*$|[^\W\d][©®°«»‘“”–—…€]\w"
