@@ -12,12 +12,15 @@ from PIL import Image
 
 from imagetaxa import discover, search, tag
 from lightning_app.data.demo import demo_shard
-from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE, find_model
+from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE, find_model
+from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.index import SHIPPED, Index
 from lightning_app.embedding.query import load_query_encoder
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
+from lightning_app.embedding.vit import load_image_tower
 
+AUTO = Runtime.create(torch.device("cpu"))
 TAGS = {
     "astronaut.png": {"person", "woman", "flag", "spacesuit"},
     "camera.png": {"person", "man", "camera"},
@@ -52,6 +55,18 @@ def tags_by_photo(**options):
 def test_the_shipped_indexes_match_the_pinned_weights():
     digests = {Index(path).weights_digest for path in SHIPPED.glob("*.npz")}
     assert digests == {find_model(DEFAULT_VISION_LANGUAGE).weights_digest}
+
+
+@pytest.mark.skipif(not AUTO.int8, reason="int8 needs an x86 processor with AVX2.")
+@pytest.mark.parametrize("model", [DEFAULT_VISION_LANGUAGE, DEFAULT_SELF_SUPERVISED])
+def test_int8_is_close_to_the_exact_model_on_images_it_was_not_calibrated_on(model):
+    encoder = ImageEncoder(model, AUTO)
+    images = [photo("gravel.png"), photo("motorcycle_right.png").rotate(30)]
+    pixels = torch.stack(list(map(encoder.preprocess, images)))
+    found, exact = encoder.backbone(pixels), load_image_tower(encoder.pretrained)(pixels)
+    assert encoder.runtime.int8
+    assert torch.cosine_similarity(found.pooled, exact.pooled).min() > 0.97
+    assert encoder.backbone(pixels[1:]).pooled.equal(found.pooled[1:])
 
 
 def test_the_default_tree_finds_plain_things_and_no_other_photos_things():
@@ -103,6 +118,10 @@ def test_the_quick_query_encoder_equals_transformers():
         patch.delattr(TextEncoder, "__call__")
         found = torch.stack(list(map(load_query_encoder(DEFAULT_VISION_LANGUAGE, runtime), texts)))
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)  # The cache is in float16.
+    assert (
+        torch.cosine_similarity(TextEncoder(DEFAULT_VISION_LANGUAGE, AUTO)(texts), expected).min()
+        > 0.998
+    )
 
 
 def test_the_demos_categories_get_plain_names():

@@ -46,6 +46,22 @@ class EmbeddingCache:
         return embeddings
 
 
+class ApproximateCache(EmbeddingCache):
+    """Stores approximate embeddings in a file of their own, and prefers any that `exact` holds."""
+
+    def __init__(self, identity: str, exact: EmbeddingCache) -> None:
+        super().__init__(identity)
+        self.exact = exact
+
+    def get(self, digests: Sequence[bytes]) -> list[Tensor | None]:
+        if not self.exact.path.exists():
+            return super().get(digests)
+        found = self.exact.get(digests)
+        missing = [digest for digest, row in zip(digests, found, strict=True) if row is None]
+        approximate = iter(super().get(missing) if missing else [])
+        return [next(approximate) if row is None else row for row in found]
+
+
 class NoCache(EmbeddingCache):
     """A cache that stores nothing."""
 

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lightning_app.embedding.transformer import Function, Linear
+
 _SUPPORTED_FAMILIES = {
     "clip",
     "dinov2",
@@ -33,6 +35,13 @@ class PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(
             x, self.packed, self.bias, activation, [], self.gelu
         )
+
+
+def pack(linear: Linear, dtype: torch.dtype) -> Function:
+    """Return a linear layer that casts its input to `dtype`, with oneDNN's packed weights."""
+    weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.to(dtype), 256)
+    arguments = weight, linear.bias.to(dtype), "gelu" if linear.gelu else "none", [], linear.gelu
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), *arguments)
 
 
 def fuse_for_cpu(model: nn.Module) -> None:

@@ -1,14 +1,15 @@
 """A frozen image model whose embeddings are cached."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from torch import Tensor, nn
 
+from lightning_app.embedding import quantised
 from lightning_app.embedding.backbones import load_backbone
-from lightning_app.embedding.cache import EmbeddingCache
+from lightning_app.embedding.cache import ApproximateCache, EmbeddingCache
 from lightning_app.embedding.hub import find_model
 from lightning_app.embedding.preprocess import Preprocess
 from lightning_app.embedding.runtime import Runtime
@@ -34,7 +35,9 @@ class Inputs:
 class ImageEncoder:
     """Computes a backbone's pooled embeddings, once for each image. Pass it to `embed`.
 
-    A subclass that computes something else overrides `load` or `forward`.
+    A subclass that computes something else overrides `load` or `forward`, and gives a `variant`.
+    Where the runtime allows it, a default model is approximated in int8 for the images that have
+    no exact embedding in the cache.
 
     Args:
         model: A hub name or a folder. It is loaded only if some image is not in the cache.
@@ -42,9 +45,12 @@ class ImageEncoder:
         variant: Part of the cache key, which keeps a subclass's embeddings separate.
     """
 
+    int8_variant = ""  # the only variant that `load_int8` computes
+
     def __init__(self, model: str, runtime: Runtime, variant: str = "") -> None:
         self.pretrained = find_model(model)
-        self.runtime = runtime
+        has_int8 = variant == self.int8_variant and quantised.is_calibrated(self.pretrained)
+        self.runtime = runtime if has_int8 else replace(runtime, int8=False)
         self.cache = self._cache_for(variant)
         self.extra_caches: list[EmbeddingCache] = []  # for the outputs after the first
         # Identifies the embedding space, independently of the hardware and the precision.
@@ -53,6 +59,10 @@ class ImageEncoder:
     def load(self) -> nn.Module:
         """Load the model, in float32 on the CPU."""
         return load_backbone(self.pretrained)
+
+    def load_int8(self) -> nn.Module:
+        """Load the model's approximation, ready for inference."""
+        return quantised.load_quantised(self.pretrained, self.runtime.dtype)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         """Embed normalised pixels [B, 3, H, W]. Later outputs go to `extra_caches`, in order."""
@@ -88,7 +98,7 @@ class ImageEncoder:
     @cached_property
     def backbone(self) -> nn.Module:
         """The model, loaded on first use and prepared for inference."""
-        return self.runtime.prepare(self.load())
+        return self.load_int8() if self.runtime.int8 else self.runtime.prepare(self.load())
 
     @cached_property
     def min_side(self) -> int:
@@ -101,7 +111,10 @@ class ImageEncoder:
 
     def _cache_for(self, variant: str) -> EmbeddingCache:
         identity = fingerprint("image", self.pretrained.digest, self.runtime.dtype, variant)
-        return EmbeddingCache(identity)
+        exact = EmbeddingCache(identity)
+        if not self.runtime.int8:
+            return exact
+        return ApproximateCache(fingerprint(identity, "int8", quantised.FORMAT_VERSION), exact)
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle without the weights, which spawned workers do not need."""

@@ -14,5 +14,10 @@ def choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+        native = (
+            device.type == "cpu"
+            and torch.cpu.get_capabilities().get("avx512_bf16", False)
+            and torch.backends.cpu.get_cpu_capability()
+            == "AVX512"  # ATEN_CPU_CAPABILITY lowers it.
+        )
     return torch.bfloat16 if native else torch.float32

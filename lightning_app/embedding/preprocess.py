@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lightning_app.embedding.hub import Pretrained, loading
 from lightning_app.embedding.open_clip_towers import open_clip_transform
+from lightning_app.embedding.processor import read_plain_processor
 from lightning_app.errors import InputError
 
 
@@ -72,6 +73,8 @@ def _timm(pretrained: Pretrained) -> Callable[..., Callable[[Image.Image], Tenso
 
 
 def _transformers(pretrained: Pretrained) -> Callable[..., Callable[[Image.Image], Tensor]]:
+    if (plain := read_plain_processor(pretrained)) is not None:
+        return lambda normalise: partial(plain, normalise=normalise)
     from transformers import AutoImageProcessor
 
     processor = AutoImageProcessor.from_pretrained(pretrained.folder)

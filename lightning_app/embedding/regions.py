@@ -16,6 +16,7 @@ from lightning_app.embedding.features import GRID_SIDE, pool_cells
 from lightning_app.embedding.image import ImageEncoder, Inputs
 from lightning_app.embedding.open_clip_towers import OpenClipBackbone
 from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.vit import ImageTower
 
 MAX_IMAGES_WITH_REGIONS = 100_000  # 8 GB of cache with the default model
 _VARIANT = f"regions/{GRID_SIDE}"
@@ -36,9 +37,9 @@ class Regions(nn.Module):
 
     def pooled_and_views(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the backbone's own pooled embeddings [B, D], and the views [B, V, D]."""
-        config = getattr(self.backbone.tower, "config", None)
+        config = getattr(getattr(self.backbone, "tower", None), "config", None)
         family = getattr(config, "model_type", "")
-        if isinstance(self.backbone, OpenClipBackbone):
+        if isinstance(self.backbone, OpenClipBackbone | ImageTower):
             pooled, cells = self.backbone.pooled_and_cells(pixels)
             whole = pooled
         elif family in {"siglip_vision_model", "siglip2_vision_model"}:
@@ -84,6 +85,8 @@ class RegionEncoder(ImageEncoder):
     Without `cache_regions`, the views are computed each time and not stored.
     """
 
+    int8_variant = _VARIANT
+
     def __init__(self, model: str, runtime: Runtime, cache_regions: bool = True) -> None:
         super().__init__(model, runtime, _VARIANT)
         self.extra_caches = [self._cache_for("")]
@@ -92,6 +95,9 @@ class RegionEncoder(ImageEncoder):
 
     def load(self) -> Regions:
         return Regions(load_backbone(self.pretrained))
+
+    def load_int8(self) -> Regions:
+        return Regions(super().load_int8())
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         pooled, views = cast(Regions, self.backbone).pooled_and_views(pixels)
@@ -107,6 +113,9 @@ class RegionCachingEncoder(ImageEncoder):
 
     def load(self) -> Regions:
         return Regions(load_backbone(self.pretrained))
+
+    def load_int8(self) -> Regions:
+        return Regions(super().load_int8())
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         return cast(Regions, self.backbone).pooled_and_views(pixels)

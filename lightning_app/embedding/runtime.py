@@ -1,6 +1,5 @@
 """How frozen models run: the device, the dtype, the kernels and the batching."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -9,23 +8,32 @@ import torch
 from torch import Tensor, nn
 
 from lightning_app.embedding.fused import fuse_for_cpu
+from lightning_app.embedding.int8 import has_int8_kernels
 from lightning_app.embedding.precision import Precision, choose_dtype
-from lightning_app.embedding.threads import in_threads
+from lightning_app.embedding.threads import chunk_threads, in_threads
 from lightning_app.hardware import best_device
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """Runs frozen models with PyTorch. Another back end overrides `prepare` and `submit`."""
+    """Runs frozen models with PyTorch. Another back end overrides `prepare` and `submit`.
+
+    Attributes:
+        device: Where the models run.
+        dtype: Their floating-point type.
+        int8: Whether the default models may be approximated, in int8 and without `prepare`.
+    """
 
     device: torch.device
     dtype: torch.dtype
+    int8: bool = False
 
     @classmethod
     def create(cls, device: torch.device | None = None, precision: Precision = "auto") -> Self:
         """Create a runtime on `device`, or on the best available one."""
         device = device or best_device()
-        return cls(device, choose_dtype(precision, device))
+        int8 = precision == "auto" and has_int8_kernels(device)
+        return cls(device, choose_dtype(precision, device), int8)
 
     @property
     def chunk_size(self) -> int:
@@ -67,13 +75,14 @@ class Runtime:
         def run(chunk: Tensor) -> Sequence[Tensor]:
             # The choice of kernel, and so the rounding, depends on the batch's shape. Padding to a
             # fixed shape makes an embedding independent of the batch size and of the other images.
-            if len(chunk) < size:
+            # The int8 models are independent of them without it.
+            if len(chunk) < size and not self.int8:
                 chunk = torch.cat([chunk, chunk.new_zeros(size - len(chunk), *chunk.shape[1:])])
             with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
                 return forward(chunk)
 
         # On a CPU, one chunk a thread is faster than intra-op parallelism.
-        threads = math.gcd(torch.get_num_threads(), 8) if self.device.type == "cpu" else 1
+        threads = chunk_threads() if self.device.type == "cpu" else 1
         chunks = in_threads(run, inputs.to(self.device, non_blocking=True).split(size), threads)
         outputs = [torch.cat(parts)[: len(inputs)].half() for parts in zip(*chunks, strict=True)]
         return self._copy_to_cpu(outputs)

@@ -1,18 +1,20 @@
 """Text embeddings, each computed once."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from tqdm import tqdm
 
 from lightning_app.embedding.backbones import load_text_tower, require_text_tower
 from lightning_app.embedding.cache import EmbeddingCache
 from lightning_app.embedding.hub import find_model
+from lightning_app.embedding.quantised import is_calibrated
 from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.text_tower import PackedTextTower, has_siglip2_layout
 from lightning_app.files import fingerprint
 
 
@@ -29,7 +31,8 @@ class TextEncoder:
         require_text_tower(self.pretrained)
         self.runtime = runtime
         self.device = runtime.device
-        self.cache = EmbeddingCache(fingerprint("text", self.pretrained.digest, runtime.dtype))
+        self.identity = fingerprint("text", self.pretrained.digest, runtime.dtype)
+        self.cache = EmbeddingCache(self.identity)
 
     def __call__(self, texts: Sequence[str], what: str = "names") -> Tensor:
         """Embed texts as unit vectors [len(texts), D], in float32 on the CPU.
@@ -37,7 +40,7 @@ class TextEncoder:
         Each batch is cached as it finishes, so an interrupted call loses little. `what` is what the
         progress bar calls the texts.
         """
-        digests = {text: hashlib.sha256(text.encode()).digest() for text in texts}
+        digests = dict(zip(texts, text_digests(texts), strict=True))
         cached = zip(digests, self.cache.get(list(digests.values())), strict=True)
         embeddings = {text: vector for text, vector in cached if vector is not None}
         new = [text for text in digests if text not in embeddings]
@@ -59,5 +62,22 @@ class TextEncoder:
         return F.normalize(torch.stack([embeddings[text] for text in texts]).float(), dim=-1)
 
     @cached_property
-    def _tower(self) -> nn.Module:
+    def is_packed(self) -> bool:
+        """Whether `packed_tower` encodes the texts: for the default model, where int8 may run."""
+        model = self.pretrained
+        return self.runtime.int8 and is_calibrated(model) and has_siglip2_layout(model)
+
+    @cached_property
+    def packed_tower(self) -> PackedTextTower:
+        return PackedTextTower(self.pretrained, self.runtime.dtype)
+
+    @cached_property
+    def _tower(self) -> Callable[[list[str]], Tensor]:
+        if self.is_packed:
+            return self.packed_tower
         return self.runtime.prepare(load_text_tower(self.pretrained))
+
+
+def text_digests(texts: Sequence[str]) -> list[bytes]:
+    """Return the texts' keys in a cache."""
+    return [hashlib.sha256(text.encode()).digest() for text in texts]

@@ -1,5 +1,6 @@
 """A thread pool that divides torch's intra-op threads between its workers."""
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -8,6 +9,11 @@ import torch
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+def chunk_threads() -> int:
+    """Return how many threads to share 8 or 16 equal chunks between, with no core left idle."""
+    return math.gcd(torch.get_num_threads(), 8)
 
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
