@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from typing import Any
 
 import torch
 from nltk.corpus.reader.wordnet import Synset
 from torch import Tensor
 
+from lightning_app.embedding.drafts import DraftedTexts
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.words.depictable import is_taxon
@@ -38,6 +40,7 @@ class Lexicon:
         from_wordnet: Whether the names are WordNet's. If not, the user chose them.
         sensitive: Whether sensitive senses, such as slurs, are allowed.
         known: The number of the user's labels. They are the first names.
+        drafts: If some of `vectors` may be approximate, what makes them exact, in place.
     """
 
     names: Sequence[str]
@@ -46,6 +49,12 @@ class Lexicon:
     from_wordnet: bool = False
     sensitive: bool = True
     known: int = 0
+    drafts: DraftedTexts | None = None
+
+    @cached_property
+    def last_search(self) -> dict[str, Any]:
+        """A cache of one entry, for `Namer.shortlist`."""
+        return {}
 
     def senses(self, name: int) -> list[Synset]:
         """Return the likeliest WordNet senses of the name at this index, best first."""

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 
 from lightning_app.discovery.collection import EmbeddedImages
+from lightning_app.discovery.exact_names import encode_likely_names
 from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.discovery.lexicon import Lexicon
 from lightning_app.discovery.method import Method
@@ -14,6 +15,7 @@ from lightning_app.discovery.options import Options
 from lightning_app.discovery.plain import PlainLexicon, plain_names
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.discovery.rows import UnitRows
+from lightning_app.embedding.drafts import draft_if_faster
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.errors import InputError
@@ -41,8 +43,10 @@ def build_problem(
         encoder: The text encoder of the model that made `images.embeddings`.
         from_wordnet: Whether the vocabulary is WordNet's, and not the user's own.
         sensitive: Allow WordNet's sensitive senses. A user's own names may always have them.
-        plain: Prefer everyday words among WordNet's names, as the default method does.
+        plain: As the default method does, prefer everyday words among WordNet's names, and only
+            draft a long list of the user's own. `solve` then encodes the likely names exactly.
     """
+    may_draft = plain and not from_wordnet
     plain, sensitive = plain and from_wordnet, sensitive or not from_wordnet
     if plain:
         vocabulary = plain_names(vocabulary, sensitive)
@@ -50,7 +54,11 @@ def build_problem(
     class_of = {normalise(name): index for index, name in enumerate(known)}
     names = known + [name for name in vocabulary if not known or normalise(name) not in class_of]
     texts = [prompt(name) for name in names]
-    vectors = embed_texts(encoder, texts) if from_wordnet else encoder(texts)
+    drafts = draft_if_faster(encoder, texts) if may_draft else None
+    if drafts:
+        vectors = drafts.vectors
+    else:
+        vectors = embed_texts(encoder, texts) if from_wordnet else encoder(texts)
     classes = [class_of[normalise(label)] if label else UNLABELLED for label in labels]
     device = encoder.device if encoder.device.type == "cuda" else "cpu"  # MPS has no float64.
     lexicon_class, encode = PlainLexicon if plain else Lexicon, partial(embed_texts, encoder)
@@ -58,12 +66,15 @@ def build_problem(
         UnitRows(images.embeddings.to(device)),
         UnitRows(images.features.to(device)),
         torch.tensor(classes, device=device),
-        lexicon_class(names, vectors.to(device), encode, from_wordnet, sensitive, len(known)),
+        lexicon_class(
+            names, vectors.to(device), encode, from_wordnet, sensitive, len(known), drafts
+        ),
     )
 
 
 def solve(problem: Problem, method: Method, options: Options) -> Discovery:
     """Check that `options.k` is feasible, and run the method. Labelled images keep their labels."""
+    encode_likely_names(problem, method.tuning, options.seed)
     if not problem.unlabelled.any():
         return ZeroShot().discover(problem, options)
     if method.clusters and (k := options.k) is not None:
