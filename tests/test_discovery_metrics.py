@@ -58,6 +58,12 @@ def test_all_old_and_new_share_one_matching():
     assert figures["IoU"] == 0.5
 
 
+def test_soft_sacc_scores_the_default_methods_plain_names_and_phrases():
+    names = ["trash can", "dog on a beach", "door handle"]
+    scores = score_discovery(names, ["ashcan", "dog", "handle"])
+    assert (scores["sACC"], scores["Soft-sACC"]) == (0, 1)
+
+
 def test_soft_sacc_is_none_outside_wordnet():
     assert score_discovery(["dog", "dog"], ["dog", "Green Kingfisher"])["Soft-sACC"] is None
 

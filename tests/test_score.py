@@ -7,6 +7,8 @@ import mock_ups
 import pytest
 from mock_ups import jpeg, lines, write
 
+from lightning_app.data.predictions import read_tag_scores
+
 NAMES = {"dog/1.jpg": "Dog", "dog/2.jpg": "dog", "dog/3.jpg": "cat", "cat/1.jpg": "cat"}
 NAMES |= {"owl/1.jpg": "zzz", "owl/2.jpg": "zzz"}
 # The true tags of these COCO images are dog and person; hot dog; dog; and none.
@@ -120,3 +122,8 @@ def test_bad_input_gives_a_one_line_error(score, file, text, args, message):
         score(file, *args)
     assert "\n" not in stop.value.code
     assert not Path("scored").exists()
+
+
+def test_a_header_may_be_in_capitals(tmp_path):
+    (path := tmp_path / "tags.csv").write_text("KEY;Tag;SCORE\na.jpg;dog;0.5\n")
+    assert read_tag_scores(path) == {"a.jpg": {"dog": 0.5}}

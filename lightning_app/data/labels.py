@@ -40,7 +40,7 @@ def read_labels(path: Path) -> dict[str, str]:
 def read_columns(path: Path, titles: Sequence[str]) -> tuple[Sheet, Iterator[Row]] | None:
     """Return a CSV's sheet and the columns with these titles, or None if it lacks any of them."""
     text = read_text(path, newline="")
-    for sheet in _sheets(path, text) if titles[0] in text else []:
+    for sheet in _sheets(path, text) if titles[0] in text.lower() else []:
         if header := sheet.find_header(*titles):
             row, columns = header
             return sheet, sheet.columns(row + 1, columns, len(sheet.rows[row].cells))

@@ -8,10 +8,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
+from nltk.corpus.reader.wordnet import Synset
 from torch import Tensor
 from torchmetrics import Metric
 
-from lightning_app.taxonomy.wordnet import named_synsets, normalise
+from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.wordnet import named_synsets, normalise, synset_by_id
+from lightning_app.taxonomy.words.entry_level import lineage
+from lightning_app.taxonomy.words.spellings import heads, subject
 
 _DEPTH = 19  # the maximum depth of WordNet 3.0's nouns; nltk takes 17 s to compute it
 
@@ -25,13 +29,30 @@ def same_name(predicted: str, true: str) -> bool:
 def name_similarity(predicted: str, true: str) -> float:
     """Compute the Leacock-Chodorow similarity of two names' closest synsets, scaled to [0, 1].
 
-    It is NaN if either name is not the first lemma of any WordNet noun synset.
+    It is NaN if either name has no synset.
     """
-    pairs = [(one, other) for one in named_synsets(predicted) for other in named_synsets(true)]
+    pairs = [(one, other) for one in _synsets(predicted) for other in _synsets(true)]
     if not pairs:
         return math.nan
     distance = min(one.shortest_path_distance(other) for one, other in pairs)
     return -math.log((distance + 1) / (2 * _DEPTH)) / math.log(2 * _DEPTH)
+
+
+def _synsets(name: str) -> list[Synset]:
+    """Return the synsets whose first lemma is `name`, as in the paper.
+
+    The default method also gives other names. A tag of the default tree has its own synset, or its
+    nearest ancestor's, or those of its last words. A phrase such as "dog on a beach" has those of
+    its subject.
+    """
+    if found := named_synsets(name):
+        return found
+    tree = default_tree(sensitive=True)
+    if (tag := tree.find(name)) is not None:
+        ids = (tree.tags[node].synset for node in lineage(tag))
+        nearest = [synset_by_id(identifier) for identifier in ids if identifier][:1]
+        return nearest or next(filter(None, map(named_synsets, heads(name))), [])
+    return [] if subject(name) == name else _synsets(subject(name))
 
 
 def set_iou(predicted: Tensor, true: Tensor) -> Tensor:
