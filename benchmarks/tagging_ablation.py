@@ -28,6 +28,7 @@ from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.tree_files import read_tree, write_tree
 
 SENSES = {"mouse": "computer mouse", "sports ball": "ball", "wine glass": "wineglass"}
+LATEST = ["--model.keep_best=false", "--data.held_out=0"]  # the last epoch, on all the images
 ROWS = {"Euclidean": ["--model.geometry=euclidean"]} | {
     name: [f"--model.losses=[{','.join(['tag', 'caption', *ENTAILMENT[:count]])}]"]
     for count, name in enumerate(["hyperbolic", *(f"+ {loss}" for loss in ENTAILMENT)])
@@ -104,7 +105,7 @@ def main() -> None:
         for seed in range(options.seeds):
             run = out / f"row{number}-seed{seed}"
             if not (run / "test/metrics.json").exists():
-                fit(data, out / "tree.json", run, f"--seed_everything={seed}", *settings)
+                fit(data, out / "tree.json", run, f"--seed_everything={seed}", *LATEST, *settings)
             tagger = HyperbolicTaggerModule.load_from_checkpoint(run / "last.ckpt", "cpu").tagger
             figures = scored(run / "test", f"--ckpt_path={run / 'last.ckpt'}")
             runs.append([*figures, inside(tagger, texts)])

@@ -19,6 +19,7 @@ from lightning import Callback
 
 ROOT = Path(__file__).resolve().parent.parent
 TREE = "lightning_app/taxonomy/data/default-tree.json"
+MAIN = "import training_step; from lightning_app.cli import main; main()"
 
 
 class TimeSteps(Callback):
@@ -37,7 +38,7 @@ class TimeSteps(Callback):
 
 def seconds(clone: Path, images: Path, steps: int, *settings: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, clone / "cli.py", "fit", "--config=hitag.yaml", *settings]
+        command = [sys.executable, "-c", MAIN, "fit", "--config=hitag.yaml", *settings]
         command += [f"--data.images={images}", f"--model.tree={ROOT / TREE}"]
         command += ["--trainer.callbacks+=training_step.TimeSteps"]
         command += [f"--trainer.callbacks.steps={steps}", "--trainer.accelerator=cpu"]

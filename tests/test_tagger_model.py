@@ -120,7 +120,7 @@ def test_the_distance_heads_equal_the_geometry_at_full_width():
     outside = cones.exterior_angle(tags, points, k) - cones.half_aperture(tags, k)
     found = head(images, queries, None), head(images, queries, k)
     found += (DistanceHead(cones=True)(images, queries, k),)
-    expected = flat, curved, curved - cone_scale * outside
+    expected = flat, curved, curved + cone_scale * (math.pi / 2 - outside)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 

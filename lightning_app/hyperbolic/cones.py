@@ -48,7 +48,11 @@ def exterior_angle(u: Tensor, v: Tensor, k: Tensor) -> Tensor:
     a, b = _radius(u, k), _radius(v, k)
     axis, other = u / norm(u)[..., None], v / norm(v)[..., None]
     # Compute sin(φ/2) and cos(φ/2) from chord lengths, which stay accurate for nearby points.
-    half_sine, half_cosine = norm(axis - other) / 2, norm(axis + other) / 2
+    return polar_exterior_angle(a, b, norm(axis - other) / 2, norm(axis + other) / 2)
+
+
+def polar_exterior_angle(a: Tensor, b: Tensor, half_sine: Tensor, half_cosine: Tensor) -> Tensor:
+    """Compute `exterior_angle` [...] from the two radii, sin(φ/2) and cos(φ/2), each [...]."""
     across = b.tanh() * 2 * half_sine * half_cosine / a.cosh()
     along = (b - a).sinh() / (a.cosh() * b.cosh()) - b.tanh() * 2 * half_sine.square()
     coincide = ((b - a).abs() < _EPSILON) & (half_sine * b.tanh() < _EPSILON)

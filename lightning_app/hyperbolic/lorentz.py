@@ -98,6 +98,12 @@ def distance(x: Tensor, y: Tensor, k: Tensor) -> Tensor:
     return 2 * (radial.square() + angular + _TINY**2).sqrt().asinh() / s
 
 
+def polar_distance(a: Tensor, b: Tensor, half_sine: Tensor, k: Tensor) -> Tensor:
+    """Compute `distance` [...] from the two radii s‖u‖ and s‖v‖ and sin(φ/2), each [...]."""
+    squares = ((a - b) / 2).sinh().square() + a.sinh() * b.sinh() * half_sine.square()
+    return 2 * (squares + _TINY**2).sqrt().asinh() / k.sqrt()
+
+
 @full_precision
 def to_poincare(x: Tensor, k: Tensor) -> Tensor:
     """Convert points [..., D] to coordinates [..., D] in the Poincaré ball of radius 1."""

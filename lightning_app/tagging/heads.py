@@ -8,13 +8,13 @@ import math
 from typing import NamedTuple, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_app.hyperbolic import lorentz
-from lightning_app.hyperbolic.cones import exterior_angle, half_aperture
+from lightning_app.hyperbolic.cones import half_aperture, polar_exterior_angle
 
 LOGIT_SCALE = 100  # About the logit scale that CLIP and SigLIP learn.
+_MAX_COSINE = 1 - 1e-6  # Square roots then have finite gradients.
 
 
 class Queries(NamedTuple):
@@ -40,8 +40,8 @@ class Queries(NamedTuple):
     def norms(self) -> Tensor:
         """Return the queries' lengths [B, T]."""
         gram = self.descriptions @ self.descriptions.mT
-        squares = (self.weights[..., None] * gram * self.weights[..., None, :]).sum((2, 3))
-        return squares.clamp(min=1e-30).sqrt()
+        weights = self.weights.permute(1, 2, 0)  # [T, H, B]
+        return (gram @ weights * weights).sum(1).T.clamp(min=1e-30).sqrt()
 
     def select(self, images: Tensor, texts: Tensor) -> Tensor:
         """Return the queries [P, D] of P pairs of an image's index and a text's."""
@@ -106,24 +106,22 @@ class DistanceHead(nn.Module):
     def __init__(self, cones: bool) -> None:
         super().__init__()
         self.cones = cones
-        self.log_scales = nn.Parameter(torch.tensor([4.0, 2.0]).log())  # of distances and angles
+        self.log_scales = nn.Parameter(torch.tensor([4.0, 0.5]).log())  # of distances and angles
         self.bias = nn.Parameter(torch.tensor(0.0))
 
     def forward(self, images: Tensor, queries: Queries, k: Tensor | None) -> Tensor:
         """Return logits [B, T] for tangents [B, D]. Without a curvature `k`, space is Euclidean."""
-        # A text, an image and the origin lie in one plane, so two coordinates are enough.
-        text_radius, image_radius = queries.norms(), lorentz.norm(images)[:, None]
-        cosine = queries.dot(images[:, None])[:, 0] / (text_radius * image_radius)
-        sine = (1 - cosine.square()).clamp(min=1e-6).sqrt()
-        text = F.pad(text_radius[..., None], (0, 1))
-        image = image_radius[..., None] * torch.stack([cosine, sine], -1)
+        a, b = queries.norms(), lorentz.norm(images)[:, None]
+        cosine = (queries.dot(images[:, None])[:, 0] / (a * b)).clamp(-_MAX_COSINE, _MAX_COSINE)
+        scale, cone_scale = self.log_scales.exp()
+        # A distance counts relative to the image's from the origin, which entails everything.
         if k is None:
-            distance = lorentz.norm(text - image)
-        else:
-            distance = lorentz.distance(lorentz.exp_map(text, k), lorentz.exp_map(image, k), k)
-        # Measured against the image's distance from the origin, which entails everything.
-        logits = self.bias + self.log_scales[0].exp() * (image_radius - distance)
-        if self.cones and k is not None:
-            outside = exterior_angle(text, image, k) - half_aperture(text, k)
-            logits = logits - self.log_scales[1].exp() * outside
-        return logits
+            return self.bias + scale * (b - ((a - b).square() + 2 * a * b * (1 - cosine)).sqrt())
+        radii = [(k.sqrt() * length).clamp(max=lorentz.MAX_RADIUS) for length in (a, b)]
+        half_sine = ((1 - cosine) / 2).sqrt()
+        distance = lorentz.polar_distance(radii[0], radii[1], half_sine, k)
+        logits = self.bias + scale * (radii[1] / k.sqrt() - distance)
+        if not self.cones:
+            return logits
+        angle = polar_exterior_angle(radii[0], radii[1], half_sine, ((1 + cosine) / 2).sqrt())
+        return logits + cone_scale * (math.pi / 2 + half_aperture(a[..., None], k) - angle)

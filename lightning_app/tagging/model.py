@@ -176,14 +176,14 @@ class Tagger(nn.Module):
         Returns:
             Each tag's representation for each image.
         """
-        flat = descriptions.flatten(0, 1)
+        flat = descriptions.transpose(0, 1).flatten(0, 1)  # A short last axis would be slow.
         if self.geometry == "hyperbolic":
             k = self.curvature()
             inner = lorentz.pairwise_inner(lorentz.exp_map(images, k), lorentz.exp_map(flat, k), k)
         else:
             inner = images @ flat.T
-        weights = inner.unflatten(1, present.shape).masked_fill(~present, -torch.inf).softmax(-1)
-        return Queries(descriptions, weights)
+        weights = inner.unflatten(1, present.T.shape).masked_fill(~present.T, -torch.inf).softmax(1)
+        return Queries(descriptions, weights.mT)
 
     @lorentz.full_precision
     def losses(

@@ -28,6 +28,7 @@ _MIN_SAMPLE = 10
 # examples may move each of them. The cosine's is for each example of a tag, up to five.
 _PRIOR, _PRIOR_SPREAD = torch.tensor([[2.0, 6.0, 1.0, 0.0], [3.0, 2.0, 0.5, 3.0]])
 _VOTE_SCALE = 10.0
+_HEDGE = 0.2  # A recognised name keeps this share of its untrained score, in case labels are wrong.
 _MIN_THRESHOLD = 0.5  # as a share of a typical positive's cosine
 # A typical positive's cosine and its relative spread, until the examples show otherwise.
 _CENTRED, _UNCENTRED = (0.4, 0.15), (0.8, 0.04)
@@ -124,7 +125,8 @@ class Prototypes:
         # All tags share the gate, so it never changes which of them is best.
         is_familiar = (6 * (cosines.amax(1) - self.threshold) / (1 - self.threshold)).sigmoid()
         gate = is_familiar.maximum((untrained * self.recognised).amax(1))
-        return gate[:, None] * self._logits(cosines, untrained).sigmoid()
+        learned = gate[:, None] * self._logits(cosines, untrained).sigmoid()
+        return learned.lerp(untrained, _HEDGE * self.recognised)
 
     def _logits(self, cosines: Tensor, untrained: Tensor) -> Tensor:
         cosine_weight, text_weight, competition, bias = self.weights
