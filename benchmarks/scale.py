@@ -1,13 +1,16 @@
-"""Discovery at scale, on synthetic embeddings, against its peers and against itself.
+"""Discovery at scale, on synthetic embeddings, against a peer and against itself.
 
-python benchmarks/scale.py [peers] [million]
+python benchmarks/scale.py [ours] [peer] [million] [ten-million]
 
-K is 1,000, and the vocabulary is WordNet. Each run has a process of its own, and is timed from the
-embeddings in memory to every image's name. Ours also encodes some 800 texts, to choose between
-close names and senses. The seconds that it spends on those are shown apart, too.
+K is 1,000, and the vocabulary is WordNet. Each run has its own process and an empty text cache,
+and is timed in CPU seconds. `ours` and `peer` are timed from 100,000 embeddings in memory to every
+image's name. The millions are generated batch by batch, pass through the code that the command runs
+on each rank, and are timed until all the files are written, without the generation.
 """
 
 import argparse
+import contextlib
+import io
 import multiprocessing
 import os
 import resource
@@ -15,6 +18,8 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -24,59 +29,94 @@ from scipy.optimize import linear_sum_assignment
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.options import Options
 from lightning_app.discovery.pipeline import Discoverer, DiscoverySettings
+from lightning_app.discovery.sampling import Reservoir
+from lightning_app.discovery.shares import discover_on_ranks
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
+from lightning_app.outputs.category_shares import save_shares
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.words.depictable import depictable_senses
 from lightning_app.taxonomy.words.vocabulary import prompt
 
 K = 1000
+BATCH = 1000
+NOISES = 0.45, 0.7
 
 
 def name_vectors(discoverer):
     return embed_texts(discoverer.text_encoder, [prompt(name) for name in discoverer.names])
 
 
-def synthetic(n, names, allowed):
+def units(*shape):
+    return F.normalize(torch.randn(*shape))
+
+
+class Synthetic:
     """Images that lean towards their class's name, and features in families of ten alike classes.
 
-    Much of the noise lies in a few directions, as pose and background do.
+    Much of the noise lies in a few directions, as pose and background do. The rest is drawn once,
+    and each batch flips the signs of its columns, which is much faster than drawing it again.
     """
-    torch.manual_seed(0)
-    shuffled = torch.randperm(len(names)).tolist()
-    chosen, classes = torch.tensor([*islice(filter(allowed, shuffled), K)]), torch.randint(K, (n,))
 
-    def units(*shape):
-        return F.normalize(torch.randn(*shape))
+    def __init__(self, n, discoverer):
+        torch.manual_seed(0)
+        names = name_vectors(discoverer)
+        shuffled = torch.randperm(len(names)).tolist()
+        allowed = (row for row in shuffled if depictable_senses(discoverer.names[row], False))
+        self.names = torch.tensor([*islice(allowed, K)])
+        self.centres = (
+            units(1, 768) + 0.4 * F.normalize(names[self.names] - names.mean(0)),
+            units(K // 10, 384).repeat_interleave(10, 0) + 0.6 * units(K, 384),
+        )
+        self.poses = [units(32, centre.shape[1]) for centre in self.centres]
+        self.noises = [units(BATCH, centre.shape[1]) for centre in self.centres]
+        self.classes = torch.randint(K, (n,))
+        self.seconds = 0.0  # spent on generating batches
 
-    centres = (
-        units(1, 768) + 0.4 * F.normalize(names[chosen] - names.mean(0)),
-        units(K // 10, 384).repeat_interleave(10, 0) + 0.6 * units(K, 384),
-    )
-    views = []
-    for centre, noise in zip(centres, (0.45, 0.7), strict=True):
-        view, poses = torch.empty(n, centre.shape[1]).half(), units(32, centre.shape[1])
-        for rows, own in zip(view.split(8192), classes.split(8192), strict=True):
-            rows[:] = centre[own] + noise * (units(*rows.shape) + units(len(rows), 32) @ poses)
-        views.append(view)
-    return chosen[classes].numpy(), *views
+    def __iter__(self):
+        no_truth = Strings([""] * BATCH)
+        for number, classes in enumerate(self.classes.split(BATCH)):
+            start, random, views = time.process_time(), torch.Generator().manual_seed(number), []
+            for centres, poses, noise, scale in zip(
+                self.centres, self.poses, self.noises, NOISES, strict=True
+            ):
+                signs = torch.randn(noise.shape[1], generator=random).sign()
+                weights = F.normalize(torch.randn(BATCH, 32, generator=random))
+                view = centres.index_select(0, classes).addcmul_(noise, signs, value=scale)
+                views.append(view.addmm_(weights, poses, alpha=scale).half())
+            keys = Strings(f"{number:06d}.tar/{row:09d}" for row in range(BATCH))
+            self.seconds += time.process_time() - start
+            yield EmbeddedImages(keys, no_truth, *views)
 
 
-def ours(discoverer, images, features):
-    keys = Strings(f"{row:09d}" for row in range(len(images)))
-    findings = discoverer(EmbeddedImages(keys, keys, images, features)).findings
+def name_rows(discoverer, findings):
     number = {name: row for row, name in enumerate(discoverer.names)}
     names = [number.setdefault(category.name, len(number)) for category in findings.categories]
     return np.array(names)[findings.assignments]
 
 
-def peer(discoverer, images, features):
+def ours(discoverer, images):
+    return name_rows(discoverer, discoverer(images).findings)
+
+
+def streamed(discoverer, batches):
+    reservoir = Reservoir(discoverer.sampler)
+    for batch in batches:
+        reservoir.add(batch)
+    result, share = discover_on_ranks(discoverer, reservoir, lambda: batches)
+    no_files = SimpleNamespace(root=None, fetch=lambda keys: [])
+    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
+        save_shares(Path(out), result, share, no_files, "", {})
+    return name_rows(discoverer, share.findings)
+
+
+def peer(discoverer, embedded):
     """One round of the paper's method, as the libraries' manuals suggest."""
     from sklearn.cluster import KMeans
 
-    names, images = name_vectors(discoverer), F.normalize(images.float())
-    clusters = KMeans(K, random_state=0).fit_predict(F.normalize(features.float()).numpy())
+    names, images = name_vectors(discoverer), F.normalize(embedded.embeddings.float())
+    clusters = KMeans(K, random_state=0).fit_predict(F.normalize(embedded.features.float()).numpy())
     votes = torch.cat([(part @ names.T).topk(3).indices for part in images.split(1024)])
     counts = np.zeros((K, len(names)), np.float32)
     np.add.at(counts, (clusters[:, None], votes.numpy()), 1)
@@ -85,50 +125,49 @@ def peer(discoverer, images, features):
 
 
 def measure(method, n):
-    """Seconds, those of them for texts, the process's peak gigabytes, sACC and ACC."""
+    """CPU seconds, those of them for texts, the process's peak gigabytes, sACC and ACC."""
     with tempfile.TemporaryDirectory() as os.environ["IMAGETAXA_CACHE"]:
         discoverer = Discoverer(
             DiscoverySettings(options=Options(K)), Runtime.create(torch.device("cpu")), n
         )
-        truth, *views = synthetic(
-            n, name_vectors(discoverer), lambda row: depictable_senses(discoverer.names[row], False)
-        )
+        data = Synthetic(n, discoverer)
+        images = data if method is streamed else EmbeddedImages.concatenate(list(data))
         encoding, encode = [0.0], TextEncoder.__call__
 
-        def timed(*args):
-            begun, vectors = time.perf_counter(), encode(*args)
-            encoding[0] += time.perf_counter() - begun
+        def timed(*args, **kwargs):
+            begun, vectors = time.process_time(), encode(*args, **kwargs)
+            encoding[0] += time.process_time() - begun
             return vectors
 
         TextEncoder.__call__ = timed
-        start = time.perf_counter()
-        given = method(discoverer, *views)
-        seconds = time.perf_counter() - start
+        start, data.seconds = time.process_time(), 0.0
+        given = method(discoverer, images)
+        seconds = time.process_time() - start - data.seconds
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     table = np.zeros((K, K))
-    np.add.at(table, tuple(np.unique(x, return_inverse=True)[1] for x in (given, truth)), 1)
+    np.add.at(table, (np.unique(given, return_inverse=True)[1], data.classes.numpy()), 1)
     matched = table[linear_sum_assignment(table, maximize=True)].sum() / n
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return seconds, encoding[0], peak, (given == truth).mean(), matched
+    return seconds, encoding[0], peak, (given == data.names[data.classes].numpy()).mean(), matched
 
 
-def row(method, n, base=None):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        seconds, texts, peak, named, matched = pool.submit(measure, method, n).result()
-    figures = f"{seconds:.1f} | {texts:.1f} | {seconds / (base or seconds):.1f} | {peak:.1f}"
-    print(f"| {method.__name__} | {n:,} | {figures} | {named:.1%} | {matched:.1%} |", flush=True)
-    return seconds
+ROWS = {
+    "ours": (ours, 100_000),
+    "peer": (peer, 100_000),
+    "million": (streamed, 1_000_000),
+    "ten-million": (streamed, 10_000_000),
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("rows", nargs="*", default=["peers", "million"])
-    rows = parser.parse_args().rows
-    print("| | images | seconds | for texts | ratio | peak GB | sACC | ACC |\n" + "|---" * 8 + "|")
-    base = row(ours, 100_000)
-    if "peers" in rows:
-        row(peer, 100_000, base)
-    if "million" in rows:
-        row(ours, 1_000_000, base)
+    parser.add_argument("rows", nargs="*", default=list(ROWS), help=", ".join(ROWS))
+    rows = [ROWS[name] for name in parser.parse_args().rows]
+    print("| | images | CPU seconds | for texts | peak GB | sACC | ACC |\n" + "|---" * 7 + "|")
+    for method, n in rows:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            seconds, texts, peak, named, matched = pool.submit(measure, method, n).result()
+        figures = f"{seconds:.1f} | {texts:.1f} | {peak:.1f} | {named:.1%} | {matched:.1%}"
+        print(f"| {method.__name__} | {n:,} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

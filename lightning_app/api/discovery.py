@@ -8,7 +8,6 @@ from typing import Any, get_args
 
 import torch
 import yaml
-from tqdm import tqdm
 
 from lightning_app.api import inputs
 from lightning_app.api.errors import as_input_errors
@@ -50,6 +49,7 @@ def discover(
     seed: int = 0,
     into: File | Categories | None = None,
     sample_size: int | None = None,
+    fast: bool = False,
 ) -> Categories:
     """Sort images into categories, and name each category.
 
@@ -83,6 +83,9 @@ def discover(
             categories, as by `Catalogue`, instead of being clustered.
         sample_size: Find the categories in this many images and the labelled ones, then assign the
             others to them. By default, 200,000 for the default method and all for any other.
+        fast: Run the vision-language model on only a few typical images, and estimate the rest
+            from the self-supervised model. It is less accurate, and the result's `embeddings` are
+            the self-supervised model's.
 
     Returns:
         A `Categories`, whose DataFrames list the categories, each image's category, and the images
@@ -108,13 +111,17 @@ def discover(
             raise InputError(
                 "`into` reuses an earlier run's categories: leave out k, labels and vocabulary."
             )
-        return Catalogue(into, **models)(images, features=features)
+        earlier = Catalogue(into, **models)
+        if fast and "embeddings" in earlier._encoders:
+            raise InputError("The earlier run was made without `fast`: leave it out.")
+        return earlier(images, features=features)
     settings = DiscoverySettings(
         method=method,
         options=Options(None if k is None else int(k), granularity, int(seed)),
         vocabulary=inputs.vocabulary(vocabulary),
         labels=inputs.labels(labels),
         sensitive=sensitive,
+        fast=fast,
         sample_size=None if sample_size is None else int(sample_size),
         **models,
     )
@@ -230,7 +237,7 @@ def _open_images(images: Any, features: object) -> Source:
 
 
 def _embed(source: Source, encoders: Mapping[str, ImageEncoder]) -> EmbeddedImages:
-    batches = tqdm(embed(source, encoders), "Embedding", delay=1)
+    batches = embed(source, encoders).with_progress("Embedding")
     return EmbeddedImages.concatenate(list(map(EmbeddedImages.from_batch, batches)))
 
 

@@ -39,6 +39,12 @@ def register(commands: Commands) -> None:
         help="default, paper, zero-shot, or the class path of your own method",
     )
     parser.add_argument(
+        "--fast",
+        action="store_true",
+        default=None,
+        help="name the categories from a few typical images: faster, but less accurate",
+    )
+    parser.add_argument(
         "--checkpoint", metavar="FILE", help="cluster on features fine-tuned by gcd.yaml"
     )
     parser.add_argument(
@@ -60,6 +66,7 @@ def _discover(options: argparse.Namespace) -> None:
         "vocabulary",
         "labels",
         "method",
+        "fast",
         "checkpoint",
         "sensitive",
     )

@@ -54,7 +54,8 @@ class Catalogue:
     """A classifier over the K categories of a finished run on N images.
 
     Attributes:
-        models: The digest of each encoder's weights.
+        models: The digest of each encoder's weights. A fast run has only `features`, which then
+            stand in for the embeddings, and its `names` are zero.
         categories: The categories, with empty `rows`.
         space: The projection from embeddings to the R-dimensional clustering space.
         centres: [K, R], the categories' centres in that space.
@@ -79,15 +80,23 @@ class Catalogue:
     outliers: Tensor
 
     @classmethod
-    def of(cls, problem: Problem, findings: Findings, models: dict[str, str]) -> Self:
+    def of(
+        cls,
+        problem: Problem,
+        findings: Findings,
+        models: dict[str, str],
+        tuning: Tuning | None = None,
+    ) -> Self:
         """Build the catalogue of a run. `models` holds the digest of each encoder's weights."""
-        tuning, device = Tuning(), problem.labels.device
+        tuning, device = tuning or Tuning(), problem.labels.device
         space = Space.fit(problem, choose_sample(problem, 0, 0), tuning)
         points = space(problem.embeddings, problem.features)
         assignments = torch.from_numpy(findings.assignments).to(device)
         sums = cluster_sums(points, assignments, len(findings.categories))
         least_fit = OUTLIER_RATIO * cosine_to_own_cluster(points, assignments, sums).median()
-        names = tuning.text * _name_vectors(problem.lexicon, findings.categories)
+        names = points.new_zeros(len(sums), len(space.image_mean))
+        if tuning.text:
+            names = tuning.text * _name_vectors(problem.lexicon, findings.categories)
         offsets = names @ (tuning.centring * problem.embeddings.mean)
         seen, order = _hashes(problem.embeddings.raw.cpu()).sort(stable=True)
         columns = findings.assignments, findings.scores, findings.outliers

@@ -47,7 +47,13 @@ class Findings:
     embeddings: UnitRows  # [N, D]
 
 
-def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tuning) -> Findings:
+def describe(
+    problem: Problem,
+    found: Discovery,
+    keys: Sequence[str],
+    tuning: Tuning,
+    measured: Problem | None = None,
+) -> Findings:
     """Add senses, confidence, runners-up and outliers to a method's result.
 
     Args:
@@ -55,7 +61,10 @@ def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tu
         found: The method's result.
         keys: The images' keys.
         tuning: The weights with which names are scored.
+        measured: If `problem` has estimated embeddings, the one without them. Outliers are found
+            in it, and the findings keep its embeddings.
     """
+    measured = measured or problem
     used, clusters = found.assignments.unique(return_inverse=True)
     names, titles, sizes = found.names[used], found.titles(problem.lexicon), clusters.bincount()
     if found.counted is None:
@@ -69,7 +78,7 @@ def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tu
         pairs = zip(senses, used[order].tolist(), strict=True)
         senses = [None if found.qualifiers[cluster] else sense for sense, cluster in pairs]
 
-    typicality = _typicality(problem, clusters)
+    typicality = _typicality(measured, clusters)
     outliers = (typicality < OUTLIER_RATIO * typicality.median()) & problem.unlabelled
     rows = rows_by_cluster(clusters, typicality)
 
@@ -86,7 +95,7 @@ def describe(problem: Problem, found: Discovery, keys: Sequence[str], tuning: Tu
     ]
     columns = order.argsort()[clusters], found.scores, outliers
     assignments, scores, flags = (column.cpu().numpy() for column in columns)
-    return Findings(categories, keys, assignments, scores, flags, problem.embeddings)
+    return Findings(categories, keys, assignments, scores, flags, measured.embeddings)
 
 
 def rows_by_cluster(clusters: Tensor, typicality: Tensor, k: int = 0) -> list[np.ndarray]:

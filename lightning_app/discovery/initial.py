@@ -34,6 +34,7 @@ def initial_clusters(
     Returns:
         Every image's point [N, R] in the visual clustering space, and its cluster [N].
     """
+    naming, namer = namer, namer.for_clustering()
     problem, tuning = namer.problem, namer.tuning
     sample = choose_sample(problem, k or 0, seed)
     labels, images = problem.labels[sample], problem.embeddings[sample] - namer.offset
@@ -57,7 +58,8 @@ def initial_clusters(
     def estimate() -> Tensor:
         count, lexicon = choose_k(hierarchy, points, smoothed), problem.lexicon
         if isinstance(lexicon, PlainLexicon):
-            similarities = images @ lexicon.vectors[list(lexicon.entry_words)].T
+            centred = naming.problem.embeddings[sample] - naming.offset
+            similarities = centred @ lexicon.vectors[list(lexicon.entry_words)].T
             if (min_k := min_coherent_k(hierarchy, similarities, max_k)) > count:
                 return cut(min_k)
         clusters = cut(count * GRANULARITY_SCALES[granularity])

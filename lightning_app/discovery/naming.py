@@ -5,7 +5,7 @@ name is an index into the vocabulary. Its score is its cosine similarity to the 
 prior.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -27,6 +27,7 @@ _RERANK_MARGIN = 0.01  # Only names this close to the best are reranked.
 _EXCLUDED_PRIOR = -0.02  # replaces an excluded name's prior of -inf when it is a clustering feature
 _MISLEADING_MARGIN = 0.03  # A name that scores this close to a label, on its images, is penalised.
 _MAX_RERANKED = 400  # Each needs a few texts, and a CPU encodes 10 to 25 texts a second.
+_MIN_RERANKED_SHARE = 0.5  # Reranking the clusters of fewer images is not worth its texts.
 
 
 @dataclass
@@ -54,6 +55,12 @@ class Namer:
         self.tuning = tuning
         self.offset = tuning.centring * problem.embeddings.mean
 
+    def for_clustering(self) -> "Namer":
+        """Return the namer that moves images between clusters, which uses any `estimates`."""
+        if (estimates := self.problem.estimates) is None:
+            return self
+        return Namer(replace(self.problem, embeddings=estimates, estimates=None), self.tuning)
+
     def means(self, clusters: Tensor, rows: Tensor | None = None) -> Tensor:
         """Return the centred mean embedding [K, D] of each cluster.
 
@@ -80,8 +87,12 @@ class Namer:
 
     def shortlist(self, means: Tensor, length: int = _SHORTLIST_LENGTH) -> Shortlist:
         """Return the `length` names that are most similar to each of the means [K, D]."""
-        names = best_matches(means, self.lexicon.vectors, length)
-        return Shortlist(names, self.score_names(means, names))
+        # Successive steps often ask about the same clusters, and the search is slow.
+        last = self.lexicon.last_search
+        if not (last and last["length"] == length and last["means"].equal(means)):
+            names = best_matches(means, self.lexicon.vectors, length)
+            last.update(length=length, means=means, names=names)
+        return Shortlist(last["names"], self.score_names(means, last["names"]))
 
     def candidates(self, clusters: Tensor) -> Shortlist:
         """Return the shortlist of each cluster in `clusters` [N].
@@ -118,15 +129,16 @@ class Namer:
             means: [K, D], the clusters' mean embeddings.
             shortlist: Their candidate names.
             sizes: [K], their numbers of images. If too many names are close, only the largest
-                clusters are reranked.
+                clusters are reranked, or none if those hold too few of the images in question.
         """
         close = shortlist.scores >= shortlist.scores[:, :1] - _RERANK_MARGIN
         close[:, _MAX_RERANKED_PER_CLUSTER:] = False
         close[: self.problem.known] = False
         close &= close.sum(1, keepdim=True) > 1
-        order = sizes.argsort(descending=True, stable=True)
+        order, contested = sizes.argsort(descending=True, stable=True), sizes[close.any(1)].sum()
         close[order[close[order].sum(1).cumsum(0) > _MAX_RERANKED]] = False
-        if not (self.tuning.rerank and close.any()):
+        is_worthwhile = sizes[close.any(1)].sum() > _MIN_RERANKED_SHARE * contested
+        if not (self.tuning.rerank and is_worthwhile):
             return shortlist
         names, queries = shortlist.names[close], means[close.nonzero()[:, 0]]
         baseline = (queries * self.lexicon.vectors[names]).sum(1)

@@ -6,13 +6,17 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
+from torch import Tensor
+
 from lightning_app.data.labels import gcd_split, keep_matching, read_labels
 from lightning_app.data.saved_labels import read_saved_labels, under_exact_keys
 from lightning_app.data.sources import Source
 from lightning_app.discovery.catalogue import Catalogue
+from lightning_app.discovery.chosen import embed_chosen
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.corrections import Confirmed, correct
 from lightning_app.discovery.describe import describe
+from lightning_app.discovery.fast import FEATURES_ONLY, estimate_embeddings
 from lightning_app.discovery.method import Method, find_method
 from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.options import Options
@@ -50,6 +54,7 @@ class DiscoverySettings:
     checkpoint: str | None = None
     cache_regions: bool | None = None
     sample_size: int | None = None
+    fast: bool = False
 
     def __post_init__(self) -> None:
         if self.sample_size is not None and self.sample_size < 1:
@@ -74,6 +79,8 @@ class Discoverer:
     def __init__(self, settings: DiscoverySettings, runtime: Runtime, size: int) -> None:
         self.settings, self.runtime, self._size = settings, runtime, size
         self.method = find_method(settings.method)
+        if settings.fast and type(self.method) is not Default:
+            raise InputError("`fast` works only with the default method: leave out one of them.")
         _check_k(k := settings.options.k, size)
         self.names = [] if settings.into else _read_names(settings)
         self.labels = _read_labels(file := settings.labels)
@@ -91,19 +98,18 @@ class Discoverer:
         self.sampler = Sampler(sample_size, settings.options.seed, self.labels)
 
     def encoders(self) -> dict[str, ImageEncoder]:
-        """Return the image encoders to pass to `embed`: "embeddings" and, if needed, "features"."""
+        """Return the image encoders to pass to `embed`: "embeddings", "features" or both."""
         settings, earlier = self.settings, self.earlier
-        cache_regions = settings.cache_regions
-        if cache_regions is None:
-            cache_regions = self._size <= MAX_IMAGES_WITH_REGIONS
-        encoder_class = RegionCachingEncoder if cache_regions else ImageEncoder
-        encoders = {"embeddings": encoder_class(settings.vision_language, self.runtime)}
+        run = settings.into if isinstance(settings.into, str) else "The earlier run"
+        is_fast = "images" not in earlier.models if earlier else settings.fast
+        if settings.fast and not is_fast:
+            raise InputError(f"{run} was made without `fast`, and needs both models: leave it out.")
+        encoders = {} if is_fast else {"embeddings": self._vision_language()}
         if settings.checkpoint:
             encoders["features"] = TunedEncoder(Path(settings.checkpoint), self.runtime)
         elif "features" in earlier.models if earlier else self.method.clusters:
             encoders["features"] = ImageEncoder(settings.self_supervised, self.runtime)
         if earlier and earlier.models != _spaces(encoders):
-            run = settings.into if isinstance(settings.into, str) else "The earlier run"
             raise InputError(f"{run} was made with other models: use those in its config.yaml.")
         return encoders
 
@@ -117,7 +123,12 @@ class Discoverer:
         return replace(result, images=images, findings=findings)
 
     def fit(self, images: EmbeddedImages, source: Source | None = None) -> DiscoveryResult:
-        """Run the method or, with `into`, sort the images into the earlier run's categories."""
+        """Run the method or, with `into`, sort the images into the earlier run's categories.
+
+        Args:
+            images: The result of `encoders`.
+            source: The images' files, of which `fast` embeds a few more.
+        """
         if earlier := self.earlier:
             findings = earlier.sort(images.keys, images.embeddings, images.features)
             return DiscoveryResult(
@@ -126,7 +137,7 @@ class Discoverer:
         settings, method, k = self.settings, self.method, self.settings.options.k
         _check_k(k, len(images.keys))
         labels = self._labels_of(images)
-        problem = build_problem(
+        problem = measured = build_problem(
             images,
             [labels.get(key) for key in images.keys],
             distinct(sorted(_true_labels(images).values())) if method.true_names else self.names,
@@ -135,6 +146,9 @@ class Discoverer:
             sensitive=settings.sensitive,
             plain=method.plain_names,
         )
+        if settings.fast:
+            embed_rows = partial(self._embed_rows, source, images.keys)
+            problem, method = estimate_embeddings(measured, embed_rows, settings.options)
         found = solve(problem, method, settings.options)
         if k and found.counted is not None and len(found.counted) < k:
             print(
@@ -142,14 +156,27 @@ class Discoverer:
                 f"images: too few for {k:,} categories.",
                 file=sys.stderr,
             )
-        findings = describe(problem, found, images.keys, method.tuning)
+        findings = describe(problem, found, images.keys, method.tuning, measured)
         confirmed = Confirmed(labels)
         if self.saved:  # Most of a report's labels are unreviewed, and keep their uncertainty.
             findings, confirmed = correct(findings, under_exact_keys(self.saved, labels))
-        catalogue = cache(partial(Catalogue.of, problem, findings, {}))
+        tuning = FEATURES_ONLY if settings.fast else None
+        catalogue = cache(partial(Catalogue.of, measured, findings, {}, tuning))
         return DiscoveryResult(
             images, findings, labels, catalogue, lambda: _spaces(self.encoders()), confirmed
         )
+
+    def _vision_language(self) -> ImageEncoder:
+        cache_regions = self.settings.cache_regions
+        if cache_regions is None:
+            cache_regions = self._size <= MAX_IMAGES_WITH_REGIONS
+        encoder_class = RegionCachingEncoder if cache_regions else ImageEncoder
+        return encoder_class(self.settings.vision_language, self.runtime)
+
+    def _embed_rows(self, source: Source | None, keys: Sequence[str], rows: list[int]) -> Tensor:
+        if source is None:
+            raise InputError("`fast` only saves time on embedding: leave it out for embeddings.")
+        return embed_chosen(source, [keys[row] for row in rows], self._vision_language())
 
     def _labels_of(self, images: EmbeddedImages) -> dict[str, str]:
         """Return the labels to give the method, by key: the user's, the GCD split's, or none."""

@@ -25,12 +25,14 @@ class Problem:
         labels: [N], each image's label as an index into the vocabulary, or -1 if it has none.
         lexicon: The vocabulary, as `names` and their text embeddings `vectors` [V, D]. It starts
             with the user's labels, so a label is both a class number and a name.
+        estimates: Internal to `fast`: smooth estimates [N, D] of the embeddings, to cluster with.
     """
 
     embeddings: UnitRows
     features: UnitRows
     labels: Tensor
     lexicon: Lexicon
+    estimates: UnitRows | None = None
 
     @property
     def unlabelled(self) -> Tensor:
@@ -50,7 +52,14 @@ class Problem:
     def subset(self, rows: Tensor) -> "Problem":
         """Return the problem for the images in `rows`, which must cover every labelled class."""
         embeddings, features = self.embeddings.subset(rows), self.features.subset(rows)
-        return replace(self, embeddings=embeddings, features=features, labels=self.labels[rows])
+        estimates = self.estimates and self.estimates.subset(rows)
+        return replace(
+            self,
+            embeddings=embeddings,
+            features=features,
+            labels=self.labels[rows],
+            estimates=estimates,
+        )
 
 
 class Discovery(NamedTuple):

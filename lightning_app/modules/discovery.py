@@ -5,7 +5,6 @@ from functools import partial
 from typing import cast
 
 from lightning import Callback, LightningModule
-from tqdm import tqdm
 
 from lightning_app.collectives import broadcast_from_rank_zero, connect
 from lightning_app.datamodules.images import data_of
@@ -19,7 +18,7 @@ from lightning_app.discovery.shares import ShareResult, discover_on_ranks, names
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.precision import Precision
 from lightning_app.embedding.runtime import Runtime
-from lightning_app.embedding.stage import Batch, embed
+from lightning_app.embedding.stage import Batch, EmbeddedBatches, embed
 from lightning_app.metrics.discovery import score_discovery
 from lightning_app.modules.writers import WriteCategories
 
@@ -49,6 +48,8 @@ class CategoryDiscoveryModule(LightningModule):
             again. They take 77 kB an image. By default, on for up to 100,000 images.
         sample_size: Find the categories in this many images and the labelled ones, then assign the
             others to them. By default, 200,000 for the default method and all for any other.
+        fast: Run the vision-language model on only a few typical images, and estimate the rest
+            from the self-supervised model. It is less accurate.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class CategoryDiscoveryModule(LightningModule):
         write: bool = True,
         cache_regions: bool | None = None,
         sample_size: int | None = None,
+        fast: bool = False,
     ) -> None:
         super().__init__()
         self.settings = DiscoverySettings(
@@ -85,6 +87,7 @@ class CategoryDiscoveryModule(LightningModule):
             checkpoint=checkpoint,
             cache_regions=cache_regions,
             sample_size=sample_size,
+            fast=fast,
         )
         self.precision = precision
         self.write = write
@@ -134,9 +137,11 @@ class CategoryDiscoveryModule(LightningModule):
         self.metrics = score_discovery(predicted, true, old, rows, device)
 
     def _read_again(self) -> Iterator[EmbeddedImages]:
-        """Yield this rank's batches a second time, now from the embedding cache."""
+        """Return this rank's batches a second time, now from the embedding cache."""
         is_quiet = not (self.trainer.is_global_zero and self.trainer.progress_bar_callback)
-        with tqdm(None, "Assigning", self._reservoir.seen, unit="image", disable=is_quiet) as bar:
-            for batch in data_of(self.trainer).predict_dataloader():
-                yield EmbeddedImages.from_batch(batch)
-                bar.update(len(batch.samples))
+        batches = cast(EmbeddedBatches, data_of(self.trainer).predict_dataloader())
+        total = len(batches.share.source) // self.trainer.world_size
+        return map(
+            EmbeddedImages.from_batch,
+            batches.with_progress("Assigning", total=total, disable=is_quiet),
+        )

@@ -25,17 +25,29 @@ class Default(Method):
     """Clusters with Ward's method, refines the clusters, and matches names to their means.
 
     docs/discovery.md describes each step.
+
+    Args:
+        originals: The result of `find_originals` for the problem, if it is known already.
     """
 
     plain_names = True
     tuning = Tuning()
 
+    def __init__(self, originals: Tensor | None = None) -> None:
+        self.originals = originals
+
     def discover(self, problem: Problem, options: Options) -> Discovery:
-        return discover(problem, options.k, options.granularity, options.seed, self.tuning)
+        settings = options.k, options.granularity, options.seed
+        return discover(problem, *settings, self.tuning, self.originals)
 
 
 def discover(
-    problem: Problem, k: int | None, granularity: Granularity, seed: int, tuning: Tuning
+    problem: Problem,
+    k: int | None,
+    granularity: Granularity,
+    seed: int,
+    tuning: Tuning,
+    originals: Tensor | None = None,
 ) -> Discovery:
     """Run the default method, with one image representing each group of copies.
 
@@ -47,8 +59,10 @@ def discover(
         granularity: Scales the estimated number.
         seed: Chooses the sample of a large collection.
         tuning: The method's hyperparameters.
+        originals: The result of `find_originals`, if it is known already.
     """
-    counted, copies = find_originals(problem).unique(return_inverse=True)
+    originals = find_originals(problem) if originals is None else originals
+    counted, copies = originals.unique(return_inverse=True)
     if len(counted) == len(copies):
         return _discover(Namer(problem, tuning), k, granularity, seed)
     found = _discover(Namer(problem.subset(counted), tuning), k, granularity, seed)
@@ -91,6 +105,7 @@ def _cluster_by_name(namer: Namer, granularity: Granularity, seed: int) -> Reass
 
 def _refine(namer: Namer, points: Tensor, clusters: Tensor) -> Reassignment:
     """Alternate between naming the clusters and reassigning images by features and names."""
+    namer = namer.for_clustering()
     problem, scores = namer.problem, torch.ones_like(points[:, 0])
     candidates = None
     for _ in tqdm(range(namer.tuning.refinements), "Refining", delay=5, leave=False):

@@ -1,0 +1,106 @@
+"""Fast discovery, which runs the vision-language model on only a few typical images.
+
+The images are split into many small groups by their self-supervised features, and each group's most
+typical image is embedded. Kernel ridge regression from the features then estimates the other
+images' embeddings, and the default method clusters with those. They are too smooth for choosing
+names, since unlike images would seem to agree on one. For that, each is blended with the embedding
+of the nearest typical image.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lightning_app.discovery.copies import find_originals
+from lightning_app.discovery.hierarchy import Hierarchy
+from lightning_app.discovery.kmeans import UNLABELLED, cluster_sums, nearest
+from lightning_app.discovery.methods.default import Default
+from lightning_app.discovery.options import Options
+from lightning_app.discovery.problem import Problem
+from lightning_app.discovery.refine import move_to_nearest
+from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
+from lightning_app.discovery.space import Space, choose_sample, smooth
+from lightning_app.discovery.tuning import Tuning
+
+FEATURES_ONLY = Tuning(vision_language=0, text=0)
+_EMBEDDED_SHARE = 0.15  # of the images that the hierarchy is built on
+_MIN_EMBEDDED = 64
+_MIN_PER_CATEGORY = 2  # on average, if their number is given
+_BANDWIDTH = 1.0  # of the kernel, in units of cosine distance
+_RIDGE = 0.1
+_NEAREST_WEIGHT = 0.75  # of the nearest typical image's embedding, in the blend
+
+
+def estimate_embeddings(
+    problem: Problem, embed: Callable[[list[int]], Tensor], options: Options
+) -> tuple[Problem, Default]:
+    """Embed a few typical images, and estimate the embeddings of the others.
+
+    Args:
+        problem: Its `embeddings` are only its features again.
+        embed: Returns the vision-language embeddings [M, D] of the images in M sorted rows.
+        options: The user's settings.
+
+    Returns:
+        The problem with the estimated embeddings, and the method to solve it with.
+    """
+    originals = find_originals(problem)  # The estimates of different images can be very close.
+    counted = originals.unique()
+    sample = counted[choose_sample(problem.subset(counted), options.k or 0, options.seed)]
+    points = Space.fit(problem, sample, FEATURES_ONLY)(problem.embeddings, problem.features)
+    count = round(_EMBEDDED_SHARE * len(sample))
+    count = min(max(count, _MIN_EMBEDDED, _MIN_PER_CATEGORY * (options.k or 0)), len(sample))
+    rows = sample[typical_rows(points[sample], problem.labels[sample], count)]
+    known = UnitRows(embed(rows.tolist()).to(points.device))[:]
+    estimates = UnitRows(regress(points, rows, known))
+    pairs = zip(estimates.split(), nearest(points, points[rows]).split(CHUNK_ROWS), strict=True)
+    blended = torch.cat([part.lerp(known[own], _NEAREST_WEIGHT).half() for part, own in pairs])
+    return replace(problem, embeddings=UnitRows(blended), estimates=estimates), Default(originals)
+
+
+def typical_rows(points: Tensor, labels: Tensor, count: int) -> Tensor:
+    """Return the sorted rows of the most typical point in each of `count` clusters.
+
+    A labelled class that has none of these adds its own most typical point.
+
+    Args:
+        points: [N, R], unit vectors.
+        labels: [N], each point's class, or `UNLABELLED`.
+        count: At most N.
+    """
+    no_labels = torch.full_like(labels, UNLABELLED)
+    groups = Hierarchy(smooth(points, FEATURES_ONLY.smoothing), no_labels).cut(count)
+    rows = _medoids(points, move_to_nearest(points, groups, no_labels).clusters)
+    missing = ((labels != UNLABELLED) & ~torch.isin(labels, labels[rows])).nonzero()[:, 0]
+    if len(missing):
+        classes = labels[missing].unique(return_inverse=True)[1]
+        rows = torch.cat([rows, missing[_medoids(points[missing], classes)]])
+    return rows.sort().values
+
+
+def regress(points: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
+    """Extend the `targets` [M, D] of some `rows` [M] to all the unit vectors `points` [N, R].
+
+    Returns:
+        [N, D] in float16: the targets in their own rows, and kernel ridge regression elsewhere.
+    """
+    known, mean = points[rows], targets.mean(0)
+
+    def kernel(queries: Tensor) -> Tensor:
+        return ((queries @ known.T - 1) / _BANDWIDTH).exp()
+
+    ridge = _RIDGE * torch.eye(len(rows), device=points.device)
+    weights = torch.linalg.solve(kernel(known) + ridge, targets - mean)
+    parts = [torch.addmm(mean, kernel(part), weights).half() for part in points.split(CHUNK_ROWS)]
+    return torch.cat(parts).index_copy_(0, rows, targets.half())
+
+
+def _medoids(points: Tensor, clusters: Tensor) -> Tensor:
+    """Return the row [K] of the point nearest to each cluster's centre. None may be empty."""
+    sizes = clusters.bincount()
+    centres = F.normalize(cluster_sums(points, clusters, len(sizes)))
+    typical = (points * centres[clusters]).sum(1).argsort(descending=True, stable=True)
+    return typical[clusters[typical].argsort(stable=True)][sizes.cumsum(0) - sizes]
