@@ -20,7 +20,7 @@ from lightning_app.taxonomy.tree_files import read_tree
 
 
 def train(images, out, *verification):
-    """The sequence in docs/training.md."""
+    """The sequence in docs/annotation.md."""
     tree, found, shards = out / "tree.json", out / "discover", out / "annotate"
     imagetaxa("discover", images, "--out", found)
     (out / "start.txt").write_text("animal\n")
