@@ -117,6 +117,8 @@ def test_int8_does_not_depend_on_the_batch_or_the_command(calibrated, samples, e
     together = embed(RegionCachingEncoder(calibrated, AUTO), samples)
     shutil.rmtree(empty_cache)
     encoder = ImageEncoder(calibrated, AUTO)
+    with torch.autocast("cpu"), torch.inference_mode():
+        assert encoder.backbone  # It may be loaded within a training step.
     assert torch.cat([embed(encoder, [sample]) for sample in samples]).equal(together)
 
 

@@ -40,8 +40,11 @@ class PackedLinear(nn.Module):
 def pack(linear: Linear, dtype: torch.dtype) -> Function:
     """Return a linear layer that casts its input to `dtype`, with oneDNN's packed weights."""
     weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.to(dtype), 256)
-    arguments = weight, linear.bias.to(dtype), "gelu" if linear.gelu else "none", [], linear.gelu
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), *arguments)
+    bias, gelu = linear.bias.to(dtype), linear.gelu
+    activation = "gelu" if gelu else "none"
+    return lambda x: torch.ops.mkldnn._linear_pointwise(
+        x.to(dtype), weight, bias, activation, [], gelu
+    )
 
 
 def fuse_for_cpu(model: nn.Module) -> None:

@@ -112,8 +112,10 @@ class _Int8Weight:
     def _multiply(self, x: Tensor, bias: Tensor, dtype: torch.dtype) -> Tensor:
         codes = x.short().byte()  # four times faster than a direct cast
         weight = self.packed, self.steps, self.zero_points
-        output = 1.0, 0, dtype, "gelu" if self.gelu else "none", [], self.gelu
-        return torch.ops.onednn.qlinear_pointwise(codes, 1.0, 0, *weight, bias, *output)
+        activation = "gelu" if self.gelu else "none"
+        return torch.ops.onednn.qlinear_pointwise(
+            codes, 1.0, 0, *weight, bias, 1.0, 0, dtype, activation, [], self.gelu
+        )
 
 
 def _largest(weight: Tensor) -> Tensor:

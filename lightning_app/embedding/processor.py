@@ -4,7 +4,7 @@ The pixels are the same as transformers gives.
 """
 
 import json
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -17,7 +17,8 @@ from lightning_app.embedding.hub import Pretrained
 _MODES = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}
 
 
-class PlainProcessor(NamedTuple):
+@dataclass(frozen=True)
+class PlainProcessor:
     """Resizes an image to a square, or by its shorter side before a central crop."""
 
     side: int

@@ -32,7 +32,7 @@ def is_calibrated(pretrained: Pretrained) -> bool:
 
 def load_quantised(pretrained: Pretrained, dtype: torch.dtype) -> ImageTower:
     """Load a calibrated model's image tower, with `dtype` for the products that are not in int8."""
-    with loading(pretrained):
+    with loading(pretrained), torch.autocast("cpu", enabled=False):
         tower = load_image_tower(pretrained)
         tower.approximate(load_file(calibration_path(pretrained)), dtype)
     return tower

@@ -6,7 +6,7 @@ encoding 30 photos, and lets their linear layers be replaced with quantised ones
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -26,7 +26,8 @@ SIGLIP_DEFAULTS = {
 }
 
 
-class Linear(NamedTuple):
+@dataclass(frozen=True)
+class Linear:
     """A float32 linear layer. `gelu` is the approximation of a GELU after it, or "" for no GELU."""
 
     weight: Tensor
@@ -38,7 +39,8 @@ class Linear(NamedTuple):
         return F.gelu(y, approximate=self.gelu) if self.gelu else y
 
 
-class Norm(NamedTuple):
+@dataclass(frozen=True)
+class Norm:
     """A layer normalisation."""
 
     weight: Tensor
@@ -46,7 +48,7 @@ class Norm(NamedTuple):
     eps: float
 
     def __call__(self, x: Tensor) -> Tensor:
-        return F.layer_norm(x, self.weight.shape, *self)
+        return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
 
 
 class Weights:

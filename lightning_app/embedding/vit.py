@@ -36,7 +36,7 @@ class ImageTower(nn.Module):
 
     def __init__(self, weights: Weights, convolution: str) -> None:
         super().__init__()
-        kernel, bias, _ = weights.linear(convolution)
+        kernel, bias = weights[f"{convolution}.weight"], weights[f"{convolution}.bias"]
         self.patch_size = kernel.shape[-1]
         self.linears: dict[str, Any] = {"patches": Linear(kernel.flatten(1), bias)}
 
@@ -125,8 +125,8 @@ class Dinov2Tower(ImageTower):
         eps = config["layer_norm_eps"]
 
         def scaled(linear: str, layer_scale: str) -> Linear:
-            (weight, bias, _), scale = weights.linear(linear), weights[f"{layer_scale}.lambda1"]
-            return Linear(weight * scale[:, None], bias * scale)
+            plain, scale = weights.linear(linear), weights[f"{layer_scale}.lambda1"]
+            return Linear(plain.weight * scale[:, None], plain.bias * scale)
 
         parts = ("query", "key", "value")
         self.layers = [
