@@ -43,6 +43,11 @@ PIXELS = 12_000_000
 def enlarge(source, folder):
     """The samples, whose photos are then in `folder` in the same order."""
     samples = list(open_source(str(source)).read())
+    write_enlarged(samples, folder)
+    return samples
+
+
+def write_enlarged(samples, folder):
     grain = np.random.default_rng(0).normal(0, 3, 4 * PIXELS).astype(np.int16)
     folder.mkdir(parents=True, exist_ok=True)
 
@@ -55,7 +60,6 @@ def enlarge(source, folder):
             Image.fromarray(grainy.astype(np.uint8)).save(path, quality=92)
 
     list(ThreadPoolExecutor(os.cpu_count()).map(save, range(len(samples))))
-    return samples
 
 
 @torch.inference_mode()
@@ -96,7 +100,7 @@ def rates(data, out):
     row("ours", ours, embedded)
     pixels, start = torch.randn(128, 3, 224, 224).to(runtime.dtype), time.perf_counter()
     for encoder in encoders.values():
-        runtime.submit(encoder.forward, pixels)()
+        encoder.runtime.submit(encoder.forward, pixels)()
     row("our forward passes, bare", len(pixels) / (time.perf_counter() - start))
 
     def pooled(model, pixels):
