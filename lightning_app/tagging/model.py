@@ -120,7 +120,7 @@ class Tagger(nn.Module):
                 projection.weight.copy_(_PROJECTION_GAIN * axes[: projection.out_features])
                 projection.bias.zero_()
                 if projection is self.text_projection:
-                    projection.bias -= projection(points.mean(0).to(projection.bias))
+                    projection.bias.sub_(projection(points.mean(0).to(projection.bias)))
 
     @lorentz.full_precision
     def forward(self, views: Tensor, texts: TagTexts, descriptions: Tensor) -> Tensor:
@@ -153,7 +153,8 @@ class Tagger(nn.Module):
 
         The tags that the model was built for must come first. Any further tags get no offset.
         """
-        offset, log_radius = self.tag_offset, self.tag_log_radius
+        offset: Tensor = self.tag_offset
+        log_radius: Tensor = self.tag_log_radius
         if extra_tags := len(texts.descriptions) - len(offset):
             offset = F.pad(offset, (0, 0, 0, extra_tags))
             log_radius = F.pad(log_radius, (0, extra_tags))
