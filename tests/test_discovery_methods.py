@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from scipy.cluster.hierarchy import fcluster, linkage
 
-from lightning_app.discovery import naming, space
+from lightning_app.discovery import space
 from lightning_app.discovery.contrastive import contrastive_loss, gcd_losses
 from lightning_app.discovery.describe import describe
 from lightning_app.discovery.estimate import estimate_k
@@ -167,20 +167,6 @@ def test_an_outlier_is_flagged_and_a_close_runner_up_lowers_confidence():
     contested = by_name.get("name 0") or by_name["name 50"]
     assert {contested.name, contested.runners_up[0]} == {"name 0", "name 50"}
     assert contested.confidence < 0.7 < 0.99 < by_name["name 1"].confidence
-
-
-@pytest.mark.parametrize(
-    ("sizes", "reranked"), [([1, 9, 1], ["name 2", "name 3"]), ([4, 5, 4], [])]
-)
-def test_the_largest_clusters_are_reranked_if_they_hold_most_images(sizes, reranked, monkeypatch):
-    monkeypatch.setattr(naming, "_MAX_RERANKED", 2)
-    problem, _ = synthetic_problem(sizes)
-    texts, encode = [], problem.lexicon.encode
-    lexicon = replace(problem.lexicon, encode=lambda new: texts.extend(new) or encode(new))
-    namer = naming.Namer(replace(problem, lexicon=lexicon), Tuning())
-    ties = naming.Shortlist(torch.arange(6).view(3, 2), torch.zeros(3, 2))
-    namer.rerank(lexicon.vectors[:3], ties, torch.tensor(sizes))
-    assert texts == reranked
 
 
 @pytest.mark.parametrize(("word", "sense"), [("bird", "n02012849"), ("lifts", "n03126707")])

@@ -19,6 +19,7 @@ from lightning_app import collectives
 from lightning_app.data.labels import match_keys
 from lightning_app.discovery import assigning
 from lightning_app.discovery.collection import EmbeddedImages
+from lightning_app.discovery.pile import Pile
 from lightning_app.discovery.sampling import Reservoir, Sampler
 from lightning_app.errors import InputError
 from lightning_app.outputs.category_shares import join_tables
@@ -125,6 +126,14 @@ def test_into_keeps_every_result_and_lists_categories_that_the_sample_lacks(
     page = read_page(Path("new"))
     assert len(page["keys"]) == 2
     assert {it["name"]: it["size"] for it in page["categories"]} == sizes("old")
+
+
+def test_a_pile_keeps_its_parts_in_order_and_in_few_pieces():
+    pile = Pile("".join, "")
+    for count in range(1, 70):
+        pile.add(f"{count},")
+        assert pile.joined() == "".join(f"{number + 1}," for number in range(count))
+        assert len(pile._pieces) == 1 + count.bit_count()
 
 
 def test_a_sample_size_must_be_positive():

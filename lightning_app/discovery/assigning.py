@@ -10,6 +10,7 @@ from torch import Tensor
 from lightning_app.discovery.catalogue import Assigned, Catalogue
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import Findings
+from lightning_app.discovery.pile import Pile
 from lightning_app.discovery.rows import UnitRows
 from lightning_app.strings import Strings
 
@@ -40,8 +41,7 @@ class Assigner:
 
         Only one block of embeddings is in memory at a time.
         """
-        keys: list[Strings] = [Strings()]
-        parts: list[Assigned] = [Assigned.empty()]
+        keys, parts = Pile(Strings.concatenate, Strings()), Pile(_cat, Assigned.empty())
         sample_rows = {key: row for row, key in enumerate(self.sample.keys if self.sample else ())}
         for block in _blocks(batches):
             # Rounding depends on a matrix's shape, which must not depend on the number of ranks.
@@ -49,9 +49,13 @@ class Assigner:
             part = Assigned(*(column[: len(block.keys)] for column in padded))
             if self.sample:
                 _restore(part, [sample_rows.get(key, -1) for key in block.keys], self.sample)
-            keys.append(block.keys)
-            parts.append(part)
-        return Strings.concatenate(keys), Assigned(*map(torch.cat, zip(*parts, strict=True)))
+            keys.add(block.keys)
+            parts.add(part)
+        return keys.joined(), parts.joined()
+
+
+def _cat(parts: list[Assigned]) -> Assigned:
+    return Assigned(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def _restore(part: Assigned, sample_rows: list[int], sample: Findings) -> None:

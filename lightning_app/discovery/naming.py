@@ -27,7 +27,6 @@ _RERANK_MARGIN = 0.01  # Only names this close to the best are reranked.
 _EXCLUDED_PRIOR = -0.02  # replaces an excluded name's prior of -inf when it is a clustering feature
 _MISLEADING_MARGIN = 0.03  # A name that scores this close to a label, on its images, is penalised.
 _MAX_RERANKED = 400  # Each needs a few texts, and a CPU encodes 10 to 25 texts a second.
-_MIN_RERANKED_SHARE = 0.5  # Reranking the clusters of fewer images is not worth its texts.
 
 
 @dataclass
@@ -129,16 +128,15 @@ class Namer:
             means: [K, D], the clusters' mean embeddings.
             shortlist: Their candidate names.
             sizes: [K], their numbers of images. If too many names are close, only the largest
-                clusters are reranked, or none if those hold too few of the images in question.
+                clusters are reranked.
         """
         close = shortlist.scores >= shortlist.scores[:, :1] - _RERANK_MARGIN
         close[:, _MAX_RERANKED_PER_CLUSTER:] = False
         close[: self.problem.known] = False
         close &= close.sum(1, keepdim=True) > 1
-        order, contested = sizes.argsort(descending=True, stable=True), sizes[close.any(1)].sum()
+        order = sizes.argsort(descending=True, stable=True)
         close[order[close[order].sum(1).cumsum(0) > _MAX_RERANKED]] = False
-        is_worthwhile = sizes[close.any(1)].sum() > _MIN_RERANKED_SHARE * contested
-        if not (self.tuning.rerank and is_worthwhile):
+        if not (self.tuning.rerank and close.any()):
             return shortlist
         names, queries = shortlist.names[close], means[close.nonzero()[:, 0]]
         baseline = (queries * self.lexicon.vectors[names]).sum(1)

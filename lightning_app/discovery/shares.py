@@ -24,6 +24,7 @@ from lightning_app.discovery.assigning import Assigner
 from lightning_app.discovery.catalogue import Assigned
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import Findings
+from lightning_app.discovery.pile import Pile
 from lightning_app.discovery.pipeline import Discoverer
 from lightning_app.discovery.result import DiscoveryResult, names_to_score
 from lightning_app.discovery.rows import UnitRows
@@ -100,12 +101,13 @@ def names_for_metrics(
 
 
 def _assign_share(assigner: Assigner, batches: Iterable[EmbeddedImages]) -> ShareResult:
-    truth, skipped, has_indices = [Strings()], list[tuple[str, str]](), False
+    truth, has_indices = Pile(Strings.concatenate, Strings()), False
+    skipped: list[tuple[str, str]] = []
 
     def noted() -> Iterator[EmbeddedImages]:
         nonlocal has_indices
         for batch in batches:
-            truth.append(batch.truth)
+            truth.add(batch.truth)
             skipped.extend(batch.skipped)
             has_indices |= batch.truth_has_indices
             yield batch
@@ -119,7 +121,7 @@ def _assign_share(assigner: Assigner, batches: Iterable[EmbeddedImages]) -> Shar
     return ShareResult(
         findings,
         sizes[sizes > 0].sort(descending=True).values.numpy(),
-        Strings.concatenate(truth)[order],
+        truth.joined()[order],
         has_indices,
         gather_to_rank_zero(skipped),
     )

@@ -1,0 +1,33 @@
+"""Joining the many small results of a long stream."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Pile(Generic[T]):
+    """Collects parts, and keeps them joined into a logarithmic number of pieces.
+
+    Thousands of small arrays in a list would each stop the allocator from reusing the large
+    temporary one that it was placed in, which wastes gigabytes.
+
+    Args:
+        join: Concatenates parts.
+        empty: A part of length 0.
+    """
+
+    def __init__(self, join: Callable[[list[T]], T], empty: T) -> None:
+        self._join, self._pieces, self._count = join, [empty], 0
+
+    def add(self, part: T) -> None:
+        """Add a part at the end."""
+        self._count += 1
+        self._pieces.append(part)
+        # As in a binary counter, each carry joins two pieces of equally many parts.
+        if carries := (self._count & -self._count).bit_length() - 1:
+            self._pieces[-carries - 1 :] = [self._join(self._pieces[-carries - 1 :])]
+
+    def joined(self) -> T:
+        """Return all the parts concatenated."""
+        return self._join(self._pieces)
