@@ -66,5 +66,5 @@ class WriteSidecars(Callback):
         if self.dry_run:
             return outcomes
         # Successes are only counted, so all those of one action can be sent as one object.
-        counted = {it.action: it for it in outcomes if it.action != "failed"}
+        counted: dict[str, Outcome] = {it.action: it for it in outcomes if it.action != "failed"}
         return [counted.get(outcome.action, outcome) for outcome in outcomes]

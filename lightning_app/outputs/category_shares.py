@@ -3,7 +3,7 @@
 import csv
 import heapq
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice, pairwise
@@ -62,14 +62,14 @@ def join_tables(parts: Sequence[Path], is_ordered: bool, path: Path) -> None:
     if is_ordered:
         with parts[0].rename(path).open("ab") as joined:
             for part in parts[1:]:
-                with part.open("rb") as rows:
-                    rows.readline()
-                    shutil.copyfileobj(rows, joined)
+                with part.open("rb") as file:
+                    file.readline()
+                    shutil.copyfileobj(file, joined)
         return
     with ExitStack() as stack:
         files = [stack.enter_context(part.open(encoding="utf-8", newline="")) for part in parts]
         first, *others = map(csv.reader, files)
         writer = csv.writer(stack.enter_context(path.open("w", encoding="utf-8", newline="")))
         writer.writerow(next(first))
-        bodies = first, *(islice(reader, 1, None) for reader in others)
+        bodies: list[Iterator[list[str]]] = [first, *(islice(rows, 1, None) for rows in others)]
         writer.writerows(heapq.merge(*bodies, key=lambda row: unescape_cell(row[0])))
