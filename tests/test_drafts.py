@@ -46,9 +46,9 @@ def stored_as_exact(encoder, texts):
     return [row is not None for row in encoder.cache.get(text_digests(texts))]
 
 
-@pytest.mark.parametrize(("positions", "least"), [(64, 0.97), (9, 0.9)])
-def test_drafts_follow_the_differences_between_texts(encoder, monkeypatch, positions, least):
-    monkeypatch.setattr(draft_tower, "POSITIONS_PER_LAYER", positions)
+@pytest.mark.parametrize(("extra", "least"), [(64, 0.97), (-10, 0.9)])
+def test_drafts_follow_the_differences_between_texts(encoder, monkeypatch, extra, least):
+    monkeypatch.setattr(draft_tower, "EXTRA_POSITIONS", extra)
     found, expected = drafts.DraftedTexts(encoder, TEXTS).vectors[:120:2], encoder(TEXTS[:120:2])
     mean = expected.mean(0)
     assert F.cosine_similarity(found - mean, expected - mean).mean() > least

@@ -7,8 +7,8 @@ from lightning_app.discovery.problem import Problem, best_matches
 from lightning_app.discovery.space import choose_sample
 from lightning_app.discovery.tuning import Tuning
 
-NEIGHBOURS = 8  # The mean of this many similar images stands in for a category.
-NAMES_PER_MEAN = 4
+_NEIGHBOURS = 8  # The mean of this many similar images stands in for a category.
+_NAMES_PER_MEAN = 3
 
 
 def encode_likely_names(problem: Problem, tuning: Tuning, seed: int) -> None:
@@ -22,8 +22,8 @@ def encode_likely_names(problem: Problem, tuning: Tuning, seed: int) -> None:
         return
     images = problem.embeddings[choose_sample(problem, 0, seed)]
     unit = F.normalize(images - problem.embeddings.mean)
-    means = images[best_matches(unit, unit, NEIGHBOURS)].mean(1)
+    means = images[best_matches(unit, unit, _NEIGHBOURS)].mean(1)
     means -= tuning.centring * problem.embeddings.mean
     drafts.make_exact(torch.arange(lexicon.known))
-    while drafts.make_exact(best_matches(means, drafts.vectors, NAMES_PER_MEAN).flatten()):
+    while drafts.make_exact(best_matches(means, drafts.vectors, _NAMES_PER_MEAN).flatten()):
         pass

@@ -1,4 +1,4 @@
-"""Drafts: approximate embeddings from SigLIP's text tower, at about an eighth of its cost.
+"""Drafts: approximate embeddings from SigLIP's text tower, at about a sixth of its cost.
 
 The tower pads every text to 64 tokens, and attends to the padding, so the padding cannot be left
 out. Its first layer copies the text to a few padding positions, and the others barely vary between
@@ -16,7 +16,7 @@ from lightning_app.embedding.int8 import calibrate, quantise
 from lightning_app.embedding.text_tower import PackedTextTower
 from lightning_app.embedding.transformer import attention_weights
 
-POSITIONS_PER_LAYER = 9  # on average; early layers get more
+EXTRA_POSITIONS = 2  # An average layer computes this many more positions than a text has tokens.
 
 
 class Step(NamedTuple):
@@ -52,9 +52,9 @@ class DraftTower:
             flows.append(share[:, None] * F.normalize(read, p=1))
             means.append(mean)
             x = layer.add_mlp(x)
-        computed = _choose_positions(flows)
         # Other texts may differ where the examples agree, so the first layer reads every word.
         words = (examples != self.exact.tokenizer.padding).any(0)
+        computed = _choose_positions(flows, int(words.sum()) + EXTRA_POSITIONS)
         given = [words | computed[0], *computed[:-1]]
         return [
             Step(inputs, outputs[inputs], mean[:, :, ~inputs])
@@ -80,16 +80,17 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, fixed: Tensor) -> Tensor:
     return own @ value + (shared.flatten(1, 2) @ fixed[1]).unflatten(1, shape)
 
 
-def _choose_positions(flows: list[Tensor]) -> Tensor:
+def _choose_positions(flows: list[Tensor], per_layer: int) -> Tensor:
     """Return bool [layers, T]: the outputs that most affect the last position's final one.
 
     Args:
         flows: For each layer [T, T], the share of a position's variation that it reads from each
             other position.
+        per_layer: How many to choose in an average layer. Early layers get more.
     """
     influences = [torch.eye(len(flows[0]))[-1]]
     for flow in reversed(flows[1:]):
         influences.insert(0, influences[0] + influences[0] @ flow)
     influence = torch.stack(influences)  # It falls from layer to layer, so the sets are nested.
-    count = min(POSITIONS_PER_LAYER * len(flows), influence.numel())
+    count = min(per_layer * len(flows), influence.numel())
     return influence >= influence.flatten().topk(count).values[-1].clamp(min=1e-12, max=1)

@@ -16,7 +16,7 @@ from lightning_app.embedding.text import TextEncoder, text_digests
 from lightning_app.embedding.threads import chunk_threads, in_threads
 from lightning_app.files import fingerprint
 
-FORMAT_VERSION = 1  # Raise it when drafts are computed in another way.
+FORMAT_VERSION = 2  # Raise it when drafts are computed in another way.
 MIN_TEXTS = 2000  # Of fewer, too large a share would be encoded exactly afterwards.
 _EXAMPLES = 6  # that are encoded exactly, to calibrate on and for each length
 _MIN_GROUP = 4 * _EXAMPLES  # Fewer texts of one length are not worth a plan.
