@@ -74,13 +74,17 @@ def test_neighbours_equal_a_naive_search():
     assert (rows == expected.indices).float().mean() > 0.999  # Rounding may swap a tie.
 
 
-def test_the_index_finds_most_neighbours_and_the_same_ones_every_time(monkeypatch):
+@pytest.mark.parametrize(("cell_rows", "recall"), [(1500, 0.99), (400, 0.8)])
+def test_the_index_finds_most_neighbours_and_the_same_ones_every_time(
+    monkeypatch, cell_rows, recall
+):
     views = [UnitRows(torch.randn(1500, 8) @ torch.randn(8, 64) + 5)]
     exact, _ = neighbours.nearest_neighbours(views, 1)
     monkeypatch.setattr(neighbours, "_MAX_EXACT_ROWS", 0)
     monkeypatch.setattr(neighbours, "CHUNK_ROWS", 1499)
+    monkeypatch.setattr(neighbours, "_CELL_ROWS", cell_rows)
     rows, _ = neighbours.nearest_neighbours(views, 10)
-    assert (rows[:, :1] == exact).float().mean() > 0.99
+    assert (rows[:, :1] == exact).float().mean() > recall
     assert rows.equal(neighbours.nearest_neighbours(views, 10)[0])
 
 

@@ -2,6 +2,7 @@
 
 The distance between two images is 1 minus their cosine similarity, averaged over the models. The
 index is USearch's. Faiss bundles an OpenMP library that crashes beside torch's on macOS.
+One graph of a million images is slow and misses many neighbours, so each k-means cell has its own.
 """
 
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from torch import Tensor
 from tqdm import tqdm
 from usearch.index import Index
 
+from lightning_app.discovery.kmeans import kmeans, nearest
 from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
 from lightning_app.hardware import usable_cores
 
@@ -19,6 +21,8 @@ _MAX_EXACT_ROWS = 10_000
 _BLOCK_ROWS = 1024  # rows compared at a time
 _CODE_BYTES = 128  # the length of the random projection that the index holds
 _CODE_DEVIATION = 32  # of a code's bytes, so that int8 holds four standard deviations
+_CELL_ROWS, _SAMPLE_ROWS = 10_000, 500  # in a mean cell, and of those, fitted by k-means
+_BORDER = 1.1  # A code is also indexed in a second cell whose centre is at most this much farther.
 _GRAPH: dict[str, Any] = {"connectivity": 16, "expansion_add": 48, "expansion_search": 32}
 
 
@@ -37,7 +41,7 @@ def nearest_neighbours(views: Sequence[UnitRows], k: int) -> tuple[Tensor, Tenso
         blocks = (block @ points.T for block in points.split(_BLOCK_ROWS))
         found = torch.cat([block.topk(k + 1).indices for block in blocks])
     else:
-        found = _search_index(_codes(views), k + 1)
+        found = _search_cells(_codes(views), k + 1)
     rows = torch.arange(len(found))
     distances = distances_between(views, rows, found)
     distances, order = distances.masked_fill(found == rows[:, None], torch.inf).sort(stable=True)
@@ -69,16 +73,39 @@ def _codes(views: Sequence[UnitRows]) -> Tensor:
     return codes.round_().clamp_(-127, 127).to(torch.int8)
 
 
-def _search_index(codes: Tensor, k: int) -> Tensor:
+def _search_cells(codes: Tensor, k: int) -> Tensor:
     """Return the rows [N, k] of about the nearest codes to each code, usually with its own."""
-    index = Index(ndim=codes.shape[1], metric="l2sq", dtype="i8", **_GRAPH)
-    chunks = torch.arange(len(codes)).tensor_split(-(-len(codes) // CHUNK_ROWS))
-    for rows in tqdm(chunks, "Indexing", delay=5, leave=False):
-        index.add(rows.numpy(), codes[rows].numpy(), threads=1)  # More threads vary the graph.
+    first, second = _cells(codes, k)
     found = torch.empty(len(codes), k, dtype=torch.int64)
-    for rows in tqdm(chunks, "Finding neighbours", delay=5, leave=False):
+    for cell in tqdm(first.unique(), "Finding neighbours", delay=5, leave=False):
+        members = ((first == cell) | (second == cell)).nonzero()[:, 0]
+        index = Index(ndim=codes.shape[1], metric="l2sq", dtype="i8", **_GRAPH)
+        index.add(members.numpy(), codes[members].numpy(), threads=1)  # More threads vary it.
+        rows = members[first[members] == cell]
         matches = index.search(codes[rows].numpy(), k, threads=usable_cores())
         keys = torch.from_numpy(matches.keys.astype("int64"))
         # Where the graph gave fewer than k matches, the unused places hold no valid key.
         found[rows] = keys.where(torch.from_numpy(matches.distances).isfinite(), rows[:, None])
     return found
+
+
+def _cells(codes: Tensor, min_size: int) -> tuple[Tensor, Tensor]:
+    """Partition the codes by k-means, into cells of at least `min_size`.
+
+    Returns:
+        Each code's cell [N], and the next nearest cell if it is near their border, or else its own.
+    """
+    count = -(-len(codes) // _CELL_ROWS)
+    order = torch.randperm(len(codes), generator=torch.Generator().manual_seed(0))
+    sample = codes[order[: count * _SAMPLE_ROWS]].float()
+    centres = kmeans(sample, count, seed=0, restarts=1).centres
+    centres = centres[nearest(sample, centres).bincount(minlength=count) > min_size]
+    if len(centres) < 2:
+        return (torch.zeros(len(codes), dtype=torch.int64),) * 2
+    parts = []
+    for chunk in codes.split(CHUNK_ROWS):
+        distances, cells = torch.cdist(chunk.float(), centres).topk(2, largest=False)
+        is_near = distances[:, 1] < _BORDER * distances[:, 0]
+        parts.append(cells.where(is_near[:, None], cells[:, :1]))
+    first, second = torch.cat(parts).T
+    return first, second
