@@ -18,7 +18,6 @@ from lightning_app.embedding import int8, quantised
 from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.hub import find_model
 from lightning_app.embedding.image import ImageEncoder
-from lightning_app.embedding.merging import match_patches, run_and_merge
 from lightning_app.embedding.processor import read_plain_processor
 from lightning_app.embedding.regions import RegionCachingEncoder, RegionEncoder, Regions
 from lightning_app.embedding.runtime import Runtime
@@ -108,7 +107,7 @@ def test_int8_is_close_to_the_exact_model_and_is_never_stored_as_exact(calibrate
         assert encoder.cache.get([sample.digest() for sample in samples]) == [None] * 6
     expected = embed(RegionEncoder(calibrated, EXACT), samples).float()
     assert not found.equal(expected)
-    assert (found * expected).sum(2).mean() > 0.9  # Random positions make merged cells differ.
+    assert (found * expected).sum(2).mean() > 0.98
     assert F.cosine_similarity(pooled, expected[:, 0]).min() > 0.98
 
 
@@ -157,20 +156,3 @@ def test_adjacent_products_fit_in_16_bits(monkeypatch):
     codes = prepack.call_args.args[0].int().unflatten(1, (-1, 2))
     for extreme in (codes.clamp(min=0), codes.clamp(max=0)):
         assert 30_000 < 255 * extreme.sum(2).abs().max() < 2**15
-
-
-def test_the_least_important_of_equally_near_patches_is_merged():
-    keys = torch.tensor([[1, 0], [1, 0.1], [0.1, 1], [0, 1]])  # The white squares are 0 and 3.
-    assert match_patches(keys, torch.tensor([1, 2, 1.0, 1]), 1).tolist() == [0, 1, 2, 2]
-    assert match_patches(keys, torch.tensor([1, 1, 2.0, 1]), 1).tolist() == [0, 0, 1, 2]
-    assert match_patches(keys, torch.ones(4), 2).tolist() == [0, 0, 1, 1]
-
-
-def test_merging_equal_patches_changes_nothing(models):
-    first, second = load_image_tower(find_model(models["siglip"])).layers
-    x = random(2, 16, 32)
-    x[:, [1, 4, 11]] = x[:, [0, 0, 15]]
-    tokens, sizes, owners = run_and_merge(first, x, 3)
-    assert sizes[0].tolist() == [3, *[1] * 11, 2]
-    found = second(tokens, sizes=sizes)[torch.arange(2)[:, None], owners]
-    torch.testing.assert_close(found, second(first(x)), atol=1e-4, rtol=0)

@@ -84,19 +84,13 @@ class Layer:
     fc2: Function
     heads: int
 
-    def __call__(
-        self, x: Tensor, outputs: slice = slice(None), sizes: Tensor | None = None
-    ) -> Tensor:
-        """Return the layer's output for the tokens in `outputs`, which attend to all the tokens.
-
-        With `sizes` [B, T], each token is attended to as if there were that many of it.
-        """
+    def __call__(self, x: Tensor, outputs: slice = slice(None)) -> Tensor:
+        """Return the layer's output for the tokens in `outputs`, which attend to all the tokens."""
         projected, x = self.project(x), x[:, outputs]
         attended = torch.empty(x.shape)
         # One input at a time stays in the processor's cache, and rounds the same in any batch.
         for row, (query, key, value) in enumerate(projected):
-            bias = None if sizes is None else sizes[row, None].log().to(key.dtype)
-            heads = _attend(query[:, outputs], key, value, bias)
+            heads = _attend(query[:, outputs], key, value)
             attended[row].unflatten(1, (self.heads, -1)).copy_(heads.transpose(0, 1))
         return self.add_mlp(self.add_attention(x, attended))
 
@@ -118,17 +112,16 @@ class Layer:
         return replace(self, **linears)
 
 
-def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None = None) -> Tensor:
+def attention_weights(query: Tensor, key: Tensor) -> Tensor:
     """Return the weights [heads, Q, T] of queries [heads, Q, D] on keys [heads, T, D]."""
-    logits = query.contiguous() * query.shape[-1] ** -0.5 @ key.mT.contiguous()
-    return (logits if bias is None else logits.add_(bias)).softmax(-1)
+    return (query.contiguous() * query.shape[-1] ** -0.5 @ key.mT.contiguous()).softmax(-1)
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Compute attention. PyTorch's fused kernel is faster in float32, and slower in bfloat16."""
     if query.dtype == torch.float32:
-        return F.scaled_dot_product_attention(query[None], key[None], value[None], bias)[0]
-    return attention_weights(query, key, bias) @ value.contiguous()
+        return F.scaled_dot_product_attention(query[None], key[None], value[None])[0]
+    return attention_weights(query, key) @ value.contiguous()
 
 
 def siglip_layers(weights: Weights, config: dict[str, Any]) -> list[Layer]:

@@ -17,7 +17,6 @@ from lightning_app.embedding.features import Features, pool_cells
 from lightning_app.embedding.fused import pack
 from lightning_app.embedding.hub import Pretrained
 from lightning_app.embedding.int8 import Calibration, quantise
-from lightning_app.embedding.merging import run_and_merge
 from lightning_app.embedding.transformer import (
     SIGLIP_DEFAULTS,
     Layer,
@@ -25,8 +24,6 @@ from lightning_app.embedding.transformer import (
     Weights,
     siglip_layers,
 )
-
-_MERGED_SHARE = 0.375  # of SigLIP's patches, halfway through its layers
 
 
 class ImageTower(nn.Module):
@@ -58,7 +55,7 @@ class ImageTower(nn.Module):
 
 
 class SiglipTower(ImageTower):
-    """SigLIP's image tower. Its approximation also merges patches."""
+    """SigLIP's image tower."""
 
     def __init__(self, pretrained: Pretrained) -> None:
         config = SIGLIP_DEFAULTS | pretrained.config["vision_config"]
@@ -66,7 +63,6 @@ class SiglipTower(ImageTower):
         super().__init__(weights, "embeddings.patch_embedding")
         self.positions = weights["embeddings.position_embedding.weight"]
         self.layers = siglip_layers(weights, config)
-        self.merged_patches = 0
         self.norm = weights.norm("post_layernorm", eps)
 
         # The pooling head's only query is a constant, so it is folded into the key projection.
@@ -83,19 +79,11 @@ class SiglipTower(ImageTower):
             "fc2": weights.linear("head.mlp.fc2"),
         }
 
-    def approximate(self, calibration: Calibration, dtype: torch.dtype) -> None:
-        super().approximate(calibration, dtype)
-        self.merged_patches = int(_MERGED_SHARE * len(self.positions))
-
     def forward(self, pixels: Tensor) -> Features:
         x = self.embed_patches(pixels) + self.positions
-        middle = (len(self.layers) - 1) // 2
-        for layer in self.layers[:middle]:
+        for layer in self.layers:
             x = layer(x)
-        x, sizes, owners = run_and_merge(self.layers[middle], x, self.merged_patches)
-        for layer in self.layers[middle + 1 :]:
-            x = layer(x, sizes=sizes)
-        tokens = self.norm(x)[torch.arange(len(x))[:, None], owners]
+        tokens = self.norm(x)
         return Features(_for_each(self._pool, tokens), tokens)
 
     def pooled_and_cells(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
