@@ -18,7 +18,7 @@ from lightning_app.embedding.tuned import TunedEncoder
 from lightning_app.outputs import categories
 
 COLOURS = {"red": 9, "green": 7, "blue": 5, "yellow": 6}
-NAMES = [*COLOURS, "<b>x</b> y", "=1+1", "Border Collie", "dog", "cat", "crane", "zebra", "quilt"]
+NAMES = [*COLOURS, "<b>x</b>", "=1+1", "Border Collie", "dog", "cat", "crane", "zebra", "quilt"]
 CLI = Path(__file__).parent.parent / "cli.py"
 
 
@@ -190,6 +190,7 @@ def test_discovery_uses_what_gcd_trained(imagetaxa, photos, tiny, tiny_dino, emp
     imagetaxa(
         *("fit", "--config", "gcd.yaml", f"--model.self_supervised={tiny_dino}"),
         *(f"--data.images={photos}", "--data.batch_size=8", "--trainer.max_epochs=2"),
+        "--model.keep_best=false",
     )
     imagetaxa("discover", photos, "--k", 4, "--checkpoint", "runs/gcd/gcd.ckpt", *tiny)
     assert len(table("runs/discover/categories.csv")) == 4

@@ -47,13 +47,16 @@ def test_a_projects_own_files_survive_discover_and_tag(discover, imagetaxa, tiny
     assert capsys.readouterr().err.count("Kept the existing") == 5
 
 
-def test_edited_labels_in_the_output_folder_survive(discover):
+def test_edited_labels_in_the_output_folder_survive(discover, capsys):
     discover("--k=2", "--out=run")
     edited = "key,name\nred/0.png,tomato\n"
     Path("run/images.csv").write_text(edited)
     discover("--k=2", "--out=run", "--labels=run/images.csv")
     assert Path("run/images.csv.bak").read_text() == edited
     assert "tomato" in Path("run/categories.csv").read_text()
+    assert "predictions become labels" not in capsys.readouterr().err
+    discover("--k=2", "--out=run", "--labels=run/images.csv")
+    assert "predictions become labels" in capsys.readouterr().err
 
 
 def test_an_edited_tree_survives_the_taxonomy_commands(imagetaxa):

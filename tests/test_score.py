@@ -73,14 +73,17 @@ def test_tags_without_scores_count_for_their_ancestors(score):
     assert (found["P_H"], found["R_H"]) == pytest.approx((1, (3 + 3 / 4) / 4))
 
 
-def test_score_agrees_with_test_on_a_published_split(score, imagetaxa, tiny_siglip, tiny_dino):
+def test_score_agrees_with_test_on_a_published_split(
+    score, imagetaxa, tiny_siglip, tiny_dino, capsys
+):
     mock_ups.stanford_dogs(Path("dogs"))
     Path("words.txt").write_text("vizsla\ncat\ndog\nowl\n")
     imagetaxa(
         *("test", "--config=scd_clip_gcd.yaml", "--data.images=dogs:train", "--out=run"),
-        *("--model.labels=dogs:train-labelled", "--model.k=5", "--model.vocabulary=words.txt"),
+        *("--model.k=5", "--model.vocabulary=words.txt"),
         *(f"--model.vision_language={tiny_siglip}", f"--model.self_supervised={tiny_dino}"),
     )
+    assert "true names ('African hunting dog')" in capsys.readouterr().err
     found = score("run/images.csv", "dogs:train", "--labels", "dogs:train-labelled")
     assert found == metrics("run")
     assert found["sACC Old"] is not None

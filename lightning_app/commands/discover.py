@@ -1,10 +1,13 @@
 """`imagetaxa discover`: a shortcut for `predict --config discover.yaml`."""
 
 import argparse
+import sys
+from pathlib import Path
 
 from lightning_app.commands import trainer
 from lightning_app.commands.arguments import Commands, add_images, positive
 from lightning_app.commands.sidecars import add_xmp, with_xmp
+from lightning_app.outputs.results_folder import is_unedited_result
 
 
 def register(commands: Commands) -> None:
@@ -59,6 +62,12 @@ def register(commands: Commands) -> None:
 
 
 def _discover(options: argparse.Namespace) -> None:
+    if options.labels and is_unedited_result(Path(options.labels)):
+        print(
+            f"{options.labels} is as imagetaxa wrote it, so all its predictions become labels. If "
+            "you edited it before the last run, give the .bak file beside it instead.",
+            file=sys.stderr,
+        )
     names = (
         "k",
         "granularity",

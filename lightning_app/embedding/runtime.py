@@ -46,8 +46,13 @@ class Runtime:
 
     @property
     def batch_size(self) -> int:
-        """The number of images to read, look up in the cache and store at a time."""
-        return max(self.chunk_size, 64)
+        """The number of images to read, look up in the cache and store at a time.
+
+        On a CPU it is a few seconds' work, so that the progress bar keeps moving.
+        """
+        if self.device.type == "cpu":
+            return min(max(8 * torch.get_num_threads(), 16), 64)
+        return self.chunk_size
 
     def prepare(self, model: nn.Module) -> nn.Module:
         """Move a model to the device and optimise it for inference, in place."""

@@ -1,12 +1,15 @@
 """Semantic Category Discovery as a LightningModule, run by `predict` and scored by `test`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
 from lightning import Callback, LightningModule
 
 from lightning_app.collectives import broadcast_from_rank_zero, connect
+from lightning_app.data.labels import warn_of_missing_names
+from lightning_app.data.layouts import published_labels
 from lightning_app.datamodules.images import data_of
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import Findings
@@ -37,6 +40,7 @@ class CategoryDiscoveryModule(LightningModule):
         labels: A CSV of key,name for some of the images.
         into: An earlier run's folder. Assign the images to its categories, keeping their names.
         gcd_split: Without `labels`, use the true labels of half the images in half the classes.
+            A public data set's subset has its published split.
         vision_language: A CLIP- or SigLIP-family model, by hub name or folder.
         self_supervised: Any transformers or timm backbone, by hub name or folder.
         checkpoint: A backbone fine-tuned by gcd.yaml, to use in place of `self_supervised`.
@@ -107,7 +111,10 @@ class CategoryDiscoveryModule(LightningModule):
     def setup(self, stage: str) -> None:
         data = data_of(self.trainer)
         runtime = Runtime.create(self.trainer.strategy.root_device, self.precision)
-        self._discoverer = Discoverer(self.settings, runtime, len(data.source))
+        settings = self.settings
+        if settings.gcd_split and not settings.labels:
+            settings = replace(settings, labels=published_labels(data.source) or None)
+        self._discoverer = Discoverer(settings, runtime, len(data.source))
         data.load_with(partial(embed, encoders=self._discoverer.encoders()))
         self._reservoir = Reservoir(self._discoverer.sampler)
         self.metrics = {}
@@ -133,6 +140,10 @@ class CategoryDiscoveryModule(LightningModule):
                 lambda: cast(DiscoveryResult, self.result).names_to_score()
             )
             rows = slice(self.global_rank, None, self.trainer.world_size)
+        has_vocabulary = not (self.settings.into or self._discoverer.method.true_names)
+        if has_vocabulary and self.trainer.is_global_zero:
+            # A method may also give names that it has composed or that it knows as synonyms.
+            warn_of_missing_names(true, [*self._discoverer.names, *old, *set(predicted)])
         device = self.device if self.device.type == "cuda" else "cpu"
         self.metrics = score_discovery(predicted, true, old, rows, device)
 

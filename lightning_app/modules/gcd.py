@@ -17,6 +17,7 @@ from torchvision.transforms import v2
 
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.labels import gcd_split, keep_matching, read_labels, require_truth
+from lightning_app.data.layouts import published_labels
 from lightning_app.data.sources import Source
 from lightning_app.datamodules.images import data_of
 from lightning_app.datamodules.training import TrainingDataModule
@@ -67,6 +68,7 @@ class GCDModule(LightningModule):
         self_supervised: Any transformers or timm backbone, by hub name or folder.
         labels: A CSV of key,name for some of the images.
         gcd_split: Without `labels`, use the true labels of half the images in half the classes.
+            A public data set's subset has its published split.
         supervised_weight: The weight of the SupCon loss. InfoNCE's weight is 1 minus this.
         learning_rate: SGD's initial rate. A cosine schedule lowers it to a thousandth of that.
         seed: For the GCD split. Use the same in discovery, or it is scored on labelled images.
@@ -108,7 +110,8 @@ class GCDModule(LightningModule):
         if self.hparams["labels"]:
             labels = keep_matching(read_labels(Path(self.hparams["labels"])), truth)
         elif self.hparams["gcd_split"]:
-            labels = gcd_split(require_truth(truth), self.hparams["seed"])
+            published = published_labels(data.source)
+            labels = published or gcd_split(require_truth(truth), self.hparams["seed"])
         left_out: Collection[str] = ()
         if self._best:
             if isinstance(data, TrainingDataModule) and data.val_images is not None:

@@ -37,6 +37,11 @@ def is_result(path: Path) -> bool:
     return path.exists() and path.name in _read_manifest(path.parent)
 
 
+def is_unedited_result(path: Path) -> bool:
+    """Return whether a file is exactly as imagetaxa wrote it."""
+    return is_result(path) and _digest(path) in _read_manifest(path.parent)[path.name]
+
+
 def write_result(path: Path, text: str) -> None:
     """Write one text file as `staged_results` would."""
     with staged_results(path.parent) as stage:
