@@ -17,6 +17,10 @@ from lightning_app.cli import main
 
 pytest_plugins = ["browsers"]
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 ROOT = Path(__file__).parent.parent
 TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
 TOWER |= {"num_attention_heads": 2}

@@ -54,10 +54,14 @@ def test_class_folders_with_meaningless_names_teach_the_tagger(fit, imagetaxa, c
     assert tags_of_new_images(tree=["rex"]) == [("Rex", "rex")] * 2
 
 
-def test_a_labels_file_with_one_name_replaces_the_folders_names(fit):
+def test_a_labels_file_with_one_name_replaces_the_folders_names(fit, imagetaxa):
     Path("labels.csv").write_text("key,name\n" + "".join(f"2/{n}.png,part 7\n" for n in range(3)))
     fit("--data.labels=labels.csv")
     assert tags_of_new_images() == [("2", "part 7")] * 2
+    Path("other").mkdir()
+    Path("new/2").rename("other/part 7")
+    imagetaxa("test", "--data.images=other")  # The fit's labels file is not for these images.
+    assert json.loads(Path("runs/hitag/test/metrics.json").read_text())["mAP"] == 1
 
 
 def test_a_fit_that_only_does_harm_gives_the_starting_model(fit, tiny_siglip, capsys):

@@ -148,7 +148,7 @@ def _overrides_after_fit(loop: str, config: Path, settings: list[str]) -> list[s
     if loop == "fit":
         return []
     if any(re.match(r"--data\.(init_args\.)?images", setting) for setting in settings):
-        return ["--trainer.logger=false", "--data.val_images=null"]
+        return ["--trainer.logger=false", "--data.val_images=null", "--data.labels=null"]
     held_out = re.search(r"val_images(?!: null)", " ".join([read_text(config), *settings]))
     if loop != "predict" and not held_out:
         print("These are the training images: choose others with --data.images.", file=sys.stderr)

@@ -54,7 +54,7 @@ def check_name(entry: Entry) -> None:
 
 
 def check_not_markup(entry: Entry) -> None:
-    """Raise LineError if a line of a text file is markup or code."""
+    """Raise LineError if a name in a text file or a table is markup or code."""
     if _MARKUP.match(entry.name):
         raise LineError(entry.line, "this is markup, not a name: remove it.")
 

@@ -44,8 +44,7 @@ def read_entries(path: Path, text: str, names_only: bool) -> list[Entry]:
         entries = _read_tree(path, text, is_table)
     for entry in entries:
         checks.check_name(entry)
-        if not table:
-            checks.check_not_markup(entry)
+        checks.check_not_markup(entry)
     return entries
 
 
