@@ -78,7 +78,7 @@ def plain_loop(folder, names, forward, dtype="float32"):
 
 def rates(data, out):
     truth = [sample.label for sample in enlarge(data / "imagenette", out / "imagenette")]
-    source, runtime = open_source(str(out / "imagenette")), Runtime.create()
+    source, runtime = open_source(str(out / "imagenette")), Runtime.create(precision="bfloat16")
     settings = DiscoverySettings(options=Options(k=len(set(truth))))
     discoverer = Discoverer(settings, runtime, len(source))
     encoders = discoverer.encoders()
@@ -118,7 +118,7 @@ def rates(data, out):
 
 def tagging(data, out):
     samples = enlarge(data / "coco-val" / "000.tar", out / "coco")
-    encoders = TaggerEncoders(Architecture(), [], Runtime.create())
+    encoders = TaggerEncoders(Architecture(), [], Runtime.create(precision="bfloat16"))
     tagger = ImageTagger(encoders, None, read_tree(data / "coco-tags.txt"))
     true = torch.tensor([[tag in s.tags for tag in tagger.tree.names] for s in samples])
 

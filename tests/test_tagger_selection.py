@@ -101,6 +101,16 @@ def test_the_best_epoch_is_kept_and_a_resumed_fit_goes_on_from_the_latest(fit):
     assert next(gains) > -1 and next(gains) < -9
 
 
+def test_a_fit_resumed_with_other_held_out_images_scores_its_best_model_again(fit):
+    fit("--data.val_images=new", "--trainer.max_epochs=1")
+    first = stored()["best"]
+    shutil.copytree("new", "fewer", ignore=shutil.ignore_patterns("2"))
+    fit("--data.val_images=fewer", "--trainer.max_epochs=2", "--ckpt_path=runs/hitag/last.ckpt")
+    second = stored()["best"]
+    assert (first["images"], second["images"]) == (6, 4)
+    assert "the class means" in first["scores"].keys() - second["scores"].keys()
+
+
 def test_a_small_cone_head_trains_and_its_checkpoint_loads(fit):
     head = ["--model.head=cone", "--model.dimensions=8", "--model.partial_labels=true"]
     fit(*head, "--model.keep_best=false")

@@ -18,6 +18,8 @@ def runs(imagetaxa, monkeypatch):
     def run(*args):
         calls.append(args)
         write_atomic(Path("runs/tag/tags.jsonl"), "{}")
+        is_skipped = Path("photos/broken.jpg").exists()
+        write_atomic(Path("runs/tag/skipped.csv"), "key,reason\n" + "broken.jpg,why\n" * is_skipped)
         print("the summary")
 
     def tag(*args):
@@ -62,6 +64,11 @@ def test_any_change_runs_the_command_again(runs, change):
     runs()
     change()
     assert [runs(), runs()] == [True, False]
+
+
+def test_a_run_that_skipped_a_file_tries_again(runs):
+    Path("photos/broken.jpg").touch()
+    assert [runs(), runs()] == [True, True]
 
 
 def test_other_options_run_the_command_again(runs):

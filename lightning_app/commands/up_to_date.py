@@ -1,16 +1,16 @@
 """Skipping a `discover` or `tag` whose results are up to date, as `make` skips a target.
 
 The cache records each finished run: its arguments, what it printed, and the stamps of its images,
-its other inputs, the package's own files and its results. Any change to these runs it again.
+its other inputs, the installed code and its results. Any change to these runs it again.
 """
 
 import io
 import json
 import os
 import sys
+import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import redirect_stdout, suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,6 @@ from lightning_app.files import cache_folder, fingerprint, write_atomic
 FORMAT_VERSION = 1
 _PACKAGE = Path(__file__).parents[1]
 _FILE_SETTINGS = ("model.vocabulary", "model.labels", "model.tree", "model.checkpoint", "ckpt_path")
-_LIBRARIES = ("torch", "transformers", "pillow", "wordfreq")
 _LAUNCHER_VARIABLES = ("LOCAL_RANK", "SLURM_NTASKS")  # Every rank must take part in a run.
 
 
@@ -46,6 +45,8 @@ def run_unless_up_to_date(values: Mapping[str, Any], out: Path, run: Callable[[]
             run()
     finally:
         print(output.getvalue(), end="")
+    if len((out / "skipped.csv").read_bytes().splitlines()) > 1:
+        return None  # A skipped file may be readable next time, after a disk or memory error.
     state = fingerprint(inputs, _result_stamps(out))
     return write_atomic(record, json.dumps([state, output.getvalue()]))
 
@@ -68,7 +69,8 @@ def _fingerprint_inputs(values: Mapping[str, Any]) -> str | None:
     if not all(stamps):
         return None
     code = [_size_and_time(path) for path in _PACKAGE.rglob("*.*") if path.suffix != ".pyc"]
-    return fingerprint(values, stamps, sorted(code), *map(version, _LIBRARIES))
+    libraries = _size_and_time(Path(sysconfig.get_path("purelib")))  # Any installation changes it.
+    return fingerprint(values, stamps, sorted(code), libraries)
 
 
 def _images(patterns: list[str]) -> Iterator[Path | None]:

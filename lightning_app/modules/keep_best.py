@@ -22,6 +22,7 @@ from lightning_app.data.tags import below_most_specific, most_specific
 from lightning_app.datamodules.images import data_of
 from lightning_app.datamodules.training import TrainingDataModule
 from lightning_app.embedding.stage import Batch
+from lightning_app.files import fingerprint
 from lightning_app.metrics.average_precision import MeanAveragePrecision, average_precision
 from lightning_app.tagging.best import CLASS_MEANS, UNTRAINED, Best
 from lightning_app.tagging.examples import MAX_EXAMPLES
@@ -50,9 +51,11 @@ class KeepBest(Callback):
             self.best = None
             return
         self._data = data
-        if self.best is None:
+        held_out = fingerprint(data.val_images, data.held_out_keys)
+        if self.best is None or self.best.held_out != held_out:
             with self._evaluating():
-                self.best = self._starting_model()
+                best = self._rescored(self.best) if self.best else self._starting_model()
+            self.best = replace(best, held_out=held_out) if best else None
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         stepped, self._step = trainer.global_step > self._step, trainer.global_step
@@ -76,6 +79,15 @@ class KeepBest(Callback):
         if self._step == 0 and self._module.class_means and self._module.architecture.in_text_space:
             best = self._with_class_means(best)
         return best if best.scores or best.note or best.prototypes else None
+
+    def _rescored(self, best: Best) -> Best:
+        """Make an earlier best model the starting model of a fit with other held-out images."""
+        latest = self._weights()
+        self._module.load_state_dict(best.weights)
+        score, images = self._score(best.prototypes)
+        self._module.load_state_dict(latest)
+        scores = {} if math.isnan(score) else {UNTRAINED: score}
+        return replace(best, name=UNTRAINED, scores=scores, images=images, note="")
 
     def _with_class_means(self, start: Best) -> Best:
         """Fit class means to all the labelled images, and adopt them unless they do harm."""
@@ -143,9 +155,8 @@ class KeepBest(Callback):
         if best.step == 0 and self._module.architecture.in_text_space:
             needed += 0 if self._data.val_images else _MARGIN_IMAGES / best.images
         if score >= needed:
-            return Best(
-                name, self._step, self._weights(), None, scores | {name: score}, best.images
-            )
+            scores, weights = scores | {name: score}, self._weights()
+            return Best(name, self._step, weights, None, scores, best.images, "", best.held_out)
         if all(score >= it for key, it in best.scores.items() if key not in scores):
             return replace(best, scores=scores | {name: score})
         return best

@@ -26,6 +26,7 @@ class Best:
         scores: The held-out mAP of the starting model, the class means and the best epoch, by name.
         images: The number of held-out images.
         note: What cross-validation found, as a sentence.
+        held_out: A hash that identifies the images that `scores` are from.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Best:
     scores: dict[str, float] = field(default_factory=dict)
     images: int = 0
     note: str = ""
+    held_out: str = ""
 
     def write_into(self, checkpoint: dict[str, Any]) -> None:
         """Make this the model of a checkpoint that holds the latest one."""
@@ -43,7 +45,7 @@ class Best:
             checkpoint["state_dict"] = self.weights
         if self.prototypes:
             checkpoint["prototypes"] = self.prototypes.to_dict()
-        record = ("name", "step", "scores", "images", "note")
+        record = ("name", "step", "scores", "images", "note", "held_out")
         checkpoint["best"] = {name: getattr(self, name) for name in record}
 
     @classmethod
