@@ -34,7 +34,7 @@ from lightning_app.discovery.shares import discover_on_ranks
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
-from lightning_app.outputs.category_shares import save_shares
+from lightning_app.outputs.category_shares import save_results
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.words.depictable import depictable_senses
 from lightning_app.taxonomy.words.vocabulary import prompt
@@ -107,7 +107,7 @@ def streamed(discoverer, batches):
     result, share = discover_on_ranks(discoverer, reservoir, lambda: batches)
     no_files = SimpleNamespace(root=None, fetch=lambda keys: [])
     with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
-        save_shares(Path(out), result, share, no_files, "", {})
+        save_results(Path(out), result, share, no_files, "", {})
     return name_rows(discoverer, share.findings)
 
 

@@ -7,6 +7,7 @@ import secrets
 import shutil
 import sqlite3
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
@@ -137,6 +138,19 @@ def _try_lock(folder: Path) -> Iterator[bool]:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 acquired = True
         yield acquired
+
+
+def installation_fingerprint() -> str:
+    """Return a hash that changes with any file of this package, and with any installed library."""
+    own = (path for path in Path(__file__).parent.rglob("*.*") if path.suffix != ".pyc")
+    libraries = Path(sysconfig.get_path("purelib"))  # Installing anything changes its times.
+    return fingerprint(sorted(map(size_and_times, [*own, libraries])))
+
+
+def size_and_times(path: Path) -> tuple[str, int, int, int]:
+    """Return a file's name, its size, and when its content and its entry last changed."""
+    info = path.stat()
+    return path.name, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
 def fingerprint(*parts: object) -> str:

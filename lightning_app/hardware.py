@@ -22,6 +22,11 @@ def cores_per_rank(ranks_per_node: int) -> int:
     return usable_cores() // (1 if has_own_cores else ranks_per_node)
 
 
+def loading_workers(device: torch.device, ranks_per_node: int = 1) -> int:
+    """Return a rank's number of decoding processes. On a CPU, threads decode between batches."""
+    return 0 if device.type == "cpu" else min(max(cores_per_rank(ranks_per_node) - 2, 1), 16)
+
+
 def limit_threads() -> None:
     """Use no more threads than cores. torch's own count ignores a container's CPU quota."""
     if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > usable_cores():

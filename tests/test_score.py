@@ -109,7 +109,7 @@ def test_score_agrees_with_test_on_a_tagger_fitted_to_coco(score, imagetaxa, tin
         ("names.csv", None, ["photos", "--threshold", 0], "holds names, not tags"),
         ("none.csv", None, ["photos"], "No such file"),
         ("a.csv", "key,tag\nx,dog", ["photos", "--labels", "names.csv"], "holds tags, not names"),
-        ("a.csv", "key,tag\nx,dog", ["photos", "--threshold", "nan"], "must be from 0 to 1"),
+        ("a.csv", "key,tag\nx,dog", ["photos", "--threshold", "nan"], "a number from 0 to 1"),
         ("a.csv", "key,tag\nx,dog", ["coco/test2017"], "No image has a true tag"),
         ("a.csv", f"key,tag\n{KEYS[0]},dog", ["coco:val2017"], "3 images have no prediction"),
         ("a.csv", "key,tag,score\nx,dog,nan", ["photos"], "line 2: a score must be from 0 to 1"),

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from lightning_app.commands import engine
+from lightning_app.commands import engine, one_device
 from lightning_app.data.images import stamp
 from lightning_app.files import write_atomic
 
 
 @pytest.fixture
 def runs(imagetaxa, monkeypatch):
-    """Runs `tag` with a stand-in for the Lightning loop, and returns whether the loop ran."""
+    """Runs `tag` with a stand-in for its work, and returns whether that ran."""
     calls = []
 
     def run(*args):
@@ -28,6 +28,7 @@ def runs(imagetaxa, monkeypatch):
         return len(calls) > before
 
     monkeypatch.setattr(engine, "run", run)
+    monkeypatch.setattr(one_device, "run", run)
     monkeypatch.setattr(stamp, "_SETTLING_NS", 0)
     monkeypatch.delenv("LOCAL_RANK", raising=False)
     for name in ("photos/a.jpg", "photos/b/c.jpg", "tags.txt", "set.json", "set/0.parquet"):

@@ -17,10 +17,9 @@ from lightning_app.data.sources import Source
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import Batch, embed
 from lightning_app.errors import InputError
-from lightning_app.tagging.checkpoint import Architecture, TrainedTagger
-from lightning_app.tagging.checkpoint_file import read_checkpoint
+from lightning_app.tagging.checkpoint import Architecture
 from lightning_app.tagging.encoders import TaggerEncoders
-from lightning_app.tagging.pipeline import ImageTagger, Tagged, check_threshold
+from lightning_app.tagging.pipeline import Tagged, check_threshold, load_tagger
 
 _EMBEDDINGS_PER_BATCH = 2048  # 60 MB of scores for the default tree
 
@@ -102,17 +101,11 @@ class Tagger:
         checkpoint: File | None = None,
         cache_regions: bool = True,
     ) -> None:
-        user_tree, runtime = inputs.tree(tree), Runtime.create()
-        if checkpoint is None:
-            trained, background = None, []
-            architecture = Architecture(**inputs.given_paths(vision_language=vision_language))
-        else:
-            content = read_checkpoint(find_checkpoint(os.fspath(checkpoint)))
-            trained = TrainedTagger.from_checkpoint(content)
-            trained.modules().to(runtime.device).eval()
-            architecture, background = trained.architecture, list(trained.background)
-        self._encoders = TaggerEncoders(architecture, background, runtime, cache_regions)
-        self._tagger = ImageTagger(self._encoders, trained, user_tree, sensitive)
+        user_tree, models = inputs.tree(tree), inputs.given_paths(vision_language=vision_language)
+        file = None if checkpoint is None else find_checkpoint(os.fspath(checkpoint))
+        model = file or Architecture(**models)
+        self._tagger = load_tagger(model, Runtime.create(), user_tree, sensitive, cache_regions)
+        self._encoders = self._tagger.encoders
 
     @property
     def names(self) -> list[str]:

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 import signal
 import sys
 import threading
@@ -19,15 +18,15 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from lightning_app.commands import machine
+from lightning_app.commands.config_file import nested, write_config
 from lightning_app.commands.progress import ProgressBar
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
 from lightning_app.hardware import limit_threads
 from lightning_app.modules.tagger_checkpoints import LastCheckpoint
 from lightning_app.outputs.fit_folder import CONFIG, NEXT_CONFIG
-from lightning_app.outputs.results_folder import remove_result, write_result
+from lightning_app.outputs.results_folder import remove_result
 
-CONFIG_VERSION = 1
 _CHECKPOINTS = ("last.ckpt", "gcd.ckpt")
 
 
@@ -93,8 +92,7 @@ class SaveConfig(SaveConfigCallback):
             self._write(Path(trainer.default_root_dir) / CONFIG)
 
     def _write(self, path: Path) -> None:
-        header = f"# imagetaxa config, format {CONFIG_VERSION}\n"
-        write_result(path, header + self.parser.dump(self.config, skip_none=False))
+        write_config(path, self.parser.dump(self.config, skip_none=False))
 
 
 class StopOnSigterm(Callback):
@@ -126,9 +124,7 @@ def run(
     limit_threads()
     args = [loop, *(f"--config={_config_argument(path)}" for path in configs)]
     # As a JSON config, a value keeps its type: a folder called `null` or `2024` stays text.
-    args += [f"--config={json.dumps(_nested(values), ensure_ascii=False)}", *settings]
-    if not_utf8 := re.search(r'[^"=]*[\ud800-\udfff][^"=]*', "=".join(args)):  # invalid in YAML
-        raise InputError(f"The name {not_utf8[0]!r} is not UTF-8: rename it, or name its folder.")
+    args += [f"--config={json.dumps(nested(values), ensure_ascii=False)}", *settings]
     try:
         return ImagetaxaCLI(
             LightningModule,
@@ -177,20 +173,6 @@ def _to_input_error(error: BaseException) -> InputError:
     if isinstance(cause, InputError):
         return cause
     return InputError(f"Bad setting: {' '.join(str(error).split())}")
-
-
-def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Convert dotted keys to a nested config, with model and data values under `init_args`."""
-    nested: dict[str, Any] = {}
-    for key, value in values.items():
-        group, dot, name = key.partition(".")
-        if not dot:
-            nested[key] = value
-        elif group == "trainer":
-            nested.setdefault(group, {})[name] = value
-        else:
-            nested.setdefault(group, {"init_args": {}})["init_args"][name] = value
-    return nested
 
 
 def _silence_libraries() -> None:

@@ -64,6 +64,7 @@ def _metrics(options: argparse.Namespace) -> Mapping[str, float | None]:
     from lightning_app.data.predictions import read_tag_scores
     from lightning_app.data.sources import open_source
     from lightning_app.metrics.predictions import score_names, score_tags
+    from lightning_app.tagging.pipeline import check_threshold
     from lightning_app.taxonomy.tree_files import read_tree
     from lightning_app.taxonomy.words.vocabulary import load_vocabulary
 
@@ -80,7 +81,6 @@ def _metrics(options: argparse.Namespace) -> Mapping[str, float | None]:
     if options.labels or options.vocabulary:
         raise InputError(f"{file} holds tags, not names: leave out --labels and --vocabulary.")
     threshold = 0.5 if options.threshold is None else options.threshold
-    if not 0 <= threshold <= 1:
-        raise InputError(f"--threshold must be from 0 to 1, got {threshold}.")
+    check_threshold(threshold)
     tree = read_tree(options.tree) if options.tree else None
     return score_tags(scores, open_source(options.images), tree, threshold)

@@ -1,6 +1,8 @@
 """The `fit`, `validate`, `test` and `predict` commands, and `run_loop`, which shortcuts use."""
 
 import argparse
+import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
@@ -22,6 +24,7 @@ SETTINGS_HELP = (
     "or --trainer.devices 2. --print_config lists them all."
 )
 _SETTING = re.compile(r"--(model|data|trainer|seed_everything|print_config)\b")
+_LAUNCHER_VARIABLES = {"LOCAL_RANK", "SLURM_NTASKS"}  # Every rank must take part in such a run.
 _LOOPS = {
     "fit": "train a model",
     "validate": "score a model on its validation images",
@@ -77,18 +80,32 @@ def run_loop(
     """
     paths = [find_config(name) for name in configs]
     given, settings = {k: v for k, v in values.items() if v is not None}, list(settings)
+    typed = "=".join([*map(str, paths), json.dumps(given, ensure_ascii=False), *settings])
+    if not_utf8 := re.search(r'[^"=]*[\ud800-\udfff][^"=]*', typed):  # invalid in YAML
+        raise InputError(f"The name {not_utf8[0]!r} is not UTF-8: rename it, or name its folder.")
 
-    def run() -> None:
+    def run_in_lightning() -> None:
         from lightning_app.commands import engine
 
         engine.run(loop, paths, given, settings)
 
     is_shortcut = paths in ([CONFIGS / "discover.yaml"], [CONFIGS / "tag.yaml"])
-    if loop == "predict" and is_shortcut and not settings:
-        out = Path(given.get("out", f"runs/{paths[0].stem}"))
-        run_unless_up_to_date({"config": paths[0].name, **given}, out, run)
-    else:
-        run()
+    if loop != "predict" or not is_shortcut or settings or _LAUNCHER_VARIABLES & os.environ.keys():
+        return run_in_lightning()
+    command = paths[0].stem
+    out = Path(given.get("out", f"runs/{command}"))
+    if any(out.glob("*.ckpt")):  # In a fit's folder, the results go to a sub-folder.
+        return run_in_lightning()
+
+    def run() -> None:
+        from lightning_app.commands import one_device
+
+        if one_device.is_available():
+            one_device.run(command, given, out)
+        else:
+            run_in_lightning()
+
+    return run_unless_up_to_date({"config": paths[0].name, **given}, out, run)
 
 
 def find_config(name: str) -> Path:

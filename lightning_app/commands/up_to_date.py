@@ -6,21 +6,23 @@ its other inputs, the installed code and its results. Any change to these runs i
 
 import io
 import json
-import os
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 from lightning_app.errors import InputError
-from lightning_app.files import cache_folder, fingerprint, write_atomic
+from lightning_app.files import (
+    cache_folder,
+    fingerprint,
+    installation_fingerprint,
+    size_and_times,
+    write_atomic,
+)
 
 FORMAT_VERSION = 1
-_PACKAGE = Path(__file__).parents[1]
 _FILE_SETTINGS = ("model.vocabulary", "model.labels", "model.tree", "model.checkpoint", "ckpt_path")
-_LAUNCHER_VARIABLES = ("LOCAL_RANK", "SLURM_NTASKS")  # Every rank must take part in a run.
 
 
 def run_unless_up_to_date(values: Mapping[str, Any], out: Path, run: Callable[[], None]) -> None:
@@ -31,8 +33,7 @@ def run_unless_up_to_date(values: Mapping[str, Any], out: Path, run: Callable[[]
         out: The folder that `run` writes.
         run: The command.
     """
-    # In a fit's folder, the results go to a sub-folder.
-    if any(out.glob("*.ckpt")) or (inputs := _fingerprint_inputs(values)) is None:
+    if (inputs := _fingerprint_inputs(values)) is None:
         return run()
     record = cache_folder() / f"runs-v{FORMAT_VERSION}" / fingerprint(out.absolute())
     with suppress(OSError, ValueError):  # Without a readable record, the command runs.
@@ -58,8 +59,6 @@ def _fingerprint_inputs(values: Mapping[str, Any]) -> str | None:
     images, is_plugin = values.get("data.images"), "." in (values.get("model.method") or "")
     if not images or is_plugin or values.get("model.into"):
         return None
-    if any(name in os.environ for name in _LAUNCHER_VARIABLES):
-        return None
     files = [Path(values[key]) for key in _FILE_SETTINGS if values.get(key)]
     try:
         stamps = [stamp_of(str(path.absolute())) if path else None for path in _images(images)]
@@ -68,9 +67,7 @@ def _fingerprint_inputs(values: Mapping[str, Any]) -> str | None:
         return None
     if not all(stamps):
         return None
-    code = [_size_and_time(path) for path in _PACKAGE.rglob("*.*") if path.suffix != ".pyc"]
-    libraries = _size_and_time(Path(sysconfig.get_path("purelib")))  # Any installation changes it.
-    return fingerprint(values, stamps, sorted(code), libraries)
+    return fingerprint(values, stamps, installation_fingerprint())
 
 
 def _images(patterns: list[str]) -> Iterator[Path | None]:
@@ -88,9 +85,4 @@ def _images(patterns: list[str]) -> Iterator[Path | None]:
 
 
 def _result_stamps(out: Path) -> list[tuple[str, int, int, int]]:
-    return sorted(_size_and_time(path) for path in out.glob("*") if path.is_file())
-
-
-def _size_and_time(path: Path) -> tuple[str, int, int, int]:
-    info = path.stat()
-    return path.name, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+    return sorted(size_and_times(path) for path in out.glob("*") if path.is_file())

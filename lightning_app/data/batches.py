@@ -93,6 +93,11 @@ class RankShare(Share):
         return self.ranks * self._num_readers
 
 
+def workers_for(images: int, batch_size: int, limit: int) -> int:
+    """Return how many workers to use, up to `limit`. Each one's last batch is partial."""
+    return min(limit, math.ceil(images / batch_size))
+
+
 @dataclass
 class EpochShare(Share):
     """One rank's batches for a training epoch, starting at step `start`.

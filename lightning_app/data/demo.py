@@ -30,6 +30,11 @@ CATEGORIES = len(_PHOTOS)
 _CROPS_PER_PHOTO = 8
 
 
+def notice_for(images: object) -> str:
+    """Return the warning that this is the demo if `images` is None, or else an empty string."""
+    return NOTICE if images is None else ""
+
+
 def demo_shard() -> Path:
     """Return the path of the demo shard, and create it in the cache on first use."""
     folder = cache_folder() / "demo-v1"

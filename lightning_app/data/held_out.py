@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from lightning_app.data.batches import EpochShare
 from lightning_app.data.images import Sample
-from lightning_app.data.sources import Source
+from lightning_app.data.sources import Source, deferred
 from lightning_app.data.tags import tags_of
 from lightning_app.files import fingerprint
 
@@ -29,8 +29,7 @@ class Survey(NamedTuple):
 
 def survey(source: Source) -> Survey:
     """List a source's images and their tags, in an order that depends only on their keys."""
-    if hasattr(source, "deferred"):
-        source = source.deferred()
+    source = deferred(source)
     samples, is_complete = source.read(), len(source) <= _MAX_SURVEYED
     if not is_complete:
         parts = (source.read(part, _SURVEYED_PARTS, 0) for part in range(_SURVEYED_PARTS))

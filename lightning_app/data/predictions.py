@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.labels import match_keys, read_columns, warn_of_unmatched
-from lightning_app.data.sources import Source
+from lightning_app.data.sources import Source, deferred
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
 from lightning_app.sheets import trim, unescape_cell
@@ -49,8 +49,7 @@ def read_tag_scores(path: Path) -> TagScores | None:
 
 def read_truth(source: Source) -> dict[str, Sample]:
     """Return a source's samples by key, without their images."""
-    source = source.deferred() if hasattr(source, "deferred") else source
-    samples = tqdm(source.read(), "Reading the labels", len(source), delay=2)
+    samples = tqdm(deferred(source).read(), "Reading the labels", len(source), delay=2)
     return {sample.key: replace(sample, data=b"", stamp=None) for sample in samples}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from lightning_app.data.images import Sample
-from lightning_app.data.sources import Source
+from lightning_app.data.sources import Source, deferred
 
 _KEYS_AT_A_TIME = 256  # A source may fetch in its stored order, which would undo a shuffle.
 
@@ -44,5 +44,4 @@ class Selection:
 
     def deferred(self) -> Self:
         """Return the same selection of a source that reads a file only when it is needed."""
-        deferred = getattr(self.source, "deferred", None)
-        return replace(self, source=deferred()) if deferred else self
+        return replace(self, source=deferred(self.source))

@@ -71,6 +71,18 @@ def open_source(images: str | Sequence[str] | None) -> Source:
     return _open_files(f"{paths[0]}{more}", *find_named(paths))
 
 
+def open_collection(images: str | Sequence[str] | None) -> Source:
+    """Open a source as `open_source` does, but refuse shards that hold no images."""
+    if not len(source := open_source(images)):
+        raise InputError(f"No images in {images}: give shards that contain images.")
+    return source
+
+
+def deferred(source: Source) -> Source:
+    """Return the source so that it reads a file only when needed, if it can. See `ImageFolder`."""
+    return source.deferred() if hasattr(source, "deferred") else source
+
+
 def _open_remote(patterns: Sequence[str]) -> Source:
     """Open shards or Parquet files, of which some are at URLs."""
     files: list[Location] = []

@@ -1,6 +1,5 @@
 """The DataModule for one collection of images."""
 
-import math
 import sys
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -10,11 +9,11 @@ import torch
 from lightning import LightningDataModule, Trainer
 
 from lightning_app.data import demo
-from lightning_app.data.batches import RankShare, Share
-from lightning_app.data.sources import Source, open_source
+from lightning_app.data.batches import RankShare, Share, workers_for
+from lightning_app.data.sources import Source, open_collection
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
-from lightning_app.hardware import cores_per_rank
+from lightning_app.hardware import loading_workers
 
 
 class ImageDataModule(LightningDataModule):
@@ -55,7 +54,7 @@ class ImageDataModule(LightningDataModule):
     @property
     def notice(self) -> str:
         """A warning that this is the demo, or else an empty string."""
-        return demo.NOTICE if self.is_demo else ""
+        return demo.notice_for(self.images)
 
     @property
     def batch_size(self) -> int:
@@ -63,10 +62,7 @@ class ImageDataModule(LightningDataModule):
 
     @cached_property
     def source(self) -> Source:
-        source = open_source(self.images)
-        if not len(source):
-            raise InputError(f"No images in {self.images}: give shards that contain images.")
-        return source
+        return open_collection(self.images)
 
     def setup(self, stage: str) -> None:
         if self.notice and self.trainer and self.trainer.is_global_zero:
@@ -82,10 +78,9 @@ class ImageDataModule(LightningDataModule):
         """Return this rank's loader. Across the ranks, every image is loaded exactly once."""
         assert self.trainer is not None
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
-        # Each worker's last batch is partial, so use few workers for a small collection.
         workers = self._workers
         if self.num_workers is None:
-            workers = min(workers, math.ceil(len(source) / (ranks * self.batch_size)))
+            workers = workers_for(len(source), ranks * self.batch_size, workers)
         return self._load(RankShare(source, self.batch_size, rank, ranks, workers))
 
     @property
@@ -95,12 +90,10 @@ class ImageDataModule(LightningDataModule):
 
     @property
     def _workers(self) -> int:
-        """The number of workers. By default none on a CPU, where threads decode between batches."""
         assert self.trainer is not None
         if self.num_workers is not None:
             return self.num_workers
-        cores = cores_per_rank(self.trainer.num_devices)
-        return 0 if self._device.type == "cpu" else min(max(cores - 2, 1), 16)
+        return loading_workers(self._device, self.trainer.num_devices)
 
 
 def data_of(trainer: Trainer) -> ImageDataModule:

@@ -14,7 +14,7 @@ from lightning_app.data.batches import EpochShare
 from lightning_app.data.held_out import Survey, TrainingShare, choose_held_out, survey
 from lightning_app.data.labels import keep_matching, read_labels
 from lightning_app.data.selection import Selection
-from lightning_app.data.sources import Source, open_source
+from lightning_app.data.sources import Source, deferred, open_collection
 from lightning_app.datamodules.images import ImageDataModule
 from lightning_app.errors import InputError
 
@@ -103,10 +103,7 @@ class TrainingDataModule(ImageDataModule):
     def val_source(self) -> Source:
         if self.val_images is None:
             return self.train_source
-        source = open_source(self.val_images)
-        if not len(source):
-            raise InputError(f"No images in {self.val_images}: give shards that contain images.")
-        return source
+        return open_collection(self.val_images)
 
     def train_dataloader(self) -> Epochs:
         assert self.trainer is not None
@@ -141,6 +138,5 @@ class TrainingDataModule(ImageDataModule):
 
     def _read_labels(self) -> dict[str, str]:
         assert self.labels is not None
-        labels, source = read_labels(Path(self.labels)), self.source
-        samples = (source.deferred() if hasattr(source, "deferred") else source).read()
+        labels, samples = read_labels(Path(self.labels)), deferred(self.source).read()
         return keep_matching(labels, {sample.key for sample in samples if sample.error is None})

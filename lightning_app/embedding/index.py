@@ -23,9 +23,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_app.embedding.prepared import load_or_prepare
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.errors import InputError
-from lightning_app.files import write_atomic
+from lightning_app.files import size_and_times, write_atomic
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "data"
@@ -51,12 +52,13 @@ def embed_texts(encoder: TextEncoder, texts: Sequence[str], what: str = "names")
         if missing and index.weights_digest == encoder.pretrained.weights_digest:
             rows = {text: row for row, text in enumerate(index.texts())}
             if found := [i for i, text in missing.items() if text in rows]:
-                parts.append((found, index.vectors([rows[missing.pop(i)] for i in found])))
+                chosen = [rows[missing.pop(i)] for i in found]
+                parts.append((found, index.decompressed()[chosen]))
     if missing:
         parts.append((list(missing), encoder(list(missing.values()), what)))
     vectors = torch.empty(len(texts), parts[0][1].shape[1])
     for positions, part in parts:
-        vectors[positions] = part
+        vectors[positions] = part.float()
     return vectors
 
 
@@ -64,6 +66,7 @@ class Index:
     """Reads an index file. `weights_digest` identifies the model that made it."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         with np.load(path) as archive:
             self._arrays = dict(archive)
         if self._arrays["version"] > FORMAT_VERSION:
@@ -72,6 +75,14 @@ class Index:
 
     def texts(self) -> list[str]:
         return json.loads(zlib.decompress(self._arrays["texts"].data))
+
+    def decompressed(self) -> Tensor:
+        """Return all the vectors in float16, from the cache if they were decompressed before."""
+
+        def decompress() -> Tensor:
+            return self.vectors(range(len(self.texts()))).half()
+
+        return load_or_prepare(self._path.stem, size_and_times(self._path), decompress)
 
     def vectors(self, rows: Sequence[int]) -> Tensor:
         """Decompress the given rows to unit vectors [len(rows), D]."""

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from lightning_app.data.batches import RankShare, Share
 from lightning_app.data.folder import read_deferred
 from lightning_app.data.images import Sample, UnreadableImageError
-from lightning_app.data.sources import Source
+from lightning_app.data.sources import Source, deferred
 from lightning_app.embedding.digests import DigestMemo
 from lightning_app.embedding.image import MIN_DECODED_SIDE, ImageEncoder, Inputs
 from lightning_app.embedding.threads import in_threads
@@ -60,8 +60,8 @@ def embed(
     """
     runtime = next(iter(encoders.values())).runtime
     share = source if isinstance(source, Share) else RankShare(source, runtime.batch_size)
-    if not keep_bytes and hasattr(share.source, "deferred"):
-        share = replace(share, source=share.source.deferred())
+    if not keep_bytes:
+        share = replace(share, source=deferred(share.source))
     return EmbeddedBatches(share, _Collate(encoders, keep_bytes), runtime.device.type == "cuda")
 
 

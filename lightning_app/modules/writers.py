@@ -8,8 +8,7 @@ from lightning import Callback, Trainer
 from lightning_app.collectives import broadcast_from_rank_zero
 from lightning_app.datamodules.images import data_of
 from lightning_app.outputs.annotations import check_folder
-from lightning_app.outputs.categories import save_discovery
-from lightning_app.outputs.category_shares import save_shares
+from lightning_app.outputs.category_shares import save_results
 from lightning_app.outputs.findings import save_audit
 from lightning_app.outputs.tags import save_tagging
 
@@ -28,10 +27,7 @@ class WriteCategories(_Writer):
     def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
         data, out = data_of(trainer), _folder(trainer)
         details = data.source, data.notice, pl_module.metrics
-        if pl_module.share:
-            save_shares(out, pl_module.result, pl_module.share, *details)
-        else:
-            broadcast_from_rank_zero(lambda: save_discovery(out, pl_module.result, *details))
+        save_results(out, pl_module.result, pl_module.share, *details)
 
     on_test_end = on_predict_end
 

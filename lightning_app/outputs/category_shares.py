@@ -1,4 +1,4 @@
-"""Writing the results of a large collection, of which each rank holds a share."""
+"""Writing discovery results from all ranks, each of which may hold a share of the collection."""
 
 import csv
 import heapq
@@ -23,19 +23,26 @@ from lightning_app.outputs.categories import Totals, save_discovery, write_image
 from lightning_app.sheets import unescape_cell
 
 
-def save_shares(
+def save_results(
     out: Path,
     result: DiscoveryResult | None,
-    share: ShareResult,
+    share: ShareResult | None,
     source: Source,
     notice: str,
     metrics: Mapping[str, float | None],
 ) -> None:
     """Write the files of `save_discovery`. Every rank must call it.
 
-    Each rank writes its rows of images.csv, and rank 0 joins them. The report shows the images of
-    the sample, whose `result` only rank 0 has. The ranks need not share the folder `out`.
+    With a `share`, each rank writes its rows of images.csv, and rank 0 joins them. The report shows
+    the images of the sample, whose `result` only rank 0 has. The ranks need not share `out`.
     """
+
+    def save(totals: Totals | None = None) -> None:
+        assert result is not None
+        save_discovery(out, result, source, notice, metrics, totals)
+
+    if share is None:
+        return broadcast_from_rank_zero(save)
     keys = share.findings.keys
     ranges = gather_to_rank_zero([(keys[0], keys[-1])] if keys else [])
     is_ordered = all(earlier[1] < later[0] for earlier, later in pairwise(ranges))
@@ -43,12 +50,7 @@ def save_shares(
         run_on_every_rank(lambda: write_image_table(folder / "share", share.findings))
         join = partial(join_tables, copy_to_rank_zero(folder / "share"), is_ordered)
         totals = Totals(share.findings.categories, share.sizes.tolist(), share.skipped, join)
-
-        def save() -> None:
-            assert result is not None
-            save_discovery(out, result, source, notice, metrics, totals)
-
-        broadcast_from_rank_zero(save)
+        return broadcast_from_rank_zero(partial(save, totals))
 
 
 def join_tables(parts: Sequence[Path], is_ordered: bool, path: Path) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Real
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import torch
@@ -9,10 +10,12 @@ from scipy import sparse
 from torch import Tensor
 
 from lightning_app.data.images import no_readable_images_error
+from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
 from lightning_app.strings import Strings
-from lightning_app.tagging.checkpoint import TrainedTagger
+from lightning_app.tagging.checkpoint import Architecture, TrainedTagger
+from lightning_app.tagging.checkpoint_file import read_checkpoint
 from lightning_app.tagging.encoders import TaggerEncoders
 from lightning_app.tagging.examples import ExampleScorer
 from lightning_app.tagging.scoring import Scorer
@@ -76,6 +79,7 @@ class ImageTagger:
             trained.tree if trained else None,
             architecture.in_text_space,
             trained.prototypes.to(encoders.device) if trained and trained.prototypes else None,
+            f"{encoders.text.identity}-{encoders.device.type}{encoders.device.index or 0}",
         )
         self._corrector = None
         if trained and trained.examples:
@@ -100,6 +104,23 @@ class ImageTagger:
     def _score(self, views: Tensor) -> Tensor:
         scores = self._scorer(views)
         return self._corrector(views[:, 0], scores) if self._corrector else scores
+
+
+def load_tagger(
+    model: Architecture | Path,
+    runtime: Runtime,
+    tree: Tree | None = None,
+    sensitive: bool = False,
+    cache_regions: bool = True,
+) -> ImageTagger:
+    """Return the zero-shot tagger of an architecture, or the trained one in a checkpoint's file."""
+    trained, background = None, []
+    if isinstance(model, Path):
+        trained = TrainedTagger.from_checkpoint(read_checkpoint(model))
+        trained.modules().to(runtime.device).eval()
+        model, background = trained.architecture, list(trained.background)
+    encoders = TaggerEncoders(model, background, runtime, cache_regions)
+    return ImageTagger(encoders, trained, tree, sensitive)
 
 
 def check_threshold(threshold: object) -> None:

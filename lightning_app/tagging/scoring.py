@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.tagging.model import Tagger, TagTexts
 from lightning_app.tagging.prototypes import Prototypes
-from lightning_app.tagging.zero_shot import ZeroShotTagger
+from lightning_app.tagging.zero_shot import prepare_zero_shot
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.words.descriptions import describe
 from lightning_app.taxonomy.words.vocabulary import prompt
@@ -52,6 +53,7 @@ class Scorer:
             that had no training image are scored zero-shot, so training does not change their
             scores. If not, every tag is scored by the trained tagger.
         prototypes: Class means for some tags of `learned`, on the device. They score those tags.
+        encoder_id: Identifies `encode`, so that the zero-shot tagger can be cached.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class Scorer:
         learned: Tree | None = None,
         in_text_space: bool = True,
         prototypes: Prototypes | None = None,
+        encoder_id: str | None = None,
     ) -> None:
         self.tree, self.tagger = tree, tagger
         self.columns: dict[int, int] = {}  # from a tag of `tree` to the tagger's index for it
@@ -77,7 +80,8 @@ class Scorer:
             if self.columns:
                 self._learned = embed(learned)
                 self._descriptions = tagger.embed_descriptions(self._learned)
-        self._zero_shot = ZeroShotTagger(tree, encode) if len(self.columns) < len(tree) else None
+        zero_shot = partial(prepare_zero_shot, encode=encode, encoder_id=encoder_id)
+        self._zero_shot = zero_shot(tree) if len(self.columns) < len(tree) else None
         self._prototypes, self._taught = prototypes, dict[int, int]()  # from a tag to its prototype
         if prototypes and learned:
             rows = {tag: row for row, tag in enumerate(prototypes.tags.tolist())}
@@ -85,7 +89,7 @@ class Scorer:
             self._taught = {index: rows[tag] for index, tag in found if tag in rows}
             # They build on the untrained scores that their own tree gives.
             is_same = learned == tree or not self._taught
-            self._learned_zero_shot = None if is_same else ZeroShotTagger(learned, encode)
+            self._learned_zero_shot = None if is_same else zero_shot(learned)
 
     def __call__(self, views: Tensor) -> Tensor:
         """Return probabilities [B, T] for views [B, V, C]: each whole image, then its regions."""

@@ -8,11 +8,13 @@ if the tree lacks them, followed by the tree's T tags. A *node* is an index into
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_app.embedding.prepared import load_or_prepare
 from lightning_app.hyperbolic.lorentz import full_precision
 from lightning_app.tagging.alternatives import Alternatives, index_pairs
 from lightning_app.tagging.detection import Detector, word_commonness
@@ -102,6 +104,17 @@ class ZeroShotTagger:
         included = scores[:, columns]
         tag_scores = scores[:, self.word_count :]
         return tag_scores.scatter_reduce(1, tags.expand_as(included), included, "amax")
+
+
+def prepare_zero_shot(
+    tree: Tree, encode: Callable[[list[str]], Tensor], encoder_id: str | None
+) -> ZeroShotTagger:
+    """Return a tree's zero-shot tagger. The cache keeps the latest one for each `encoder_id`."""
+    prepare = partial(ZeroShotTagger, tree, encode)
+    if encoder_id is None:
+        return prepare()
+    classes = ZeroShotTagger, Detector, Alternatives
+    return load_or_prepare(f"tagger-{encoder_id}", tree.tags, prepare, classes)
 
 
 def _mean_vectors(texts: Sequence[list[str]], encode: Callable[[list[str]], Tensor]) -> Tensor:

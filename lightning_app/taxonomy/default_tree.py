@@ -23,6 +23,6 @@ def _whole() -> Tree:
     return read_tree(SHIPPED)
 
 
-@cache
+@cache  # Caching `default_tree` itself would keep a copy for each way of passing its argument.
 def _without_sensitive() -> Tree:
     return _whole().restricted_to(i for i, tag in enumerate(_whole().tags) if not tag.sensitive)

@@ -5,17 +5,21 @@ that is not in the default tree is attached to its nearest hypernym that is. The
 in between are also recorded, but appear in a built tree only if the user lists them.
 """
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-
-from nltk.corpus.reader.wordnet import Synset, WordNetError
+from typing import TYPE_CHECKING
 
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.wordnet import gloss, hypernyms, normalise
+
+if TYPE_CHECKING:
+    from nltk.corpus.reader.wordnet import Synset
 
 _MIN_HEADING_DEPTH = 4  # Synsets closer to WordNet's root are too vague, such as "attribute".
 
@@ -32,7 +36,7 @@ class Sense:
     """
 
     tag: Tag
-    ancestors: tuple["Sense", ...]
+    ancestors: tuple[Sense, ...]
     is_heading: bool
     source: str
 
@@ -42,12 +46,12 @@ class Sense:
         return sense_key(self.tag)
 
     @property
-    def heading(self) -> "Sense | None":
+    def heading(self) -> Sense | None:
         """The nearest ancestor that can be a heading, if there is one."""
         return next((level for level in self.ancestors if level.is_heading), None)
 
     @property
-    def top(self) -> "Sense":
+    def top(self) -> Sense:
         """The highest ancestor that can be a heading, or this sense if there is none."""
         return next((level for level in reversed(self.ancestors) if level.is_heading), self)
 
@@ -74,6 +78,8 @@ def kind_of(name: str, parent: Sense, source: str, is_heading: bool = False) -> 
 
 def find_synset(text: str) -> Synset | None:
     """Look up a synset by id (n02084071) or by nltk name (dog.n.01). Return None if not found."""
+    from nltk.corpus.reader.wordnet import WordNetError
+
     if re.fullmatch(r"n\d{8}", text):
         # An id is a byte offset in data.noun. nltk does not check that a line starts there.
         is_id = _noun_data().startswith(f"\n{text[1:]} ".encode(), int(text[1:]) - 1)

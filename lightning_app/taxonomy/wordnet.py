@@ -1,60 +1,30 @@
-"""WordNet 3.0's nouns, shipped with the package and read through nltk."""
+"""WordNet 3.0's nouns, shipped with the package and read through nltk.
+
+nltk takes a second to import, so the modules that `tag` needs import it only on first use.
+"""
+
+from __future__ import annotations
 
 import re
 import tarfile
-import warnings
-from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import nltk.data
-from nltk.corpus.reader.wordnet import Synset, WordNetCorpusReader
+from lightning_app.files import cache_folder, staged
 
-from lightning_app.files import cache_folder, read_text, staged
+if TYPE_CHECKING:
+    from nltk.corpus.reader.wordnet import Synset, WordNetCorpusReader
 
 _ARCHIVE = Path(__file__).parent / "data" / "wordnet-3.0-nouns.tar.xz"
-
-
-class _LemmaIndex(Mapping[str, dict[str, list[int]]]):
-    """A lazy version of nltk's lemma-to-synsets table, since a run looks up few lemmas."""
-
-    def __init__(self, text: str) -> None:
-        lines = (line.split(" ", 1) for line in text.splitlines() if not line.startswith(" "))
-        self._lines = dict(lines)
-
-    def __getitem__(self, lemma: str) -> dict[str, list[int]]:
-        if lemma not in self._lines:
-            return {}
-        _, count, *rest = self._lines[lemma].split()
-        return {"n": list(map(int, rest[-int(count) :]))}
-
-    def __contains__(self, lemma: object) -> bool:
-        return lemma in self._lines
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._lines)
-
-    def __len__(self) -> int:
-        return len(self._lines)
-
-
-class _NounReader(WordNetCorpusReader):
-    """An nltk reader that indexes only nouns and needs no download."""
-
-    def _load_lemma_pos_offset_map(self) -> None:
-        self._lemma_pos_offset_map = _LemmaIndex(read_text(_unpacked() / "index.noun"))
-
-    def map_wn(self, version: str = "wordnet") -> None:
-        """Do nothing. The base class would download WordNet 3.0 to map this version onto it."""
 
 
 @cache
 def wordnet() -> WordNetCorpusReader:
     """Return the shared nltk reader for the shipped WordNet."""
-    folder = _unpacked()
-    nltk.data.path.append(str(folder))  # nltk refuses to read outside its search path.
-    with warnings.catch_warnings(action="ignore"):  # nltk warns about missing multilingual data.
-        return _NounReader(str(folder), None)
+    from lightning_app.taxonomy.wordnet_reader import NounReader
+
+    return NounReader(_unpacked())
 
 
 def normalise(name: str) -> str:

@@ -3,12 +3,13 @@
 Every index in this module refers to a tag of `default_tree(sensitive=True)`.
 """
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-
-from nltk.corpus.reader.wordnet import Synset
+from typing import TYPE_CHECKING
 
 from lightning_app.files import read_text
 from lightning_app.taxonomy import wordnet
@@ -17,6 +18,9 @@ from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.wordnet import hypernyms
 from lightning_app.taxonomy.words.frequency import zipf
 from lightning_app.taxonomy.words.spellings import singulars
+
+if TYPE_CHECKING:
+    from nltk.corpus.reader.wordnet import Synset
 
 SHIPPED = Path(__file__).parents[1] / "data" / "entry-level.txt"
 

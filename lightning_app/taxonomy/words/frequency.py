@@ -4,13 +4,16 @@
 2022), and sense counts from WordNet.
 """
 
+from __future__ import annotations
+
 import math
 from functools import cache
-
-from nltk.corpus.reader.wordnet import Synset
-from wordfreq import zipf_frequency
+from typing import TYPE_CHECKING
 
 from lightning_app.taxonomy.wordnet import normalise
+
+if TYPE_CHECKING:
+    from nltk.corpus.reader.wordnet import Synset
 
 _MAX_UNSEEN_ZIPF = 3.7  # for a sense that never occurs in WordNet's tagged corpus
 _PHRASE_DISCOUNT = 1.2  # for each word after the first
@@ -23,6 +26,8 @@ def zipf(name: str, sense: Synset | None = None) -> float:
     The cap stops a tin "can" from being as frequent as the verb. With no sense, the lowest cap
     applies.
     """
+    from wordfreq import zipf_frequency  # It takes half a second to import.
+
     words = normalise(name).split()
     frequency = zipf_frequency(" ".join(words), "en") - _PHRASE_DISCOUNT * (len(words) - 1)
     lemmas = sense.lemmas() if sense else []

@@ -1,0 +1,41 @@
+"""A cache of objects that take seconds to prepare from the installed code and its data.
+
+An entry is prepared again whenever the installation changes, so it needs no migration.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+import torch
+
+from lightning_app.files import cache_folder, fingerprint, installation_fingerprint, staged
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+
+
+def load_or_prepare(
+    name: str, inputs: object, prepare: Callable[[], T], classes: Sequence[type] = ()
+) -> T:
+    """Return the entry called `name` if it was prepared from the same `inputs`, or else replace it.
+
+    Args:
+        name: The entry's file name, without a suffix.
+        inputs: All that the object depends on, apart from the installation. Its `repr` is hashed.
+        prepare: Makes the object, from tensors, built-in types and `classes`.
+        classes: The only other classes that loading may create.
+    """
+    path = cache_folder() / f"prepared-v{FORMAT_VERSION}" / f"{name}.pt"
+    key = fingerprint(inputs, installation_fingerprint())
+    # A missing or damaged file raises many different types.
+    with suppress(Exception), torch.serialization.safe_globals(list(classes)):
+        stored_key, stored = torch.load(path, weights_only=True)
+        if stored_key == key:
+            return stored
+    value = prepare()
+    # The run needs no entry, so a full disk is no error. torch reports one as a RuntimeError.
+    with suppress(OSError, RuntimeError), staged(path.parent) as stage:
+        torch.save((key, value), stage / path.name)
+    return value
