@@ -13,19 +13,27 @@ import json
 import os
 import random
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
 from lightning_app.data.sources import open_source
+from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE
+from lightning_app.embedding.image import ImageEncoder
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.stage import embed
+from lightning_app.files import cache_folder
 from lightning_app.metrics.average_precision import average_precision
 from lightning_app.metrics.discovery import score_discovery
+from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.tree_files import read_tree
 
 AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
@@ -89,11 +97,12 @@ class Version:
         k = len(photos.classes)
         result = self.run("discover", photos.folder, "--k", k, *arguments, cache=cache, out=out)
         with (self.folder / out / "images.csv").open(encoding="utf-8-sig", newline="") as file:
-            names = {row["key"]: row["name"] for row in csv.DictReader(file)}
-        scores = score_discovery(
-            list(names.values()), [photos.samples[key].label for key in names], ()
-        )
-        result.accuracy = f"sACC {100 * scores['sACC']:.1f}, ACC {100 * scores['ACC']:.1f}"
+            rows = list(csv.DictReader(file))
+        true = [photos.samples[row["key"]].label for row in rows]
+        scores = score_discovery([row["name"] for row in rows], true, ())
+        scores["with synonyms"] = fmean(map(is_right_or_synonym, rows, true))
+        figures = (f"{name} {100 * scores[name]:.1f}" for name in ("sACC", "with synonyms", "ACC"))
+        result.accuracy = ", ".join(figures)
         return result
 
     def tag_with_list(self, photos, tree):
@@ -106,6 +115,23 @@ class Version:
         precisions = average_precision(torch.tensor(scores), torch.tensor(true))
         result.accuracy = f"mAP {100 * precisions.nanmean():.1f}"
         return result
+
+
+def share_embeddings(photos, cache, as_float32):
+    """Embed photos into your own cache, and copy the default image models' files to `cache`."""
+    own = replace(Runtime.create(torch.device("cpu")), int8=False)
+    theirs = replace(own, dtype=torch.float32) if as_float32 else own
+    for model in (DEFAULT_VISION_LANGUAGE, DEFAULT_SELF_SUPERVISED):
+        encoder = ImageEncoder(model, own)
+        list(embed(open_source(str(photos.folder)), {"only": encoder}))
+        copy = cache / ImageEncoder(model, theirs).cache.path.relative_to(cache_folder())
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(encoder.cache.path, copy)
+
+
+def is_right_or_synonym(row, label):
+    senses = map(wordnet.synset_id, wordnet.senses(label))
+    return wordnet.normalise(row["name"]) == wordnet.normalise(label) or row["synset"] in senses
 
 
 def _children_cpu():
@@ -168,16 +194,16 @@ class Rows:
         yield "`tag` on one new photo", *(min(runs, key=lambda it: it.wall) for runs in timed)
 
     def vocabulary(self):
-        """The photos are embedded beforehand, with a vocabulary that has other texts."""
+        """Both versions get the same exact embeddings of the photos, so only the names differ."""
         birds = self.photos("birds", enlarge=False)
         others = sorted({*(self.data / "bird-names.txt").read_text().splitlines()} - birds.classes)
         random.Random(0).shuffle(others)
         names = sorted([*birds.classes, *others][: self.options.names])
         (file := self.folder / "names.txt").write_text("\n".join(names))
-        (numbers := self.folder / "numbers.txt").write_text("\n".join(map(str, range(50))))
         for version in self.versions:
-            version.discover(birds, "--vocabulary", numbers, out="numbers")
-        results = (it.discover(birds, "--vocabulary", file, out="birds") for it in self.versions)
+            share_embeddings(birds, version.folder / "birds-cache", self.options.avx2)
+        flags, folders = ["--vocabulary", file], {"cache": "birds-cache", "out": "birds"}
+        results = (version.discover(birds, *flags, **folders) for version in self.versions)
         yield f"first use of {len(names):,} names", *results
 
 

@@ -76,6 +76,14 @@ def test_the_saved_config_repeats_the_run(imagetaxa, photos, tiny):
     assert results("again") == results("2024")
 
 
+def test_a_saved_config_serves_another_loop(imagetaxa, photos, tiny):
+    imagetaxa("discover", photos, "--k", 3, *tiny)
+    imagetaxa("test", "--config", "runs/discover/config.yaml", "--out", "tested")
+    imagetaxa("predict", "--config", "tested/config.yaml", "--out", "runs/again")
+    assert Path("tested/metrics.json").exists()
+    assert results("runs/again") == results("runs/discover")
+
+
 def test_a_second_run_loads_no_model(imagetaxa, photos, tiny, empty_cache, monkeypatch):
     imagetaxa("discover", photos, *tiny)
     first = results("runs/discover")

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -27,6 +28,8 @@ from lightning_app.modules.tagger_checkpoints import LastCheckpoint
 from lightning_app.outputs.fit_folder import CONFIG, NEXT_CONFIG
 from lightning_app.outputs.results_folder import remove_result
 
+# Each belongs to only some loops. The modules store their predictions and print their metrics.
+_UNUSED_OPTIONS = {"return_predictions", "verbose"}
 _CHECKPOINTS = ("last.ckpt", "gcd.ckpt")
 
 
@@ -39,9 +42,8 @@ class ImagetaxaCLI(LightningCLI):
         parser.set_defaults({"trainer.logger": False, "trainer.use_distributed_sampler": False})
 
     def before_instantiate_classes(self) -> None:
-        # The modules store their own predictions and print their own metrics.
         config = self.config[self.config.subcommand]
-        for option in {"return_predictions", "verbose"} & set(config.keys()):
+        for option in _UNUSED_OPTIONS & set(config.keys()):
             config[option] = False
         # Do not overwrite a fit's config.yaml, which is needed to resume from its checkpoint.
         if self.config.subcommand != "fit" and _checkpoints_in(config.out):
@@ -154,12 +156,12 @@ def _check_one_kind_of_fit(trainer: Trainer) -> None:
 
 
 def _config_argument(path: Path) -> str:
-    """Return a config's path or, if it is not ASCII, its text.
+    """Return a config's path or, if it is not ASCII or has another loop's options, its text.
 
     jsonargparse would open the file in the locale's encoding, which on Windows is not UTF-8.
     """
-    text = read_text(path)
-    return str(path) if path.read_bytes().isascii() else f"{text}\n"
+    text, removed = re.subn(rf"(?m)^({'|'.join(_UNUSED_OPTIONS)}):.*", "", read_text(path))
+    return str(path) if path.read_bytes().isascii() and not removed else f"{text}\n"
 
 
 def _to_input_error(error: BaseException) -> InputError:

@@ -38,11 +38,11 @@ class DraftedTexts:
         self._encoder, self._texts = encoder, texts
         self._cache = EmbeddingCache(fingerprint("drafts", encoder.identity, FORMAT_VERSION))
         digests = text_digests(texts)
-        stored = zip(encoder.cache.get(digests), self._cache.get(digests), strict=True)
-        is_new = [own is None and draft is None for own, draft in stored]
+        exact, drafts = encoder.cache.get(digests), self._cache.get(digests)
+        is_new = [own is None and draft is None for own, draft in zip(exact, drafts, strict=True)]
         if new := list(compress(texts, is_new)):
             self._draft(new)
-        exact, drafts = encoder.cache.get(digests), self._cache.get(digests)
+            exact, drafts = encoder.cache.get(digests), self._cache.get(digests)
         self.is_exact = torch.tensor([vector is not None for vector in exact])
         best = [draft if own is None else own for own, draft in zip(exact, drafts, strict=True)]
         self.vectors = F.normalize(torch.stack(cast(list[Tensor], best)).float())
