@@ -8,7 +8,7 @@ from lightning_app.discovery.space import choose_sample
 from lightning_app.discovery.tuning import Tuning
 
 _NEIGHBOURS = 8  # The mean of this many similar images stands in for a category.
-_NAMES_PER_MEAN = 3
+_NAMES_PER_MEAN = 2
 
 
 def encode_likely_names(problem: Problem, tuning: Tuning, seed: int) -> None:

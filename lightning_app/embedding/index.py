@@ -53,7 +53,8 @@ def embed_texts(encoder: TextEncoder, texts: Sequence[str], what: str = "names")
             rows = {text: row for row, text in enumerate(index.texts())}
             if found := [i for i, text in missing.items() if text in rows]:
                 chosen = [rows[missing.pop(i)] for i in found]
-                parts.append((found, index.decompressed()[chosen]))
+                is_most = len(chosen) > len(rows) / 2
+                parts.append((found, index.whole()[chosen] if is_most else index.vectors(chosen)))
     if missing:
         parts.append((list(missing), encoder(list(missing.values()), what)))
     vectors = torch.empty(len(texts), parts[0][1].shape[1])
@@ -76,7 +77,7 @@ class Index:
     def texts(self) -> list[str]:
         return json.loads(zlib.decompress(self._arrays["texts"].data))
 
-    def decompressed(self) -> Tensor:
+    def whole(self) -> Tensor:
         """Return all the vectors in float16, from the cache if they were decompressed before."""
 
         def decompress() -> Tensor:
