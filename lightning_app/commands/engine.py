@@ -28,8 +28,8 @@ from lightning_app.modules.tagger_checkpoints import LastCheckpoint
 from lightning_app.outputs.fit_folder import CONFIG, NEXT_CONFIG
 from lightning_app.outputs.results_folder import remove_result
 
-# Each belongs to only some loops. The modules store their predictions and print their metrics.
-_UNUSED_OPTIONS = {"return_predictions", "verbose"}
+# Options that only some loops have. The modules store their predictions and print their metrics.
+_LOOPS_WITH = {"return_predictions": {"predict"}, "verbose": {"validate", "test"}}
 _CHECKPOINTS = ("last.ckpt", "gcd.ckpt")
 
 
@@ -43,7 +43,7 @@ class ImagetaxaCLI(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         config = self.config[self.config.subcommand]
-        for option in _UNUSED_OPTIONS & set(config.keys()):
+        for option in _LOOPS_WITH.keys() & set(config.keys()):
             config[option] = False
         # Do not overwrite a fit's config.yaml, which is needed to resume from its checkpoint.
         if self.config.subcommand != "fit" and _checkpoints_in(config.out):
@@ -124,7 +124,7 @@ def run(
     """
     _silence_libraries()
     limit_threads()
-    args = [loop, *(f"--config={_config_argument(path)}" for path in configs)]
+    args = [loop, *(f"--config={_config_argument(path, loop)}" for path in configs)]
     # As a JSON config, a value keeps its type: a folder called `null` or `2024` stays text.
     args += [f"--config={json.dumps(nested(values), ensure_ascii=False)}", *settings]
     try:
@@ -155,12 +155,13 @@ def _check_one_kind_of_fit(trainer: Trainer) -> None:
         raise InputError(f"{folder} holds another model's {min(found)}: choose another --out.")
 
 
-def _config_argument(path: Path) -> str:
+def _config_argument(path: Path, loop: str) -> str:
     """Return a config's path or, if it is not ASCII or has another loop's options, its text.
 
     jsonargparse would open the file in the locale's encoding, which on Windows is not UTF-8.
     """
-    text, removed = re.subn(rf"(?m)^({'|'.join(_UNUSED_OPTIONS)}):.*", "", read_text(path))
+    foreign = "|".join(option for option, loops in _LOOPS_WITH.items() if loop not in loops)
+    text, removed = re.subn(rf"(?m)^({foreign}):.*", "", read_text(path))
     return str(path) if path.read_bytes().isascii() and not removed else f"{text}\n"
 
 
