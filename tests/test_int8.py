@@ -16,6 +16,7 @@ from test_encoders import embed
 from lightning_app.data.images import Sample
 from lightning_app.embedding import int8, quantised
 from lightning_app.embedding.backbones import load_backbone
+from lightning_app.embedding.fused import pack
 from lightning_app.embedding.hub import find_model
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.processor import read_plain_processor
@@ -156,3 +157,13 @@ def test_adjacent_products_fit_in_16_bits(monkeypatch):
     codes = prepack.call_args.args[0].int().unflatten(1, (-1, 2))
     for extreme in (codes.clamp(min=0), codes.clamp(max=0)):
         assert 30_000 < 255 * extreme.sum(2).abs().max() < 2**15
+
+
+@needs_int8
+@pytest.mark.parametrize("capability", ["AVX2", "AVX512"])
+@pytest.mark.parametrize("gelu", ["", "none", "tanh"])
+@pytest.mark.parametrize("shape", [(7, 8), (3, 7, 8)])
+def test_a_packed_layer_has_torchs_gelu(capability, gelu, shape, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    linear, x = Linear(random(40, 8), random(40), gelu), random(*shape) * 3
+    torch.testing.assert_close(pack(linear, torch.float32)(x), linear(x), atol=2e-5, rtol=1e-5)

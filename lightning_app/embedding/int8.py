@@ -14,7 +14,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from lightning_app.embedding.fused import pack
+from lightning_app.embedding.fused import call_with_gelu, pack
 from lightning_app.embedding.threads import in_threads
 from lightning_app.embedding.transformer import LINEARS, Function, Layer, Linear, Norm
 
@@ -112,10 +112,8 @@ class _Int8Weight:
     def _multiply(self, x: Tensor, bias: Tensor, dtype: torch.dtype) -> Tensor:
         codes = x.short().byte()  # four times faster than a direct cast
         weight = self.packed, self.steps, self.zero_points
-        activation = "gelu" if self.gelu else "none"
-        return torch.ops.onednn.qlinear_pointwise(
-            codes, 1.0, 0, *weight, bias, 1.0, 0, dtype, activation, [], self.gelu
-        )
+        arguments = codes, 1.0, 0, *weight, bias, 1.0, 0, dtype
+        return call_with_gelu(partial(torch.ops.onednn.qlinear_pointwise, *arguments), self.gelu)
 
 
 def _largest(weight: Tensor) -> Tensor:
