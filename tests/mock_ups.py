@@ -2,12 +2,13 @@
 
 import io
 import json
-import tarfile
 from functools import cache
 
 import numpy as np
 from PIL import Image
 from scipy.io import savemat
+
+from tests.archives import tar_bytes
 
 # By class number. Stanford Dogs' first 60 are Old, and so are CUB's 1, 6 and 10.
 BREEDS = {
@@ -85,17 +86,9 @@ def imagenet(root, synsets, train=2, val=1, labels="devkit"):
                 len(synsets) - index for index in classes
             ).encode(),
         }
-        files |= {"ILSVRC2012_devkit_t12.tar.gz": _tar(devkit)} if labels == "tar" else devkit
+        packed = {"ILSVRC2012_devkit_t12.tar.gz": tar_bytes(devkit, "w:gz")}
+        files |= packed if labels == "tar" else devkit
     return write(root, files)
-
-
-def _tar(files):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
-        for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    return buffer.getvalue()
 
 
 def stanford_dogs(root):

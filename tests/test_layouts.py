@@ -11,13 +11,14 @@ import random
 from pathlib import Path
 
 import pytest
-from test_sources import keys, reasons, write_files, write_tar
+from test_sources import keys, reasons, write_files
 
 from lightning_app.data.patterns import expand
 from lightning_app.data.shards import write_shards
 from lightning_app.data.sources import open_source
 from lightning_app.data.tags import tags_of, tree_from_tags
 from lightning_app.errors import InputError
+from tests.archives import tar_bytes, write_tar
 
 
 @pytest.fixture(autouse=True)
@@ -27,10 +28,6 @@ def in_tmp_path(tmp_path, monkeypatch):
 
 def touch(*names):
     write_files(Path(), dict.fromkeys(names, b"x"))
-
-
-def tar_bytes(members):
-    return write_tar(Path(".part.tar"), members).read_bytes()
 
 
 def samples(images):

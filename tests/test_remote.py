@@ -3,11 +3,9 @@
 import base64
 import csv
 import gzip
-import io
 import multiprocessing
 import os
 import random
-import tarfile
 import traceback
 from pathlib import Path
 
@@ -20,6 +18,7 @@ from lightning_app.data.batches import RankShare
 from lightning_app.data.remote import RemoteFile, Url, retries, without_credentials
 from lightning_app.data.sources import open_source
 from lightning_app.errors import InputError
+from tests.archives import tar_bytes
 from tests.servers import serving
 
 KINDS = [(True, "length"), (False, "length"), (False, "chunked"), (False, "close")]
@@ -48,20 +47,11 @@ def s3(server, monkeypatch):
     return server
 
 
-def tar(members):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
-        for name, data in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(data)
-            archive.addfile(info, io.BytesIO(data))
-    return buffer.getvalue()
-
-
 def shard(seed, count=6, size=50_000):
     rng, members = random.Random(seed), {}
     for n in range(count):
         members |= {f"{n}.jpg": rng.randbytes(size), f"{n}.txt": f"caption {n}".encode()}
-    return tar(members)
+    return tar_bytes(members)
 
 
 def publish(server, files):
@@ -87,7 +77,7 @@ def error_of(images):
 @each_kind
 def test_remote_shards_equal_local_ones(server, ranges, framing):
     server.ranges, server.framing = ranges, framing
-    mixed = tar({"a.jpg": b"1", "b.jpg": b"2", "a.cls": b"1", "b.json": b'{"tags": ["x"]}'})
+    mixed = tar_bytes({"a.jpg": b"1", "b.jpg": b"2", "a.cls": b"1", "b.json": b'{"tags": ["x"]}'})
     files = {"s/0.tar": shard(0), "s/1.tar": gzip.compress(shard(1)), "s/2.tar": mixed + shard(2)}
     expected = publish(server, files | {"classnames.txt": b"tench\ngoldfish\n"})
     assert len(expected) == 20 and expected[12].label == "goldfish"
@@ -150,7 +140,7 @@ def test_a_server_that_keeps_failing_half_way_leaves_no_file(
     server, imagetaxa, picture, ranges, framing
 ):
     server.ranges, server.framing = ranges, framing
-    server.files["0.tar"] = data = tar({f"{n}.png": picture("red", n) for n in range(9)})
+    server.files["0.tar"] = data = tar_bytes({f"{n}.png": picture("red", n) for n in range(9)})
     for _ in ("while indexing", "with an index"):
         server.cut = lambda start, stop: len(data) // 2
         with pytest.raises(
@@ -182,7 +172,7 @@ def test_a_bad_url_gets_one_line_without_credentials(server, path, status, messa
         "0.tar": shard(0),
         "page.tar": b"<html>",
         "empty.tar": b"",
-        "bare.tar": tar({}),
+        "bare.tar": tar_bytes({}),
     }
     server.status = lambda _: status
     url = f"{server.url.replace('//', '//me:hunter2@')}/{path}?token=hunter2"
@@ -209,7 +199,7 @@ def test_credentials_are_removed(url, public):
 def test_a_replaced_shard_is_indexed_again(server, etags):
     server.etags = etags
     for name in "ab":
-        server.files["0.tar"] = tar({f"{name}.jpg": b"x"})
+        server.files["0.tar"] = tar_bytes({f"{name}.jpg": b"x"})
         assert [sample.key for sample in read(f"{server.url}/0.tar")] == [f"0.tar/{name}"]
 
 
@@ -222,7 +212,7 @@ def test_a_shard_that_changes_during_a_run_stops_it(server):
 
 
 def test_shards_of_one_name_get_distinct_keys(server):
-    server.files |= dict.fromkeys(["a b/0.tar", "c/0.tar", "get"], tar({"x.jpg": b"x"}))
+    server.files |= dict.fromkeys(["a b/0.tar", "c/0.tar", "get"], tar_bytes({"x.jpg": b"x"}))
     keys = [s.key for s in read(f"{server.url}/{{a b,a b,c}}/0.tar")]
     assert keys == ["a b/0.tar/x", "c/0.tar/x"]
     assert [s.key for s in read(f"{server.url}/get?id={{1,2}}")] == ["get/x", "get~2/x"]
@@ -274,7 +264,9 @@ def test_commands_keep_the_url_and_hide_its_credentials(
     server, imagetaxa, picture, tiny_siglip, capsys
 ):
     images = [picture("red", n) for n in range(4)]
-    server.files |= {f"{n}.tar": tar({"a.png": images[n], "b.png": images[n + 2]}) for n in (0, 1)}
+    server.files |= {
+        f"{n}.tar": tar_bytes({"a.png": images[n], "b.png": images[n + 2]}) for n in (0, 1)
+    }
     server.authorization = f"Basic {base64.b64encode(b'me:hunter2').decode()}"
     server.query = "sig=hunter2%2F%3D"
     url = f"{server.url.replace('//', '//me:hunter2@')}/{{0..1}}.tar?{server.query}"
@@ -297,7 +289,7 @@ def test_commands_keep_the_url_and_hide_its_credentials(
 
 def test_scoring_by_name_refuses_class_indices(server, imagetaxa, picture, tiny_siglip, tiny_dino):
     members = {f"{n}.png": picture(["red", "blue"][n % 2], n) for n in range(8)}
-    server.files["0.tar"] = tar(members | {f"{n}.cls": b"%d" % (n % 2) for n in range(8)})
+    server.files["0.tar"] = tar_bytes(members | {f"{n}.cls": b"%d" % (n % 2) for n in range(8)})
     Path("names.txt").write_text("red\nblue\ngreen")
     settings = [f"--model.vision_language={tiny_siglip}", f"--model.self_supervised={tiny_dino}"]
     settings += [f"--data.images={server.url}/0.tar", "--model.vocabulary=names.txt"]

@@ -1,6 +1,5 @@
 """Reading images from folders and shards, splitting them between ranks, and `pack`."""
 
-import io
 import json
 import os
 import tarfile
@@ -15,15 +14,7 @@ from lightning_app.data.images import Sample
 from lightning_app.data.shards import write_shards
 from lightning_app.data.sources import open_source
 from lightning_app.errors import InputError
-
-
-def write_tar(path, members):
-    with tarfile.open(path, "w" if path.suffix == ".tar" else "w:gz") as tar:
-        for name, data in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(data)
-            tar.addfile(info, io.BytesIO(data))
-    return path
+from tests.archives import write_tar
 
 
 def write_files(root, files):
