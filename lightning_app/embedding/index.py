@@ -68,14 +68,12 @@ class Index:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        with np.load(path) as archive:
-            self._arrays = dict(archive)
-        if self._arrays["version"] > FORMAT_VERSION:
+        if self._read("version") > FORMAT_VERSION:
             raise InputError(f"The index {path} is from a newer imagetaxa: upgrade to read it.")
-        self.weights_digest = str(self._arrays["weights"])
+        self.weights_digest = str(self._read("weights"))
 
     def texts(self) -> list[str]:
-        return json.loads(zlib.decompress(self._arrays["texts"].data))
+        return json.loads(zlib.decompress(self._read("texts").data))
 
     def whole(self) -> Tensor:
         """Return all the vectors in float16, from the cache if they were decompressed before."""
@@ -88,12 +86,16 @@ class Index:
     def vectors(self, rows: Sequence[int]) -> Tensor:
         """Decompress the given rows to unit vectors [len(rows), D]."""
         mean, axes, steps = (
-            torch.from_numpy(self._arrays[name]).float() for name in ("mean", "axes", "steps")
+            torch.from_numpy(self._read(name)).float() for name in ("mean", "axes", "steps")
         )
-        codes = np.frombuffer(zlib.decompress(self._arrays["codes"].data), np.int8)
+        codes = np.frombuffer(zlib.decompress(self._read("codes").data), np.int8)
         chosen = torch.from_numpy(codes.reshape(len(axes), -1).take(rows, axis=1))
         with torch.autocast("cpu", enabled=False):
             return F.normalize(torch.addmm(mean, chosen.T.float(), steps[:, None] * axes), dim=1)
+
+    def _read(self, name: str) -> np.ndarray:
+        with np.load(self._path) as archive:
+            return archive[name]
 
 
 def write_index(
