@@ -36,6 +36,14 @@ _CHECKPOINTS = ("last.ckpt", "gcd.ckpt")
 class ImagetaxaCLI(LightningCLI):
     """A LightningCLI with an `--out` option, default callbacks and one-line errors."""
 
+    def __init__(self, loop: str, args: list[str], **options: Any) -> None:
+        self.loop = loop
+        super().__init__(LightningModule, LightningDataModule, args=[loop, *args], **options)
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        """Return only the loop to run, since each loop's parser is slow to build."""
+        return {self.loop: super().subcommands()[self.loop]}
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--out", type=str, default="runs", help="Where the results go.")
         parser.link_arguments("out", "trainer.default_root_dir")
@@ -124,20 +132,19 @@ def run(
     """
     _silence_libraries()
     limit_threads()
-    args = [loop, *(f"--config={_config_argument(path, loop)}" for path in configs)]
+    args = [f"--config={_config_argument(path, loop)}" for path in configs]
     # As a JSON config, a value keeps its type: a folder called `null` or `2024` stays text.
     args += [f"--config={json.dumps(nested(values), ensure_ascii=False)}", *settings]
     try:
         return ImagetaxaCLI(
-            LightningModule,
-            LightningDataModule,
+            loop,
+            args,
             subclass_mode_model=True,
             subclass_mode_data=True,
             save_config_callback=SaveConfig,
             seed_everything_default=0,
             auto_configure_optimizers=False,
             parser_kwargs={"exit_on_error": False},
-            args=args,
         )
     except (ArgumentError, MisconfigurationException) as error:
         raise _to_input_error(error) from error
