@@ -1,5 +1,18 @@
-"""The error for problems that the user can fix."""
+"""The errors for problems that the user can fix."""
+
+from pathlib import Path
 
 
 class InputError(Exception):
     """Bad input. The message is one line that names the cause and says what to do."""
+
+
+class LineError(InputError):
+    """Bad input on one line of a file."""
+
+    def __init__(self, line: int, problem: str, path: Path | None = None) -> None:
+        super().__init__(f"{f'{path}, ' if path else ''}line {line}: {problem}")
+        self.line, self.problem, self.path = line, problem, path
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), (self.line, self.problem, self.path)

@@ -13,8 +13,7 @@ from torchvision.datasets import ImageFolder
 
 from lightning_app.data.images import Sample
 from lightning_app.data.shards import write_shards
-from lightning_app.outputs.tables import write_csv
-from lightning_app.sheets import unescape_cell
+from lightning_app.sheets import unescape_cell, write_csv
 
 NAMES = {
     "a/IMG.png": "dog",

@@ -25,7 +25,7 @@ from lightning_app.outputs.exports.originals import originals_of
 from lightning_app.outputs.exports.selection import DataSet, Selection, select
 from lightning_app.outputs.exports.splits import stratified_split
 from lightning_app.outputs.runs import Label, Run
-from lightning_app.outputs.tables import write_csv
+from lightning_app.sheets import write_csv
 
 NAMES = {f"{name}/{n}.png": name for name in ("cat", "dog") for n in range(5)}
 NAMES |= {"ant/0.png": "ant"}  # It sorts first, so it would shift the other classes' indices.

@@ -1,11 +1,13 @@
 """Reading labels and vocabulary files, matching keys, and the GCD split."""
 
+import csv
+import io
+
 import pytest
 
 from lightning_app.data.labels import gcd_split, keep_matching, read_labels
 from lightning_app.errors import InputError
-from lightning_app.outputs.tables import write_csv
-from lightning_app.sheets import escape_cell, unescape_cell
+from lightning_app.sheets import format_row, write_csv
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.words.vocabulary import load_vocabulary
 
@@ -63,8 +65,7 @@ def test_an_invalid_labels_file_gives_an_error_with_the_cause(file, text, encodi
 
 def test_formulas_are_escaped_and_round_trip(tmp_path):
     cells = ["=1+1", "+x", "-1.jpg", "@a", "'=quoted", "'plain", 'say "a, b"']
-    assert [escape_cell(cell)[0] for cell in cells[:5]] == ["'"] * 5
-    assert [unescape_cell(escape_cell(cell)) for cell in cells] == cells
+    assert [format_row([cell])[0] for cell in cells[:5]] == ["'"] * 5
     write_csv(tmp_path / "images.csv", ["key", "name", "score"], [(c, c, 1) for c in cells])
     assert read_labels(tmp_path / "images.csv") == {cell: cell for cell in cells}
 
@@ -94,10 +95,9 @@ def test_any_key_round_trips_through_images_csv(tmp_path):
 def test_any_key_round_trips_through_a_file_that_quotes_every_cell(file):
     labels = {key: f"name {number}" for number, key in enumerate(HARD_KEYS)}
     rows = [("key", "name"), *labels.items()]
-    lines = (
-        ",".join('"' + escape_cell(cell).replace('"', '""') + '"' for cell in row) for row in rows
-    )
-    assert keep_matching(read_labels(file("\ufeff" + "\r\n".join(lines))), HARD_KEYS) == labels
+    saved = io.StringIO()
+    csv.writer(saved, quoting=csv.QUOTE_ALL).writerows(csv.reader(map(format_row, rows)))
+    assert keep_matching(read_labels(file("\ufeff" + saved.getvalue())), HARD_KEYS) == labels
 
 
 def test_an_inexact_key_matches_only_if_the_match_is_unique(capsys):
@@ -109,9 +109,9 @@ def test_an_inexact_key_matches_only_if_the_match_is_unique(capsys):
         keep_matching({"a.jpg": "cat", "./a.jpg": "dog"}, keys)
 
 
-def test_a_row_with_another_separator_is_reported(file, capsys):
+def test_a_row_with_another_separator_is_reported(file, caplog):
     assert read_labels(file("key,name\na.jpg,cat\nb.jpg;dog\nc.jpg,\n")) == {"a.jpg": "cat"}
-    assert "ignoring 1 rows without ',', from line 3" in capsys.readouterr().err
+    assert "1 rows have no ',', from line 3" in caplog.text
 
 
 def test_labels_that_match_no_image_are_reported(capsys):

@@ -24,7 +24,7 @@ from lightning_app.discovery.sampling import Reservoir, Sampler
 from lightning_app.errors import InputError
 from lightning_app.outputs.category_shares import join_tables
 from lightning_app.outputs.report.html import read_page
-from lightning_app.outputs.tables import write_csv
+from lightning_app.sheets import write_csv
 from lightning_app.strings import Strings
 
 # ruff: noqa: F811 (The imported fixtures are arguments.)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from lightning_app.commands.taxonomy_inputs import similarities
-from lightning_app.outputs.tables import write_csv
+from lightning_app.sheets import write_csv
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.build.growth import grow
 from lightning_app.taxonomy.build.sense_images import rescore_with_images

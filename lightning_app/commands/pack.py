@@ -37,7 +37,8 @@ def _pack(options: argparse.Namespace) -> None:
     from lightning_app.data.layouts import published_labels
     from lightning_app.data.shards import packed_key, write_shards
     from lightning_app.data.sources import open_source
-    from lightning_app.outputs.tables import write_csv, write_skipped
+    from lightning_app.outputs.tables import write_skipped
+    from lightning_app.sheets import write_csv
 
     if any(options.out.glob("*.tar")):
         raise InputError(f"{options.out} already holds shards: name a new folder with --out.")

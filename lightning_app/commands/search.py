@@ -1,15 +1,15 @@
 """`imagetaxa search`: print the images that best match a text or an example."""
 
 import argparse
-import csv
 import io
 import os
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 from lightning_app.commands.arguments import Commands, positive
 from lightning_app.errors import InputError
-from lightning_app.sheets import escape_cell
+from lightning_app.sheets import format_row
 
 _EXAMPLE = 'imagetaxa search photos/ "a dog on a beach"'
 
@@ -94,8 +94,9 @@ def _print(matches: list[tuple[str, float]], root: Path | None, as_csv: bool) ->
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         if as_csv:
-            rows = [(escape_cell(key), f"{score:.4f}") for key, score in matches]
-            csv.writer(sys.stdout, lineterminator="\n").writerows([("key", "score"), *rows])
+            print("key,score")
+            for key, score in matches:
+                print(format_row([key, Decimal(f"{score:.4f}")]))
         else:
             for key, score in matches:
                 print(f"{root / key if root else key}\t{score:.4f}")

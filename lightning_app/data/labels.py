@@ -4,14 +4,25 @@ import re
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from lightning_app.data.layouts import is_subset, open_subset
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, LineError
 from lightning_app.files import fingerprint, read_text
-from lightning_app.sheets import SEPARATORS, Row, Sheet, read_sheet, trim, unescape_cell
+from lightning_app.sheets import (
+    MissingColumnError,
+    Record,
+    Row,
+    detect_separator,
+    read_name,
+    read_table,
+    trim,
+)
 from lightning_app.taxonomy.wordnet import normalise
+
+_COLUMNS = ["key", "name"]
 
 
 def read_labels(path: Path) -> dict[str, str]:
@@ -22,29 +33,30 @@ def read_labels(path: Path) -> dict[str, str]:
     """
     if is_subset(str(path)) and (subset := open_subset(str(path))):
         return require_truth({key: subset.truth[key].label for key in subset.keys})
-    sheet, rows = _parse_table(path, read_text(path, newline=""))
     labels: dict[str, str] = {}
-    for line, (cell, name) in rows:
-        key, name = unescape_cell(cell), sheet.name(line, name)
-        if not normalise(name) or [trim(key).lower(), name.lower()] == ["key", "name"]:
+    for line, row in _read_label_rows(path):
+        key, name = row["key"], read_name(path, line, row["name"])
+        if not normalise(name):
             continue
         if not key:
-            raise sheet.error(line, f"{name} has no key. Add the image's key, or delete the row.")
+            problem = f"{name} has no key. Add the image's key, or delete the row."
+            raise LineError(line, problem, path)
         if normalise(labels.setdefault(key, name)) != normalise(name):
-            raise sheet.error(line, f"{key} is both {labels[key]} and {name}. Keep one of them.")
+            problem = f"{key} is both {labels[key]} and {name}. Keep one of them."
+            raise LineError(line, problem, path)
     if not labels:
         raise InputError(f"{path} holds no labels: give it rows of key,name.")
     return labels
 
 
-def read_columns(path: Path, titles: Sequence[str]) -> tuple[Sheet, Iterator[Row]] | None:
-    """Return a CSV's sheet and the columns with these titles, or None if it lacks any of them."""
-    text = read_text(path, newline="")
-    for sheet in _sheets(path, text) if titles[0] in text.lower() else []:
-        if header := sheet.find_header(*titles):
-            row, columns = header
-            return sheet, sheet.columns(row + 1, columns, len(sheet.rows[row].cells))
-    return None
+def _read_label_rows(path: Path) -> Iterator[Record]:
+    """Read the columns `key` and `name`. In a file without that header, they are the only two."""
+    with suppress(MissingColumnError):
+        return read_table(path, _COLUMNS)
+    sheet = detect_separator(path, read_text(path, newline=""))[0]
+    if sum(any(map(trim, row.cells[2:])) for row in sheet.sample) > len(sheet.sample) / 2:
+        raise InputError(f"{path} has more than two columns: add a header row with key and name.")
+    return sheet.records(Row(0, _COLUMNS), _COLUMNS)
 
 
 def keep_matching(labels: Mapping[str, str], keys: Collection[str]) -> dict[str, str]:
@@ -126,43 +138,6 @@ def gcd_split(truth: Mapping[str, str], seed: int) -> dict[str, str]:
         classes.setdefault(normalise(truth[key]), []).append(key)
     old = [classes[name] for name in sorted(classes)[: len(classes) // 2]]
     return {key: truth[key] for keys in old for key in keys[: len(keys) // 2]}
-
-
-def _parse_table(path: Path, text: str) -> tuple[Sheet, Iterator[Row]]:
-    """Detect the separator, and return the parsed sheet and its rows as (key, name).
-
-    A separator that gives a `key` and `name` header is preferred. Otherwise, the one that splits
-    the most rows is used.
-    """
-    sheets = _sheets(path, text)
-    for sheet in sheets:
-        if header := sheet.find_header("key", "name"):
-            start, columns, width = header[0] + 1, header[1], len(sheet.rows[header[0]].cells)
-            break
-    else:
-        sheet = max(sheets, key=lambda sheet: sum(any(row.cells[1:]) for row in sheet.rows))
-        start, columns, width = 0, [0, 1], 2
-        if 2 * sum(any(map(trim, row.cells[2:])) for row in sheet.rows) > len(sheet.rows):
-            raise InputError(
-                f"{path} has more than two columns: add a header row with key and name."
-            )
-    # A row with one cell may be a title, or a label that was typed with another separator.
-    if one_cell_lines := [row.line for row in sheet.rows[start:] if len(row.cells) == 1]:
-        print(
-            f"{path}: ignoring {len(one_cell_lines)} rows without {sheet.separator!r}, from line "
-            f"{one_cell_lines[0]} on.",
-            file=sys.stderr,
-        )
-    return sheet, sheet.columns(start, columns, width)
-
-
-def _sheets(path: Path, text: str) -> list[Sheet]:
-    """Parse a CSV file's text with each separator that it may have."""
-    return [
-        read_sheet(path, text, separator)
-        for separator in SEPARATORS
-        if separator in text or separator == ","
-    ]
 
 
 def match_keys(given: Collection[str], keys: Collection[str]) -> dict[str, str]:

@@ -10,11 +10,11 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from lightning_app.data.images import Sample, UnreadableImageError
-from lightning_app.data.labels import match_keys, read_columns, warn_of_unmatched
+from lightning_app.data.labels import match_keys, warn_of_unmatched
 from lightning_app.data.sources import Source, deferred
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
-from lightning_app.sheets import trim, unescape_cell
+from lightning_app.sheets import MissingColumnError, read_number, read_table
 
 T = TypeVar("T")
 TagScores = dict[str, dict[str, float]]  # each tag's score, by image key
@@ -30,13 +30,11 @@ def read_tag_scores(path: Path) -> TagScores | None:
     """
     if path.suffix.lower() in (".jsonl", ".json"):
         rows = _json_rows(path)
-    elif table := read_columns(path, ("key", "tag", "score")) or read_columns(path, ("key", "tag")):
-        rows = (
-            (line, unescape_cell(key), trim(tag), trim(score[0]) if score else 1)
-            for line, (key, tag, *score) in table[1]
-        )
     else:
-        return None
+        try:
+            rows = _csv_rows(path)
+        except MissingColumnError:
+            return None
     scores: TagScores = {}
     for line, key, tag, score in rows:
         own = scores.setdefault(key, {})
@@ -81,6 +79,15 @@ def match_predictions(
     return matched
 
 
+def _csv_rows(path: Path) -> Iterator[tuple[int, str, str, object]]:
+    """Return (line, key, tag, score) for each row. A blank score is not taken for 1."""
+    try:
+        rows = read_table(path, ("key", "tag", "score"))
+    except MissingColumnError:
+        rows = read_table(path, ("key", "tag"))
+    return ((line, row["key"], row["tag"], row.get("score", 1)) for line, row in rows)
+
+
 def _json_rows(path: Path) -> Iterator[tuple[int, str, str, object]]:
     """Yield (line, key, tag, score) for each tag, and once with a blank tag for each image."""
     for line, text in enumerate(read_text(path).split("\n"), 1):
@@ -106,8 +113,8 @@ def _json_rows(path: Path) -> Iterator[tuple[int, str, str, object]]:
 
 def _probability(score: object, path: Path, line: int) -> float:
     try:
-        value = float(str(score))
-    except ValueError:
+        value = read_number(str(score))
+    except InputError:
         value = -1
     if not 0 <= value <= 1:
         raise InputError(f"{path}, line {line}: a score must be from 0 to 1, got {score!r}.")

@@ -8,9 +8,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from lightning_app.data.labels import match_keys, read_columns, read_labels
+from lightning_app.data.labels import match_keys, read_labels
 from lightning_app.data.layouts import is_subset
-from lightning_app.sheets import Sheet, trim, unescape_cell
+from lightning_app.errors import InputError, LineError
+from lightning_app.sheets import (
+    MissingColumnError,
+    read_name,
+    read_number,
+    read_table,
+)
 from lightning_app.taxonomy.wordnet import normalise
 
 FORMAT_VERSION = 1
@@ -45,15 +51,18 @@ class SavedLabel:
 
 def read_saved_labels(path: Path) -> dict[str, SavedLabel] | None:
     """Return each image's row by key, or None if the file is a plain labels file."""
-    if is_subset(str(path)) or not (table := read_columns(path, _COLUMNS)):
+    if is_subset(str(path)):
         return None
-    sheet, rows = table
-    names, saved = read_labels(path), {}
-    for line, cells in rows:
-        if (key := unescape_cell(cells[1])) in names:
-            row = dict(zip(_COLUMNS, map(trim, cells), strict=True))
-            saved[key] = _parse_row(sheet, line, names[key], row)
-    return saved
+    try:
+        rows = read_table(path, _COLUMNS)
+    except MissingColumnError:
+        return None
+    names = read_labels(path)
+    return {
+        row["key"]: _parse_row(path, line, names[row["key"]], row)
+        for line, row in rows
+        if row["key"] in names
+    }
 
 
 def under_exact_keys(
@@ -63,24 +72,26 @@ def under_exact_keys(
     return {key: saved[given] for given, key in match_keys(saved, keys).items()}
 
 
-def _parse_row(sheet: Sheet, line: int, name: str, row: Mapping[str, str]) -> SavedLabel:
+def _parse_row(path: Path, line: int, name: str, row: Mapping[str, str]) -> SavedLabel:
     def number(column: str, limit: float = 1) -> float:
         try:
-            value = float(row[column].replace(",", "."))  # as a spreadsheet may save it
-        except ValueError:
+            value = read_number(row[column])
+        except InputError:
             value = -1
         if not 0 <= value <= limit:
-            raise sheet.error(line, f"{row[column]!r} is no valid {column}. Save the file again.")
+            raise LineError(
+                line, f"{row[column]!r} is no valid {column}. Save the file again.", path
+            )
         return value
 
     if not row["imagetaxa_format"]:  # The user added this row.
         return SavedLabel(name)
     if number("imagetaxa_format", math.inf) > FORMAT_VERSION:
-        raise sheet.error(line, "this is from a newer imagetaxa. Upgrade to read it.")
+        raise LineError(line, "this is from a newer imagetaxa. Upgrade to read it.", path)
     if row["status"] not in _STATUSES:
-        raise sheet.error(line, "the status must be outlier, confirmed, moved or blank.")
+        raise LineError(line, "the status must be outlier, confirmed, moved or blank.", path)
     confidence = None if row["confidence"] == "confirmed" else number("confidence")
-    was = sheet.name(line, row["was"])
+    was = read_name(path, line, row["was"])
     if confidence is not None and normalise(name) != normalise(was):
         return SavedLabel(name)  # It was moved, on the page or by editing the file.
     return SavedLabel(name, row["status"], number("score"), was, row["synset"], confidence)

@@ -18,7 +18,8 @@ from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
 from lightning_app.language.model import Failure
 from lightning_app.outputs.results_folder import remove_result, staged_results
-from lightning_app.outputs.tables import format_counts, write_csv, write_skipped
+from lightning_app.outputs.tables import format_counts, write_skipped
+from lightning_app.sheets import write_csv
 from lightning_app.taxonomy.tree import Tree
 
 FORMAT_VERSION = 1

@@ -14,13 +14,8 @@ from lightning_app.outputs.report.categories_page import SCRIPTS, sample_content
 from lightning_app.outputs.report.html import write_report
 from lightning_app.outputs.report.thumbnails import Fetch
 from lightning_app.outputs.results_folder import remove_result, staged_results
-from lightning_app.outputs.tables import (
-    format_counts,
-    format_metrics,
-    write_csv,
-    write_metrics,
-    write_skipped,
-)
+from lightning_app.outputs.tables import format_counts, format_metrics, write_metrics, write_skipped
+from lightning_app.sheets import write_csv
 
 _CHUNK_ROWS = 8192
 _MAX_PRINTED = 30  # categories

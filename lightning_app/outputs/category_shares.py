@@ -20,7 +20,7 @@ from lightning_app.discovery.result import DiscoveryResult
 from lightning_app.discovery.shares import ShareResult
 from lightning_app.files import hidden_folder
 from lightning_app.outputs.categories import Totals, save_discovery, write_image_table
-from lightning_app.sheets import unescape_cell
+from lightning_app.sheets import unescape_cell, write_csv
 
 
 def save_results(
@@ -71,7 +71,7 @@ def join_tables(parts: Sequence[Path], is_ordered: bool, path: Path) -> None:
     with ExitStack() as stack:
         files = [stack.enter_context(part.open(encoding="utf-8", newline="")) for part in parts]
         first, *others = map(csv.reader, files)
-        writer = csv.writer(stack.enter_context(path.open("w", encoding="utf-8", newline="")))
-        writer.writerow(next(first))
+        header = next(first)
         bodies: list[Iterator[list[str]]] = [first, *(islice(rows, 1, None) for rows in others)]
-        writer.writerows(heapq.merge(*bodies, key=lambda row: unescape_cell(row[0])))
+        merged = heapq.merge(*bodies, key=lambda row: unescape_cell(row[0]))
+        write_csv(path, header, (list(map(unescape_cell, row)) for row in merged))

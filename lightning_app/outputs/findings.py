@@ -6,7 +6,8 @@ from lightning_app.curation.audit import AuditResult, Finding
 from lightning_app.data.sources import Source
 from lightning_app.outputs.findings_page import write_findings_page
 from lightning_app.outputs.results_folder import staged_results
-from lightning_app.outputs.tables import format_counts, write_csv, write_skipped
+from lightning_app.outputs.tables import format_counts, write_skipped
+from lightning_app.sheets import write_csv
 
 _HEADINGS = {"duplicate": "duplicates", "label": "probably wrong labels", "outlier": "outliers"}
 

@@ -1,20 +1,10 @@
-"""Writing CSV tables and metrics.json, and formatting tables for the terminal."""
+"""Writing skipped.csv and metrics.json, and formatting tables for the terminal."""
 
-import csv
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from lightning_app.sheets import escape_cell
-
-
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a UTF-8 CSV file, with text cells escaped so that a spreadsheet does not run them."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(header)
-        for row in rows:
-            writer.writerow(escape_cell(cell) if isinstance(cell, str) else cell for cell in row)
+from lightning_app.sheets import write_csv
 
 
 def write_skipped(folder: Path, skipped: Iterable[tuple[str, str]]) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, LineError
 from lightning_app.files import read_text, write_atomic
 from lightning_app.taxonomy.io.checks import check_format, check_name, check_suffix
-from lightning_app.taxonomy.io.entries import Entry, LineError
+from lightning_app.taxonomy.io.entries import Entry
 from lightning_app.taxonomy.io.json_format import FORMAT, VERSION, TagError
 from lightning_app.taxonomy.io.text_format import read_entries
 from lightning_app.taxonomy.tree import Tree
@@ -66,7 +66,7 @@ def _reading(path: Path) -> Iterator[str]:
     try:
         yield text
     except LineError as error:
-        raise InputError(f"{path}, {error}") from None
+        raise LineError(error.line, error.problem, path) from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 

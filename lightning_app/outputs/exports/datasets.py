@@ -14,7 +14,7 @@ from lightning_app.outputs.exports.originals import Originals
 from lightning_app.outputs.exports.selection import DataSet, Skipped
 from lightning_app.outputs.exports.staging import as_utf8, exported_images, staged_export
 from lightning_app.outputs.runs import Label, most_specific
-from lightning_app.outputs.tables import write_csv
+from lightning_app.sheets import write_csv
 
 _UNSAFE_CHARACTERS = re.compile(r'[/\\:*?"<>|\0-\x1f\ud800-\udfff]|^[. ]|[. ]$')
 _WINDOWS_DEVICE = re.compile(r"^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))", re.IGNORECASE)

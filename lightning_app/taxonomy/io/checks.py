@@ -5,9 +5,9 @@ from collections.abc import Container, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, LineError
 from lightning_app.sheets import SEPARATORS
-from lightning_app.taxonomy.io.entries import HEADERS, NAME_HEADERS, Entry, LineError
+from lightning_app.taxonomy.io.entries import HEADERS, NAME_HEADERS, Entry
 from lightning_app.taxonomy.io.json_format import MAX_NAME_LENGTH
 
 _SPREADSHEETS = {".xlsx", ".xls", ".ods", ".numbers"}

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from lightning_app.sheets import Row, trim
-from lightning_app.taxonomy.io.entries import NAME_HEADERS, Entry, LineError, warn
+from lightning_app.errors import LineError
+from lightning_app.sheets import Record, Row, trim
+from lightning_app.taxonomy.io.entries import NAME_HEADERS, Entry, warn
 from lightning_app.taxonomy.io.paths import expand_arrows, from_paths
 from lightning_app.taxonomy.wordnet import normalise
 
@@ -24,8 +25,6 @@ _CHILD = re.compile(r"child( ?name)?")
 _LEAF = re.compile(r"(item|object|thing|term|leaf|breed|type|product)s?( ?name)?")
 _REMARKS = re.compile(r"definition|synset|(description|note|comment)s?")
 _NO_PARENT = {"", "0", "-1", "-", "null", "none", "nan", "na", "n/a", "\\n"}
-
-Record = tuple[int, dict[str, str]]  # a row's line, and its cells by header
 
 
 def titles(row: Row) -> list[str]:

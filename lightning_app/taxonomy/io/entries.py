@@ -1,11 +1,9 @@
-"""What the parsers of tree and vocabulary files share: a line, a tag and an error."""
+"""What the parsers of tree and vocabulary files share: a line, a tag and the header words."""
 
 import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
-
-from lightning_app.errors import InputError
 
 HEADERS = re.compile(r"((tag|class) )?names?|(tag|label|keyword)s?|class(es)?|categor(y|ies)", re.I)
 NAME_HEADERS = re.compile(
@@ -14,13 +12,6 @@ NAME_HEADERS = re.compile(
 )
 COMMENT = re.compile(r"\s*(#|//)(\s|$)")  # "#sunset" is a tag.
 MAX_TITLE_ROWS = 5  # rows allowed above a header
-
-
-class LineError(InputError):
-    """A parse error. Its arguments are the line number and the message."""
-
-    def __str__(self) -> str:
-        return f"line {self.args[0]}: {self.args[1]}"
 
 
 class Line(NamedTuple):

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from lightning_app.taxonomy.io.entries import Entry, Line, LineError
+from lightning_app.errors import LineError
+from lightning_app.taxonomy.io.entries import Entry, Line
 from lightning_app.taxonomy.tree import MAX_LEVELS
 
 _SYNONYM = re.compile(r"\{([^{}]+)\}")

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from lightning_app.errors import LineError
 from lightning_app.sheets import trim
-from lightning_app.taxonomy.io.entries import COMMENT, Line, LineError
+from lightning_app.taxonomy.io.entries import COMMENT, Line
 
 _NO_TEXT = re.compile(r"(```|~~~).*|sep=.?|[\s│┃║|]*|(?=.*--)[-|:+\s]+")
 _BRANCH = re.compile(r"([\s│┃║|]*)(?:[├└┣┗╰╠╚][─━═┬-]*|[|`+\\](?:--+|-(?= )))")

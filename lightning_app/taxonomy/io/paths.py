@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from lightning_app.taxonomy.io.entries import Entry, LineError
+from lightning_app.errors import LineError
+from lightning_app.taxonomy.io.entries import Entry
 from lightning_app.taxonomy.tree import MAX_LEVELS
 from lightning_app.taxonomy.wordnet import normalise
 

@@ -2,15 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 
 from lightning_app.errors import InputError
-from lightning_app.sheets import SEPARATORS, Row, read_sheet, trim, unescape_cell
+from lightning_app.sheets import Row, detect_separator, trim, unescape_cell
 from lightning_app.taxonomy.io.columns import is_header, is_known, titles, too_many_cells
-from lightning_app.taxonomy.io.entries import COMMENT, HEADERS, MAX_TITLE_ROWS, LineError
-
-_SAMPLE_LINES = 200  # lines used to detect the separator and the header
+from lightning_app.taxonomy.io.entries import COMMENT, HEADERS, MAX_TITLE_ROWS
 
 
 def find_table(path: Path, text: str, is_table: bool) -> tuple[Row, list[Row]] | None:
@@ -22,11 +19,11 @@ def find_table(path: Path, text: str, is_table: bool) -> tuple[Row, list[Row]] |
         is_table: Whether the file's extension is that of a table. If not, the header must be
             beyond doubt, since `tag, label` may be a name.
     """
-    for separator, sample in _samples(path, text):
-        if _find_header(sample, is_table) is not None:
-            rows = _read_rows(path, text, separator)
-            if (position := _find_header(rows[: len(sample)], is_table)) is not None:
-                return rows[position], rows[position + 1 :]
+    for sheet in detect_separator(path, text):
+        if header := _find_header(list(filter(_has_data, sheet.sample)), is_table):
+            return header, [
+                row for row in sheet.rows() if row.line > header.line and _has_data(row)
+            ]
     return None
 
 
@@ -36,7 +33,7 @@ def read_outline(path: Path, text: str) -> tuple[list[tuple[int, str]], bool]:
     Returns:
         The rows as numbered lines of indented text, and whether a header was removed.
     """
-    rows, has_header = _read_rows(path, text, _samples(path, text)[0][0]), False
+    rows, has_header = list(filter(_has_data, detect_separator(path, text)[0].rows())), False
     for position, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):
         # A single cell such as "label" may be a tag. It is a header only in the first row, or
         # after a blank line that follows a title.
@@ -56,42 +53,28 @@ def read_outline(path: Path, text: str) -> tuple[list[tuple[int, str]], bool]:
     return lines, has_header
 
 
-def _samples(path: Path, text: str) -> list[tuple[str, list[Row]]]:
-    """Return each separator with the first rows that it gives.
-
-    The one that splits the most rows comes first, with ties going to the comma.
-    """
-    start = "\n".join(islice(filter(str.strip, text.split("\n")), _SAMPLE_LINES))
-    samples = [
-        (separator, [row for row in read_sheet(path, start, separator).rows if _has_data(row)])
-        for separator in dict.fromkeys("," + SEPARATORS)
-    ]
-    return sorted(samples, key=lambda sample: -sum(len(row.cells) > 1 for row in sample[1]))
-
-
-def _read_rows(path: Path, text: str, separator: str) -> list[Row]:
-    sheet = read_sheet(path, text, separator)
-    if sheet.open_quote:
-        raise LineError(sheet.open_quote, 'a quote is never closed: close it, or write "".')
-    return [row for row in sheet.rows if _has_data(row)]
-
-
-def _find_header(rows: Sequence[Row], is_table: bool) -> int | None:
-    """Return the position of a header of several columns. One with `name` is preferred."""
-    wide = [i for i, row in enumerate(rows[: MAX_TITLE_ROWS + 1]) if len(_filled_columns(row)) > 1]
-    # A definition may contain any word.
-    top = [i for i in wide if is_header(rows[i]) and (is_table or ": " not in rows[i].cells[0])]
-    for position in top:
-        if "name" in titles(rows[position]):
-            return position
-    for position in top:
-        below = rows[position + 1 :]
-        is_split = 2 * sum(len(row.cells) > 1 for row in below) > len(below)
-        is_clear = sum(map(is_known, set(titles(rows[position])))) > 1
-        if is_table and (not position or (is_split and (is_clear or position == wide[0]))):
-            return position
-        if is_split and is_clear and not position:
-            return position
+def _find_header(rows: Sequence[Row], is_table: bool) -> Row | None:
+    """Return the header among the first rows of a file, if it has one of several columns."""
+    wide_rows = [row for row in rows[: MAX_TITLE_ROWS + 1] if len(_filled_columns(row)) > 1]
+    candidates = [row for row in wide_rows if is_header(row)]
+    if not is_table:  # In `dog: a pet, name`, the title is only part of a definition.
+        candidates = [row for row in candidates if ": " not in row.cells[0]]
+    for row in candidates:
+        if "name" in titles(row):
+            return row
+    # Other titles, such as `tag` or `class`, may also be names. They need more evidence.
+    for row in candidates:
+        below = [other for other in rows if other.line > row.line]
+        has_columns_below = sum(len(other.cells) > 1 for other in below) > len(below) / 2
+        has_two_known_titles = sum(map(is_known, set(titles(row)))) >= 2
+        if not is_table:
+            is_certain = row is rows[0] and has_columns_below and has_two_known_titles
+        elif row is rows[0]:
+            is_certain = True
+        else:  # The rows above it would be a title.
+            is_certain = has_columns_below and (has_two_known_titles or row is wide_rows[0])
+        if is_certain:
+            return row
     return None
 
 
