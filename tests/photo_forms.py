@@ -5,14 +5,11 @@ import struct
 
 import imagecodecs
 import numpy as np
-import pi_heif
 import pillow_heif
 import tifffile
 from PIL import Image, ImageCms, ImageOps
 
-# Only pillow_heif can write HEIC. pi_heif, which imagetaxa uses, is registered last for reading.
 pillow_heif.register_heif_opener()
-pi_heif.register_heif_opener()
 
 # What a camera stores for each EXIF orientation: the upright pixels, inversely transformed.
 UNDO_ORIENTATION = {

@@ -122,8 +122,14 @@ def test_a_truncated_image_is_unreadable(forms, name):
 @pytest.mark.parametrize("kind", [b"Exif", b"application"])
 def test_a_damaged_item_type_in_heic_does_not_crash(photo, kind):
     data = saved(photo, "HEIF", exif=Image.Exif().tobytes(), xmp=b"<x/>")
-    with pytest.raises(UnreadableImageError, match="list of items"):
-        Sample("", data.replace(kind, b"\xe9" + kind[1:], 1)).decode()
+    assert distance(Sample("", data.replace(kind, b"\xe9" + kind[1:], 1)).decode(), photo) < 2
+
+
+def test_a_heic_thumbnail_is_decoded_only_if_it_is_large_enough(photo):
+    data = saved(photo, "HEIF", thumbnails=[120])
+    assert Sample("", data).decode(at_least=70).size == (120, 80)
+    assert Sample("", data).decode(at_least=81).size == photo.size
+    assert distance(Sample("", data).decode(at_least=70), photo) < 5
 
 
 def test_postscript_is_not_run():

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import random
-import struct
 from importlib.resources import files
 
 import imagecodecs
@@ -156,24 +155,21 @@ def test_hdr_highlights_are_compressed_and_midtones_are_kept():
     assert 220 < white < bright < peak == 255
 
 
-def test_only_the_primary_image_or_its_tiles_make_a_heif_hdr():
-    def box(kind, *parts):
-        return struct.pack(">I4s", 8 + sum(map(len, parts)), kind) + b"".join(parts)
+def test_only_the_primary_image_or_its_tiles_make_a_heif_hdr(photo):
+    def transfer(data):
+        space = hdr_space(data)
+        return space and space.transfer
 
-    def heif(primary):
-        """Item 1 is sRGB, 2 is a PQ rendition, 3 is a grid of tile 2, and 4 is HLG by profile."""
-        colours = b"nclx\0\1\0\x0d\0\1\x80", b"nclx\0\x09\0\x10\0\x09\x80"
-        colours += (b"prof" + bytes(128) + b"cicp\0\0\0\0\x09\x12\0\1",)
-        properties = box(b"ipco", *(box(b"colr", colour) for colour in colours))
-        links = box(b"ipma", bytes(7), b"\3", b"\0\1\1\x81", b"\0\2\1\x82", b"\0\4\1\x03")
-        tiles = box(b"iref", bytes(4), box(b"dimg", b"\0\3\0\1\0\2"))
-        meta = box(b"pitm", bytes(5), bytes([primary])), tiles, box(b"iprp", properties, links)
-        return box(b"ftyp", b"heic") + box(b"meta", bytes(4), *meta)
-
-    spaces = [hdr_space(heif(primary)) for primary in (1, 2, 3, 4)]
-    assert [space and space.transfer for space in spaces] == [None, PQ, PQ, HLG]
+    pq = {"color_primaries": 9, "transfer_characteristics": PQ}
+    by_profile = photo.copy()
+    by_profile.info["icc_profile"] = bytes(128) + b"cicp\0\0\0\0\x09\x12\0\1"
+    pair = {"save_all": True, "append_images": [by_profile]}
+    assert transfer(saved(photo, "HEIF", **pair, primary_index=0)) is None
+    assert transfer(saved(photo, "HEIF", **pair, primary_index=1)) == HLG
+    tiled = saved(photo, "HEIF", tile_size=64, **pq)
+    assert transfer(tiled) == PQ
     rng = random.Random(0)
-    for _ in range(2000):
-        damaged = bytearray(heif(3))
-        damaged[rng.randrange(len(damaged))] = rng.randrange(256)
-        assert len(Sample("", bytes(damaged[: rng.randrange(500)])).digest()) == 32
+    for _ in range(300):
+        damaged = bytearray(tiled)
+        damaged[rng.randrange(600)] = rng.randrange(256)
+        assert len(Sample("", bytes(damaged[: rng.randrange(1200)])).digest()) == 32

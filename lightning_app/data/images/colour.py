@@ -1,13 +1,15 @@
 """Conversion to sRGB from colour spaces that a file names by number (ITU-T H.273), such as HDR."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 
 import numpy as np
+import pillow_heif
 from PIL import Image
 
-from lightning_app.data.images.containers import png_chunks, primary_properties
+from lightning_app.data.images.containers import png_chunks
 from lightning_app.data.images.formats import format_of
 
 # Transfer characteristics
@@ -17,6 +19,7 @@ BT709 = (0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
 _P3 = (0.68, 0.32, 0.265, 0.69, 0.15, 0.06)
 PRIMARIES = {9: (0.708, 0.292, 0.17, 0.797, 0.131, 0.046), 11: _P3, 12: _P3}
 _D65 = np.array([0.3127, 0.329, 0.3583]) / 0.329
+_ICC_CODES = re.compile(rb"cicp\0{4}(..)", re.DOTALL)  # an ICC profile's tag for the two numbers
 
 _REFERENCE_WHITE = 203  # cd/m², from ITU-R BT.2408
 _KNEE = 0.5  # Light below this fraction of reference white is never compressed.
@@ -78,18 +81,19 @@ class ColourSpace:
 
 def hdr_space(data: bytes) -> ColourSpace | None:
     """Return the colour space of a HEIC, AVIF or PNG file if it is PQ or HLG. It never raises."""
-    codes: list[tuple[int, ...]] = []  # primaries and transfer characteristics
+    codes = []  # pairs of primaries and transfer characteristics
     if (format := format_of(data)) == "png":
-        header = takewhile(lambda chunk: chunk[0] != b"IDAT", png_chunks(data))
-        codes = [tuple(chunk[8:10]) for kind, chunk in header if kind == b"cICP"]
+        header = takewhile(lambda chunk: chunk.kind != b"IDAT", png_chunks(memoryview(data)))
+        codes = [tuple(chunk.content[:2]) for chunk in header if chunk.kind == b"cICP"]
     elif format in {"heic", "avif"}:
-        # The numbers are in an nclx box, or in the cicp tag of an ICC profile.
-        pattern = re.compile(rb"\Anclx\0(.)\0(.)|cicp\0\0\0\0(.)(.)", re.DOTALL)
-        found = (pattern.search(box) for kind, box in primary_properties(data) if kind == b"colr")
-        codes = [tuple(b"".join(match.groups(b""))) for match in found if match]
-    for primaries, transfer in codes:
-        if transfer in {PQ, HLG}:
-            return ColourSpace(PRIMARIES.get(primaries, BT709), transfer)
+        with suppress(Exception):  # Decoding reports a damaged file.
+            info = pillow_heif.open_heif(data).info
+            codes = [tuple(pair) for pair in _ICC_CODES.findall(info.get("icc_profile", b""))]
+            if nclx := info.get("nclx_profile"):
+                codes.append((nclx["color_primaries"], nclx["transfer_characteristics"]))
+    for pair in codes:
+        if pair[1:] in {(PQ,), (HLG,)}:
+            return ColourSpace(PRIMARIES.get(pair[0], BT709), pair[1])
     return None
 
 

@@ -2,24 +2,23 @@
 
 import io
 import logging
-import re
 import warnings
 
 import numpy as np
-import pi_heif
+import pillow_heif
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from lightning_app.data.images import formats, jpeg, jpeg_xl, raw, tiff
 from lightning_app.data.images.colour import ColourSpace, hdr_space
-from lightning_app.data.images.containers import png_chunks
+from lightning_app.data.images.containers import PNG_END, png_chunks
 from lightning_app.data.images.formats import UnreadableImageError
 from lightning_app.data.images.pixels import to_upright_srgb
 
 # Listing the decoders stops Pillow from passing a disguised PostScript file to Ghostscript. HEIC
 # has two, because the brand of a HEIF container does not always identify its codec.
 _DECODERS = {"jpg": ["JPEG"], "tif": ["TIFF"], "heic": ["AVIF", "HEIF"]}
-_PNG_TEXT_CHUNKS = {b"tEXt", b"zTXt", b"iTXt"}
+_PNG_TEXT = {b"tEXt", b"zTXt", b"iTXt"}
 
 # Pillow warns above MAX_IMAGE_PIXELS and raises above twice that, so by default it rejects a
 # phone's 200 megapixels. Its TIFF module, which parses all EXIF, warns about harmless damage.
@@ -30,7 +29,7 @@ PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 16 << 20)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
-pi_heif.register_heif_opener(depth_images=False, aux_images=False)
+pillow_heif.register_heif_opener(depth_images=False, aux_images=False)
 
 
 def decode(data: bytes, suffix: str, at_least: int | None) -> Image.Image:
@@ -75,8 +74,8 @@ def _load_or_repair(data: bytes, format: str, at_least: int | None) -> Image.Ima
     except (OSError, ValueError) as error:
         repaired = jpeg.with_end_marker(data) if format == "jpg" else None
         if format == "png" and "MAX_TEXT" in str(error):
-            chunks = (chunk for kind, chunk in png_chunks(data) if kind not in _PNG_TEXT_CHUNKS)
-            repaired = data[:8] + b"".join(chunks)
+            chunks = (c.whole for c in png_chunks(memoryview(data)) if c.kind not in _PNG_TEXT)
+            repaired = data[:8] + b"".join(chunks) + PNG_END
         if repaired is None:
             raise
     return _load(repaired, format, at_least)
@@ -94,29 +93,16 @@ def _tone_mapped(image: Image.Image, space: ColourSpace, at_least: int | None) -
 
 def _load(data: bytes, format: str, at_least: int | None) -> Image.Image:
     """Load the pixels with Pillow. Raise `UnidentifiedImageError` for a TIFF that it misreads."""
-    if format == "heic":
-        _check_item_types(data)
     image = Image.open(io.BytesIO(data), formats=_DECODERS.get(format, [format.upper()]))
     if isinstance(image, TiffImageFile):
         tiff.choose_page(image)
         if tiff.is_misread_by_pillow(image):
             raise UnidentifiedImageError
     formats.check_pixels(*image.size)
-    if at_least:  # JPEG can be downscaled while it is decoded, in the DCT domain.
+    if at_least:  # JPEG is downscaled as it is decoded. HEIC may have a large enough thumbnail.
         image.draft(None, (at_least, at_least))
     image.load()
     return image
-
-
-def _check_item_types(heif: bytes) -> None:
-    """Reject a HEIF file with a metadata item type that is not UTF-8: it crashes pi-heif 1.4."""
-    for entry in re.finditer(rb"infe([\x02\x03])\0\0", heif):  # ItemInfoEntry, by its version
-        start = entry.start() - 4
-        end = start + int.from_bytes(heif[start : start + 4])
-        try:
-            heif[start + (16 if entry[1] == b"\x02" else 18) : end].decode()
-        except UnicodeDecodeError:
-            raise ValueError("its list of items cannot be read") from None
 
 
 def _orientation(loaded: Image.Image) -> int:

@@ -1,16 +1,39 @@
-"""Repair of a JPEG that has all of its pixels but no end marker, as some phones' panoramas do."""
+"""Where a JPEG's first image ends, also if it has no end marker, as in some phones' panoramas."""
 
 import io
 import re
+import struct
 
 from PIL import Image
 
-_END = b"\xff\xd9"
-_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd8\xff])")  # not a stuffed byte, a restart or a fill
+from lightning_app.data.images.containers import SCAN_DATA, START_OF_SCAN, Part, jpeg_segments
+
+START, END = b"\xff\xd8", b"\xff\xd9"
+METADATA = {bytes([marker]) for marker in (*range(0xE0, 0xF0), 0xFE)}  # APP0 to APP15, and COM
+_SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAMES = {b"\xc0", b"\xc1", b"\xc9"}, {b"\xc2", b"\xca"}
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _FILLERS = bytes(64), bytes(range(254, 0, -3))
-_START_OF_SCAN = 0xDA
-_FRAMES, _PROGRESSIVE_FRAMES = {0xC0, 0xC1, 0xC2, 0xC9, 0xCA}, {0xC2, 0xCA}
+
+
+def first_image(jpeg: memoryview) -> tuple[list[Part], bool]:
+    """Return the segments up to the last scan's data, and whether every scan is there."""
+    segments, is_progressive = [], False
+    missing = {
+        (-1, -1)
+    }  # Each (component, coefficient) that lacks its last bit. None is known yet.
+    for segment in jpeg_segments(_without_samsung_trailer(jpeg)):
+        segments.append(segment)
+        kind, content, _ = segment
+        if kind in _SEQUENTIAL_FRAMES | _PROGRESSIVE_FRAMES:
+            missing = {(component, i) for component in content[6::3] for i in range(64)}
+            is_progressive = kind in _PROGRESSIVE_FRAMES
+        elif kind == START_OF_SCAN and len(content) >= 6:
+            first, last, bits = content[-3:] if is_progressive else (0, 63, 0)
+            if bits % 16 == 0:
+                missing -= {(c, i) for c in content[1:-3:2] for i in range(first, last + 1)}
+        elif kind == SCAN_DATA and content and not missing:
+            return segments, True
+    return segments, False
 
 
 def with_end_marker(data: bytes) -> bytes | None:
@@ -19,36 +42,23 @@ def with_end_marker(data: bytes) -> bytes | None:
     libjpeg fills in missing data without an error. So the file is decoded with two different
     continuations: it is complete only if neither of them reaches the pixels.
     """
-    if (scan := _last_scan(data)) is None:
+    segments, has_every_scan = first_image(memoryview(data))
+    if not has_every_scan:
         return None
-    body = data[: scan.stop].rstrip(b"\xff")
+    body = START + b"".join(segment.whole for segment in segments).rstrip(b"\xff")
     # If the data stops between restart intervals, libjpeg skips to the next interval's marker.
-    restart = bytes([0xFF, 0xD0 + len(_RESTART.findall(data[scan])) % 8])
-    first, second = (
-        Image.open(
-            io.BytesIO(body + filler + restart + filler + _END), formats=["JPEG"]
-        ).histogram()
-        for filler in _FILLERS
-    )
-    return body + _END if first == second else None
+    restart = bytes([0xFF, 0xD0 + len(_RESTART.findall(segments[-1].content)) % 8])
+    files = (io.BytesIO(body + filler + restart + filler + END) for filler in _FILLERS)
+    first, second = (Image.open(file, formats=["JPEG"]).histogram() for file in files)
+    return body + END if first == second else None
 
 
-def _last_scan(data: bytes) -> slice | None:
-    """Return the range of the last scan's data, or None if the file lacks some of its scans."""
-    missing: set[tuple[int, int]] = set()  # the components' coefficients that lack their last bit
-    position, is_progressive = 2, False
-    while marker := _MARKER.search(data, position):
-        kind, start = marker[1][0], marker.end()
-        position = start + int.from_bytes(data[start : start + 2])
-        segment = data[start + 2 : position]
-        if kind in _FRAMES:
-            missing = {(component, i) for component in segment[6::3] for i in range(64)}
-            is_progressive = kind in _PROGRESSIVE_FRAMES
-        elif kind == _START_OF_SCAN and len(segment) >= 6 and position < len(data):
-            first, last, bits = segment[-3:] if is_progressive else (0, 63, 0)
-            if bits % 16 == 0:
-                missing -= {(c, i) for c in segment[1:-3:2] for i in range(first, last + 1)}
-            if not missing:
-                following = _MARKER.search(data, position)
-                return slice(position, following.start() if following else len(data))
-    return None
+def _without_samsung_trailer(jpeg: memoryview) -> memoryview:
+    """Cut off the data that Samsung appends. With no end marker, it would pass for scan data."""
+    index_start = len(jpeg) - 8 - int.from_bytes(jpeg[-8:-4], "little")
+    index = jpeg[max(index_start, 0) : -8]
+    if jpeg[-4:] != b"SEFT" or index[:4] != b"SEFH" or len(index) % 12:
+        return jpeg
+    # An entry has a block's type, its distance back from the index, and its size.
+    distances = [distance for _, distance, _ in struct.iter_unpack("<3I", index[12:])]
+    return jpeg[: index_start - max(distances, default=0)]

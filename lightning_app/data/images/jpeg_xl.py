@@ -24,7 +24,7 @@ _ALPHA, _SPOT_COLOUR, _COLOUR_FILTER = 0, 2, 5  # extra channels
 
 def original_jpeg(data: bytes) -> bytes | None:
     """Return the JPEG that a file was losslessly made from, if any. It has the ICC profile."""
-    if b"jbrd" in dict(_boxes(data)):
+    if any(box.kind == b"jbrd" for box in boxes(memoryview(data))):
         _Header(data).check_size()
         with suppress(imagecodecs.JpegxlError):  # Editing the metadata can make this impossible.
             return bytes(imagecodecs.jpegxl_decode_jpeg(data, numthreads=1))
@@ -45,20 +45,19 @@ def load(data: bytes) -> Image.Image:
     return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
 
 
-def _boxes(data: bytes) -> list[tuple[bytes, memoryview]]:
-    """Return the container's boxes. A bare codestream counts as one."""
-    view = memoryview(data)
-    return [(b"jxlc", view)] if data.startswith(b"\xff") else list(boxes(view))
+def codestream(file: memoryview) -> list[memoryview]:
+    """Return the pieces of the codestream, which has the pixels, orientation and colour profile."""
+    if file[0] == 0xFF:  # There is no container.
+        return [file]
+    starts = {b"jxlc": 0, b"jxlp": 4}  # the whole codestream, or a numbered part
+    return [box.content[starts[box.kind] :] for box in boxes(file) if box.kind in starts]
 
 
 class _Header:
     """A reader of the header's fields, in their order: call `check_size`, then `metadata`."""
 
     def __init__(self, data: bytes) -> None:
-        starts = {b"jxlc": 0, b"jxlp": 4}  # the whole codestream, or a numbered part
-        stream = b"".join(
-            box[starts[kind] : _MAX_HEADER_BYTES] for kind, box in _boxes(data) if kind in starts
-        )
+        stream = b"".join(piece[:_MAX_HEADER_BYTES] for piece in codestream(memoryview(data)))
         self._rest = int.from_bytes(stream[2:_MAX_HEADER_BYTES], "little")
 
     def check_size(self) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
+from lightning_app.data.images.containers import TiffEntry, TiffStructure
 from lightning_app.data.images.formats import (
     MAX_BYTES,
     TOO_MANY_BYTES,
@@ -17,26 +18,58 @@ from lightning_app.data.images.pixels import display_range, to_uint8, to_upright
 _Tag = ExifTags.Base
 # Photometric interpretations
 _WHITE_IS_ZERO, _RGB = 0, 2
-_SENSOR_DATA = {32803, 34892}  # CFA and LinearRaw
+_SENSOR_DATA = {(32803,), (34892,)}  # CFA and LinearRaw
+_PREVIEWS = {(1,), (0x10001,)}  # values of NewSubfileType
+_LAYOUT_TAGS = _Tag.ImageWidth, _Tag.ImageLength, _Tag.PhotometricInterpretation, _Tag.ColorMap
 
 
 def is_camera_raw(data: bytes) -> bool:
-    """Return whether a TIFF is a camera raw file.
+    """Return whether a TIFF's first directory has sensor data, or only points to the main image."""
+    tiff = TiffStructure(memoryview(data))
+    tags, _ = tiff.directory(tiff.first)
+    is_pointer = tiff.numbers(tags.get(_Tag.NewSubfileType)) == (1,) or _Tag.ImageWidth not in tags
+    is_sensor_data = tiff.numbers(tags.get(_Tag.PhotometricInterpretation)) in _SENSOR_DATA
+    return is_sensor_data or (is_pointer and _Tag.SubIFDs in tags and tiff.offset.size == 4)
 
-    It is if its first directory (IFD) holds sensor data, or only points to the main image.
-    """
-    if b"+" in data[:4]:  # BigTIFF
-        return False
-    tags, file = TiffImagePlugin.ImageFileDirectory_v2(data[:8]), io.BytesIO(data)
-    file.seek(tags.next)
-    tags.load(file)
-    has_sub_image = _Tag.SubIFDs in tags and (_is_thumbnail(tags) or _Tag.ImageWidth not in tags)
-    return has_sub_image or tags.get(_Tag.PhotometricInterpretation) in _SENSOR_DATA
+
+def directories(tiff: TiffStructure) -> dict[int, dict[int, TiffEntry]]:
+    """Return the tags of every page and sub-image, by the position of its directory."""
+    found: dict[int, dict[int, TiffEntry]] = {}
+    waiting, records = [tiff.first], 0
+    while waiting:
+        if (start := waiting.pop()) and start not in found:
+            found[start], following = tiff.directory(start)
+            sub_images = tiff.numbers(found[start].get(_Tag.SubIFDs))
+            waiting += [following, *reversed(sub_images)]
+            if (records := records + len(found[start]) + len(sub_images)) > len(tiff.data):
+                raise ValueError("The directories overlap.")
+    return found
+
+
+def strips(tiff: TiffStructure, tags: dict[int, TiffEntry]) -> list[slice]:
+    """Return the locations of a directory's strips or tiles."""
+    offsets = tiff.numbers(tags.get(_Tag.TileOffsets) or tags.get(_Tag.StripOffsets))
+    sizes = tiff.numbers(tags.get(_Tag.TileByteCounts) or tags.get(_Tag.StripByteCounts))
+    return [slice(start, start + size) for start, size in zip(offsets, sizes, strict=True)]
+
+
+def coded_pixels(file: memoryview) -> list[memoryview]:
+    """Return the size, palette and pixel data of each image that is not marked as a preview."""
+    tiff, pieces = TiffStructure(file), []
+    for tags in directories(tiff).values():
+        if tiff.numbers(tags.get(_Tag.NewSubfileType)) in _PREVIEWS:
+            continue
+        if pixels := [file[strip] for strip in strips(tiff, tags)]:
+            if not all(pixels):  # The file is truncated.
+                return []
+            layout = [tiff.numbers(tags.get(tag)) for tag in _LAYOUT_TAGS]
+            pieces += [memoryview(repr(layout).encode()), *pixels]
+    return pieces
 
 
 def choose_page(image: TiffImagePlugin.TiffImageFile) -> None:
     """Seek to the second page if the first is marked as a thumbnail, as some scanners do."""
-    if _is_thumbnail(image.tag_v2):
+    if image.tag_v2.get(_Tag.NewSubfileType) == 1:
         with suppress(EOFError):
             image.seek(1)
 
@@ -89,7 +122,3 @@ def _channel(values: np.ndarray, black: float, white: float) -> Image.Image:
     """Scale one channel [H, W] to an 8-bit greyscale image."""
     parts = np.array_split(values, 64)  # to limit the memory of the float intermediates
     return Image.fromarray(np.concatenate([to_uint8(part, black, white) for part in parts]))
-
-
-def _is_thumbnail(tags: TiffImagePlugin.ImageFileDirectory_v2) -> bool:
-    return tags.get(_Tag.NewSubfileType) == 1
