@@ -1,9 +1,9 @@
 """What a release stored still opens whole, and a program written for it still runs.
 
-Each test works in a copy of a user's folder as release 0.1.0 left it, which release/make.py
-describes. Results may gain fields. These may change, and so are compared with nothing: the
-untrained tagger's scores, the default tree, the sensitive names, and what the default discovery
-method finds.
+Each test works in a copy of a user's folder as a release left it: 0.1.0, which release/make.py
+describes, or for the tests marked `second_release`, that of release/make_d0ae5f7.py. Results may
+gain fields. These may change, and so are compared with nothing: the untrained tagger's scores, the
+default tree, the sensitive names, and what the default discovery method finds.
 """
 
 import argparse
@@ -11,12 +11,14 @@ import csv
 import hashlib
 import json
 import os
+import re
 import shlex
 import shutil
 import sqlite3
 import tarfile
 from contextlib import closing
 from io import BytesIO
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -29,17 +31,19 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from lightning_app.cli import main
 
-ARCHIVE = Path(__file__).parent / "release" / "0.1.0.tar.xz"
+ARCHIVES = Path(__file__).parent / "release"
 CPU = "--trainer.accelerator cpu --data.num_workers 0"
 SIGLIP = f"{CPU} --model.precision float32 --model.vision_language models/siglip"
 BOTH = f"{SIGLIP} --model.self_supervised models/dino"
 HITAG = f"--checkpoint runs/hitag/last.ckpt {SIGLIP}"
 TOLERANCE = 0.005  # Another CPU may round an embedding to the next float16.
 
+second_release = pytest.mark.parametrize("stored", ["d0ae5f7"], indirect=True)
+
 
 @pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    with tarfile.open(ARCHIVE) as archive:
+def stored(request, tmp_path_factory):
+    with tarfile.open(ARCHIVES / f"{getattr(request, 'param', '0.1.0')}.tar.xz") as archive:
         archive.extractall(folder := tmp_path_factory.mktemp("release"), filter="data")
     return folder
 
@@ -48,7 +52,8 @@ def stored(tmp_path_factory):
 def users_folder(stored, tmp_path, monkeypatch):
     """It has the release's cache, and a CPU on which the precision `auto` is float32."""
     shutil.copytree(stored, tmp_path, ignore=shutil.ignore_patterns("gcd.ckpt"), dirs_exist_ok=True)
-    (tmp_path / "runs/gcd/gcd.ckpt").symlink_to(stored / "runs/gcd/gcd.ckpt")  # 38 MB
+    if (stored / "runs/gcd").exists():
+        (tmp_path / "runs/gcd/gcd.ckpt").symlink_to(stored / "runs/gcd/gcd.ckpt")  # 38 MB
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("IMAGETAXA_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
@@ -123,8 +128,8 @@ def embeddings(file):
         return {digest: np.load(BytesIO(array)) for digest, array in rows}
 
 
-def keywords(field):
-    packet = etree.parse("album/rex.png.xmp")
+def keywords(field, sidecar="album/rex.png.xmp"):
+    packet = etree.parse(sidecar)
     return {item.text for item in packet.iterfind(f".//{{*}}{field}//{{*}}li")}
 
 
@@ -445,3 +450,310 @@ def test_the_metric_classes_give_the_same_values():
     for metric, inputs, value in cases:
         metric.update(**inputs)
         assert float(metric.compute()) == pytest.approx(value, abs=1e-4), metric
+
+
+# What users stored with the second release
+
+
+def scores_in(folder):
+    images = read(f"{folder}/tags.jsonl")
+    return {(it["key"], *tag["path"]): tag["score"] for it in images for tag in it["tags"].values()}
+
+
+def names_in(folder):
+    return {row["key"]: row["name"] for row in read(f"{folder}/images.csv")}
+
+
+def librarys_keywords():
+    return {path: keywords("hierarchicalSubject", path) for path in Path("library").glob("*.xmp")}
+
+
+@second_release
+@pytest.mark.parametrize("tagger", ["class-means", "cone", "examples"])
+def test_a_checkpoint_of_version_2_gives_the_same_scores(tagger):
+    assert torch.load(f"runs/{tagger}/last.ckpt", weights_only=True)["imagetaxa_tagger_format"] == 2
+    run(f"tag shards --threshold 0 --checkpoint runs/{tagger}/last.ckpt {CPU} --out out")
+    new, old = scores_in("out"), scores_in(f"runs/tag-{tagger}")
+    for tag in new.keys() | old.keys():  # A score that rounds to 0 is not listed.
+        assert new.get(tag, 0) == pytest.approx(old.get(tag, 0), abs=TOLERANCE), tag
+
+
+@second_release
+def test_a_shard_index_of_version_2_spares_reading_the_headers(forbid):
+    shard = Path("shards/000000.tar").resolve()
+    facts, name = shard.stat(), hashlib.sha256(os.fsencode(shard)).hexdigest()[:32]
+    _, entries = Path("shard-index.txt").read_text().split("\n", 1)
+    Path("cache/shards-v2").mkdir(parents=True)
+    state = f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
+    Path(f"cache/shards-v2/{name}.txt").write_text(f"{state}\n{entries}")
+    forbid("tarfile.TarFile.next", "The shard was indexed again.")
+    run("predict --config runs/tag-cone/config.yaml --out out")
+    assert_same("out", "runs/tag-cone", "tags.jsonl")
+
+
+@second_release
+@pytest.mark.parametrize(
+    ("command", "file", "table", "name"),
+    [
+        ("discover", "labels.csv", "images.csv", "Hunde"),
+        ("tag", "corrections.json", "tags.jsonl", "Rex"),
+    ],
+)
+@pytest.mark.parametrize("state", ["uncorrected", "corrected"])
+def test_saved_corrections_apply_to_a_run_and_its_report(command, file, table, name, state):
+    shutil.copytree(f"runs/{command}-corrected", "expected")
+    run(f"correct runs/{command}-{state} saved/{file}")
+    assert_same(f"runs/{command}-{state}", "expected", table)
+    assert name in Path(f"runs/{command}-{state}/report.html").read_text(encoding="utf-8")
+    assert not list(Path("runs").rglob("*.bak"))
+
+
+@second_release
+def test_saved_labels_give_the_next_run_their_categories():
+    run(f"discover library --labels saved/labels.csv --vocabulary names.txt {BOTH} --out out")
+    assert names_in("out") == names_in("runs/discover-corrected")
+
+
+@second_release
+def test_saved_tag_corrections_teach_a_new_tag():
+    run("fit --config runs/examples/config.yaml --out out")
+    run(f"tag new/red.png new/blue.png --checkpoint out/last.ckpt {CPU} --out tagged")
+    found = {Path(it["key"]).stem: "Rex" in it["tags"] for it in read("tagged/tags.jsonl")}
+    assert found == {"red": True, "blue": False}
+
+
+@second_release
+def test_corrected_runs_export_with_their_corrections():
+    from pyarrow.parquet import read_table
+
+    run("export runs/discover-corrected --format parquet --out parquet")
+    new, old = (read_table(f"{folder}/data") for folder in ("parquet", "exports/parquet"))
+    assert new.select(["key", "label", "score"]) == old.select(["key", "label", "score"])
+    run("export runs/tag-corrected --format imagefolder --out folders")
+    assert sorted(files_in("folders/Rex")) == ["red-0.png", "red-1.png"]
+    assert "blue-1.png" not in files_in("folders/tabby")
+
+
+@second_release
+def test_the_results_record_tells_our_files_from_edited_ones():
+    with Path("runs/paper/categories.csv").open("a") as table:
+        table.write("mine\n")
+    run("predict --config runs/paper/config.yaml --model.k 2")
+    assert [path.name for path in Path("runs/paper").glob("*.bak")] == ["categories.csv.bak"]
+
+
+@second_release
+@pytest.mark.parametrize(
+    ("folder", "table"),
+    [("paper", "images.csv"), ("into", "images.csv"), ("audit", "findings.csv")],
+)
+def test_a_config_repeats_its_run(folder, table):
+    """`into` reads the release's catalogue."""
+    run(f"predict --config runs/{folder}/config.yaml --out out")
+    assert_same("out", f"runs/{folder}", table)
+
+
+@second_release
+@pytest.mark.parametrize(("command", "keyword"), [("discover", None), ("tag", "animal|tabby")])
+def test_a_config_with_the_xmp_callback_writes_sidecars(command, keyword):
+    for sidecar in Path("library").glob("*.xmp"):
+        sidecar.unlink()
+    run(f"predict --config runs/{command}-uncorrected/config.yaml --out out")
+    [written] = keywords("hierarchicalSubject", "library/blue-2.png.xmp")
+    assert written.endswith(keyword or names_in("out")["blue-2.png"])
+    assert len(librarys_keywords()) == 18
+
+
+@second_release
+def test_an_audit_exports_without_its_findings():
+    run("export runs/audit --format imagefolder --out out")
+    keys = {row["key"] for row in read("out/index.csv")}
+    assert keys == files_in("examples").keys() - {"beagle/copy.png"}
+
+
+@second_release
+def test_an_embeddings_export_keeps_its_arrays():
+    run("export runs/discover-uncorrected --format embeddings --validation 0.34 --out out")
+    new, old = (np.load(f"{folder}/embeddings.npz") for folder in ("out", "exports/embeddings"))
+    assert new["keys"].tolist() == old["keys"].tolist()
+    assert set(new["splits"]) == set(old["splits"])
+    assert_keeps(*(json.loads(str(file["header"])) for file in (new, old)))
+    for name in ("embeddings", "features"):
+        assert new[name].dtype == old[name].dtype
+        np.testing.assert_allclose(new[name], old[name], atol=TOLERANCE)
+
+
+@second_release
+def test_corrected_sidecars_keep_their_keywords_and_undo_byte_for_byte():
+    old = librarys_keywords()
+    assert old[Path("library/red-0.png.xmp")] > {"Holiday", "Hunde", "animal|dog|Rex"}
+    shutil.copytree("library", "untouched")
+    for command in ("discover", "tag"):
+        run(f"export runs/{command}-corrected --format xmp")
+    assert librarys_keywords() == old
+    for folder in ("library", "untouched"):
+        run(f"xmp undo {folder}")
+        left = {name: data for name, data in files_in(folder).items() if name[-4:] != ".png"}
+        assert left == files_in("originals")
+
+
+# What the second release's manual shows
+
+
+@second_release
+def test_every_commands_help_has_its_flags_and_choices(capsys):
+    """commands.txt has a line for each flag and choice, with 1 and 2 for any other value."""
+    words = {}
+    for line in map(str.split, Path("commands.txt").read_text().splitlines()):
+        command = tuple(takewhile(str.isalpha, line))
+        words.setdefault(command, set()).update(line[len(command) :])
+    assert len(words) == 21
+    for command, used in words.items():
+        with pytest.raises(SystemExit) as exit:
+            main([*command, "--help"])
+        assert not exit.value.code
+        assert used - {"1", "2"} <= set(re.findall(r"[\w-]+", capsys.readouterr().out)), command
+
+
+@second_release
+def test_the_manuals_configs_take_their_settings(capsys):
+    lines = [line for line in Path("manual.txt").read_text().splitlines() if "--config" in line]
+    lines += [f"predict --config {file.name}" for file in Path("settings").iterdir()]
+    settings = {}  # Each is checked as it is read, so one call for each config checks them all.
+    for line in lines:
+        config, rest = re.search(r"--config (\S+)(.*)", line).groups()
+        settings[config] = settings.get(config, "") + rest
+    settings["discover.yaml"] = (
+        "--model.seed 1 --model.sample_size 9 --model.cache_regions false --model.gcd_split true "
+        "--model.precision float16 --model.method upper-bound --model.self_supervised dino "
+        "--model.paper.features vision-language --model.paper.top_m 2 --model.paper.iterations 1 "
+        "--model.paper.linear_assignment false --model.paper.clustering ss-k-means "
+        "--model.paper.min_size 1 --model.paper.max_size 9 --trainer.num_nodes 2"
+    )
+    settings["hitag.yaml"] += (
+        " --model.vision_language clip --model.backbone swin --model.train_backbone true "
+        "--model.head distance --model.geometry euclidean --model.dimensions 8 "
+        "--model.negatives null --model.keep_best false --model.class_means false "
+        "--model.losses [tag,caption,tag_image,caption_image,tag_caption,parent_child] "
+        "--model.entailment_weight 1 --model.learning_rate 0.1 --model.rate_decay 0.5 "
+        "--model.warmup_steps 1 --model.weight_decay 0 --model.partial_labels true "
+        "--model.cache_regions false --data.held_out 0 --trainer.callbacks.every_n_steps 9"
+    )
+    settings["corrections.yaml"] += " --model.tree tree.txt --model.checkpoint last.ckpt"
+    settings["gcd.yaml"] += " --model.keep_best false --data.val_images new"
+    settings["annotate.yaml"] += " --model.concurrency 32"
+    settings["audit.yaml"] += " --model.self_supervised dino"
+    assert len(settings) == 13
+    for config, own in settings.items():
+        new = printed_config(f"predict --config {config} {own}", capsys)
+        old = read(f"settings/{config}")
+        for part in ("model", "data"):
+            assert new[part]["class_path"] == old[part]["class_path"]
+
+
+@second_release
+def test_the_manuals_other_commands_run(capsys):
+    run("search library --like library/red-0.png --top 3 --csv --vision-language models/siglip")
+    rows = list(csv.DictReader(capsys.readouterr().out.splitlines()))
+    assert (len(rows), rows[0]["key"], list(rows[0])) == (3, "red-0.png", ["key", "score"])
+    Path("names.csv").write_text(
+        "key,name\n" + "".join(f"{k},tabby\n" for k in files_in("examples"))
+    )
+    run("score names.csv examples")
+    assert re.search(r"sACC\W+0\.3125", capsys.readouterr().out)  # 5 of 16
+    run("taxonomy show tree.txt --under dog")
+    assert "beagle" in capsys.readouterr().out
+
+
+MODELS = {"vision_language": "models/siglip", "self_supervised": "models/dino"}
+
+
+@second_release
+def test_a_notebook_edits_and_exports_categories():
+    from imagetaxa import Catalogue, Categories, discover
+
+    options = {"k": 3, "vocabulary": "names.txt", "sample_size": 1000, "fast": False, **MODELS}
+    found = discover("library", labels={"red-0.png": "Rex"}, **options)
+    assert isinstance(found, Categories)
+    assert found.embeddings.shape == (len(found.keys), 32) == (18, 32)
+    catalogue = Catalogue(found)
+    catalogue.save("kept")
+    assert set(Catalogue("kept", **MODELS).names) == set(found.categories["name"])
+    assert catalogue(Path("new/red.png")).images["name"].tolist() == ["Rex"]
+    assert "Rex" in discover("new", into=found, **MODELS).images["name"].tolist()
+
+    found.images = found.images[found.images.key != "red-1.png"]
+    found.categories.loc[found.categories.name == "Rex", "name"] = "favourites"
+    filters = {"min_score": 0, "drop_outliers": False, "drop_duplicates": False, "seed": 1}
+    assert_columns(found.to_parquet("parquet", validation=0.2, **filters), ["key", "reason"])
+    found.to_imagefolder("folders")
+    assert {"red-0.png", "red-1.png"} & set(files_in("folders/favourites")) == {"red-0.png"}
+
+
+@second_release
+def test_a_notebook_sorts_new_images_into_a_stored_run():
+    from imagetaxa import Catalogue
+
+    found = Catalogue("runs/discover-uncorrected")(sorted(Path("new").iterdir())).images
+    assert set(zip(found["key"], found["name"], strict=True)) < names_in("runs/into").items()
+
+
+@second_release
+def test_a_notebook_searches_audits_and_keeps_a_tagger():
+    from imagetaxa import Audit, Tagger, audit, search
+
+    model, red = {"vision_language": "models/siglip"}, Path("new/red.png")
+    found = search("library", "a dog", 4, **model)
+    assert (list(found), len(found), found.attrs["skipped"]) == (["key", "score"], 4, {})
+    assert search("library", like=red, top=1, **model)["key"][0].startswith("red-")
+    audited = audit("examples", labels=None, **MODELS)
+    assert isinstance(audited, Audit)
+    assert_keeps(audited.findings.to_dict("records"), read("runs/audit/findings.csv"))
+    assert_columns(audited.skipped, ["key", "reason"])
+    tagger = Tagger(checkpoint="runs/class-means/last.ckpt", sensitive=False, cache_regions=False)
+    assert sorted(tagger.names) == ["animal", "beach", "beagle", "dog", "tabby"]
+    for image in (red.read_bytes(), np.asarray(Image.open(red))):
+        assert set(tagger(image, threshold=0.3).tags["name"]) == {"animal", "dog", "beagle"}
+
+
+OWN_METHOD = """
+import torch
+from imagetaxa.methods import Discovery, Method, Options, Problem
+
+class InTurn(Method):
+    def discover(self, problem: Problem, options: Options) -> Discovery:
+        assert (options.k, options.granularity, options.seed) == (2, "normal", 0)
+        assert problem.embeddings[:].shape == problem.features[:].shape == (4, 32)
+        assert problem.labels.tolist() == [-1] * 4 and not problem.known
+        assert len(problem.lexicon.names) == len(problem.lexicon.vectors)
+        names = [list(problem.lexicon.names).index(name) for name in ("oak", "zebra")]
+        return Discovery(torch.tensor(names), torch.arange(4) % 2, torch.ones(4))
+"""
+
+
+@second_release
+def test_a_users_own_method_runs_by_its_class_path_and_as_an_object(monkeypatch):
+    from imagetaxa import discover
+
+    Path("released_method.py").write_text(OWN_METHOD)
+    monkeypatch.syspath_prepend(Path.cwd())
+    run(f"discover new --method released_method.InTurn --k 2 --vocabulary names.txt {BOTH}")
+    method = __import__("released_method").InTurn()
+    found = discover("new", method=method, k=2, vocabulary="names.txt", **MODELS)
+    names = sorted(names_in("runs/discover").values())
+    assert names == sorted(found.images["name"]) == ["oak", "oak", "zebra", "zebra"]
+
+
+@second_release
+def test_the_manuals_tree_functions_keep_their_paths():
+    from lightning_app.metrics.tree import TreeJaccard
+    from lightning_app.taxonomy.default_tree import default_tree
+    from lightning_app.taxonomy.sensitive import sensitive_names
+    from lightning_app.taxonomy.tree import Tag, Tree
+    from lightning_app.taxonomy.tree_files import read_tree
+
+    tree = Tree([Tag("animal"), Tag("dog", parent=0), Tag("cat", parent=0)])
+    assert TreeJaccard(tree)(*torch.eye(3).bool()[1:, None]) == 0.5
+    for name in read_tree("tree.txt").names[:3]:
+        assert name not in sensitive_names()
+        assert default_tree(sensitive=True).find(name) is not None

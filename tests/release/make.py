@@ -24,7 +24,6 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from lightning_app.encoders.index import Index
 from PIL import Image
 
 import lightning_app
@@ -160,6 +159,11 @@ def write_interface():
         with redirect_stdout(io.StringIO()) as printed, suppress(SystemExit):
             main(["predict", "--config", config.name, "--print_config"])
         Path("settings", config.name).write_text(printed.getvalue())
+
+
+def decode_index():
+    from lightning_app.encoders.index import Index
+
     index = Index(Path("index.npz"))
     vectors = index.vectors(range(len(index.texts())))
     np.savez("index-decoded.npz", texts=index.texts(), vectors=vectors)
@@ -203,5 +207,6 @@ if __name__ == "__main__":
         for line in SCRIPT.strip().splitlines():
             main(shlex.split(line))
         write_interface()
+        decode_index()
         drop_what_is_tied_to_this_folder()
         write_archive(out)
