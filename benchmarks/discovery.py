@@ -19,11 +19,11 @@ from lightning_app.discovery.method import find_method
 from lightning_app.discovery.methods import default
 from lightning_app.discovery.options import Options, PaperOptions
 from lightning_app.discovery.problem import Problem
-from lightning_app.discovery.rows import UnitRows
 from lightning_app.discovery.solving import solve
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.metrics.discovery import score_discovery
 from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.vectors.rows import UnitRows
 
 prepared = lru_cache(maxsize=9)(Case.prepare)
 

@@ -25,12 +25,12 @@ from lightning_app.curation.classes import Classes
 from lightning_app.curation.duplicates import find_duplicates
 from lightning_app.curation.label_errors import find_label_errors
 from lightning_app.curation.outliers import find_outliers
-from lightning_app.discovery.kmeans import cluster_means
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.taxonomy.words.vocabulary import prompt
+from lightning_app.vectors.kmeans import cluster_means
 
 WRONG_SHARE, OUTLIER_SHARE = 0.05, 0.01
 

@@ -11,13 +11,13 @@ import random
 import torch.nn.functional as F
 from discovery_sets import embed
 
-from lightning_app.discovery.problem import best_matches
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.words.vocabulary import prompt
+from lightning_app.vectors.neighbours import best_matches
 
 
 def main():

@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 
 from lightning_app.discovery.constrained import SizeBounds, min_cost_flow, sinkhorn
-from lightning_app.discovery.kmeans import cluster_means, kmeans
 from lightning_app.metrics.discovery import score_discovery
+from lightning_app.vectors.kmeans import cluster_means, kmeans
 
 
 def synthetic(n, k):

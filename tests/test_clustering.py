@@ -7,9 +7,9 @@ import torch
 
 from lightning_app.discovery import constrained
 from lightning_app.discovery.constrained import SizeBounds, min_cost_flow, sinkhorn
-from lightning_app.discovery.kmeans import UNLABELLED, kmeans
 from lightning_app.discovery.matching import NAMELESS, match_names
 from lightning_app.errors import InputError
+from lightning_app.vectors.kmeans import UNLABELLED, kmeans
 
 
 def total_cost(cost, assignment):

@@ -5,9 +5,9 @@ import torch
 import torch.nn.functional as F
 from test_discovery_methods import run, synthetic_problem
 
-from lightning_app.discovery import copies
-from lightning_app.discovery.copies import find_originals
-from lightning_app.discovery.kmeans import UNLABELLED
+from lightning_app.vectors import copies
+from lightning_app.vectors.copies import find_originals
+from lightning_app.vectors.kmeans import UNLABELLED
 
 
 def with_copies(problem, rows, noise=0.0):
@@ -26,7 +26,10 @@ def test_copies_change_no_category(step, noise):
     problem, truth = synthetic_problem([15] * 12)
     rows = torch.arange(0, len(truth), step)
     grown = with_copies(problem, rows, noise)
-    assert find_originals(grown).tolist() == [*range(len(truth)), *rows.tolist()]
+    assert find_originals(grown.views, grown.labels).tolist() == [
+        *range(len(truth)),
+        *rows.tolist(),
+    ]
     assert run(grown).equal(torch.cat([truth, truth[rows]]))
 
 
@@ -45,7 +48,7 @@ def test_a_labelled_image_represents_its_copies_and_different_labels_stay_apart(
     problem, _ = synthetic_problem([10, 10])
     grown = with_copies(problem, torch.tensor([0, 10, 10]))
     grown.labels[20:] = torch.tensor([0, 0, 1])
-    originals = find_originals(grown)
+    originals = find_originals(grown.views, grown.labels)
     assert originals[[0, 20, 21, 22]].tolist() == [20, 20, 21, 22]
     assert grown.labels[originals[10]] != UNLABELLED
 
@@ -54,7 +57,8 @@ def test_a_large_collection_is_searched_in_blocks(monkeypatch):
     monkeypatch.setattr(copies, "_MAX_BLOCK_SIZE", 100)
     problem, truth = synthetic_problem([30] * 12, noise=1)
     rows = torch.arange(0, len(truth), 2)
-    originals = find_originals(with_copies(problem, rows))
+    grown = with_copies(problem, rows)
+    originals = find_originals(grown.views, grown.labels)
     assert originals.tolist() == [*range(len(truth)), *rows.tolist()]
 
 

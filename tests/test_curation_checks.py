@@ -8,8 +8,8 @@ from scipy.optimize import check_grad, minimize
 
 from lightning_app.curation import label_errors, outliers
 from lightning_app.curation.label_errors import find_label_errors
-from lightning_app.curation.neighbours import nearest_neighbours
 from lightning_app.curation.outliers import find_outliers
+from lightning_app.vectors.neighbours import nearest_neighbours
 
 
 def blobs(sizes, seed=0, spread=0.7, width=64):

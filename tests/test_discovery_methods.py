@@ -12,15 +12,15 @@ from lightning_app.discovery.contrastive import contrastive_loss, gcd_losses
 from lightning_app.discovery.describe import describe
 from lightning_app.discovery.estimate import estimate_k
 from lightning_app.discovery.hierarchy import Hierarchy, silhouette
-from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.discovery.lexicon import Lexicon
 from lightning_app.discovery.method import find_method
 from lightning_app.discovery.methods import paper
 from lightning_app.discovery.options import Options, PaperOptions
 from lightning_app.discovery.problem import Problem
-from lightning_app.discovery.rows import UnitRows
 from lightning_app.discovery.solving import solve
 from lightning_app.discovery.tuning import Tuning
+from lightning_app.vectors.kmeans import UNLABELLED
+from lightning_app.vectors.rows import UnitRows
 
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 

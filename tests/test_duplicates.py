@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from PIL import Image, ImageDraw
 from skimage import data
 
-from lightning_app.curation import duplicates, neighbours
+from lightning_app.curation import duplicates
 from lightning_app.curation.alignment import are_same_photo, thumbnail
 from lightning_app.curation.duplicates import find_duplicates
 from lightning_app.data.listed import Listed
-from lightning_app.discovery.rows import UnitRows
+from lightning_app.vectors import neighbours
+from lightning_app.vectors.rows import UnitRows
 
 
 @pytest.fixture(autouse=True)

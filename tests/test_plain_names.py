@@ -10,16 +10,16 @@ import torch.nn.functional as F
 
 from lightning_app.discovery.catalogue import Catalogue
 from lightning_app.discovery.describe import describe
-from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.discovery.methods import default
 from lightning_app.discovery.plain import PlainLexicon, plain_names
 from lightning_app.discovery.problem import Problem
-from lightning_app.discovery.rows import UnitRows
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.taxonomy.build.growth import grow
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import synset_id
 from lightning_app.taxonomy.words.depictable import depictable_senses
+from lightning_app.vectors.kmeans import UNLABELLED
+from lightning_app.vectors.rows import UnitRows
 
 WIDTH = 512
 BREEDS = """beagle poodle collie pug dalmatian whippet basenji samoyed borzoi saluki keeshond vizsla

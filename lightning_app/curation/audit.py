@@ -16,7 +16,6 @@ from lightning_app.curation.sizes import Size, measure, preference
 from lightning_app.data.labels import read_labels
 from lightning_app.data.sources import Source
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.index import embed_texts
@@ -24,6 +23,7 @@ from lightning_app.embedding.regions import MAX_IMAGES_WITH_REGIONS, RegionCachi
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.taxonomy.words.vocabulary import prompt
+from lightning_app.vectors.kmeans import UNLABELLED
 
 
 @dataclass(frozen=True, kw_only=True)

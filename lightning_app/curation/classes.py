@@ -14,8 +14,8 @@ from lightning_app.data.locations import omitted_folders
 from lightning_app.data.parquet import ParquetImages
 from lightning_app.data.shards import Shards
 from lightning_app.data.sources import Source
-from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.vectors.kmeans import UNLABELLED
 
 _NO_CLASS = "-1"  # the class index of an image whose label is withheld
 

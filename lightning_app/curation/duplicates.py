@@ -15,9 +15,9 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from lightning_app.curation.alignment import Thumbnails
-from lightning_app.curation.neighbours import distances_between, nearest_neighbours
 from lightning_app.data.sources import Source
-from lightning_app.discovery.rows import UnitRows
+from lightning_app.vectors.neighbours import distances_between, nearest_neighbours
+from lightning_app.vectors.rows import UnitRows
 
 _NEIGHBOURS = 10  # An image's "reach" is its distance to the last of them.
 _NEAR_DISTANCE = 0.02  # Nearer pairs are always proposed, since copies can be all the neighbours.

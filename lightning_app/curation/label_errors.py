@@ -18,9 +18,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from lightning_app.curation.projection import project
-from lightning_app.discovery.kmeans import UNLABELLED, cluster_sums
-from lightning_app.discovery.problem import in_chunks
-from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
+from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, in_chunks
 
 _DIMENSIONS = 256
 _RIVALS = 7  # the other classes that an image is compared with

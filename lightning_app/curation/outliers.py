@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from lightning_app.curation.neighbours import nearest_neighbours
-from lightning_app.discovery.rows import UnitRows
+from lightning_app.vectors.neighbours import nearest_neighbours
+from lightning_app.vectors.rows import UnitRows
 
 _NEIGHBOURS = 3
 _MIN_IMAGES = 8  # Fewer do not show what is usual.

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
 
 _SAMPLE_SIZE = 8192  # that the axes are fitted on
 

@@ -11,8 +11,8 @@ from lightning_app.discovery.catalogue import Assigned, Catalogue
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import Findings
 from lightning_app.discovery.pile import Pile
-from lightning_app.discovery.rows import UnitRows
 from lightning_app.strings import Strings
+from lightning_app.vectors.rows import UnitRows
 
 _BLOCK_ROWS = 2048
 

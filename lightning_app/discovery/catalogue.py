@@ -16,16 +16,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.discovery.describe import OUTLIER_RATIO, Category, Findings, rows_by_cluster
-from lightning_app.discovery.kmeans import cluster_sums
 from lightning_app.discovery.lexicon import Lexicon
-from lightning_app.discovery.problem import Problem, in_chunks
+from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.refine import TEMPERATURE, cosine_to_own_cluster
-from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
 from lightning_app.discovery.space import Space, choose_sample
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.errors import InputError
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.words.vocabulary import prompt
+from lightning_app.vectors.kmeans import cluster_sums
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, in_chunks
 
 FILE = "catalogue.npz"
 UNCORRECTED_FILE = "catalogue.uncorrected.npz"  # `imagetaxa correct` renames the file to this.

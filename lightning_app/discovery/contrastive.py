@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_app.discovery.kmeans import UNLABELLED
+from lightning_app.vectors.kmeans import UNLABELLED
 
 
 def contrastive_loss(projections: Tensor, groups: Tensor, temperature: float) -> Tensor:

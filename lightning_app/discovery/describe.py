@@ -10,14 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.discovery.confidence import confidence_and_runners_up
-from lightning_app.discovery.kmeans import cluster_sums
 from lightning_app.discovery.naming import Namer
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.discovery.refine import cosine_to_own_cluster
-from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
 from lightning_app.discovery.senses import choose_senses
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.taxonomy.wordnet import synset_id
+from lightning_app.vectors.kmeans import cluster_sums
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
 
 # An image is an outlier if its similarity to its category is below this share of the median.
 OUTLIER_RATIO = 0.5

@@ -5,7 +5,7 @@ from functools import cache
 from scipy.optimize import linear_sum_assignment, minimize_scalar
 from torch import Tensor
 
-from lightning_app.discovery.kmeans import UNLABELLED, kmeans
+from lightning_app.vectors.kmeans import UNLABELLED, kmeans
 
 _MAX_CLUSTERS_PER_CLASS = 5  # The search stops at this many per labelled class.
 

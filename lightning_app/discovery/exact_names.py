@@ -3,9 +3,10 @@
 import torch
 import torch.nn.functional as F
 
-from lightning_app.discovery.problem import Problem, best_matches
+from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.space import choose_sample
 from lightning_app.discovery.tuning import Tuning
+from lightning_app.vectors.neighbours import best_matches
 
 _NEIGHBOURS = 8  # The mean of this many similar images stands in for a category.
 _NAMES_PER_MEAN = 2

@@ -14,16 +14,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_app.discovery.copies import find_originals
 from lightning_app.discovery.hierarchy import Hierarchy
-from lightning_app.discovery.kmeans import UNLABELLED, cluster_sums, nearest
 from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.options import Options
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.refine import move_to_nearest
-from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
 from lightning_app.discovery.space import Space, choose_sample, smooth
 from lightning_app.discovery.tuning import Tuning
+from lightning_app.vectors.copies import find_originals
+from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums, nearest
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
 
 FEATURES_ONLY = Tuning(vision_language=0, text=0)
 _EMBEDDED_SHARE = 0.15  # of the images that the hierarchy is built on
@@ -47,7 +47,8 @@ def estimate_embeddings(
     Returns:
         The problem with the estimated embeddings, and the method to solve it with.
     """
-    originals = find_originals(problem)  # The estimates of different images can be very close.
+    # The estimates of different images can be very close, so copies are found first.
+    originals = find_originals(problem.views, problem.labels)
     counted = originals.unique()
     sample = counted[choose_sample(problem.subset(counted), options.k or 0, options.seed)]
     points = Space.fit(problem, sample, FEATURES_ONLY)(problem.embeddings, problem.features)

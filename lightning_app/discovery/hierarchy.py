@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from tqdm import tqdm
 
-from lightning_app.discovery.kmeans import UNLABELLED, cluster_means, cluster_sums
 from lightning_app.discovery.refine import move_to_nearest
+from lightning_app.vectors.kmeans import UNLABELLED, cluster_means, cluster_sums
 
 _K_RATIO = 1.08  # the ratio between successive candidates for K
 _MIN_MEAN_SIZE = 2.5  # images per cluster, which limits the largest candidate

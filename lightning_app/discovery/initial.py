@@ -4,7 +4,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.discovery.hierarchy import Hierarchy, choose_k, min_coherent_k
-from lightning_app.discovery.kmeans import cluster_sums, nearest
 from lightning_app.discovery.naming import Namer
 from lightning_app.discovery.options import Granularity
 from lightning_app.discovery.plain import PlainLexicon
@@ -16,6 +15,7 @@ from lightning_app.discovery.regroup import (
     split_misnamed,
 )
 from lightning_app.discovery.space import Space, append_name_features, choose_sample, smooth
+from lightning_app.vectors.kmeans import cluster_sums, nearest
 
 GRANULARITY_SCALES = {"coarse": 0.5, "normal": 1, "fine": 2}  # multiply the estimated K
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from lightning_app.discovery.plain import PlainLexicon
-from lightning_app.discovery.rows import UnitRows
+from lightning_app.vectors.rows import UnitRows
 
 _FREQUENCY_WEIGHT = 0.01  # per Zipf unit of word frequency; it only ranks the entry-level words
 # A specific name is penalised if its broader word scores well below the best entry-level word.

@@ -11,13 +11,14 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from lightning_app.discovery.kmeans import cluster_means
 from lightning_app.discovery.levels import disagreement, prefer_entry_level
 from lightning_app.discovery.matching import NAMELESS, match_names
 from lightning_app.discovery.phrases import QUALIFIERS, propose_phrases
 from lightning_app.discovery.plain import PlainLexicon
-from lightning_app.discovery.problem import Problem, best_matches
+from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.tuning import Tuning
+from lightning_app.vectors.kmeans import cluster_means
+from lightning_app.vectors.neighbours import best_matches
 
 _SHORTLIST_LENGTH = 16
 _SHORTLIST_ENTRY_WORDS = 12  # entry-level words, such as `dog`, that are added to a shortlist

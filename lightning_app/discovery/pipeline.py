@@ -21,7 +21,6 @@ from lightning_app.discovery.method import Method, find_method
 from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.options import Options
 from lightning_app.discovery.result import DiscoveryResult, true_labels
-from lightning_app.discovery.rows import UnitRows
 from lightning_app.discovery.sampling import DEFAULT_SAMPLE_SIZE, Sampler
 from lightning_app.discovery.solving import build_problem, require_names, solve
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE
@@ -32,6 +31,7 @@ from lightning_app.embedding.text import TextEncoder
 from lightning_app.embedding.tuned import TunedEncoder
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.words.vocabulary import distinct, load_vocabulary
+from lightning_app.vectors.rows import UnitRows
 
 
 @dataclass(frozen=True, kw_only=True)

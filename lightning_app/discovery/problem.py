@@ -1,17 +1,15 @@
 """The input and the output of every discovery method."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
-from tqdm import tqdm
 
-from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.discovery.lexicon import Lexicon
-from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
+from lightning_app.vectors.kmeans import UNLABELLED
+from lightning_app.vectors.rows import UnitRows
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,11 @@ class Problem:
     labels: Tensor
     lexicon: Lexicon
     estimates: UnitRows | None = None
+
+    @property
+    def views(self) -> tuple[UnitRows, UnitRows]:
+        """The embeddings and the features."""
+        return self.embeddings, self.features
 
     @property
     def unlabelled(self) -> Tensor:
@@ -85,17 +88,3 @@ class Discovery(NamedTuple):
         names = [lexicon.names[name] for name in self.names.tolist()]
         pairs = zip_longest(names, self.qualifiers)
         return [f"{name} {qualifier}" if qualifier else name for name, qualifier in pairs]
-
-
-def best_matches(queries: Tensor | UnitRows, keys: Tensor, m: int) -> Tensor:
-    """Return the indices [Q, m] of the `m` keys with the highest dot product with each query.
-
-    `queries` are [Q, D] and `keys` are [V, D]. The whole Q × V matrix is never held in memory.
-    """
-    chunks = tqdm(in_chunks(queries, keys), "Matching", delay=5, leave=False)
-    return torch.cat([(chunk @ keys.T).topk(min(m, len(keys))).indices for chunk in chunks])
-
-
-def in_chunks(queries: Tensor | UnitRows, keys: Tensor) -> Iterable[Tensor]:
-    """Split `queries` into chunks whose products with `keys` take at most 128 MB."""
-    return queries.split(min(max(1, 2**25 // len(keys)), CHUNK_ROWS))

@@ -7,9 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_app.discovery.kmeans import UNLABELLED, cluster_sums
-from lightning_app.discovery.problem import in_chunks
-from lightning_app.discovery.rows import CHUNK_ROWS
+from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums
+from lightning_app.vectors.rows import CHUNK_ROWS, in_chunks
 
 TEMPERATURE = 0.1
 

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_app.discovery.kmeans import UNLABELLED, cluster_means, cluster_sums
 from lightning_app.discovery.refine import cosine_to_own_cluster
+from lightning_app.vectors.kmeans import UNLABELLED, cluster_means, cluster_sums
 
 # In units of the cosine similarity between an image and a name.
 _MAX_MERGE_LOSS = 0.003  # the affinity that clusters with equal centres may lose by sharing a name

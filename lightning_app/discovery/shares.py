@@ -27,9 +27,9 @@ from lightning_app.discovery.describe import Findings
 from lightning_app.discovery.pile import Pile
 from lightning_app.discovery.pipeline import Discoverer
 from lightning_app.discovery.result import DiscoveryResult, names_to_score
-from lightning_app.discovery.rows import UnitRows
 from lightning_app.discovery.sampling import Reservoir
 from lightning_app.strings import Strings
+from lightning_app.vectors.rows import UnitRows
 
 
 @dataclass(frozen=True)

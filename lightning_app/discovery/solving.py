@@ -7,20 +7,20 @@ import torch
 
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.exact_names import encode_likely_names
-from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.discovery.lexicon import Lexicon
 from lightning_app.discovery.method import Method
 from lightning_app.discovery.methods.zero_shot import ZeroShot
 from lightning_app.discovery.options import Options
 from lightning_app.discovery.plain import PlainLexicon, plain_names
 from lightning_app.discovery.problem import Discovery, Problem
-from lightning_app.discovery.rows import UnitRows
 from lightning_app.embedding.drafts import draft_if_faster
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.wordnet import normalise
 from lightning_app.taxonomy.words.vocabulary import distinct, prompt
+from lightning_app.vectors.kmeans import UNLABELLED
+from lightning_app.vectors.rows import UnitRows
 
 
 def build_problem(

@@ -6,9 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_app.discovery.problem import Problem, best_matches
-from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
+from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.tuning import Tuning
+from lightning_app.vectors.neighbours import best_matches
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
+from lightning_app.vectors.whitening import Whitening
 
 # Ward's method takes quadratic time and memory, so it runs on a sample.
 _SAMPLE_SIZE = 5000
@@ -43,9 +45,8 @@ class Space(NamedTuple):
         points = F.normalize(joint @ axes)
         neighbours = points[best_matches(points, points, _NEIGHBOURS + 1)]
         differences = (points[:, None] - neighbours).flatten(0, 1)
-        variances, directions = torch.linalg.eigh(differences.T @ differences)
-        scales = (1 + tuning.whitening * variances / variances.mean().clamp(min=1e-12)).rsqrt()
-        return cls(*means, weights[:, None] * axes @ directions * scales)
+        whitening = Whitening.fit(points.mean(0), differences, tuning.whitening)
+        return cls(*means, whitening.shrink(weights[:, None] * axes))
 
     def __call__(self, embeddings: UnitRows, features: UnitRows) -> Tensor:
         """Project embeddings [N, D] and features [N, F] to unit vectors [N, R]."""

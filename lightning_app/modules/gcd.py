@@ -23,7 +23,6 @@ from lightning_app.datamodules.images import data_of
 from lightning_app.datamodules.training import TrainingDataModule
 from lightning_app.discovery.contrastive import gcd_losses
 from lightning_app.discovery.held_out import HeldOut
-from lightning_app.discovery.kmeans import UNLABELLED
 from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, find_model
 from lightning_app.embedding.preprocess import Preprocess
@@ -31,6 +30,7 @@ from lightning_app.embedding.tuned import FORMAT_KEY, FORMAT_VERSION, last_block
 from lightning_app.modules.gcd_validation import STATE_KEY, KeepBest, resume_latest
 from lightning_app.modules.tagger_checkpoints import LastCheckpoint
 from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.vectors.kmeans import UNLABELLED
 
 _BLANK = Image.new("RGB", (256, 256))
 _AUGMENT = v2.Compose([v2.RandomResizedCrop(256, scale=(0.5, 1)), v2.RandomHorizontalFlip()])

@@ -17,7 +17,6 @@ from lightning_app.data.tag_corrections import TagCorrection, TagPath, by_name, 
 from lightning_app.discovery import catalogue
 from lightning_app.discovery.corrections import correct
 from lightning_app.discovery.describe import Category, Findings
-from lightning_app.discovery.rows import UnitRows
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
 from lightning_app.outputs.categories import format_categories, write_category_tables
@@ -26,6 +25,7 @@ from lightning_app.outputs.report.html import read_page, write_page
 from lightning_app.outputs.results_folder import remove_result, rename_result, staged_results
 from lightning_app.outputs.runs import Label, Run, read_rows, read_run
 from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.vectors.rows import UnitRows
 
 
 def correct_run(folder: Path, file: Path) -> None:

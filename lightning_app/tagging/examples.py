@@ -23,9 +23,9 @@ from torch import Tensor
 
 from lightning_app.data.tag_corrections import TagCorrection, by_name, place
 from lightning_app.hyperbolic.lorentz import full_precision
-from lightning_app.tagging.space import Space
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.vectors.whitening import Whitening
 
 MAX_EXAMPLES = 5000  # Each tag takes time that is cubic in its number of examples.
 MAX_SAMPLE = 2000
@@ -88,7 +88,7 @@ class ExampleScorer:
         space = _whitened(examples.sample.float())
         embeddings, images = examples.embeddings.float().unique(dim=0, return_inverse=True)
         points, sample = space(embeddings), space(examples.sample.float())
-        self._space, self._points = Space(*(it.to(device) for it in space)), points.to(device)
+        self._space, self._points = Whitening(*(it.to(device) for it in space)), points.to(device)
 
         self._classifiers: dict[int, tuple[Tensor, float]] = {}
         self._kernels: dict[int, tuple[list[int], Tensor, list[int]]] = {}
@@ -153,12 +153,10 @@ def _subtree(tree: Tree, tag: int) -> list[int]:
     return sorted(found)
 
 
-def _whitened(sample: Tensor) -> Space:
+def _whitened(sample: Tensor) -> Whitening:
     """Return the space that damps the principal directions of `sample` [N, C]."""
     mean = F.normalize(sample).mean(0)
-    centred = F.normalize(sample) - mean
-    mean_square = (centred.square().sum() / min(sample.shape)).clamp(min=1e-12)
-    return Space.damping(mean, centred * (_WHITENING / mean_square).sqrt())
+    return Whitening.fit(mean, F.normalize(sample) - mean, _WHITENING)
 
 
 def _kernel_weights(points: Tensor, present: Tensor) -> Tensor:

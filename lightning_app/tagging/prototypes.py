@@ -18,7 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.hyperbolic.lorentz import full_precision
-from lightning_app.tagging.space import Space
+from lightning_app.vectors.whitening import Whitening
 
 _FOLDS = 5
 _MAX_CALIBRATED = 1000  # examples, which are plenty for four weights
@@ -50,7 +50,7 @@ class Prototypes:
     """
 
     tags: Tensor
-    space: Space
+    space: Whitening
     vectors: Tensor
     rivals: Tensor
     recognised: Tensor
@@ -115,7 +115,7 @@ class Prototypes:
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """Load the result of `to_dict`."""
         parts = dict(stored)
-        return cls(space=Space(parts.pop("mean"), parts.pop("directions")), **parts)
+        return cls(space=Whitening(parts.pop("mean"), parts.pop("directions")), **parts)
 
     def to(self, device: torch.device) -> Self:
         """Return a copy on a device."""
@@ -165,7 +165,7 @@ def _class_means(points: Tensor, true: Tensor) -> Tensor:
     return torch.linalg.solve(tags.T @ tags + 0.01 * torch.eye(tags.shape[1]), tags.T @ points)
 
 
-def _fit_vectors(embeddings: Tensor, true: Tensor, sample: Tensor) -> tuple[Space, Tensor]:
+def _fit_vectors(embeddings: Tensor, true: Tensor, sample: Tensor) -> tuple[Whitening, Tensor]:
     """Return the space and the prototypes [K, C].
 
     Examples that all have the same tags are not centred, unless there are unlabelled images.
@@ -178,7 +178,7 @@ def _fit_vectors(embeddings: Tensor, true: Tensor, sample: Tensor) -> tuple[Spac
     means = _class_means(points, true)
     residuals = points - true.float() @ means
     noise = torch.cat([residuals, sample * (_SAMPLE_WEIGHT / max(len(sample), 1)) ** 0.5])
-    space = Space.damping(mean, noise / (1 + len(points) / 1000) ** 0.5)
+    space = Whitening.fit(mean, noise / (1 + len(points) / 1000) ** 0.5)
     return space, space.whiten(means)
 
 

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from lightning_app.discovery.copies import find_originals
 from lightning_app.discovery.initial import GRANULARITY_SCALES, initial_clusters
 from lightning_app.discovery.merging import has_one_subject, merge_by_name
 from lightning_app.discovery.method import Method
@@ -16,6 +15,7 @@ from lightning_app.discovery.plain import PlainLexicon
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.discovery.refine import Reassignment, move_to_nearest
 from lightning_app.discovery.tuning import Tuning
+from lightning_app.vectors.copies import find_originals
 
 _MIN_NAME_GAIN = 0.005  # See `merge_by_name`.
 _CONVERGENCE_TOLERANCE = 0.001  # Refinement stops when no more than this share of images moves.
@@ -61,7 +61,7 @@ def discover(
         tuning: The method's hyperparameters.
         originals: The result of `find_originals`, if it is known already.
     """
-    originals = find_originals(problem) if originals is None else originals
+    originals = find_originals(problem.views, problem.labels) if originals is None else originals
     counted, copies = originals.unique(return_inverse=True)
     if len(counted) == len(copies):
         return _discover(Namer(problem, tuning), k, granularity, seed)

@@ -5,14 +5,15 @@ from torch import Tensor
 
 from lightning_app.discovery.constrained import SizeBounds
 from lightning_app.discovery.estimate import estimate_k
-from lightning_app.discovery.kmeans import kmeans
 from lightning_app.discovery.matching import NAMELESS, match_names
 from lightning_app.discovery.method import Method
 from lightning_app.discovery.methods import default
 from lightning_app.discovery.methods.zero_shot import classify
 from lightning_app.discovery.options import Options, PaperOptions
-from lightning_app.discovery.problem import Discovery, Problem, best_matches
+from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.errors import InputError
+from lightning_app.vectors.kmeans import kmeans
+from lightning_app.vectors.neighbours import best_matches
 
 
 class Paper(Method):

@@ -5,7 +5,9 @@ from torch import Tensor
 
 from lightning_app.discovery.method import Method
 from lightning_app.discovery.options import Options
-from lightning_app.discovery.problem import Discovery, Problem, best_matches, in_chunks
+from lightning_app.discovery.problem import Discovery, Problem
+from lightning_app.vectors.neighbours import best_matches
+from lightning_app.vectors.rows import in_chunks
 
 _LOGIT_SCALE = 100  # CLIP's learned value; SigLIP's is similar
 

@@ -15,9 +15,9 @@ from lightning_app.curation.duplicates import find_duplicates
 from lightning_app.curation.outliers import find_outliers
 from lightning_app.curation.sizes import Size, measure, preference
 from lightning_app.data.sources import Source
-from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
 from lightning_app.outputs.exports.selection import DataSet, Skipped
 from lightning_app.outputs.exports.staging import GONE, staged_export
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
 
 FILE = "embeddings.npz"
 FORMAT_VERSION = 1

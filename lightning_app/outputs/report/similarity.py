@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from lightning_app.discovery.rows import UnitRows
+from lightning_app.vectors.rows import UnitRows
 
 _TOTAL_BITS = 256 * 100_000  # 4 MB in the page. Fewer images get longer, more exact codes.
 _MIN_BITS, _MAX_BITS = 256, 4096

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
 
 UNLABELLED = -1
 _MAX_ITERATIONS = 100

@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from tqdm import tqdm
-from usearch.index import Index
 
-from lightning_app.discovery.kmeans import kmeans, nearest
-from lightning_app.discovery.rows import CHUNK_ROWS, UnitRows
 from lightning_app.hardware import usable_cores
+from lightning_app.vectors.kmeans import kmeans, nearest
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, in_chunks
 
 _MAX_EXACT_ROWS = 10_000
 _BLOCK_ROWS = 1024  # rows compared at a time
@@ -24,6 +23,15 @@ _CODE_DEVIATION = 32  # of a code's bytes, so that int8 holds four standard devi
 _CELL_ROWS, _SAMPLE_ROWS = 10_000, 500  # in a mean cell, and of those, fitted by k-means
 _BORDER = 1.1  # A code is also indexed in a second cell whose centre is at most this much farther.
 _GRAPH: dict[str, Any] = {"connectivity": 16, "expansion_add": 48, "expansion_search": 32}
+
+
+def best_matches(queries: Tensor | UnitRows, keys: Tensor, m: int) -> Tensor:
+    """Return the indices [Q, m] of the `m` keys with the highest dot product with each query.
+
+    `queries` are [Q, D] and `keys` are [V, D]. The whole Q × V matrix is never held in memory.
+    """
+    chunks = tqdm(in_chunks(queries, keys), "Matching", delay=5, leave=False)
+    return torch.cat([(chunk @ keys.T).topk(min(m, len(keys))).indices for chunk in chunks])
 
 
 def nearest_neighbours(views: Sequence[UnitRows], k: int) -> tuple[Tensor, Tensor]:
@@ -38,8 +46,7 @@ def nearest_neighbours(views: Sequence[UnitRows], k: int) -> tuple[Tensor, Tenso
     """
     if len(views[0]) <= _MAX_EXACT_ROWS:
         points = torch.cat([view[:] for view in views], 1)
-        blocks = (block @ points.T for block in points.split(_BLOCK_ROWS))
-        found = torch.cat([block.topk(k + 1).indices for block in blocks])
+        found = best_matches(points, points, k + 1)
     else:
         found = _search_cells(_codes(views), k + 1)
     rows = torch.arange(len(found))
@@ -75,6 +82,8 @@ def _codes(views: Sequence[UnitRows]) -> Tensor:
 
 def _search_cells(codes: Tensor, k: int) -> Tensor:
     """Return the rows [N, k] of about the nearest codes to each code, usually with its own."""
+    from usearch.index import Index
+
     first, second = _cells(codes, k)
     found = torch.empty(len(codes), k, dtype=torch.int64)
     for cell in tqdm(first.unique(), "Finding neighbours", delay=5, leave=False):

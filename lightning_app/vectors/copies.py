@@ -6,14 +6,14 @@ species are from each other. So a copy must also be much nearer than the image's
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_app.discovery.kmeans import UNLABELLED, nearest
-from lightning_app.discovery.problem import Problem
-from lightning_app.discovery.rows import CHUNK_ROWS
+from lightning_app.vectors.kmeans import UNLABELLED, nearest
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
 
 _IDENTICAL_DISTANCE = 1e-5  # Images within this distance differ only by rounding.
 # As shares of the collection's median distance:
@@ -26,14 +26,18 @@ _MAX_BLOCK_SIZE = 4096  # All pairs are compared within a block. A larger collec
 _PROJECTION_WIDTH = 256  # of the random projection that a larger collection is compared in
 
 
-def find_originals(problem: Problem) -> Tensor:
+def find_originals(views: Sequence[UnitRows], labels: Tensor) -> Tensor:
     """Return, for each image, the row [N] of the image that represents it and its copies.
 
     An image with no copy represents itself. A labelled image represents its unlabelled copies, and
     copies with different labels are not merged.
+
+    Args:
+        views: The images' embeddings from each model.
+        labels: [N], each image's class, or `UNLABELLED`.
     """
     generator = torch.Generator().manual_seed(0)
-    points, labels = _points(problem, generator), problem.labels
+    points = _points(views, generator)
     originals = torch.arange(len(labels), device=labels.device)
     sample = points[:: -(-len(points) // 512)].float()
     median = float((1 - sample @ sample.T).median())
@@ -45,7 +49,7 @@ def find_originals(problem: Problem) -> Tensor:
             block = block[(labels[block] == UNLABELLED).argsort(stable=True)]
             unit = F.normalize(points[block].float())
             linked = _are_copies(1 - unit @ unit.T, max(burst, _IDENTICAL_DISTANCE), max_distance)
-            if problem.known:
+            if labels.max() != UNLABELLED:
                 classes = labels[block]
                 linked &= (classes[:, None] == classes) | (classes[:, None] == UNLABELLED)
             leaders[block] = block[_leader_clustering(linked)]
@@ -53,18 +57,18 @@ def find_originals(problem: Problem) -> Tensor:
     return originals
 
 
-def _points(problem: Problem, generator: torch.Generator) -> Tensor:
-    """Concatenate both models' embeddings into unit vectors [N, R].
+def _points(views: Sequence[UnitRows], generator: torch.Generator) -> Tensor:
+    """Concatenate the models' embeddings into unit vectors [N, R].
 
     A large collection's vectors are shortened by a random projection.
     """
-    views = zip(problem.embeddings.split(), problem.features.split(), strict=True)
-    parts = (torch.cat(pair, 1) for pair in views)
-    if len(problem.labels) <= _MAX_BLOCK_SIZE:
+    chunks = zip(*(view.split() for view in views), strict=True)
+    parts = (torch.cat(chunk, 1) for chunk in chunks)
+    if len(views[0]) <= _MAX_BLOCK_SIZE:
         return F.normalize(torch.cat(list(parts)))
-    width = problem.embeddings.mean.numel() + problem.features.mean.numel()
+    width = sum(view.raw.shape[1] for view in views)
     projection = torch.randn(width, _PROJECTION_WIDTH, generator=generator)
-    projection = projection.to(problem.embeddings.mean)
+    projection = projection.to(views[0].mean)
     return torch.cat([F.normalize(part @ projection).half() for part in parts])
 
 

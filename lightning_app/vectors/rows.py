@@ -1,6 +1,6 @@
 """Access to a collection's embeddings as unit vectors, without a second copy of them all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -43,3 +43,8 @@ class UnitRows:
     def mean(self) -> Tensor:
         """The mean [D] of the unit vectors."""
         return torch.stack([part.sum(0) for part in self.split()]).sum(0) / len(self)
+
+
+def in_chunks(queries: Tensor | UnitRows, keys: Tensor) -> Iterable[Tensor]:
+    """Split `queries` into chunks whose products with `keys` take at most 128 MB."""
+    return queries.split(min(max(1, 2**25 // len(keys)), CHUNK_ROWS))
