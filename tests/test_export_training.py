@@ -1,6 +1,5 @@
 """Filtered and split exports, Parquet and embeddings, opened with the real libraries."""
 
-import io
 import json
 import random
 from collections import Counter
@@ -17,7 +16,6 @@ from test_export import make_run, read_table
 from torchvision.datasets import ImageFolder
 
 from imagetaxa import InputError, discover, tag
-from lightning_app.data.listed import Listed
 from lightning_app.data.sources import open_source
 from lightning_app.outputs.exports import parquet
 from lightning_app.outputs.exports.embeddings import Embedded
@@ -35,9 +33,13 @@ class Known:
     """Stands for `Embedded`, with given duplicates and outliers."""
 
     def __init__(self, groups=(), outliers=()):
-        self.duplicates = lambda: {key: group[0] for group in groups for key in group}
+        self.similar_groups = lambda: {key: group[0] for group in groups for key in group}
         self.outliers = lambda: set(outliers)
-        self.largest_first = sorted
+        self.groups = groups
+
+    def duplicates(self, keys, unlabelled):
+        present = (sorted(set(group) & keys) for group in self.groups)
+        return {key: group[0] for group in present for key in group[1:]}
 
 
 @pytest.fixture
@@ -118,18 +120,13 @@ def test_filters_give_each_image_one_reason_and_keep_one_of_each_group():
     assert select(run, Selection(), lambda: 1 / 0) == DataSet(run.labels, False, {}, [])
 
 
-def test_the_copy_to_keep_has_a_tag_and_then_the_most_pixels(monkeypatch):
-    def encoded(side, format):
-        Image.new("RGB", (side, side)).save(buffer := io.BytesIO(), format)
-        return buffer.getvalue()
-
-    images = {"heavy": encoded(40, "BMP"), "a copy": encoded(50, "PNG"), "b": encoded(50, "PNG")}
-    images["untagged"] = encoded(60, "PNG")
-    assert max(images, key=lambda key: len(images[key])) == "heavy"
-    monkeypatch.setattr(Embedded, "duplicates", lambda _: dict.fromkeys(images, "heavy"))
-    embedded = Embedded(list(images), torch.ones(4, 8), source=Listed(images))
-    run = Run("tag", dict.fromkeys(images, (Label(("dog",), 1),)) | {"untagged": []})
-    assert list(select(run, Selection(drop_duplicates=True), lambda: embedded).labels) == ["b"]
+@pytest.mark.parametrize(
+    ("present", "exported"), [("abc", "a"), ("bc", "b"), ("c", "c"), ("ac", "a")]
+)
+def test_an_audits_last_copy_is_exported_if_the_kept_file_is_gone(present, exported):
+    labels = {key: [Label(("dog",), 1)] for key in present}
+    run = Run("audit", labels, duplicates={"b": "a", "c": "a"})
+    assert list(select(run, Selection(), lambda: Known(["abc"])).labels) == [exported]
 
 
 def test_a_tag_run_loses_its_low_tags_and_the_outliers_of_its_embeddings():

@@ -40,8 +40,9 @@ def with_audited_labels(run: Run, config: Mapping[str, Any], source: Source) -> 
             unreadable[sample.key] = sample.error
         else:
             own[sample.key] = sample.label or ""
-    if reasons and reasons.keys().isdisjoint([*own, *unreadable]):
-        raise InputError(f"The audit's images, such as {min(reasons)}, are gone: audit them again.")
+    audited = {*reasons, *run.duplicates, *run.duplicates.values()}
+    if audited and audited.isdisjoint([*own, *unreadable]):
+        raise InputError(f"The audit's images, such as {min(audited)}, are gone: audit them again.")
     keys, reasons = sorted(own), unreadable | reasons
     file = config["model"].get("init_args", {}).get("labels")
     given = read_labels(Path(file)) if file else None

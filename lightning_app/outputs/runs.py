@@ -24,7 +24,6 @@ if TYPE_CHECKING:  # These import torch, which exporting a finished run does not
 Command = Literal["discover", "tag", "audit"]
 
 _FINDINGS = {
-    "duplicate": "it is a duplicate of {}",
     "label": "its label is probably wrong: it looks like {}",
     "outlier": "it is an outlier",
 }
@@ -50,6 +49,7 @@ class Run:
     outliers: Collection[str] | None = None  # None if the command does not look for them
     left_out: Sequence[tuple[str, str]] = ()  # the key of each image that was dropped, and why
     splits: Mapping[str, str] = field(default_factory=dict)  # by key, if the images came split
+    duplicates: Mapping[str, str] = field(default_factory=dict)  # the image to keep, by key
 
 
 def most_specific(labels: Sequence[Label]) -> list[Label]:
@@ -91,7 +91,7 @@ def read_run(folder: Path) -> tuple[Run, str | list[str] | None, dict[str, Any]]
         config = yaml.safe_load(read_text(folder / "config.yaml"))
         images = config["data"]["init_args"]["images"]
         if (command := _detect_command(folder, config["model"])) == "audit":
-            return Run("audit", {}, outliers=(), left_out=_read_flagged(folder)), images, config
+            return _read_audit(folder), images, config
         if command == "tag":
             return Run("tag", _read_tags(folder / "tags.jsonl")), images, config
         return _read_categories(folder / "images.csv"), images, config
@@ -122,14 +122,18 @@ def _read_categories(path: Path) -> Run:
     return Run("discover", labels, outliers)
 
 
-def _read_flagged(folder: Path) -> list[tuple[str, str]]:
-    """Return the key of each image that an audit flagged or could not read, and the reasons."""
-    reasons = defaultdict(list)
+def _read_audit(folder: Path) -> Run:
+    """Read an audit's duplicates, and the other images that it flagged or could not read."""
+    reasons, duplicates = defaultdict(list), {}
     for row in read_rows(folder / "findings.csv"):
-        reasons[row["key"]].append(_FINDINGS[row["kind"]].format(row["other"]))
+        if row["kind"] == "duplicate":
+            duplicates[row["key"]] = row["other"]
+        else:
+            reasons[row["key"]].append(_FINDINGS[row["kind"]].format(row["other"]))
     for row in read_rows(folder / "skipped.csv"):
         reasons[row["key"]].append(row["reason"])
-    return [(key, "; ".join(own)) for key, own in reasons.items()]
+    left_out = [(key, "; ".join(own)) for key, own in reasons.items()]
+    return Run("audit", {}, outliers=(), left_out=left_out, duplicates=duplicates)
 
 
 def read_rows(path: Path) -> Iterator[dict[str, str]]:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lightning_app.curation.duplicates import find_duplicates
 from lightning_app.curation.outliers import find_outliers
-from lightning_app.curation.sizes import Size, measure, preference
+from lightning_app.curation.sizes import measure, preference
 from lightning_app.data.sources import Source
 from lightning_app.outputs.exports.selection import DataSet, Skipped
 from lightning_app.outputs.exports.staging import GONE, staged_export
@@ -33,16 +33,20 @@ class Embedded:
     source: Source | None = None  # the images, to check likely duplicates by their pixels
     models: Mapping[str, str] = field(default_factory=dict)  # the names of the models, if known
 
-    def duplicates(self) -> dict[str, str]:
-        """Return the first key of its group for each image that has a duplicate, by key."""
+    def similar_groups(self) -> dict[str, str]:
+        """Return the first key of its group for each image that is very like another, by key."""
         groups = self._groups
         rows = np.flatnonzero(np.bincount(groups)[groups] > 1).tolist()
         return {self.keys[row]: self.keys[int(groups[row])] for row in rows}
 
-    def largest_first(self, keys: Collection[str]) -> list[str]:
-        """Sort some of the keys by their images' sizes, as an audit sorts copies."""
-        sizes = {} if self.source is None else measure(self.source, keys)
-        return sorted(keys, key=lambda key: preference(key, sizes.get(key, Size())))
+    def duplicates(self, keys: Collection[str], unlabelled: Collection[str]) -> dict[str, str]:
+        """Return the image to keep for each duplicate among `keys`, by key."""
+        groups = self.similar_groups()
+        sizes = measure(self.source, groups.keys() & keys) if self.source else {}
+        kept: dict[str, str] = {}
+        order = sorted(sizes, key=lambda key: (key in unlabelled, preference(key, sizes[key])))
+        best = {key: kept.setdefault(groups[key], key) for key in order if sizes[key].width}
+        return {key: other for key, other in best.items() if key != other}
 
     def outliers(self) -> set[str]:
         """Return the keys of the images that are unlike the others."""

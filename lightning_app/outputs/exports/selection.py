@@ -72,35 +72,37 @@ def select(run: Run, selection: Selection, embedded: Callable[[], "Embedded"]) -
         outliers = embedded().outliers() if run.outliers is None else run.outliers
         reasons = dict.fromkeys(labels.keys() & outliers, "it is an outlier") | reasons
     labels = {key: own for key, own in labels.items() if key not in reasons}
-    needs_groups = labels and (selection.drop_duplicates or selection.validation)
-    groups = embedded().duplicates() if needs_groups else {}
-    if selection.drop_duplicates and groups:
-        reasons |= _duplicates_to_drop(labels, groups, embedded())
-        labels = {key: own for key, own in labels.items() if key not in reasons}
+    for key, kept in _duplicates(run, labels, selection, embedded).items():
+        reasons[key] = f"it is a duplicate of {kept}"
+        del labels[key]
     left_out = [*run.left_out, *reasons.items()]
     if not labels:
         example = " ({}: {})".format(*min(left_out)) if left_out else ""
         raise InputError(f"No image is left to export{example}: leave out fewer.")
     splits = {key: run.splits[key] for key in labels} if run.splits else {}
     if selection.validation:
-        splits |= _split_off_validation(labels, splits, groups, selection)
+        splits |= _split_off_validation(labels, splits, embedded().similar_groups(), selection)
     return DataSet(labels, run.command == "tag", splits, left_out)
 
 
-def _duplicates_to_drop(
-    labels: Mapping[str, Sequence[Label]], groups: Mapping[str, str], embedded: "Embedded"
+def _duplicates(
+    run: Run,
+    labels: Mapping[str, Sequence[Label]],
+    selection: Selection,
+    embedded: Callable[[], "Embedded"],
 ) -> dict[str, str]:
-    """Return the reason for leaving out each image but the best of its group, by key.
+    """Return the image that replaces each duplicate, by key. Both are among `labels`.
 
-    As in an audit, that is the largest of those that have a label.
+    If the image that an audit kept is gone or left out, its copies are compared with each other.
     """
-    copies = embedded.largest_first(sorted(groups.keys() & labels.keys()))
-    kept: dict[str, str] = {}
-    reasons = {}
-    for key in sorted(copies, key=lambda key: not labels[key]):
-        if (best := kept.setdefault(groups[key], key)) != key:
-            reasons[key] = f"it is a duplicate of {best}"
-    return reasons
+    listed = {key: kept for key, kept in run.duplicates.items() if key in labels}
+    found = {key: kept for key, kept in listed.items() if kept in labels and kept not in listed}
+    unchecked = listed.keys() - found.keys()
+    if selection.drop_duplicates:
+        unchecked = labels.keys() - found.keys() - set(found.values())
+    if len(unchecked) > 1:
+        found |= embedded().duplicates(unchecked, {key for key in unchecked if not labels[key]})
+    return found
 
 
 def _split_off_validation(

@@ -1,4 +1,4 @@
-"""A stratified train/validation split that never separates a group of duplicates."""
+"""A stratified train/validation split that never separates a group of very similar images."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -18,7 +18,7 @@ def stratified_split(
 
     Args:
         classes: Each image's classes, by key. Images with no class are split as one more class.
-        groups: An ID for each image that has duplicates, which is the key of one of its group.
+        groups: An ID for each image that is in a group, which is the key of one of its group.
         fraction: The share of each class that should go to `VALIDATION`.
         seed: Chooses the images. The result does not depend on the order of `classes`.
 
