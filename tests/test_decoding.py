@@ -1,12 +1,15 @@
 """One photo decodes to the same image in every supported format and variant."""
 
 import csv
+import hashlib
+import io
 import json
 import random
 import sys
 from importlib.resources import files
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 from photo_forms import (
@@ -17,6 +20,7 @@ from photo_forms import (
     saved,
     tiff,
     with_orientation,
+    with_profile,
 )
 from PIL import Image
 
@@ -81,6 +85,51 @@ def test_high_bit_depths_use_a_standard_range_and_tolerate_nan():
     assert decoded(np.float32([[0.2, 0.6, np.nan, np.inf]])) == [51, 153, 0, 255]
     assert decoded(np.float32([[-400, 1600, 7600]])) == [0, 64, 255]
     assert decoded(np.uint16([[0, 0]])) == [0, 0]
+
+
+def narrow_forms(photo):
+    """Return the photo in a small part of a high bit depth's range, by file name."""
+    forms = {}
+    for name, image in {"grey": photo.convert("L"), "colour": photo}.items():
+        unit = np.asarray(image) / 255
+        thermal = np.uint16(29000 + unit * 900)
+        with_gaps = thermal.copy()
+        with_gaps[0], with_gaps[-1] = 0, 65535
+        opaque = np.dstack([thermal, np.full(thermal.shape[:2], 65535, np.uint16)])
+        forms |= {
+            f"{name}.tif": tiff(thermal),
+            f"{name}.png": bytes(imagecodecs.png_encode(thermal)),
+            f"{name}.jxl": bytes(imagecodecs.jpegxl_encode(thermal, lossless=True, effort=1)),
+            f"{name} alpha.png": bytes(imagecodecs.png_encode(opaque)),
+            f"{name} dead pixels.tif": tiff(with_gaps),
+            f"{name} 10 in 16.png": bytes(imagecodecs.png_encode(np.uint16(unit * 1023))),
+            f"{name} celsius.tif": tiff(np.float32(30 + unit * 8)),
+            f"{name} fraction.tif": tiff(np.float32(0.5 + unit / 100)),
+            f"{name} double.tif": tiff(1e9 + unit),
+            f"{name} 32.tif": tiff(np.uint32(4e9 + unit * 900)),
+            f"{name} signed.tif": tiff(np.int32(20000 + unit * 900)),
+        }
+    return forms
+
+
+def test_a_narrow_range_is_stretched_and_gets_a_new_cache_key(photo):
+    for name, data in narrow_forms(photo).items():
+        expected = photo.convert("L") if name.startswith("grey") else photo
+        assert distance(Sample(name, data).decode(), expected) < 8, name
+        assert Sample(name, data).digest() != hashlib.sha256(data).digest(), name
+
+
+def test_other_images_keep_their_cache_key(forms):
+    samples = [Sample(name, data) for name, data in forms.items()]
+    changed = {it.key for it in samples if it.digest() != hashlib.sha256(it.data).digest()}
+    assert changed == {"grey 12 in 16.tif", "grey 32.tif", "grey signed.tif", "32.tif"}
+
+
+def test_a_16_bit_image_keeps_its_profile_and_orientation(photo):
+    swapped = Image.open(io.BytesIO(with_profile(photo, "PNG")))
+    stored = UNDO_ORIENTATION[6](np.asarray(swapped, np.uint16) * 257)
+    data = tiff(stored, iccprofile=swapped.info["icc_profile"], extratags=[(274, "H", 1, 6)])
+    assert distance(Sample("", data).decode(), photo) < 2
 
 
 def test_downscaling_in_strips_equals_downscaling_the_whole_image():

@@ -40,6 +40,7 @@ class Options(TypedDict, total=False):
         validation: The fraction of each class to put in a validation split, such as 0.2.
             Duplicates stay on one side.
         seed: The seed for the split.
+        keep_metadata: Keep the GPS position, owner's name and other metadata in copied images.
     """
 
     min_score: float
@@ -47,6 +48,7 @@ class Options(TypedDict, total=False):
     drop_duplicates: bool
     validation: float
     seed: int
+    keep_metadata: bool
 
 
 class _Results(ABC):
@@ -71,7 +73,7 @@ class _Results(ABC):
 
         Args:
             out: A new or empty folder.
-            options: `min_score`, `drop_outliers`, `drop_duplicates`, `validation` and `seed`.
+            options: The filters, the split and `keep_metadata`, as described in `Options`.
 
         Returns:
             A row for each image that was left out: `key`, `reason`.

@@ -3,7 +3,13 @@
 import argparse
 
 from lightning_app.commands import trainer
-from lightning_app.commands.arguments import Commands, add_images, add_tree, positive
+from lightning_app.commands.arguments import (
+    Commands,
+    add_images,
+    add_keep_metadata,
+    add_tree,
+    positive,
+)
 from lightning_app.commands.checkpoints import find_tagger
 
 
@@ -51,6 +57,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--shard-size", type=positive, metavar="N", help="images per shard (default: 1000)"
     )
+    add_keep_metadata(parser)
     parser.add_argument("--out", metavar="DIR", help="the output folder (default: runs/annotate)")
     parser.set_defaults(run=_annotate, settings=[])
 
@@ -60,6 +67,7 @@ def _annotate(options: argparse.Namespace) -> None:
     names += ["threshold", "sensitive", "shard_size"]
     values = {f"model.{name}": getattr(options, name) for name in names}
     values |= {"data.images": options.images or None, "out": options.out}
+    values["model.keep_metadata"] = options.keep_metadata or None
     if options.checkpoint is not None:
         values["ckpt_path"] = str(find_tagger(options.checkpoint))
     trainer.run_loop("predict", [str(trainer.CONFIGS / "annotate.yaml")], values, options.settings)

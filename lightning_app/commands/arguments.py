@@ -37,3 +37,11 @@ def add_tree(parser: argparse.ArgumentParser) -> None:
         default=None,
         help="allow default tags that guess at personal traits, such as kinship or religion",
     )
+
+
+def add_keep_metadata(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--keep-metadata",
+        action="store_true",
+        help="keep the GPS position, owner's name and other metadata in copies of the images",
+    )

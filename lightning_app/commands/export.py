@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_app.commands.arguments import Commands
+from lightning_app.commands.arguments import Commands, add_keep_metadata
 from lightning_app.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--dry-run", action="store_true", help="for xmp, list the changes without making them"
     )
+    add_keep_metadata(parser)
     group = parser.add_argument_group("choosing the images, for all formats but xmp")
     group.add_argument(
         "--min-score", type=float, default=0, metavar="S", help="leave out labels that score less"

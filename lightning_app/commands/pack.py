@@ -2,9 +2,10 @@
 
 import argparse
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from lightning_app.commands.arguments import Commands, positive
+from lightning_app.commands.arguments import Commands, add_keep_metadata, positive
 from lightning_app.errors import InputError
 from lightning_app.outputs.results_folder import staged_results
 
@@ -15,7 +16,7 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "pack",
         help="pack a folder of images into WebDataset shards",
-        description="Pack images into WebDataset shards, byte for byte. The name of an image's "
+        description="Pack images into WebDataset shards. The name of an image's "
         "sub-folder becomes its label. A public data set keeps its labels, tags and captions.",
     )
     parser.add_argument("images", nargs="+", metavar="IMAGES", help="images, or shards to repack")
@@ -27,6 +28,7 @@ def register(commands: Commands) -> None:
         metavar="N",
         help="images per shard (default: 1000)",
     )
+    add_keep_metadata(parser)
     parser.set_defaults(run=_pack)
 
 
@@ -34,6 +36,7 @@ def _pack(options: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from lightning_app.data.images import Sample, UnreadableImageError, no_readable_images_error
+    from lightning_app.data.images.stripping import without_metadata
     from lightning_app.data.layouts import published_labels
     from lightning_app.data.shards import packed_key, write_shards
     from lightning_app.data.sources import open_source
@@ -51,12 +54,13 @@ def _pack(options: argparse.Namespace) -> None:
         for seen, sample in enumerate(tqdm(source.read(seed=0), "Packing", len(source), delay=1)):
             try:
                 sample.decode(at_least=1)
+                data = sample.data if options.keep_metadata else without_metadata(sample)
             except UnreadableImageError as error:
                 skipped.append((sample.key, str(error)))
             else:
                 if name := published.get(sample.key):
                     labels.append((packed_key(seen - len(skipped), options.shard_size), name))
-                yield sample
+                yield replace(sample, data=data)
 
     with staged_results(options.out) as stage:
         packed = write_shards(readable(), stage, options.shard_size)

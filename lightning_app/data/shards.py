@@ -213,6 +213,8 @@ def _tar_members(
         **(extra_fields or {}),
     }
     suffix = suffix_of(sample.key)
+    if format_of(sample.data) == "jpg" and suffix != "jpeg":  # It may have been converted.
+        suffix = "jpg"
     members = {
         "__key__": _SAMPLE_KEY.format(number),
         suffix if suffix in SUFFIXES else format_of(sample.data) or "jpg": sample.data,

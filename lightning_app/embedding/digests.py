@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from lightning_app.data.images.stamp import Stamp, stamp_of
 from lightning_app.files import cache_database, cache_folder
 
-FORMAT_VERSION = 1  # Raise it when `Sample.digest` or the fields of `Stamp` change.
+FORMAT_VERSION = 2  # Raise it when `Sample.digest` or the fields of `Stamp` change.
 _TABLE = "files (path BLOB PRIMARY KEY, stamp TEXT, digest BLOB) WITHOUT ROWID"
 
 

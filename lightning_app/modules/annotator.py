@@ -38,6 +38,7 @@ class AnnotatorModule(TaggingModule):
         vision_language: The tagger's CLIP- or SigLIP-family model, unless a checkpoint fixes it.
         precision: The tagger's dtype. `auto` is bfloat16 where the hardware has it.
         cache_regions: Cache each image's regions, at 77 kB an image, so that it is encoded once.
+        keep_metadata: Keep the GPS position, owner's name and other metadata in the shards' images.
     """
 
     keep_bytes = True  # for the verifier
@@ -56,6 +57,7 @@ class AnnotatorModule(TaggingModule):
         vision_language: str = DEFAULT_VISION_LANGUAGE,
         precision: Precision = "auto",
         cache_regions: bool = True,
+        keep_metadata: bool = False,
     ) -> None:
         architecture = Architecture(vision_language)
         super().__init__(architecture, tree, sensitive, threshold, precision, cache_regions)
@@ -70,6 +72,7 @@ class AnnotatorModule(TaggingModule):
         self.endpoint = endpoint
         self.concurrency = concurrency
         self.shard_size = shard_size
+        self.keep_metadata = keep_metadata
 
     def configure_callbacks(self) -> list[Callback]:
         return [WriteShards()]
@@ -79,7 +82,7 @@ class AnnotatorModule(TaggingModule):
         tree, categories, name = self._scorer.tree, self._categories(), self.verifier_name
         self._verifier = open_model(name, self.endpoint, self.concurrency) if name else None
         self._annotate = Annotator(tree, self.threshold, categories, self._verifier)
-        self.annotations = Annotations(tree)
+        self.annotations = Annotations(tree, self.keep_metadata)
 
     def predict_step(self, batch: Batch) -> None:
         scores = self._scorer.score(batch).cpu()

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from lightning_app.collectives import gather_to_rank_zero
 from lightning_app.data.images import Sample, no_readable_images_error
+from lightning_app.data.images.stripping import without_metadata
 from lightning_app.data.shards import Shards, write_shards
 from lightning_app.data.sources import Source
 from lightning_app.embedding.stage import Batch
@@ -34,8 +35,9 @@ class Annotations:
         skipped: The key of each unreadable image, and the reason.
     """
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, keep_metadata: bool = False) -> None:
         self.tree = tree
+        self.keep_metadata = keep_metadata
         self.tags: dict[str, tuple[str, ...] | None] = {}
         self.skipped: list[tuple[str, str]] = []
 
@@ -97,7 +99,8 @@ class Annotations:
         # Shuffle, so that each shard mixes the classes even if the folder is sorted by class.
         for sample in tqdm(source.read(seed=0), "Writing shards", len(source), delay=2):
             if sample.key in self.tags:
-                yield Sample(sample.key, sample.data, None, self.tags[sample.key], sample.caption)
+                data = sample.data if self.keep_metadata else without_metadata(sample)
+                yield Sample(sample.key, data, None, self.tags[sample.key], sample.caption)
 
     def _most_common_tags(self) -> list[tuple[str, int]]:
         """Count each image's most specific tags, and return the top (name, count) pairs."""

@@ -34,6 +34,10 @@ class ColourSpace:
     transfer: int = SRGB
     gamma: float | None = None
 
+    @property
+    def is_hdr(self) -> bool:
+        return self.transfer in {PQ, HLG}
+
     def to_srgb(self, values: np.ndarray, maximum: float) -> Image.Image:
         """Convert pixels to 8-bit sRGB, and compress any highlights above reference white.
 
@@ -59,7 +63,7 @@ class ColourSpace:
     def _light(self, values: np.ndarray, maximum: float) -> np.ndarray:
         """Convert RGB values [..., 3] to linear sRGB, in which reference white is 1."""
         signal = np.nan_to_num(values.astype(np.float32) / np.float32(maximum))
-        signal = signal.clip(0, 1 if self.transfer in {PQ, HLG} else 100)
+        signal = signal.clip(0, 1 if self.is_hdr else 100)
         to_xyz = _rgb_to_xyz(self.primaries)
         if self.gamma:
             light = signal**self.gamma

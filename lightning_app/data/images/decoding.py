@@ -2,16 +2,19 @@
 
 import io
 import logging
+import struct
 import warnings
+from contextlib import suppress
 
+import imagecodecs
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
-from PIL.TiffImagePlugin import TiffImageFile
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from lightning_app.data.images import formats, jpeg, jpeg_xl, raw, tiff
 from lightning_app.data.images.colour import ColourSpace, hdr_space
-from lightning_app.data.images.containers import PNG_END, png_chunks
+from lightning_app.data.images.containers import DAMAGE, PNG_END, png_chunks
+from lightning_app.data.images.depth import display_range, to_8_bits
 from lightning_app.data.images.formats import UnreadableImageError
 from lightning_app.data.images.pixels import to_upright_srgb
 
@@ -19,6 +22,7 @@ from lightning_app.data.images.pixels import to_upright_srgb
 # has two, because the brand of a HEIF container does not always identify its codec.
 _DECODERS = {"jpg": ["JPEG"], "tif": ["TIFF"], "heic": ["AVIF", "HEIF"]}
 _PNG_TEXT = {b"tEXt", b"zTXt", b"iTXt"}
+_FULL_RANGES = {(0, 1), (0, 65535)}
 
 # Pillow warns above MAX_IMAGE_PIXELS and raises above twice that, so by default it rejects a
 # phone's 200 megapixels. Its TIFF module, which parses all EXIF, warns about harmless damage.
@@ -43,26 +47,81 @@ def decode(data: bytes, suffix: str, at_least: int | None) -> Image.Image:
     format = formats.format_of(data)
     if format is None:
         raise UnreadableImageError(formats.unknown_format_reason(suffix))
-    if format in formats.RAW_SUFFIXES or (
-        format == "tif" and (suffix in formats.RAW_SUFFIXES or tiff.is_camera_raw(data))
-    ):
+    if is_raw(data, suffix):
         return raw.develop(data, at_least)
     if format == "jxl":
         if original := jpeg_xl.original_jpeg(data):
             return decode(original, "jpg", at_least)
         return to_upright_srgb(jpeg_xl.load(data), 1, at_least)
+    if format == "tif" and tiff.main_page(data)[1]:
+        return _decode_with_tifffile(data, at_least)
     try:
         image = _load_or_repair(data, format, at_least)
     except Image.DecompressionBombError:
         raise UnreadableImageError(formats.TOO_MANY_PIXELS) from None
     except UnidentifiedImageError:
         if format == "tif":
-            return tiff.decode_high_bit_depth(data, at_least)
+            return _decode_with_tifffile(data, at_least)
         raise ValueError("its header cannot be read") from None
-    orientation = _orientation(image)
+    orientation, profile = _orientation(image), image.info.get("icc_profile")
     if space := hdr_space(data):
         image = _tone_mapped(image, space, at_least)
+    elif formats.is_16_bit_png(data):
+        values = _png_values(data)
+        image = to_8_bits(values, *display_range(values))
+        image.info["icc_profile"] = profile
     return to_upright_srgb(image, orientation, at_least)
+
+
+def is_raw(data: bytes, suffix: str) -> bool:
+    """Return whether this is a camera raw file. `suffix` is its lower-case extension."""
+    if (format := formats.format_of(data)) != "tif":
+        return format in formats.RAW_SUFFIXES
+    with suppress(*DAMAGE):
+        return suffix in formats.RAW_SUFFIXES or tiff.is_camera_raw(data)
+    return False
+
+
+def is_stretched(data: bytes) -> bool:
+    """Return whether `decode` stretches the values. It decodes only images of a high bit depth."""
+    format = formats.format_of(data)
+    with suppress(Exception):  # `decode` reports a damaged file.
+        if format == "jxl":
+            return jpeg_xl.is_stretched(data)
+        if format == "tif" and not tiff.is_camera_raw(data) and tiff.main_page(data)[1]:
+            return display_range(tiff.read_values(data)[0]) not in _FULL_RANGES
+        if formats.is_16_bit_png(data) and not hdr_space(data):
+            return display_range(_png_values(data)) not in _FULL_RANGES
+    return False
+
+
+def read_orientation(data: bytes) -> int:
+    """Return the EXIF orientation that `decode` applies to a JPEG, PNG or WebP file."""
+    if formats.format_of(data) == "png":  # Pillow reads a PNG's last chunks after its pixels.
+        return _orientation(_load_or_repair(data, "png", None))
+    return _orientation(Image.open(io.BytesIO(data), formats=["JPEG", "WEBP"]))
+
+
+def _decode_with_tifffile(data: bytes, at_least: int | None) -> Image.Image:
+    """Decode a TIFF that Pillow cannot open, or whose low bits it would drop."""
+    values, tags = tiff.read_values(data)
+    image = to_8_bits(values, *display_range(values))
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == tiff.WHITE_IS_ZERO:
+        grey, *alpha = image.split()
+        image = Image.merge(image.mode, [ImageOps.invert(grey), *alpha])
+    image.info["icc_profile"] = tags.get(ExifTags.Base.InterColorProfile)
+    return to_upright_srgb(image, tags.get(ExifTags.Base.Orientation, 1), at_least)
+
+
+def _png_values(data: bytes) -> np.ndarray:
+    """Return a 16-bit PNG's values [H, W, C]. Pillow would keep only 8 bits of its colours."""
+    formats.check_pixels(*struct.unpack_from(">2I", data, 16))
+    return np.atleast_3d(imagecodecs.png_decode(_png_without(data, _PNG_TEXT | {b"iCCP"})))
+
+
+def _png_without(data: bytes, kinds: set[bytes]) -> bytes:
+    chunks = (chunk.whole for chunk in png_chunks(memoryview(data)) if chunk.kind not in kinds)
+    return b"".join([data[:8], *chunks, PNG_END])
 
 
 def _load_or_repair(data: bytes, format: str, at_least: int | None) -> Image.Image:
@@ -74,8 +133,7 @@ def _load_or_repair(data: bytes, format: str, at_least: int | None) -> Image.Ima
     except (OSError, ValueError) as error:
         repaired = jpeg.with_end_marker(data) if format == "jpg" else None
         if format == "png" and "MAX_TEXT" in str(error):
-            chunks = (c.whole for c in png_chunks(memoryview(data)) if c.kind not in _PNG_TEXT)
-            repaired = data[:8] + b"".join(chunks) + PNG_END
+            repaired = _png_without(data, _PNG_TEXT)
         if repaired is None:
             raise
     return _load(repaired, format, at_least)
@@ -92,12 +150,9 @@ def _tone_mapped(image: Image.Image, space: ColourSpace, at_least: int | None) -
 
 
 def _load(data: bytes, format: str, at_least: int | None) -> Image.Image:
-    """Load the pixels with Pillow. Raise `UnidentifiedImageError` for a TIFF that it misreads."""
     image = Image.open(io.BytesIO(data), formats=_DECODERS.get(format, [format.upper()]))
-    if isinstance(image, TiffImageFile):
-        tiff.choose_page(image)
-        if tiff.is_misread_by_pillow(image):
-            raise UnidentifiedImageError
+    if format == "tif":
+        image.seek(tiff.main_page(data)[0])
     formats.check_pixels(*image.size)
     if at_least:  # JPEG is downscaled as it is decoded. HEIC may have a large enough thumbnail.
         image.draft(None, (at_least, at_least))

@@ -23,7 +23,7 @@ _UNSUPPORTED_SUFFIXES = frozenset(
     | {"tga", "x3f", "xcf"}
 )
 
-SIGNATURE_BYTES = 16  # enough to identify every format
+SIGNATURE_BYTES = 32  # enough to identify every format, and a PNG's bit depth
 _SIGNATURES = {
     "jpg": rb"\xff\xd8\xff",
     "png": rb"\x89PNG",
@@ -59,6 +59,11 @@ def format_of(head: bytes) -> str | None:
     """Detect the image format from a file's first bytes. Return its usual suffix, or None."""
     found = (name for name, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
     return next(found, None)
+
+
+def is_16_bit_png(head: bytes) -> bool:
+    """Return whether a file's first bytes are those of a PNG with 16 bits a channel."""
+    return format_of(head) == "png" and head[24:25] == bytes([16])
 
 
 def unknown_format_reason(suffix: str) -> str:

@@ -7,10 +7,9 @@ import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
 
-from lightning_app.data.images import containers, jpeg, jpeg_xl, tiff
+from lightning_app.data.images import containers, heif, jpeg, jpeg_xl, tiff
 from lightning_app.data.images.containers import Part
 from lightning_app.data.images.formats import format_of
-from lightning_app.data.images.heif import HeifItems
 
 PNG_PICTURE = {b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"acTL", b"fcTL", b"fdAT"}
 WEBP_PICTURE = {b"VP8 ", b"VP8L", b"ALPH", b"ANMF"}
@@ -50,9 +49,7 @@ def _coded_pixels(file: memoryview, format: str | None) -> list[memoryview]:
         case "gif":
             return _contents(containers.gif_blocks(file), GIF_PICTURE, required={b"frame"})
         case "heic" | "avif":
-            items = HeifItems(file)
-            pictures = items.picture_items()
-            return [extent for item, extent in items.extents() if item in pictures]
+            return heif.coded_pixels(file)
         case "jxl":
             return jpeg_xl.codestream(file)
         case "tif" | "cr2" | "orf" | "iiq":

@@ -8,7 +8,7 @@ from PIL import Image
 
 from lightning_app.data.images.containers import SCAN_DATA, START_OF_SCAN, Part, jpeg_segments
 
-START, END = b"\xff\xd8", b"\xff\xd9"
+START, END, EXIF = b"\xff\xd8", b"\xff\xd9", b"Exif\0\0"
 METADATA = {bytes([marker]) for marker in (*range(0xE0, 0xF0), 0xFE)}  # APP0 to APP15, and COM
 _SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAMES = {b"\xc0", b"\xc1", b"\xc9"}, {b"\xc2", b"\xca"}
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")

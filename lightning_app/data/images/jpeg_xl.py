@@ -12,8 +12,8 @@ from PIL import Image
 
 from lightning_app.data.images.colour import BT709, LINEAR, PRIMARIES, ColourSpace
 from lightning_app.data.images.containers import boxes
+from lightning_app.data.images.depth import narrow_range, to_8_bits
 from lightning_app.data.images.formats import check_pixels
-from lightning_app.data.images.pixels import to_uint8
 
 _MAX_HEADER_BYTES = 1 << 14
 _ASPECT_RATIOS = [(1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1)]
@@ -25,7 +25,7 @@ _ALPHA, _SPOT_COLOUR, _COLOUR_FILTER = 0, 2, 5  # extra channels
 def original_jpeg(data: bytes) -> bytes | None:
     """Return the JPEG that a file was losslessly made from, if any. It has the ICC profile."""
     if any(box.kind == b"jbrd" for box in boxes(memoryview(data))):
-        _Header(data).check_size()
+        _Header(data)  # to check the size
         with suppress(imagecodecs.JpegxlError):  # Editing the metadata can make this impossible.
             return bytes(imagecodecs.jpegxl_decode_jpeg(data, numthreads=1))
     return None
@@ -33,16 +33,27 @@ def original_jpeg(data: bytes) -> bytes | None:
 
 def load(data: bytes) -> Image.Image:
     """Decode the first frame to an upright 8-bit sRGB image, which may be grey or have alpha."""
-    header = _Header(data)
-    header.check_size()
-    bits, space = header.metadata()
-    values = np.atleast_3d(imagecodecs.jpegxl_decode(data, index=0, numthreads=1))
-    maximum = 1 if values.dtype.kind == "f" else 2**bits - 1
+    values, white, space = _read_values(data)
+    if values.itemsize > 1 and not space.is_hdr and (levels := narrow_range(values, white)):
+        return to_8_bits(values, *levels, opaque=white)
     if space != ColourSpace():
-        return space.to_srgb(values, maximum)
-    if maximum != 255:
-        values = np.concatenate([to_uint8(part, 0, maximum) for part in np.array_split(values, 64)])
+        return space.to_srgb(values, white)
+    if white != 255:
+        return to_8_bits(values, 0, white, opaque=white)
     return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+
+
+def is_stretched(data: bytes) -> bool:
+    """Return whether `load` stretches the values. Only a high bit depth needs decoding."""
+    bits, space = _Header(data).metadata()
+    return bits > 8 and not space.is_hdr and bool(narrow_range(*_read_values(data)[:2]))
+
+
+def _read_values(data: bytes) -> tuple[np.ndarray, int, ColourSpace]:
+    """Return the first frame's values [H, W, C], the value of white, and the colour space."""
+    bits, space = _Header(data).metadata()
+    values = np.atleast_3d(imagecodecs.jpegxl_decode(data, index=0, numthreads=1))
+    return values, 1 if values.dtype.kind == "f" else 2**bits - 1, space
 
 
 def codestream(file: memoryview) -> list[memoryview]:
@@ -54,14 +65,11 @@ def codestream(file: memoryview) -> list[memoryview]:
 
 
 class _Header:
-    """A reader of the header's fields, in their order: call `check_size`, then `metadata`."""
+    """A reader of the header's fields, in their order. It rejects an image that is too large."""
 
     def __init__(self, data: bytes) -> None:
         stream = b"".join(piece[:_MAX_HEADER_BYTES] for piece in codestream(memoryview(data)))
         self._rest = int.from_bytes(stream[2:_MAX_HEADER_BYTES], "little")
-
-    def check_size(self) -> None:
-        """Raise `UnreadableImageError` if the image has too many pixels."""
         check_pixels(*self._size())
 
     def metadata(self) -> tuple[int, ColourSpace]:

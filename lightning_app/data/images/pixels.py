@@ -1,11 +1,9 @@
-"""Conversion of decoded pixels of any mode and size to upright 8-bit sRGB."""
+"""Conversion of decoded pixels of any 8-bit mode and any size to upright 8-bit sRGB."""
 
 import io
 import math
-from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 
-import numpy as np
 from PIL import Image, ImageCms, ImageFile
 
 # Models upscale the shorter side, so a 1 × 10,000 image would otherwise exhaust the memory.
@@ -28,7 +26,7 @@ def to_upright_srgb(image: Image.Image, orientation: int, at_least: int | None) 
     Downscaling comes first, so that the other steps process few pixels.
 
     Args:
-        image: A decoded image in any mode. Transparency is composited on white.
+        image: A decoded image in any 8-bit mode. Transparency is composited on white.
         orientation: The EXIF orientation, from 1 to 8.
         at_least: The shorter side that a large image may be reduced to. None keeps the full size.
     """
@@ -39,28 +37,6 @@ def to_upright_srgb(image: Image.Image, orientation: int, at_least: int | None) 
     image = image.copy() if isinstance(image, ImageFile.ImageFile) else image
     image.info = {}
     return image
-
-
-def display_range(values: np.ndarray) -> tuple[float, float]:
-    """Return the values to show as black and as white, for pixels of more than 8 bits.
-
-    A standard range (0 to 1, 255 or 65535) is used if the values fill it. Otherwise their 0.1 and
-    99.9 percentiles are used: instruments store 12-bit values, or metres, in a type whose full
-    range would show them all as black.
-    """
-    values = values[np.isfinite(values)].astype(np.float64)
-    low, high = np.percentile(values, [0.1, 99.9]) if len(values) else (0, 0)
-    for white in (1, 255, 65535):
-        if low > -white / 16 and white / 8 < high < white * 1.1:
-            return 0, white
-    return (low, high) if high > low else (0, 65535)
-
-
-def to_uint8(values: np.ndarray, black: float, white: float) -> np.ndarray:
-    """Scale `values` linearly from [black, white] to [0, 255], with clipping. NaN becomes 0."""
-    scaled = values.astype(np.float32).clip(black, white)
-    scaled = (scaled - np.float32(black)) * np.float32(255 / (white - black))
-    return np.nan_to_num(scaled, copy=False).round().astype(np.uint8)
 
 
 def _reduction_factors(size: tuple[int, int], at_least: int | None) -> tuple[int, int]:
@@ -80,27 +56,17 @@ def _reduced(image: Image.Image, factors: tuple[int, int]) -> Image.Image:
         return image if factors == (1, 1) else image.reduce(factors)
     (width, height), (x_factor, y_factor) = image.size, factors
     mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
-    convert_strip = _strip_converter(image, mode)
     reduced = Image.new(mode, (math.ceil(width / x_factor), math.ceil(height / y_factor)))
     rows = y_factor * max(_STRIP_PIXELS // (width * y_factor), 1)
     for top in range(0, height, rows):
-        strip = convert_strip(image.crop((0, top, width, min(top + rows, height))))
+        strip = _on_white(image.crop((0, top, width, min(top + rows, height))), mode)
         reduced.paste(strip.reduce(factors), (0, top // y_factor))
     return reduced
 
 
-def _strip_converter(image: Image.Image, mode: str) -> Callable[[Image.Image], Image.Image]:
-    """Return a function that converts a strip of `image` to opaque 8-bit pixels in `mode`."""
-    if image.mode[0] in "IF":  # Pillow's own conversion clips at 255.
-        size = min(image.width, 256), min(image.height, 256)
-        levels = display_range(np.asarray(image.resize(size, Image.Resampling.NEAREST)))
-        return lambda strip: Image.fromarray(to_uint8(np.asarray(strip), *levels))
-    if image.has_transparency_data:
-        return partial(_on_white, mode=mode)
-    return lambda strip: strip.convert(mode)
-
-
 def _on_white(strip: Image.Image, mode: str) -> Image.Image:
+    if not strip.has_transparency_data:
+        return strip.convert(mode)
     white, strip = Image.new(mode, strip.size, "white"), strip.convert("RGBA")
     white.paste(strip, mask=strip)
     return white

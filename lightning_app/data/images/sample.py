@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from PIL import Image
 
 from lightning_app.data.images.colour import hdr_space
-from lightning_app.data.images.decoding import decode
+from lightning_app.data.images.decoding import decode, is_stretched
 from lightning_app.data.images.formats import UnreadableImageError, suffix_of
 from lightning_app.data.images.stamp import Stamp
 from lightning_app.errors import InputError
@@ -40,9 +40,11 @@ class Sample:
     def digest(self) -> bytes:
         """Return the image's key in the caches, which is the SHA-256 hash of its bytes.
 
-        An HDR image's hash is salted, since caches may hold results for it without tone mapping.
+        The hash of an HDR or stretched image is salted, because the caches may hold results that
+        an earlier release computed from other pixels.
         """
         digest = hashlib.sha256(b"tone mapping 1" if hdr_space(self.data) else b"")
+        digest.update(b"stretched 1" if is_stretched(self.data) else b"")
         digest.update(self.data)
         return digest.digest()
 

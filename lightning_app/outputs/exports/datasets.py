@@ -41,7 +41,10 @@ def write_fiftyone(data: DataSet, originals: Originals, out: Path) -> Skipped:
     labels: dict[str, dict[str, object]] = defaultdict(dict)  # by split, then by stem
     names = _UniqueNames()
     with staged_export(out, data.left_out) as (folder, skipped):
-        for key, suffix, content in exported_images(data.labels, originals, skipped):
+        images = exported_images(
+            data.labels, originals, skipped, _can_link(folder), data.keep_metadata
+        )
+        for key, suffix, content in images:
             split, stem = data.splits.get(key, ""), names.claim(PurePosixPath(key).stem)
             _link_or_write(content, folder / split / "data" / f"{stem}{suffix}")
             own = [_classification(key, label) for label in data.labels[key]]
@@ -68,7 +71,10 @@ def write_image_folder(data: DataSet, originals: Originals, out: Path) -> Skippe
     folders = {name: classes.claim(name) for name in ["index.csv", "skipped.csv", *names]}
     with staged_export(out, data.left_out) as (folder, skipped):
         skipped += [(key, "it has no tag") for key in data.labels if key not in specific]
-        for key, suffix, content in exported_images(specific, originals, skipped):
+        images = exported_images(
+            specific, originals, skipped, _can_link(folder), data.keep_metadata
+        )
+        for key, suffix, content in images:
             file_name = stems.claim(PurePosixPath(key).stem) + suffix
             for label in specific[key]:
                 file = PurePosixPath(data.splits.get(key, ""), folders[label.name], file_name)
@@ -102,13 +108,19 @@ def _keep_shared_classes(
     return kept
 
 
+def _can_link(folder: Path) -> bool:
+    try:
+        (folder / "link").symlink_to("target")
+    except OSError:  # Windows allows links only in Developer Mode, and exFAT has none.
+        return False
+    (folder / "link").unlink()
+    return True
+
+
 def _link_or_write(content: Path | bytes, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, Path):
-        try:
-            path.symlink_to(content)
-        except OSError:  # Windows allows links only in Developer Mode, and exFAT has none.
-            shutil.copyfile(content, path)
+        path.symlink_to(content)
     else:
         path.write_bytes(content)
 

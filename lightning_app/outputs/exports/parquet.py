@@ -33,11 +33,11 @@ def write_parquet(data: DataSet, originals: Originals, out: Path) -> Skipped:
             split: stack.enter_context(closing(_SplitWriter(folder / "data", split, schema)))
             for split in set(data.splits.values()) or {TRAIN}
         }
-        for key, suffix, content in exported_images(data.labels, originals, skipped):
-            image = {
-                "bytes": content.read_bytes() if isinstance(content, Path) else content,
-                "path": as_utf8(PurePosixPath(key).stem + suffix),
-            }
+        images = exported_images(
+            data.labels, originals, skipped, link=False, keep_metadata=data.keep_metadata
+        )
+        for key, suffix, content in images:
+            image = {"bytes": content, "path": as_utf8(PurePosixPath(key).stem + suffix)}
             labels = [indices[label.name] for label in data.labels[key]]
             scores = [label.score for label in data.labels[key]]
             values = (labels, scores) if data.multi_label else (labels[0], scores[0])

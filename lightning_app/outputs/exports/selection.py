@@ -24,6 +24,7 @@ class DataSet:
     multi_label: bool  # If not, each image has exactly one label.
     splits: Mapping[str, str] = field(default_factory=dict)  # by key, or empty if it is not split
     left_out: Sequence[tuple[str, str]] = ()  # the key of each other image, and the reason
+    keep_metadata: bool = False  # whether copies of the images keep their private metadata
 
     def classes(self) -> list[str]:
         """Return the sorted names of the labels."""
@@ -39,6 +40,7 @@ class Selection:
     drop_duplicates: bool = False
     validation: float = 0
     seed: int = 0
+    keep_metadata: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.min_score, Real) and 0 <= float(self.min_score) <= 1):
@@ -82,7 +84,7 @@ def select(run: Run, selection: Selection, embedded: Callable[[], "Embedded"]) -
     splits = {key: run.splits[key] for key in labels} if run.splits else {}
     if selection.validation:
         splits |= _split_off_validation(labels, splits, embedded().similar_groups(), selection)
-    return DataSet(labels, run.command == "tag", splits, left_out)
+    return DataSet(labels, run.command == "tag", splits, left_out, selection.keep_metadata)
 
 
 def _duplicates(

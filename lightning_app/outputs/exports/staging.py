@@ -1,6 +1,5 @@
 """What the export formats share: the atomic output folder, and reading the images to write."""
 
-import io
 import json
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,8 +7,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from lightning_app.data.images import Sample, UnreadableImageError
-from lightning_app.data.images.formats import SIGNATURE_BYTES, format_of
+from lightning_app.data.images import UnreadableImageError
+from lightning_app.data.images.decoding import is_stretched
+from lightning_app.data.images.formats import MAX_BYTES, SIGNATURE_BYTES, format_of, is_16_bit_png
+from lightning_app.data.images.stripping import to_jpeg, without_metadata
 from lightning_app.errors import InputError
 from lightning_app.files import EXPORT_MARKER, hidden_folder
 from lightning_app.outputs.exports.originals import Originals
@@ -18,7 +19,6 @@ from lightning_app.outputs.tables import write_skipped
 
 FORMAT_VERSION = 1
 GONE = "no longer among the images"
-_UNCONVERTED_FORMATS = {"jpg", "png", "webp", "bmp"}  # Any other format becomes a JPEG.
 
 
 def check_new_folder(out: Path) -> None:
@@ -45,27 +45,32 @@ def staged_export(out: Path, left_out: Iterable[tuple[str, str]]) -> Iterator[tu
 
 
 def exported_images(
-    keys: Collection[str], originals: Originals, skipped: Skipped
+    keys: Collection[str], originals: Originals, skipped: Skipped, link: bool, keep_metadata: bool
 ) -> Iterator[tuple[str, str, Path | bytes]]:
     """Yield each image's key, its extension, and either a file to link to or bytes to write.
 
-    The extension is chosen from the content, since the libraries rely on it. Images that cannot be
-    read are appended to `skipped`.
+    The extension is chosen from the content, since the libraries rely on it.
+
+    Args:
+        keys: The images to export.
+        originals: Where they are.
+        skipped: The images that cannot be read are appended to it.
+        link: Whether to yield the files that need no conversion, instead of their bytes.
+        keep_metadata: Whether the bytes keep their private metadata.
     """
     not_exported = dict.fromkeys(keys, GONE)
     with tqdm(desc="Exporting", total=len(keys), delay=1) as progress:
-        for key in filter(originals.files.__contains__, keys):
-            if (suffix := format_of(_read_signature(originals.files[key]))) in _UNCONVERTED_FORMATS:
+        for key in filter(originals.files.__contains__, keys if link else ()):
+            if not _needs_conversion(head := _read_head(originals.files[key])):
                 del not_exported[key]
                 progress.update()
-                yield key, f".{suffix}", originals.files[key].absolute()
+                yield key, f".{format_of(head)}", originals.files[key].absolute()
         for sample in originals.fetch(list(not_exported)):
             try:
-                data = (
-                    sample.data
-                    if format_of(sample.data) in _UNCONVERTED_FORMATS
-                    else _to_jpeg(sample)
-                )
+                if _needs_conversion(sample.data):
+                    data = to_jpeg(sample)
+                else:
+                    data = sample.data if keep_metadata else without_metadata(sample)
             except UnreadableImageError as error:
                 not_exported[sample.key] = str(error)
                 continue
@@ -78,18 +83,19 @@ def exported_images(
     skipped += not_exported.items()
 
 
-def _read_signature(path: Path) -> bytes:
-    """Return a file's first bytes, or b"" on failure. `Originals.fetch` then gives the reason."""
+def _needs_conversion(data: bytes) -> bool:
+    """Return whether other libraries would fail to read an image, or read it as a flat colour."""
+    return format_of(data) not in {"jpg", "png", "webp", "bmp"} or is_stretched(data)
+
+
+def _read_head(path: Path) -> bytes:
+    """Read what `_needs_conversion` needs, or b"". `Originals.fetch` then gives the reason."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                return file.read(SIGNATURE_BYTES)
+                head = file.read(SIGNATURE_BYTES)
+                return head + file.read(MAX_BYTES) if is_16_bit_png(head) else head
     return b""
-
-
-def _to_jpeg(sample: Sample) -> bytes:
-    sample.decode().save(buffer := io.BytesIO(), "JPEG", quality=95)
-    return buffer.getvalue()
 
 
 def as_utf8(text: str) -> str:

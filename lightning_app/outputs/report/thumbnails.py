@@ -17,6 +17,7 @@ from lightning_app.hardware import usable_cores
 Fetch = Callable[[Collection[str]], Iterable[Sample]]
 
 FORMAT_VERSION = 1  # Also increase it when the side or the quality changes.
+_DIGEST_VERSION = 2  # Increase it when `Sample.digest` changes.
 _SIDE, _QUALITY = 192, 65
 _URI_PREFIX = "data:image/jpeg;base64,"
 _BATCH_SIZE = 32  # files in memory at a time
@@ -76,7 +77,8 @@ def _stamp(path: Path) -> bytes | None:
         info = path.stat()
     except OSError:
         return None
-    return ascii((path.absolute(), info.st_size, info.st_mtime_ns, info.st_ctime_ns)).encode()
+    stamp = _DIGEST_VERSION, path.absolute(), info.st_size, info.st_mtime_ns, info.st_ctime_ns
+    return ascii(stamp).encode()
 
 
 def _make_thumbnail(sample: Sample) -> bytes | None:
