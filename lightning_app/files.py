@@ -19,7 +19,9 @@ from lightning_app.errors import InputError
 
 EXPORT_MARKER = ".imagetaxa-export"  # Marks an export's folder, which image searches skip.
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    from filelock import FileLock
+else:
     import fcntl
 
 # Locks on a shared folder are not visible across machines, so each machine names its staging
@@ -124,8 +126,22 @@ def _clear_abandoned(folder: Path) -> None:
 
 
 @contextmanager
-def _try_lock(folder: Path) -> Iterator[bool]:
-    """Try to lock a folder without waiting, and yield whether the lock was acquired.
+def folder_lock(folder: Path) -> Iterator[None]:
+    """Wait until no other process on this machine holds the folder's lock, and hold it.
+
+    Nothing is written in the folder. Windows cannot lock a folder, so it locks a file in the cache.
+    """
+    if sys.platform == "win32":
+        lock = FileLock(cache_folder() / "locks" / fingerprint(folder.resolve()))
+    else:
+        lock = _try_lock(folder, wait=True)
+    with lock:
+        yield
+
+
+@contextmanager
+def _try_lock(folder: Path, wait: bool = False) -> Iterator[bool]:
+    """Try to lock a folder, and yield whether the lock was acquired.
 
     The operating system releases the lock even if the process is killed.
     """
@@ -135,7 +151,7 @@ def _try_lock(folder: Path) -> Iterator[bool]:
             with suppress(OSError):  # Already locked, or the file system has no locks.
                 descriptor = os.open(folder, os.O_RDONLY)
                 stack.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
                 acquired = True
         yield acquired
 

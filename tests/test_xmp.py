@@ -16,8 +16,7 @@ import pytest
 
 from lightning_app.modules.sidecars import WriteSidecars
 from lightning_app.outputs.category_paths import category_path
-from lightning_app.outputs.runs import Label, Run
-from lightning_app.outputs.xmp.sidecars import write_sidecars
+from lightning_app.outputs.xmp.sidecars import ImageKeywords, write_sidecars
 
 FIELDS = ["HierarchicalSubject", "TagsList", "Subject"]
 HEAD = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
@@ -68,9 +67,9 @@ def fields(path):
     return [sorted(map(str, found.get(name, []))) for name in FIELDS]
 
 
-def write(image, *paths, command="tag", dry_run=False):
-    labels = [Label(tuple(path.split(" > ")), 1) for path in paths]
-    outcomes = write_sidecars(Run(command, {"key": labels}), {"key": image}, dry_run)
+def write(image, *paths, command="tag", decisions=(), dry_run=False):
+    found = [tuple(path.split(" > ")) for path in paths]
+    outcomes = write_sidecars(command, [ImageKeywords(image, found, decisions)], dry_run)
     return [(outcome.path.name, outcome.action) for outcome in outcomes]
 
 
@@ -297,15 +296,14 @@ def test_a_kill_during_a_write_leaves_no_damage_or_visible_files(photo, sidecar,
     before = sidecar.read_bytes()
     script = """
 import os, pathlib, signal, sys
-from lightning_app.outputs.runs import Label, Run
-from lightning_app.outputs.xmp.sidecars import write_sidecars
+from lightning_app.outputs.xmp.sidecars import ImageKeywords, write_sidecars
 
 def half(path, data):
     path.open("wb", buffering=0).write(data[: len(data) // 2])
     os.kill(os.getpid(), signal.SIGKILL)
 
 pathlib.Path.write_bytes = half
-write_sidecars(Run("tag", {"": [Label(("dog",), 1)]}), {"": pathlib.Path(sys.argv[1])}, False)
+write_sidecars("tag", [ImageKeywords(pathlib.Path(sys.argv[1]), [("dog",)])], False)
 """
     assert subprocess.run([sys.executable, "-c", script, photo]).returncode == -signal.SIGKILL
     assert sidecar.read_bytes() == before
@@ -364,7 +362,9 @@ def tag(tmp_path, tiny_siglip):
     return ["--tree=tree.txt", "--threshold=0", f"--model.vision_language={tiny_siglip}"]
 
 
-def test_tag_has_a_dry_run_and_its_config_repeats_the_sidecars(imagetaxa, photos, tag, capsys):
+def test_tag_has_a_dry_run_and_its_config_repeats_the_sidecars(
+    imagetaxa, photos, tag, capsys, caplog
+):
     (photos / "red/1.png.xmp").write_text("damaged")
     before = snapshot(photos)
     imagetaxa("tag", "photos", "--xmp", "--dry-run", *tag)
@@ -372,7 +372,7 @@ def test_tag_has_a_dry_run_and_its_config_repeats_the_sidecars(imagetaxa, photos
     assert snapshot(photos) == before
     assert "+warm > red" in out.partition("Would create photos/red/0.png.xmp")[2].split("\n")[0]
     assert "Left alone: photos/red/1.png.xmp: not well-formed XML" in err
-    assert err.count("darktable") == 1
+    assert caplog.text.count("darktable") == 1
 
     imagetaxa("tag", "photos", "--xmp", *tag)
     assert "5 created, 0 updated, 0 unchanged, 1 left alone" in capsys.readouterr().out

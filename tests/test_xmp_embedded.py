@@ -8,10 +8,9 @@ import pytest
 from PIL import Image
 from test_xmp import edit, fields, packet, read, write
 
-from lightning_app.outputs.runs import Label, Run
 from lightning_app.outputs.xmp.keywords import LIGHTROOM
 from lightning_app.outputs.xmp.packet import Packet
-from lightning_app.outputs.xmp.sidecars import write_sidecars
+from lightning_app.outputs.xmp.sidecars import ImageKeywords, write_sidecars
 
 
 def subjects(*words):
@@ -135,7 +134,7 @@ def test_iptc_without_a_character_set_gives_the_right_keyword(jpeg, word, encodi
 )
 def test_an_image_with_unreadable_metadata_gets_no_sidecar(jpeg, metadata, cause):
     photo = jpeg(metadata)
-    [outcome] = write_sidecars(Run("tag", {"": [Label(("dog",), 1)]}), {"": photo}, False)
+    [outcome] = write_sidecars("tag", [ImageKeywords(photo, [("dog",)])], False)
     assert (outcome.path, outcome.action) == (photo, "failed")
     assert cause in outcome.detail
     assert list(photo.parent.glob("*.xmp")) == []

@@ -25,8 +25,9 @@ from lightning_app.outputs.exports.originals import Originals, originals_of, req
 from lightning_app.outputs.exports.parquet import write_parquet
 from lightning_app.outputs.exports.selection import DataSet, Selection, Skipped, select
 from lightning_app.outputs.exports.staging import check_new_folder
+from lightning_app.outputs.run_sidecars import write_run
 from lightning_app.outputs.runs import Run, run_of_findings, run_of_tagged
-from lightning_app.outputs.xmp.sidecars import Outcome, warn_of_first_write, write_sidecars
+from lightning_app.outputs.xmp.sidecars import Outcome, warn_of_first_write
 from lightning_app.tagging.pipeline import Tagged
 
 
@@ -115,7 +116,7 @@ class _Results(ABC):
         """
         files = require_files(self._images())
         warn_of_first_write(files.values())
-        outcomes = write_sidecars(self._run(), files, dry_run)
+        outcomes = write_run(self._run(), files, dry_run)
         return pd.DataFrame(outcomes, columns=Outcome._fields, dtype=object)
 
     @abstractmethod

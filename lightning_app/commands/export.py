@@ -95,12 +95,14 @@ def _export(options: argparse.Namespace) -> None:
 
 def write_sidecars(run: "Run", source: "Source", dry_run: bool) -> None:
     """Write a run's keywords beside its images, and print what changed."""
+    from lightning_app.commands.xmp import print_outcomes
     from lightning_app.outputs.exports.originals import require_files
+    from lightning_app.outputs.run_sidecars import write_run
     from lightning_app.outputs.xmp import sidecars
 
     files = require_files(source)
     sidecars.warn_of_first_write(files.values())
-    sidecars.print_outcomes(sidecars.write_sidecars(run, files, dry_run), dry_run)
+    print_outcomes(write_run(run, files, dry_run), dry_run)
 
 
 def _write_data_set(

@@ -1,9 +1,17 @@
-"""`imagetaxa xmp undo`: take back the keywords that were written in sidecars."""
+"""`imagetaxa xmp undo`, and the summary of every command that changes sidecars."""
 
 import argparse
+import sys
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lightning_app.commands.arguments import Commands
+from lightning_app.errors import InputError
+
+if TYPE_CHECKING:
+    from lightning_app.outputs.xmp.sidecars import Outcome
 
 
 def register(commands: Commands) -> None:
@@ -26,14 +34,43 @@ def register(commands: Commands) -> None:
     undo.set_defaults(run=_undo)
 
 
-def _undo(options: argparse.Namespace) -> None:
-    from lightning_app.outputs.xmp.sidecars import print_outcomes, undo_sidecars
+def print_outcomes(outcomes: Sequence["Outcome"], dry_run: bool) -> None:
+    """Print the failures, a dry run's planned changes, and a summary.
 
-    outcomes = undo_sidecars(_find_sidecars(options.images), options.dry_run)
+    Raises:
+        InputError: If every sidecar failed.
+    """
+    failures = Counter(outcome for outcome in outcomes if outcome.action == "failed")
+    for (path, _, cause), count in failures.items():
+        times = f" ({count:,} sidecars)" if count > 1 else ""
+        print(f"Left alone: {path}: {cause}{times}", file=sys.stderr)
+    if failures and failures.total() == len(outcomes):
+        raise InputError("No sidecar can be written: fix the problems listed above, and try again.")
+    for path, action, detail in outcomes if dry_run else []:
+        if action in ("created", "updated", "removed"):
+            print(f"Would {action.removesuffix('d')} {path}  {detail}".rstrip())
+    counts = Counter(outcome.action for outcome in outcomes)
+    removed = f"{counts['removed']:,} removed, " if counts["removed"] else ""
+    print(
+        f"Sidecars{', in a dry run' if dry_run else ''}: {counts['created']:,} created, "
+        f"{counts['updated']:,} updated, {removed}{counts['unchanged']:,} unchanged, "
+        f"{counts['failed']:,} left alone."
+    )
+
+
+def _undo(options: argparse.Namespace) -> None:
+    from lightning_app.outputs.xmp.sidecars import undo_sidecars
+
+    outcomes, verdicts = undo_sidecars(_find_sidecars(options.images), options.dry_run)
     if outcomes:
         print_outcomes(outcomes, options.dry_run)
     else:
         print("Nothing to undo: no sidecar there has keywords from imagetaxa.")
+    if verdicts["added"] or verdicts["rejected"]:
+        print(
+            f"Your own keywords {'that would be ' if options.dry_run else ''}taken back: "
+            f"{verdicts['added']:,} that you added, {verdicts['rejected']:,} that you rejected."
+        )
 
 
 def _find_sidecars(images: list[str]) -> list[Path]:

@@ -10,17 +10,14 @@ from lightning_app.collectives import (
     run_on_every_rank,
     run_on_rank_zero,
 )
+from lightning_app.commands.xmp import print_outcomes
 from lightning_app.datamodules.images import data_of
 from lightning_app.errors import InputError
 from lightning_app.outputs.exports.originals import require_files
+from lightning_app.outputs.run_sidecars import write_run
 from lightning_app.outputs.runs import run_of_findings, run_of_tagged
 from lightning_app.outputs.xmp.places import why_not_writable
-from lightning_app.outputs.xmp.sidecars import (
-    Outcome,
-    print_outcomes,
-    warn_of_first_write,
-    write_sidecars,
-)
+from lightning_app.outputs.xmp.sidecars import Outcome, warn_of_first_write
 
 
 class WriteSidecars(Callback):
@@ -62,7 +59,7 @@ class WriteSidecars(Callback):
             run = run_of_tagged(tagged)
         else:
             raise InputError("Only `discover` and `tag` write sidecars: remove the callback.")
-        outcomes = write_sidecars(run, self._files, self.dry_run)
+        outcomes = write_run(run, self._files, self.dry_run)
         if self.dry_run:
             return outcomes
         # Successes are only counted, so all those of one action can be sent as one object.

@@ -11,10 +11,11 @@ import hashlib
 import zlib
 from base64 import b64decode, b64encode
 from contextlib import suppress
+from pathlib import Path
 
 from lightning_app.outputs.xmp import keywords
 from lightning_app.outputs.xmp.embedded import Embedded
-from lightning_app.outputs.xmp.packet import EMPTY, MAX_BYTES, Field, Packet, UnreadableXmpError
+from lightning_app.outputs.xmp.packet import MAX_BYTES, Field, Packet, UnreadableXmpError
 
 _UNDO = Field("imagetaxa", keywords.NAMESPACE, "undo", array="")
 _VERSION, _NO_FILE = "1", "-"
@@ -28,8 +29,9 @@ _EMPTIED = b"""<?xml version='1.0' encoding='UTF-8'?>
 """
 
 
-def is_written(data: bytes) -> bool:
+def is_written(sidecar: Path) -> bool:
     """Return whether a run may have written this sidecar. It is not parsed."""
+    data = sidecar.read_bytes() if sidecar.is_file() else b""  # A pipe would block.
     return keywords.NAMESPACE.encode() in data or data == _EMPTIED
 
 
@@ -44,19 +46,19 @@ def with_original(sidecar: Packet, original: bytes | None) -> bytes:
     return sidecar.to_bytes()
 
 
-def original_of(data: bytes, image: Embedded, short: bytes | None) -> bytes | None:
+def original_of(data: bytes, image: Embedded, start: bytes) -> bytes | None:
     """Return a sidecar without what any run added, or None if it should then not exist.
 
     Args:
         data: The sidecar.
         image: The metadata inside its image.
-        short: For IMG.ext.xmp, the IMG.xmp that it may have been copied from.
+        start: For IMG.ext.xmp, the IMG.xmp that it may have been copied from.
     """
     if data == _EMPTIED:
         return None
     sidecar = Packet(data)
     record = sidecar.pop(_UNDO.tag).split()
-    if not record and not keywords.recorded(sidecar, "discover", "tag", "copied"):
+    if not record and not keywords.has_records(sidecar):
         return data
     if record and (record[0] != _VERSION or len(record) != 3):
         raise UnreadableXmpError("its imagetaxa:undo is damaged, or needs a newer imagetaxa")
@@ -67,7 +69,7 @@ def original_of(data: bytes, image: Embedded, short: bytes | None) -> bytes | No
     may_be_deleted = may_be_created and not keywords.has_deleted_copies(sidecar)
     keywords.remove_added(sidecar, garbled)
     with suppress(UnreadableXmpError):
-        if may_be_deleted and _only_repeats(sidecar, image, short or EMPTY, is_seeded=bool(record)):
+        if may_be_deleted and _only_repeats(sidecar, image, start, is_seeded=bool(record)):
             return None
     return sidecar.to_bytes()
 

@@ -11,7 +11,6 @@ and no others, and it does not restore keywords that the user has deleted.
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from lightning_app.outputs.runs import Command
 from lightning_app.outputs.xmp.packet import Field, Keyword, Packet
 
 NAMESPACE = "urn:imagetaxa:keywords/1/"
@@ -29,10 +28,10 @@ HIERARCHIES = (
 )
 # `discover` and `tag` list what these commands added, and `copied` the user's keywords. A keyword
 # that a command no longer finds moves to `deleted` if the user had deleted it, and to `embedded`
-# if another program had copied it into the image.
+# if another program had copied it into the image. decisions.py describes `decisions`.
 _RECORDS = {
     name: Field("imagetaxa", NAMESPACE, name, "|")
-    for name in ("discover", "tag", "copied", "deleted", "embedded")
+    for name in ("discover", "tag", "copied", "deleted", "embedded", "decisions")
 }
 _KEYWORD_TAGS = {field.tag for field in (SUBJECT, *HIERARCHIES, *_RECORDS.values())}
 
@@ -53,6 +52,16 @@ def is_keyword_field(tag: str) -> bool:
 def recorded(packet: Packet, *records: str) -> list[Keyword]:
     """Return the keywords in the named records, such as those that `tag` added."""
     return [keyword for name in records for keyword in packet.read(_RECORDS[name])]
+
+
+def record(sidecar: Packet, name: str, keywords: Sequence[Keyword]) -> None:
+    """Replace the keywords in a record."""
+    sidecar.edit(_RECORDS[name], keywords, set(recorded(sidecar, name)).difference(keywords))
+
+
+def has_records(sidecar: Packet) -> bool:
+    """Return whether a run has recorded anything in this sidecar."""
+    return bool(recorded(sidecar, *_RECORDS))
 
 
 def names_in(packets: Iterable[Packet]) -> set[str]:
@@ -108,7 +117,13 @@ def user_keywords(packets: Sequence[Packet], others: Iterable[Keyword] = ()) -> 
     return _without_repeats([*paths, *flat, *others], packets)
 
 
-def merge(sidecar: Packet, command: Command, found: Sequence[Keyword], existing: Existing) -> None:
+def merge(
+    sidecar: Packet,
+    command: str,
+    found: Sequence[Keyword],
+    existing: Existing,
+    restore: set[Keyword],
+) -> None:
     """Edit `sidecar` in place, replacing the keywords that `command` added earlier.
 
     Args:
@@ -116,24 +131,25 @@ def merge(sidecar: Packet, command: Command, found: Sequence[Keyword], existing:
         command: The command whose results are written.
         found: The keywords of this run.
         existing: The keywords before this run. The user's are copied into all three fields.
+        restore: Keywords to write even if the user once deleted them in a photo manager.
     """
     from_user = existing.from_user
     earlier, copied = set(recorded(sidecar, command)), set(recorded(sidecar, "copied"))
     from_other_command = recorded(sidecar, "tag" if command == "discover" else "discover")
     deleted = [*recorded(sidecar, "deleted"), *_deleted(sidecar, "discover", "tag")]
-    unwanted = {*from_user, *(set(deleted) - earlier)}
+    unwanted = {*from_user, *(set(deleted) - earlier - restore)}
     generated = [keyword for keyword in found if keyword not in unwanted]
     new = [keyword for keyword in from_user if keyword not in copied]
-    new += [keyword for keyword in generated if keyword not in earlier]
+    new += [keyword for keyword in generated if keyword not in earlier - restore]
     current = {*generated, *from_user, *from_other_command}
     sidecar.edit(SUBJECT, _levels(new), ())
     sidecar.edit(LIGHTROOM, new, ())
     sidecar.edit(DIGIKAM, new, ())
     _remove(sidecar, (earlier | existing.garbled) - current, from_user)
-    _record(sidecar, command, generated)
-    _record(sidecar, "copied", from_user)
-    _record(sidecar, "deleted", [each for each in deleted if each not in current])
-    _record(sidecar, "embedded", [each for each in existing.embedded if each not in current])
+    record(sidecar, command, generated)
+    record(sidecar, "copied", from_user)
+    record(sidecar, "deleted", [each for each in deleted if each not in current])
+    record(sidecar, "embedded", [each for each in existing.embedded if each not in current])
 
 
 def remove_added(sidecar: Packet, garbled: Iterable[Keyword]) -> None:
@@ -146,7 +162,7 @@ def remove_added(sidecar: Packet, garbled: Iterable[Keyword]) -> None:
 
 def needs_records(sidecar: Packet) -> bool:
     """Return whether a later run would need any of this sidecar's records."""
-    added = recorded(sidecar, "discover", "tag", "deleted", "embedded")
+    added = recorded(sidecar, "discover", "tag", "deleted", "embedded", "decisions")
     return bool(added) or has_deleted_copies(sidecar)
 
 
@@ -169,10 +185,6 @@ def _remove(sidecar: Packet, stale: Collection[Keyword], from_user: Iterable[Key
         sidecar.edit(field, (), stale)
     kept = [*from_user, *sidecar.read(LIGHTROOM), *sidecar.read(DIGIKAM)]
     sidecar.edit(SUBJECT, (), set(_levels(stale)).difference(_levels(kept)))
-
-
-def _record(sidecar: Packet, name: str, keywords: Sequence[Keyword]) -> None:
-    sidecar.edit(_RECORDS[name], keywords, set(recorded(sidecar, name)).difference(keywords))
 
 
 def _without_repeats(keywords: Sequence[Keyword], *sources: Iterable[Packet]) -> list[Keyword]:

@@ -33,7 +33,7 @@ class Keyword:
     """
 
     names: tuple[str, ...] = field(compare=False)
-    _identity: tuple[str, ...]
+    identity: tuple[str, ...]
 
     @classmethod
     def of(cls, names: Iterable[str]) -> "Keyword":
@@ -42,6 +42,9 @@ class Keyword:
         kept = tuple(filter(None, legal))
         composed = (unicodedata.normalize("NFC", name) for name in kept)
         return cls(kept, tuple(name.translate(_ANY_SEPARATOR) for name in composed))
+
+    def is_ancestor_of(self, other: "Keyword") -> bool:
+        return other.identity[:-1][: len(self.identity)] == self.identity
 
     def __bool__(self) -> bool:
         return bool(self.names)
