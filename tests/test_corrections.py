@@ -23,7 +23,7 @@ from lightning_app.outputs.report import categories_page
 from lightning_app.outputs.results_folder import staged_results
 from lightning_app.outputs.runs import read_rows, read_run
 from lightning_app.outputs.tags import write_tags
-from lightning_app.tagging.examples import Examples, ExampleScorer
+from lightning_app.tagging.corrections import Examples, ExampleScorer
 from lightning_app.taxonomy.tree import Tag, Tree
 
 KEYS = [f"{number:02}.png" for number in range(17)] + ['=1+1, "é".png']

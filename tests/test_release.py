@@ -475,7 +475,10 @@ def test_a_checkpoint_of_version_2_gives_the_same_scores(tagger):
     run(f"tag shards --threshold 0 --checkpoint runs/{tagger}/last.ckpt {CPU} --out out")
     new, old = scores_in("out"), scores_in(f"runs/tag-{tagger}")
     for tag in new.keys() | old.keys():  # A score that rounds to 0 is not listed.
-        assert new.get(tag, 0) == pytest.approx(old.get(tag, 0), abs=TOLERANCE), tag
+        if tagger == "examples" and tag[-1] != "beach":  # It stores examples, which are refitted.
+            assert (new.get(tag, 0) >= 0.5) == (old.get(tag, 0) >= 0.5), tag
+        else:
+            assert new.get(tag, 0) == pytest.approx(old.get(tag, 0), abs=TOLERANCE), tag
 
 
 @second_release

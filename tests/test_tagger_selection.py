@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from lightning import Callback
 
-from lightning_app.tagging.prototypes import Prototypes
+from lightning_app.tagging.few_shot import Prototypes
 
 COLOURS = {"1": "red", "2": "blue", "Rex": "green"}
 

@@ -17,7 +17,8 @@ from lightning_app.files import fingerprint
 from lightning_app.modules.tagger import HyperbolicTaggerModule
 from lightning_app.tagging.checkpoint import TrainedTagger
 from lightning_app.tagging.checkpoint_file import read_checkpoint
-from lightning_app.tagging.examples import MAX_EXAMPLES, MAX_SAMPLE, Examples
+from lightning_app.tagging.corrections import MAX_SAMPLE, Examples
+from lightning_app.tagging.few_shot import MAX_EXAMPLES
 from lightning_app.taxonomy.default_tree import default_tree
 
 
@@ -35,7 +36,7 @@ class CorrectedTaggerModule(HyperbolicTaggerModule):
         tree: The tree that the report was made with. By default, the default tree.
         sensitive: Include the default tree's sensitive tags.
         threshold: The minimum score, from 0 to 1, for an image to get a tag.
-        precision: The encoders' dtype. `auto` is bfloat16 where the hardware has it.
+        precision: The encoders' number format. `auto` chooses one for the hardware.
         cache_regions: Cache each image's regions, at 77 kB an image, so that it is encoded once.
     """
 

@@ -25,9 +25,8 @@ from lightning_app.embedding.stage import Batch
 from lightning_app.files import fingerprint
 from lightning_app.metrics.average_precision import MeanAveragePrecision, average_precision
 from lightning_app.tagging.best import CLASS_MEANS, UNTRAINED, Best
-from lightning_app.tagging.examples import MAX_EXAMPLES
+from lightning_app.tagging.few_shot import MAX_EXAMPLES, Prototypes
 from lightning_app.tagging.pipeline import ImageTagger
-from lightning_app.tagging.prototypes import Prototypes
 
 _MAX_UNLABELLED = 300
 # On a few held-out images an epoch often wins by chance. It must gain this many images' worth.

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from lightning_app.tagging.prototypes import Prototypes
+from lightning_app.tagging.few_shot import Prototypes
 
 UNTRAINED, CLASS_MEANS = "the starting model", "the class means"
 

@@ -9,9 +9,9 @@ from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE, find_model
 from lightning_app.embedding.regions import Regions
 from lightning_app.errors import InputError
-from lightning_app.tagging.examples import Examples
+from lightning_app.tagging.corrections import Examples
+from lightning_app.tagging.few_shot import Prototypes
 from lightning_app.tagging.model import Geometry, Head, Tagger
-from lightning_app.tagging.prototypes import Prototypes
 from lightning_app.taxonomy.tree import Tree
 
 FORMAT_KEY = "imagetaxa_tagger_format"

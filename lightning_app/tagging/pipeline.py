@@ -16,8 +16,8 @@ from lightning_app.errors import InputError
 from lightning_app.strings import Strings
 from lightning_app.tagging.checkpoint import Architecture, TrainedTagger
 from lightning_app.tagging.checkpoint_file import read_checkpoint
+from lightning_app.tagging.corrections import ExampleScorer
 from lightning_app.tagging.encoders import TaggerEncoders
-from lightning_app.tagging.examples import ExampleScorer
 from lightning_app.tagging.scoring import Scorer
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tree

@@ -1,18 +1,11 @@
-"""Few-shot learning from corrected images, on top of any tagger's scores.
+"""Applies what a checkpoint has learned from corrected images, on top of any tagger's scores.
 
-Corrections say nothing about most of an image's tags, and a new tag may have only a few positives
-and no negative. Gradient descent on them would put that tag on every image. So:
-
-- A new tag gets a linear classifier, by ridge regression on its examples. Its threshold lies
-  between the examples' leave-one-out scores and those of the collection's other images.
-- Every corrected tag is then raised near its positives and lowered near its negatives, by kernel
-  regression. Far from all of them, its score does not change.
-
-`prototypes` is its counterpart for labels, which also say what an image is not. Embeddings are of
-whole images, and have width C.
+Corrections say nothing about most of an image's tags, and a new tag may have a few positives and no
+negative. Gradient descent would put that tag on every image. So a new tag gets a `OneTag`
+classifier, and any corrected tag is raised on look-alikes of its positives and lowered on those of
+its negatives. Embeddings are of whole images, and have width C.
 """
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -23,17 +16,12 @@ from torch import Tensor
 
 from lightning_app.data.tag_corrections import TagCorrection, by_name, place
 from lightning_app.hyperbolic.lorentz import full_precision
+from lightning_app.tagging.few_shot import OneTag, collection_space, nearest_cosine
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import normalise
-from lightning_app.vectors.whitening import Whitening
 
-MAX_EXAMPLES = 5000  # Each tag takes time that is cubic in its number of examples.
 MAX_SAMPLE = 2000
-_WHITENING = 0.15  # how strongly the directions in which all images vary are damped
-_RIDGE = 1.0
-_PRIOR = 0.01  # the share of images that are expected to have a new tag
-_MIN_VARIANCE = 1e-3  # as a share of the squared gap between the classes
-_KERNEL_POWER, _KERNEL_RIDGE = 3, 0.01
+_LOOK_ALIKE_POWER = 3  # of the cosine, so that a correction reaches only very similar images
 
 
 @dataclass(frozen=True)
@@ -85,36 +73,36 @@ class ExampleScorer:
     def __init__(self, examples: Examples, tree: Tree, known: Tree, device: torch.device) -> None:
         old_names = set(map(normalise, known.names))
         self.tree = _with_new_tags(tree, examples.corrections, old_names)
-        space = _whitened(examples.sample.float())
         embeddings, images = examples.embeddings.float().unique(dim=0, return_inverse=True)
-        points, sample = space(embeddings), space(examples.sample.float())
-        self._space, self._points = Whitening(*(it.to(device) for it in space)), points.to(device)
+        space = collection_space(examples.sample)
+        self._space = space._make(part.to(device) for part in space)
+        points, sample = space(embeddings).to(device), space(examples.sample.float()).to(device)
 
-        self._classifiers: dict[int, tuple[Tensor, float]] = {}
-        self._kernels: dict[int, tuple[list[int], Tensor, list[int]]] = {}
+        self._new_tags: dict[int, OneTag] = {}
+        self._corrected: dict[int, tuple[Tensor, Tensor, list[int]]] = {}
         verdicts = _verdicts(self.tree, images.tolist(), examples.corrections)
-        for tag, own in sorted(verdicts.items()):
-            rows, present = list(own), torch.tensor(list(own.values()))
-            if present.any() and normalise(self.tree.names[tag]) not in old_names:
-                weight, bias = _linear_classifier(points[rows], present, sample)
-                self._classifiers[tag] = weight.to(device), bias
-            weights = _kernel_weights(points[rows], present).to(device)
-            self._kernels[tag] = rows, weights, _subtree(self.tree, tag)
+        for tag, has_tag in sorted(verdicts.items()):
+            present = points[[image for image in has_tag if has_tag[image]]]
+            absent = points[[image for image in has_tag if not has_tag[image]]]
+            self._corrected[tag] = present, absent, _subtree(self.tree, tag)
+            if len(present) and normalise(self.tree.names[tag]) not in old_names:
+                self._new_tags[tag] = OneTag.fit(present, absent, sample)
 
     @full_precision
     def __call__(self, embeddings: Tensor, scores: Tensor) -> Tensor:
         """Return probabilities over `self.tree` for embeddings [B, C] and their scores [B, T]."""
         scores = F.pad(scores, (0, len(self.tree) - scores.shape[1]))
         points = self._space(embeddings.float())
-        kernel = (points @ self._points.T) ** _KERNEL_POWER
-        for tag, (rows, weights, subtree) in self._kernels.items():  # parents first
-            if tag in self._classifiers:
-                (weight, bias), parent = self._classifiers[tag], self.tree.parents[tag]
-                learned = (points @ weight + bias).sigmoid()
+        for tag, (present, absent, subtree) in self._corrected.items():  # parents first
+            if tag in self._new_tags:
+                learned, parent = self._new_tags[tag](points), self.tree.parents[tag]
                 scores[:, tag] = learned if parent < 0 else learned.minimum(scores[:, parent])
-            present, absent = (kernel[:, rows] @ weights).clamp(0, 1).T
-            scores[:, subtree] *= 1 - absent[:, None]
-            scores[:, tag] = scores[:, tag].maximum(present)
+            # Only the nearest example counts, and it counts by how alike it is.
+            like_present = nearest_cosine(points, present).clamp(max=1) ** _LOOK_ALIKE_POWER
+            like_absent = nearest_cosine(points, absent).clamp(max=1) ** _LOOK_ALIKE_POWER
+            is_raised = like_present > like_absent
+            scores[:, subtree] *= 1 - like_absent.where(~is_raised, 0)[:, None]
+            scores[:, tag] = scores[:, tag].maximum(like_present.where(is_raised, 0))
         return self.tree.subtree_max(scores)
 
 
@@ -151,40 +139,3 @@ def _subtree(tree: Tree, tag: int) -> list[int]:
         if tree.parents[other] in found:
             found.add(other)
     return sorted(found)
-
-
-def _whitened(sample: Tensor) -> Whitening:
-    """Return the space that damps the principal directions of `sample` [N, C]."""
-    mean = F.normalize(sample).mean(0)
-    return Whitening.fit(mean, F.normalize(sample) - mean, _WHITENING)
-
-
-def _kernel_weights(points: Tensor, present: Tensor) -> Tensor:
-    """Return weights [M, 2] that interpolate being a positive, and being a negative."""
-    kernel = (points @ points.T) ** _KERNEL_POWER + _KERNEL_RIDGE * torch.eye(len(points))
-    return torch.linalg.solve(kernel, torch.stack([present, ~present], 1).float())
-
-
-def _linear_classifier(points: Tensor, present: Tensor, sample: Tensor) -> tuple[Tensor, float]:
-    """Return the weight [C] and the bias that give a tag's log-odds.
-
-    Args:
-        points: [M, C], the tag's examples.
-        present: Bool [M], true for the positives, of which there is at least one.
-        sample: [N, C], images whose tags are unknown.
-    """
-    inverse = (points @ points.T + _RIDGE * torch.eye(len(points))).inverse()
-    coefficients = inverse @ present.float()
-    weight = coefficients @ points
-    scores = sample @ weight
-    if present.sum() > 1:
-        expected = (1 - coefficients / inverse.diag())[present].mean()  # leave-one-out
-    else:  # Its nearest neighbour stands in for a second positive.
-        expected = scores.topk(min(2, len(scores))).values[-1]
-    dissimilar = scores[scores < expected]  # The rest probably have the tag.
-    if expected <= 0 or not len(dissimilar):  # The examples have nothing in common.
-        return torch.zeros_like(weight), math.log(_PRIOR / (1 - _PRIOR))
-    # Two normal distributions of equal variance, as in linear discriminant analysis.
-    gap, middle = expected - dissimilar.mean(), (expected + dissimilar.mean()) / 2
-    slope = gap / dissimilar.var(correction=0).clamp(min=_MIN_VARIANCE * gap**2)
-    return slope * weight, math.log(_PRIOR / (1 - _PRIOR)) - float(slope * middle)

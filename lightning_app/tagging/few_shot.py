@@ -1,17 +1,15 @@
-"""Few-shot classification by class means, in closed form, on top of the untrained tagger's scores.
+"""Few-shot learning by class means, in closed form.
 
-1. Embeddings are centred, and the directions in which a tag's examples differ are damped, as in
-   linear discriminant analysis. A tag's *prototype* is the mean of its examples in that space.
-2. A tag's evidence is an image's cosine to its prototype, plus its untrained score.
-3. Tags compete, as far as the examples show them to exclude each other.
-4. An image that is far from every prototype gets none of the tags.
+Whole-image embeddings, of width C, are centred and partly whitened. A tag's *prototype* is the mean
+of its examples in that space, and images are scored by their cosine to it.
 
-The weights of steps 2 and 3 are fitted by cross-validation. There are M examples of K tags, and
-their embeddings are of whole images, with width C.
+- `Prototypes` learns from labels, which also say what an image is not. Its tags compete.
+- `OneTag` learns from corrections, which say nothing about an image's other tags. `propose_tag`
+  applies it to a collection.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -20,9 +18,23 @@ from torch import Tensor
 from lightning_app.hyperbolic.lorentz import full_precision
 from lightning_app.vectors.whitening import Whitening
 
+MAX_EXAMPLES = 5000
+_SAMPLE_WEIGHT = 10.0  # Unlabelled images count as this many examples in the whitening.
+
+# For `OneTag`. benchmarks/new_tags.py measures them.
+_SAMPLE_SIZE, _WHITENED_AXES = 256, 16
+_CENTRING_PRIOR = 15  # images; with few more than this, the collection's mean is not trusted
+_PRIOR_COSINE, _PRIOR_EXAMPLES = 0.55, 2  # between two images of a tag, and the weight of that
+_THRESHOLD_SHARE = 0.9  # of the cosine that is expected between two images of the tag
+_MIN_COSINE = 0.35  # the lowest threshold
+_MARGIN = 0.2  # of the threshold over the lower quartile of the unlabelled candidates
+_MAX_RAISED_THRESHOLD = 0.5  # The margin raises it no further, given two or more positives.
+_SLOPE = 30.0  # log-odds for each unit of cosine
+_CHUNK_SIZE = 512  # rows, which then stay in a CPU's cache
+
+# For `Prototypes`.
 _FOLDS = 5
 _MAX_CALIBRATED = 1000  # examples, which are plenty for four weights
-_SAMPLE_WEIGHT = 10.0  # Unlabelled images count as this many examples in the whitening.
 _MIN_SAMPLE = 10
 # The weights of the cosine, the untrained score, the competition and the bias, and how far the
 # examples may move each of them. The cosine's is for each example of a tag, up to five.
@@ -34,9 +46,100 @@ _MIN_THRESHOLD = 0.5  # as a share of a typical positive's cosine
 _CENTRED, _UNCENTRED = (0.4, 0.15), (0.8, 0.04)
 
 
+def propose_tag(
+    embeddings: Tensor, present: Tensor, absent: Tensor, candidates: Tensor | None = None
+) -> Tensor:
+    """Find the images of a collection that look like those that the user gave a new tag.
+
+    Args:
+        embeddings: [N, C], of whole images, in any float dtype. They need not be normalised.
+        present: [P], the rows that have the tag. One is enough.
+        absent: [A], the rows that lack it. It may be empty.
+        candidates: Bool [N], the images that have the tag's parent. By default, all.
+
+    Returns:
+        Float32 probabilities [N], for a threshold of 0.5. They are 1 for `present`, and 0 for
+        `absent` and for images that are not candidates.
+    """
+    probabilities = torch.zeros(len(embeddings), device=embeddings.device)
+    if not len(present):
+        return probabilities
+    is_candidate = torch.ones_like(probabilities).bool() if candidates is None else candidates
+    present, absent = present.long(), absent.long()
+    unlabelled = is_candidate.index_fill(0, torch.cat([present, absent]), False).nonzero()[:, 0]
+    if len(unlabelled):
+        space = collection_space(embeddings)
+        examples = (embeddings[rows].float() for rows in (present, absent, _spread(unlabelled)))
+        tag = OneTag.fit(*map(space, examples))
+        for rows in unlabelled.split(_CHUNK_SIZE):
+            probabilities[rows] = tag(space(embeddings[rows].float()))
+    probabilities[present] = 1
+    return probabilities * is_candidate
+
+
+def collection_space(embeddings: Tensor) -> Whitening:
+    """Return the space for `OneTag`, given a collection's embeddings [N, C] or a sample of them."""
+    sample = F.normalize(_spread(embeddings).float())
+    # In a small collection, the tag's own images are much of the mean and of the variance.
+    mean = sample.sum(0) / (len(sample) + _CENTRING_PRIOR)
+    weight = _SAMPLE_WEIGHT / (len(sample) + _SAMPLE_WEIGHT * _CENTRING_PRIOR)
+    space = Whitening.fit(mean, F.normalize(sample - mean) * weight**0.5)
+    return Whitening(mean, space.directions[:_WHITENED_AXES])
+
+
+class OneTag(NamedTuple):
+    """A classifier of one tag. It takes *points*, which are unit vectors in `collection_space`."""
+
+    present: Tensor  # [P, C], the positive examples
+    absent: Tensor  # [A, C], the negative examples
+    threshold: float  # on the mean cosine to the positives
+
+    @classmethod
+    def fit(cls, present: Tensor, absent: Tensor, unlabelled: Tensor) -> Self:
+        """Set the threshold, given P ≥ 1 positives and points [N, C] that mostly lack the tag."""
+        # Stay above the unlabelled images, or `Rex` would mean any dog.
+        above_unlabelled = float((unlabelled @ present.mean(0)).quantile(0.25)) + _MARGIN
+        expected, others = _PRIOR_COSINE, len(present) - 1  # a new positive's score
+        if others:
+            # Leave-one-out: the mean cosine between two positives. The prior only raises it.
+            pair_sum = float(present.sum(0).square().sum()) - len(present)
+            measured = pair_sum / (others * len(present))
+            prior_share = _PRIOR_EXAMPLES / (others + _PRIOR_EXAMPLES)
+            expected = measured + prior_share * max(_PRIOR_COSINE - measured, 0)
+            # Most of the user's dog photos may really show Rex, so trust positives that are alike.
+            above_unlabelled = min(above_unlabelled, _MAX_RAISED_THRESHOLD)
+        threshold = max(_MIN_COSINE, _THRESHOLD_SHARE * expected, above_unlabelled)
+        return cls(present, absent, threshold)
+
+    def __call__(self, points: Tensor) -> Tensor:
+        """Return probabilities [B] for points [B, C]. Their nearest example must be a positive."""
+        above_threshold = points @ self.present.mean(0) - self.threshold
+        lead = nearest_cosine(points, self.present) - nearest_cosine(points, self.absent)
+        return (_SLOPE * above_threshold.minimum(lead)).sigmoid()
+
+
+def nearest_cosine(points: Tensor, examples: Tensor) -> Tensor:
+    """Return each point's highest cosine [B] to the examples [M, C], and at least 0."""
+    return F.pad(points @ examples.T, (0, 1)).amax(1)
+
+
+def _spread(rows: Tensor) -> Tensor:
+    """Return up to `_SAMPLE_SIZE` evenly spaced rows."""
+    count = min(len(rows), _SAMPLE_SIZE)
+    return rows[torch.arange(count) * len(rows) // count]
+
+
 @dataclass(frozen=True)
 class Prototypes:
-    """A classifier of K tags.
+    """A classifier of K tags from M labelled examples, on top of the untrained tagger's scores.
+
+    1. The whitening shrinks the directions in which a tag's examples differ, as in linear
+       discriminant analysis.
+    2. A tag's evidence is an image's cosine to its prototype, plus its untrained score.
+    3. Tags compete, as far as the examples show them to exclude each other.
+    4. An image that is far from every prototype gets none of the tags.
+
+    The weights of steps 2 and 3 are fitted by cross-validation.
 
     Attributes:
         tags: [K], their indices in the tree.
