@@ -12,6 +12,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import pytest
+import rawpy
 from photo_forms import (
     UNDO_ORIENTATION,
     colour_forms,
@@ -109,7 +110,8 @@ def narrow_forms(photo):
             f"{name} 32.tif": tiff(np.uint32(4e9 + unit * 900)),
             f"{name} signed.tif": tiff(np.int32(20000 + unit * 900)),
         }
-    return forms
+    ten_bits = np.uint16(20000 + np.asarray(photo.convert("L")) * 48.0)
+    return forms | {"grey.heic": saved(Image.fromarray(ten_bits), "HEIF", quality=100)}
 
 
 def test_a_narrow_range_is_stretched_and_gets_a_new_cache_key(photo):
@@ -123,6 +125,12 @@ def test_other_images_keep_their_cache_key(forms):
     samples = [Sample(name, data) for name, data in forms.items()]
     changed = {it.key for it in samples if it.digest() != hashlib.sha256(it.data).digest()}
     assert changed == {"grey 12 in 16.tif", "grey 32.tif", "grey signed.tif", "32.tif"}
+
+
+def test_a_grey_heic_of_10_bits_is_not_clipped(photo):
+    grey = photo.convert("L")
+    data = saved(Image.fromarray(np.asarray(grey, np.uint16) * 257), "HEIF")
+    assert distance(Sample("", data).decode(), grey) < 2
 
 
 def test_a_16_bit_image_keeps_its_profile_and_orientation(photo):
@@ -153,6 +161,16 @@ def test_a_raw_files_preview_is_used_only_if_it_is_large(photo):
     assert distance(Sample("", dng(black, 6, preview)).decode(at_least=64), photo) < 2
     small = Image.new("RGB", (160, 120))
     assert distance(Sample("", dng(np.asarray(photo), 1, small)).decode(at_least=64), photo) < 10
+
+
+def test_a_raw_files_preview_is_used_if_it_cannot_be_developed(photo, monkeypatch):
+    class Unsupported(rawpy.RawPy):
+        def postprocess(self, **_):
+            raise rawpy.LibRawFileUnsupportedError
+
+    monkeypatch.setattr(rawpy, "RawPy", Unsupported)
+    data = dng(np.zeros((512, 768, 3)), 1, photo.resize((768, 512)))
+    assert distance(Sample("", data).decode(), photo) < 2
 
 
 def test_without_rawpy_the_error_says_how_to_install_it(forms, monkeypatch):

@@ -11,7 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 from lightning_app.collectives import gather_to_rank_zero
-from lightning_app.data.images import Sample, no_readable_images_error
+from lightning_app.data.images import Sample, UnreadableImageError, no_readable_images_error
 from lightning_app.data.images.stripping import without_metadata
 from lightning_app.data.shards import Shards, write_shards
 from lightning_app.data.sources import Source
@@ -81,6 +81,7 @@ class Annotations:
             )
         with staged_results(out) as stage:
             write_shards(self._samples(source), stage, shard_size, {"annotation": provenance})
+            write_skipped(stage, self.skipped)
             written = {path.name for path in stage.iterdir()}
         for path in out.glob("*.tar"):
             if path.name not in written:
@@ -99,7 +100,12 @@ class Annotations:
         # Shuffle, so that each shard mixes the classes even if the folder is sorted by class.
         for sample in tqdm(source.read(seed=0), "Writing shards", len(source), delay=2):
             if sample.key in self.tags:
-                data = sample.data if self.keep_metadata else without_metadata(sample)
+                try:
+                    data = sample.data if self.keep_metadata else without_metadata(sample)
+                except UnreadableImageError as error:  # It has changed since it was tagged.
+                    self.skipped.append((sample.key, str(error)))
+                    del self.tags[sample.key]
+                    continue
                 yield Sample(sample.key, data, None, self.tags[sample.key], sample.caption)
 
     def _most_common_tags(self) -> list[tuple[str, int]]:

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import struct
 import warnings
 from contextlib import suppress
 
@@ -33,6 +32,7 @@ PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 16 << 20)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+logging.getLogger("imagecodecs").setLevel(logging.CRITICAL)
 pillow_heif.register_heif_opener(depth_images=False, aux_images=False)
 
 
@@ -66,8 +66,7 @@ def decode(data: bytes, suffix: str, at_least: int | None) -> Image.Image:
     orientation, profile = _orientation(image), image.info.get("icc_profile")
     if space := hdr_space(data):
         image = _tone_mapped(image, space, at_least)
-    elif formats.is_16_bit_png(data):
-        values = _png_values(data)
+    elif (values := _values_in_16_bits(data, image)) is not None:
         image = to_8_bits(values, *display_range(values))
         image.info["icc_profile"] = profile
     return to_upright_srgb(image, orientation, at_least)
@@ -90,8 +89,9 @@ def is_stretched(data: bytes) -> bool:
             return jpeg_xl.is_stretched(data)
         if format == "tif" and not tiff.is_camera_raw(data) and tiff.main_page(data)[1]:
             return display_range(tiff.read_values(data)[0]) not in _FULL_RANGES
-        if formats.is_16_bit_png(data) and not hdr_space(data):
-            return display_range(_png_values(data)) not in _FULL_RANGES
+        if (format == "heic" or formats.is_16_bit_png(data)) and not hdr_space(data):
+            values = _values_in_16_bits(data, Image.open(io.BytesIO(data), formats=["HEIF", "PNG"]))
+            return values is not None and display_range(values) not in _FULL_RANGES
     return False
 
 
@@ -113,10 +113,14 @@ def _decode_with_tifffile(data: bytes, at_least: int | None) -> Image.Image:
     return to_upright_srgb(image, tags.get(ExifTags.Base.Orientation, 1), at_least)
 
 
-def _png_values(data: bytes) -> np.ndarray:
-    """Return a 16-bit PNG's values [H, W, C]. Pillow would keep only 8 bits of its colours."""
-    formats.check_pixels(*struct.unpack_from(">2I", data, 16))
-    return np.atleast_3d(imagecodecs.png_decode(_png_without(data, _PNG_TEXT | {b"iCCP"})))
+def _values_in_16_bits(data: bytes, opened: Image.Image) -> np.ndarray | None:
+    """Return the values [H, W, C] of a 16-bit PNG or grey HEIC, and None for any other image."""
+    formats.check_pixels(*opened.size)
+    if opened.mode == "I;16":
+        return np.atleast_3d(np.asarray(opened))
+    if formats.is_16_bit_png(data):  # Pillow keeps only 8 bits of each colour.
+        return imagecodecs.png_decode(_png_without(data, _PNG_TEXT | {b"iCCP"}))
+    return None
 
 
 def _png_without(data: bytes, kinds: set[bytes]) -> bytes:
