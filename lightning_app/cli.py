@@ -5,9 +5,11 @@ import atexit
 import errno
 import gc
 import io
+import logging
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 from lightning_app.commands import (
     annotate,
@@ -25,6 +27,7 @@ from lightning_app.commands import (
     xmp,
 )
 from lightning_app.errors import InputError
+from lightning_app.redaction import RedactingFormatter, redact
 
 
 class _Parser(argparse.ArgumentParser):
@@ -32,6 +35,22 @@ class _Parser(argparse.ArgumentParser):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        super().error(redact(message))
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    """Show the package's log messages, without any URL's credentials."""
+    log, handler = logging.getLogger("lightning_app"), logging.StreamHandler()
+    handler.setFormatter(RedactingFormatter())
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
 
 
 def main(args: Sequence[str] | None = None) -> None:
@@ -73,7 +92,8 @@ def main(args: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        options.run(options)
+        with _logging_to_stderr():
+            options.run(options)
     except InputError as error:
         # An error from a DataLoader worker has a traceback before its message.
         sys.exit(f"imagetaxa: {str(error).rpartition('InputError: ')[2].strip()}")
@@ -83,6 +103,6 @@ def main(args: Sequence[str] | None = None) -> None:
         else:
             advice = "check the path and its permissions"
         path_prefix = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"imagetaxa: {path_prefix}{error.strerror or error}: {advice}.")
+        sys.exit(redact(f"imagetaxa: {path_prefix}{error.strerror or error}: {advice}."))
     except KeyboardInterrupt:
         sys.exit(130)

@@ -2,9 +2,17 @@
 
 from pathlib import Path
 
+from lightning_app.redaction import redact
+
 
 class InputError(Exception):
-    """Bad input. The message is one line that names the cause and says what to do."""
+    """Bad input. The message is one line that names the cause and says what to do.
+
+    The credentials of any URL are removed from it.
+    """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
 
 
 class LineError(InputError):

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import re
 import secrets
 import shutil
 import sqlite3
@@ -101,6 +102,7 @@ def read_text(path: Path, newline: str | None = None) -> str:
 
     `newline` has the same meaning as in `open`.
     """
+    refuse_url(path)
     try:
         with path.open(encoding="utf-8-sig", newline=newline) as file:
             text = file.read()
@@ -109,6 +111,12 @@ def read_text(path: Path, newline: str | None = None) -> str:
     if text is None or "\0" in text:  # UTF-16 without a byte-order mark can decode as UTF-8.
         raise InputError(f"{path} is not UTF-8 text: save it again as UTF-8 (Excel's CSV UTF-8).")
     return text
+
+
+def refuse_url(path: Path) -> None:
+    """Raise `InputError` if a path is a URL. An `OSError` for it would show its credentials."""
+    if re.search(r"(^|/)[a-z]\w+:/", path.as_posix()) and not os.path.lexists(path):
+        raise InputError(f"Only images are read from URLs: download {path} first.")
 
 
 @cache  # Scan a folder once, not for each of its 50,000 sidecars.

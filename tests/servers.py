@@ -1,5 +1,6 @@
 """A file server on 127.0.0.1 that can misbehave, and that also speaks enough S3 for s3fs."""
 
+import gzip
 import hashlib
 import re
 import threading
@@ -13,6 +14,8 @@ class Server(ThreadingHTTPServer):
     etags = True
     framing = "length"  # or "chunked", or "close" for a body that ends with the connection
     authorization = None  # the header to require
+    compresses = False  # index pages, whatever the client accepts
+    error_headers = None
     query = None  # the query to require
 
     def __init__(self):
@@ -43,7 +46,7 @@ class Handler(BaseHTTPRequestHandler):
         if server.query not in (None, url.query):
             return self.reply(403)
         if status := server.status(path):
-            return self.reply(status)
+            return self.reply(status, headers=server.error_headers)
         if "list-type" in (query := parse_qs(url.query)):
             return self.list_bucket(path.strip("/"), query)
         if path in server.files:
@@ -54,7 +57,10 @@ class Handler(BaseHTTPRequestHandler):
         if not links or self.headers["X-Amz-Date"]:
             return self.reply(404)
         page = "".join(f'<a href="{link}">x</a>' for link in ["../", "?C=N;O=D", *links])
-        return self.reply(200, page.encode(), {"Content-Type": "text/html"})
+        body, headers = page.encode(), {"Content-Type": "text/html"}
+        if server.compresses:
+            body, headers = gzip.compress(body), headers | {"Content-Encoding": "gzip"}
+        return self.reply(200, body, headers)
 
     do_HEAD = do_GET
 

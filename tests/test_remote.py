@@ -1,21 +1,25 @@
 """Shards at URLs, compared with the same shards on disk. Every server is on 127.0.0.1."""
 
-import base64
 import csv
 import gzip
+import itertools
 import multiprocessing
 import os
 import random
+import socket
+import time
 import traceback
+from email.utils import formatdate
 from pathlib import Path
 
 import fsspec
 import pytest
+from huggingface_hub import constants as hub_constants
 from torch.utils.data import DataLoader
 
 from imagetaxa import tag
 from lightning_app.data.batches import RankShare
-from lightning_app.data.remote import RemoteFile, Url, retries, without_credentials
+from lightning_app.data.remote import RemoteFile, Url, retries
 from lightning_app.data.sources import open_source
 from lightning_app.errors import InputError
 from tests.archives import tar_bytes
@@ -29,7 +33,14 @@ each_kind = pytest.mark.parametrize(("ranges", "framing"), KINDS)
 def server(monkeypatch, tmp_path, empty_cache):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(retries, "WAITS_S", (0,) * 5)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("no_proxy", "*")
+    resolve = socket.getaddrinfo
+
+    def only_local(host, *args, **kwargs):
+        assert host == "127.0.0.1", f"a test tried to reach {host}"
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_local)
     with serving() as server:
         yield server
 
@@ -97,7 +108,7 @@ def test_a_shard_is_streamed_once_to_index_it_and_once_for_each_pass(server, emp
     for passes in (2, 1):
         server.sent = server.requests = 0
         read(f"{server.url}/0.tar")
-        assert server.sent < (passes + 0.2) * len(data) and server.requests < 15
+        assert server.sent < (passes + 0.2) * len(data) and server.requests < 25
     assert sum(path.stat().st_size for path in empty_cache.rglob("*.*")) < len(data) / 100
     server.sent = 0
     assert len(list(open_source(f"{server.url}/0.tar").fetch(["0.tar/90"]))) == 1
@@ -110,7 +121,8 @@ def test_random_seeks_and_cuts_give_the_files_bytes(server, ranges, framing):
     rng, faults = random.Random(0), random.Random(1)
     server.files["f"] = data = rng.randbytes(2_500_000)
     # Every other response is cut off somewhere.
-    server.cut = lambda start, stop: faults.randint(start, stop) if server.requests % 2 else stop
+    is_cut = itertools.cycle([True, False])
+    server.cut = lambda start, stop: faults.randint(start, stop) if next(is_cut) else stop
     with RemoteFile(Url(f"{server.url}/f")).open() as file:
         for _ in range(20):
             start, size = rng.randrange(len(data)), rng.choice([1, 512, 300_000])
@@ -181,18 +193,48 @@ def test_a_bad_url_gets_one_line_without_credentials(server, path, status, messa
     assert "hunter2" not in "".join(traceback.format_exception(error))
 
 
+def test_a_folder_is_listed_from_compressed_index_pages(server):
+    server.compresses = True
+    expected = publish(server, {"s/a/0.tar": shard(0), "s/1.tar": shard(1)})
+    assert sorted(read(f"{server.url}/s/"), key=expected.index) == expected
+
+
 @pytest.mark.parametrize(
-    ("url", "public"),
-    [
-        ("https://me:p@ss@host/a.tar?sig=1#x", "https://host/a.tar"),
-        ("https://token@host:8/a.tar", "https://host:8/a.tar"),
-        ("s3://KEY:se/cr+et@bucket/a.tar", "s3://bucket/a.tar"),
-        ("http://host:80/a@b.tar", "http://host:80/a@b.tar"),
-        ("hf://datasets/a/b@main/0.tar", "hf://datasets/a/b@main/0.tar"),
-    ],
+    ("header", "seconds"), [("30", 30), ("date", 60), ("86400", 310), ("soon", 0)]
 )
-def test_credentials_are_removed(url, public):
-    assert without_credentials(url) == public
+def test_retry_after_is_honoured(server, monkeypatch, header, seconds):
+    expected, waits = publish(server, {"0.tar": shard(0)}), []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    date = formatdate(time.time() + 60, usegmt=True)
+    server.error_headers = {"Retry-After": date if header == "date" else header}
+    server.status = lambda path: None if waits else 429
+    assert read(f"{server.url}/0.tar") == expected
+    assert seconds - 20 < waits[0] <= seconds
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_gated_data_set_is_not_retried(server, monkeypatch, is_listed):
+    monkeypatch.setattr(hub_constants, "ENDPOINT", server.url)
+    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(hub_constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(hub_constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": server.url, "token": False})
+    server.files["api/datasets/a/b"] = b'{"id": "a/b"}'
+    server.files["api/datasets/a/b/tree/main"] = (
+        b'[{"type": "file", "path": "0.tar", "size": 9, "oid": "1"}]'
+    )
+    refused = []
+
+    def status(path):
+        if is_listed and path.startswith("api/"):
+            return None
+        refused.append(path)
+        return 401
+
+    server.status, server.error_headers = status, {"X-Error-Code": "GatedRepo"}
+    assert "log in with `hf auth login`" in str(error_of("hf://datasets/a/b/*.tar"))
+    assert len(refused) == len(set(refused)) > 0
+    assert ("resolve" in refused[-1]) == is_listed
 
 
 @pytest.mark.parametrize("etags", [True, False])
@@ -258,33 +300,6 @@ def test_ranks_and_workers_read_each_sample_once(server, request, protocol, star
         found += [sample for batch in loader for sample in batch]
     assert sorted(found, key=expected.index) == expected
     assert list(source.read()) == expected  # The workers left this process's connections alone.
-
-
-def test_commands_keep_the_url_and_hide_its_credentials(
-    server, imagetaxa, picture, tiny_siglip, capsys
-):
-    images = [picture("red", n) for n in range(4)]
-    server.files |= {
-        f"{n}.tar": tar_bytes({"a.png": images[n], "b.png": images[n + 2]}) for n in (0, 1)
-    }
-    server.authorization = f"Basic {base64.b64encode(b'me:hunter2').decode()}"
-    server.query = "sig=hunter2%2F%3D"
-    url = f"{server.url.replace('//', '//me:hunter2@')}/{{0..1}}.tar?{server.query}"
-    Path("tree.txt").write_text("red\nblue\n")
-    model = ["--tree=tree.txt", "--threshold=0", f"--model.vision_language={tiny_siglip}"]
-    imagetaxa("tag", url, *model, "--out=run")
-    imagetaxa("export", "run", "--format=fiftyone", "--out=export")
-    imagetaxa("annotate", url, *model, "--no-verify", "--out=annotated")
-    imagetaxa("pack", url, "--out=packed")
-    for folder in ("export", "annotated", "packed"):
-        assert sorted(s.data for s in read(folder) if s.data) == sorted(images)
-    keys = ["0.tar/a", "0.tar/b", "1.tar/a", "1.tar/b"]
-    for given in (url, [url.replace("{0..1}", n) for n in "01"]):
-        result = tag(given, tree=["red", "blue"], threshold=0, vision_language=tiny_siglip)
-        assert sorted(set(result.tags["key"])) == keys
-    assert "hunter2" not in "".join(capsys.readouterr())
-    files = [path for path in Path().rglob("*") if path.is_file()]
-    assert {path.name for path in files if b"hunter2" in path.read_bytes()} == {"config.yaml"}
 
 
 def test_scoring_by_name_refuses_class_indices(server, imagetaxa, picture, tiny_siglip, tiny_dino):

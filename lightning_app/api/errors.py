@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lightning_app.errors import InputError
+from lightning_app.redaction import redact
 
 
 @contextmanager
@@ -15,4 +16,4 @@ def as_input_errors() -> Iterator[None]:
         place = f"{error.filename}: " if error.filename else ""
         raise InputError(
             f"{place}{error.strerror or error}: check the path, permissions and free disk space."
-        ) from error
+        ) from (error if redact(place) == place else None)

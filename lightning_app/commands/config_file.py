@@ -9,13 +9,16 @@ import yaml
 
 from lightning_app.files import read_text
 from lightning_app.outputs.results_folder import write_result
+from lightning_app.redaction import redact
 
 FORMAT_VERSION = 1
 _DEFAULTS = Path(__file__).parent / "data" / "defaults.yaml"
 
 
 def write_config(path: Path, text: str) -> None:
-    """Write a config's YAML text, under a line that gives its format."""
+    """Write a config's YAML text, under a line that gives its format, without credentials."""
+    if (public := redact(config := yaml.safe_load(text))) != config:
+        text = yaml.safe_dump(public, allow_unicode=True, sort_keys=False)
     write_result(path, f"# imagetaxa config, format {FORMAT_VERSION}\n{text}")
 
 

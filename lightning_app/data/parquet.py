@@ -130,8 +130,8 @@ class _Table:
         self.name, self.path = name, path
         self._footer: Any = None
         if isinstance(path, RemoteFile):
-            size, _, has_ranges = path.info
-            if size is None or (size > _MAX_BYTES_WITHOUT_RANGES and not has_ranges):
+            size = path.info.size
+            if size is None or (size > _MAX_BYTES_WITHOUT_RANGES and not path.has_ranges):
                 raise InputError(
                     f"The server of {path} does not send parts of files, which Parquet needs: "
                     "download the file first."

@@ -9,7 +9,7 @@ from pathlib import Path
 from braceexpand import braceexpand
 
 from lightning_app.data.folder import find_files
-from lightning_app.data.remote import Url, expand_url, without_credentials
+from lightning_app.data.remote import Url, expand_url
 from lightning_app.errors import InputError
 
 
@@ -33,8 +33,7 @@ def expand(pattern: str) -> list[Path]:
     for head in _alternatives(pattern[:start]):
         names = [head + tail for tail in _alternatives(pattern[start:])]
         if not (found := [path for name in names for path in _glob(Path(name).expanduser())]):
-            missing = without_credentials(head + pattern[start:])
-            raise InputError(f"{missing} does not exist: check the path.")
+            raise InputError(f"{head}{pattern[start:]} does not exist: check the path.")
         paths += found
     return paths
 

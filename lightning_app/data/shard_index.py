@@ -99,7 +99,7 @@ class Shard:
     def _state(self) -> str | None:
         """Return a line that changes with the shard, or None if its server gives no such value."""
         if isinstance(self.path, RemoteFile):
-            size, version, _ = self.path.info
+            size, version = self.path.info
             return version and f"{size} {version!a}\n"
         info = self.path.stat()
         return f"{info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}\n"

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lightning_app.errors import InputError, LineError
-from lightning_app.files import read_text, write_atomic
+from lightning_app.files import read_text, refuse_url, write_atomic
 from lightning_app.taxonomy.io.checks import check_format, check_name, check_suffix
 from lightning_app.taxonomy.io.entries import Entry
 from lightning_app.taxonomy.io.json_format import FORMAT, VERSION, TagError
@@ -59,6 +59,7 @@ def write_tree(tree: Tree, path: str | Path) -> None:
 @contextmanager
 def _reading(path: Path) -> Iterator[str]:
     """Yield a file's text, and add the file's name to any error raised in the block."""
+    refuse_url(path)
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB: split it, or check the path.")
     check_suffix(path)

@@ -3,13 +3,6 @@
 from lightning_app.data.remote.file import RemoteFile
 from lightning_app.data.remote.listing import expand_url
 from lightning_app.data.remote.retries import UnavailableInputError
-from lightning_app.data.remote.urls import Url, is_url, without_credentials
+from lightning_app.data.remote.urls import Url, is_url
 
-__all__ = [
-    "RemoteFile",
-    "UnavailableInputError",
-    "Url",
-    "expand_url",
-    "is_url",
-    "without_credentials",
-]
+__all__ = ["RemoteFile", "UnavailableInputError", "Url", "expand_url", "is_url"]

@@ -44,7 +44,7 @@ def expand_url(url: Url) -> list[Url]:
 def _list(url: Url, is_glob: bool) -> list[Url]:
     """Return the sorted files that match a glob, or that are below a folder."""
     base, query = url.split_query()
-    system, path = Url(base).file_system()
+    system, path = Url(base).file_system(decompress=True)
     if url.is_http:
         pattern = path if is_glob else f"{path.rstrip('/')}/**"
         return [Url(name + query) for name in sorted(_glob_pages(system, pattern))]

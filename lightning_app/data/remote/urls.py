@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from lightning_app.errors import InputError
+from lightning_app.redaction import redact
 
 # fsspec has other protocols, but some of them start programs or copy whole files to disk.
 _PACKAGES = {
@@ -20,9 +21,6 @@ _PACKAGES = {
     **dict.fromkeys(["ftp", "file", "memory"], "fsspec"),
 }
 _TIMEOUT_S = 60
-# `user:password@`, even if the password has an unescaped `/`. `host:80/a@b` has no user.
-_USER = re.compile(r"(?<=://)(?:[^/:@\[]*:(?!\d+/)[^@]*@(?:[^/@]*@)*|[^/?]*@)")
-_QUERY = re.compile(r"(://[^?#]*)[?#].*", re.DOTALL)
 
 # A forked worker must not finalise its parent's file systems, which would close their connections.
 _FILE_SYSTEMS: dict[int, Any] = {}
@@ -31,11 +29,6 @@ _FILE_SYSTEMS: dict[int, Any] = {}
 def is_url(text: object) -> bool:
     """Return whether `text` is a string that starts with a protocol, such as `s3://`."""
     return isinstance(text, str) and bool(re.match(r"(\w+::)*[a-zA-Z][\w+.-]+://", text))
-
-
-def without_credentials(text: str) -> str:
-    """Remove a URL's user, password and query, which may hold a token or a signature."""
-    return _QUERY.sub(r"\1", _USER.sub("", text))
 
 
 @dataclass(frozen=True)
@@ -51,7 +44,7 @@ class Url:
             )
 
     def __repr__(self) -> str:
-        return without_credentials(self.address)
+        return redact(self.address)
 
     @property
     def protocol(self) -> str:
@@ -82,13 +75,19 @@ class Url:
         parts = base.split("/")
         return Url("/".join([*parts[: max(len(parts) - 1 - levels_up, 3)], name]) + query)
 
-    def file_system(self) -> tuple[Any, str]:
-        """Return this process's fsspec file system for the URL, and the path to pass to it."""
+    def file_system(self, decompress: bool = False) -> tuple[Any, str]:
+        """Return this process's fsspec file system for the URL, and the path to pass to it.
+
+        Args:
+            decompress: Undo a web server's compression, as its index pages need. Files are read as
+                they are stored, since offsets count the stored bytes.
+        """
         import fsspec
 
         try:
             if self.is_http:
-                system = fsspec.filesystem("http", encoded=True, client_kwargs=_http_settings())
+                settings = _http_settings() | {"auto_decompress": decompress}
+                system = fsspec.filesystem("http", encoded=True, client_kwargs=settings)
                 # Existing escapes stay as they are, or a signed URL would lose its signature.
                 path = quote(self.address, safe="%/:?#[]@!$&'()*+,;=")
             else:
@@ -106,6 +105,6 @@ def _http_settings() -> dict[str, Any]:
     return {
         "timeout": ClientTimeout(total=None, sock_connect=_TIMEOUT_S, sock_read=_TIMEOUT_S),
         "trust_env": True,  # proxies and ~/.netrc
-        "auto_decompress": False,  # Offsets count the stored bytes.
+        "headers": {"Accept-Encoding": "identity"},
         "requote_redirect_url": False,
     }
