@@ -17,7 +17,6 @@ from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.tuned import TunedEncoder
 from lightning_app.modules import gcd
-from lightning_app.modules.gcd_validation import STATE_KEY
 
 CPU = Runtime.create(torch.device("cpu"))
 
@@ -84,10 +83,20 @@ def changed_weights(tiny_dino):
 def stored():
     """Return a checkpoint's best epoch, the weights for discovery, and the latest weights."""
     content = torch.load("runs/gcd/gcd.ckpt", weights_only=True)
-    state = content[STATE_KEY]
-    best = [content["state_dict"][f"block.{name}"] for name in state["latest"]]
-    weights = (torch.cat([it.flatten() for it in own]) for own in (best, state["latest"].values()))
-    return state["best_epoch"], *weights
+    states = content["state_dict"], content["latest_state_dict"]
+    blocks = ([w.flatten() for name, w in it.items() if name.startswith("block.")] for it in states)
+    return content["best"]["name"], *map(torch.cat, blocks)
+
+
+def store_as_version_1():
+    content = torch.load("runs/gcd/gcd.ckpt", weights_only=True)
+    weights = content.pop("latest_state_dict").items()
+    latest = {name[6:]: weight for name, weight in weights if name.startswith("block.")}
+    content["imagetaxa_gcd_validation"] = {
+        "best_epoch": content.pop("best")["step"],
+        "latest": latest,
+    }
+    torch.save(content | {"imagetaxa_gcd_format": 1}, "runs/gcd/gcd.ckpt")
 
 
 def test_a_harmful_fit_keeps_the_pretrained_weights(fit, tiny_dino, capsys, monkeypatch):
@@ -101,17 +110,18 @@ def test_a_harmful_fit_keeps_the_pretrained_weights(fit, tiny_dino, capsys, monk
 
     monkeypatch.setattr(gcd.TwoViews, "__call__", watch)
     fit(1, "--model.learning_rate=1e9")
-    summary = capsys.readouterr().out
-    before, after = map(float, re.findall(r"\d\.\d{4}", summary))
+    summary = capsys.readouterr().err
+    before, after = map(float, re.findall(r"retrieval mAP ([\d.]+)", summary))
     assert after < before
-    assert re.search("on 12 held-out images.*keeps the pretrained weights", summary)
+    assert re.search("On 12 held-out images.*Keeping the starting model", summary, re.S)
     assert not changed_weights(tiny_dino)
     labels = read_labels(Path("labels.csv"))
     assert trained_on == labels.keys() - HeldOut.split(labels, 0).labels.keys()
 
 
+@pytest.mark.parametrize("version", [1, 2])
 def test_the_best_epoch_is_kept_and_resuming_continues_from_the_latest(
-    fit, imagetaxa, tiny_dino, capsys, monkeypatch
+    fit, imagetaxa, tiny_dino, capsys, monkeypatch, version
 ):
     # The start and two epochs; then, on resuming, the start, the best and one more epoch.
     scores = iter([0.5, 0.8, 0.6, 0.5, 0.8, 0.7])
@@ -119,13 +129,15 @@ def test_the_best_epoch_is_kept_and_resuming_continues_from_the_latest(
         Retrieval, "of", lambda _, __, new: Retrieval(torch.full(new.shape, next(scores)), new)
     )
     fit(2)
-    gain = "0.5000 before fine-tuning, and 0.8000 after epoch 1."
-    assert gain in capsys.readouterr().out
+    gain = "retrieval mAP 50.00\n  epoch 1: retrieval mAP 80.00\nKeeping epoch 1."
+    assert gain in capsys.readouterr().err
     epoch, best, latest = stored()
-    assert epoch == 1
+    assert epoch == "epoch 1"
     assert changed_weights(tiny_dino)
     assert not best.equal(latest)
 
+    if version == 1:
+        store_as_version_1()
     resumed_from = []
     monkeypatch.setattr(
         gcd.GCDModule,
@@ -133,7 +145,7 @@ def test_the_best_epoch_is_kept_and_resuming_continues_from_the_latest(
         lambda it: resumed_from.extend(w.flatten().clone() for w in it.block.state_dict().values()),
     )
     imagetaxa("fit", "--ckpt_path=runs/gcd/gcd.ckpt", "--trainer.max_epochs=3")
-    assert gain in capsys.readouterr().out
+    assert gain in capsys.readouterr().err
     assert torch.cat(resumed_from).equal(latest)
     assert stored()[1].equal(best)
 
@@ -141,7 +153,7 @@ def test_the_best_epoch_is_kept_and_resuming_continues_from_the_latest(
 def test_validation_images_replace_the_held_out_ones(fit, capsys):
     write(Path("val"), {f"c{c}/{n}.jpg": jpeg(c, 9 + n) for c in (0, 7) for n in range(5)})
     fit(1, "--data.val_images=val")
-    assert "on 10 held-out images" in capsys.readouterr().out
+    assert "On 10 held-out images" in capsys.readouterr().err
 
 
 def test_a_fit_that_cannot_be_validated_stops_and_changes_nothing(fit, tiny_dino, capsys):
@@ -149,5 +161,5 @@ def test_a_fit_that_cannot_be_validated_stops_and_changes_nothing(fit, tiny_dino
     fit(30)
     printed = capsys.readouterr()
     assert "--model.keep_best false" in printed.err
-    assert "Trained to step 1." in printed.out
+    assert "Trained to step 1." in printed.err
     assert not changed_weights(tiny_dino)

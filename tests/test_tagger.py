@@ -282,8 +282,7 @@ def test_two_ranks_give_the_gradients_and_metrics_of_one(imagetaxa, fit, data, o
             tolerance = 1e-4 * gradient.abs().max().item() + 1e-6
             torch.testing.assert_close(two[name], gradient, rtol=0, atol=tolerance)
     assert weights("two")["tagger.trained"].all()
-    one, two = (torch.load(f"{run}/last.ckpt")["best"] for run in ("one", "two"))
-    assert one["name"] == two["name"] and one["scores"] == pytest.approx(two["scores"], abs=1e-3)
+    assert torch.load("one/last.ckpt")["best"] == torch.load("two/last.ckpt")["best"]
     for one, two in zip(logged("one"), logged("two"), strict=True):
         expected = {name: float(value) for name, value in one.items() if value}
         assert {name: float(two[name]) for name in expected} == pytest.approx(expected, abs=1e-3)
@@ -346,7 +345,7 @@ def test_a_fit_stopped_before_its_first_checkpoint_starts_again(
 def test_resuming_a_finished_fit_says_that_nothing_was_trained(imagetaxa, trained, capsys):
     shutil.copytree(trained.parent, "runs/hitag")
     imagetaxa("fit", "--ckpt_path=last")
-    assert capsys.readouterr().out.startswith("Nothing was trained")
+    assert "Nothing was trained" in capsys.readouterr().err
 
 
 class ForbidFloat64(TorchDispatchMode):

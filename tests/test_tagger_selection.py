@@ -1,6 +1,7 @@
 """`fit` keeps its best model, and learns from a few examples."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from lightning import Callback
 
+from lightning_app.modules.tagger_validation import TaggingScore
 from lightning_app.tagging.few_shot import Prototypes
 
 COLOURS = {"1": "red", "2": "blue", "Rex": "green"}
@@ -45,8 +47,8 @@ def stored(run="runs/hitag"):
 
 def test_class_folders_with_meaningless_names_teach_the_tagger(fit, imagetaxa, capsys):
     fit()
-    printed = capsys.readouterr().out
-    assert "on 15 images" in printed and "100.0 for the class means" in printed
+    printed = capsys.readouterr().err
+    assert "on 15 images" in printed and "the class means: F1 100.0, mAP 100.0" in printed
     assert "Keeping the class means." in printed
     imagetaxa("tag", "new", "--checkpoint=last")
     for line in map(json.loads, Path("runs/tag/tags.jsonl").read_text().splitlines()):
@@ -82,7 +84,7 @@ def test_a_fit_that_only_does_harm_gives_the_starting_model(fit, tiny_siglip, ca
     data = ["--data.labels=labels.csv", "--data.val_images=val", "--data.batch_size=2"]
     data += ["--model.class_means=false"]
     fit(*data, "--model.tree=tree.txt", "--model.learning_rate=0.05", "--model.warmup_steps=1")
-    assert "Keeping the starting model" in capsys.readouterr().out
+    assert "Keeping the starting model" in capsys.readouterr().err
     assert tag("new", checkpoint="last", **options).tags.equals(untrained)
 
 
@@ -101,14 +103,34 @@ def test_the_best_epoch_is_kept_and_a_resumed_fit_goes_on_from_the_latest(fit):
     assert next(gains) > -1 and next(gains) < -9
 
 
-def test_a_fit_resumed_with_other_held_out_images_scores_its_best_model_again(fit):
+def test_a_fit_resumed_with_other_held_out_images_scores_its_models_again(fit, capsys):
     fit("--data.val_images=new", "--trainer.max_epochs=1")
-    first = stored()["best"]
+    assert "On 6 held-out images" in capsys.readouterr().err
     shutil.copytree("new", "fewer", ignore=shutil.ignore_patterns("2"))
     fit("--data.val_images=fewer", "--trainer.max_epochs=2", "--ckpt_path=runs/hitag/last.ckpt")
-    second = stored()["best"]
-    assert (first["images"], second["images"]) == (6, 4)
-    assert "the class means" in first["scores"].keys() - second["scores"].keys()
+    assert "On 4 held-out images" in capsys.readouterr().err
+    assert tags_of_new_images() == [(name, name) for name in sorted(COLOURS) for _ in range(2)]
+
+
+class ScoreEverythingLow(Callback):
+    def on_train_batch_start(self, trainer, module, *_):
+        module.tagger.calibration.data[1] = -2  # The ranking stays, and no tag reaches 0.5.
+
+
+def test_an_epoch_that_ranks_perfectly_but_tags_badly_is_not_kept(fit, capsys):
+    spoil = "--trainer.callbacks+=test_tagger_selection.ScoreEverythingLow"
+    training = ["--model.learning_rate=0.02", "--model.warmup_steps=1", "--data.batch_size=3"]
+    fit("--data.val_images=new", "--trainer.max_epochs=2", *training, spoil)
+    assert re.search(r"epoch \d: F1 0.0, mAP 100.0", capsys.readouterr().err)
+    assert tags_of_new_images() == [(name, name) for name in sorted(COLOURS) for _ in range(2)]
+
+
+def test_better_tags_outweigh_a_better_ranking():
+    true = torch.tensor([[True], [True], [False], [False]])
+    ranks_well = TaggingScore.of(torch.tensor([[0.6], [0.4], [0.3], [0.1]]), true, 0.5)
+    tags_well = TaggingScore.of(torch.tensor([[0.9], [0.6], [0.7], [0.1]]), true, 0.5)
+    assert [*ranks_well, *tags_well] == pytest.approx([2 / 3, 1, 4 / 5, 5 / 6])
+    assert tags_well.mean > ranks_well.mean
 
 
 def test_a_small_cone_head_trains_and_its_checkpoint_loads(fit):

@@ -123,14 +123,16 @@ class TrainingDataModule(ImageDataModule):
     def test_dataloader(self) -> Iterable[Any]:
         return self._inference_loader(self.val_source)
 
-    def held_out_dataloader(self) -> Iterable[Any] | None:
-        """Return this rank's batches of `val_images` or of the held-out images, if any."""
+    def held_out_dataloader(self) -> Iterable[Any]:
+        """Return this rank's batches of `val_images` or of the held-out images."""
         if self.val_images is not None:
             return self._inference_loader(self.val_source)
-        return self.dataloader_of(self.held_out_keys) if self.held_out_keys else None
+        return self.dataloader_of(self.held_out_keys)
 
     def dataloader_of(self, keys: Sequence[str]) -> Iterable[Any]:
         """Return this rank's batches of some of `images`."""
+        if not keys:
+            return []
         source = self.train_source
         if isinstance(source, Selection):
             return self._inference_loader(replace(source, keys=keys))

@@ -88,6 +88,9 @@ class Retrieval(NamedTuple):
     def mean(self) -> float:
         return float(self.precision.mean())
 
+    def __str__(self) -> str:
+        return f"retrieval mAP {100 * self.mean:.2f}"
+
     def is_gain_over(self, start: Self) -> bool:
         """Return whether the mean rose by over two standard errors, at no cost to new classes.
 

@@ -13,7 +13,7 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
 
 FORMAT_KEY = "imagetaxa_gcd_format"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 has the latest weights under another key.
 
 
 def last_block(backbone: nn.Module) -> nn.Module:

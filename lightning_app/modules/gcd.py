@@ -1,6 +1,6 @@
 """The contrastive fine-tuning of Generalized Category Discovery (Vaze et al. 2022)."""
 
-import sys
+import logging
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,10 +27,13 @@ from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, find_model
 from lightning_app.embedding.preprocess import Preprocess
 from lightning_app.embedding.tuned import FORMAT_KEY, FORMAT_VERSION, last_block
-from lightning_app.modules.gcd_validation import STATE_KEY, KeepBest, resume_latest
+from lightning_app.modules.gcd_validation import GCDValidator
+from lightning_app.modules.keep_best import KeepBest
 from lightning_app.modules.tagger_checkpoints import LastCheckpoint
 from lightning_app.taxonomy.wordnet import normalise
 from lightning_app.vectors.kmeans import UNLABELLED
+
+logger = logging.getLogger(__name__)
 
 _BLANK = Image.new("RGB", (256, 256))
 _AUGMENT = v2.Compose([v2.RandomResizedCrop(256, scale=(0.5, 1)), v2.RandomHorizontalFlip()])
@@ -101,7 +104,7 @@ class GCDModule(LightningModule):
             nn.Linear(2048, 256),
         )
         self.strict_loading = False  # Checkpoints leave out the frozen weights.
-        self._best = KeepBest(self.block, self._encode, self.preprocess) if keep_best else None
+        self._keeper, self._must_stop = KeepBest(), False
 
     def setup(self, stage: str) -> None:
         data = data_of(self.trainer)
@@ -113,7 +116,7 @@ class GCDModule(LightningModule):
             published = published_labels(data.source)
             labels = published or gcd_split(require_truth(truth), self.hparams["seed"])
         left_out: Collection[str] = ()
-        if self._best:
+        if self.hparams["keep_best"]:
             if isinstance(data, TrainingDataModule) and data.val_images is not None:
                 source = data.val_source
                 known = {key: label for key, label in _truth(source).items() if label}
@@ -121,8 +124,9 @@ class GCDModule(LightningModule):
             else:
                 source, held_out = data.source, HeldOut.split(labels, self.hparams["seed"])
                 labels, left_out = held_out.training_labels(labels), set(held_out.labels)
-            if self.trainer.is_global_zero:
-                self._best.load_images(held_out, source)
+            validator = GCDValidator(held_out, source, self.preprocess, self._encode)
+            self._keeper.watch(nn.ModuleDict({"block": self.block}), validator)
+            self._must_stop = not validator.image_count
         class_of = {name: i for i, name in enumerate(sorted(set(map(normalise, labels.values()))))}
         classes = {key: class_of[normalise(name)] for key, name in labels.items()}
         collate = TwoViews(self.preprocess, classes, left_out)
@@ -130,6 +134,7 @@ class GCDModule(LightningModule):
         data.load_with(lambda share: share.loader(collate, pin_memory=on_gpu))
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        self.trainer.should_stop |= self._must_stop
         views, classes = batch
         projections = self.head(self.backbone(views.flatten(0, 1)).pooled)
         info_nce, sup_con = gcd_losses(projections.unflatten(0, (-1, 2)), classes)
@@ -150,26 +155,27 @@ class GCDModule(LightningModule):
     def configure_callbacks(self) -> list[Callback]:
         # The idle ModelCheckpoint replaces Lightning's default one, whose state older files hold.
         idle = ModelCheckpoint(self.trainer.default_root_dir, save_top_k=0)
-        return [*([self._best] if self._best else []), idle, _GCDCheckpoint()]
+        return [self._keeper, idle, _GCDCheckpoint()]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         weights = checkpoint["state_dict"].items()
         checkpoint["state_dict"] = {k: v for k, v in weights if not k.startswith("backbone.")}
         checkpoint[FORMAT_KEY] = FORMAT_VERSION
-        if self._best:
-            self._best.save(checkpoint)
+        self._keeper.save(checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if STATE_KEY in checkpoint:
-            if self._best:
-                self._best.restore(checkpoint)
-            resume_latest(checkpoint)
-        elif self._best:
-            print(
+        if version_1 := checkpoint.pop("imagetaxa_gcd_validation", None):
+            epoch, steps = version_1["best_epoch"], checkpoint["global_step"]
+            steps_per_epoch = steps // (checkpoint["epoch"] + 1)
+            latest = {f"block.{name}": weight for name, weight in version_1["latest"].items()}
+            checkpoint["best"] = {"name": f"epoch {epoch}", "step": epoch * steps_per_epoch}
+            checkpoint["latest_state_dict"] = checkpoint["state_dict"] | latest
+        if self.hparams["keep_best"] and "best" not in checkpoint:
+            logger.warning(
                 "This fit began without validation, so it was trained on the held-out images too. "
-                "Their scores may be too high.",
-                file=sys.stderr,
+                "Their scores may be too high."
             )
+        self._keeper.resume(checkpoint)
 
     def _encode(self, pixels: Tensor) -> Tensor:
         """Return the features [B, D] of uint8 pixels [B, 3, H, W], in the trainer's precision."""

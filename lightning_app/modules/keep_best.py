@@ -1,201 +1,155 @@
-"""The callback that compares a tagger's candidates on held-out images, and remembers the best.
+"""The callback that keeps the best model of a fit, for the tagger and for GCD.
 
-The candidates are the starting model, class means on top of it, and each epoch. They are scored
-before the checkpoint is saved, and not in Lightning's validation loop, which runs after it, skips
-the starting model, and does not run when a fit stops within an epoch.
+A checkpoint's `state_dict` is the best model, so whatever reads it gets that one. Only a resumed
+fit goes back to `latest_state_dict`, which belongs with the optimizer's state.
+
+Lightning's validation loop is not used. It runs after the checkpoint is saved, skips the starting
+model, and does not run when a fit stops within an epoch.
 """
 
-import math
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import torch
-from lightning import Callback, Trainer
-from torch import Tensor
-from tqdm import tqdm
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor, nn
 
-from lightning_app.collectives import broadcast_from_rank_zero, gather_to_rank_zero, sum_over_ranks
-from lightning_app.data.tags import below_most_specific, most_specific
-from lightning_app.datamodules.images import data_of
-from lightning_app.datamodules.training import TrainingDataModule
-from lightning_app.embedding.stage import Batch
-from lightning_app.files import fingerprint
-from lightning_app.metrics.average_precision import MeanAveragePrecision, average_precision
-from lightning_app.tagging.best import CLASS_MEANS, UNTRAINED, Best
-from lightning_app.tagging.few_shot import MAX_EXAMPLES, Prototypes
-from lightning_app.tagging.pipeline import ImageTagger
+logger = logging.getLogger(__name__)
 
-_MAX_UNLABELLED = 300
-# On a few held-out images an epoch often wins by chance. It must gain this many images' worth.
-_MARGIN_IMAGES = 2
+START = "the starting model"
+
+
+class Score(Protocol):
+    """A model's score on held-out images. Its `str` is shown to the user."""
+
+    @property
+    def mean(self) -> float:
+        """The figure that models are ranked by. Higher is better."""
+
+
+class Validator(Protocol):
+    """Scores a module's current weights. Every rank must call `baselines` and `score`."""
+
+    image_count: int
+
+    def baselines(self) -> tuple[dict[str, Score], str | None]:
+        """Score the models that need no training, while the module has its starting weights.
+
+        Returns:
+            Their scores by name, which are empty if there are no held-out images, and the name of
+            the one to keep if no epoch is better. With None, the latest weights are kept.
+        """
+
+    def score(self) -> Score:
+        """Score the current weights on the held-out images."""
+
+    def is_gain(self, score: Any, baseline: Any) -> bool:
+        """Return whether trained weights beat a baseline by more than chance."""
+
+
+class Snapshot(NamedTuple):
+    """A copy of the trained weights, on the CPU."""
+
+    name: str
+    step: int
+    weights: dict[str, Tensor]
 
 
 class KeepBest(Callback):
-    """Finds the best model of a `HyperbolicTaggerModule`'s fit, which saves it as `best`."""
+    """Keeps the best epoch that beats the baselines on held-out images, or else a baseline.
+
+    A module calls `watch` in `setup`, `save` in `on_save_checkpoint`, and `resume` in
+    `on_load_checkpoint`. Without `watch`, nothing is validated.
+    """
 
     def __init__(self) -> None:
-        self.best: Best | None = None
+        self.best: Snapshot | None = None
+        self._validator: Validator | None = None
+        self._baselines: dict[str, Score] = {}
+        self._epochs: dict[str, Score] = {}
+
+    def watch(self, model: nn.Module, validator: Validator) -> None:
+        """Validate `model`, the part of the module that is trained. It has its starting weights."""
+        self._model, self._validator = model, validator
+        self._start = self._snapshot(START, 0)
+
+    def save(self, checkpoint: dict[str, Any]) -> None:
+        """Put the best model in a checkpoint that holds the latest one."""
+        if self.best is None:
+            return
+        checkpoint["best"] = {"name": self.best.name, "step": self.best.step}
+        if self.best.step != checkpoint["global_step"]:
+            checkpoint["latest_state_dict"] = checkpoint["state_dict"]
+            checkpoint["state_dict"] = checkpoint["state_dict"] | self.best.weights
 
     def resume(self, checkpoint: dict[str, Any]) -> None:
         """Take the best model out of a checkpoint, and leave the latest one in it."""
-        self.best = Best.take_from(checkpoint)
+        weights, step = checkpoint["state_dict"], checkpoint["global_step"]
+        best = checkpoint.get("best", {"name": f"step {step:,}", "step": step})
+        checkpoint["state_dict"] = checkpoint.pop("latest_state_dict", weights)
+        if self._validator and best["step"]:
+            trained = {name: weights[name].cpu() for name in self._start.weights}
+            self.best = Snapshot(best["name"], best["step"], trained)
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._module, self._step = pl_module, trainer.global_step
-        data = data_of(trainer)
-        if not isinstance(data, TrainingDataModule) or not (data.val_images or data.held_out):
-            self.best = None
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._step = trainer.global_step
+        if self._validator is None:
             return
-        self._data = data
-        held_out = fingerprint(data.val_images, data.held_out_keys)
-        if self.best is None or self.best.held_out != held_out:
-            with self._evaluating():
-                best = self._rescored(self.best) if self.best else self._starting_model()
-            self.best = replace(best, held_out=held_out) if best else None
+        with self._evaluating(self._start):
+            self._baselines, name = self._validator.baselines()
+        resumed, self.best = self.best, self._start._replace(name=name) if name else None
+        if resumed and self._baselines:  # Score it again, since the images may have changed.
+            self._compare(resumed)
+        elif resumed and name:
+            self.best = resumed
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        stepped, self._step = trainer.global_step > self._step, trainer.global_step
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        has_stepped, self._step = trainer.global_step > self._step, trainer.global_step
         ends = trainer.is_last_batch or trainer.should_stop or self._step == trainer.max_steps
-        if self.best and self.best.scores and stepped and ends:
-            with self._evaluating():
-                score, _images = self._score()
-            self._module.log("held_out/mAP", score, prog_bar=True, batch_size=1)
-            name = f"epoch {trainer.current_epoch + 1}"
-            self.best = self._better(self.best, name if trainer.is_last_batch else None, score)
+        if self._baselines and has_stepped and ends:
+            epoch = trainer.current_epoch + 1
+            name = f"epoch {epoch}" if trainer.is_last_batch else f"step {self._step:,}"
+            score = self._compare(self._snapshot(name, self._step))
+            pl_module.log("held_out/score", score.mean, prog_bar=True, batch_size=1)
 
-    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if self.best and trainer.is_global_zero:
-            print(self.best.summary())
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not (self._validator and self.best and trainer.is_global_zero):
+            return
+        if self._epochs:
+            best_epoch = max(self._epochs, key=lambda name: self._epochs[name].mean)
+            shown = self.best.name if self.best.step else best_epoch
+            scores = self._baselines | {shown: self._epochs[shown]}
+            lines = "".join(f"\n  {name}: {score}" for name, score in scores.items())
+            logger.info("On %s held-out images:%s", f"{self._validator.image_count:,}", lines)
+        reason = "" if self.best.step else " No epoch was shown to be clearly better."
+        logger.info("Keeping %s.%s", self.best.name, reason)
 
-    def _starting_model(self) -> Best | None:
-        """Return the model as it is, with class means if they help. None means no comparison."""
-        score, images = self._score()
-        scores = {} if math.isnan(score) else {UNTRAINED: score}
-        best = Best(UNTRAINED, self._step, self._weights(), None, scores, images)
-        if self._step == 0 and self._module.class_means and self._module.architecture.in_text_space:
-            best = self._with_class_means(best)
-        return best if best.scores or best.note or best.prototypes else None
+    def _compare(self, candidate: Snapshot) -> Score:
+        """Score trained weights, and keep them if they are the best so far."""
+        assert self._validator and self.best
+        with self._evaluating(candidate):
+            score = self._validator.score()
+        best_epoch = self._epochs.get(self.best.name)
+        is_gain = all(self._validator.is_gain(score, it) for it in self._baselines.values())
+        if is_gain and (best_epoch is None or score.mean >= best_epoch.mean):
+            self.best = candidate
+        self._epochs[candidate.name] = score
+        return score
 
-    def _rescored(self, best: Best) -> Best:
-        """Make an earlier best model the starting model of a fit with other held-out images."""
-        latest = self._weights()
-        self._module.load_state_dict(best.weights)
-        score, images = self._score(best.prototypes)
-        self._module.load_state_dict(latest)
-        scores = {} if math.isnan(score) else {UNTRAINED: score}
-        return replace(best, name=UNTRAINED, scores=scores, images=images, note="")
-
-    def _with_class_means(self, start: Best) -> Best:
-        """Fit class means to all the labelled images, and adopt them unless they do harm."""
-        data, survey = self._data, self._data.survey
-        if not (survey.is_complete and 0 < len(survey.tags) <= MAX_EXAMPLES):
-            return start
-        tagger, rows = self._tagger(), list[tuple[str, Tensor, Tensor, Tensor]]()
-        keys = [*survey.tags, *survey.unlabelled[:_MAX_UNLABELLED]]
-        for batch in self._progress(data.dataloader_of(keys), "Embedding the examples"):
-            true, _ = self._module.training_tags.read(tagger.tree, batch, torch.device("cpu"))
-            whole = self._module.encoders.views(batch, None)[:, 0].to("cpu", copy=True)
-            parts = (it.key for it in batch.samples), whole, true, tagger.score(batch).cpu()
-            rows += [(key, *map(torch.clone, row)) for key, *row in zip(*parts, strict=True)]  # type: ignore[misc]
-        rows, held_out = sorted(gather_to_rank_zero(rows)), set(data.held_out_keys)
-        prototypes, score, gain, note = broadcast_from_rank_zero(
-            lambda: self._cross_validate(rows, set(survey.tags), held_out)
-        )
-        if prototypes is None:
-            return start
-        if data.val_images is not None:
-            score, _ = self._score(prototypes)
-            gain, note = score - start.scores.get(UNTRAINED, math.nan), ""
-        scores = start.scores | {CLASS_MEANS: score} if start.scores else {}
-        start = replace(start, scores=scores, note=note)
-        return start if gain < 0 else replace(start, name=CLASS_MEANS, prototypes=prototypes)
-
-    def _cross_validate(
-        self, rows: list[tuple[str, Tensor, Tensor, Tensor]], labelled: set[str], held_out: set[str]
-    ) -> tuple[Prototypes | None, float, float, str]:
-        """Return the classifier, its mAP on the held-out images, its gain on all, and a note.
-
-        Each row is an image's key, embedding, true tags and untrained scores.
-        """
-        examples, tree = [row for row in rows if row[0] in labelled], self._module.trained.tree
-        if not any(true.any() for _, _, true, _ in examples):
-            return None, math.nan, math.nan, ""
-        keys, *columns = zip(*examples, strict=True)
-        embeddings, true, untrained = map(torch.stack, columns)
-        others = [embedding for key, embedding, *_ in rows if key not in labelled]
-        sample = torch.stack(others) if others else embeddings[:0]
-        specific = most_specific(tree, true)
-        prototypes, validated = Prototypes.fit(embeddings, specific, untrained, sample)
-        is_valid = ~validated.isnan().any(1)
-        scores = tree.subtree_max(untrained.index_copy(1, prototypes.tags, validated.nan_to_num()))
-
-        def mean_ap(scores: Tensor, chosen: Tensor) -> float:
-            known = self._without_unknown(scores[chosen], true[chosen])
-            return average_precision(known, true[chosen]).nanmean().item()
-
-        before, after = mean_ap(untrained, is_valid), mean_ap(scores, is_valid)
-        note = (
-            f"mAP by cross-validation on {int(is_valid.sum()):,} images: {100 * before:.1f} for "
-            f"{UNTRAINED}, {100 * after:.1f} for {CLASS_MEANS}."
-        )
-        if math.isnan(after) or specific[is_valid].all():
-            note = "There are too few examples, or tags, to measure a gain."
-        is_held_out = torch.tensor([key in held_out for key in keys])
-        return prototypes, mean_ap(scores, is_held_out), after - before, note
-
-    def _better(self, best: Best, epoch: str | None, score: float) -> Best:
-        """Return the current weights if their score beats `best`, and otherwise `best`."""
-        name = epoch or f"step {self._step:,}"
-        scores = {key: it for key, it in best.scores.items() if key in (UNTRAINED, CLASS_MEANS)}
-        needed = max(best.scores[best.name], best.scores[UNTRAINED])
-        if best.step == 0 and self._module.architecture.in_text_space:
-            needed += 0 if self._data.val_images else _MARGIN_IMAGES / best.images
-        if score >= needed:
-            scores, weights = scores | {name: score}, self._weights()
-            return Best(name, self._step, weights, None, scores, best.images, "", best.held_out)
-        if all(score >= it for key, it in best.scores.items() if key not in scores):
-            return replace(best, scores=scores | {name: score})
-        return best
-
-    def _score(self, prototypes: Prototypes | None = None) -> tuple[float, int]:
-        """Return the held-out mAP, which is NaN if there is none, and the number of images."""
-        if (batches := self._data.held_out_dataloader()) is None:
-            return math.nan, 0
-        tagger, device = self._tagger(prototypes), self._module.device
-        metric, images = MeanAveragePrecision(len(tagger.tree)).to(device), 0
-        for batch in self._progress(batches, "Validating"):
-            true, tagged = self._module.training_tags.read(tagger.tree, batch, device)
-            with self._module.trainer.precision_plugin.forward_context():
-                scores = tagger.score(batch)
-            metric.update(self._without_unknown(scores, true)[tagged], true[tagged])
-            images += int(tagged.sum())
-        return metric.compute().item(), int(sum_over_ranks(torch.tensor(images, device=device)))
-
-    def _without_unknown(self, scores: Tensor, true: Tensor) -> Tensor:
-        """Rank last, and so ignore, the tags that partial labels say nothing about."""
-        if not self._module.partial_labels:
-            return scores
-        return scores.masked_fill(below_most_specific(self._module.trained.tree, true), -1)
-
-    def _tagger(self, prototypes: Prototypes | None = None) -> ImageTagger:
-        trained = copy(self._module.trained)
-        trained.prototypes = prototypes
-        return ImageTagger(self._module.encoders, trained)
-
-    def _weights(self) -> dict[str, Tensor]:
-        return {name: it.to("cpu", copy=True) for name, it in self._module.state_dict().items()}
-
-    def _progress(self, batches: Iterable[Batch], description: str) -> Iterable[Batch]:
-        trainer = self._module.trainer
-        is_shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
-        return tqdm(batches, description, leave=False, delay=2, disable=not is_shown)
+    def _snapshot(self, name: str, step: int) -> Snapshot:
+        weights = self._model.state_dict()
+        return Snapshot(name, step, {key: it.to("cpu", copy=True) for key, it in weights.items()})
 
     @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        self._module.eval()
+    def _evaluating(self, snapshot: Snapshot) -> Iterator[None]:
+        """Give the model a snapshot's weights, in evaluation mode."""
+        latest = self._snapshot("", self._step)
+        modes = {part: part.training for part in self._model.modules()}
+        self._model.eval().load_state_dict(snapshot.weights)
         with torch.no_grad():
             yield
-        self._module.train()
+        self._model.load_state_dict(latest.weights)
+        for part, was_training in modes.items():
+            part.training = was_training

@@ -25,6 +25,7 @@ from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
 from lightning_app.modules.evaluation import Evaluation, TrueTags
 from lightning_app.modules.keep_best import KeepBest
+from lightning_app.modules.tagger_validation import CLASS_MEANS, TaggerValidator
 from lightning_app.modules.tagging import TaggingModule
 from lightning_app.modules.writers import WriteEvaluation, WriteTags
 from lightning_app.tagging.checkpoint import Architecture, TrainedTagger, read_header
@@ -60,7 +61,7 @@ class HyperbolicTaggerModule(TaggingModule):
         rate_decay: The factor that multiplies the learning rate after each epoch.
         warmup_steps: The number of steps of linear learning rate warm-up.
         weight_decay: AdamW's weight decay, which applies only to matrices.
-        precision: The frozen encoders' dtype. `auto` is bfloat16 where the hardware has it.
+        precision: The frozen encoders' number format. `auto` chooses one for the hardware.
         write: Write `predict`'s results and print a summary. They are in `tagged` either way.
         cache_regions: Cache each image's regions, at 77 kB an image, so that it is encoded once.
         dimensions: Project texts and images to this width. By default, the text encoder's own.
@@ -113,11 +114,11 @@ class HyperbolicTaggerModule(TaggingModule):
         )
         self.partial_labels, self.class_means = partial_labels, class_means
         self.write = write
-        self._keep_best = KeepBest() if keep_best else None
+        self.keep_best, self._keeper = keep_best, KeepBest()
         self._is_fitting = False
 
     def configure_callbacks(self) -> list[Callback]:
-        callbacks = [self._keep_best, WriteEvaluation(), WriteTags() if self.write else None]
+        callbacks = [self._keeper, WriteEvaluation(), WriteTags() if self.write else None]
         return [callback for callback in callbacks if callback]
 
     def setup(self, stage: str) -> None:
@@ -125,6 +126,11 @@ class HyperbolicTaggerModule(TaggingModule):
         self._is_fitting, self.training_tags = stage == "fit", TrueTags()
         if self._is_fitting and self.trained is None:
             self._use(self._initial_tagger())
+        data = data_of(self.trainer)
+        can_validate = isinstance(data, TrainingDataModule) and (data.val_images or data.held_out)
+        if self._is_fitting and self.keep_best and can_validate:
+            self._validator = TaggerValidator(self)
+            self._keeper.watch(self, self._validator)
 
     def _initial_tagger(self) -> TrainedTagger:
         """Return the tagger that `fit` starts from."""
@@ -144,9 +150,10 @@ class HyperbolicTaggerModule(TaggingModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.trained is not None
-        if self._keep_best and self._keep_best.best:
-            self._keep_best.best.write_into(checkpoint)
         self.trained.write_into(checkpoint)
+        self._keeper.save(checkpoint)
+        if self._keeper.best and self._keeper.best.name == CLASS_MEANS:
+            checkpoint["prototypes"] = self._validator.prototypes.to_dict()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         fitted = self.trained if self._is_fitting else None
@@ -156,7 +163,9 @@ class HyperbolicTaggerModule(TaggingModule):
                 "settings, or start a new fit."
             )
         if fitted:
-            (self._keep_best or KeepBest()).resume(checkpoint)
+            self._keeper.resume(checkpoint)
+            if "best" in checkpoint:  # The fit chose its class means, and does so again.
+                checkpoint.pop("prototypes", None)
         super().on_load_checkpoint(checkpoint)
 
     # Training

@@ -1,5 +1,6 @@
 """The callback that keeps a fit's checkpoint up to date, and paired with its config."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning_app.errors import InputError
 from lightning_app.outputs.fit_folder import replace_earlier_fit
 from lightning_app.outputs.results_folder import staged_results
+
+logger = logging.getLogger(__name__)
 
 
 class LastCheckpoint(Checkpoint):
@@ -46,13 +49,14 @@ class LastCheckpoint(Checkpoint):
             self._save(trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not trainer.is_global_zero:
-            return
-        step = f"step {trainer.global_step:,}"
+        if trainer.is_global_zero:
+            usage = f"{self.how_to_use}: --checkpoint {self._path(trainer)}"
+            logger.info("%s %s", self._outcome(trainer.global_step), usage)
+
+    def _outcome(self, step: int) -> str:
         if self._has_saved:
-            print(f"Trained to {step}. {self.how_to_use}: --checkpoint {self._path(trainer)}")
-        else:
-            print(f"Nothing was trained, as the fit ends at {step}: raise --trainer.max_epochs.")
+            return f"Trained to step {step:,}."
+        return f"Nothing was trained, as the fit ends at step {step:,}: raise --trainer.max_epochs."
 
     def _save(self, trainer: Trainer) -> None:
         path = self._path(trainer)
@@ -73,7 +77,5 @@ class EpochCheckpoint(LastCheckpoint):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer)
 
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.is_global_zero:
-            outcome = "Learned the corrections" if self._has_saved else "This fit is complete"
-            print(f"{outcome}. {self.how_to_use}: --checkpoint {self._path(trainer)}")
+    def _outcome(self, step: int) -> str:
+        return "Learned the corrections." if self._has_saved else "This fit is complete."

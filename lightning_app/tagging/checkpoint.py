@@ -15,9 +15,7 @@ from lightning_app.tagging.model import Geometry, Head, Tagger
 from lightning_app.taxonomy.tree import Tree
 
 FORMAT_KEY = "imagetaxa_tagger_format"
-# Version 2 adds `examples`, `prototypes`, `dimensions` and the distance heads. A checkpoint without
-# them is saved as version 1.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 2  # Version 1 has no `examples`, `prototypes`, `dimensions` or distance heads.
 
 
 @dataclass(frozen=True)
@@ -110,17 +108,13 @@ class TrainedTagger:
     def write_into(self, checkpoint: dict[str, Any]) -> None:
         """Add all but the weights to a checkpoint, as primitives for `weights_only` loading."""
         # Under "hyper_parameters", the LightningCLI would let it override the user's settings.
-        architecture = checkpoint["architecture"] = asdict(self.architecture)
-        if self.architecture.dimensions is None:
-            del architecture["dimensions"]
+        checkpoint["architecture"] = asdict(self.architecture)
+        checkpoint[FORMAT_KEY] = FORMAT_VERSION
         checkpoint["frozen_weights"] = self.architecture.frozen_weights()
         checkpoint["tree"], checkpoint["background"] = self.tree.to_dict(), self.background
         for name, part in {"prototypes": self.prototypes, "examples": self.examples}.items():
             if part:
                 checkpoint[name] = part.to_dict()
-        is_newer = {"prototypes", "examples", "dimensions"} & {*checkpoint, *architecture}
-        by_distance = self.architecture.head in {"distance", "cone"}
-        checkpoint[FORMAT_KEY] = FORMAT_VERSION if is_newer or by_distance else 1
 
 
 def read_header(checkpoint: dict[str, Any]) -> tuple[Architecture, Tree, list[str]]:
