@@ -27,9 +27,9 @@ from lightning_app.metrics.average_precision import average_precision
 from lightning_app.tagging.checkpoint import Architecture, TrainedTagger
 from lightning_app.tagging.encoders import TaggerEncoders
 from lightning_app.tagging.few_shot import Prototypes
-from lightning_app.tagging.model import Targets
+from lightning_app.tagging.hitag.model import Targets
+from lightning_app.tagging.hitag.training import Recipe, reduce_losses, unknown_tags
 from lightning_app.tagging.scoring import Scorer
-from lightning_app.tagging.training import Recipe, reduce_losses, unknown_tags
 from lightning_app.taxonomy.words.descriptions import background_names
 
 Score = Callable[[Tensor], Tensor]  # from views [B, V, D] to probabilities [B, T]

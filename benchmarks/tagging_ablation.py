@@ -21,7 +21,7 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.hyperbolic import cones, lorentz
 from lightning_app.modules.tagger import HyperbolicTaggerModule
-from lightning_app.tagging.model import ENTAILMENT, Tagger, TagTexts
+from lightning_app.tagging.hitag.model import ENTAILMENT, Tagger, TagTexts
 from lightning_app.tagging.scoring import embed_tree
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tree

@@ -21,8 +21,8 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.hyperbolic.losses import asymmetric_loss
 from lightning_app.modules.tagger import HyperbolicTaggerModule
-from lightning_app.tagging.model import ENTAILMENT, Tagger, TagTexts, Targets
-from lightning_app.tagging.zero_shot import ZeroShotTagger
+from lightning_app.tagging.hitag.model import ENTAILMENT, Tagger, TagTexts, Targets
+from lightning_app.tagging.zero_shot.tagger import ZeroShotTagger
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tag, Tree
 

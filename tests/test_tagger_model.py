@@ -12,16 +12,16 @@ from lightning_app.embedding.regions import RegionEncoder
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.hyperbolic import cones, lorentz
 from lightning_app.hyperbolic.losses import entailment_loss
-from lightning_app.tagging.heads import (
+from lightning_app.tagging.hitag.heads import (
     AttentionHead,
     DistanceHead,
     GroundedHead,
     Queries,
     competition,
 )
-from lightning_app.tagging.model import ENTAILMENT, Tagger, TagTexts, Targets
+from lightning_app.tagging.hitag.model import ENTAILMENT, Tagger, TagTexts, Targets
+from lightning_app.tagging.hitag.shortlist import edges_among, shortlist
 from lightning_app.tagging.scoring import Scorer
-from lightning_app.tagging.shortlist import edges_among, shortlist
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.words.descriptions import default_texts, describe
 

@@ -8,9 +8,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lightning_app.tagging.alternatives import Alternatives
-from lightning_app.tagging.relations import ancestors, locate
-from lightning_app.tagging.zero_shot import ZeroShotTagger
+from lightning_app.tagging.zero_shot.alternatives import Alternatives
+from lightning_app.tagging.zero_shot.relations import ancestors, locate
+from lightning_app.tagging.zero_shot.tagger import ZeroShotTagger
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import senses, synset_by_id

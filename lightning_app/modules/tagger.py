@@ -29,9 +29,9 @@ from lightning_app.modules.tagger_validation import CLASS_MEANS, TaggerValidator
 from lightning_app.modules.tagging import TaggingModule
 from lightning_app.modules.writers import WriteEvaluation, WriteTags
 from lightning_app.tagging.checkpoint import Architecture, TrainedTagger, read_header
-from lightning_app.tagging.model import ENTAILMENT, Geometry, Head, Loss, Targets
+from lightning_app.tagging.hitag.model import ENTAILMENT, Geometry, Head, Loss, Targets
+from lightning_app.tagging.hitag.training import Recipe, reduce_losses, unknown_tags
 from lightning_app.tagging.pipeline import Tagged
-from lightning_app.tagging.training import Recipe, reduce_losses, unknown_tags
 from lightning_app.taxonomy.tree import Tree
 
 

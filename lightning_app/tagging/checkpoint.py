@@ -11,7 +11,7 @@ from lightning_app.embedding.regions import Regions
 from lightning_app.errors import InputError
 from lightning_app.tagging.corrections import Examples
 from lightning_app.tagging.few_shot import Prototypes
-from lightning_app.tagging.model import Geometry, Head, Tagger
+from lightning_app.tagging.hitag.model import Geometry, Head, Tagger
 from lightning_app.taxonomy.tree import Tree
 
 FORMAT_KEY = "imagetaxa_tagger_format"

@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.tagging.few_shot import Prototypes
-from lightning_app.tagging.model import Tagger, TagTexts
-from lightning_app.tagging.zero_shot import prepare_zero_shot
+from lightning_app.tagging.hitag.model import Tagger, TagTexts
+from lightning_app.tagging.zero_shot.tagger import prepare_zero_shot
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.words.descriptions import describe
 from lightning_app.taxonomy.words.vocabulary import prompt

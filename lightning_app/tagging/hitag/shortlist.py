@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_app.collectives import sum_over_ranks
-from lightning_app.tagging.heads import LOGIT_SCALE
+from lightning_app.tagging.hitag.heads import LOGIT_SCALE
 
 _IMAGES_AT_A_TIME = 4  # Their similarities then stay in a CPU's cache.
 

@@ -17,14 +17,14 @@ from torch import Tensor, nn
 
 from lightning_app.hyperbolic import lorentz
 from lightning_app.hyperbolic.losses import asymmetric_loss, entailment_loss
-from lightning_app.tagging.heads import (
+from lightning_app.tagging.hitag.heads import (
     AttentionHead,
     DistanceHead,
     GroundedHead,
     Queries,
     competition,
 )
-from lightning_app.tagging.shortlist import edges_among, shortlist
+from lightning_app.tagging.hitag.shortlist import edges_among, shortlist
 
 Geometry = Literal["hyperbolic", "euclidean"]
 Head = Literal["grounded", "attention", "distance", "cone"]

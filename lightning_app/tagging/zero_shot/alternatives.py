@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lightning_app.tagging.relations import Position, tags_by_node
+from lightning_app.tagging.zero_shot.relations import Position, tags_by_node
 from lightning_app.taxonomy.words.entry_level import entry_word
 
 _WHOLE_IMAGE_WEIGHT = 0.7  # The best region has the rest of the weight.

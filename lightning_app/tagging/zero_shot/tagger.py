@@ -16,9 +16,9 @@ from torch import Tensor
 
 from lightning_app.embedding.prepared import load_or_prepare
 from lightning_app.hyperbolic.lorentz import full_precision
-from lightning_app.tagging.alternatives import Alternatives, index_pairs
-from lightning_app.tagging.detection import Detector, word_commonness
-from lightning_app.tagging.relations import Position, ancestors, locate, tags_by_node
+from lightning_app.tagging.zero_shot.alternatives import Alternatives, index_pairs
+from lightning_app.tagging.zero_shot.detection import Detector, word_commonness
+from lightning_app.tagging.zero_shot.relations import Position, ancestors, locate, tags_by_node
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.words.descriptions import describe
 from lightning_app.taxonomy.words.entry_level import entry_words, lineage

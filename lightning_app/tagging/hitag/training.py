@@ -11,7 +11,7 @@ from lightning_app.collectives import sum_over_ranks, world_size
 from lightning_app.data.tags import below_most_specific
 from lightning_app.errors import InputError
 from lightning_app.tagging.checkpoint import TrainedTagger
-from lightning_app.tagging.model import ENTAILMENT
+from lightning_app.tagging.hitag.model import ENTAILMENT
 from lightning_app.taxonomy.tree import Tree
 
 

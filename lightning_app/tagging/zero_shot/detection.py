@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lightning_app.tagging.relations import Position, compatible_words
+from lightning_app.tagging.zero_shot.relations import Position, compatible_words
 from lightning_app.taxonomy.words.entry_level import entry_words, facet
 
 _COMPETITION_WEIGHT = 0.6  # the share of the competitors' log-sum-exp that a logit loses

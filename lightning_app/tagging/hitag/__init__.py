@@ -1,0 +1,1 @@
+"""HiTag: the trainable model, its alignment heads, and its training recipe."""

@@ -1,0 +1,1 @@
+"""Tagging with no training, by a pretrained vision-language model."""
