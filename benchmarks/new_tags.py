@@ -2,13 +2,11 @@
 
 python benchmarks/new_tags.py IMAGES... --among OTHERS [--half 1]
 
-Each class of IMAGES in turn is the new tag, in a collection of those images and 300 of OTHERS. The
-candidates are either all the images, or those of IMAGES, as if they had the tag's parent.
+Each class of IMAGES in turn is the new tag, in a collection of those images and 300 of OTHERS.
 """
 
 import argparse
 import random
-from itertools import product
 from pathlib import Path
 
 import torch
@@ -28,15 +26,13 @@ def embedded(images: str) -> tuple[torch.Tensor, list]:
     return torch.cat([batch.embeddings["whole"] for batch in batches]), samples
 
 
-def measure(
-    embeddings: torch.Tensor, labels: list[str], count: int, candidates: torch.Tensor | None
-) -> str:
+def measure(embeddings: torch.Tensor, labels: list[str], count: int) -> str:
     """Return the precision and recall over all the classes, without the examples themselves."""
     rng, right, proposed, wanted = random.Random(0), 0, 0, 0
     for name in sorted(set(labels)):
         rows = [row for row, label in enumerate(labels) if label == name]
         present = torch.tensor(rng.sample(rows, count))
-        is_proposed = propose_tag(embeddings, present, present[:0], candidates) >= 0.5
+        is_proposed = propose_tag(embeddings, present, present[:0]) >= 0.5
         right += int(is_proposed[rows].sum()) - count
         proposed += int(is_proposed.sum()) - count
         wanted += len(rows) - count
@@ -50,16 +46,14 @@ def main() -> None:
     parser.add_argument("--half", type=int, choices=[0, 1], help="the even or the odd classes")
     options = parser.parse_args()
     others = embedded(options.among)[0][:300]
-    print("| set | 1 example | 5 examples | 1, with a parent | 5, with a parent |")
+    print("| set | 1 example | 5 examples |")
     for images in options.images:
         own, samples = embedded(images)
         names = sorted({sample.label for sample in samples})
         names = names if options.half is None else names[options.half :: 2]
         rows = [row for row, sample in enumerate(samples) if sample.label in names]
         embeddings, labels = torch.cat([own[rows], others]), [samples[row].label for row in rows]
-        has_parent = torch.arange(len(embeddings)) < len(rows)
-        cases = product([None, has_parent], [1, 5])
-        cells = [measure(embeddings, labels, count, candidates) for candidates, count in cases]
+        cells = [measure(embeddings, labels, count) for count in (1, 5)]
         print(f"| {Path(images).name} | {' | '.join(cells)} |", flush=True)
 
 

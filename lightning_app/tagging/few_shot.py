@@ -26,8 +26,8 @@ _SAMPLE_SIZE, _WHITENED_AXES = 256, 16
 _CENTRING_PRIOR = 15  # images; with few more than this, the collection's mean is not trusted
 _PRIOR_COSINE, _PRIOR_EXAMPLES = 0.55, 2  # between two images of a tag, and the weight of that
 _THRESHOLD_SHARE = 0.9  # of the cosine that is expected between two images of the tag
-_MIN_COSINE = 0.35  # the lowest threshold
-_MARGIN = 0.2  # of the threshold over the lower quartile of the unlabelled candidates
+_MIN_COSINE = 0.3  # the lowest threshold
+_MARGIN = 0.15  # of the threshold over the lower quartile of the unlabelled candidates
 _MAX_RAISED_THRESHOLD = 0.5  # The margin raises it no further, given two or more positives.
 _SLOPE = 30.0  # log-odds for each unit of cosine
 _CHUNK_SIZE = 512  # rows, which then stay in a CPU's cache
@@ -178,28 +178,25 @@ class Prototypes:
         """
         tags = true.any(0).nonzero()[:, 0]
         true, untrained = true[:, tags], untrained[:, tags]
-        cosines, folds = torch.zeros(true.shape), _folds(true)
-        is_valid = torch.zeros(len(true), dtype=torch.bool)
-        for fold in folds.unique():
-            own, others = folds == fold, folds != fold
-            if others.any():
-                space, vectors = _fit_vectors(embeddings[others], true[others], sample)
-                cosines[own] = space(embeddings[own]) @ vectors.T
-                is_valid[own] = ~(true[own] & ~true[others].any(0)).any(1)
         space, vectors = _fit_vectors(embeddings, true, sample)
+        cosines, is_valid = _out_of_fold_cosines(embeddings, true, sample)
+
+        # Measure cosines relative to a typical positive's. The threshold is two deviations lower.
         positives = cosines[true & is_valid[:, None]]
         typical, spread = _CENTRED if space.mean.any() else _UNCENTRED
         if len(positives):
             typical = max(float(positives.mean()), 0.1)
+        cosines, vectors = cosines / typical, vectors / typical
         deviations = torch.cat([positives / typical - 1, torch.full([_FOLDS], spread)])
         threshold = (1 - 2 * deviations.square().mean().sqrt()).clamp(min=_MIN_THRESHOLD)
+
+        counts = true.sum(0)
+        recognised = (untrained * true).sum(0) / counts
+        co_occurrence = true.T.float() @ true.float() / counts
+        rivals = co_occurrence.maximum(co_occurrence.T) < 0.5
         prior = _PRIOR.clone()
-        prior[0] *= true.sum(0).median().clamp(max=5)
-        recognised = (untrained * true).sum(0) / true.sum(0)
-        together = true.T.float() @ true.float() / true.sum(0)
-        rivals = together.maximum(together.T) < 0.5
-        fitted = cls(tags, space, vectors / typical, rivals, recognised, threshold, prior)
-        cosines /= typical
+        prior[0] *= counts.median().clamp(max=5)
+        fitted = cls(tags, space, vectors, rivals, recognised, threshold, prior)
         rows = is_valid.nonzero()[:: 1 + len(true) // _MAX_CALIBRATED, 0]
         fitted = fitted._calibrated(cosines[rows], untrained[rows], true[rows])
         scores = fitted._probabilities(cosines, untrained)
@@ -285,7 +282,19 @@ def _fit_vectors(embeddings: Tensor, true: Tensor, sample: Tensor) -> tuple[Whit
     return space, space.whiten(means)
 
 
-def _folds(true: Tensor) -> Tensor:
-    """Assign each example a fold [M], so that a rare tag's examples are in different folds."""
+def _out_of_fold_cosines(embeddings: Tensor, true: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each example's cosines [M, K] to the other folds' prototypes, and which are valid [M].
+
+    An example is valid if the other folds have all its tags.
+    """
+    # Deal the examples out in the order of their rarest tag, which spreads it over the folds.
     rarest = (true / true.sum(0)).argmax(1)
-    return rarest.argsort(stable=True).argsort() % _FOLDS
+    folds = rarest.argsort(stable=True).argsort() % _FOLDS
+    cosines, is_valid = torch.zeros(true.shape), torch.zeros(len(true), dtype=torch.bool)
+    for fold in folds.unique():
+        own, others = folds == fold, folds != fold
+        if others.any():
+            space, vectors = _fit_vectors(embeddings[others], true[others], sample)
+            cosines[own] = space(embeddings[own]) @ vectors.T
+            is_valid[own] = ~(true[own] & ~true[others].any(0)).any(1)
+    return cosines, is_valid
