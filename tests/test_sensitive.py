@@ -12,6 +12,7 @@ from lightning_app.taxonomy.sensitive import SHIPPED, is_sensitive, sensitive_na
         "jew, muslim, hindu, catholic, sikh, nun, rabbi",
         "homosexual, lesbian, transvestite, prostitute, pornography",
         "autism, schizophrenia, leper, cripple, amputee, cancer",
+        "pregnancy, maternity ward, contraceptive, mental hospital, penitentiary",
         "kike, slattern, moron, bitch, redneck",
     ],
 )

@@ -6,6 +6,7 @@ from lightning_app.taxonomy.default_tree import SHIPPED, default_tree
 from lightning_app.taxonomy.sensitive import is_sensitive, sensitive_names
 from lightning_app.taxonomy.tree_files import read_tree
 from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.taxonomy.words.depictable import depictable_senses
 
 
 def test_size_depth_and_definitions():
@@ -53,6 +54,22 @@ def test_sensitive_tags_are_off_unless_asked_for():
     assert not sensitive_names().intersection(map(str.lower, tree.names))
     assert tree.find("nun") is None
     assert whole.tags[whole.find("nun")].sensitive
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "pregnancy, pregnant belly, maternity wear, childbirth, baby shower, sonogram",
+        "worshiper, prayer, baptism, church service, hijab",
+        "patient, surgery, physical therapy",
+        "prisoner, mug shot, voter, voting, protester, protest, nude person, bare chest",
+    ],
+)
+def test_a_tag_that_states_a_sensitive_one_is_hidden_from_tags_and_categories(names):
+    for name in names.split(", "):
+        assert default_tree().find(name) is None
+        assert default_tree(sensitive=True).find(name) is not None
+        assert not depictable_senses(name, False)
 
 
 def test_the_shipped_file_is_up_to_date(tmp_path):

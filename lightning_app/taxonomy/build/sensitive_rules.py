@@ -30,7 +30,15 @@ _ROOTS = {
         prostitute.n.01 virgin.n.01 nude.n.03 sexual_activity.n.01 sexual_desire.n.01
         paraphilia.n.01 pornography.n.01 genitalia.n.01 erectile_organ.n.01 nakedness.n.01
         sex_offender.n.01 sexual_assault.n.01 mistress.n.01 nipple.n.01 scrotum.n.01 dildo.n.01
-        stripper.n.03 orgy.n.03 breast.n.02 reproductive_organ.n.01 buttocks.n.01 anus.n.01""",
+        stripper.n.03 orgy.n.03 breast.n.02 reproductive_organ.n.01 buttocks.n.01 anus.n.01
+        bosom.n.03 breast_implant.n.01 contraceptive.n.01 aphrodisiac.n.01 whorehouse.n.01
+        massage_parlor.n.01""",
+    "pregnancy": """
+        pregnancy.n.01 childbirth.n.01 gravida.n.02 abortion.n.01 abortifacient.n.01
+        lactation.n.01 lactation.n.02 maternity_ward.n.01 maternity_hospital.n.01 fetoscope.n.01
+        electronic_fetal_monitor.n.01""",
+    "imprisonment and poverty": """
+        penal_institution.n.01 prison_camp.n.01 work_camp.n.01 cellblock.n.01 poorhouse.n.01""",
     "illness and disability": """
         pathological_state.n.01 disorder.n.01 abnormality.n.01 addiction.n.01 poisoning.n.01
         sterility.n.02 amputee.n.01 disability.n.01 symptom.n.01 syndrome.n.02
@@ -38,7 +46,8 @@ _ROOTS = {
         cripple.n.01 deaf_person.n.01 visually_impaired_person.n.01 color-blind_person.n.01
         asthmatic.n.01 dyslectic.n.01 case.n.06 drug_user.n.01 compulsive.n.01 anomaly.n.02
         blind.n.01 deaf.n.01 disabled.n.01 sick.n.01 mentally_retarded.n.01 homebound.n.01
-        fatness.n.01 retardation.n.04""",
+        fatness.n.01 retardation.n.04 mental_hospital.n.01 funny_wagon.n.01 lazaretto.n.01
+        sanatorium.n.01 sheltered_workshop.n.01 mammogram.n.01""",
     "insults": """
         bad_person.n.01 unwelcome_person.n.01 simpleton.n.01 coward.n.01 weakling.n.01
         clumsy_person.n.01 unskilled_person.n.01 large_person.n.01 small_person.n.01
