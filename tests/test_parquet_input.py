@@ -1,5 +1,6 @@
 """Parquet files as a source, written by the real `datasets` library and by pyarrow."""
 
+import json
 import pickle
 import random
 import tracemalloc
@@ -18,6 +19,7 @@ from lightning_app.data.images import Sample
 from lightning_app.data.remote import retries
 from lightning_app.data.sources import open_source
 from lightning_app.errors import InputError
+from lightning_app.taxonomy.tree import Tag, Tree
 from tests.servers import serving
 
 PETS = ClassLabel(names=["cat", "dog"])
@@ -50,6 +52,44 @@ def numbered(path, start, count, rows_per_group):
 
 def read(images):
     return list(open_source(images).read())
+
+
+@pytest.mark.parametrize("is_class_label", [True, False])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["tench, Tinca tinca", "Black footed Albatross"],
+        ["n01440764", "n02058221-Black_footed_Albatross"],
+        ["001.tench", "002.Black_footed_Albatross"],
+    ],
+)
+def test_class_names_with_ids_or_synonyms_score_as_plain_ones(imagetaxa, names, is_class_label):
+    column = (ClassLabel(names=names), [0, 1]) if is_class_label else (Value("string"), names)
+    write("a.parquet", image=embedded(PNG, PNG), label=column)
+    for first, second in (["tench", "black-footed albatross"], names):
+        Path("found.csv").write_text(f"a.parquet/0;{first}\na.parquet/1;{second}\n")
+        imagetaxa("score", "found.csv", "a.parquet", "--out=out")
+        assert json.loads(Path("out/metrics.json").read_text())["sACC"] == 1
+    for tags in (["tench", "Black footed Albatross"], names):
+        assert [Tree(map(Tag, tags)).find(s.label) for s in read("a.parquet")] == [0, 1]
+
+
+def test_names_that_only_resemble_ids_or_synonyms_are_kept():
+    names = ["Paris, France", "Paris, Texas", "100.metres", "n99999999"]
+    write("a.parquet", image=embedded(*[PNG] * 4), label=(ClassLabel(names=names), range(4)))
+    assert [sample.label for sample in read("a.parquet")] == names
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [(["a/b c", "dog", None], ["a/b c", "dog", None]), ([0, 1, -1], ["ant", "bee", None])],
+)
+def test_a_label_may_be_the_partition_column(values, labels):
+    files = [PNG + b"%d" % number for number in range(3)]
+    table = pa.table({"image": files, "label": values, "year": [2024] * 3})
+    pq.write_to_dataset(table, "set", ["label", "year"], basename_template="part-{i}.parquet")
+    Path("set/classnames.txt").write_text("ant\nbee\n")
+    assert {s.data: s.label for s in read("set")} == dict(zip(files, labels, strict=True))
 
 
 def test_class_names_tags_and_captions():

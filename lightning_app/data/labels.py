@@ -20,6 +20,7 @@ from lightning_app.sheets import (
     read_table,
     trim,
 )
+from lightning_app.taxonomy.class_names import plain_class_name
 from lightning_app.taxonomy.wordnet import normalise
 
 _COLUMNS = ["key", "name"]
@@ -111,7 +112,7 @@ def warn_of_missing_names(true: Iterable[str], vocabulary: Iterable[str]) -> Non
         true: The true name of each image that is scored.
         vocabulary: The names that images can be given, including those of any labels.
     """
-    counts, known = Counter(true), set(map(normalise, vocabulary))
+    counts, known = Counter(true), {normalise(plain_class_name(it)) for it in vocabulary}
     if missing := sorted(name for name in counts if normalise(name) not in known):
         shown = ", ".join(map(repr, missing[:5])) + (", …" if missing[5:] else "")
         limit = 1 - sum(counts[name] for name in missing) / counts.total()

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from lightning_app.data.metadata import CLASS_NAMES_FILE, MAX_METADATA_BYTES
 from lightning_app.data.remote import RemoteFile, UnavailableInputError
+from lightning_app.taxonomy.class_names import plain_class_names
 
 Location = Path | RemoteFile
 _CONNECTIONS = 8
@@ -53,12 +54,14 @@ def omitted_folders(named: Mapping[str, Location]) -> dict[str, tuple[str, ...]]
     }
 
 
+def full_path(file: Location) -> PurePosixPath:
+    """Return a file's absolute path, or its URL's host and path."""
+    return PurePosixPath("/", file.as_posix()) if isinstance(file, Path) else file.url.path
+
+
 def _relative_paths(files: Sequence[Location]) -> list[str]:
     """Return each file's path from the common folder."""
-    paths = [
-        PurePosixPath("/", file.as_posix()) if isinstance(file, Path) else file.url.path
-        for file in files
-    ]
+    paths = list(map(full_path, files))
     shared = posixpath.commonpath([path.parent for path in paths])
     return [str(path).removeprefix(shared).lstrip("/") for path in paths]
 
@@ -73,16 +76,19 @@ def map_files(function: Callable[[T], R], files: Sequence[T], are_remote: bool) 
 
 
 def read_class_names(file: Location) -> list[str]:
-    """Return the lines of the class list in the file's folder or the one above, if it has one."""
+    """Return the names of the class list in the file's folder or the one above, if it has one."""
     text = _read_class_list(file).decode("utf-8-sig", "replace").replace("\r\n", "\n")
-    return [line.strip() for line in text.replace("\r", "\n").split("\n")]
+    lines = [line.strip() for line in text.replace("\r", "\n").split("\n")]
+    names = plain_class_names(set(lines) - {""})
+    return [names.get(line, "") for line in lines]
 
 
 def _read_class_list(file: Location) -> bytes:
+    levels = 2 + sum("=" in name for name in full_path(file).parent.parts)  # as in `label=0/`
     if isinstance(file, Path):
-        paths = (folder / CLASS_NAMES_FILE for folder in file.parents[:2])
+        paths = (folder / CLASS_NAMES_FILE for folder in file.parents[:levels])
         return next((path.read_bytes() for path in paths if path.is_file()), b"")
-    for levels_up in range(2):
+    for levels_up in range(levels):
         remote = RemoteFile(file.url.beside(CLASS_NAMES_FILE, levels_up))
         with suppress(UnavailableInputError), remote.open() as stream:
             data = stream.read(MAX_METADATA_BYTES)

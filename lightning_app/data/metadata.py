@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from lightning_app.taxonomy.class_names import plain_class_name
+
 METADATA_SUFFIXES = ("txt", "json", "cls")  # in order of priority for the caption and label
 MAX_METADATA_BYTES = 16 << 20
 CLASS_NAMES_FILE = "classnames.txt"
@@ -40,6 +42,10 @@ def sample_fields(
     fields: dict[str, Any] = {}
     for file in files:
         fields = file | fields
+    if "label" in fields:
+        fields["label"] = plain_class_name(fields["label"])
+    if "tags" in fields:
+        fields["tags"] = tuple(map(plain_class_name, fields["tags"]))
     index = fields.pop("index", None)
     if index is None or "label" in fields:
         return fields

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from lightning_app.data.folder import ImageFolder
 from lightning_app.data.images import Sample
 from lightning_app.data.images.formats import MAX_BYTES, PARQUET_SUFFIXES, TOO_MANY_BYTES
-from lightning_app.data.locations import Location, by_name, map_files, read_class_names
+from lightning_app.data.locations import Location, by_name, full_path, map_files, read_class_names
 from lightning_app.data.metadata import sample_fields
 from lightning_app.data.parquet_columns import Columns, find_columns
 from lightning_app.data.remote import RemoteFile, is_url
@@ -137,7 +137,7 @@ class _Table:
                     "download the file first."
                 )
         with self._open() as file:
-            self.columns = find_columns(file)
+            self.columns = find_columns(file, full_path(path).parent.parts)
             self.column_names: list[str] = file.schema_arrow.names
             self._footer = file.metadata
         self.groups: list[_RowGroup] = []

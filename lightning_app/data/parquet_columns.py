@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 from lightning_app.data.images.formats import SUFFIXES, format_of, suffix_of
 from lightning_app.data.metadata import valid_fields
 from lightning_app.data.remote import is_url
+from lightning_app.taxonomy.class_names import plain_class_names
 
 # The usual names of each column, in order of priority
 _IMAGE = ("image", "img", "jpg", "png", "webp", "photo", "picture", "image_path", "file_name")
@@ -29,6 +31,7 @@ class Columns:
         only_paths: Whether the image column's type is text.
         metadata: The column for each of "label", "tags" and "caption" that the file has.
         class_names: The names of each `ClassLabel` column's classes.
+        partition: The value of a column that is in a folder's name, and not in the file.
     """
 
     image: str
@@ -36,13 +39,17 @@ class Columns:
     only_paths: bool
     metadata: Mapping[str, str]
     class_names: Mapping[str, list[str]]
+    partition: Mapping[str, str | int]
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([self.image, *self.metadata.values()]))
+        """The columns to read from the file."""
+        wanted = dict.fromkeys([self.image, *self.metadata.values()])
+        return [name for name in wanted if name not in self.partition]
 
     def fields(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """Return a row's label, tags and caption, in the form that `sample_fields` takes."""
+        row = {**row, **self.partition}
         values = {field: self._value(row, column) for field, column in self.metadata.items()}
         if isinstance(captions := values.get("caption"), list):
             values["caption"] = next(filter(None, captions), None)
@@ -63,8 +70,13 @@ class Columns:
         return named(value)
 
 
-def find_columns(file: Any) -> Columns | None:
-    """Return the columns to read from a `pyarrow.parquet.ParquetFile`, or None without images."""
+def find_columns(file: Any, folders: Sequence[str]) -> Columns | None:
+    """Return the columns to read, or None if there are no images.
+
+    Args:
+        file: A `pyarrow.parquet.ParquetFile`.
+        folders: The names of the folders that hold it.
+    """
     schema = file.schema_arrow
     features = _features(schema)
     kinds = {field.name: _kind(field.type) for field in schema}
@@ -84,14 +96,16 @@ def find_columns(file: Any) -> Columns | None:
     image = _by_name(images, _IMAGE) or min(images, key=lambda n: bool(_ANNOTATION.search(n)))
     del kinds[image]
     class_names = {
-        name: list(map(str, names))
+        name: _plain(list(map(str, names)))
         for name, feature in features.items()
         if isinstance(names := feature.get("names"), list)
     }
     classes = [name for name in of_kind("number") if name in class_names]
     class_lists = [name for name in of_kind("number list") if name in class_names]
+    partition = {name: value for name, value in _partitions(folders) if name not in kinds}
+    labels = [*of_kind("text", "number"), *partition]
     metadata = {
-        "label": _by_name(of_kind("text", "number"), _LABEL) or next(iter(classes), None),
+        "label": _by_name(labels, _LABEL) or next(iter(classes), None),
         "tags": _by_name(of_kind("text list") + class_lists, _TAGS)
         or _by_name(of_kind("text"), ["tags", "keywords"])
         or next(iter(class_lists), None),
@@ -103,7 +117,21 @@ def find_columns(file: Any) -> Columns | None:
         _kind(schema.field(image).type) == "text",
         {field: column for field, column in metadata.items() if column},
         class_names,
+        partition,
     )
+
+
+def _partitions(folders: Sequence[str]) -> Iterator[tuple[str, str | int]]:
+    """Yield the column and the value of each folder such as `label=dog`, as Hive names them."""
+    for folder in folders:
+        column, _, value = map(unquote, folder.partition("="))
+        if value not in ("", "__HIVE_DEFAULT_PARTITION__"):  # That one holds the nulls.
+            yield column, int(value) if re.fullmatch(r"-?\d{1,18}", value) else value
+
+
+def _plain(classes: list[str]) -> list[str]:
+    names = plain_class_names(set(classes))
+    return [names[name] for name in classes]
 
 
 def _features(schema: Any) -> dict[str, dict[str, Any]]:

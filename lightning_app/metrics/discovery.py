@@ -8,6 +8,7 @@ from torchmetrics import Metric
 
 from lightning_app.metrics.clustering import ClusteringAccuracy
 from lightning_app.metrics.semantic import NameIoU, SemanticAccuracy, SoftSemanticAccuracy
+from lightning_app.taxonomy.class_names import plain_class_names
 from lightning_app.taxonomy.wordnet import normalise
 
 
@@ -32,10 +33,13 @@ def score_discovery(
     Returns:
         Each metric by its name, such as "sACC" or "ACC Old", or None where it is undefined.
     """
-    predicted, true = list(map(normalise, predicted)), list(map(normalise, true))
+    # Either side may spell a class as its data set does, such as `n01440764` for `tench`.
+    plain = {name: plain_class_names([name])[name] for name in {*predicted, *old}}
+    plain |= plain_class_names(set(true))
+    predicted, true, old = ([normalise(plain[it]) for it in own] for own in (predicted, true, old))
     cluster_of = {name: number for number, name in enumerate(sorted(set(predicted)))}
     class_of = {name: number for number, name in enumerate(sorted(set(true)))}
-    labelled = set(map(normalise, old))
+    labelled = set(old)
     groups = {"": set(class_of)}
     if labelled:
         groups |= {" Old": labelled, " New": set(class_of) - labelled}

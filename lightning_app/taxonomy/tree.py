@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from lightning_app.errors import InputError
+from lightning_app.taxonomy.class_names import plain_class_names
 from lightning_app.taxonomy.io import json_format
 from lightning_app.taxonomy.io.json_format import TagError
 from lightning_app.taxonomy.wordnet import normalise
@@ -83,10 +84,14 @@ class Tree:
     def find(self, name: str) -> int | None:
         """Return the index of the tag with this name, else of the first with this alias, or None.
 
-        Case, hyphens, underscores and spacing are ignored.
+        Case, hyphens, underscores and spacing are ignored. Failing that, so are a data set's ids
+        and synonyms: `n01440764` finds `tench, Tinca tinca`.
         """
         key = normalise(name)
-        return self._indices.get(key, self._aliases.get(key))
+        if (index := self._indices.get(key, self._aliases.get(key))) is not None:
+            return index
+        key = normalise(plain_class_names([name])[name])
+        return self._indices.get(key, self._plain_names.get(key))
 
     def path(self, index: int) -> list[str]:
         """Return the names from the top level down to the tag at `index`, inclusive."""
@@ -161,6 +166,12 @@ class Tree:
         """A map from each normalised alias to the first tag that has it."""
         last_first = reversed(list(enumerate(self.tags)))
         return {normalise(alias): index for index, tag in last_first for alias in tag.aliases}
+
+    @cached_property
+    def _plain_names(self) -> dict[str, int]:
+        """A map from each normalised plain class name to the first tag that has it."""
+        plain = plain_class_names(self.names)
+        return {normalise(plain[name]): i for i, name in reversed(list(enumerate(self.names)))}
 
     @cached_property
     def _edges_upwards(self) -> list[tuple[list[int], list[int]]]:

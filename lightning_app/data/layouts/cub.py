@@ -1,8 +1,8 @@
 """CUB-200-2011, as unpacked from CUB_200_2011.tgz."""
 
-from lightning_app.data.layouts.class_folders import class_names
 from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing
 from lightning_app.files import read_text
+from lightning_app.taxonomy.class_names import plain_class_names
 
 # GCD's Old classes are the known classes of the Semantic Shift Benchmark (Vaze et al. 2022). They
 # are not in the download and cannot be derived. These are their numbers in classes.txt.
@@ -27,8 +27,8 @@ class Cub(Layout):
 
     def read(self, name: str) -> Subset:
         paths, folders, classes, is_training = map(self._table, _TABLES)
-        names = class_names(set(folders.values()))
-        truth = {number: Truth(names.get(folder, folder)) for number, folder in folders.items()}
+        names = plain_class_names(set(folders.values()))
+        truth = {number: Truth(names[folder]) for number, folder in folders.items()}
         with parsing(self.root):
             wanted = [image for image in paths if (is_training[image] == "1") == (name == "train")]
             numbers = {f"images/{paths[image]}": int(classes[image]) for image in wanted}

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from lightning_app.data.layouts.class_folders import synset_name
 from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing
 from lightning_app.data.layouts.matlab import read_mat
+from lightning_app.taxonomy.class_names import plain_class_name
 
 _OLD_CLASSES = 60  # In SCD's code, the first half of the class numbers, which count from 1.
 
@@ -25,7 +25,7 @@ class StanfordDogs(Layout):
             paths = [f"Images/{stem}.jpg" for stem in lists["annotation_list"]]
             numbers = dict(zip(paths, map(int, lists["labels"]), strict=True))
         breeds = {path: path.split("/")[1] for path in paths}
-        truth = {breed: Truth(synset_name(breed) or breed) for breed in set(breeds.values())}
+        truth = {breed: Truth(plain_class_name(breed)) for breed in set(breeds.values())}
         old = [path for path in paths if numbers[path] <= _OLD_CLASSES]
         return Subset({it: truth[breeds[it]] for it in paths}, old if name == "train" else None)
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from lightning_app.data.images.formats import SUFFIXES, suffix_of
-from lightning_app.data.layouts.class_folders import SYNSET_FOLDER, synset_name
 from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing
 from lightning_app.data.layouts.matlab import read_mat
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
+from lightning_app.taxonomy.class_names import SYNSET_NAME, plain_class_name
 
 _KAGGLE_IMAGES = "ILSVRC/Data/CLS-LOC/"
 _DEVKIT = "ILSVRC2012_devkit_t12"
@@ -56,7 +56,7 @@ class ImageNet(Layout):
         old: list[str] = []
         for index, synset in enumerate(synsets):
             paths = files[synset] if files else self._class_files(split, synset)
-            truth |= dict.fromkeys(paths, Truth(synset_name(synset) or synset))
+            truth |= dict.fromkeys(paths, Truth(plain_class_name(synset)))
             old += paths if index < len(synsets) // 2 else []
         # GCD splits ImageNet-100's training images, and SCD also the whole validation set.
         has_split = name == "train100" or (name == "val" and len(synsets) == _CLASSES)
@@ -70,7 +70,7 @@ class ImageNet(Layout):
 
     def _synsets(self, split: str) -> list[str]:
         folders = (self.root / self._folder(split)).glob("n[0-9]*")
-        return [it.name for it in folders if SYNSET_FOLDER.fullmatch(it.name) and it.is_dir()]
+        return [it.name for it in folders if SYNSET_NAME.fullmatch(it.name) and it.is_dir()]
 
     def _class_files(self, split: str, synset: str) -> list[str]:
         folder = f"{self._folder(split)}{synset}/"

@@ -11,7 +11,6 @@ import numpy as np
 
 from lightning_app.data.folder import ImageFolder
 from lightning_app.data.images.formats import SUFFIXES, suffix_of
-from lightning_app.data.layouts.class_folders import class_names
 from lightning_app.data.layouts.coco import Coco
 from lightning_app.data.layouts.cub import Cub
 from lightning_app.data.layouts.dogs import StanfordDogs
@@ -21,6 +20,7 @@ from lightning_app.data.layouts.open_images import OpenImages
 from lightning_app.data.layouts.ram import RamBenchmark
 from lightning_app.data.layouts.source import AnnotatedFolder
 from lightning_app.errors import InputError
+from lightning_app.taxonomy.class_names import plain_class_names
 
 _LAYOUTS = (Cub, StanfordDogs, RamBenchmark, OpenImages, Coco, ImageNet)
 _LEVELS_UP = 3  # from a folder of images to its data set's folder
@@ -106,12 +106,12 @@ def _gcd_labelled(old: Sequence[str]) -> list[str]:
 
 
 def _from_class_folders(keys: Sequence[str]) -> dict[str, Truth]:
-    """Return the label of each file whose folder's name holds a class's id."""
+    """Return the label of each file whose folder's name holds a class's id or synonyms."""
     folders = list(map(_folder_name, keys))
-    if not any(folder[1:3].isdigit() for folder in set(folders)):
+    if not any(folder[1:3].isdigit() or "," in folder for folder in set(folders)):
         return {}
-    names = class_names({it for it, key in zip(folders, keys, strict=True) if _is_image(key)})
-    truth = {folder: Truth(name) for folder, name in names.items()}
+    names = plain_class_names({it for it, key in zip(folders, keys, strict=True) if _is_image(key)})
+    truth = {folder: Truth(name) for folder, name in names.items() if name != folder}
     return {key: truth[it] for it, key in zip(folders, keys, strict=True) if it in truth}
 
 

@@ -29,12 +29,8 @@ class TagError(InputError):
     """An error in the tag at `index`. File readers report its line number instead."""
 
     def __init__(self, index: int, problem: str) -> None:
-        super().__init__(index, problem)
-        self.index = index
-        self.problem = problem
-
-    def __str__(self) -> str:
-        return f"Tag {self.index + 1}: {self.problem}"
+        super().__init__(f"Tag {index + 1}: {problem}")
+        self.index, self.problem = index, problem
 
 
 def index_names(names: Sequence[str]) -> dict[str, int]:
