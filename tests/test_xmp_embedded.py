@@ -2,7 +2,9 @@
 
 import random
 import struct
+import tarfile
 import zlib
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -172,3 +174,122 @@ def test_damage_is_an_outcome_and_never_an_exception(tmp_path, kind):
         photo.write_bytes(data)
         actions |= {action for _, action in write(photo, "dog", dry_run=True)}
     assert actions == {"created", "failed"}
+
+
+IMMICH_DATES = ["SubSecDateTimeOriginal", "SubSecCreateDate", "DateTimeOriginal", "CreationDate"]
+IMMICH_DATES += ["CreateDate", "DateTimeCreated", "GPSDateTime", "SourceImageCreateTime"]
+IMMICH_OTHERS = ["Orientation", "GPSLatitude", "GPSLongitude", "Make", "Model", "LensID", "ISO"]
+IMMICH_OTHERS += ["FNumber", "ImageSize", "Rating", "ModifyDate"]
+
+
+def immichs_view(photo):
+    """What Immich reads: the sidecar's tags replace the image's, and its date replaces them all."""
+    sidecar = photo.with_name(f"{photo.name}.xmp")
+    own, beside = read(photo, "-n"), read(sidecar, "-n") if sidecar.exists() else {}
+    dated = beside if beside.keys() & IMMICH_DATES else own
+    date = next((dated[name] for name in IMMICH_DATES if name in dated), None)
+    return {"date": date} | {name: (own | beside).get(name) for name in IMMICH_OTHERS}
+
+
+TAKEN = "-EXIF:DateTimeOriginal=1985:06:07 08:09:10"
+EDITED = "2021:03:04 05:06:07"
+POSITION = ["-EXIF:GPSLatitude=48", "-EXIF:GPSLatitudeRef=N"]
+BELIEFS = {  # the image's metadata, and what digiKam needs in the sidecar, since only XMP has it
+    "a scan": ([TAKEN, f"-XMP:CreateDate={EDITED}", f"-XMP:DateCreated={EDITED}"], {}),
+    "a time zone": ([TAKEN, "-OffsetTimeOriginal=+09:00", TAKEN.replace("EXIF", "XMP")], {}),
+    "a GPS time": ([TAKEN, f"-XMP:GPSDateTime={EDITED}Z"], {}),
+    "turned": (["-EXIF:Orientation=1", "-XMP:Orientation=6", "-XMP:ImageWidth=9"], {}),
+    "moved": ([*POSITION, "-XMP:GPSLatitude=10", "-XMP:GPSAltitude=5"], {}),
+    "a camera": (
+        [
+            *("-EXIF:Model=A", "-EXIF:LensModel=B", "-EXIF:ISO=100", "-EXIF:FNumber=2"),
+            *("-XMP:Model=C", "-XMP-aux:LensID=7", "-XMP-exifEX:ISO=200", "-XMP:FNumber=4"),
+            *(f"-EXIF:ModifyDate={EDITED}", "-XMP:ModifyDate=2022:01:01 00:00:00"),
+        ],
+        {},
+    ),
+    "only XMP": (
+        [f"-XMP:CreateDate={EDITED}", "-XMP:Orientation=6", "-XMP:Model=C"],
+        {"CreateDate": EDITED, "Orientation": 6, "Model": "C"},
+    ),
+    "a blank date and no fix": (
+        [
+            *("-EXIF:DateTimeOriginal=0000:00:00 00:00:00", "-EXIF:GPSVersionID=2 3 0 0"),
+            *(f"-XMP:DateCreated={EDITED}", "-XMP:GPSLatitude=10"),
+        ],
+        {"DateCreated": EDITED, "GPSLatitude": 10},
+    ),
+    "dated in XMP after scanning": (
+        [f"-EXIF:CreateDate={EDITED}", "-SubSecTimeDigitized=5", TAKEN.replace("EXIF", "XMP")],
+        {"DateCreated": TAKEN.partition("=")[2]},
+    ),
+    "a time zone from the position": (
+        [*POSITION, f"-XMP:CreateDate={EDITED}"],
+        {"DateCreated": EDITED},
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "kind"),
+    [*((case, "JPEG") for case in BELIEFS), *(("a scan", it) for it in ("PNG", "TIFF", "AVIF"))],
+)
+def test_a_new_sidecar_changes_nothing_that_a_photo_manager_believes(tmp_path, picture, case, kind):
+    (photo := tmp_path / f"IMG.{kind.lower()}").write_bytes(picture("red", format=kind))
+    metadata, needed = BELIEFS[case]
+    edit(photo, "-n", *metadata)
+    before = immichs_view(photo)
+    write(photo, "dog")
+    assert immichs_view(photo) == before
+    keywords = ["--Subject", "--HierarchicalSubject", "--TagsList", "--XMP-imagetaxa:all"]
+    copied = read(f"{photo}.xmp", "-n", "-XMP:all", *keywords)
+    assert copied == {"SourceFile": f"{photo}.xmp", **needed}
+
+
+def test_an_avifs_orientation_is_left_to_its_container(tmp_path, picture):
+    (photo := tmp_path / "IMG.avif").write_bytes(picture("red", format="AVIF"))
+    edit(photo, "-n", "-XMP:Orientation=6")
+    write(photo, "dog")
+    assert "Orientation" not in read(f"{photo}.xmp")
+
+
+@pytest.mark.parametrize("step", ["run", "undo"])
+@pytest.mark.parametrize("edits", [[], ["-Rating=5"], ["-Orientation#=3"]])
+def test_a_released_sidecar_with_the_wrong_date_is_mended(tmp_path, imagetaxa, step, edits):
+    with tarfile.open(Path(__file__).parent / "release/d0ae5f7.tar.xz") as archive:
+        archive.extractall(members=[it for it in archive if "1985" in it.name], filter="data")
+    photo, sidecar = Path("scans/1985.jpg"), Path("scans/1985.jpg.xmp")
+    if edits:
+        edit(sidecar, *edits)
+    assert immichs_view(photo)["date"].startswith("2021")
+    if step == "run":
+        write(photo, "animal > dog > beagle", "animal > tabby", "beach")
+    else:
+        imagetaxa("xmp", "undo", "scans")
+    view = immichs_view(photo)
+    assert view["date"] == "1985:06:07 08:09:10"
+    assert view["Rating"] == (5 if "-Rating=5" in edits else 4)
+    assert view["Orientation"] == (3 if "-Orientation#=3" in edits else 1)
+
+
+def test_a_later_change_in_the_image_reaches_a_sidecar_that_nobody_edited(jpeg):
+    edit(photo := jpeg(), "-XMP:Rating=2", f"-XMP:CreateDate={EDITED}")
+    sidecar = photo.with_name("IMG.jpg.xmp")
+    write(photo, "dog")
+    edit(photo, "-XMP:Rating=5", "-XMP:Title=Rex", TAKEN)
+    assert write(photo, "dog") == [("IMG.jpg.xmp", "updated")]
+    assert (read(sidecar)["Rating"], read(sidecar)["Title"]) == (5, "Rex")
+    assert immichs_view(photo)["date"].startswith("1985")
+    edit(sidecar, "-Rating=1", "-Title=")
+    edit(photo, "-XMP:Rating=3")
+    write(photo, "cat")
+    assert (read(sidecar)["Rating"], read(sidecar).get("Title")) == (1, None)
+
+
+def test_a_copy_of_the_short_sidecar_keeps_its_date_and_outlives_it(jpeg):
+    edit(photo := jpeg(), "-XMP:Rating=0", TAKEN.replace("EXIF", "XMP"))
+    edit(short := photo.with_name("IMG.xmp"), "-Rating=5", f"-CreateDate={EDITED}")
+    write(photo, "dog")
+    short.unlink()
+    write(photo, "cat")
+    assert (immichs_view(photo)["Rating"], immichs_view(photo)["date"]) == (5, EDITED)

@@ -199,7 +199,7 @@ def test_undo_takes_back_what_the_first_release_wrote(tmp_path):
     assert keywords(tmp_path / "a.jpg") == ["Café", "animal|dog", "Rex"]
 
 
-@pytest.mark.parametrize("damage", [(rb">1 (\w+ )", rb">2 \1"), (rb"(>1 \w+ ....)....", rb"\1")])
+@pytest.mark.parametrize("damage", [(rb">2 (\w+ )", rb">3 \1"), (rb"(>2 \w+ ....)....", rb"\1")])
 def test_undo_leaves_a_sidecar_alone_if_it_cannot_read_the_record(photo, sidecar, damage, capsys):
     sidecar.write_text(EDITED, encoding="utf-8")
     write(photo, "dog")

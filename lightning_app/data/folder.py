@@ -27,9 +27,9 @@ from lightning_app.data.libraries import is_in_library, is_library_data
 from lightning_app.data.metadata import METADATA_SUFFIXES, read_metadata, sample_fields
 from lightning_app.files import EXPORT_MARKER
 
-_IGNORED_NAMES = re.compile(
+_SYSTEM_NAMES = re.compile(
     r"\..*|@eaDir|@Recycle|@Recently-Snapshot|#recycle|#snapshot|\$RECYCLE\.BIN|__MACOSX|Icon\r"
-    r"|(eh)?thumbs\.db|desktop\.ini|System Volume Information|lost\+found|.*\.(lrdata|xmp)",
+    r"|(eh)?thumbs\.db|desktop\.ini|System Volume Information|lost\+found",
     re.IGNORECASE | re.DOTALL,
 )
 _EXIFTOOL_COPIES = {
@@ -122,12 +122,13 @@ def _reason(error: Exception, path: Path) -> str | None:
     return error.strerror if isinstance(error, OSError) else str(error)
 
 
-def find_files(root: Path) -> tuple[list[str], int]:
+def find_files(root: Path, everything: bool = False) -> tuple[list[str], int]:
     """List the files below `root`, following symbolic links.
 
     No folder is visited twice. Links are followed last, so that a folder is listed under its real
     name if possible. Hidden files, system files, sidecars, backups, results and exports are
-    ignored, and so is everything in a photo library but its originals.
+    ignored, and so is everything in a photo library but its originals. With `everything`, only
+    hidden and system files are.
 
     Returns:
         The sorted relative paths of the files and of any folders that cannot be listed, and the
@@ -152,6 +153,8 @@ def find_files(root: Path) -> tuple[list[str], int]:
         wanted = [] if prefix and EXPORT_MARKER in entries else _input_names(entries)
         if is_in_library(real):
             wanted = [name for name in wanted if not is_library_data(real / name)]
+        if everything:
+            wanted = [name for name in entries if not _SYSTEM_NAMES.fullmatch(name)]
         ignored += len(entries) - len(wanted)
         for name in wanted:
             if entries[name].is_symlink() and os.path.isdir(entries[name]):  # noqa: PTH112
@@ -192,7 +195,8 @@ def _input_names(names: Collection[str]) -> list[str]:
     return sorted(
         name
         for name in names
-        if not _IGNORED_NAMES.fullmatch(name)
+        if not _SYSTEM_NAMES.fullmatch(name)
+        and suffix_of(name) not in ("lrdata", "xmp")
         and not _RESULT_FILES.fullmatch(name)
         and suffix_of(name) not in _EXIFTOOL_COPIES
         and not (suffix_of(name) in _SIDECAR_SUFFIXES and name.partition(".")[0] in stems)

@@ -14,9 +14,12 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
+from PIL import ExifTags
+
 from lightning_app.data.images.containers import (
     DAMAGE,
     START_OF_SCAN,
+    TiffEntry,
     TiffStructure,
     jpeg_segments,
     png_chunks,
@@ -44,6 +47,7 @@ class Blocks:
     xmp: list[bytes] = field(default_factory=list)
     iptc: dict[tuple[int, int], list[bytes]] = field(default_factory=dict)  # by record and data set
     exif: dict[int, bytes] = field(default_factory=dict)  # by tag
+    exif_names: set[str] = field(default_factory=set)  # of all EXIF and GPS tags that have a value
     exif_order: str = "<"  # the byte order, as `struct` writes it
 
 
@@ -163,6 +167,10 @@ def _read_tiff(data: bytes | mmap.mmap, blocks: Blocks) -> None:
     entries, _ = tiff.directory(tiff.first)
     with suppress(*DAMAGE):  # Editors often leave this pointer dangling.
         entries = tiff.directory(tiff.numbers(entries[_EXIF_IFD])[0])[0] | entries
+    blocks.exif_names |= _names(tiff, entries, ExifTags.TAGS)
+    with suppress(*DAMAGE):
+        gps, _ = tiff.directory(tiff.numbers(entries[ExifTags.IFD.GPSInfo])[0])
+        blocks.exif_names |= _names(tiff, gps, ExifTags.GPSTAGS)
     tags = {tag: data[entries[tag].value] for tag in _TIFF_TAGS & entries.keys()}
     if any(entries[tag].value.stop > len(data) for tag in tags.keys() - {USER_COMMENT}):
         raise ValueError("A value is beyond the end.")
@@ -172,6 +180,12 @@ def _read_tiff(data: bytes | mmap.mmap, blocks: Blocks) -> None:
         blocks.xmp.append(tags[_TIFF_XMP])
     _read_iptc(tags.get(_TIFF_IPTC, b""), blocks)
     _read_photoshop(tags.get(_TIFF_PHOTOSHOP, b""), blocks)
+
+
+def _names(tiff: TiffStructure, entries: dict[int, TiffEntry], names: dict[int, str]) -> set[str]:
+    """Return the names of the entries. Cameras fill an unknown date or place with 0 or spaces."""
+    starts = {tag: bytes(tiff.data[entries[tag].value][:24]) for tag in entries.keys() & names}
+    return {names[tag] for tag, start in starts.items() if start.strip(b"0: \0")}
 
 
 def _read_photoshop(data: bytes, blocks: Blocks) -> None:

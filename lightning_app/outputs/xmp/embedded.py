@@ -1,15 +1,21 @@
-"""The metadata inside an image file. A sidecar hides it, so a new sidecar must repeat it."""
+"""The metadata inside an image file, and how much of it a new sidecar must repeat.
+
+With a sidecar, digiKam ignores the image's XMP and some of its EXIF and IPTC text, so these are
+copied. But Immich and digiKam prefer a sidecar to EXIF, so XMP is not copied if EXIF has a value.
+"""
 
 import re
 import struct
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 
+from lightning_app.data.images.formats import suffix_of
+from lightning_app.files import fingerprint
 from lightning_app.outputs.xmp import containers
-from lightning_app.outputs.xmp.containers import Blocks
-from lightning_app.outputs.xmp.keywords import NAMESPACE, SUBJECT, is_keyword_field, names_in
-from lightning_app.outputs.xmp.packet import EMPTY, Field, Keyword, Packet, UnreadableXmpError
+from lightning_app.outputs.xmp.keywords import SUBJECT, is_keyword_field, names_in
+from lightning_app.outputs.xmp.packet import Field, Keyword, Packet, UnreadableXmpError
 
 _NAMESPACES = {
     "dc": SUBJECT.namespace,
@@ -47,8 +53,32 @@ _FIELDS = [
 # has, which darktable would apply again if they were in a sidecar.
 _NOT_COPIED = re.compile(
     r"\{http://darktable\.sf\.net/\}(?!colorlabels)|\{http://ns\.adobe\.com/xmp/note/\}"
-    rf"|\{{{re.escape(NAMESPACE)}\}}|.*\}}(Thumbnails|DocumentAncestors|Data)$"
+    r"|.*\}(Thumbnails|DocumentAncestors|Data)$"
 )
+# XMP's forms of EXIF's tags, without the texts that digiKam drops
+_EXIF_IN_XMP = re.compile(
+    r"\{http://(ns\.adobe\.com/(tiff|exif)|cipa\.jp/exif)/1\.0/\}"
+    r"(?!UserComment|ImageDescription|Artist|Copyright)(?P<name>\w+)"
+)
+_DATES = (
+    "CreateDate|CreationDate|DateTimeOriginal|DateTimeDigitized|GPSTimeStamp|SourceImageCreateTime"
+)
+# XMP properties that override EXIF tags of other names. If a sidecar has any of `_DATES`, Immich
+# drops all of the image's dates, and its time zone, which may come from its position.
+_OVERRIDES = {
+    rf"\}}({_DATES})$": {"DateTimeOriginal", "DateTimeDigitized", "GPSLatitude"},
+    r"/photoshop/1\.0/\}DateCreated$": {"DateTimeOriginal"},
+    r"\}ModifyDate$": {"DateTime"},
+    r"/exif/1\.0/\}GPS": {"GPSLatitude"},
+    r"/aux/\}": {"MakerNote", "LensModel"},
+    r"\}PhotographicSensitivity$": {"ISOSpeedRatings"},
+    r"\}Pixel[XY]Dimension$": {"ImageWidth"},
+}
+_DATE_CREATED = Field("photoshop", _NAMESPACES["photoshop"], "DateCreated", array="")
+_BEST_DATES = {
+    "DateTimeOriginal": Field("exif", _NAMESPACES["exif"], "DateTimeOriginal"),
+    "DateTimeDigitized": Field("xmp", _NAMESPACES["xmp"], "CreateDate"),
+}
 _IPTC_KEYWORDS, _IPTC_CHARSET, _IPTC_KEYWORD_BYTES = (2, 25), (1, 90), 64
 # What IPTC may declare for text that is Windows-1252.
 _LATIN_1: tuple[list[bytes], ...] = ([], [b"\x1b.A"], [b"\x1b-A"])
@@ -62,14 +92,16 @@ _LOST_CHARACTER = re.compile(r"\?[\w?]|\ufffd")
 
 
 class Embedded:
-    """An image file's metadata.
+    """An image file's XMP `packets`, IPTC and EXIF, and a `digest` of them. None gives none."""
 
-    Attributes:
-        packets: Its XMP.
-    """
-
-    def __init__(self, blocks: Blocks) -> None:
-        self._blocks = blocks
+    def __init__(self, image: Path | None) -> None:
+        self._blocks = blocks = containers.read_blocks(image) if image else containers.Blocks()
+        self._exif_names = blocks.exif_names | {"ImageWidth", "ImageLength"}  # Any file has these.
+        if image and suffix_of(image.name) in ("avif", "heic", "heif", "hif"):
+            self._exif_names.add("Orientation")  # It is in the container.
+        self.digest = fingerprint(
+            blocks.xmp, blocks.iptc, sorted(self._exif_names), sorted(blocks.exif.items())
+        )[:16]
         try:
             self.packets = [Packet(data) for data in map(_without_padding, blocks.xmp) if data]
             self._names = names_in(self.packets)
@@ -77,11 +109,7 @@ class Embedded:
             raise UnreadableXmpError(f"the XMP inside it is unreadable: {error}") from None
 
     def flat_keywords(self, sidecars: Iterable[Packet]) -> list[Keyword]:
-        """Return the IPTC and EXIF keywords, without lossy copies of those in XMP or `sidecars`.
-
-        Raises:
-            UnreadableXmpError: If a keyword would be garbled.
-        """
+        """Return the IPTC and EXIF keywords, without lossy copies of those in XMP or `sidecars`."""
         names = self._names | names_in(sidecars)
         texts = [
             self._decode(value, "IPTC keywords")
@@ -101,20 +129,53 @@ class Embedded:
             return misread.difference(self.flat_keywords([]), map(SUBJECT.parse, self._names))
         return set()
 
-    def seed(self, start: bytes = EMPTY) -> Packet:
-        """Return a new sidecar: `start`, plus the image's properties that it lacks.
+    def is_overridden_by(self, tag: str) -> bool:
+        """Return whether the XMP property `tag`, in a sidecar, would replace a value from EXIF."""
+        names = [names for pattern, names in _OVERRIDES.items() if re.search(pattern, tag)]
+        if same := _EXIF_IN_XMP.match(tag):
+            names.append({same["name"]})
+        return any(self._exif_names & each for each in names)
 
-        Keywords are left for `keywords.merge` to copy.
-        """
-        sidecar = Packet(start)
+    def remove_overriding_copies(self, sidecar: Packet, start: bytes) -> None:
+        """Remove the copies of the image's XMP that override EXIF, unless they are from `start`."""
+        copies = sidecar.properties(skip=Packet(start).has)
         for packet in self.packets:
-            sidecar.fill_from(packet, lambda tag: is_keyword_field(tag) or _NOT_COPIED.match(tag))
+            for tag, values in packet.properties(skip=is_keyword_field).items():
+                if copies.get(tag) == values and self.is_overridden_by(tag):
+                    sidecar.pop(tag)
+
+    def seed(self, start: bytes) -> Packet:
+        """Return a new sidecar: `start`, plus the image's other properties but for its keywords."""
+        sidecar = Packet(start)
+        has_date = any(re.search(_DATES, tag) for tag in sidecar.properties(is_keyword_field))
+
+        def skip(tag: str) -> object:
+            is_unwanted = _NOT_COPIED.match(tag) or (has_date and re.search(_DATES, tag))
+            return is_unwanted or is_keyword_field(tag) or self.is_overridden_by(tag)
+
+        for packet in self.packets:
+            sidecar.fill_from(packet, skip)
+        if not (has_date or sidecar.has(_DATE_CREATED.tag)):
+            sidecar.add(_DATE_CREATED, self._dates_only_in_xmp())
         for qualified, array, data_set, tag in _FIELDS:
             prefix, name = qualified.split(":")
             field = Field(prefix, _NAMESPACES[prefix], name, array=array)
             if not sidecar.has(field.tag):
                 sidecar.add(field, list(self._texts(name, data_set, tag)))
         return sidecar
+
+    def _dates_only_in_xmp(self) -> list[str]:
+        """Return the dates that were not copied though EXIF lacks them, the best first.
+
+        They are kept as photoshop:DateCreated, which digiKam reads and Immich does not.
+        """
+        dates: list[str] = []
+        for exif_name, field in _BEST_DATES.items():
+            if exif_name in self._exif_names:
+                break
+            if self.is_overridden_by(field.tag):
+                dates += [date.names[0] for one in self.packets for date in one.read(field)]
+        return dates
 
     def _texts(self, name: str, data_set: int, tag: int) -> Iterator[str]:
         """Yield a field's values. EXIF comes first, since IPTC limits their length."""

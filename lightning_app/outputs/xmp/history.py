@@ -1,10 +1,8 @@
-"""Working out what a sidecar was before any run changed it.
+"""A sidecar's history: what it was before any run, and whether it has been edited since.
 
-Each written sidecar has an `imagetaxa:undo` property of three words: the format's version, a hash
-of the rest of the sidecar, and the earlier file, or `-` if there was none. The earlier file is
-compressed with the rest of the sidecar as the dictionary, so it takes little more space than its
-differences. If the hash no longer matches, the user has edited the sidecar, and only the added
-keywords are removed from it.
+`imagetaxa:undo` has four words: the format's version, a hash of the rest of the sidecar, the
+earlier file or `-` if there was none, and a hash of the image's metadata, which version 1 lacks.
+The earlier file is compressed with the rest of the sidecar as the dictionary, to take little space.
 """
 
 import hashlib
@@ -18,7 +16,7 @@ from lightning_app.outputs.xmp.embedded import Embedded
 from lightning_app.outputs.xmp.packet import MAX_BYTES, Field, Packet, UnreadableXmpError
 
 _UNDO = Field("imagetaxa", keywords.NAMESPACE, "undo", array="")
-_VERSION, _NO_FILE = "1", "-"
+_NO_FILE = "-"
 # What version 0.1.0 left of a sidecar that it had created, once its last keyword was removed.
 _EMPTIED = b"""<?xml version='1.0' encoding='UTF-8'?>
 <x:xmpmeta xmlns:x="adobe:ns:meta/">
@@ -35,53 +33,82 @@ def is_written(sidecar: Path) -> bool:
     return keywords.NAMESPACE.encode() in data or data == _EMPTIED
 
 
-def with_original(sidecar: Packet, original: bytes | None) -> bytes:
+def with_original(sidecar: Packet, original: bytes | None, image: Embedded) -> bytes:
     """Serialise a sidecar, with a record of the file that undo restores, or None to delete it."""
     sidecar.pop(_UNDO.tag)
     rest, stored = sidecar.to_bytes(), _NO_FILE
     if original is not None:
         compressor = zlib.compressobj(9, zdict=rest)
         stored = b64encode(compressor.compress(original) + compressor.flush()).decode()
-    sidecar.add(_UNDO, [f"{_VERSION} {_hash(rest)} {stored}"])
+    sidecar.add(_UNDO, [f"2 {_hash(rest)} {stored} {image.digest}"])
     return sidecar.to_bytes()
 
 
 def original_of(data: bytes, image: Embedded, start: bytes) -> bytes | None:
     """Return a sidecar without what any run added, or None if it should then not exist.
 
-    Args:
-        data: The sidecar.
-        image: The metadata inside its image.
-        start: For IMG.ext.xmp, the IMG.xmp that it may have been copied from.
+    `start` is what a new sidecar starts from: IMG.xmp for IMG.ext.xmp, or else an empty packet.
     """
     if data == _EMPTIED:
         return None
     sidecar = Packet(data)
-    record = sidecar.pop(_UNDO.tag).split()
-    if not record and not keywords.has_records(sidecar):
+    written_hash, stored, image_digest = _pop_record(sidecar)
+    if not written_hash and not keywords.has_records(sidecar):
         return data
-    if record and (record[0] != _VERSION or len(record) != 3):
-        raise UnreadableXmpError("its imagetaxa:undo is damaged, or needs a newer imagetaxa")
-    if record and record[1] == _hash(rest := sidecar.to_bytes()):
-        return None if record[2] == _NO_FILE else _decompress(record[2], rest)
-    garbled = image.misread_keywords().intersection(keywords.recorded(sidecar, "copied"))
-    may_be_created = not record or record[2] == _NO_FILE  # Version 0.1.0 kept no such record.
-    may_be_deleted = may_be_created and not keywords.has_deleted_copies(sidecar)
-    keywords.remove_added(sidecar, garbled)
+    if written_hash == _hash(rest := sidecar.to_bytes()):  # Nobody has edited it.
+        return None if stored == _NO_FILE else _decompress(stored, rest)
+    if stored == _NO_FILE and not image_digest:
+        image.remove_overriding_copies(sidecar, start)
+    may_be_deleted = stored in ("", _NO_FILE) and not keywords.deleted(sidecar, "copied")
+    keywords.remove_added(sidecar, image.misread_keywords())
     with suppress(UnreadableXmpError):
-        if may_be_deleted and _only_repeats(sidecar, image, start, is_seeded=bool(record)):
+        new = image.seed(start) if written_hash else Packet(start)  # 0.1.0 copied only keywords.
+        if may_be_deleted and _only_repeats(sidecar, new, image):
             return None
     return sidecar.to_bytes()
 
 
-def _only_repeats(sidecar: Packet, image: Embedded, start: bytes, is_seeded: bool) -> bool:
-    """Return whether `sidecar` has just what a new one copies from `start` and from the image."""
-    new = image.seed(start) if is_seeded else Packet(start)
-    new.pop(_UNDO.tag)
+def refreshed(data: bytes, image: Embedded, start: bytes, has_only_copies: bool) -> Packet:
+    """Return a sidecar in which our copies of the image's metadata are right and up to date."""
+    sidecar = Packet(data)
+    _, stored, image_digest = _pop_record(sidecar)
+    if stored == _NO_FILE and not image_digest:
+        image.remove_overriding_copies(sidecar, start)
+    if has_only_copies and image_digest != image.digest:
+        new = image.seed(start)
+        if image_digest:  # The image's metadata has changed.
+            for tag in sidecar.properties(skip=keywords.is_keyword_field):
+                if new.has(tag) or image.is_overridden_by(tag):
+                    sidecar.pop(tag)
+        sidecar.fill_from(new, skip=keywords.is_keyword_field)
+    return sidecar
+
+
+def is_same(sidecar: Packet, data: bytes) -> bool:
+    """Return whether `sidecar` says the same as the file `data`, apart from its undo record."""
+    new, old = (one.properties(lambda tag: tag == _UNDO.tag) for one in (sidecar, Packet(data)))
+    return new == old
+
+
+def _pop_record(sidecar: Packet) -> tuple[str, str, str]:
+    """Remove the undo record, and return its words after the version. A missing one is empty."""
+    match sidecar.pop(_UNDO.tag).split():
+        case []:
+            return "", "", ""
+        case ["1", written_hash, stored]:
+            return written_hash, stored, ""
+        case ["2", written_hash, stored, image_digest]:
+            return written_hash, stored, image_digest
+    raise UnreadableXmpError("its imagetaxa:undo is damaged, or needs a newer imagetaxa")
+
+
+def _only_repeats(sidecar: Packet, new: Packet, image: Embedded) -> bool:
+    """Return whether `sidecar` has just what a `new` one has, and the image's own keywords."""
     copies = keywords.user_keywords([new, *image.packets], image.flat_keywords([new]))
-    return set(copies).issuperset(keywords.user_keywords([sidecar])) and (
-        sidecar.statements(keywords.is_keyword_field) == new.statements(keywords.is_keyword_field)
+    same_properties = sidecar.properties(keywords.is_keyword_field) == new.properties(
+        keywords.is_keyword_field
     )
+    return same_properties and set(copies).issuperset(keywords.user_keywords([sidecar]))
 
 
 def _hash(data: bytes) -> str:

@@ -1,11 +1,7 @@
 """Merging a run's keywords with the user's keywords in a sidecar.
 
-A photo manager reads only the first keyword field that it finds, so adding a field could hide the
-keywords in the others. The user's keywords are therefore copied into all three fields that are
-written: dc:subject, Lightroom's and digiKam's.
-
-The sidecar also records what each command added. A later run can then remove its own old keywords
-and no others, and it does not restore keywords that the user has deleted.
+A photo manager reads only the first keyword field that it finds, so a new field could hide the
+others. The user's keywords are therefore copied into dc:subject, Lightroom's and digiKam's fields.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -26,14 +22,12 @@ HIERARCHIES = (
     Field("MicrosoftPhoto", "http://ns.microsoft.com/photo/1.0", "LastKeywordXMP", "/"),
     Field("mediapro", "http://ns.iview-multimedia.com/mediapro/1.0/", "CatalogSets", "|"),
 )
-# `discover` and `tag` list what these commands added, and `copied` the user's keywords. A keyword
-# that a command no longer finds moves to `deleted` if the user had deleted it, and to `embedded`
-# if another program had copied it into the image. decisions.py describes `decisions`.
+# Our records let a later run remove its own keywords and no others. docs/exports.md lists them.
 _RECORDS = {
     name: Field("imagetaxa", NAMESPACE, name, "|")
     for name in ("discover", "tag", "copied", "deleted", "embedded", "decisions")
 }
-_KEYWORD_TAGS = {field.tag for field in (SUBJECT, *HIERARCHIES, *_RECORDS.values())}
+_KEYWORD_TAGS = {field.tag for field in (SUBJECT, *HIERARCHIES)}
 
 
 class Existing(NamedTuple):
@@ -45,8 +39,8 @@ class Existing(NamedTuple):
 
 
 def is_keyword_field(tag: str) -> bool:
-    """Return whether an XMP property holds keywords, or a record of them."""
-    return tag in _KEYWORD_TAGS
+    """Return whether an XMP property holds keywords, or is one of our records."""
+    return tag in _KEYWORD_TAGS or tag.startswith(f"{{{NAMESPACE}}}")
 
 
 def recorded(packet: Packet, *records: str) -> list[Keyword]:
@@ -77,14 +71,7 @@ def find_existing(
     flat: Sequence[Keyword],
     misread: Collection[Keyword],
 ) -> Existing:
-    """Sort the keywords of an image and its sidecars by where they came from.
-
-    Args:
-        sidecars: The image's sidecars.
-        packets: The XMP inside the image.
-        flat: The image's keywords outside XMP.
-        misread: Garbled forms of `flat`, which an earlier run may have copied.
-    """
+    """Sort the keywords of sidecars and of their image by origin. `Embedded` has the arguments."""
     copied = {keyword for sidecar in sidecars for keyword in recorded(sidecar, "copied")}
     in_image = user_keywords(packets, flat)
     present, new_words = set(in_image), set(in_image) - copied
@@ -124,20 +111,15 @@ def merge(
     existing: Existing,
     restore: set[Keyword],
 ) -> None:
-    """Edit `sidecar` in place, replacing the keywords that `command` added earlier.
+    """Replace the keywords that `command` added earlier with those `found`, and copy the user's.
 
-    Args:
-        sidecar: The packet to edit.
-        command: The command whose results are written.
-        found: The keywords of this run.
-        existing: The keywords before this run. The user's are copied into all three fields.
-        restore: Keywords to write even if the user once deleted them in a photo manager.
+    A keyword that the user deleted in a photo manager is added again only if it is in `restore`.
     """
     from_user = existing.from_user
     earlier, copied = set(recorded(sidecar, command)), set(recorded(sidecar, "copied"))
     from_other_command = recorded(sidecar, "tag" if command == "discover" else "discover")
-    deleted = [*recorded(sidecar, "deleted"), *_deleted(sidecar, "discover", "tag")]
-    unwanted = {*from_user, *(set(deleted) - earlier - restore)}
+    gone = [*recorded(sidecar, "deleted"), *deleted(sidecar, "discover", "tag")]
+    unwanted = {*from_user, *(set(gone) - earlier - restore)}
     generated = [keyword for keyword in found if keyword not in unwanted]
     new = [keyword for keyword in from_user if keyword not in copied]
     new += [keyword for keyword in generated if keyword not in earlier - restore]
@@ -148,12 +130,13 @@ def merge(
     _remove(sidecar, (earlier | existing.garbled) - current, from_user)
     record(sidecar, command, generated)
     record(sidecar, "copied", from_user)
-    record(sidecar, "deleted", [each for each in deleted if each not in current])
+    record(sidecar, "deleted", [each for each in gone if each not in current])
     record(sidecar, "embedded", [each for each in existing.embedded if each not in current])
 
 
-def remove_added(sidecar: Packet, garbled: Iterable[Keyword]) -> None:
-    """Remove both commands' keywords, the `garbled` keywords and all records from `sidecar`."""
+def remove_added(sidecar: Packet, misread: set[Keyword]) -> None:
+    """Remove both commands' keywords, our copies of `misread` keywords, and all records."""
+    garbled = misread.intersection(recorded(sidecar, "copied"))
     added = {*recorded(sidecar, "discover", "tag"), *garbled}
     _remove(sidecar, added, set(user_keywords([sidecar])) - added)
     for field in _RECORDS.values():
@@ -162,16 +145,10 @@ def remove_added(sidecar: Packet, garbled: Iterable[Keyword]) -> None:
 
 def needs_records(sidecar: Packet) -> bool:
     """Return whether a later run would need any of this sidecar's records."""
-    added = recorded(sidecar, "discover", "tag", "deleted", "embedded", "decisions")
-    return bool(added) or has_deleted_copies(sidecar)
+    return bool(recorded(sidecar, *_RECORDS.keys() - {"copied"}) or deleted(sidecar, "copied"))
 
 
-def has_deleted_copies(sidecar: Packet) -> bool:
-    """Return whether the user has deleted one of their own keywords from this sidecar."""
-    return bool(_deleted(sidecar, "copied"))
-
-
-def _deleted(sidecar: Packet, *records: str) -> list[Keyword]:
+def deleted(sidecar: Packet, *records: str) -> list[Keyword]:
     """Return the recorded keywords that a field lacks. Some programs edit only one field."""
     paths = set(sidecar.read(LIGHTROOM)).intersection(sidecar.read(DIGIKAM))
     words = set(sidecar.read(SUBJECT))

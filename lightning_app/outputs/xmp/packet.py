@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -27,13 +28,10 @@ class UnreadableXmpError(Exception):
 
 @dataclass(frozen=True)
 class Keyword:
-    """A hierarchical keyword: its names from the top level down.
+    """A hierarchical keyword."""
 
-    Equality ignores Unicode normalisation and the way in which separators in a name are written.
-    """
-
-    names: tuple[str, ...] = field(compare=False)
-    identity: tuple[str, ...]
+    names: tuple[str, ...] = field(compare=False)  # from the top level down
+    identity: tuple[str, ...]  # the same, in one Unicode form and with one kind of separator
 
     @classmethod
     def of(cls, names: Iterable[str]) -> "Keyword":
@@ -72,14 +70,12 @@ class Field(NamedTuple):
         """Return a keyword as the text of a list item. A flat field keeps only its last name."""
         if self.separator is None:
             return keyword.names[-1]
-        full_width = _FULL_WIDTH[self.separator]
-        return self.separator.join(
-            name.replace(self.separator, full_width) for name in keyword.names
-        )
+        safe = (name.replace(self.separator, _FULL_WIDTH[self.separator]) for name in keyword.names)
+        return self.separator.join(safe)
 
 
 class Packet:
-    """A parsed XMP document. `changed` is True once `edit` has modified it."""
+    """A parsed XMP document."""
 
     def __init__(self, data: bytes) -> None:
         parser = etree.XMLParser(resolve_entities=False, no_network=True, strip_cdata=False)
@@ -94,7 +90,6 @@ class Packet:
             raise UnreadableXmpError("not XMP")
         self._rdf: etree._Element = rdf
         self._has_xml_declaration = data.removeprefix(b"\xef\xbb\xbf").startswith(b"<?xml")
-        self.changed = False
 
     def read(self, field: Field) -> list[Keyword]:
         """Return the field's distinct keywords, in document order."""
@@ -112,7 +107,6 @@ class Packet:
         new = [keyword for keyword in dict.fromkeys(add) if keyword not in present]
         if not new and present.isdisjoint(remove):
             return
-        self.changed = True
         array = self._merge_into_one_array(field)
         for item in array.findall(f"{_RDF}li"):
             if field.parse(_value(item)) in remove:
@@ -131,8 +125,7 @@ class Packet:
         """Add a property that the packet lacks. Only a Bag or a Seq keeps more than one text."""
         if not (texts := [_NOT_XML.sub("", text) for text in texts]):
             return
-        namespaces = {field.prefix: field.namespace}
-        element = etree.SubElement(self._first_description(), field.tag, nsmap=namespaces)
+        element = self._new_property(field)
         if not field.array:
             element.text = texts[0]
             return
@@ -154,23 +147,22 @@ class Packet:
     def fill_from(self, other: "Packet", skip: Callable[[str], object]) -> None:
         """Copy the properties of `other` that this packet lacks, unless `skip(tag)` is true."""
         for description in other._descriptions():
+            prefixes = {uri: prefix for prefix, uri in description.nsmap.items() if prefix}
             for tag, text in description.attrib.items():
-                name = etree.QName(tag)
-                prefixes = [key for key, uri in description.nsmap.items() if uri == name.namespace]
-                if any(prefixes) and not (tag.startswith(_RDF) or skip(tag) or self.has(tag)):
-                    prefix = next(filter(None, prefixes))
+                prefix = prefixes.get((name := etree.QName(tag)).namespace)
+                if prefix and not (tag.startswith(_RDF) or skip(tag) or self.has(tag)):
                     self.add(Field(prefix, name.namespace, name.localname, array=""), [text])
             for element in description.findall("*"):
                 if not (skip(element.tag) or self.has(element.tag)):
                     self._first_description().append(deepcopy(element))
 
-    def statements(self, skip: Callable[[str], object]) -> set[tuple[str, ...]]:
-        """Return the path and text of every value, in a form that is the same for any RDF syntax.
-
-        Properties are left out if `skip(tag)` is true.
-        """
-        found = (each for one in self._descriptions() for each in _statements(one, ()))
-        return {statement for statement in found if not skip(statement[0])}
+    def properties(self, skip: Callable[[str], object]) -> dict[str, set[tuple[str, ...]]]:
+        """Return each property's values by tag, in a form that is the same for any RDF syntax."""
+        found = defaultdict(set)
+        for description in self._descriptions():
+            for tag, *value in _statements(description, ()):
+                found[tag].add(tuple(value))
+        return {tag: values for tag, values in found.items() if not skip(tag)}
 
     def to_bytes(self) -> bytes:
         etree.indent(self._document, " ")
@@ -182,10 +174,7 @@ class Packet:
         )
 
     def _descriptions(self) -> list[etree._Element]:
-        """Return the top-level rdf:Description elements, which describe the image.
-
-        Nested ones describe other things, such as the files that it was made from.
-        """
+        """Return the top-level rdf:Description elements. Nested ones are not about the image."""
         return self._rdf.findall(f"{_RDF}Description")
 
     def _first_description(self) -> etree._Element:
@@ -193,12 +182,13 @@ class Packet:
             etree.SubElement(self._rdf, f"{_RDF}Description", {f"{_RDF}about": ""})
         return self._descriptions()[0]
 
-    def _merge_into_one_array(self, field: Field) -> etree._Element:
-        """Move all of a field's items into one RDF array, creating it if needed, and return it.
+    def _new_property(self, field: Field) -> etree._Element:
+        namespaces = {field.prefix: field.namespace}
+        return etree.SubElement(self._first_description(), field.tag, nsmap=namespaces)
 
-        The items may be in attributes, in plain text, or in several copies of the property.
-        """
-        descriptions = self._descriptions() or [self._first_description()]
+    def _merge_into_one_array(self, field: Field) -> etree._Element:
+        """Gather a field's attributes, plain texts and repeats in one RDF array, and return it."""
+        descriptions = self._descriptions()
         elements = [element for each in descriptions for element in each.findall(field.tag)]
         texts = [description.attrib.pop(field.tag, "") for description in descriptions]
         arrays = []
@@ -209,9 +199,7 @@ class Packet:
             else:
                 arrays.append(array)
         if not arrays:
-            namespaces = {field.prefix: field.namespace}
-            element = etree.SubElement(descriptions[0], field.tag, nsmap=namespaces)
-            arrays = [etree.SubElement(element, _ARRAYS[0])]
+            arrays = [etree.SubElement(self._new_property(field), _ARRAYS[0])]
         first, *others = arrays
         first.tag = _RDF + field.array  # darktable flattens a hierarchy that is in a Seq.
         for text in filter(str.strip, texts):

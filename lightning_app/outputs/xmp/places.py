@@ -1,9 +1,10 @@
 """Which sidecars belong to an image, and where they may be written."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
+from lightning_app.data.folder import find_files
 from lightning_app.data.images.formats import RAW_SUFFIXES, SUFFIXES, suffix_of
 from lightning_app.data.libraries import is_in_library
 
@@ -50,19 +51,9 @@ def image_of(sidecar: Path, names: Names) -> Path | None:
     return sidecar.with_name(owners[0]) if len(owners) == 1 else None
 
 
-def find_sidecars(root: Path) -> Iterator[Path]:
-    """Yield the .xmp files below a folder, whether or not their images still exist.
-
-    Links to folders are followed. Hidden folders, snapshots and recycle bins are skipped.
-    """
-    visited = set(root.resolve().parents)
-    for folder, below, names in os.walk(root, followlinks=True):
-        if (real := Path(folder).resolve()) in visited:
-            below.clear()
-            continue
-        visited.add(real)
-        below[:] = sorted(name for name in below if not _is_system_folder(name))
-        yield from (Path(folder, name) for name in sorted(names) if suffix_of(name) == "xmp")
+def find_sidecars(root: Path) -> list[Path]:
+    """Return the .xmp files below a folder, whether or not their images still exist."""
+    return [root / key for key in find_files(root, everything=True)[0] if suffix_of(key) == "xmp"]
 
 
 def why_not_writable(folder: Path) -> tuple[Path, str] | None:
@@ -87,8 +78,3 @@ def _owners(stem: str, names: Names) -> list[str]:
     same_stem = names.get(stem, [])
     raws = [name for name in same_stem if suffix_of(name) in _PROPRIETARY_RAW]
     return raws or [name for name in same_stem if suffix_of(name) in SUFFIXES]
-
-
-def _is_system_folder(name: str) -> bool:
-    known = ("@eadir", "@recycle", "@recently-snapshot", "#recycle", "#snapshot", "$recycle.bin")
-    return name.startswith(".") or name.lower() in known

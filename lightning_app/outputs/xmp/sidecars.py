@@ -15,7 +15,6 @@ from tqdm import tqdm
 from lightning_app.files import folder_lock, staged
 from lightning_app.outputs.category_paths import with_capitals
 from lightning_app.outputs.xmp import decisions, history, keywords, places
-from lightning_app.outputs.xmp.containers import Blocks, read_blocks
 from lightning_app.outputs.xmp.decisions import KeywordDecision, StoredDecision
 from lightning_app.outputs.xmp.embedded import Embedded
 from lightning_app.outputs.xmp.packet import EMPTY, Keyword, Packet, UnreadableXmpError
@@ -109,33 +108,33 @@ def _update(command: str, item: ImageKeywords, paths: list[Path], dry_run: bool)
     is_ours = any(keywords.has_records(Packet(data)) for data in old.values())
     if not (is_ours or leaves or any(it.verdict != "cleared" for it in given)):
         return []
-    # Immich ignores IMG.xmp once IMG.ext.xmp exists, so a new IMG.ext.xmp starts as a copy of it.
-    starts = {paths[0]: old[paths[1]]} if paths[1:] and paths[1] in old else {}
+    starts = {path: _start(path, paths) for path in paths}
+    originals: dict[Path, bytes | None] = dict.fromkeys(paths)
     with _attribute_errors_to(item.image):
-        embedded = Embedded(read_blocks(item.image))
-        sidecars = {}
-        for path in paths:
-            start = starts.get(path, EMPTY)
-            sidecars[path] = Packet(old[path]) if path in old else embedded.seed(start)
-        existing = _find_existing(list(sidecars.values()), embedded)
-    stored = [decision for sidecar in sidecars.values() for decision in decisions.read(sidecar)]
-    new: dict[Path, bytes | None] = {}
-    for path, sidecar in sidecars.items():
-        _merge(sidecar, command, leaves, stored, given, existing)
-        if path in old and not sidecar.changed:
-            new[path] = old[path]
-            continue
+        image = Embedded(item.image)
+        sidecars = {path: image.seed(starts[path]) for path in paths if path not in old}
+    for path, data in old.items():
         with _attribute_errors_to(path):
-            start = starts.get(path, EMPTY)
-            original = old.get(path) and history.original_of(old[path], embedded, start)
-        is_needed = leaves or keywords.needs_records(sidecar)
-        new[path] = history.with_original(sidecar, original) if is_needed else original
-    obstacle = places.why_not_writable(item.image.parent)
-    return [
-        _save(path, old.get(path), data, obstacle, dry_run)
-        for path, data in new.items()
-        if data or path in old
-    ]
+            originals[path] = history.original_of(data, image, starts[path])
+            sidecars[path] = history.refreshed(data, image, starts[path], not originals[path])
+    with _attribute_errors_to(item.image):
+        existing = _find_existing([sidecars[path] for path in paths], image)
+    stored = [decision for path in paths for decision in decisions.read(sidecars[path])]
+    obstacle, outcomes = places.why_not_writable(item.image.parent), []
+    for path, new in originals.items():
+        _merge(sidecar := sidecars[path], command, leaves, stored, given, existing)
+        if path in old and history.is_same(sidecar, old[path]):
+            new = old[path]
+        elif leaves or keywords.needs_records(sidecar):
+            new = history.with_original(sidecar, new, image)
+        if new or path in old:
+            outcomes.append(_save(path, old.get(path), new, obstacle, dry_run))
+    return outcomes
+
+
+def _start(path: Path, paths: list[Path]) -> bytes:
+    """Return what a new sidecar starts from: IMG.ext.xmp copies the IMG.xmp that it hides."""
+    return _read(paths[1]) if path == paths[0] and paths[1:] and paths[1].exists() else EMPTY
 
 
 def _merge(
@@ -163,13 +162,12 @@ def _keyword(path: Iterable[str]) -> Keyword:
 
 def _undo(path: Path, data: bytes, names: places.Names, dry_run: bool) -> list[Outcome]:
     """Restore one sidecar. Its image gets an outcome too if it holds copies of added keywords."""
-    start, embedded, in_image = EMPTY, Embedded(Blocks()), []
+    start, embedded, in_image = EMPTY, Embedded(None), []
     if image := places.image_of(path, names):
         # Without the image's metadata, an edited sidecar is never found redundant, and is kept.
         with suppress(OSError, UnreadableXmpError, _LeftAloneError):
-            embedded = Embedded(read_blocks(image))
-            first, *others = places.sidecars_of(image, names)
-            start = _read(others[0]) if path == first and others and others[0].exists() else EMPTY
+            embedded = Embedded(image)
+            start = _start(path, places.sidecars_of(image, names))
             in_image = _find_existing([Packet(data)], embedded).embedded
     # A bundle is no obstacle here: version 0.1.0 wrote in them, and undo takes that back too.
     obstacle = None if places.is_writable(path.parent) else places.why_not_writable(path.parent)
