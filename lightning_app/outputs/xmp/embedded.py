@@ -60,13 +60,11 @@ _EXIF_IN_XMP = re.compile(
     r"\{http://(ns\.adobe\.com/(tiff|exif)|cipa\.jp/exif)/1\.0/\}"
     r"(?!UserComment|ImageDescription|Artist|Copyright)(?P<name>\w+)"
 )
-_DATES = (
-    "CreateDate|CreationDate|DateTimeOriginal|DateTimeDigitized|GPSTimeStamp|SourceImageCreateTime"
-)
+_DATES = r"\}(Creat(e|ion)Date|DateTime(Original|Digitized)|GPSTimeStamp|SourceImageCreateTime)$"
 # XMP properties that override EXIF tags of other names. If a sidecar has any of `_DATES`, Immich
 # drops all of the image's dates, and its time zone, which may come from its position.
 _OVERRIDES = {
-    rf"\}}({_DATES})$": {"DateTimeOriginal", "DateTimeDigitized", "GPSLatitude"},
+    _DATES: {"DateTimeOriginal", "DateTimeDigitized", "GPSLatitude"},
     r"/photoshop/1\.0/\}DateCreated$": {"DateTimeOriginal"},
     r"\}ModifyDate$": {"DateTime"},
     r"/exif/1\.0/\}GPS": {"GPSLatitude"},
@@ -92,16 +90,15 @@ _LOST_CHARACTER = re.compile(r"\?[\w?]|\ufffd")
 
 
 class Embedded:
-    """An image file's XMP `packets`, IPTC and EXIF, and a `digest` of them. None gives none."""
+    """An image's XMP `packets`, IPTC and EXIF, and their `digest`. With no file, all are empty."""
 
     def __init__(self, image: Path | None) -> None:
         self._blocks = blocks = containers.read_blocks(image) if image else containers.Blocks()
         self._exif_names = blocks.exif_names | {"ImageWidth", "ImageLength"}  # Any file has these.
         if image and suffix_of(image.name) in ("avif", "heic", "heif", "hif"):
             self._exif_names.add("Orientation")  # It is in the container.
-        self.digest = fingerprint(
-            blocks.xmp, blocks.iptc, sorted(self._exif_names), sorted(blocks.exif.items())
-        )[:16]
+        exif = sorted(self._exif_names), sorted(blocks.exif.items())
+        self.digest = fingerprint(blocks.xmp, blocks.iptc, exif)
         try:
             self.packets = [Packet(data) for data in map(_without_padding, blocks.xmp) if data]
             self._names = names_in(self.packets)
@@ -131,10 +128,9 @@ class Embedded:
 
     def is_overridden_by(self, tag: str) -> bool:
         """Return whether the XMP property `tag`, in a sidecar, would replace a value from EXIF."""
-        names = [names for pattern, names in _OVERRIDES.items() if re.search(pattern, tag)]
-        if same := _EXIF_IN_XMP.match(tag):
-            names.append({same["name"]})
-        return any(self._exif_names & each for each in names)
+        if (same := _EXIF_IN_XMP.match(tag)) and same["name"] in self._exif_names:
+            return True
+        return any(re.search(key, tag) and self._exif_names & _OVERRIDES[key] for key in _OVERRIDES)
 
     def remove_overriding_copies(self, sidecar: Packet, start: bytes) -> None:
         """Remove the copies of the image's XMP that override EXIF, unless they are from `start`."""
@@ -145,7 +141,7 @@ class Embedded:
                     sidecar.pop(tag)
 
     def seed(self, start: bytes) -> Packet:
-        """Return a new sidecar: `start`, plus the image's other properties but for its keywords."""
+        """Return a new sidecar: `start`, plus the image's properties. `merge` adds keywords."""
         sidecar = Packet(start)
         has_date = any(re.search(_DATES, tag) for tag in sidecar.properties(is_keyword_field))
 

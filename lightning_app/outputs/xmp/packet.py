@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from lxml import etree
@@ -62,6 +63,7 @@ class Field(NamedTuple):
         """The element name in lxml's `{namespace}name` notation."""
         return f"{{{self.namespace}}}{self.name}"
 
+    @lru_cache(maxsize=65_536)  # noqa: B019 (fields are constants, and keywords recur)
     def parse(self, text: str) -> Keyword:
         """Parse the text of one list item into a keyword."""
         return Keyword.of(text.split(self.separator) if self.separator else [text])

@@ -103,10 +103,13 @@ def _update(command: str, item: ImageKeywords, paths: list[Path], dry_run: bool)
     """Merge one image's keywords into its sidecars at `paths`, and save those that change."""
     found = map(with_capitals, item.found) if command == "discover" else item.found
     leaves = decisions.most_specific(map(_keyword, found))
-    given = [StoredDecision(command, v, float(t), _keyword(path)) for path, v, t in item.decisions]
+    given = [
+        StoredDecision(command, verdict, float(time), _keyword(path))
+        for path, verdict, time in item.decisions
+    ]
     old = {path: _read(path) for path in paths if os.path.lexists(path)}
-    is_ours = any(keywords.has_records(Packet(data)) for data in old.values())
-    if not (is_ours or leaves or any(it.verdict != "cleared" for it in given)):
+    has_keywords = leaves or any(it.verdict != "cleared" for it in given)
+    if not (has_keywords or any(keywords.has_records(Packet(data)) for data in old.values())):
         return []
     starts = {path: _start(path, paths) for path in paths}
     originals: dict[Path, bytes | None] = dict.fromkeys(paths)
@@ -149,9 +152,9 @@ def _merge(
     latest = decisions.latest([*stored, *given])
     newly_added = {it.keyword for it in latest if it.verdict == "added" and it not in stored}
     decisions.write(sidecar, latest)
-    for each in ("discover", "tag"):
+    for each in ("discover", "tag") if latest else (command,):
         own = keywords.recorded(sidecar, each)
-        if each == command:  # If `beagle` is rejected, an earlier `dog` stays, but none is added.
+        if each == command:  # If a found `beagle` is rejected, a `dog` written earlier stays.
             own = [*found, *(it for it in own if any(map(it.is_ancestor_of, found)))]
         keywords.merge(sidecar, each, decisions.apply(latest, each, own), existing, newly_added)
 
