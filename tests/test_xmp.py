@@ -1,7 +1,6 @@
 """XMP sidecars, checked by reading them with the real ExifTool."""
 
 import errno
-import json
 import os
 import random
 import shutil
@@ -13,64 +12,18 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from xmp_tools import (
+    EDITED,
+    FIELDS,
+    edit,
+    fields,
+    packet,
+    read,
+    write,
+)
 
 from lightning_app.modules.sidecars import WriteSidecars
 from lightning_app.outputs.category_paths import category_path
-from lightning_app.outputs.xmp.sidecars import ImageKeywords, write_sidecars
-
-FIELDS = ["HierarchicalSubject", "TagsList", "Subject"]
-HEAD = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
-<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#"
- xmlns:dc="http://purl.org/dc/elements/1.1/" xmlns:lr="http://ns.adobe.com/lightroom/1.0/">"""
-EDITED = f"""<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>
-<!-- before -->{HEAD}
- <rdf:Description rdf:about="" xmlns:xmp="http://ns.adobe.com/xap/1.0/" xmp:Rating="4"
-   xmlns:mine="http://example.com/mine/" xmlns:unused="http://example.com/unused/"
-   mine:Note="two&#xA;lines &amp;&#x9;a tab">
-  <!-- inside -->
-  <mine:Spaces>  kept  </mine:Spaces>
-  <mine:Part><rdf:Description><dc:subject><rdf:Bag><rdf:li>nested</rdf:li></rdf:Bag></dc:subject>
-  </rdf:Description></mine:Part>
-  <dc:title><rdf:Alt><rdf:li xml:lang="x-default">Été</rdf:li></rdf:Alt></dc:title>
- </rdf:Description>
- <rdf:Description rdf:about="">
-  <dc:subject><rdf:Bag><rdf:li>Paris</rdf:li><rdf:li>AC/DC</rdf:li></rdf:Bag></dc:subject>
-  <lr:hierarchicalSubject><rdf:Seq><rdf:li>Places|Paris</rdf:li></rdf:Seq></lr:hierarchicalSubject>
- </rdf:Description>
-</rdf:RDF></x:xmpmeta>
-<?xpacket end="w"?>"""
-
-
-def packet(description):
-    return f'{HEAD}<rdf:Description rdf:about="" {description}</rdf:RDF></x:xmpmeta>'
-
-
-def exiftool(*args):
-    if not shutil.which("exiftool"):
-        pytest.skip("needs ExifTool")
-    done = subprocess.run(["exiftool", *map(str, args)], capture_output=True, check=True)
-    return done.stdout.decode()
-
-
-def edit(path, *changes):
-    exiftool("-overwrite_original", *changes, path)
-
-
-def read(path, *options):
-    return json.loads(exiftool("-json", *options, path))[0]
-
-
-def fields(path):
-    """Validate a sidecar, and return the sorted keywords of each of `FIELDS`."""
-    found = read(path, "-struct", "-validate", "-warning", *(f"-{name}" for name in FIELDS))
-    assert found["Validate"] == "OK", found
-    return [sorted(map(str, found.get(name, []))) for name in FIELDS]
-
-
-def write(image, *paths, command="tag", decisions=(), dry_run=False):
-    found = [tuple(path.split(" > ")) for path in paths]
-    outcomes = write_sidecars(command, [ImageKeywords(image, found, decisions)], dry_run)
-    return [(outcome.path.name, outcome.action) for outcome in outcomes]
 
 
 def snapshot(folder):

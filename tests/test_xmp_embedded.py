@@ -8,38 +8,22 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from test_xmp import edit, fields, packet, read, write
+from xmp_tools import (
+    edit,
+    fields,
+    iptc,
+    iptc_segment,
+    keywords,
+    packet,
+    photoshop,
+    read,
+    segment,
+    subjects,
+    write,
+    xmp_segment,
+)
 
-from lightning_app.outputs.xmp.keywords import LIGHTROOM
-from lightning_app.outputs.xmp.packet import Packet
 from lightning_app.outputs.xmp.sidecars import ImageKeywords, write_sidecars
-
-
-def subjects(*words):
-    items = "".join(f"<rdf:li>{word}</rdf:li>" for word in words)
-    return packet(
-        f"><dc:subject><rdf:Bag>{items}</rdf:Bag></dc:subject></rdf:Description>"
-    ).encode()
-
-
-def iptc(*keywords):
-    return b"".join(b"\x1c\x02\x19" + struct.pack(">H", len(word)) + word for word in keywords)
-
-
-def photoshop(data):
-    return b"8BIM\x04\x04\0\0" + struct.pack(">I", len(data)) + data
-
-
-def segment(marker, data):
-    return struct.pack(">BBH", 0xFF, marker, len(data) + 2) + data
-
-
-def xmp_segment(data):
-    return segment(0xE1, b"http://ns.adobe.com/xap/1.0/\0" + data)
-
-
-def iptc_segment(data):
-    return segment(0xED, b"Photoshop 3.0\0" + photoshop(data))
 
 
 def chunk(kind, data):
@@ -49,11 +33,6 @@ def chunk(kind, data):
 def profile(name, data):
     text = f"\n{name}\n{len(data):8d}\n{data.hex()}\n".encode()
     return chunk(b"zTXt", f"Raw profile type {name}\0\0".encode() + zlib.compress(text))
-
-
-def keywords(image):
-    sidecar = Packet(image.with_name(f"{image.name}.xmp").read_bytes())
-    return [LIGHTROOM.format(keyword) for keyword in sidecar.read(LIGHTROOM)]
 
 
 @pytest.fixture

@@ -6,8 +6,20 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from test_xmp import EDITED, edit, exiftool, fields, packet, read, write
-from test_xmp_embedded import iptc, iptc_segment, keywords, subjects, xmp_segment
+from xmp_tools import (
+    EDITED,
+    edit,
+    exiftool,
+    fields,
+    iptc,
+    iptc_segment,
+    keywords,
+    packet,
+    read,
+    subjects,
+    write,
+    xmp_segment,
+)
 
 from lightning_app.cli import main
 from lightning_app.outputs.xmp.keywords import DIGIKAM, LIGHTROOM, SUBJECT, names_in
