@@ -19,6 +19,7 @@ from lightning_app.hyperbolic.lorentz import full_precision
 from lightning_app.tagging.few_shot import OneTag, collection_space, nearest_cosine
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.vectors.whitening import Whitening
 
 MAX_SAMPLE = 2000
 _LOOK_ALIKE_POWER = 3  # of the cosine, so that a correction reaches only very similar images
@@ -75,7 +76,7 @@ class ExampleScorer:
         self.tree = _with_new_tags(tree, examples.corrections, old_names)
         embeddings, images = examples.embeddings.float().unique(dim=0, return_inverse=True)
         space = collection_space(examples.sample)
-        self._space = space._make(part.to(device) for part in space)
+        self._space = Whitening(space.mean.to(device), space.directions.to(device))
         points, sample = space(embeddings).to(device), space(examples.sample.float()).to(device)
 
         self._new_tags: dict[int, OneTag] = {}

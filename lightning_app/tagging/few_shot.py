@@ -69,8 +69,8 @@ def propose_tag(
     unlabelled = is_candidate.index_fill(0, torch.cat([present, absent]), False).nonzero()[:, 0]
     if len(unlabelled):
         space = collection_space(embeddings)
-        examples = (embeddings[rows].float() for rows in (present, absent, _spread(unlabelled)))
-        tag = OneTag.fit(*map(space, examples))
+        groups = present, absent, _spread(unlabelled)
+        tag = OneTag.fit(*(space(embeddings[rows].float()) for rows in groups))
         for rows in unlabelled.split(_CHUNK_SIZE):
             probabilities[rows] = tag(space(embeddings[rows].float()))
     probabilities[present] = 1
