@@ -1,5 +1,7 @@
 """The errors for problems that the user can fix."""
 
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 from lightning_app.redaction import redact
@@ -24,3 +26,9 @@ class LineError(InputError):
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return type(self), (self.line, self.problem, self.path)
+
+
+def first_few(items: Iterable[str], count: int = 5) -> str:
+    """List the first `count` items for a message, with an ellipsis if there are more."""
+    shown = list(islice(items, count + 1))
+    return ", ".join(shown[:count] + ["…"] * len(shown[count:]))

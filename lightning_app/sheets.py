@@ -128,7 +128,7 @@ def trim(cell: str) -> str:
 
     Concatenated files have byte-order marks in the middle.
     """
-    return unescape_cell(cell.replace("\ufeff", "").replace("\xa0", " ").strip())
+    return unescape_cell(cell.replace("\ufeff", "").replace("\xa0", " ").strip()).strip()
 
 
 class Row(NamedTuple):

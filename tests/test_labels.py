@@ -100,11 +100,11 @@ def test_any_key_round_trips_through_a_file_that_quotes_every_cell(file):
     assert keep_matching(read_labels(file("\ufeff" + saved.getvalue())), HARD_KEYS) == labels
 
 
-def test_an_inexact_key_matches_only_if_the_match_is_unique(capsys):
+def test_an_inexact_key_matches_only_if_the_match_is_unique(caplog):
     keys = {"e\u0301.jpg", "caf\udce9.jpg", "a.jpg", "A.jpg"}
     given = {"É.JPG": "1", "caf\ufffd.jpg": "2", "./A.jpg": "3", "a.JPG": "4"}
     assert keep_matching(given, keys) == {"e\u0301.jpg": "1", "caf\udce9.jpg": "2", "A.jpg": "3"}
-    assert "no readable image: a.JPG" in capsys.readouterr().err
+    assert "no readable image: a.JPG" in caplog.text
     with pytest.raises(InputError, match="labelled both cat and dog"):
         keep_matching({"a.jpg": "cat", "./a.jpg": "dog"}, keys)
 
@@ -114,9 +114,9 @@ def test_a_row_with_another_separator_is_reported(file, caplog):
     assert "1 rows have no ',', from line 3" in caplog.text
 
 
-def test_labels_that_match_no_image_are_reported(capsys):
+def test_labels_that_match_no_image_are_reported(caplog):
     assert keep_matching({"a": "x", "b": "y"}, {"a", "c"}) == {"a": "x"}
-    assert "1 labels that match no readable image: b" in capsys.readouterr().err
+    assert "1 labels that match no readable image: b" in caplog.text
     with pytest.raises(InputError, match=r"b should look like photos/a\.jpg"):
         keep_matching({"b": "y"}, {"photos/a.jpg"})
 
@@ -163,12 +163,12 @@ def test_a_row_with_several_columns_is_not_read_as_a_name(tmp_path, name, text):
         load_vocabulary(str(tmp_path / name), sensitive=False)
 
 
-def test_a_list_may_hold_synonyms_and_the_word_name(tmp_path, file, capsys):
+def test_a_list_may_hold_synonyms_and_the_word_name(tmp_path, file, caplog):
     names = ["tench, Tinca tinca", "name", "cock, rooster"]
     (tmp_path / "names.txt").write_text("\n".join(names))
     assert load_vocabulary(str(tmp_path / "names.txt"), sensitive=False) == names
     assert load_vocabulary(str(file("Bird\njay\n")), sensitive=False) == ["Bird", "jay"]
-    assert "so Bird is its first name" in capsys.readouterr().err
+    assert "so Bird is its first name" in caplog.text
 
 
 def test_the_default_vocabulary_is_wordnets_first_lemmas():

@@ -118,23 +118,23 @@ def test_a_version_1_index_is_used_only_if_it_is_right(empty_cache, parts, old, 
     assert keys("s.tar") == expected
 
 
-def test_masks_and_other_extra_members_are_not_photos(capsys):
+def test_masks_and_other_extra_members_are_not_photos(caplog):
     photos = ["0.jpg", "1.rgb.jpg", "2.jpg", "2.5.jpg", "2.back.jpg", "a.b.jpg", "alone.mask.png"]
     extras = ["0.seg.png", "0.canny.png", "0.jpg.png", "1.depth_16.png", "1.rgb.mask.png"]
     others = ["0.npy", "0.seg.json", "2.back.txt", "a.b.sketch.png"]
     write_tar(Path("s.tar"), dict.fromkeys(extras + others + photos, b"{}"))
     assert keys("s.tar") == [f"s.tar/{name[:-4]}" for name in photos]
-    assert "not extra images such as 0.canny.png" in capsys.readouterr().err
+    assert "not extra images such as 0.canny.png" in caplog.text
 
 
 @pytest.mark.parametrize("member", [{"0.cls": b"1\n"}, {"0.json": b'{"label": 1}'}])
-def test_a_class_index_is_a_tag_only_by_its_name(member, capsys):
+def test_a_class_index_is_a_tag_only_by_its_name(member, caplog):
     Path("set/train").mkdir(parents=True)
     write_tar(Path("set/train/0.tar"), {"0.jpg": b"x"} | member)
     write_shards(samples("set"), Path(), 1)
     for images in ("set", "000000.tar"):
         assert [(s.label, tags_of(s)) for s in samples(images)] == [("1", None)]
-        assert "class indices" in capsys.readouterr().err
+        assert "class indices" in caplog.text
         with pytest.raises(InputError, match=r"class indices.*classnames\.txt"):
             tree_from_tags(open_source(images), is_demo=False)
     Path("set/classnames.txt").write_bytes(b"\xef\xbb\xbftench\r\ngoldfish\r\n")
@@ -170,12 +170,12 @@ def test_img2datasets_numbered_folders_are_not_classes():
     assert samples("set/00000")[0].caption == "a cat"
 
 
-def test_a_shard_is_read_beside_a_few_teaser_images(capsys):
+def test_a_shard_is_read_beside_a_few_teaser_images(caplog):
     write_tar(Path("0.tar"), {f"{number}.jpg": b"x" for number in range(3)})
     for teaser in ("teaser.png", "assets/logo.png"):
         touch(teaser)
         assert keys(".") == keys("*") == ["0.tar/0", "0.tar/1", "0.tar/2"]
-        assert "loose images" in capsys.readouterr().err
+        assert "loose images" in caplog.text
     touch("third.png")
     assert reasons(".")["0.tar"] == "an archive among images: name it alone to read it"
 

@@ -82,6 +82,7 @@ def test_every_form_gives_the_same_tree_and_vocabulary(file, suffix, text):
         (".txt", '["robin", "wren"]'),
         (".json", '[\n  "robin",\n  "wren"\n]\n'),
         (".csv", "category,subcategory\nrobin,\nrobin,\nwren,\n"),
+        (".csv", "name,count\nrobin,3\nwren,4\nTotal,7\n"),
         (".csv", "#,name\n1,robin\n2,wren\n"),
         (".csv", "class,label\n0,robin\n1,wren\n"),
         (".csv", "label,category\n0,robin\n1,wren\n"),
@@ -154,28 +155,28 @@ def test_a_path_may_be_an_argument():
     ]
 
 
-def test_a_column_after_the_levels_is_read_or_reported(file, capsys):
+def test_a_column_after_the_levels_is_read_or_reported(file, caplog):
     assert read_tree(file("category,subcategory,Item\n" + LEVELS, ".csv")) == TREE
     assert read_tree(file("category,subcategory,count\nanimal,dog,3\n", ".csv")).parents == [-1, 0]
-    assert not capsys.readouterr().err
+    assert not caplog.text
     assert "pug" not in read_tree(file("category,subcategory,race\n" + LEVELS, ".csv")).names
-    assert "ignoring the column race" in capsys.readouterr().err
+    assert "ignoring the column race" in caplog.text
 
 
-def test_headings_that_are_read_as_comments_are_reported(file, capsys):
+def test_headings_that_are_read_as_comments_are_reported(file, caplog):
     assert read_tree(file("# Tags\n- dog\n- rice\n", ".md")).names == ["dog", "rice"]
-    assert not capsys.readouterr().err
+    assert not caplog.text
     assert read_tree(file("# Pets\r\n- dog\r\n# Food\r\n\r\n- rice", ".md")).parents == [-1, -1]
-    assert "starts a comment" in capsys.readouterr().err
+    assert "starts a comment" in caplog.text
 
 
-def test_levels_to_the_left_of_the_names_are_their_ancestors(file, capsys):
+def test_levels_to_the_left_of_the_names_are_their_ancestors(file, caplog):
     path = file("category,name\nanimal,dog\nanimal,cat\n,beach\n", ".csv")
     assert read_tree(path) == Tree([Tag("animal"), Tag("dog", 0), Tag("cat", 0), Tag("beach")])
     assert read_names(path) == ["dog", "cat", "beach"]
     assert read_tree(file("name,supercategory\ndog,animal\n", ".csv")).path(1) == ["animal", "dog"]
     assert read_tree(file("name,category\ndog,animal\n", ".csv")).names == ["dog"]
-    assert "ignoring the column category" in capsys.readouterr().err
+    assert "ignoring the column category" in caplog.text
 
 
 @pytest.mark.parametrize("read", [read_tree, read_names])

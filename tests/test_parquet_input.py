@@ -156,7 +156,7 @@ def test_paths(picture):
         ]
 
 
-def test_folders_and_globs(picture, capsys):
+def test_folders_and_globs(picture, caplog):
     numbered("set/train/0.parquet", 0, 2, 1)
     numbered("set/test/0.parquet", 2, 1, 1)
     write("set/stats.parquet", size=(Value("int8"), [3]))
@@ -165,7 +165,7 @@ def test_folders_and_globs(picture, capsys):
     keys = ["test/0.parquet/0", "train/0.parquet/0", "train/0.parquet/1"]
     for images in ("set", "set/**/*.parquet", "set/{test,train}/0.parquet"):
         assert [sample.key for sample in read(images)] == keys
-    assert "no image column, such as stats.parquet" in capsys.readouterr().err
+    assert "no image column, such as stats.parquet" in caplog.text
     # A table that describes a folder's images does not replace them.
     write("photos/metadata.parquet", file_name=(Value("string"), ["a.png", "a.png"]))
     Path("photos/a.png").write_bytes(picture("red"))

@@ -262,7 +262,7 @@ def test_bad_subsets_give_a_one_line_error(images, files, message):
     assert "\n" not in str(error.value)
 
 
-def test_damaged_annotations_do_not_stop_a_folder_from_opening(capsys):
+def test_damaged_annotations_do_not_stop_a_folder_from_opening(caplog):
     write(mock_ups.coco(Path("coco")).parent, {INSTANCES: "{"})
     assert values("tags", "coco/val2017") == [None] * 4
-    assert "without their annotations" in capsys.readouterr().err
+    assert "without their annotations" in caplog.text

@@ -142,9 +142,9 @@ def test_images_need_no_extension(tmp_path, picture):
     assert keys(str(write_files(tmp_path, {"5f3a": picture("red")}))) == ["5f3a"]
 
 
-def test_the_more_numerous_of_shards_and_images_are_read(shards, capsys):
+def test_the_more_numerous_of_shards_and_images_are_read(shards, caplog):
     assert len(keys(str(write_files(shards, {"teaser.png": b"x"})))) == 11
-    assert "not its 1 loose images" in capsys.readouterr().err
+    assert "not its 1 loose images" in caplog.text
     write_files(shards, {f"{number}.png": b"x" for number in range(10)})
     assert reasons(shards)["0.tar"].startswith("an archive among images")
 

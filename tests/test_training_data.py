@@ -10,7 +10,7 @@ from lightning_app.data.batches import EpochShare
 from lightning_app.data.folder import ImageFolder
 from lightning_app.data.held_out import TrainingShare, choose_held_out, survey
 from lightning_app.data.images import Sample
-from lightning_app.data.selection import Selection
+from lightning_app.data.selection import SelectedImages
 from lightning_app.data.tags import below_most_specific, most_specific, true_tags
 from lightning_app.taxonomy.tree import Tag, Tree
 
@@ -99,6 +99,6 @@ def test_held_out_images_are_in_no_training_batch():
 
 def test_a_survey_of_a_large_source_reads_a_spread_of_it():
     large = source(20_000)
-    found = survey(Selection(large, large.keys, dict.fromkeys(large.keys[::2], "even")))
+    found = survey(SelectedImages(large, large.keys, dict.fromkeys(large.keys[::2], "even")))
     assert not found.is_complete and len(found.tags) + len(found.unlabelled) == 10_000
     assert all(int(key) % 2 == 0 for key in found.tags) and max(map(int, found.tags)) > 19_000

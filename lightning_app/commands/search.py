@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from lightning_app.commands.arguments import Commands, positive
+from lightning_app.commands.output import print_lines
 from lightning_app.errors import InputError
 from lightning_app.sheets import format_row
 
@@ -92,14 +93,8 @@ def _print(matches: list[tuple[str, float]], root: Path | None, as_csv: bool) ->
     """Print each image's path and score with a tab between, or its key and score as CSV."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # The next program must get a path's own bytes.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    try:
-        if as_csv:
-            print("key,score")
-            for key, score in matches:
-                print(format_row([key, Decimal(f"{score:.4f}")]))
-        else:
-            for key, score in matches:
-                print(f"{root / key if root else key}\t{score:.4f}")
-        sys.stdout.flush()
-    except BrokenPipeError:  # `head` has read enough. Python flushes again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if as_csv:
+        rows = [(key, Decimal(f"{score:.4f}")) for key, score in matches]
+        print_lines(map(format_row, [("key", "score"), *rows]))
+    else:
+        print_lines(f"{root / key if root else key}\t{score:.4f}" for key, score in matches)

@@ -1,18 +1,20 @@
 """`imagetaxa taxonomy`: build, extend, print and export trees, and generate the shipped data."""
 
 import argparse
-import os
-import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lightning_app.commands.arguments import Commands, positive
+from lightning_app.commands.output import print_lines
+from lightning_app.commands.taxonomy_inputs import read_arguments, read_tags, similarities
 from lightning_app.errors import InputError
-
-if TYPE_CHECKING:
-    from lightning_app.refinement.refiner import Refiner
-    from lightning_app.taxonomy.tree import Tag, Tree
+from lightning_app.outputs.results_folder import staged_results, write_result
+from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.io import printing
+from lightning_app.taxonomy.io.exports import keyword, lightroom, skos
+from lightning_app.taxonomy.tree import Tag, Tree
+from lightning_app.taxonomy.tree_files import read_tree, write_tree
 
 _TREE_HELP = "a JSON tree, indented text or a list of tags (default: the default tree)"
 
@@ -23,8 +25,12 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser("taxonomy", help=summary, description=summary)
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    summary = "make a tree from a list of tags"
-    build = actions.add_parser("build", help=summary, description=summary)
+    def add_action(name: str, run: Callable[..., None], summary: str) -> argparse.ArgumentParser:
+        action = actions.add_parser(name, help=summary, description=summary)
+        action.set_defaults(run=run)
+        return action
+
+    build = add_action("build", _build, "make a tree from a list of tags")
     build.add_argument(
         "tags",
         type=Path,
@@ -32,10 +38,8 @@ def register(commands: Commands) -> None:
         help="a file with a tag on each line, or a folder that `discover` wrote",
     )
     _add_growth_options(build)
-    build.set_defaults(run=_build)
 
-    summary = "add tags to a tree, without moving its existing tags"
-    add = actions.add_parser("add", help=summary, description=summary)
+    add = add_action("add", _add, "add tags to a tree, without moving its existing tags")
     add.add_argument(
         "tags",
         nargs="+",
@@ -44,10 +48,10 @@ def register(commands: Commands) -> None:
     )
     add.add_argument("--tree", type=Path, metavar="FILE", help=_TREE_HELP)
     _add_growth_options(add)
-    add.set_defaults(run=_add)
 
-    summary = "print a tree as indented text, which --tree reads, or search it"
-    show = actions.add_parser("show", help=summary, description=summary)
+    show = add_action(
+        "show", _show, "print a tree as indented text, which --tree reads, or search it"
+    )
     show.add_argument("tree", nargs="?", type=Path, metavar="TREE", help=_TREE_HELP)
     part = show.add_mutually_exclusive_group()
     part.add_argument("--search", metavar="TEXT", help="list matching tags with their paths")
@@ -56,26 +60,25 @@ def register(commands: Commands) -> None:
     show.add_argument(
         "--sensitive", action="store_true", help="include the default tree's sensitive tags"
     )
-    show.set_defaults(run=_show)
 
-    summary = "write a tree as SKOS, or as a keyword list for Lightroom"
-    export = actions.add_parser("export", help=summary, description=summary)
+    export = add_action(
+        "export", _export, "write a tree as SKOS, or as a keyword list for Lightroom"
+    )
     export.add_argument("tree", nargs="?", type=Path, metavar="TREE", help=_TREE_HELP)
     export.add_argument("--format", choices=["skos", "lightroom"], required=True)
     export.add_argument(
         "--out", type=Path, required=True, metavar="FILE", help=".ttl for SKOS, .txt for Lightroom"
     )
-    export.set_defaults(run=_export)
 
-    summary = "make the default tree from WordNet and the outline of everyday words"
-    default = actions.add_parser("default", help=summary, description=summary)
+    default = add_action(
+        "default", _default, "make the default tree from WordNet and the outline of everyday words"
+    )
     default.add_argument("--out", type=Path, required=True, metavar="FILE", help="a JSON file")
-    default.set_defaults(run=_default)
 
-    summary = "derive the sensitive senses and names from WordNet"
-    sensitive = actions.add_parser("sensitive", help=summary, description=summary)
+    sensitive = add_action(
+        "sensitive", _sensitive, "derive the sensitive senses and names from WordNet"
+    )
     sensitive.add_argument("--out", type=Path, required=True, metavar="FILE", help="a JSON file")
-    sensitive.set_defaults(run=_sensitive)
 
 
 def _add_growth_options(parser: argparse.ArgumentParser) -> None:
@@ -115,32 +118,32 @@ def _add_growth_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _build(options: argparse.Namespace) -> None:
-    from lightning_app.commands.taxonomy_inputs import read_tags
 
     _check_out(options.out, [options.tags, *options.yago], is_json=True)
     _grow(None, read_tags(options.tags), options)
 
 
 def _add(options: argparse.Namespace) -> None:
-    from lightning_app.commands.taxonomy_inputs import read_arguments
-    from lightning_app.taxonomy.default_tree import default_tree
-    from lightning_app.taxonomy.tree_files import read_tree
 
     _check_out(options.out, [options.tree, *map(Path, options.tags), *options.yago], is_json=True)
     tags = read_arguments(options.tags)
     _grow(read_tree(options.tree) if options.tree else default_tree(), tags, options)
 
 
-def _grow(tree: "Tree | None", tags: "list[Tag]", options: argparse.Namespace) -> None:
+def _grow(tree: Tree | None, tags: list[Tag], options: argparse.Namespace) -> None:
     """Add the tags to the tree (or to a new one), write the result and print a report."""
-    from lightning_app.commands.taxonomy_inputs import similarities
-    from lightning_app.outputs.results_folder import staged_results
-    from lightning_app.taxonomy.build import growth_text
     from lightning_app.taxonomy.build.growth import grow
-    from lightning_app.taxonomy.tree_files import write_tree
+    from lightning_app.taxonomy.build.growth_text import report
 
+    refiner = None
+    if options.language_model:
+        from lightning_app.language.model import open_model
+        from lightning_app.refinement.refiner import Refiner
+
+        refiner = Refiner(open_model(options.language_model, options.endpoint), tags, tree)
+    elif options.endpoint is not None:
+        raise InputError("--endpoint needs --language-model: give a model that the server has.")
     similarity = partial(similarities, options.images, options.vision_language)
-    refiner = _refiner(tree, tags, options)
     revise = refiner.revise if refiner else list
     grown, changes = grow(tree, tags, options.yago, similarity if options.images else None, revise)
     if refiner:
@@ -148,43 +151,20 @@ def _grow(tree: "Tree | None", tags: "list[Tag]", options: argparse.Namespace) -
         grown = refiner.add_descriptions(grown)
     with staged_results(options.out.parent) as stage:
         write_tree(grown, stage / options.out.name)
-    old_size = len(tree) if tree else 0
-    _print(
-        [
-            *(growth_text.additions(grown, changes, old_size) if tree else []),
-            *growth_text.remarks(grown, changes),
-            *(refiner.report() if refiner else []),
-            f"{options.out}: {growth_text.summary(grown, changes, old_size)}",
-        ]
-    )
-
-
-def _refiner(
-    tree: "Tree | None", tags: "list[Tag]", options: argparse.Namespace
-) -> "Refiner | None":
-    """Return a refiner for --language-model, or None if that option is not given."""
-    if not options.language_model:
-        if options.endpoint is not None:
-            raise InputError("--endpoint needs --language-model: give a model that the server has.")
-        return None
-    from lightning_app.language.model import open_model
-    from lightning_app.refinement.refiner import Refiner
-
-    return Refiner(open_model(options.language_model, options.endpoint), tags, tree)
+    old_size, listed = len(tree) if tree else 0, len(changes.added)
+    added = f"added {listed:,} listed and {len(grown) - old_size - listed:,} headings"
+    print_lines([*report(grown, changes, old_size), *(refiner.report() if refiner else [])])
+    print_lines([f"{options.out}: {len(grown):,} tags ({added})"])
 
 
 def _export(options: argparse.Namespace) -> None:
-    from lightning_app.outputs.results_folder import write_result
-    from lightning_app.taxonomy.default_tree import default_tree
-    from lightning_app.taxonomy.io.exports import keyword, lightroom, skos
-    from lightning_app.taxonomy.tree_files import read_tree
 
     _check_out(options.out, [options.tree], is_json=False)
     tree = read_tree(options.tree) if options.tree else default_tree()
     write_result(options.out, skos(tree) if options.format == "skos" else lightroom(tree))
     names = tree.names if options.format == "lightroom" else []
     changed = [f"{name!r} is written {keyword(name)!r}" for name in names if keyword(name) != name]
-    _print([*changed, f"{options.out}: {len(tree):,} tags"])
+    print_lines([*changed, f"{options.out}: {len(tree):,} tags"])
 
 
 def _check_out(out: Path, inputs: list[Path | None], is_json: bool) -> None:
@@ -200,9 +180,6 @@ def _check_out(out: Path, inputs: list[Path | None], is_json: bool) -> None:
 
 
 def _show(options: argparse.Namespace) -> None:
-    from lightning_app.taxonomy.default_tree import default_tree
-    from lightning_app.taxonomy.io import printing
-    from lightning_app.taxonomy.tree_files import read_tree
 
     tree = read_tree(options.tree) if options.tree else default_tree(options.sensitive)
     if options.search is not None:
@@ -214,20 +191,11 @@ def _show(options: argparse.Namespace) -> None:
         if options.under is not None and top is None:
             raise InputError(f"No tag is named {options.under!r}: look for it with --search.")
         lines = printing.indented(tree, top, options.levels)
-    _print(lines)
-
-
-def _print(lines: list[str]) -> None:
-    try:
-        print("\n".join(lines), flush=True)
-    except BrokenPipeError:
-        # The reader, such as `head`, closed the pipe. Python's flush at exit must not fail too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    print_lines(lines)
 
 
 def _default(options: argparse.Namespace) -> None:
     from lightning_app.taxonomy.build.default_rules import build_default_tree
-    from lightning_app.taxonomy.tree_files import write_tree
 
     tree = build_default_tree()
     write_tree(tree, options.out)

@@ -1,13 +1,12 @@
 """Read the inputs of `taxonomy build` and `add`: tag lists, `discover` results and images."""
 
+import logging
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.io.entries import Entry
@@ -15,6 +14,11 @@ from lightning_app.taxonomy.io.paths import expand_arrows
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.tree_files import read_tree
 from lightning_app.taxonomy.wordnet import normalise
+
+if TYPE_CHECKING:
+    import numpy as np
+
+log = logging.getLogger(__name__)
 
 _CATEGORIES = "categories.csv"
 _PATH_PATTERN = re.compile(r".*([/\\].*|\.(txt|csv|tsv|json))", re.IGNORECASE)
@@ -38,9 +42,8 @@ def read_arguments(arguments: Sequence[str]) -> list[Tag]:
         elif normalise(argument) and argument.isprintable():
             name, _, definition = argument.partition(": ")
             for entry in expand_arrows([Entry(1, name.strip(), definition=definition.strip())]):
-                tags.append(
-                    Tag(entry.name, len(tags) - 1 if entry.parent else -1, entry.definition)
-                )
+                parent = len(tags) - 1 if entry.parent else -1
+                tags.append(Tag(entry.name, parent, entry.definition))
         else:
             raise InputError(
                 f"{argument!r} is not a valid name: give a word or a phrase on one line."
@@ -57,7 +60,7 @@ def read_tags(path: Path) -> list[Tag]:
     return list(read_tree(path, allow_repeats=True).tags)
 
 
-def similarities(images: list[str], model: str, texts: list[str]) -> np.ndarray:
+def similarities(images: list[str], model: str, texts: list[str]) -> "np.ndarray":
     """Compare texts with a fixed random sample of up to 500 images.
 
     Args:
@@ -89,9 +92,6 @@ def similarities(images: list[str], model: str, texts: list[str]) -> np.ndarray:
     if not vectors:
         raise no_readable_images_error(skipped)
     if skipped:
-        print(
-            "Skipped {} unreadable, such as {}: {}".format(len(skipped), *min(skipped)),
-            file=sys.stderr,
-        )
+        log.warning("Skipped %d unreadable, such as %s: %s", len(skipped), *min(skipped))
     unit_vectors = torch.nn.functional.normalize(torch.cat(vectors), dim=-1)
     return (unit_vectors @ text_encoder(texts, "senses").T).numpy()

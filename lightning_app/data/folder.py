@@ -1,7 +1,6 @@
 """Reading images from a folder and its sub-folders."""
 
 import os
-import random
 import re
 import stat
 from collections import deque
@@ -25,6 +24,7 @@ from lightning_app.data.images.formats import (
 from lightning_app.data.images.stamp import stamp_of
 from lightning_app.data.libraries import is_in_library, is_library_data
 from lightning_app.data.metadata import METADATA_SUFFIXES, read_metadata, sample_fields
+from lightning_app.data.shuffling import part_of
 from lightning_app.files import EXPORT_MARKER
 
 _SYSTEM_NAMES = re.compile(
@@ -57,8 +57,7 @@ class ImageFolder:
     defer: bool = False
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
-        keys = self.keys if seed is None else random.Random(seed).sample(self.keys, len(self))
-        return self.fetch(keys[len(self) * part // parts : len(self) * (part + 1) // parts])
+        return self.fetch(part_of(self.keys, part, parts, seed))
 
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
         return map(self._load, keys)
@@ -94,15 +93,20 @@ class ImageFolder:
         return self.root.absolute()
 
 
+def read_file(key: str, path: Path) -> Sample:
+    """Read one image file. A failure is returned in the sample's `error`, not raised."""
+    try:
+        return Sample(key, _image_bytes(path))
+    except _READING_ERRORS as error:
+        return Sample(key, error=_reason(error, path))
+
+
 def read_deferred(sample: Sample) -> Sample:
     """Return a sample with its file's bytes, or with an `error`, if its source deferred reading."""
     if sample.stamp is None:
         return sample
-    path = Path(sample.stamp.path)
-    try:
-        return replace(sample, data=_image_bytes(path))
-    except _READING_ERRORS as error:
-        return Sample(sample.key, error=_reason(error, path))
+    file = read_file(sample.key, Path(sample.stamp.path))
+    return replace(sample, data=file.data) if file.data else file
 
 
 @lru_cache(maxsize=1024)  # Path arithmetic would take longer than looking up a cached image.

@@ -1,7 +1,7 @@
 """Labels for some of the images: from the user's CSV, or from the GCD split of a labelled set."""
 
+import logging
 import re
-import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lightning_app.data.layouts import is_subset, open_subset
-from lightning_app.errors import InputError, LineError
+from lightning_app.errors import InputError, LineError, first_few
 from lightning_app.files import fingerprint, read_text
 from lightning_app.sheets import (
     MissingColumnError,
@@ -22,6 +22,8 @@ from lightning_app.sheets import (
 )
 from lightning_app.taxonomy.class_names import plain_class_name
 from lightning_app.taxonomy.wordnet import normalise
+
+log = logging.getLogger(__name__)
 
 _COLUMNS = ["key", "name"]
 
@@ -82,16 +84,13 @@ def warn_of_unmatched(
     given: Collection[str], matches: Mapping[str, str], keys: Collection[str], noun: str
 ) -> None:
     """Warn of the given keys that `match_keys` left out. Raise `InputError` if that is all."""
-    if unmatched := [_printable(key) for key in given if key not in matches]:
+    if unmatched := [it if it.isprintable() else repr(it) for it in given if it not in matches]:
         if not matches:
             raise InputError(
                 f"No {noun}'s key matches an image: {unmatched[0]} should look like {min(keys)}."
             )
-        shown = ", ".join(unmatched[:5]) + (", …" if len(unmatched) > 5 else "")
-        print(
-            f"Ignoring {len(unmatched)} {noun}s that match no readable image: {shown}",
-            file=sys.stderr,
-        )
+        shown = first_few(unmatched)
+        log.warning("Ignoring %d %ss that match no readable image: %s", len(unmatched), noun, shown)
 
 
 def require_truth(truth: Mapping[str, str | None]) -> dict[str, str]:
@@ -114,12 +113,11 @@ def warn_of_missing_names(true: Iterable[str], vocabulary: Iterable[str]) -> Non
     """
     counts, known = Counter(true), {normalise(plain_class_name(it)) for it in vocabulary}
     if missing := sorted(name for name in counts if normalise(name) not in known):
-        shown = ", ".join(map(repr, missing[:5])) + (", …" if missing[5:] else "")
+        shown = first_few(map(repr, missing))
         limit = 1 - sum(counts[name] for name in missing) / counts.total()
-        print(
+        log.warning(
             f"The vocabulary lacks {len(missing):,} of the {len(counts):,} true names ({shown}), "
-            f"which limits sACC to {limit:.4f}: give a vocabulary that has them.",
-            file=sys.stderr,
+            f"which limits sACC to {limit:.4f}: give a vocabulary that has them."
         )
 
 
@@ -145,17 +143,11 @@ def match_keys(given: Collection[str], keys: Collection[str]) -> dict[str, str]:
     """Map each given key to an image key: an exact match, or else a unique normalised match."""
     matches = {key: key for key in given if key in keys}
     for normaliser in (_normalise_key, lambda key: _normalise_key(key).casefold()):
-        if unmatched_spellings := {key: normaliser(key) for key in given if key not in matches}:
-            candidates: dict[str, list[str]] = {
-                spelling: [] for spelling in unmatched_spellings.values()
-            }
-            for key in keys:
-                candidates.get(normaliser(key), []).append(key)
-            matches |= {
-                key: candidates[spelling][0]
-                for key, spelling in unmatched_spellings.items()
-                if len(candidates[spelling]) == 1
-            }
+        unmatched = {key: normaliser(key) for key in given if key not in matches}
+        fits: dict[str, list[str]] = {spelling: [] for spelling in unmatched.values()}
+        for key in keys if unmatched else ():
+            fits.get(normaliser(key), []).append(key)
+        matches |= {key: fits[it][0] for key, it in unmatched.items() if len(fits[it]) == 1}
     return matches
 
 
@@ -164,7 +156,3 @@ def _normalise_key(key: str) -> str:
     key = re.sub("[\ud800-\udfff]", "\ufffd", trim(key))
     key = re.sub(r"\s+", " ", key).replace("\\", "/").removeprefix("./")
     return unicodedata.normalize("NFC", key)
-
-
-def _printable(key: str) -> str:
-    return key if key.isprintable() else repr(key)

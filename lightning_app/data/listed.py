@@ -1,15 +1,15 @@
 """Images passed to the Python API as a list of paths, PIL images or files' bytes."""
 
 import io
-import random
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from lightning_app.data.folder import ImageFolder
+from lightning_app.data.folder import read_file
 from lightning_app.data.images import Sample
+from lightning_app.data.shuffling import part_of
 
 _PNG_MODES = {"1", "L", "LA", "P", "RGB", "RGBA", "I;16"}
 
@@ -22,16 +22,12 @@ class Listed:
     root = None
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
-        keys = list(self.images)
-        if seed is not None:
-            random.Random(seed).shuffle(keys)
-        return self.fetch(keys[len(self) * part // parts : len(self) * (part + 1) // parts])
+        return self.fetch(part_of(list(self.images), part, parts, seed))
 
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
         for key in keys:
             if isinstance(image := self.images[key], Path):
-                [sample] = ImageFolder(image.parent, [image.name]).read()
-                yield Sample(key, sample.data, error=sample.error)
+                yield read_file(key, image)
             elif isinstance(image, bytes):
                 yield Sample(key, image)
             else:

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -77,8 +78,8 @@ def map_files(function: Callable[[T], R], files: Sequence[T], are_remote: bool) 
 
 def read_class_names(file: Location) -> list[str]:
     """Return the names of the class list in the file's folder or the one above, if it has one."""
-    text = _read_class_list(file).decode("utf-8-sig", "replace").replace("\r\n", "\n")
-    lines = [line.strip() for line in text.replace("\r", "\n").split("\n")]
+    text = _read_class_list(file).decode("utf-8-sig", "replace")
+    lines = [line.strip() for line in re.split(r"\r\n?|\n", text)]
     names = plain_class_names(set(lines) - {""})
     return [names.get(line, "") for line in lines]
 

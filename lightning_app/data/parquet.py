@@ -1,25 +1,28 @@
 """Reading images from Parquet files, as Hugging Face `datasets` and img2dataset write them."""
 
+import logging
 import os
 import random
-import sys
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lightning_app.data.folder import ImageFolder
+from lightning_app.data.folder import read_file
 from lightning_app.data.images import Sample
 from lightning_app.data.images.formats import MAX_BYTES, PARQUET_SUFFIXES, TOO_MANY_BYTES
 from lightning_app.data.locations import Location, by_name, full_path, map_files, read_class_names
 from lightning_app.data.metadata import sample_fields
 from lightning_app.data.parquet_columns import Columns, find_columns
 from lightning_app.data.remote import RemoteFile, is_url
-from lightning_app.data.shuffling import reorder, shuffle_nearby
-from lightning_app.errors import InputError
+from lightning_app.data.shuffling import part_of_groups, reorder, shuffle_nearby
+from lightning_app.errors import InputError, first_few
+
+log = logging.getLogger(__name__)
 
 _BUFFER_BYTES = 1 << 20  # Without a buffer, pyarrow reads a row group's whole column at once.
 _BATCH_BYTES, _MAX_BATCH_ROWS = 8 << 20, 64
@@ -36,9 +39,8 @@ def rows_with_images(path: Path) -> int:
         table = _Table(path.name, path)
     except (InputError, OSError):
         return 0
-    return (
-        sum(g.rows for g in table.groups) if table.columns and not table.columns.only_paths else 0
-    )
+    holds_images = table.columns and not table.columns.only_paths
+    return sum(group.rows for group in table.groups) if holds_images else 0
 
 
 class ParquetImages:
@@ -57,28 +59,24 @@ class ParquetImages:
         self._tables = {table.name: table for table in tables if table.columns}
         others = [table for table in tables if not table.columns]
         if not self._tables:
-            names = others[0].column_names
-            listed = ", ".join(map(repr, names[:8])) + (", …" if names[8:] else "")
+            listed = first_few(map(repr, others[0].column_names), 8)
             raise InputError(
                 f"{others[0].path} has no image column, only {listed}: give a file with one image "
                 "in each row, as bytes or a path. If it lists URLs, download them with img2dataset."
             )
         if others:
-            print(
-                f"Not reading {len(others):,} Parquet files that have no image column, such as "
-                f"{others[0].name}.",
-                file=sys.stderr,
-            )
+            message = "Not reading %d Parquet files that have no image column, such as %s."
+            log.warning(message, len(others), others[0].name)
         if (columns := next(iter(self._tables.values())).columns) and columns.other_images:
-            print(
-                f"Reading the images in column {columns.image!r}, and not those in "
-                f"{', '.join(map(repr, columns.other_images))}.",
-                file=sys.stderr,
+            unread = first_few(map(repr, columns.other_images))
+            log.warning(
+                "Reading the images in column %r, and not those in %s.", columns.image, unread
             )
-        self._groups = [group for table in self._tables.values() for group in table.groups]
+        self._sizes = {group: group.rows for it in self._tables.values() for group in it.groups}
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
-        selected = self._select(len(self) * part // parts, len(self) * (part + 1) // parts, seed)
+        slices = part_of_groups(self._sizes, part, parts, seed)
+        selected = ((group, group.order(seed)[rows]) for group, rows in slices)
         for name, groups in groupby(selected, lambda selection: selection[0].table):
             yield from self._tables[name].load(groups)
 
@@ -92,19 +90,7 @@ class ParquetImages:
             yield from table.load((group, group.own(rows)) for group in table.groups)
 
     def __len__(self) -> int:
-        return sum(group.rows for group in self._groups)
-
-    def _select(self, start: int, stop: int, seed: int | None) -> Iterator["_Selection"]:
-        """Yield the groups and rows at positions `start` to `stop` of the seed's order."""
-        groups = self._groups
-        for group in groups if seed is None else random.Random(seed).sample(groups, len(groups)):
-            if start < group.rows and stop > 0:
-                rows: Sequence[int] = range(group.rows)
-                if seed is not None:
-                    rng = random.Random(f"{seed}/{group.table!a}/{group.number}")
-                    rows = shuffle_nearby(group.rows, group.size, rng)
-                yield group, rows[max(start, 0) : stop]
-            start, stop = start - group.rows, stop - group.rows
+        return sum(self._sizes.values())
 
 
 class _RowGroup(NamedTuple):
@@ -114,13 +100,17 @@ class _RowGroup(NamedTuple):
     rows: int
     size: int  # in bytes, uncompressed
 
+    def order(self, seed: int | None) -> Sequence[int]:
+        """Return the rows, counted within the group, and shuffled if there is a seed."""
+        if seed is None:
+            return range(self.rows)
+        rng = random.Random(f"{seed}/{self.table!a}/{self.number}")
+        return shuffle_nearby(self.rows, self.size, rng)
+
     def own(self, rows: list[int]) -> list[int]:
         """Return those of the file's sorted `rows` that are in this group, counted within it."""
         start, stop = (bisect_left(rows, self.first_row + n) for n in (0, self.rows))
         return [row - self.first_row for row in rows[start:stop]]
-
-
-_Selection = tuple[_RowGroup, Sequence[int]]  # Rows are counted from the group's first.
 
 
 class _Table:
@@ -144,13 +134,12 @@ class _Table:
         first_row = 0
         for number in range(self._footer.num_row_groups):
             group = self._footer.row_group(number)
-            self.groups += [
-                _RowGroup(name, number, first_row, group.num_rows, group.total_byte_size)
-            ]
-            first_row += group.num_rows
+            rows, size = group.num_rows, group.total_byte_size
+            self.groups.append(_RowGroup(name, number, first_row, rows, size))
+            first_row += rows
 
-    def load(self, selections: Iterable[_Selection]) -> Iterator[Sample]:
-        """Read the selected rows, in their given order."""
+    def load(self, selections: Iterable[tuple[_RowGroup, Sequence[int]]]) -> Iterator[Sample]:
+        """Read the selected rows of each group, in their given order."""
         with self._open() as file:
             for group, rows in selections:
                 if rows:
@@ -195,8 +184,7 @@ class _Table:
         if not image:
             return Sample(key, error="the row has no image", **fields)
         if isinstance(image, str):
-            linked = self._linked_file(image)
-            return Sample(key, linked.data, error=linked.error, **fields)
+            return replace(self._linked_file(image), key=key, **fields)
         if len(image) > MAX_BYTES:
             return Sample(key, error=TOO_MANY_BYTES, **fields)
         return Sample(key, image, **fields)
@@ -208,7 +196,7 @@ class _Table:
             return Sample(path, error="the row only links to its image: embed it in the file")
         for folder in (*self.path.parents[:2], Path()):
             if os.path.exists(file := folder / path):  # noqa: PTH110 (Path.exists can raise.)
-                return next(ImageFolder(file.parent, [file.name]).read())
+                return read_file(path, file)
         return Sample(path, error=f"the row's file {path} does not exist")
 
     @cached_property

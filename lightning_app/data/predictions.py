@@ -1,8 +1,10 @@
 """Reading predictions that any program made, and pairing them with the images' ground truth."""
 
 import json
+import logging
 import sys
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -12,9 +14,11 @@ from tqdm import tqdm
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.labels import match_keys, warn_of_unmatched
 from lightning_app.data.sources import Source, deferred
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, LineError
 from lightning_app.files import read_text
 from lightning_app.sheets import MissingColumnError, read_number, read_table
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 TagScores = dict[str, dict[str, float]]  # each tag's score, by image key
@@ -28,13 +32,10 @@ def read_tag_scores(path: Path) -> TagScores | None:
     Returns:
         The scores, or None if the file is a CSV without a `tag` column.
     """
-    if path.suffix.lower() in (".jsonl", ".json"):
-        rows = _json_rows(path)
-    else:
-        try:
-            rows = _csv_rows(path)
-        except MissingColumnError:
-            return None
+    try:
+        rows = _json_rows(path) if path.suffix.lower() in (".jsonl", ".json") else _csv_rows(path)
+    except MissingColumnError:
+        return None
     scores: TagScores = {}
     for line, key, tag, score in rows:
         own = scores.setdefault(key, {})
@@ -75,7 +76,7 @@ def match_predictions(
             "image a row, or name only the images that were predicted."
         )
     if missing:
-        print(f"Leaving out {len(missing):,} images that cannot be read.", file=sys.stderr)
+        log.warning("Leaving out %d images that cannot be read.", len(missing))
     return matched
 
 
@@ -104,21 +105,16 @@ def _json_rows(path: Path) -> Iterator[tuple[int, str, str, object]]:
         except (ValueError, LookupError, TypeError, RecursionError):
             is_valid = False
         if not is_valid or not isinstance(listed, list):
-            raise InputError(
-                f"{path}, line {line}: expected one object such as "
-                '{"key": "a.jpg", "tags": [{"name": "dog", "score": 0.9}]}.'
-            )
+            example = '{"key": "a.jpg", "tags": [{"name": "dog", "score": 0.9}]}'
+            raise LineError(line, f"expected one object such as {example}.", path)
         yield from ((line, key, tag, score) for tag, score in [("", 0), *tags])
 
 
 def _probability(score: object, path: Path, line: int) -> float:
-    try:
-        value = read_number(str(score))
-    except InputError:
-        value = -1
-    if not 0 <= value <= 1:
-        raise InputError(f"{path}, line {line}: a score must be from 0 to 1, got {score!r}.")
-    return value
+    with suppress(InputError):
+        if 0 <= (value := read_number(str(score))) <= 1:
+            return value
+    raise LineError(line, f"a score must be from 0 to 1, got {score!r}.", path)
 
 
 def _is_readable(sample: Sample) -> bool:

@@ -1,19 +1,19 @@
 """Some of a source's images, as a source of their own."""
 
-import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from lightning_app.data.images import Sample
+from lightning_app.data.shuffling import part_of
 from lightning_app.data.sources import Source, deferred
 
 _KEYS_AT_A_TIME = 256  # A source may fetch in its stored order, which would undo a shuffle.
 
 
 @dataclass(frozen=True)
-class Selection:
+class SelectedImages:
     """A `Source` of the images at `keys`. Given `labels`, they replace the images' own."""
 
     source: Source
@@ -25,8 +25,7 @@ class Selection:
         return self.source.root
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
-        keys = self.keys if seed is None else random.Random(seed).sample(self.keys, len(self))
-        keys = keys[len(self) * part // parts : len(self) * (part + 1) // parts]
+        keys = part_of(self.keys, part, parts, seed)
         step = max(len(keys), 1) if seed is None else _KEYS_AT_A_TIME
         for start in range(0, len(keys), step):
             yield from self.fetch(keys[start : start + step])

@@ -19,7 +19,7 @@ from typing import IO, Any
 from lightning_app.data.images.formats import suffix_of
 from lightning_app.data.locations import Location, read_class_names
 from lightning_app.data.remote import RemoteFile
-from lightning_app.data.tars import Entry, list_samples, skip_padding
+from lightning_app.data.tars import TarEntry, list_samples, skip_padding
 from lightning_app.errors import InputError
 from lightning_app.files import cache_folder, write_atomic
 
@@ -72,9 +72,9 @@ class Shard:
         """Return the name of one image that is not read, such as a mask, if there is any."""
         return json.loads(self._index_line(2))
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[TarEntry]:
         """Return the samples' locations, in the order in which they are stored."""
-        return [Entry(*entry) for entry in json.loads(self._index_line(3))]
+        return [TarEntry(*entry) for entry in json.loads(self._index_line(3))]
 
     @cached_property
     def _decompressor(self) -> Callable[[IO[bytes]], Any] | None:
@@ -127,12 +127,12 @@ class Shard:
                 return lines[-1]
         return None
 
-    def _version_1_entries(self, tar: IO[bytes], state: str) -> list[Entry]:
+    def _version_1_entries(self, tar: IO[bytes], state: str) -> list[TarEntry]:
         """Return the entries of a version 1 index if they are certainly right, or else none.
 
         That version stopped at the end of the first archive, and listed masks as samples.
         """
-        entries = [Entry(*entry) for entry in json.loads(self._cached_line(1, state, 2) or "[]")]
+        entries = [TarEntry(*entry) for entry in json.loads(self._cached_line(1, state, 2) or "[]")]
         spans = [span for entry in entries for span in (entry.image, *entry.metadata) if span]
         if not spans or any(suffix_of(entry.key) for entry in entries):
             return []

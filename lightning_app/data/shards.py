@@ -6,12 +6,12 @@ reading, because its opener runs `pipe:` commands and its decoder unpickles.
 """
 
 import json
+import logging
 import os
 import random
-import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -25,14 +25,12 @@ from lightning_app.data.images.formats import (
     suffix_of,
 )
 from lightning_app.data.locations import Location, by_name, map_files
-from lightning_app.data.metadata import (
-    HOW_TO_NAME_CLASSES,
-    read_metadata,
-    sample_fields,
-)
+from lightning_app.data.metadata import HOW_TO_NAME_CLASSES, read_metadata, sample_fields
 from lightning_app.data.shard_index import Shard
-from lightning_app.data.shuffling import reorder, shuffle_nearby
-from lightning_app.data.tars import Entry
+from lightning_app.data.shuffling import part_of_groups, reorder, shuffle_nearby
+from lightning_app.data.tars import TarEntry
+
+log = logging.getLogger(__name__)
 
 _SHARD_NAME, _SAMPLE_KEY = "{:06d}.tar", "{:09d}"  # of those that `write_shards` writes
 
@@ -62,15 +60,8 @@ class Shards:
         return [shard.path for shard in self._shards.values() if isinstance(shard.path, Path)]
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
-        start, stop = len(self) * part // parts, len(self) * (part + 1) // parts
-        order = list(self._shards)
-        if seed is not None:
-            random.Random(seed).shuffle(order)
-        for name in order:
-            size = self._sizes[name]
-            if start < size and stop > 0:
-                yield from self._read_shard(name, slice(max(start, 0), stop), seed)
-            start, stop = start - size, stop - size
+        for name, rows in part_of_groups(self._sizes, part, parts, seed):
+            yield from self._read_shard(name, rows, seed)
 
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
         wanted = set(keys)
@@ -93,17 +84,12 @@ class Shards:
         shards = [self._shards[name] for name in order]
         counts = map_files(Shard.count, shards, any(shard.is_remote for shard in shards))
         sizes = dict(zip(order, counts, strict=True))
-        for notice in self._notices():
-            print(notice, file=sys.stderr)
-        return sizes
-
-    def _notices(self) -> Iterator[str]:
-        """Yield what the user should know about how the shards are read."""
         if extra := next(filter(None, map(Shard.extra_image, self._shards.values())), None):
-            yield f"Reading each sample's main image, and not extra images such as {extra}."
+            log.warning("Reading each sample's main image, and not extra images such as %s.", extra)
         name, shard = next(iter(self._shards.items()))
         if any(sample.label_is_index for sample in self._load(name, shard.entries()[:1])):
-            yield f"The shards' labels are class indices, not names: {HOW_TO_NAME_CLASSES}"
+            log.warning("The shards' labels are class indices, not names: %s", HOW_TO_NAME_CLASSES)
+        return {name: sizes[name] for name in self._shards}
 
     def _read_shard(self, name: str, part: slice, seed: int | None) -> Iterator[Sample]:
         """Read a part of one shard, after shuffling it as far as its storage allows."""
@@ -117,7 +103,7 @@ class Shards:
             rng.shuffle(entries)
         return self._load(name, entries[part])
 
-    def _load(self, name: str, entries: list[Entry]) -> Iterator[Sample]:
+    def _load(self, name: str, entries: list[TarEntry]) -> Iterator[Sample]:
         """Read the samples at `entries` from the shard called `name`."""
         shard = self._shards[name]
         with shard.open() as file:
@@ -150,12 +136,12 @@ class Shards:
                 yield Sample(f"{name}/{entry.key}", data, **fields)
 
 
-def _spans(entry: Entry) -> list[_Span]:
+def _spans(entry: TarEntry) -> list[_Span]:
     """Return the spans of a sample's members, in stored order."""
     return sorted(span for span in (entry.image, *entry.metadata) if span)
 
 
-def _are_consecutive(entries: list[Entry]) -> bool:
+def _are_consecutive(entries: list[TarEntry]) -> bool:
     """Return whether each sample's members all come before the next sample's."""
     offsets = [span[0] for entry in entries for span in _spans(entry)]
     return all(first < second for first, second in pairwise(offsets))
@@ -189,9 +175,7 @@ def write_shards(
             (folder / _SHARD_NAME.format(written // shard_size)).open("wb") as file,
             TarWriter(file, encoder=False, mtime=0) as writer,
         ):
-            writer.write(_tar_members(*first, extra_fields))
-            written += 1
-            for number, sample in islice(numbered, shard_size - 1):
+            for number, sample in chain([first], islice(numbered, shard_size - 1)):
                 writer.write(_tar_members(number, sample, extra_fields))
                 written += 1
     return written

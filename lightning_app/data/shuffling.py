@@ -1,12 +1,37 @@
-"""Shuffling, in bounded memory, samples that can only be read in their stored order."""
+"""Dividing a source's samples into parts, and shuffling them in bounded memory."""
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from lightning_app.data.images import Sample
 
 _WINDOW_BYTES = 32 << 20
 _MAX_WINDOW_SAMPLES = 1024  # A column's stored size hides its repeated values.
+
+
+T = TypeVar("T")
+
+
+def part_of(keys: Sequence[str], part: int, parts: int, seed: int | None) -> Sequence[str]:
+    """Return the keys that `Source.read` yields for these arguments."""
+    keys = keys if seed is None else random.Random(seed).sample(keys, len(keys))
+    return keys[len(keys) * part // parts : len(keys) * (part + 1) // parts]
+
+
+def part_of_groups(
+    sizes: Mapping[T, int], part: int, parts: int, seed: int | None
+) -> Iterator[tuple[T, slice]]:
+    """Do the same for samples that are stored in groups, such as shards, of the given sizes.
+
+    Only the groups are shuffled. Each group in the part is yielded with its slice of samples.
+    """
+    total = sum(sizes.values())
+    start, stop = total * part // parts, total * (part + 1) // parts
+    for group in sizes if seed is None else random.Random(seed).sample(list(sizes), len(sizes)):
+        if start < sizes[group] and stop > 0:
+            yield group, slice(max(start, 0), stop)
+        start, stop = start - sizes[group], stop - sizes[group]
 
 
 def shuffle_nearby(count: int, size: int, rng: random.Random) -> list[int]:

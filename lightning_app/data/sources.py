@@ -1,8 +1,9 @@
 """The `Source` interface, and opening a source from the `IMAGES` argument."""
 
-import sys
+import logging
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -17,7 +18,9 @@ from lightning_app.data.patterns import expand, expand_remote
 from lightning_app.data.remote import RemoteFile, is_url
 from lightning_app.data.shard_index import Shard
 from lightning_app.data.shards import Shards, is_shard
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, first_few
+
+log = logging.getLogger(__name__)
 
 _MAX_TEASERS = 10  # A data set's folder may hold a few pictures for its README.
 
@@ -126,23 +129,18 @@ def _open_files(name: str, folder: Path, keys: list[str], ignored: int) -> Sourc
 
 def _note_loose_images(name: str, images: int, files: int, kind: str) -> None:
     if images:
-        print(
+        log.warning(
             f"Reading the {files:,} {kind} in {name}, and not its {images:,} loose images: move "
-            f"the {kind} out to read those.",
-            file=sys.stderr,
+            f"the {kind} out to read those."
         )
 
 
 def _count(archive: Path) -> int:
     """Return the number of images in an archive, or 0 if it is not a readable shard."""
-    try:
-        return (
-            sum(entry.image is not None for entry in Shard(archive).entries())
-            if archive.is_file()
-            else 0
-        )
-    except (InputError, OSError):
-        return 0
+    with suppress(InputError, OSError):
+        if archive.is_file():
+            return sum(entry.image is not None for entry in Shard(archive).entries())
+    return 0
 
 
 def _no_images_reason(keys: list[str], ignored: int) -> str:
@@ -157,9 +155,8 @@ def _no_images_reason(keys: list[str], ignored: int) -> str:
     counts = Counter(
         f".{suffix}" if suffix else "without an extension" for suffix in map(suffix_of, keys)
     )
-    found = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common(5))
+    found = first_few(f"{count:,} {kind}" for kind, count in counts.most_common())
     return (
-        f"its files ({found}{', …' if len(counts) > 5 else ''}) are not JPEG, PNG, WebP, TIFF, "
-        "GIF, BMP, HEIC, AVIF, JPEG XL, camera raw, .tar shards or Parquet. "
-        "Unpack or convert them first."
+        f"its files ({found}) are not JPEG, PNG, WebP, TIFF, GIF, BMP, HEIC, AVIF, JPEG XL, camera "
+        "raw, .tar shards or Parquet. Unpack or convert them first."
     )

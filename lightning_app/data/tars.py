@@ -19,7 +19,7 @@ _ANNOTATION = re.compile(
 _Members = dict[str, tuple[int, int] | None]
 
 
-class Entry(NamedTuple):
+class TarEntry(NamedTuple):
     """The location of one sample's image and metadata files in a shard."""
 
     key: str
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
     metadata: list[tuple[int, int, str]]  # offset, size and suffix
 
 
-def list_samples(file: IO[bytes]) -> tuple[list[Entry], list[str]]:
+def list_samples(file: IO[bytes]) -> tuple[list[TarEntry], list[str]]:
     """List the samples in a tar stream, which may be several archives joined end to end.
 
     Returns:
@@ -44,7 +44,7 @@ def list_samples(file: IO[bytes]) -> tuple[list[Entry], list[str]]:
             groups[-1] |= members
         else:
             groups.append(members)
-    entries: dict[str, Entry] = {}
+    entries: dict[str, TarEntry] = {}
     extras: list[str] = []
     for number, members in enumerate(groups, 1):
         extras += (ignored := _extra_images(members))
@@ -134,7 +134,7 @@ def _extra_images(members: _Members) -> set[str]:
     return set(filter(is_extra, stems))
 
 
-def _group_members(members: _Members) -> list[Entry]:
+def _group_members(members: _Members) -> list[TarEntry]:
     """Group tar members into samples: each image with its metadata files, in any order.
 
     webdataset cuts a name at its first dot, and so merges img.v1.jpg with img.v2.jpg. Here every
@@ -147,7 +147,7 @@ def _group_members(members: _Members) -> list[Entry]:
         for name, span in members.items()
         if span and (suffix := suffix_of(name)) in METADATA_SUFFIXES
     }
-    entries: dict[str, Entry] = {}
+    entries: dict[str, TarEntry] = {}
     for name in images:
         stem = name.rpartition(".")[0]
         key = name if stem in entries or stem in members else stem
@@ -156,9 +156,9 @@ def _group_members(members: _Members) -> list[Entry]:
             [metadata[owner, kind] for owner in owners if (owner, kind) in metadata]
             for kind in METADATA_SUFFIXES
         ]
-        entries[key] = Entry(key, members[name], [spans[0] for spans in found if spans])
+        entries[key] = TarEntry(key, members[name], [spans[0] for spans in found if spans])
     without_image = set(map(_webdataset_key, members)) - set(map(_webdataset_key, images))
-    return [*entries.values(), *(Entry(key, None, []) for key in sorted(without_image))]
+    return [*entries.values(), *(TarEntry(key, None, []) for key in sorted(without_image))]
 
 
 def _webdataset_key(name: str) -> str:

@@ -13,7 +13,7 @@ from lightning_app.collectives import broadcast_from_rank_zero
 from lightning_app.data.batches import EpochShare
 from lightning_app.data.held_out import Survey, TrainingShare, choose_held_out, survey
 from lightning_app.data.labels import keep_matching, read_labels
-from lightning_app.data.selection import Selection
+from lightning_app.data.selection import SelectedImages
 from lightning_app.data.sources import Source, deferred, open_collection
 from lightning_app.datamodules.images import ImageDataModule
 from lightning_app.errors import InputError
@@ -79,7 +79,7 @@ class TrainingDataModule(ImageDataModule):
         if self.labels is None:
             return self.source
         labels = broadcast_from_rank_zero(self._read_labels)
-        return Selection(self.source, sorted(labels), labels)
+        return SelectedImages(self.source, sorted(labels), labels)
 
     @cached_property
     def survey(self) -> Survey:
@@ -134,9 +134,9 @@ class TrainingDataModule(ImageDataModule):
         if not keys:
             return []
         source = self.train_source
-        if isinstance(source, Selection):
+        if isinstance(source, SelectedImages):
             return self._inference_loader(replace(source, keys=keys))
-        return self._inference_loader(Selection(source, keys))
+        return self._inference_loader(SelectedImages(source, keys))
 
     def _read_labels(self) -> dict[str, str]:
         assert self.labels is not None

@@ -4,7 +4,6 @@
 """
 
 import re
-import warnings
 from collections.abc import Collection
 from functools import lru_cache
 
@@ -28,8 +27,8 @@ def plain_class_names(classes: Collection[str]) -> dict[str, str]:
 @lru_cache(maxsize=1 << 16)
 def plain_class_name(name: str) -> str:
     """Return a class's name without a WordNet 3.0 id or synonyms. An id alone gives its lemma."""
-    if (match := SYNSET_NAME.fullmatch(name)) and (lemma := _first_lemma(match[1])):
-        name = match[2].replace("_", " ") if match[2] else lemma
+    if (match := SYNSET_NAME.fullmatch(name)) and (synset := wordnet.find_synset(match[1])):
+        name = match[2].replace("_", " ") if match[2] else wordnet.first_lemma(synset)
     first, *others = name.split(",")
     if others:  # `Paris, Texas` is no list of synonyms.
         for sense in wordnet.senses(first):
@@ -37,15 +36,3 @@ def plain_class_name(name: str) -> str:
             if synonyms.issuperset(map(wordnet.normalise, others)):
                 return first.strip()
     return name
-
-
-def _first_lemma(synset_id: str) -> str | None:
-    # nltk takes a second to import, which ordinary names do not need.
-    from nltk.corpus.reader.wordnet import WordNetError
-
-    try:
-        with warnings.catch_warnings(action="ignore"):  # nltk warns of an unknown id.
-            synset = wordnet.synset_by_id(synset_id)
-    except WordNetError:
-        return None
-    return synset and wordnet.first_lemma(synset)

@@ -19,6 +19,12 @@ def default_tree(sensitive: bool = False) -> Tree:
 
 
 @cache
+def indices_by_synset() -> dict[str | None, int]:
+    """Map each synset id in `default_tree(sensitive=True)` to its tag's index."""
+    return {tag.synset: index for index, tag in enumerate(_whole().tags) if tag.synset}
+
+
+@cache
 def _whole() -> Tree:
     return read_tree(SHIPPED)
 

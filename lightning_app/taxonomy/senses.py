@@ -7,16 +7,15 @@ in between are also recorded, but appear in a built tree only if the user lists 
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.default_tree import default_tree, indices_by_synset
 from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.tree import Tag
-from lightning_app.taxonomy.wordnet import gloss, hypernyms, normalise
+from lightning_app.taxonomy.wordnet import find_synset, gloss, hypernyms, normalise
 
 if TYPE_CHECKING:
     from nltk.corpus.reader.wordnet import Synset
@@ -76,25 +75,11 @@ def kind_of(name: str, parent: Sense, source: str, is_heading: bool = False) -> 
     return Sense(tag, (heading, *parent.ancestors), is_heading, source)
 
 
-def find_synset(text: str) -> Synset | None:
-    """Look up a synset by id (n02084071) or by nltk name (dog.n.01). Return None if not found."""
-    from nltk.corpus.reader.wordnet import WordNetError
-
-    if re.fullmatch(r"n\d{8}", text):
-        # An id is a byte offset in data.noun. nltk does not check that a line starts there.
-        is_id = _noun_data().startswith(f"\n{text[1:]} ".encode(), int(text[1:]) - 1)
-        return wordnet.synset_by_id(text) if is_id else None
-    try:
-        return wordnet.wordnet().synset(text)
-    except (WordNetError, ValueError, KeyError):
-        return None
-
-
 @cache
 def default_sense(index: int) -> Sense:
     """Return the sense of the tag at `index` in `default_tree(sensitive=True)`."""
     tag = default_tree(sensitive=True).tags[index]
-    synset = wordnet.synset_by_id(tag.synset) if tag.synset else None
+    synset = find_synset(tag.synset) if tag.synset else None
     return Sense(replace(tag, parent=-1), _ancestors(synset, tag.parent), True, "default tree")
 
 
@@ -102,8 +87,8 @@ def default_sense(index: int) -> Sense:
 def wordnet_sense(synset: Synset) -> Sense:
     """Return the sense of a synset, taken from the default tree if it is there."""
     identifier = wordnet.synset_id(synset)
-    if identifier in _default_indices():
-        return default_sense(_default_indices()[identifier])
+    if identifier in indices_by_synset():
+        return default_sense(indices_by_synset()[identifier])
     tag = Tag(
         wordnet.first_lemma(synset),
         definition=gloss(synset),
@@ -129,7 +114,8 @@ def _ancestors(synset: Synset | None, parent: int) -> tuple[Sense, ...]:
     between = [
         wordnet_sense(level)
         for level in (_hypernyms(synset) if synset else ())
-        if wordnet.synset_id(level) not in _default_indices() and _default_ancestor(level) == parent
+        if wordnet.synset_id(level) not in indices_by_synset()
+        and _default_ancestor(level) == parent
     ]
     if parent < 0:
         return tuple(between)
@@ -139,7 +125,7 @@ def _ancestors(synset: Synset | None, parent: int) -> tuple[Sense, ...]:
 @cache
 def _default_ancestor(synset: Synset) -> int:
     """Return the default-tree index of the synset's nearest hypernym in that tree, or -1."""
-    indices = (_default_indices().get(wordnet.synset_id(level)) for level in _hypernyms(synset))
+    indices = (indices_by_synset().get(wordnet.synset_id(level)) for level in _hypernyms(synset))
     return next((index for index in indices if index is not None), -1)
 
 
@@ -148,19 +134,6 @@ def _hypernyms(synset: Synset) -> tuple[Synset, ...]:
     if kinds := sorted(synset.instance_hypernyms()):
         return (kinds[0], *_hypernyms(kinds[0]))
     return hypernyms(synset)
-
-
-@cache
-def _default_indices() -> dict[str, int]:
-    """Map each synset id in the default tree to its tag's index."""
-    tags = default_tree(sensitive=True).tags
-    return {tag.synset: index for index, tag in enumerate(tags) if tag.synset}
-
-
-@cache
-def _noun_data() -> bytes:
-    with wordnet.wordnet().open("data.noun") as file:
-        return file.stream.read()
 
 
 @cache

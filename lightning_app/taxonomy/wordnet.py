@@ -17,6 +17,13 @@ if TYPE_CHECKING:
     from nltk.corpus.reader.wordnet import Synset, WordNetCorpusReader
 
 _ARCHIVE = Path(__file__).parent / "data" / "wordnet-3.0-nouns.tar.xz"
+_FILES = ["cntlist.rev", "lexnames"] + [
+    name
+    for part in ("noun", "verb", "adj", "adv")
+    for name in (f"data.{part}", f"index.{part}", f"{part}.exc")
+]
+# The lexicographer files of physical things
+THINGS = {"noun.animal", "noun.artifact", "noun.food", "noun.object", "noun.plant"}
 
 
 @cache
@@ -47,9 +54,21 @@ def synset_by_id(identifier: str) -> Synset:
     return wordnet().synset_from_pos_and_offset("n", int(identifier[1:]))
 
 
+def find_synset(text: str) -> Synset | None:
+    """Look up a synset by id (n02084071) or by nltk name (dog.n.01). Return None if not found."""
+    from nltk.corpus.reader.wordnet import WordNetError
+
+    if re.fullmatch(r"n\d{8}", text):  # nltk would read whatever is at that offset.
+        return synset_by_id(text) if text in _first_lemmas() else None
+    try:
+        return wordnet().synset(text)
+    except (WordNetError, ValueError, KeyError):
+        return None
+
+
 def names() -> list[str]:
     """Return the distinct first lemmas of all synsets, lower-cased and sorted (67,186 names)."""
-    return sorted({lemma.replace("_", " ").lower() for lemma, _ in _first_lemmas()})
+    return sorted({lemma.replace("_", " ").lower() for lemma in _first_lemmas().values()})
 
 
 def named_synsets(name: str) -> list[Synset]:
@@ -66,17 +85,17 @@ def senses(name: str) -> list[Synset]:
 
 
 @cache
-def _first_lemmas() -> list[tuple[str, str]]:
-    """Return (first lemma, id) for every synset. A full parse by nltk is 50 times slower."""
+def _first_lemmas() -> dict[str, str]:
+    """Return every synset's first lemma, by id. A full parse by nltk is 50 times slower."""
     with (_unpacked() / "data.noun").open(encoding="utf-8") as lines:
         rows = (line.split(" ", 5) for line in lines if not line.startswith(" "))
-        return [(row[4], f"n{row[0]}") for row in rows]
+        return {f"n{row[0]}": row[4] for row in rows}
 
 
 @cache
 def _ids_by_name() -> dict[str, list[str]]:
     ids: dict[str, list[str]] = {}
-    for lemma, identifier in _first_lemmas():
+    for identifier, lemma in _first_lemmas().items():
         ids.setdefault(normalise(lemma), []).append(identifier)
     return ids
 
@@ -88,13 +107,6 @@ def _unpacked() -> Path:
         with tarfile.open(_ARCHIVE) as archive, staged(folder) as stage:
             archive.extractall(stage, filter="data")
     return folder
-
-
-_FILES = ["cntlist.rev", "lexnames"] + [
-    name
-    for part in ("noun", "verb", "adj", "adv")
-    for name in (f"data.{part}", f"index.{part}", f"{part}.exc")
-]
 
 
 @cache

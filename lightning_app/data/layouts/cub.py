@@ -1,7 +1,6 @@
 """CUB-200-2011, as unpacked from CUB_200_2011.tgz."""
 
-from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing
-from lightning_app.files import read_text
+from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing, read_lines
 from lightning_app.taxonomy.class_names import plain_class_names
 
 # GCD's Old classes are the known classes of the Semantic Shift Benchmark (Vaze et al. 2022). They
@@ -41,5 +40,5 @@ class Cub(Layout):
     def _table(self, name: str) -> dict[int, str]:
         """Read lines of a number and a value."""
         with parsing(file := self.root / name):
-            rows = (line.split(maxsplit=1) for line in read_text(file).split("\n") if line.strip())
-            return {int(number): value.strip() for number, value in rows}
+            rows = (line.split(maxsplit=1) for line in read_lines(file))
+            return {int(number): value for number, value in rows}

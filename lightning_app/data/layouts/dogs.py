@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing
-from lightning_app.data.layouts.matlab import read_mat
+from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing, read_mat
 from lightning_app.taxonomy.class_names import plain_class_name
 
 _OLD_CLASSES = 60  # In SCD's code, the first half of the class numbers, which count from 1.

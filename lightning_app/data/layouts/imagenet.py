@@ -1,7 +1,6 @@
 """ImageNet (ILSVRC 2012), as unpacked from its own archives or from Kaggle's."""
 
 import csv
-import io
 import os
 import tarfile
 from pathlib import Path
@@ -9,10 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from lightning_app.data.images.formats import SUFFIXES, suffix_of
-from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing
-from lightning_app.data.layouts.matlab import read_mat
+from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing, read_lines, read_mat
 from lightning_app.errors import InputError
-from lightning_app.files import read_text
 from lightning_app.taxonomy.class_names import SYNSET_NAME, plain_class_name
 
 _KAGGLE_IMAGES = "ILSVRC/Data/CLS-LOC/"
@@ -90,7 +87,7 @@ class ImageNet(Layout):
         top = Path(f"{self.root.absolute().as_posix()}/".removesuffix(_KAGGLE_IMAGES))
         if (table := top / "LOC_val_solution.csv").is_file():
             with parsing(table):
-                rows = csv.DictReader(io.StringIO(read_text(table)))
+                rows = csv.DictReader(read_lines(table))
                 return {f"{it['ImageId']}.JPEG": it["PredictionString"].split()[0] for it in rows}
         for devkit in (top / _DEVKIT, top / f"{_DEVKIT}.tar.gz"):
             if devkit.exists():

@@ -1,7 +1,6 @@
 """The interface of a data set's layout."""
 
-import csv
-import tarfile
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
 from lightning_app.errors import InputError
+from lightning_app.files import read_text
 
 
 class Truth(NamedTuple):
@@ -65,19 +67,23 @@ def parsing(file: Path) -> Iterator[None]:
     """Report the errors of parsing an annotation file as an `InputError`."""
     try:
         yield
-    except InputError:
-        raise
-    except (
-        AttributeError,
-        EOFError,
-        LookupError,
-        RecursionError,
-        TypeError,
-        ValueError,
-        csv.Error,
-        tarfile.TarError,
-    ) as error:
+    except Exception as error:  # SciPy, tarfile and json raise many unrelated types.
+        if isinstance(error, InputError | MemoryError) or getattr(error, "errno", None):
+            raise
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:100]
         raise InputError(
             f"{file} is not in the expected format ({cause}): download it again."
         ) from error
+
+
+def read_mat(data: bytes) -> dict[str, np.ndarray]:
+    """Return a MATLAB file's arrays by name, without their axes of length 1."""
+    from scipy.io import loadmat  # Imported late, so that other folders open quickly.
+
+    variables = loadmat(io.BytesIO(data), squeeze_me=True)
+    return {name: np.atleast_1d(value) for name, value in variables.items()}
+
+
+def read_lines(file: Path) -> list[str]:
+    """Return a text file's non-blank lines, trimmed."""
+    return [line.strip() for line in read_text(file).split("\n") if line.strip()]

@@ -1,8 +1,8 @@
 """Recognising a data set from its files, and opening it or one of its subsets."""
 
+import logging
 import os
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,9 +22,12 @@ from lightning_app.data.layouts.source import AnnotatedFolder
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.class_names import plain_class_names
 
+log = logging.getLogger(__name__)
+
 _LAYOUTS = (Cub, StanfordDogs, RamBenchmark, OpenImages, Coco, ImageNet)
 _LEVELS_UP = 3  # from a folder of images to its data set's folder
 _SUBSET_FOLDER = re.compile(r"(images|imgs|test|train|unlabeled|val|validation)[0-9]*")  # no class
+_LEAVES_FOLDER = re.compile(r"^[/\\]|^.:|(^|[/\\])\.\.([/\\]|$)")  # a root, a drive or `..`
 _SUBSET = re.compile(r"(.+):([\w-]+?)(?:-(labelled|unlabelled))?")
 
 
@@ -69,7 +72,7 @@ def annotate(folder: ImageFolder) -> ImageFolder:
         try:
             listed = _from_annotations(layout, prefix, keys)
         except (InputError, OSError) as error:
-            print(f"Reading the images without their annotations. {error}", file=sys.stderr)
+            log.warning("Reading the images without their annotations. %s", error)
             break
         if truth or listed:
             own_files = re.compile(layout.own_files)
@@ -85,7 +88,7 @@ def _open(layout: Layout, name: str, part: str | None = None) -> AnnotatedFolder
     if name not in (names := layout.subsets()):
         raise InputError(f"{where} has no subset {name}: choose from {', '.join(names)}.")
     truth, old = layout.read(name)
-    if outside := [path for path in truth if ".." in re.split(r"[/\\]", path) or _is_rooted(path)]:
+    if outside := list(filter(_LEAVES_FOLDER.search, truth)):
         raise InputError(f"{where} lists an image outside its folder, {outside[0]!r}: remove it.")
     if part and not old:
         raise InputError(f"No GCD split is published for {name} of {where}: leave out -{part}.")
@@ -144,7 +147,3 @@ def _folder_name(key: str) -> str:
 
 def _is_image(key: str) -> bool:
     return suffix_of(key) in SUFFIXES
-
-
-def _is_rooted(path: str) -> bool:
-    return path.startswith(("/", "\\")) or path[1:2] == ":"

@@ -7,8 +7,7 @@ of its repository.
 from pathlib import Path
 
 from lightning_app.data.images.formats import SUFFIXES, suffix_of
-from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing
-from lightning_app.files import read_text
+from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing, read_lines
 
 
 class RamBenchmark(Layout):
@@ -28,11 +27,11 @@ class RamBenchmark(Layout):
 
     def read(self, name: str) -> Subset:
         annotations, tag_list = self._files()
-        names = _lines(tag_list)
+        names = read_lines(tag_list)
         known, numbered = set(names), dict(enumerate(names))
         truth = {}
         with parsing(annotations):
-            for line in _lines(annotations):
+            for line in read_lines(annotations):
                 image, *tags = line.split(",")
                 if not known.issuperset(tags):  # ImageNet-Multi has indices, separated by spaces.
                     tags = [numbered[int(index)] for index in " ".join(tags).split()]
@@ -47,7 +46,3 @@ class RamBenchmark(Layout):
             if tag_list.is_file():
                 return file, tag_list
         return ()
-
-
-def _lines(file: Path) -> list[str]:
-    return [line.strip() for line in read_text(file).split("\n") if line.strip()]

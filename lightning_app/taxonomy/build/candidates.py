@@ -108,9 +108,7 @@ def _prior(synset: Synset, form: str, typed: str) -> float:
     """Score a sense by its frequency in WordNet's corpus and by whether a photo can show it."""
     lemmas = [lemma for lemma in synset.lemmas() if normalise(lemma.name()) == form]
     sense = wordnet_sense(synset)
-    is_thing = any(
-        level.in_default_tree for level in (sense, *sense.ancestors)
-    )  # False for a genus.
+    is_thing = any(level.in_default_tree for level in (sense, *sense.ancestors))  # not a genus
     is_proper = all(lemma.name()[0].isupper() for lemma in lemmas)
     return (
         0.3 * math.log1p(sum(lemma.count() for lemma in lemmas))

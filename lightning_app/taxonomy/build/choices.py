@@ -21,8 +21,9 @@ from lightning_app.taxonomy.build.context import agreement, probabilities, resco
 from lightning_app.taxonomy.build.sense_images import Similarity, rescore_with_images
 from lightning_app.taxonomy.build.yago import yago_senses
 from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.senses import Sense, default_sense, find_synset, kind_of, wordnet_sense
+from lightning_app.taxonomy.senses import Sense, default_sense, kind_of, wordnet_sense
 from lightning_app.taxonomy.tree import Tag
+from lightning_app.taxonomy.wordnet import find_synset
 from lightning_app.taxonomy.words.spellings import split_name
 
 _PIN = re.compile(r"n\d+|\S+\.n\.\d+")
@@ -140,11 +141,7 @@ def _apply_hints(scores: Scores, tag: Tag, parent: str, capitals_matter: bool) -
     if len(scores) < 2:
         return scores
     (name, *_), qualifier = split_name(tag.name)
-    heads = {
-        s: next(h for h in s.ancestors if h.is_heading)
-        for s in scores
-        if s.source == FROM_LAST_WORD
-    }
+    heads = {s: s.heading for s in scores if s.source == FROM_LAST_WORD and s.heading}
     modifiers = agreement(name.rpartition(" ")[0], heads.values())
     by_words = agreement(f"{qualifier} {tag.definition}", scores)
     by_parent = agreement(parent, scores)
@@ -166,21 +163,14 @@ def _choose(name: str, scores: Scores) -> Choice:
         return Choice(Sense(Tag(name), (), False, _NO_SOURCE))
     (sense, _), *others = probabilities(scores).items()
     # Siblings and descendants of the chosen sense are too similar to be worth a review.
+    heading = _heading_key(sense)
     alternatives = [
-        (s, p)
-        for s, p in others
-        if _heading_key(s) != _heading_key(sense) and sense not in s.ancestors
+        (s, p) for s, p in others if _heading_key(s) != heading and sense not in s.ancestors
     ]
     if sum(p for _, p in alternatives) <= 1 - _CONFIDENT_PROBABILITY:
         return Choice(sense)
-    return Choice(
-        sense,
-        tuple(
-            s
-            for i, (s, p) in enumerate(alternatives[:3])
-            if p >= _MIN_ALTERNATIVE_PROBABILITY or not i
-        ),
-    )
+    (best, _), *rest = alternatives[:3]
+    return Choice(sense, (best, *(s for s, p in rest if p >= _MIN_ALTERNATIVE_PROBABILITY)))
 
 
 def _heading_key(sense: Sense) -> str:
@@ -202,7 +192,5 @@ def _common_subject(senses: Sequence[Sense]) -> Sense | None:
 
 def _choose_within(subject: Sense, name: str, scores: Scores) -> Choice:
     """Choose a sense below `subject`. In a bird list, even an unknown "... emerald" is a bird."""
-    inside = {
-        s: scores[s] for s in scores if any(level.key == subject.key for level in s.ancestors)
-    }
+    inside = {s: scores[s] for s in scores if subject.key in (it.key for it in s.ancestors)}
     return _choose(name, inside or {kind_of(name, subject, "the other tags"): 0.0})

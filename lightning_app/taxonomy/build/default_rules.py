@@ -8,12 +8,11 @@ called "placental" or "instrumentality".
 from nltk.corpus.reader.wordnet import Synset
 
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.build.outline import Word, read_outline
+from lightning_app.taxonomy.build.outline import OutlineWord, read_outline
 from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import gloss, hypernyms, normalise
 
-_VISIBLE = {"noun.animal", "noun.artifact", "noun.food", "noun.object", "noun.plant"}
 _MAX_DEFINITION_LENGTH = 160
 
 
@@ -21,13 +20,13 @@ def build_default_tree() -> Tree:
     """Build the whole tree, with sensitive tags marked, depth first and siblings by name."""
     words = _merge_synonyms(read_outline())
     known = {key: word for word in words for key in (word.synset, word.name) if key}
-    children: dict[Word | None, list[Word]] = {}
+    children: dict[OutlineWord | None, list[OutlineWord]] = {}
     for word in sorted(words, key=lambda word: normalise(word.name)):
         children.setdefault(_parent(word, known), []).append(word)
     taken = {normalise(name) for word in words for name in (word.name, *word.aliases)}
     tags: list[Tag] = []
 
-    def add(word: Word, parent: int) -> None:
+    def add(word: OutlineWord, parent: int) -> None:
         aliases = (*word.aliases, *_claim_synonyms(word, taken))
         synset = wordnet.synset_id(word.synset) if word.synset else None
         inherited = parent >= 0 and tags[parent].sensitive
@@ -42,16 +41,16 @@ def build_default_tree() -> Tree:
     return Tree(tags)
 
 
-def _merge_synonyms(words: list[Word]) -> list[Word]:
+def _merge_synonyms(words: list[OutlineWord]) -> list[OutlineWord]:
     """Merge words that have the same synset. The later ones become aliases of the first."""
-    first: dict[object, Word] = {}
+    first: dict[object, OutlineWord] = {}
     for word in words:
         if (known := first.setdefault(word.synset or word, word)) is not word:
             known.aliases += [word.name, *word.aliases]
     return list(first.values())
 
 
-def _parent(word: Word, known: dict[Synset | str, Word]) -> Word | None:
+def _parent(word: OutlineWord, known: dict[Synset | str, OutlineWord]) -> OutlineWord | None:
     """Return the word's nearest more general word under the same heading, or else the heading.
 
     A word with a synset is matched by its hypernyms. A phrase without one is matched by its last
@@ -66,12 +65,12 @@ def _parent(word: Word, known: dict[Synset | str, Word]) -> Word | None:
     return next(within, word.heading)
 
 
-def _headings(word: Word) -> list[Word]:
+def _headings(word: OutlineWord) -> list[OutlineWord]:
     """Return the outline headings above a word, nearest first."""
     return [word.heading, *_headings(word.heading)] if word.heading else []
 
 
-def _claim_synonyms(word: Word, taken: set[str]) -> list[str]:
+def _claim_synonyms(word: OutlineWord, taken: set[str]) -> list[str]:
     """Return the word's WordNet synonyms that are not yet in `taken`, and add them to it.
 
     Skip any that has a sensitive sense or usually means something else, as "machine" for a car.
@@ -80,7 +79,7 @@ def _claim_synonyms(word: Word, taken: set[str]) -> list[str]:
     for lemma in word.synset.lemma_names() if word.synset else []:
         name = lemma.replace("_", " ")
         senses = wordnet.senses(name)
-        visible = [sense for sense in senses if sense.lexname() in _VISIBLE]
+        visible = [sense for sense in senses if sense.lexname() in wordnet.THINGS]
         is_usual = word.synset in senses[:1] + visible[:1]
         if is_usual and normalise(name) not in taken and not any(map(is_sensitive, senses)):
             taken.add(normalise(name))
@@ -88,7 +87,7 @@ def _claim_synonyms(word: Word, taken: set[str]) -> list[str]:
     return synonyms
 
 
-def _definition(word: Word) -> str:
+def _definition(word: OutlineWord) -> str:
     """Return the outline's definition, or else WordNet's, shortened at a clause boundary."""
     if word.definition or not word.synset:
         return word.definition

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from lightning_app.errors import first_few
 from lightning_app.taxonomy.build.candidates import senses_from_names
 from lightning_app.taxonomy.build.choices import Choice, choose_senses, own_definition
 from lightning_app.taxonomy.build.levels import Node, link
@@ -61,7 +62,10 @@ def grow(
     taken |= {normalise(alias) for node in (*old, *new) for alias in node.tag.aliases}
     listed = set(new)
     for node in grown:
-        node.tag = _complete_tag(node, taken) if node in listed else _heading_tag(node.tag, taken)
+        if node in listed:
+            node.tag = _complete_tag(node, taken)
+        else:  # A heading loses the aliases that other tags use.
+            node.tag = replace(node.tag, aliases=tuple(_claim(node.tag.aliases, taken)))
     indices = {None: -1} | {node: index for index, node in enumerate([*old, *grown])}
     return Tree(replace(n.tag, parent=indices[n.parent]) for n in (*old, *grown)), changes
 
@@ -142,11 +146,6 @@ def _complete_tag(node: Node, taken: set[str]) -> Tag:
     )
 
 
-def _heading_tag(tag: Tag, taken: set[str]) -> Tag:
-    """Return a heading's tag without the aliases that other tags already use."""
-    return replace(tag, aliases=tuple(_claim(tag.aliases, taken)))
-
-
 def _claim(names: Sequence[str], taken: set[str]) -> list[str]:
     """Return the names that are not yet in `taken`, and add them to it."""
     claimed = []
@@ -166,9 +165,8 @@ def _note_conflicts(
         note = f"already in the tree with another sense; rename it to add {choice.sense.key}"
         changes.notes.append((tag.name, note))
     if parent and parent not in node.lineage():
-        changes.notes.append(
-            (tag.name, f"already in the tree, so not moved under {parent.tag.name}")
-        )
+        note = f"already in the tree, so not moved under {parent.tag.name}"
+        changes.notes.append((tag.name, note))
 
 
 def _note_unmoved(new: Sequence[Node], old: Sequence[Node], changes: Changes) -> None:
@@ -183,5 +181,5 @@ def _note_unmoved(new: Sequence[Node], old: Sequence[Node], changes: Changes) ->
                 below[level.key].append(node)
     for node in new:
         if names := [kind.tag.name for kind in below[node.sense.key]]:
-            shown = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
+            shown = first_few(names)
             changes.notes.append((node.tag.name, f"existing tags not moved under it: {shown}"))

@@ -23,11 +23,11 @@ _ENTRY = re.compile(
 
 
 @dataclass(eq=False)
-class Word:
+class OutlineWord:
     """One entry of the outline. `heading` is the word that it is listed under."""
 
     name: str
-    heading: "Word | None" = None
+    heading: "OutlineWord | None" = None
     synset: Synset | None = None
     definition: str = ""
     aliases: list[str] = field(default_factory=list)
@@ -35,10 +35,10 @@ class Word:
     sensitive: bool = False
 
 
-def read_outline(path: Path = OUTLINE) -> list[Word]:
+def read_outline(path: Path = OUTLINE) -> list[OutlineWord]:
     """Return the outline's words in file order, each with a synset or its own definition."""
-    words: list[Word] = []
-    headings: list[Word] = []
+    words: list[OutlineWord] = []
+    headings: list[OutlineWord] = []
     for indent, title, listed in _GROUP.findall(re.sub(r"(?m)^#.*\n", "", read_text(path))):
         del headings[len(indent) // 2 :]
         entries = [_parse_entry(text) for text in [title, *listed.split(",")] if text.strip()]
@@ -76,7 +76,9 @@ def _category_votes(group: list[list[Synset]]) -> dict[str, float]:
     return votes
 
 
-def _make_word(entry: re.Match[str], heading: Word | None, votes: dict[str, float]) -> Word:
+def _make_word(
+    entry: re.Match[str], heading: OutlineWord | None, votes: dict[str, float]
+) -> OutlineWord:
     """Create the word for an entry, choosing its synset.
 
     Prefer a hyponym of the heading, then the category with most votes, then the most common sense.
@@ -90,4 +92,4 @@ def _make_word(entry: re.Match[str], heading: Word | None, votes: dict[str, floa
     name, *aliases = entry["names"].split("/")
     definition = entry["definition"] or ""
     marks = bool(entry["pinned"]), bool(entry["sensitive"])
-    return Word(name, heading, synset, definition, aliases, *marks)
+    return OutlineWord(name, heading, synset, definition, aliases, *marks)

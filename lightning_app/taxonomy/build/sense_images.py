@@ -43,18 +43,16 @@ def rescore_with_images(
     ]
     cosines = similarity([*(text for each in texts for text in each), _BACKGROUND_TEXT])
     *blocks, background = np.split(cosines, np.cumsum([len(each) for each in texts]), axis=1)
-    assignments = np.stack([block.max(axis=1) for block in (*blocks, background + _MARGIN)]).argmax(
-        axis=0
-    )
+    best_cosines = [block.max(axis=1) for block in (*blocks, background + _MARGIN)]
+    assignments = np.argmax(best_cosines, axis=0)
     rescored = list(scores)
     for index, (senses, block) in enumerate(zip(shortlists, blocks, strict=True)):
         voters = block[assignments == index]
         voters = voters[np.argsort(-voters.max(axis=1))[:_MAX_VOTERS]]
         if len(voters) and len(senses) > 1:
             votes = softmax(_LOGIT_SCALE * voters, axis=1).mean(axis=0)
-            evidence = (
-                _IMAGE_WEIGHT * len(voters) / (len(voters) + 2) * np.log(votes + _VOTE_SMOOTHING)
-            )
+            trust = len(voters) / (len(voters) + 2)
+            evidence = _IMAGE_WEIGHT * trust * np.log(votes + _VOTE_SMOOTHING)
             rescored[index] = {
                 sense: scores[index][sense] + float(amount)
                 for sense, amount in zip(senses, evidence, strict=True)
@@ -67,11 +65,7 @@ def _shortlist(scores: Scores) -> list[Sense]:
 
     A sense such as "cat, a youth" would win on every photo that has a person in it.
     """
-    ranked = [
-        sense
-        for sense, probability in probabilities(scores).items()
-        if probability > _MIN_PROBABILITY
-    ]
+    ranked = [sense for sense, p in probabilities(scores).items() if p > _MIN_PROBABILITY]
     things = (s for s in ranked[1:] if s.top.in_default_tree and s.top.tag.name != "person")
     return [*ranked[:1], *things][:_MAX_SENSES]
 

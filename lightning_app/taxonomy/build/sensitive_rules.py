@@ -5,7 +5,6 @@ The roots and exceptions are model-written. In doubt, they mark a word as sensit
 
 import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from nltk.corpus.reader.wordnet import Synset
@@ -89,7 +88,6 @@ _HARMLESS = """
     resident.n.01 villager.n.01 cottager.n.01 landlubber.n.01 plant_disease.n.01 client.n.01
     euphemism.n.01 expurgator.n.01 sunburn.n.02 yawn.n.01 sneeze.n.01 bridesmaid.n.01
     novice.n.02 pirate.n.02 clown.n.02"""
-_THINGS = {"noun.animal", "noun.artifact", "noun.food", "noun.object", "noun.plant"}
 # WordNet gives these a harmless sense too, but a reader thinks of the other one first.
 _OFFENSIVE_NAMES = """
     addict, arab, ass, assault, bestiality, bitch, black, blackamoor, bondage, booby, breast,
@@ -115,29 +113,25 @@ def write_sensitive(path: Path) -> None:
 
 def sensitive_synsets() -> set[Synset]:
     """Return all sensitive noun synsets, excluding proper names."""
-    found = _with_hyponyms(_parse_synsets(" ".join(_ROOTS.values())))
+    found = _with_hyponyms(" ".join(_ROOTS.values()))
     named = (sense for name in _split_names(_PEOPLE) for sense in wordnet.senses(name))
     found |= {sense for sense in named if sense.lexname() == "noun.person"}
-    people = _with_hyponyms(_parse_synsets("person.n.01 people.n.01"))
+    people = _with_hyponyms("person.n.01 people.n.01")
     for synset in wordnet.wordnet().all_synsets("n"):
         is_person = synset in people or synset.lexname() == "noun.person"
         if _is_slur(synset) or (is_person and _PERSON_GLOSS.search(synset.definition())):
             found.add(synset)
-    return {s for s in found if not s.instance_hypernyms()} - _with_hyponyms(
-        _parse_synsets(_HARMLESS)
-    )
+    return {s for s in found if not s.instance_hypernyms()} - _with_hyponyms(_HARMLESS)
 
 
 def sensitive_names(synsets: set[Synset]) -> set[str]:
     """Return the WordNet names that readers would understand as one of `synsets`."""
     candidates = {lemma.replace("_", " ").lower() for s in synsets for lemma in s.lemma_names()}
     vocabulary = set(wordnet.names())
-    languages = _with_hyponyms(_parse_synsets("language.n.01"))
+    languages = _with_hyponyms("language.n.01")
     found = {n for n in candidates & vocabulary if _reads_as_sensitive(n, synsets, languages)}
-    found = (found | _split_names(_OFFENSIVE_NAMES) | _split_names(_PEOPLE)) - _split_names(
-        _HARMLESS_NAMES
-    )
-    return found & vocabulary
+    found |= _split_names(_OFFENSIVE_NAMES) | _split_names(_PEOPLE)
+    return (found - _split_names(_HARMLESS_NAMES)) & vocabulary
 
 
 def _reads_as_sensitive(name: str, sensitive: set[Synset], languages: set[Synset]) -> bool:
@@ -153,7 +147,7 @@ def _reads_as_sensitive(name: str, sensitive: set[Synset], languages: set[Synset
 
 
 def _is_thing(synset: Synset) -> bool:
-    return synset.lexname() in _THINGS and not synset.instance_hypernyms()
+    return synset.lexname() in wordnet.THINGS and not synset.instance_hypernyms()
 
 
 def _split_names(names: str) -> set[str]:
@@ -165,15 +159,7 @@ def _is_slur(synset: Synset) -> bool:
     return bool(usages & _USAGES or _SLUR_GLOSS.search(synset.definition()))
 
 
-def _parse_synsets(names: str) -> list[Synset]:
-    return [wordnet.wordnet().synset(name) for name in names.split()]
-
-
-def _with_hyponyms(roots: Iterable[Synset]) -> set[Synset]:
-    """Return the roots and all their direct and indirect hyponyms."""
-    found, stack = set(), list(roots)
-    while stack:
-        if (synset := stack.pop()) not in found:
-            found.add(synset)
-            stack += synset.hyponyms()
-    return found
+def _with_hyponyms(names: str) -> set[Synset]:
+    """Return the synsets with these nltk names, and all their direct and indirect hyponyms."""
+    roots = list(map(wordnet.wordnet().synset, names.split()))
+    return {*roots, *(below for root in roots for below in root.closure(Synset.hyponyms))}

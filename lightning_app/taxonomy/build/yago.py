@@ -14,8 +14,8 @@ from urllib.parse import unquote
 
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.build.candidates import Scores, chain_of_kinds, senses_from_names
-from lightning_app.taxonomy.senses import find_synset, wordnet_sense
-from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.taxonomy.senses import wordnet_sense
+from lightning_app.taxonomy.wordnet import find_synset, normalise
 from lightning_app.taxonomy.words.spellings import singulars, split_name
 
 _EDGE = re.compile(

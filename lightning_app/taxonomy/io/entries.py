@@ -1,9 +1,11 @@
 """What the parsers of tree and vocabulary files share: a line, a tag and the header words."""
 
+import logging
 import re
-import sys
 from pathlib import Path
 from typing import NamedTuple
+
+log = logging.getLogger(__name__)
 
 HEADERS = re.compile(r"((tag|class) )?names?|(tag|label|keyword)s?|class(es)?|categor(y|ies)", re.I)
 NAME_HEADERS = re.compile(
@@ -35,4 +37,4 @@ class Entry(NamedTuple):
 
 def warn(path: Path, message: str) -> None:
     """Tell the user how a file was read, where another reading was possible."""
-    print(f"{path}: {message}", file=sys.stderr)
+    log.warning("%s: %s", path, message)

@@ -10,14 +10,12 @@ from functools import cache
 from nltk.corpus.reader.wordnet import Synset
 
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.default_tree import default_tree, indices_by_synset
 from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.words import entry_level
 
-_THINGS = {
-    f"noun.{kind}" for kind in ("animal", "artifact", "food", "object", "plant", "substance")
-}
+_THINGS = {*wordnet.THINGS, "noun.substance"}
 _PEOPLE = {"noun.person", "noun.group"}
 _TAXONOMIC_GROUP = "n07992450"
 
@@ -40,11 +38,8 @@ def depictable_senses(name: str, sensitive: bool) -> list[Synset]:
     usual = next((sense for sense in senses if not sense.instance_hypernyms()), None)
     # If a name usually means a person, ignore its rare senses: "mother" is also a film on vinegar.
     means_people = usual is not None and usual.lexname() in _PEOPLE
-    if (
-        tag is None
-        and not sensitive
-        and (means_people or _is_sensitive_tag(entry_level.find(name)))
-    ):
+    is_unlisted = tag is None and not sensitive
+    if is_unlisted and (means_people or _is_sensitive_tag(entry_level.find(name))):
         return []
     listed = [wordnet.synset_by_id(tag.synset)] if tag and tag.synset else []
     own = wordnet.named_synsets(name)
@@ -66,7 +61,8 @@ def is_depictable(sense: Synset, sensitive: bool) -> bool:
 
 def is_listed(sense: Synset, sensitive: bool) -> bool:
     """Return whether the default tree has a tag with this sense."""
-    return wordnet.synset_id(sense) in _default_synset_ids(sensitive)
+    index = indices_by_synset().get(wordnet.synset_id(sense))
+    return index is not None and (sensitive or not _is_sensitive_tag(index))
 
 
 @cache
@@ -79,8 +75,3 @@ def is_taxon(sense: Synset) -> bool:
 def _is_sensitive_tag(index: int | None) -> bool:
     """Return whether the default tree marks the tag at `index` as sensitive."""
     return index is not None and default_tree(sensitive=True).tags[index].sensitive
-
-
-@cache
-def _default_synset_ids(sensitive: bool) -> set[str | None]:
-    return {tag.synset for tag in default_tree(sensitive).tags}

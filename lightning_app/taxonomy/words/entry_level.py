@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from lightning_app.files import read_text
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.default_tree import default_tree, indices_by_synset
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.wordnet import hypernyms
 from lightning_app.taxonomy.words.frequency import zipf
@@ -88,10 +88,5 @@ def find(name: str) -> int | None:
 
 def find_sense(sense: Synset) -> int | None:
     """Return the index of the tag for this sense or for its nearest hypernym, or None."""
-    found = (_by_synset().get(wordnet.synset_id(level)) for level in (sense, *hypernyms(sense)))
+    found = map(indices_by_synset().get, map(wordnet.synset_id, (sense, *hypernyms(sense))))
     return next((index for index in found if index is not None), None)
-
-
-@cache
-def _by_synset() -> dict[str | None, int]:
-    return {tag.synset: index for index, tag in enumerate(default_tree(sensitive=True).tags)}
