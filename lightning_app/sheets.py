@@ -63,15 +63,15 @@ def read_table(
         MissingColumnError: At once, if there is no such header.
         InputError: While iterating, if a row is invalid.
     """
-    headers = []
+    missing = list(required)  # from the row that comes closest to a header
     for sheet in detect_separator(path, read_text(path, newline="")):
         for row in sheet.sample:
             titles = [trim(cell).lower() for cell in row.cells]
-            headers.append([title for title in required if title not in titles])
-            if not headers[-1]:
+            missing = min(missing, [it for it in required if it not in titles], key=len)
+            if not missing:
                 return sheet.records(Row(row.line, titles), [*required, *optional])
-    missing = " or ".join(min(headers, key=len, default=required))
-    raise MissingColumnError(f"{path} has no column headed {missing}: add it to the header row.")
+    lacking = " or ".join(missing)
+    raise MissingColumnError(f"{path} has no column headed {lacking}: add it to the header row.")
 
 
 def read_number(text: str) -> float:
