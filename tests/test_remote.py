@@ -218,6 +218,7 @@ def test_a_gated_data_set_is_not_retried(server, monkeypatch, is_listed):
     template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
     monkeypatch.setattr(hub_constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(hub_constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(hub_constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": server.url, "token": False})
     server.files["api/datasets/a/b"] = b'{"id": "a/b"}'
     server.files["api/datasets/a/b/tree/main"] = (
