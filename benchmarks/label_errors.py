@@ -22,15 +22,17 @@ import torch.nn.functional as F
 from discovery_sets import embed
 
 from lightning_app.curation.classes import Classes
-from lightning_app.curation.duplicates import find_duplicates
+from lightning_app.curation.duplicates import DuplicateFinder
 from lightning_app.curation.label_errors import find_label_errors
 from lightning_app.curation.outliers import find_outliers
+from lightning_app.data.sources import open_source
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.taxonomy.words.vocabulary import prompt
 from lightning_app.vectors.kmeans import cluster_means
+from lightning_app.vectors.rows import UnitRows
 
 WRONG_SHARE, OUTLIER_SHARE = 0.05, 0.01
 
@@ -84,7 +86,9 @@ def label_rows(folder, options):
     texts = embed_texts(encoder, list(map(prompt, names)))
     # Each class gets another's name, which is at least as useless as a number.
     namings = {"audit": texts, "audit, useless names": texts.roll(len(texts) // 2, 0)}
-    points, groups = joined(embeddings, features), find_duplicates(embeddings, features).groups
+    points = joined(embeddings, features)
+    views = [UnitRows(embeddings), UnitRows(features)]
+    groups = DuplicateFinder(views, open_source(folder), images.keys).groups()
     for noise in ("random", "similar"):
         for seed in range(options.seeds):
             labels = plant(truth, points, noise, seed)
@@ -106,7 +110,8 @@ def outlier_rows(folder, other, options):
         order = np.random.default_rng(seed).permutation(len(foreign.keys))
         rows = list({foreign.truth[row]: row for row in order.tolist()}.values())[:count]
         embeddings = torch.cat([own.embeddings, foreign.embeddings[rows]])
-        flags = find_outliers(embeddings, torch.cat([own.features, foreign.features[rows]])).flags
+        features = torch.cat([own.features, foreign.features[rows]])
+        flags = find_outliers([UnitRows(embeddings), UnitRows(features)]).flags
         planted = np.arange(len(flags)) >= len(own.keys)
         shares = {"flagged": flags[planted].mean(), "own images flagged": flags[~planted].mean()}
         yield (Path(folder).name, f"with {Path(other).name}"), shares

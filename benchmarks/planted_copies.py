@@ -1,23 +1,24 @@
-"""Copies of a set's photos, as they arise when photos are shared, in files that never change."""
+"""Copies of a set's photos, as sharing and augmentation make them. The files never change."""
 
 import random
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageEnhance, ImageOps
 
 from lightning_app.data.sources import open_source
 
-EDITS = ("resized", "recompressed", "cropped", "all three")
+SHARING = ("resized", "recompressed", "cropped", "all three")
+AUGMENTATION = ("mirrored", "turned", "tilted", "brightened")
 PHOTOS_WITH_EVERY_EDIT = 0.1  # The other photos get one copy.
 
 
-def plant(images, count, folder, seed=0):
+def plant(images, count, folder, seed=0, edits=SHARING):
     """Write `count` copies to `folder`, and return each file's original key and edit."""
     source, chance = open_source(images), random.Random(seed)
     keys = chance.sample(sorted(sample.key for sample in source.read()), count)
-    several = round(PHOTOS_WITH_EVERY_EDIT * count * 0.75)
-    plan = [(key, edit) for key in keys[:several] for edit in EDITS]
-    plan += [(key, EDITS[row % len(EDITS)]) for row, key in enumerate(keys[several:])]
+    several = round(PHOTOS_WITH_EVERY_EDIT * count * 3 / len(edits))
+    plan = [(key, edit) for key in keys[:several] for edit in edits]
+    plan += [(key, edits[row % len(edits)]) for row, key in enumerate(keys[several:])]
     plan = plan[:count]
     photos = {sample.key: sample.decode(10_000) for sample in source.fetch(dict(plan))}
     planted = {}
@@ -43,4 +44,14 @@ def edited(image, edit, chance):
         quality = chance.randint(20, 60)
     if edit == "all three":
         quality = chance.randint(50, 80)
+    if edit == "mirrored":
+        image = ImageOps.mirror(image)
+    if edit == "turned":
+        image = image.rotate(chance.choice([90, 180, 270]), expand=True)
+    if edit == "tilted":  # The corners are black, and half of the copies grow to hold the photo.
+        degrees = chance.choice([-1, 1]) * chance.uniform(3, 30)
+        image = image.rotate(degrees, Image.BILINEAR, expand=chance.random() < 0.5)
+    if edit == "brightened":  # or darkened
+        factor = chance.uniform(1.1, 1.5) ** chance.choice([1, 1, -1])
+        image = ImageEnhance.Brightness(image).enhance(factor)
     return image, quality

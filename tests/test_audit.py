@@ -10,8 +10,6 @@ import pytest
 from PIL import Image
 
 from imagetaxa import InputError, audit
-from lightning_app.curation import audit as pipeline
-from lightning_app.curation.duplicates import Duplicates, find_duplicates
 from lightning_app.data.folder import find_files
 from lightning_app.outputs import findings_page
 
@@ -24,7 +22,7 @@ COPIES = {
 
 
 @pytest.fixture
-def photos(imagetaxa, picture, monkeypatch):
+def photos(imagetaxa, picture):
     """Three classes, two pairs of copies, a wrong label, an outlier and an unreadable file."""
     files = {
         f"{'train' if seed < 6 else 'test'}/{name}/{seed}.png": picture(colour, seed)
@@ -33,7 +31,7 @@ def photos(imagetaxa, picture, monkeypatch):
     }
     files["train/n0123/0 copy.png"] = files["train/n0123/0.png"]
     files["test/n0123/small.png"] = picture("green", 8)
-    large = Image.open(io.BytesIO(picture("green", 8))).resize((96, 80), Image.Resampling.NEAREST)
+    large = Image.open(io.BytesIO(picture("green", 8))).resize((96, 80), Image.Resampling.BICUBIC)
     large.save(buffer := io.BytesIO(), "TIFF", compression="tiff_deflate")
     files["train/n0123/z-large.png"] = buffer.getvalue()
     files["train/Deep_Red/wrong.png"] = picture("blue", 9)
@@ -42,17 +40,6 @@ def photos(imagetaxa, picture, monkeypatch):
     for key, data in files.items():
         Path("photos", key).parent.mkdir(parents=True, exist_ok=True)
         Path("photos", key).write_bytes(data)
-
-    def known_copies(*_, **__):
-        """To a random model, all flat pictures of one colour are copies."""
-        keys = sorted(files.keys() - {"bad.jpg"})
-        groups, scores = np.arange(len(keys)), np.zeros(len(keys))
-        for pair in COPIES.items():
-            rows = sorted(map(keys.index, pair))
-            groups[rows], scores[rows] = rows[0], 0.99
-        return Duplicates(groups, scores)
-
-    monkeypatch.setattr(pipeline, "find_duplicates", known_copies)
     return files
 
 
@@ -126,23 +113,26 @@ def test_given_labels_replace_the_folders(imagetaxa, photos, tiny, models):
 
 
 @pytest.mark.parametrize("largest", ["train/Deep_Red/large.png", "large.png"])
-def test_a_copy_with_a_good_label_is_kept_and_exported(
-    imagetaxa, photos, tiny, monkeypatch, largest
+def test_the_largest_copy_is_kept_and_one_with_a_good_label_is_exported(
+    imagetaxa, photos, tiny, largest
 ):
     """The largest copy has a wrong label, or none."""
     Path("photos/train/n0123/z-large.png").rename(Path("photos", largest))
-    keys = sorted(set(find_files(Path("photos"))[0]) - {"bad.jpg"})
-    groups, rows = np.arange(len(keys)), [keys.index(largest), keys.index("test/n0123/small.png")]
-    groups[rows] = min(rows)
-    monkeypatch.setattr(pipeline, "find_duplicates", lambda *_: Duplicates(groups, groups * 0.0))
     imagetaxa("audit", "photos", *tiny)
-    assert table("runs/audit/findings.csv")[1][:3] == [largest, "duplicate", "test/n0123/small.png"]
+    assert table("runs/audit/findings.csv")[1][:3] == ["test/n0123/small.png", "duplicate", largest]
     imagetaxa("export", "runs/audit", "--format=imagefolder", "--out=set")
     assert Path("set/test/n0123/small.png").is_file()
 
 
-def test_a_list_of_folders_is_audited_as_the_command_does(photos, models, monkeypatch):
-    monkeypatch.setattr(pipeline, "find_duplicates", find_duplicates)
+def test_an_export_has_the_last_copy_if_the_kept_file_was_deleted(imagetaxa, photos, tiny):
+    imagetaxa("audit", "photos", *tiny)
+    Path("photos/train/n0123/0.png").unlink()
+    imagetaxa("export", "runs/audit", "--format=imagefolder", "--out=set")
+    exported = {row[0] for row in table("set/index.csv")}
+    assert exported & COPIES.keys() == {"train/n0123/0 copy.png"}
+
+
+def test_a_list_of_folders_is_audited_as_the_command_does(photos, models):
     found = audit(["photos/train/", Path("photos/test")], **models)
     assert others(found, "label")["train/Deep_Red/wrong.png"] == SEA
     assert found.skipped.empty and "in 28 images" in repr(found)
@@ -184,8 +174,7 @@ def test_bad_labels_are_refused_and_nothing_is_written(imagetaxa, photos, tiny, 
 
 
 @pytest.mark.parametrize("on_two_ranks", ["one node"], indirect=True)
-def test_two_ranks_equal_one(imagetaxa, photos, tiny, monkeypatch, on_two_ranks):
-    monkeypatch.setattr(pipeline, "find_duplicates", find_duplicates)
+def test_two_ranks_equal_one(imagetaxa, photos, tiny, on_two_ranks):
     imagetaxa("pack", "photos", "--out", "shards", "--shard-size", 10)
     imagetaxa("audit", "shards", *tiny, "--out", "one")
     on_two_ranks("audit", "shards", *tiny, "--out=two")

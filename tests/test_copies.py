@@ -1,10 +1,15 @@
 """Copies and bursts count once, and stay together."""
 
+import io
+
 import pytest
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from test_discovery_methods import run, synthetic_problem
 
+from lightning_app.data.listed import Listed
+from lightning_app.discovery.outliers import typicality_and_outliers
 from lightning_app.vectors import copies
 from lightning_app.vectors.copies import find_originals
 from lightning_app.vectors.kmeans import UNLABELLED
@@ -65,3 +70,26 @@ def test_a_large_collection_is_searched_in_blocks(monkeypatch):
 def test_links_between_copies_are_not_transitive():
     linked = (torch.arange(6)[:, None] - torch.arange(6)).abs() <= 1
     assert copies._leader_clustering(linked).tolist() == [0, 0, 2, 2, 4, 4]
+
+
+def outliers_of(problem, clusters, source=None):
+    keys = list(map(str, range(len(clusters))))
+    return typicality_and_outliers(problem, clusters, keys, source)[1].nonzero()[:, 0].tolist()
+
+
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_many_copies_of_a_stray_are_outliers_and_the_rest_of_its_category_is_not(noise):
+    problem, truth = synthetic_problem([15] * 6 + [1])
+    grown = with_copies(problem, torch.full((50,), 90), noise)
+    clusters = torch.cat([truth[:90], torch.zeros(51, dtype=torch.long)])
+    assert outliers_of(grown, clusters) == list(range(90, 141))
+
+
+@pytest.mark.parametrize("category", [0, 6])
+def test_different_blank_frames_are_outliers_in_any_category(category, picture):
+    problem, truth = synthetic_problem([15] * 6 + [50])
+    Image.new("RGB", (40, 40)).save(blank := io.BytesIO(), "JPEG")
+    files = {str(row): picture("red") if row < 90 else blank.getvalue() for row in range(140)}
+    clusters = truth.where(truth < 6, category)
+    assert outliers_of(problem, clusters, Listed(files)) == list(range(90, 140))
+    assert outliers_of(problem, truth, Listed(dict.fromkeys(files, blank.getvalue()))) == []

@@ -10,6 +10,7 @@ from lightning_app.curation import label_errors, outliers
 from lightning_app.curation.label_errors import find_label_errors
 from lightning_app.curation.outliers import find_outliers
 from lightning_app.vectors.neighbours import nearest_neighbours
+from lightning_app.vectors.rows import UnitRows
 
 
 def blobs(sizes, seed=0, spread=0.7, width=64):
@@ -115,7 +116,7 @@ def test_labels_with_nothing_to_compare_are_not_checked(labels):
 
 def test_identical_embeddings_give_finite_scores_and_no_flags():
     same = torch.ones(12, 8).half()
-    for found in (find_label_errors(np.arange(12) % 2, same), find_outliers(same)):
+    for found in (find_label_errors(np.arange(12) % 2, same), find_outliers([UnitRows(same)])):
         assert np.isfinite(found.scores).all() and not found.flags.any()
 
 
@@ -137,7 +138,7 @@ def test_sampling_a_large_collection_keeps_the_flags(monkeypatch):
 
 def test_an_outliers_score_is_its_distance_to_three_neighbours_in_both_models():
     (_, embeddings, _), (_, features, _) = blobs([15, 15, 1]), blobs([15, 15, 1], 1, width=48)
-    found = find_outliers(embeddings, 7 * features)
+    found = find_outliers([UnitRows(embeddings), UnitRows(7 * features)])
     units = [F.normalize(view.double()) for view in (embeddings, features)]
     distances = (1 - sum(unit @ unit.T for unit in units) / 2).sort().values
     assert found.scores == pytest.approx(distances[:, 1:4].mean(1).numpy(), abs=1e-3)
@@ -147,12 +148,12 @@ def test_an_outliers_score_is_its_distance_to_three_neighbours_in_both_models():
 def test_copies_do_not_hide_an_outlier():
     groups = np.array([*range(41), *[40] * 5])
     embeddings = blobs([20, 20, 1])[1][groups]
-    assert flagged(find_outliers(embeddings, groups=groups)) == list(range(40, 46))
+    assert flagged(find_outliers([UnitRows(embeddings)], groups=groups)) == list(range(40, 46))
 
 
 @pytest.mark.parametrize("sizes", [[], [1], [3, 1], [1] * 50, [25] * 4])
 def test_a_tiny_or_even_collection_has_no_outliers(sizes):
-    found = find_outliers(blobs(sizes or [1])[1][: sum(sizes)])
+    found = find_outliers([UnitRows(blobs(sizes or [1])[1][: sum(sizes)])])
     assert len(found.scores) == sum(sizes) and not found.flags.any()
 
 
@@ -164,4 +165,20 @@ def test_an_image_whose_neighbours_the_index_missed_is_not_flagged(monkeypatch):
     monkeypatch.setattr(outliers, "nearest_neighbours", lossy)
     monkeypatch.setattr(outliers, "_BLOCK_ROWS", 16)
     _, embeddings, _ = blobs([40] * 20 + [5] * 20 + [1] * 6, width=300)
-    assert flagged(find_outliers(embeddings)) == list(range(900, 906))
+    assert flagged(find_outliers([UnitRows(embeddings)])) == list(range(900, 906))
+
+
+def test_blank_frames_are_outliers_and_change_no_other_verdict():
+    photos = blobs([10] * 6 + [1])[1]
+    blanks = torch.ones(200, photos.shape[1]) + 0.01 * torch.eye(200, photos.shape[1])
+    found = find_outliers([UnitRows(torch.cat([photos, blanks]))], blanks=range(61, 261))
+    assert flagged(found) == list(range(60, 261))
+    assert flagged(find_outliers([UnitRows(blanks)], blanks=range(200))) == []
+
+
+def test_a_long_burst_makes_no_other_image_an_outlier():
+    photos = blobs([10] * 6 + [1])[1].float()
+    noise = torch.randn(200, photos.shape[1], generator=torch.Generator().manual_seed(0))
+    burst = F.normalize(photos[:1]) + 0.05 * F.normalize(noise)
+    scenes = np.array([*range(61), *[0] * 200])
+    assert flagged(find_outliers([UnitRows(torch.cat([photos, burst]))], scenes=scenes)) == [60]

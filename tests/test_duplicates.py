@@ -1,216 +1,287 @@
-"""The duplicate search: its neighbours, its groups, and the check by pixels."""
+"""Which images are safe to delete, which is kept, and which only stay on one side of a split."""
 
 import io
+import random
+from unittest.mock import ANY
 
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageDraw
+from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFont, ImageOps
+from PIL.ExifTags import IFD, Base
 from skimage import data
 
-from lightning_app.curation import duplicates
-from lightning_app.curation.alignment import are_same_photo, thumbnail
-from lightning_app.curation.duplicates import find_duplicates
+from lightning_app.curation.duplicates import DuplicateFinder
 from lightning_app.data.listed import Listed
-from lightning_app.vectors import neighbours
+from lightning_app.data.sources import open_source
 from lightning_app.vectors.rows import UnitRows
 
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
-@pytest.fixture(params=["exact", "index"])
-def either_search(request, monkeypatch):
-    if request.param == "index":
-        monkeypatch.setattr(neighbours, "_MAX_EXACT_ROWS", 0)
+pillow_heif.register_heif_opener()
+PHOTO = Image.fromarray(data.astronaut()).resize((300, 240))
+CAT, COFFEE = (Image.fromarray(it()).resize((300, 240)) for it in (data.chelsea, data.coffee))
 
 
-@pytest.fixture(scope="module")
-def photo():
-    return Image.fromarray(data.astronaut()).resize((300, 240))
-
-
-def units(n):
-    return F.normalize(torch.randn(n, 128))
-
-
-def near(vectors, distance):
-    """Unit vectors at about this cosine distance from each of `vectors`."""
-    return F.normalize(vectors + ((1 - distance) ** -2 - 1) ** 0.5 * units(len(vectors)))
-
-
-def at_angles(degrees):
-    radians = torch.tensor(degrees).deg2rad()
-    return torch.stack([radians.cos(), radians.sin()], 1)
-
-
-def jpeg(image, quality=90):
-    image.save(file := io.BytesIO(), "JPEG", quality=quality)
+def saved(image, format="JPEG", **options):
+    image.save(file := io.BytesIO(), format, **options)
     return file.getvalue()
 
 
-def same_photo(first, second):
-    a, b = (torch.tensor(thumbnail(image))[None] for image in (first, second))
-    forwards, backwards = are_same_photo(torch.cat([a, b]), torch.cat([b, a])).tolist()
-    assert forwards == backwards
-    return forwards
+def exif(**tags):
+    result = Image.Exif()
+    result.get_ifd(IFD.Exif).update({Base[name]: value for name, value in tags.items()})
+    return result.tobytes()
 
 
-def next_frame(photo):
-    """The same scene from a tripod, after the subject's head has moved."""
-    frame = photo.copy()
-    frame.paste(photo.crop((90, 20, 170, 100)), (100, 20))
+def near(vectors, noise):
+    generator = torch.Generator().manual_seed(0)
+    return vectors + noise * F.normalize(torch.randn(vectors.shape, generator=generator))
+
+
+def finder(files, embeddings=None, source=None):
+    """By default, the model cannot tell any of the images apart, so only the pixels decide."""
+    if embeddings is None:
+        embeddings = near(F.normalize(torch.ones(len(files), 32)), 0.01)
+    return DuplicateFinder([UnitRows(embeddings)], source or Listed(files), list(files))
+
+
+def duplicates(files, *args, **options):
+    keys, found = list(files), finder(files, *args).find(**options)
+    return {keys[row]: keys[kept] for row, kept in found.items()}
+
+
+def numbered(images, format="PNG", **options):
+    return {str(number): saved(it, format, **options) for number, it in enumerate(images)}
+
+
+def drawn(mode, size, shape, *args, background=0, **options):
+    image = Image.new(mode, size, background)
+    getattr(ImageDraw.Draw(image), shape)(*args, **options)
+    return image
+
+
+def receipt(amount):
+    image = drawn("RGB", (720, 1500), "ellipse", (260, 200, 460, 400), "teal", background="white")
+    ImageDraw.Draw(image).text((80, 700), f"Paid {amount}", "black", ImageFont.load_default(22))
+    return image
+
+
+def page(seed):
+    chance = random.Random(seed)
+    text = "\n".join("".join(chance.choices("etaoinshr  ", k=110)) for _ in range(60))
+    return drawn("L", (700, 990), "text", (60, 60), text, 0, background=255)
+
+
+def sky(seed):
+    chance = random.Random(seed)
+    stars = [(chance.randrange(900), chance.randrange(700)) for _ in range(200)]
+    return drawn("RGB", (900, 700), "point", stars, "white", background=(3, 4, 9))
+
+
+def mask(left, index):
+    return drawn("L", (200, 200), "ellipse", (left, 60, left + 80, 140), index)
+
+
+def icon(sides, rotation=0, fill="white"):
+    return drawn("RGBA", (128, 128), "regular_polygon", (64, 64, 55), sides, rotation, fill)
+
+
+def after_a_cover(format):
+    cover = page(0).convert("RGB").resize(PHOTO.size)
+    files = {
+        str(number): saved(cover, format, save_all=True, append_images=[photo])
+        for number, photo in enumerate([PHOTO, CAT, COFFEE])
+    }
+    return files | {"only the cover": saved(cover, format)}
+
+
+def moved_head():
+    frame = PHOTO.copy()
+    frame.paste(PHOTO.crop((90, 20, 170, 100)), (96, 20))
     return frame
 
 
-def test_neighbours_equal_a_naive_search():
-    first, second = 3 * torch.randn(1100, 8), torch.randn(1100, 5)
-    cosines = (F.normalize(view) @ F.normalize(view).T for view in (first, second))
-    expected = (1 - sum(cosines) / 2).fill_diagonal_(9).topk(3, largest=False)
-    rows, distances = neighbours.nearest_neighbours([UnitRows(first), UnitRows(second)], 3)
-    torch.testing.assert_close(distances, expected.values)
-    assert (rows == expected.indices).float().mean() > 0.999  # Rounding may swap a tie.
+def pan(step, count):
+    return [PHOTO.crop((step * n, 60, step * n + 120, 180)) for n in range(count)]
 
 
-@pytest.mark.parametrize(("cell_rows", "recall"), [(1500, 0.99), (400, 0.8)])
-def test_the_index_finds_most_neighbours_and_the_same_ones_every_time(
-    monkeypatch, cell_rows, recall
-):
-    views = [UnitRows(torch.randn(1500, 8) @ torch.randn(8, 64) + 5)]
-    exact, _ = neighbours.nearest_neighbours(views, 1)
-    monkeypatch.setattr(neighbours, "_MAX_EXACT_ROWS", 0)
-    monkeypatch.setattr(neighbours, "CHUNK_ROWS", 1499)
-    monkeypatch.setattr(neighbours, "_CELL_ROWS", cell_rows)
-    rows, _ = neighbours.nearest_neighbours(views, 10)
-    assert (rows[:, :1] == exact).float().mean() > recall
-    assert rows.equal(neighbours.nearest_neighbours(views, 10)[0])
+DIFFERENT = {
+    "pages": lambda: numbered(map(page, range(3))),
+    "one digit": lambda: numbered(map(receipt, ["13.50", "18.50", "13.60"])),
+    "one digit in JPEG": lambda: numbered(map(receipt, ["13.50", "18.50", "13.60"]), "JPEG"),
+    "skies": lambda: numbered(map(sky, range(3)), "JPEG", quality=92),
+    "masks": lambda: numbered([mask(20, 1), mask(20, 2), mask(40, 1), mask(100, 1)]),
+    "white icons": lambda: numbered([icon(3), icon(4), icon(8)]),
+    "turned icons": lambda: numbered(icon(3, angle, "black") for angle in (0, 90, 180)),
+    "TIFF pages": lambda: after_a_cover("TIFF"),
+    "GIF frames": lambda: after_a_cover("GIF"),
+    "WebP frames": lambda: after_a_cover("WEBP"),
+    "colours": lambda: numbered([PHOTO, Image.merge("RGB", PHOTO.split()[::-1])]),
+    "dark photos": lambda: numbered(it.point(lambda v: v // 20) for it in (PHOTO, moved_head())),
+    "flat colours": lambda: numbered(Image.new("RGB", (90, 60), it) for it in ("white", "silver")),
+}
+SIMILAR = {
+    "pan": lambda: numbered(pan(8, 20), "JPEG", quality=92),
+    "pan over a plain sky": lambda: numbered(
+        ImageOps.pad(PHOTO, (400, 240), color="skyblue", centering=(x, 0)) for x in (0.4, 0.5, 0.6)
+    ),
+    "hand-held": lambda: numbered(
+        PHOTO.rotate(0.4 * n, Image.BICUBIC).crop((9 + 5 * n, 9, 270 + 5 * n, 230))
+        for n in range(3)
+    ),
+    "tripod": lambda: {
+        str(n): saved(PHOTO, exif=exif(DateTimeOriginal=f"2020:01:01 09:00:0{n}")) for n in range(3)
+    },
+    "within a second": lambda: {
+        str(n): saved(PHOTO, exif=exif(SubsecTimeOriginal=f"{n}0")) for n in range(3)
+    },
+}
+EDITS = {
+    "resized": lambda it: it.resize((130, 104)),
+    "squeezed": lambda it: it.resize((224, 224)),
+    "cropped": lambda it: it.crop((30, 5, 290, 215)),
+    "cropped to the same size": lambda it: it.crop((30, 5, 290, 215)).resize(it.size),
+    "mirrored": ImageOps.mirror,
+    "flipped": ImageOps.flip,
+    "turned": lambda it: it.rotate(90, expand=True),
+    "tilted": lambda it: it.rotate(12, Image.BILINEAR),
+    "tilted and grown": lambda it: it.rotate(-20, Image.BICUBIC, expand=True),
+    "brightened": lambda it: ImageEnhance.Brightness(it).enhance(1.35),
+    "darkened": lambda it: ImageEnhance.Brightness(it).enhance(0.7),
+    "gamma": lambda it: it.point(lambda value: 255 * (value / 255) ** 0.7),
+    "mirrored, cropped and darkened": lambda it: ImageChops.multiply(
+        ImageOps.mirror(it), Image.new("RGB", it.size, "silver")
+    ).crop((0, 10, 275, 235)),
+}
 
 
-def test_scores_are_the_similarity_to_the_nearest_copy_averaged_over_the_models():
-    groups, scores = find_duplicates(at_angles([90.0, 0, 6, 90]), at_angles([170.0, 0, 10, 170]))
-    similarity = np.cos(np.deg2rad([6, 10])).mean()
-    assert groups.tolist() == [0, 1, 1, 0]
-    np.testing.assert_allclose(scores, [1, similarity, similarity, 1], atol=1e-6)
+@pytest.mark.parametrize("case", DIFFERENT)
+def test_different_pictures_are_not_duplicates(case):
+    files = DIFFERENT[case]()
+    assert duplicates(files) == {}
+    assert duplicates(files, torch.ones(len(files), 4)) == {}
 
 
-@pytest.mark.parametrize("n", [0, 1, 2, 5, 200])
-def test_different_images_are_not_copies(n, either_search):
-    groups, scores = find_duplicates(units(n).half(), units(n).half())
-    assert groups.tolist() == list(range(n))
-    assert scores.tolist() == [0] * n
+@pytest.mark.parametrize("case", SIMILAR)
+def test_frames_of_one_scene_are_not_duplicates_but_form_one_group(case):
+    files = SIMILAR[case]()
+    found = finder(files | {"cat": saved(CAT)})
+    assert found.find() == {}
+    assert found.similar.groups.tolist() == [0] * len(files) + [len(files)]
 
 
-@pytest.mark.parametrize("n", [2, 5, 200])
-@pytest.mark.parametrize("copies", [1, 4])
-def test_every_image_is_copied(n, copies, either_search):
-    photos = units(n)
-    images = torch.cat([photos, near(photos.repeat(copies, 1), 0.02)])
-    lengths = 1 + 20 * torch.rand(len(images), 1)
-    assert find_duplicates((images * lengths).half()).groups.tolist() == [*range(n)] * (copies + 1)
+def test_a_burst_whose_subject_moved_is_one_group_if_the_embeddings_are_near():
+    files = numbered([PHOTO, moved_head(), CAT, COFFEE])
+    found = finder(files, near(torch.eye(32)[[0, 0, 1, 2]], 0.1))
+    assert (found.find(), found.similar.groups.tolist()) == ({}, [0, 0, 2, 3])
 
 
-@pytest.mark.parametrize("others", [0, 20])
-def test_fifty_identical_files(others, either_search):
-    groups, scores = find_duplicates(torch.cat([units(others), units(1).repeat(50, 1)]).half())
-    assert groups.tolist() == [*range(others)] + [others] * 50
-    assert scores.tolist() == [0] * others + [1] * 50
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_copy_is_a_duplicate_of_its_original_although_its_file_is_larger(edit):
+    files = {"a edited": saved(EDITS[edit](PHOTO), quality=97), "a": saved(PHOTO), "b": saved(CAT)}
+    assert duplicates(files) == {"a edited": "a"}
 
 
-def test_more_copies_than_neighbours_make_one_group(either_search):
-    photos = units(30)
-    images = torch.cat([photos, near(photos[[7] * 60], 0.004), photos[[7] * 50]])
-    assert find_duplicates(images).groups.tolist() == [*range(30)] + [7] * 110
-
-
-@pytest.mark.parametrize("n", [5, 100])
-def test_images_of_one_species_are_not_copies_though_a_copy_can_be_as_far(n, either_search):
-    species, others = near(units(1).repeat(n, 1), 0.03), units(1)
-    assert find_duplicates(species).groups.tolist() == list(range(n))
-    images = torch.cat([others, near(others, 0.055), units(n)])
-    assert find_duplicates(images).groups.tolist() == [0, 0, *range(2, n + 2)]
-
-
-def test_the_frames_of_a_slow_pan_are_not_one_image():
-    degrees = np.arange(0.0, 180)
-    groups = find_duplicates(at_angles(degrees.tolist())).groups
-    assert (groups != np.arange(180)).any()
-    assert (degrees - degrees[groups]).max() < 45
-
-
-def test_the_groups_do_not_depend_on_the_order_of_the_images():
-    photos, origins = units(40), torch.randint(40, (100,))
-    images = near(photos[origins], 0.01)
-    for _ in range(5):
-        order = torch.randperm(100)
-        shuffled = origins[order].tolist()
-        assert find_duplicates(images[order]).groups.tolist() == list(map(shuffled.index, shuffled))
-
-
-def test_edited_copies_match_by_their_pixels(photo):
-    chance = np.random.default_rng(0)
-    for _ in range(12):
+def test_random_crops_sizes_and_qualities_are_duplicates():
+    chance, files = np.random.default_rng(0), {"photo": saved(PHOTO, "PNG")}
+    for number in range(12):
         left, top, right, bottom = chance.uniform(0, 0.1, 4) * (300, 240, 300, 240)
-        copy = photo.crop((left, top, 300 - right, 240 - bottom))
-        copy = copy.resize(chance.integers(100, 500, 2).tolist())
-        assert same_photo(photo, Image.open(io.BytesIO(jpeg(copy, int(chance.integers(30, 90))))))
+        copy = PHOTO.crop((left, top, 300 - right, 240 - bottom))
+        copy = copy.resize(chance.integers(100, 240, 2).tolist())
+        files[str(number)] = saved(copy, quality=int(chance.integers(30, 90)))
+    assert duplicates(files) == dict.fromkeys(map(str, range(12)), "photo")
 
 
-def test_other_pictures_do_not_match_by_their_pixels(photo):
-    assert not same_photo(photo, next_frame(photo))
-    assert not same_photo(photo, Image.merge("RGB", photo.split()[::-1]))
-    assert not same_photo(photo, photo.crop((75, 60, 225, 180)))
-    assert not same_photo(photo, Image.fromarray(data.coffee()))
-    dark = [image.point(lambda value: value // 20) for image in (photo, photo.rotate(180))]
-    assert not same_photo(*dark)
+@pytest.mark.parametrize("image", [receipt("1.00"), page(0), icon(5), icon(5, fill="red")])
+def test_a_smaller_copy_of_a_graphic_is_a_duplicate(image):
+    small = image.resize((image.width * 2 // 3, image.height * 2 // 3))
+    assert duplicates(numbered([small, image])) == {"0": "1"}
 
 
-def test_blank_images_match_only_in_the_same_colour():
-    white = Image.new("RGB", (90, 60), "white")
-    assert same_photo(white, white.resize((1, 1)))
-    assert not same_photo(white, Image.new("RGB", (90, 60), "silver"))
-
-
-def test_pages_of_different_text_do_not_match():
-    chance, pages = np.random.default_rng(0), [Image.new("RGB", (300, 400), "white") for _ in "ab"]
-    for page in pages:
-        lines = ("".join(chance.choice(list("etaoinshr  "), 55)) for _ in range(24))
-        ImageDraw.Draw(page).text((20, 20), "\n".join(lines), "black")
-    assert not same_photo(*pages)
-    assert same_photo(pages[0], pages[0].resize((200, 266)))
-
-
-def test_pixels_reject_a_burst_and_accept_a_copy_whose_embedding_is_further(photo):
+def test_copies_with_the_same_frames_are_duplicates():
     files = {
-        "cat": jpeg(Image.fromarray(data.chelsea())),
-        "cat again": jpeg(Image.fromarray(data.chelsea())),
-        "photo": jpeg(photo),
-        "burst": jpeg(next_frame(photo)),
-        "small": jpeg(photo.crop((20, 0, 300, 220)).resize((110, 90)), 40),
-        "damaged since": b"no image",
+        name: saved(
+            PHOTO.copy(), "TIFF", save_all=True, append_images=[CAT.copy()], compression=name
+        )
+        for name in ("raw", "tiff_lzw")
     }
-    cat, original = units(2).split(1)
-    images = torch.cat([cat, cat, original, *(near(original, d) for d in (0.01, 0.2, 0.01))])
-    assert find_duplicates(images).groups.tolist() == [0, 0, 2, 2, 4, 2]
-    groups, scores = find_duplicates(images, None, Listed(files), list(files))
-    assert groups.tolist() == [0, 0, 2, 3, 2, 5]
-    np.testing.assert_allclose(scores, [1, 1, 0.8, 0, 0.8, 0], atol=0.04)
+    assert duplicates(files) == {min(files, key=lambda key: len(files[key])): ANY}
 
 
-def test_no_image_is_read_if_none_is_near_another():
-    keys = list("abcdefghijklmnop")
-    assert find_duplicates(units(16), None, Listed({}), keys).groups.tolist() == list(range(16))
-    with pytest.raises(ValueError, match="a key for each of 3 rows"):
-        find_duplicates(units(3), None, Listed({}))
+def test_each_duplicate_is_confirmed_against_the_kept_image_and_not_through_a_chain():
+    """Each crop shows 64% of the one before it, so the last shows too little of the first."""
+    crops = [PHOTO.crop((0, 0, 300 * 0.8**n, 240 * 0.8**n)) for n in range(3)]
+    assert duplicates(numbered(crops)).get("2") != "0"
 
 
-@pytest.mark.parametrize(("checks", "found"), [(1, False), (100, True)])
-def test_a_small_collection_has_even_its_furthest_neighbours_checked(
-    checks, found, photo, monkeypatch
-):
-    monkeypatch.setattr(duplicates, "_MIN_CHECKS", checks)
-    files = {"photo": jpeg(photo), "burst": jpeg(next_frame(photo)), "copy": jpeg(photo, 30)}
-    groups, _ = find_duplicates(at_angles([0.0, 15, 30]), None, Listed(files), list(files))
-    assert groups.tolist() == [0, 1, 0 if found else 2]
+def test_more_copies_than_neighbours_at_two_sizes_are_one_group():
+    images = [(PHOTO.reduce(scale), quality) for scale in (1, 2) for quality in range(92, 80, -1)]
+    files = {str(n): saved(image, quality=quality) for n, (image, quality) in enumerate(images)}
+    sizes = near(torch.eye(32)[[0, 0]], 0.4)
+    embeddings = near(sizes.repeat_interleave(12, 0).flip(1), 0.02)
+    assert duplicates(files, embeddings) == dict.fromkeys(list(files)[1:], "0")
+
+
+def test_a_turned_copy_is_found_although_the_models_do_not_recognise_it():
+    files = numbered([PHOTO, CAT, COFFEE, PHOTO.reduce(2).rotate(90, expand=True)])
+    assert duplicates(files, torch.eye(4)) == {"3": "0"}
+
+
+def test_an_original_is_kept_over_its_export_whatever_the_labels():
+    taken = exif(DateTimeOriginal="2020:01:01 09:00:00")
+    original = saved(PHOTO, "HEIF", quality=50, exif=taken)
+    for metadata, penalties in (b"", [0, 2]), (taken, [0, 0]):
+        export = saved(Image.open(io.BytesIO(original)), quality=95, exif=metadata)
+        assert len(export) > len(original)
+        files = {"a.jpg": export, "a.heic": original}
+        assert duplicates(files, penalties=np.array(penalties)) == {"a.jpg": "a.heic"}
+
+
+def test_both_are_kept_if_one_has_more_pixels_and_the_other_more_metadata_or_area():
+    small = saved(PHOTO.reduce(2), exif=exif(DateTimeOriginal="2020:01:01 09:00:00"))
+    assert duplicates({"small": small, "large": saved(PHOTO)}) == {}
+    assert duplicates(numbered([PHOTO.reduce(2), PHOTO.crop((20, 20, 290, 230))])) == {}
+
+
+def test_a_penalty_decides_only_between_equally_good_copies():
+    files = numbered([PHOTO, PHOTO, PHOTO.reduce(2)])
+    assert duplicates(files, penalties=np.array([2, 1, 0])) == {"0": "1", "2": "1"}
+    assert duplicates(files, among=[1, 2]) == {"2": "1"}
+
+
+def test_a_link_is_never_kept_over_its_target(tmp_path):
+    (tmp_path / "holiday").mkdir()
+    (tmp_path / "holiday/photo.jpg").write_bytes(saved(PHOTO))
+    (tmp_path / "bb.jpg").symlink_to("holiday/photo.jpg")
+    (tmp_path / "a.jpg").symlink_to("bb.jpg")
+    source = open_source(str(tmp_path))
+    found = duplicates(source.keys, None, source, penalties=np.array([0, 0, 2]))
+    assert found == dict.fromkeys(["a.jpg", "bb.jpg"], "holiday/photo.jpg")
+    assert duplicates(source.keys, None, source, among=[0, 1]) == {"a.jpg": "bb.jpg"}
+
+
+def test_one_file_that_is_listed_through_a_linked_folder_is_not_its_own_duplicate(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/photo.jpg").write_bytes(saved(PHOTO))
+    (tmp_path / "b").symlink_to("a")
+    assert duplicates({name: tmp_path / name / "photo.jpg" for name in "ab"}) == {}
+
+
+def test_a_file_that_is_gone_or_damaged_replaces_nothing(tmp_path):
+    files = {"a": tmp_path / "gone.jpg", "b": b"no image", "cc": saved(PHOTO), "dd": saved(PHOTO)}
+    assert duplicates(files, torch.ones(4, 8)) == {"dd": "cc"}
+
+
+@pytest.mark.parametrize("n", [0, 1, 2, 50])
+def test_identical_files(n):
+    files = dict.fromkeys(map(str, range(n)), saved(PHOTO))
+    assert duplicates(files, torch.ones(n, 8)) == dict.fromkeys(list(files)[1:], "0")
+
+
+def test_blank_frames_are_outliers_and_faint_pictures_are_not_blank():
+    noise = np.random.default_rng(0).normal(8, 3, (400, 400, 3)).clip(0).astype(np.uint8)
+    flat = [Image.new("RGB", (50, 50), colour) for colour in ("black", "white", "blue")]
+    files = numbered([*flat, Image.fromarray(noise), mask(20, 1), icon(3), PHOTO])
+    files |= {"lens cap": saved(Image.fromarray(noise)), "stars": saved(sky(0), quality=92)}
+    assert np.flatnonzero(finder(files).outliers().flags).tolist() == [0, 1, 2, 3, 7]

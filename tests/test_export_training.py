@@ -16,6 +16,7 @@ from test_export import make_run, read_table
 from torchvision.datasets import ImageFolder
 
 from imagetaxa import InputError, discover, tag
+from lightning_app.data.listed import Listed
 from lightning_app.data.sources import open_source
 from lightning_app.outputs.exports import parquet
 from lightning_app.outputs.exports.embeddings import Embedded
@@ -137,7 +138,11 @@ def test_a_tag_run_loses_its_low_tags_and_the_outliers_of_its_embeddings():
     labels = [Label(("animal",), 0.9), Label(("animal", "dog"), 0.6)]
     run = Run("tag", dict.fromkeys(keys, labels))
     selection = Selection(min_score=0.7, drop_outliers=True)
-    data = select(run, selection, lambda: Embedded(keys, embeddings.half()))
+    data = select(
+        run,
+        selection,
+        lambda: Embedded(keys, embeddings.half(), source=Listed(dict.fromkeys(keys, b""))),
+    )
     assert data.left_out == [("7", "it is an outlier")]
     assert data.classes() == ["animal"]
 

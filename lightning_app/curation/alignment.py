@@ -1,172 +1,136 @@
-"""Checking by their pixels that two images are the same photo.
+"""Finding the affine transform that lays one image on another.
 
-Embeddings cannot tell a cropped copy from the next frame of a burst. Pixels can: once a copy is
-scaled and shifted onto its original, no part of it differs.
+A transform [2, 3] maps (x, y, 1) in the fixed image to (x, y) in the moving one. Both coordinates
+run from −1 to 1, whatever the image's shape.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
-from itertools import islice
-from tempfile import TemporaryFile
+from functools import cache, lru_cache
+from itertools import product
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
-from tqdm import tqdm, trange
 
-from lightning_app.data.images import Sample, UnreadableImageError
-from lightning_app.data.sources import Source
-from lightning_app.embedding.threads import in_threads
-
-THUMBNAIL_SIDE = 64
-_MIN_OVERLAP = 0.55  # the share of each image's area that the other must cover
-_MAX_MISMATCH = 0.6
-_WINDOW = 7  # the side of the parts that are compared, in a thumbnail's pixels
-# A flat part counts as having this variance, since compression changes even flat parts.
-_NOISE_VARIANCE = 0.03**2  # for pixel values from 0 to 1
-_NOISE_SHARE = 0.05  # of the whole image's variance, in addition
-_ROUNDING_VARIANCE = (1 / 255) ** 2  # A blank image counts as having this variance.
-# RGB to YCbCr, with the colour at half its weight, since JPEG stores colour coarsely.
-_TO_YCBCR = torch.tensor([[0.299, 0.587, 0.114], [-0.084, -0.166, 0.25], [0.25, -0.209, -0.041]])
-# The number of alignment steps at each side of the image pyramid.
-_COARSE_STEPS = {8: 6, 16: 6}
-_FINE_STEPS = {32: 4, 64: 2}
-_DAMPING = 1e-3  # keeps an image with no detail where it is
-_BATCH_PAIRS = 128
-_MAX_DECODING_THREADS = 8
+_SEARCH_SIDE = 16
+_ANGLES, _ZOOMS = torch.arange(0, 360, 15).deg2rad(), (1, 0.85, 1.18, 0.72, 1.39)
+_MIN_OVERLAP = 0.35  # Small parts correlate by chance.
+_FADE_PIXELS = 4
+_DAMPING = 1e-2  # keeps an image with no detail where it is
 
 
-class Thumbnails:
-    """Small versions of some of a source's images, kept in a temporary file to save memory.
+def search(fixed: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
+    """Roughly align grey images [B, 1, S, S], which may be mirrored, rotated or cropped.
 
-    Args:
-        source: Where the images are read from.
-        keys: The key of every row.
-        rows: The rows to read, in ascending order.
+    Returns:
+        The transforms [B, 2, 3], and the correlations [B] of the aligned images.
     """
-
-    def __init__(self, source: Source, keys: Sequence[str], rows: np.ndarray) -> None:
-        self._rows = rows
-        self._readable = np.zeros(len(rows), bool)
-        shape = (max(len(rows), 1), 3, THUMBNAIL_SIDE, THUMBNAIL_SIDE)  # An empty map is an error.
-        with TemporaryFile() as file:
-            self._pixels = np.memmap(file, np.uint8, "w+", shape=shape)
-        places = {keys[row]: place for place, row in enumerate(rows.tolist())}
-
-        def store(sample: Sample) -> None:
-            with suppress(UnreadableImageError):  # It has changed since it was embedded.
-                self._pixels[places[sample.key]] = thumbnail(sample.decode(4 * THUMBNAIL_SIDE))
-                self._readable[places[sample.key]] = True
-
-        threads = min(torch.get_num_threads(), _MAX_DECODING_THREADS)
-        samples = iter(tqdm(source.fetch(places), "Reading possible copies", len(rows), delay=5))
-        while group := list(islice(samples, 4 * threads)):
-            in_threads(store, group, threads)
-
-    def match(self, pairs: np.ndarray) -> np.ndarray:
-        """Mark the pairs of rows [P, 2] that are one photo. An unreadable image matches nothing."""
-        places = np.searchsorted(self._rows, pairs)
-        same = np.asarray(self._readable[places].all(1))
-        for start in trange(0, len(pairs), _BATCH_PAIRS, desc="Comparing", delay=5, leave=False):
-            batch = slice(start, start + _BATCH_PAIRS)
-            first, second = torch.from_numpy(self._pixels[places[batch]]).unbind(1)
-            same[batch] &= are_same_photo(first, second).numpy()
-        return same
+    fixed, moving = (resize(images, (_SEARCH_SIDE,) * 2) for images in (fixed, moving))
+    starts, samplers = _starts()
+    discs = F.normalize(fixed.flatten(1) @ samplers[:, 0], dim=1)
+    turned = F.normalize(torch.tensordot(moving.flatten(1), samplers, 1), dim=2)
+    best_start = (turned @ discs[..., None])[..., 0].argmax(1)
+    # A crop may correlate badly until it is shifted, so the identity is always tried too.
+    transforms = torch.cat([starts[:1].expand(len(fixed), 2, 3), starts[best_start]])
+    fixed, moving = fixed.repeat(2, 1, 1, 1), moving.repeat(2, 1, 1, 1)
+    transforms = refine(fixed, moving, transforms, (8, 16), steps=5)
+    first, second, weights = _standardised(fixed, moving, transforms)
+    overlaps = (warp(moving, transforms, moving.shape[2:])[1] > 0).float().mean((1, 2, 3))
+    correlations = (first * second * weights).sum((1, 2, 3))
+    correlations = correlations.where(overlaps > _MIN_OVERLAP, 0).view(2, -1)
+    is_turned = correlations[1] > correlations[0] + 1e-3
+    upright, turned = transforms.chunk(2)
+    return turned.where(is_turned[:, None, None], upright), correlations.amax(0)
 
 
-def thumbnail(image: Image.Image) -> np.ndarray:
-    """Squeeze an RGB image into a square, as uint8 [3, S, S]."""
-    square = image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BICUBIC)
-    return np.asarray(square).transpose(2, 0, 1)
+def refine(
+    fixed: Tensor, moving: Tensor, transforms: Tensor, sides: tuple[int, ...], steps: int
+) -> Tensor:
+    """Improve `transforms` [B, 2, 3] between grey images [B, 1, H, W], at each size in `sides`.
 
-
-def are_same_photo(first: Tensor, second: Tensor) -> Tensor:
-    """Mark the pairs of thumbnails, uint8 [B, 3, S, S], that are one photo. Returns bool [B]."""
-    first, second = (torch.einsum("dc,bchw->bdhw", _TO_YCBCR, rgb / 255) for rgb in (first, second))
-    fixed, moving = first[:, :1], second[:, :1]
-    scale, shift = torch.ones(len(first), 2), torch.zeros(len(first), 2)
-    for side, steps in _COARSE_STEPS.items():
-        small = _shrink(fixed, side), _shrink(moving, side)
-        scale, shift = _align(*small, scale, shift, steps)
-    # Most pairs fail here, which saves the slow part.
-    same = _whole_mismatch(small[0], *_warp(small[1], scale, shift)) < _MAX_MISMATCH
-    if not len(rows := same.nonzero()[:, 0]):
-        return same
-    fixed, moving, scale, shift = fixed[rows], moving[rows], scale[rows], shift[rows]
-    for side, steps in _FINE_STEPS.items():
-        scale, shift = _align(_shrink(fixed, side), _shrink(moving, side), scale, shift, steps)
-    mismatch = _worst_mismatch(first[rows], *_warp(second[rows], scale, shift))
-    same[rows] = (mismatch < _MAX_MISMATCH) & (_overlap(scale, shift) > _MIN_OVERLAP)
-    return same
-
-
-def _align(
-    fixed: Tensor, moving: Tensor, scale: Tensor, shift: Tensor, steps: int
-) -> tuple[Tensor, Tensor]:
-    """Improve the scale and shift [B, 2] that lay `moving` on `fixed`, both grey [B, 1, S, S].
-
-    This is the Lucas-Kanade method: Gauss-Newton steps on the sum of squared differences.
+    This is the Lucas-Kanade method: Gauss-Newton steps on the squared difference.
     """
-    side = fixed.shape[-1]
-    positions = _pixel_centres(side)
-    for _ in range(steps):
-        warped, inside = _warp(moving, scale, shift)
-        dy, dx = torch.gradient((warped + fixed) / 2, spacing=2 / side, dim=(2, 3))
-        jacobian = torch.cat([dx * positions, dy * positions[:, None], dx, dy], 1)
-        jacobian = (jacobian * inside).flatten(2)
-        hessian = jacobian @ jacobian.mT + _DAMPING * side**2 * torch.eye(4)
-        step = torch.linalg.solve(hessian, jacobian @ (fixed - warped).flatten(2).mT)[..., 0]
-        shift = (shift + scale * step[:, 2:]).clamp(-1, 1)
-        scale = (scale * (1 + step[:, :2])).clamp(0.5, 2)
-    return scale, shift
+    for side in sides:
+        size = side, side
+        target, source, positions = resize(fixed, size), resize(moving, size), _positions(size)
+        for _ in range(steps):
+            first, second, weights = _standardised(target, source, transforms)
+            dy, dx = torch.gradient((first + second) / 2, spacing=2 / side, dim=(2, 3))
+            gradients = torch.cat([dx, dy], 1).flatten(2)
+            jacobian = (gradients[:, :, None] * positions.T).flatten(1, 2)  # [B, 6, pixels]
+            weighted = jacobian * weights.flatten(2)
+            hessian = weighted @ jacobian.mT + _DAMPING * torch.eye(6)
+            step, _ = torch.linalg.solve_ex(hessian, weighted @ (first - second).flatten(2).mT)
+            step = step.nan_to_num(0, 0, 0).view(-1, 2, 3)  # The images may have drifted apart.
+            transforms = (transforms + transforms[..., :2] @ step).clamp(-3, 3)
+    return transforms
 
 
-def _whole_mismatch(first: Tensor, second: Tensor, inside: Tensor) -> Tensor:
-    """Return the mismatch [B] of aligned grey images, where the mask `inside` is 1.
+def warp(images: Tensor, transforms: Tensor, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """Resample moving images [B, C, h, w] into the fixed images' frame, of `size` (H, W).
 
-    A mismatch is a root mean square difference, relative to the standard deviation.
+    Returns:
+        The images [B, C, H, W], and each pixel's distance [B, 1, H, W] from the moving image's
+        edge, which is negative outside it.
     """
-    errors = ((first - second).square() * inside).mean((1, 2, 3))
-    return (errors / (((first + second) / 2).var((1, 2, 3)) + _ROUNDING_VARIANCE)).sqrt()
+    grid = (_positions(size) @ transforms.mT).view(-1, *size, 2)
+    warped = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return warped, _margins(grid)[:, None]
 
 
-def _worst_mismatch(first: Tensor, second: Tensor, inside: Tensor) -> Tensor:
-    """Return the mismatch [B] of the worst part of aligned YCbCr images."""
-    first, second, inside = (_box_blur(image, 3) for image in (first, second, inside))
-    errors = _box_blur(((first - second).square() * (inside > 0.99)).sum(1), _WINDOW)
-    luma = (first[:, 0] + second[:, 0]) / 2
-    variances = _box_blur(luma.square(), _WINDOW) - _box_blur(luma, _WINDOW).square()
-    noise = _NOISE_VARIANCE + _NOISE_SHARE * luma.var((1, 2), keepdim=True)
-    return (errors / (variances + noise)).amax((1, 2)).sqrt()
+def invert(transform: Tensor) -> Tensor:
+    """Return the transform [2, 3] from the moving image to the fixed one."""
+    linear = torch.linalg.pinv(transform[:, :2])
+    return torch.cat([linear, -linear @ transform[:, 2:]], 1)
 
 
-def _overlap(scale: Tensor, shift: Tensor) -> Tensor:
-    """Return the share [B] of the wider view's area that both images show."""
-    shared = ((shift + scale).clamp(max=1) - (shift - scale).clamp(min=-1)).clamp(min=0) / 2
-    return shared.prod(1) / scale.prod(1).clamp(min=1)
+def resize(images: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Resize images [B, C, h, w] to `size` (H, W), with antialiasing."""
+    return F.interpolate(images, size, mode="bilinear", antialias=True)
 
 
-def _shrink(images: Tensor, side: int) -> Tensor:
-    return F.interpolate(images, side, mode="bilinear", antialias=True)
+def _standardised(fixed: Tensor, moving: Tensor, transforms: Tensor) -> list[Tensor]:
+    """Align grey images [B, 1, S, S], and give each a weighted mean of 0 and variance of 1.
 
-
-def _warp(images: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
-    """Sample images [B, C, S, S] at `scale * (x, y) + shift`, where x and y run from −1 to 1.
-
-    Also returns a mask [B, 1, S, S] of the positions that fall inside the images.
+    The weights are the third result. They fade at the edges, where a tilted copy has black corners.
     """
-    x, y = (scale[..., None] * _pixel_centres(images.shape[-1]) + shift[..., None]).unbind(1)
-    grid = torch.stack(torch.broadcast_tensors(x[:, None], y[..., None]), -1)
-    inside = (x.abs() < 1)[:, None, None] & (y.abs() < 1)[:, None, :, None]
-    return F.grid_sample(images, grid, padding_mode="border", align_corners=False), inside.float()
+    size = fixed.shape[2:]
+    warped, margins = warp(moving, transforms, size)
+    margins = margins.minimum(_margins(_positions(size)).view(size))
+    weights = (margins * size[0] / _FADE_PIXELS).clamp(1e-6, 1).square()
+    weights /= weights.sum((2, 3), keepdim=True)
+    images = torch.stack([fixed, warped])
+    centred = images - (images * weights).sum((3, 4), keepdim=True)
+    variances = (centred.square() * weights).sum((3, 4), keepdim=True)
+    return [*(centred / (variances + 1e-8).sqrt()), weights]
 
 
-def _pixel_centres(side: int) -> Tensor:
-    return (2 * torch.arange(side) + 1) / side - 1
+def _margins(positions: Tensor) -> Tensor:
+    return 1 - positions[..., 0].abs().maximum(positions[..., 1].abs())
 
 
-def _box_blur(images: Tensor, side: int) -> Tensor:
-    """Average each window of `side` pixels. The images shrink by `side - 1`."""
-    return F.avg_pool2d(F.avg_pool2d(images, (side, 1), 1), (1, side), 1)
+@lru_cache(8)
+def _positions(size: tuple[int, ...]) -> Tensor:
+    """Return (x, y, 1) for the centre of each pixel, as [H × W, 3]."""
+    ys, xs = ((2 * torch.arange(length) + 1) / length - 1 for length in size)
+    x, y = torch.meshgrid(xs, ys, indexing="xy")
+    return torch.stack([x, y, torch.ones_like(x)], 2).flatten(0, 1)
+
+
+@cache
+def _starts() -> tuple[Tensor, Tensor]:
+    """Return T transforms [T, 2, 3], of which the first is the identity, and their samplers.
+
+    The samplers [pixels, T, P] map an image to P centred values, from the disc in its middle.
+    """
+    starts = torch.stack(
+        [
+            zoom * torch.tensor([[mirror * cos, -sin, 0], [mirror * sin, cos, 0]])
+            for zoom, mirror in product(_ZOOMS, (1, -1))
+            for cos, sin in zip(_ANGLES.cos(), _ANGLES.sin(), strict=True)
+        ]
+    )
+    size = (_SEARCH_SIDE // 2,) * 2
+    one_hot = torch.eye(_SEARCH_SIDE**2).view(1, -1, _SEARCH_SIDE, _SEARCH_SIDE)
+    samplers, _ = warp(resize(one_hot, size).expand(len(starts), -1, -1, -1), starts, size)
+    samplers = samplers.flatten(2)[..., _positions(size)[:, :2].norm(dim=1) < 0.9]
+    return starts, (samplers - samplers.mean(2, keepdim=True)).transpose(0, 1).contiguous()

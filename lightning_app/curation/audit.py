@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from lightning_app.curation.classes import Classes, classes_and_splits
-from lightning_app.curation.duplicates import Duplicates, find_duplicates
+from lightning_app.curation.duplicates import DuplicateFinder
 from lightning_app.curation.label_errors import LabelErrors, find_label_errors
-from lightning_app.curation.outliers import Outliers, find_outliers
-from lightning_app.curation.sizes import Size, measure, preference
+from lightning_app.curation.outliers import Outliers
+from lightning_app.curation.pictures import FileInfo
 from lightning_app.data.labels import read_labels
 from lightning_app.data.sources import Source
 from lightning_app.discovery.collection import EmbeddedImages
@@ -24,6 +24,7 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.taxonomy.words.vocabulary import prompt
 from lightning_app.vectors.kmeans import UNLABELLED
+from lightning_app.vectors.rows import UnitRows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,8 +50,8 @@ class Copy(NamedTuple):
     """An image in a group of copies."""
 
     row: int
-    score: float  # the similarity to its nearest copy
-    size: Size
+    score: float  # the similarity to the image to keep
+    size: FileInfo
 
 
 @dataclass(frozen=True)
@@ -134,35 +135,24 @@ class Auditor:
         """Run the three checks. The copies of an image count once, and cannot vouch for it."""
         keys, embeddings, features = images.keys, images.embeddings, images.features
         classes, splits = classes_and_splits(self._source, keys, images.truth, self._labels)
-        duplicates = find_duplicates(embeddings, features, self._source, keys)
+        finder = DuplicateFinder([UnitRows(embeddings), UnitRows(features)], self._source, keys)
         texts = self._embed_names(classes.names) if len(classes.names) > 1 else None
-        errors = find_label_errors(classes.labels, embeddings, features, texts, duplicates.groups)
-        outliers = find_outliers(embeddings, features, duplicates.groups)
-        copies = self._rank_copies(keys, duplicates, errors.flags, classes.labels == UNLABELLED)
-        return AuditResult(images, classes, splits, copies, errors, outliers)
+        errors = find_label_errors(classes.labels, embeddings, features, texts, finder.groups())
+        # Of equally good copies, one with a good label is kept, then one with none.
+        copies = _list_copies(finder, 2 * errors.flags + (classes.labels == UNLABELLED))
+        return AuditResult(images, classes, splits, copies, errors, finder.outliers())
 
     def _embed_names(self, names: Sequence[str]) -> torch.Tensor:
         return embed_texts(self._text_encoder, list(map(prompt, names)))
 
-    def _rank_copies(
-        self, keys: Sequence[str], found: Duplicates, flagged: np.ndarray, unlabelled: np.ndarray
-    ) -> list[list[Copy]]:
-        """List each group of copies, starting with the image to keep.
 
-        A label counts before size, since an export leaves out flagged and unlabelled images, and
-        would then have no copy.
-        """
-        groups, scores = found
-        rows = {keys[row]: row for row in np.flatnonzero(np.bincount(groups)[groups] > 1).tolist()}
-        sizes = measure(self._source, rows)
-        by_group: dict[int, list[Copy]] = {}
-        for key, row in rows.items():
-            by_group.setdefault(groups[row], []).append(Copy(row, float(scores[row]), sizes[key]))
-
-        def rank(copy: Copy) -> tuple[bool, bool, object]:
-            return flagged[copy.row], unlabelled[copy.row], preference(keys[copy.row], copy.size)
-
-        return [sorted(group, key=rank) for group in by_group.values()]
+def _list_copies(finder: DuplicateFinder, penalties: np.ndarray) -> list[list[Copy]]:
+    """List each group of copies, starting with the image to keep."""
+    groups: dict[int, list[Copy]] = {}
+    for row, kept in finder.find(penalties=penalties).items():
+        copy = Copy(row, max(1 - finder.similar.distance(kept, row), 0), finder.info(row))
+        groups.setdefault(kept, [Copy(kept, 1, finder.info(kept))]).append(copy)
+    return sorted(groups.values(), key=lambda group: min(copy.row for copy in group))
 
 
 def flagged_rows(found: LabelErrors | Outliers) -> list[int]:

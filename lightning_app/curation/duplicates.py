@@ -1,151 +1,191 @@
-"""Finding exact, resized, recompressed and slightly cropped copies of images.
+"""Deciding which images are safe to delete, because a kept image holds all that they do."""
 
-The embeddings propose pairs, and the pixels decide. Embeddings alone cannot: a small copy is often
-further from its original than two photos of one football match, or of one bird species, are from
-each other. Distances are cosine distances, averaged over the models.
-"""
-
-import hashlib
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from itertools import zip_longest
+from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
+from PIL import Image, ImageOps
 from torch import Tensor
+from tqdm import tqdm
 
-from lightning_app.curation.alignment import Thumbnails
+from lightning_app.curation.alignment import refine
+from lightning_app.curation.comparison import Overlay
+from lightning_app.curation.outliers import Outliers, find_outliers
+from lightning_app.curation.pictures import FileInfo, Pictures, layers
+from lightning_app.curation.similar import SimilarImages
+from lightning_app.data.images import UnreadableImageError
 from lightning_app.data.sources import Source
-from lightning_app.vectors.neighbours import distances_between, nearest_neighbours
 from lightning_app.vectors.rows import UnitRows
 
-_NEIGHBOURS = 10  # An image's "reach" is its distance to the last of them.
-_NEAR_DISTANCE = 0.02  # Nearer pairs are always proposed, since copies can be all the neighbours.
-# Which other pairs have their pixels compared:
-_MAX_CHECKED_DISTANCE = 0.5
-_CHECKED_REACH = 0.8  # all that are within this share of either image's reach,
-_MIN_CHECKS = 10_000  # and then the next nearest, up to this number
-# Which other pairs count as copies if there are no pixels to compare:
-_MAX_TRUSTED_DISTANCE = 0.07
-_TRUSTED_REACH = 0.35  # those that are within this share of both images' reach
+_DECODED_SIDE = 720  # Copies are confirmed with a shorter side of up to twice this.
+_PREVIEW_SIZE = 320, 320  # This rejects most pairs more quickly.
+_MAX_ALIGNED_SIDE = 256
+_MAX_TONE_SHIFT = 3  # grey levels, by which saving a copy may change its mean
+_PIXEL_TOLERANCE = 1.02
 
 
-class Duplicates(NamedTuple):
-    """The groups of copies among N images."""
-
-    groups: np.ndarray  # int [N]: the lowest row of each image's group; its own if it has no copy
-    scores: np.ndarray  # float [N] in [0, 1]: the similarity to its nearest copy, or 0
-
-
-def find_duplicates(
-    embeddings: Tensor,
-    features: Tensor | None = None,
-    source: Source | None = None,
-    keys: Sequence[str] = (),
-) -> Duplicates:
-    """Group the images that are copies of one photo. The result is the same on every run.
+class DuplicateFinder:
+    """Finds the copies among N images. The result is the same on every run.
 
     Args:
-        embeddings: [N, D], from the vision-language model. They need not be normalised.
-        features: [N, F], from the self-supervised model.
-        source: The images. With it, each likely pair is read again and checked by its pixels.
-            Without it, about half of the edited copies are missed, and bursts count as copies.
+        views: The images' embeddings from each model, on the CPU.
+        source: The images, of which the likely copies are read again.
         keys: Each row's key in `source`.
+
+    Attributes:
+        pictures: The images that were read.
+        similar: The very similar images, which include all copies.
+        info: Returns the `FileInfo` of a row that has a similar image.
     """
-    if source is not None and len(keys) != len(embeddings):
-        raise ValueError(f"Expected a key for each of {len(embeddings)} rows, got {len(keys)}.")
-    views = [UnitRows(view.cpu()) for view in (embeddings, features) if view is not None]
-    # Identical images go first, or they would be each other's only neighbours.
-    firsts = _first_identical(views)
-    distinct, places, counts = np.unique(firsts, return_inverse=True, return_counts=True)
-    if len(distinct) < 2:
-        return Duplicates(firsts, (counts > 1)[places].astype(float))
-    views = [view.subset(torch.from_numpy(distinct)) for view in views]
-    pairs, limits = (_trusted_pairs if source is None else _pairs_to_check)(*_neighbours(views))
-    thumbnails = None if source is None else Thumbnails(source, keys, distinct[np.unique(pairs)])
-    scores = (counts > 1).astype(float)
 
-    def confirm(pairs: np.ndarray) -> np.ndarray:
-        """Return the pairs that are copies, and record their similarities."""
-        first, second = torch.from_numpy(pairs).T
-        distances = distances_between(views, first, second[:, None])[:, 0].numpy()
-        same = distances < limits[pairs].min(1)
-        if thumbnails is not None:
-            same[same] = thumbnails.match(distinct[pairs[same]])
-        np.maximum.at(scores, pairs[same], 1 - distances[same, None])
-        return pairs[same]
+    def __init__(self, views: Sequence[UnitRows], source: Source, keys: Sequence[str]) -> None:
+        self._views, self._keys, self.pictures = views, keys, Pictures(source, keys)
+        self.similar = SimilarImages(views, self.pictures)
+        self.pictures.prefetch(self.similar.links)
+        sample = self.pictures.sample
+        self.info = cache(lambda row: FileInfo.of(sample(row)))
+        self._decode = lru_cache(4)(lambda row: sample(row).decode(_DECODED_SIDE))
+        self._preview = lru_cache(512)(lambda row: _preview(self._decode(row)))
+        self._verdicts: dict[tuple[bytes, bytes], bool] = {}
 
-    leaders = _group(len(distinct), pairs, confirm)[places]
-    _, lowest, groups, sizes = np.unique(
-        leaders, return_index=True, return_inverse=True, return_counts=True
-    )
-    return Duplicates(lowest[groups], np.where(sizes[groups] > 1, scores[places], 0))
+    def find(
+        self, among: Iterable[int] | None = None, penalties: np.ndarray | None = None
+    ) -> dict[int, int]:
+        """Return the row to keep for each duplicate's row. Each pair is confirmed by its pixels.
+
+        Args:
+            among: The rows to consider. By default, all.
+            penalties: Int [N]. Of two copies that are equally good, the lower penalty is kept.
+        """
+        links = self.similar.links
+        penalties = np.zeros(len(self._keys)) if penalties is None else penalties
+        rows = links.keys() if among is None else links.keys() & among
+        ranks = {row: self._rank(row, penalties[row]) for row in rows}
+        copies: dict[int, list[int]] = {}  # by the row to keep
+        dropped: set[int] = set()
+        for kept in tqdm(sorted(rows, key=ranks.__getitem__), "Confirming", delay=5, leave=False):
+            if kept in dropped:
+                continue
+            # The links of a copy lead to more candidates, but each is compared with `kept`.
+            queue, seen, own = list(links[kept]), {kept, *links[kept]}, set()
+            for row in queue:
+                # An image that was kept before gives way only together with its copies.
+                group = [row, *copies.get(row, ())]
+                if all(self._replaces(kept, it) for it in group):
+                    queue += [other for other in links[row] if other not in seen]
+                    seen.update(links[row])
+                    if row in rows and row not in dropped:
+                        own.update(group)
+                        copies.pop(row, None)
+            copies[kept] = sorted(own, key=ranks.__getitem__)
+            dropped |= own
+        return {row: kept for kept, own in copies.items() for row in own}
+
+    def outliers(self) -> Outliers:
+        """Find the outliers, with copies counted once."""
+        return find_outliers(self._views, self.groups(), self.similar.groups, self.pictures.blanks)
+
+    def groups(self) -> np.ndarray:
+        """Return the row [N] to keep for each image, which is its own if it is no duplicate."""
+        groups, duplicates = np.arange(len(self._keys)), self.find()
+        groups[list(duplicates)] = list(duplicates.values())
+        return groups
+
+    def _rank(self, row: int, penalty: int) -> tuple[object, ...]:
+        """Return a sort key that puts an original before its copies."""
+        info, key, path = self.info(row), self._keys[row], self.pictures.path(row)
+        is_edited = any(
+            self._covers(other, row) and not self._covers(row, other)
+            for other in self.similar.links[row]
+        )
+        contents = is_edited, info.format != "RAW", -len(info.origin), -info.width * info.height
+        # Pixels do not show which was mirrored or darkened, but `a.jpg` and `a_flip.jpg` do.
+        is_augmented = any(
+            len(self._keys[other]) < len(key) and self._is_augmented(other, row)
+            for other in self.similar.links[row]
+        )
+        ties = is_augmented, info.format != "HEIF", -info.file_size, len(key), key
+        return *contents, _link_depth(path), penalty, *ties
+
+    def _is_augmented(self, first: int, second: int) -> bool:
+        """Return whether `second` may be `first` after mirroring, turning or darkening."""
+        match, pixels = self.similar.match(first, second), self.pictures.thumbnails
+        differs_in_tone = abs(pixels[first].mean() - pixels[second].mean()) > _MAX_TONE_SHIFT
+        return bool(match and (match.is_moved or differs_in_tone)) and self._covers(first, second)
+
+    def _covers(self, kept: int, copy: int) -> bool:
+        """Return whether `kept` holds all that `copy` does, by their thumbnails and metadata."""
+        match = self.similar.match(kept, copy)
+        if match is None or not match.covers:
+            return False
+        first, second = self.info(kept), self.info(copy)
+        if any(a and b and a != b for a, b in zip(first.exposure, second.exposure, strict=True)):
+            return False
+        if second.origin - first.origin or second.format == "RAW" != first.format:
+            return False
+        # A mirrored arrow or a shifted mask is another picture.
+        if match.is_moved and {kept, copy} & self.pictures.graphics:
+            return False
+        # A tilted copy may have grown to hold the whole picture. Its corners do not count.
+        area = float(match.transform[:, :2].det().abs()) if match.is_tilted else 1
+        copy_pixels = second.width * second.height * min(area, 1)
+        return area < 1.05 and copy_pixels < _PIXEL_TOLERANCE * first.width * first.height
+
+    def _replaces(self, kept: int, copy: int) -> bool:
+        """Return whether nothing is lost if `copy` is deleted."""
+        first, second = self.pictures.path(kept), self.pictures.path(copy)
+        if first and second and not second.is_symlink() and first.resolve() == second.resolve():
+            return False  # One file has two names, through a link to its folder.
+        digests = self.pictures.digests[kept], self.pictures.digests[copy]
+        if digests[0] == digests[1]:
+            return True
+        if digests not in self._verdicts:
+            try:
+                self._verdicts[digests] = self._covers(kept, copy) and self._confirm(kept, copy)
+            except (UnreadableImageError, OSError, EOFError, ValueError):  # A frame is damaged.
+                self._verdicts[digests] = False
+        return self._verdicts[digests]
+
+    def _confirm(self, kept: int, copy: int) -> bool:
+        """Compare two images in detail, with all their frames and their transparency."""
+        rows, match = (copy, kept), self.similar.match(copy, kept)
+        assert match is not None
+        transform, infos = match.transform, (self.info(copy), self.info(kept))
+        is_photo = self.pictures.graphics.isdisjoint(rows)
+        # With no compression or resizing to explain it, any change in a graphic is meant.
+        is_resized = infos[0].size != infos[1].size
+        must_be_equal = not (is_photo or is_resized) and all(it.is_lossless for it in infos)
+
+        def are_same(first: Image.Image | None, second: Image.Image | None) -> bool:
+            if first is None or second is None:
+                return False
+            if must_be_equal:
+                return first.tobytes() == second.tobytes()
+            fixed, moving = _tensor(first), _tensor(second)
+            side = max(min(*first.size, *second.size, _MAX_ALIGNED_SIDE), 16)
+            greys = fixed.mean(0)[None, None], moving.mean(0)[None, None]
+            overlay = Overlay.of(fixed, moving, refine(*greys, transform[None], (side,), 2)[0])
+            return overlay.is_same(is_photo) and not overlay.shows_more(match.is_tilted)
+
+        if max(infos[0].size) > 2 * _PREVIEW_SIZE[0] and not are_same(*map(self._preview, rows)):
+            return False
+        if any(info.has_layers for info in infos):
+            frames = (layers(self.pictures.sample(row), _DECODED_SIDE) for row in rows)
+            return all(are_same(*pair) for pair in zip_longest(*frames))
+        return are_same(*map(self._decode, rows))
 
 
-def _first_identical(views: Sequence[UnitRows]) -> np.ndarray:
-    """Return, for each image, the first row [N] that has exactly its embeddings."""
-    seen: dict[bytes, int] = {}
-    chunks = zip(*(view.split() for view in views), strict=True)
-    vectors = (vector for chunk in chunks for vector in torch.cat(chunk, 1).numpy())
-    digests = (hashlib.sha256(vector).digest() for vector in vectors)
-    return np.array([seen.setdefault(digest, row) for row, digest in enumerate(digests)], int)
+def _preview(image: Image.Image) -> Image.Image:
+    return ImageOps.contain(image, _PREVIEW_SIZE, Image.Resampling.BILINEAR)
 
 
-def _neighbours(views: Sequence[UnitRows]) -> tuple[np.ndarray, np.ndarray]:
-    """Return each image's neighbours [N, k] and their distances [N, k], nearest first."""
-    neighbours, distances = nearest_neighbours(views, min(_NEIGHBOURS, len(views[0]) - 1))
-    return neighbours.numpy(), distances.numpy()
+def _tensor(image: Image.Image) -> Tensor:
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous() / 255
 
 
-def _pairs_to_check(neighbours: np.ndarray, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the pairs of rows [P, 2] that may be copies, and each row's limit [N] on distance."""
-    shares = distances / distances[:, -1:].clip(_NEAR_DISTANCE, 2)
-    rank = min(_MIN_CHECKS, shares.size) - 1
-    limit = max(_CHECKED_REACH, np.partition(shares, rank, axis=None)[rank])
-    chosen = (shares <= limit) & (distances < _MAX_CHECKED_DISTANCE) | (distances < _NEAR_DISTANCE)
-    return _chosen_pairs(neighbours, chosen), np.full(len(neighbours), _MAX_CHECKED_DISTANCE)
-
-
-def _trusted_pairs(neighbours: np.ndarray, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the pairs of rows [P, 2] that are copies, and each row's limit [N] on distance."""
-    limits = (_TRUSTED_REACH * distances[:, -1]).clip(_NEAR_DISTANCE, _MAX_TRUSTED_DISTANCE)
-    chosen = distances < np.minimum(limits[:, None], limits[neighbours])
-    return _chosen_pairs(neighbours, chosen), limits
-
-
-def _chosen_pairs(neighbours: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    return _unique_pairs(np.stack([chosen.nonzero()[0], neighbours[chosen]], 1))
-
-
-def _group(n: int, pairs: np.ndarray, confirm: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """Return each of `n` rows' leader, given likely `pairs` [P, 2] and a filter for the true ones.
-
-    Links are not transitive, or all the frames of a slow camera pan would count as one image. Two
-    groups with a link between them merge only if their leaders are copies too.
-    """
-    leaders = np.arange(n)
-    links = between = confirm(pairs)
-    while len(links):
-        merged = _star_clustering(n, links)
-        leaders, between = merged[leaders], _unique_pairs(merged[between])
-        links = confirm(between)
-    return leaders
-
-
-def _star_clustering(n: int, links: np.ndarray) -> np.ndarray:
-    """Return each row's leader [n]. The rows with most links take the free rows they link to."""
-    graph = csr_array((np.ones(len(links), bool), tuple(links.T)), (n, n))
-    graph += graph.T
-    degrees = np.diff(graph.indptr)
-    leaders, free = np.arange(n), np.ones(n, bool)
-    for row in np.argsort(-degrees, stable=True)[: np.count_nonzero(degrees)]:
-        if free[row]:
-            linked = graph.indices[graph.indptr[row] : graph.indptr[row + 1]]
-            leaders[linked[free[linked]]] = row
-            free[linked] = free[row] = False
-    return leaders
-
-
-def _unique_pairs(pairs: np.ndarray) -> np.ndarray:
-    """Return each pair of two different rows once, with the lower row first."""
-    return np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]]), axis=0)
+def _link_depth(path: Path | None) -> int:
+    """Return the number of symbolic links that lead from `path` to a file."""
+    return 1 + _link_depth(path.parent / path.readlink()) if path and path.is_symlink() else 0

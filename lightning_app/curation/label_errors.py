@@ -57,7 +57,7 @@ def find_label_errors(
         embeddings: [N, D], from the vision-language model.
         features: [N, F], from the self-supervised model.
         texts: [C, D], the text embeddings of the classes' names, if they have names.
-        groups: Int [N], the lowest row of each image's group of copies. By default, none are.
+        groups: Int [N], the row that stands for each image and its copies. By default, its own.
     """
     n = len(labels)
     found = LabelErrors(np.zeros(n), np.zeros(n, bool), np.full(n, UNLABELLED), np.zeros(n, bool))

@@ -4,7 +4,7 @@ An image's score is its mean cosine distance to its nearest neighbours, averaged
 is an outlier if that is far above the collection's usual score. Labels play no part.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from lightning_app.vectors.copies import median_distance
 from lightning_app.vectors.neighbours import nearest_neighbours
 from lightning_app.vectors.rows import UnitRows
 
@@ -22,7 +23,6 @@ _MIN_SHARE = 2 / 3  # of the way from the median score to the median distance be
 _FENCE = 1.0  # interquartile ranges above the upper quartile
 _MIN_RATIO = 1.5  # to the median score
 _MIN_SCORE = 1e-3  # Smaller distances are float16's rounding.
-_SAMPLE_SIZE = 512  # for the median distance
 _BLOCK_ROWS = 2048
 
 
@@ -34,36 +34,44 @@ class Outliers(NamedTuple):
 
 
 def find_outliers(
-    embeddings: Tensor, features: Tensor | None = None, groups: np.ndarray | None = None
+    views: Sequence[UnitRows],
+    groups: np.ndarray | None = None,
+    scenes: np.ndarray | None = None,
+    blanks: Collection[int] = (),
 ) -> Outliers:
-    """Flag the images that are unusually far from their nearest neighbours.
+    """Flag blank frames, and the images that are unusually far from their nearest neighbours.
 
     Args:
-        embeddings: [N, D], from the vision-language model. They need not be normalised.
-        features: [N, F], from the self-supervised model.
-        groups: Int [N], the lowest row of each image's group of copies. Copies then count as one
+        views: The N images' embeddings from each model, on the CPU.
+        groups: Int [N], the row that stands for each image and its copies. Copies then count as one
             image, and so cannot hide each other.
+        scenes: Int [N], equal for very similar images. A burst then counts once in what is usual.
+        blanks: The rows of blank frames. They score 1, unless all the images are blank.
     """
-    n = len(embeddings)
-    rows, inverse = np.unique(np.arange(n) if groups is None else groups, return_inverse=True)
+    n = len(views[0])
+    is_blank = np.isin(np.arange(n), list(blanks)) & (len(blanks) < n)
+    found = Outliers(is_blank.astype(float), is_blank.copy())
+    groups = np.arange(n) if groups is None else groups
+    rows, inverse = np.unique(groups[~is_blank], return_inverse=True)
     if len(rows) < _MIN_IMAGES:
-        return Outliers(np.zeros(n), np.zeros(n, bool))
-    given = (view.cpu() for view in (embeddings, features) if view is not None)
-    views = [UnitRows(view, torch.from_numpy(rows)) for view in given]
+        return found
+    views = [view.subset(rows) for view in views]
     scores = nearest_neighbours(views, _NEIGHBOURS)[1].mean(1).double().numpy()
-    limit = _limit(scores, views)
+    _, usual = np.unique(rows if scenes is None else scenes[rows], return_index=True)
+    usual = usual if len(usual) >= _MIN_IMAGES else np.arange(len(rows))
+    limit = _limit(scores[usual], [view.subset(usual) for view in views])
     # An approximate search may miss an image's neighbours, so confirm each flag by an exact one.
     if len(suspects := np.flatnonzero(scores > limit)):
         scores[suspects] = _exact_scores(views, torch.from_numpy(suspects)).numpy()
-    return Outliers(scores.clip(0, 1)[inverse], (scores > limit)[inverse])
+    found.scores[~is_blank] = scores.clip(0, 1)[inverse]
+    found.flags[~is_blank] = scores[inverse] > limit
+    return found
 
 
 def _limit(scores: np.ndarray, views: Sequence[UnitRows]) -> float:
     """Return the score above which an image is an outlier."""
     lower, median, upper = np.quantile(scores, [0.25, 0.5, 0.75])
-    rows = torch.randperm(len(scores), generator=torch.Generator().manual_seed(0))[:_SAMPLE_SIZE]
-    sample = torch.cat([view[rows] for view in views], 1)
-    unrelated = 1 - float((sample @ sample.T).median()) / len(views)
+    unrelated = median_distance(views)
     return max(
         median + _MIN_SHARE * (unrelated - median),
         upper + _FENCE * (upper - lower),

@@ -15,8 +15,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_app.discovery.describe import OUTLIER_RATIO, Category, Findings, rows_by_cluster
+from lightning_app.discovery.describe import Category, Findings, rows_by_cluster
 from lightning_app.discovery.lexicon import Lexicon
+from lightning_app.discovery.outliers import OUTLIER_RATIO
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.refine import TEMPERATURE, cosine_to_own_cluster
 from lightning_app.discovery.space import Space, choose_sample

@@ -1,26 +1,20 @@
 """Turns a method's result into findings, by adding senses, confidence, runners-up and outliers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_app.data.sources import Source
 from lightning_app.discovery.confidence import confidence_and_runners_up
 from lightning_app.discovery.naming import Namer
+from lightning_app.discovery.outliers import typicality_and_outliers
 from lightning_app.discovery.problem import Discovery, Problem
-from lightning_app.discovery.refine import cosine_to_own_cluster
 from lightning_app.discovery.senses import choose_senses
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.taxonomy.wordnet import synset_id
-from lightning_app.vectors.kmeans import cluster_sums
-from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
-
-# An image is an outlier if its similarity to its category is below this share of the median.
-OUTLIER_RATIO = 0.5
+from lightning_app.vectors.rows import UnitRows
 
 
 @dataclass(frozen=True)
@@ -53,6 +47,7 @@ def describe(
     keys: Sequence[str],
     tuning: Tuning,
     measured: Problem | None = None,
+    source: Source | None = None,
 ) -> Findings:
     """Add senses, confidence, runners-up and outliers to a method's result.
 
@@ -63,6 +58,7 @@ def describe(
         tuning: The weights with which names are scored.
         measured: If `problem` has estimated embeddings, the one without them. Outliers are found
             in it, and the findings keep its embeddings.
+        source: The images, to find blank frames in.
     """
     measured = measured or problem
     used, clusters = found.assignments.unique(return_inverse=True)
@@ -78,8 +74,7 @@ def describe(
         pairs = zip(senses, used[order].tolist(), strict=True)
         senses = [None if found.qualifiers[cluster] else sense for sense, cluster in pairs]
 
-    typicality = _typicality(measured, clusters)
-    outliers = (typicality < OUTLIER_RATIO * typicality.median()) & problem.unlabelled
+    typicality, outliers = typicality_and_outliers(measured, clusters, keys, source)
     rows = rows_by_cluster(clusters, typicality)
 
     categories = [
@@ -106,23 +101,3 @@ def rows_by_cluster(clusters: Tensor, typicality: Tensor, k: int = 0) -> list[np
     typical = typicality.argsort(descending=True, stable=True)
     grouped = typical[clusters[typical].argsort(stable=True)].cpu()
     return [rows.numpy() for rows in grouped.split(clusters.bincount(minlength=k).tolist())]
-
-
-def _typicality(problem: Problem, clusters: Tensor) -> Tensor:
-    """Return each image's cosine [N] to the rest of its category, averaged over both models."""
-    return (
-        _similarity_to_own(problem.embeddings, clusters)
-        + _similarity_to_own(problem.features, clusters)
-    ) / 2
-
-
-def _similarity_to_own(embeddings: UnitRows, clusters: Tensor) -> Tensor:
-    """Return each image's cosine [N] to the rest of its cluster, in centred embeddings."""
-
-    def chunks() -> Iterator[tuple[Tensor, Tensor]]:
-        centred = (F.normalize(chunk - embeddings.mean) for chunk in embeddings.split())
-        return zip(centred, clusters.split(CHUNK_ROWS), strict=True)
-
-    k = int(clusters.max()) + 1
-    sums = reduce(torch.add, (cluster_sums(*chunk, k) for chunk in chunks()))
-    return torch.cat([cosine_to_own_cluster(*chunk, sums) for chunk in chunks()])

@@ -156,7 +156,7 @@ class Discoverer:
                 f"images: too few for {k:,} categories.",
                 file=sys.stderr,
             )
-        findings = describe(problem, found, images.keys, method.tuning, measured)
+        findings = describe(problem, found, images.keys, method.tuning, measured, source)
         confirmed = Confirmed(labels)
         if self.saved:  # Most of a report's labels are unreviewed, and keep their uncertainty.
             findings, confirmed = correct(findings, under_exact_keys(self.saved, labels))

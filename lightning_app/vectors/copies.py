@@ -5,9 +5,11 @@ threshold on it is not enough: a small thumbnail is further from its original th
 species are from each other. So a copy must also be much nearer than the image's other neighbours.
 """
 
+import hashlib
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -22,6 +24,7 @@ _MAX_COPY_DISTANCE = 0.3  # Further images are never copies.
 # In between, a copy must be nearer than half the distance to the image's 4th neighbour.
 _NEIGHBOUR_RANK = 4
 _NEIGHBOUR_RATIO = 0.5
+_SAMPLE_SIZE = 512  # for the median distance
 _MAX_BLOCK_SIZE = 4096  # All pairs are compared within a block. A larger collection is split up.
 _PROJECTION_WIDTH = 256  # of the random projection that a larger collection is compared in
 
@@ -39,8 +42,7 @@ def find_originals(views: Sequence[UnitRows], labels: Tensor) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     points = _points(views, generator)
     originals = torch.arange(len(labels), device=labels.device)
-    sample = points[:: -(-len(points) // 512)].float()
-    median = float((1 - sample @ sample.T).median())
+    median = median_distance(views)
     # Merge identical images first, or they would be each other's only neighbours in the second
     # pass.
     for burst, max_distance in [(0, 0), (_BURST_DISTANCE * median, _MAX_COPY_DISTANCE * median)]:
@@ -55,6 +57,22 @@ def find_originals(views: Sequence[UnitRows], labels: Tensor) -> Tensor:
             leaders[block] = block[_leader_clustering(linked)]
         originals = leaders[originals]
     return originals
+
+
+def median_distance(views: Sequence[UnitRows]) -> float:
+    """Estimate the median distance between any two images."""
+    step = math.ceil(len(views[0]) / _SAMPLE_SIZE)
+    sample = F.normalize(torch.cat([view[::step] for view in views], 1))
+    return float((1 - sample @ sample.T).median())
+
+
+def first_identical(views: Sequence[UnitRows]) -> np.ndarray:
+    """Return, for each image, the first row [N] that has exactly its embeddings."""
+    seen: dict[bytes, int] = {}
+    chunks = zip(*(view.split() for view in views), strict=True)
+    vectors = (vector for chunk in chunks for vector in torch.cat(chunk, 1).numpy())
+    digests = (hashlib.sha256(vector).digest() for vector in vectors)
+    return np.array([seen.setdefault(digest, row) for row, digest in enumerate(digests)], int)
 
 
 def _points(views: Sequence[UnitRows], generator: torch.Generator) -> Tensor:

@@ -31,8 +31,9 @@ class UnitRows:
         part = part.to(torch.float32, copy=True)
         return F.normalize(part, out=part)
 
-    def subset(self, rows: Tensor) -> "UnitRows":
+    def subset(self, rows: Tensor | np.ndarray) -> "UnitRows":
         """Return a view of some rows, which shares this one's storage."""
+        rows = torch.as_tensor(rows)
         return UnitRows(self.raw, rows if self._chosen is None else self._chosen[rows])
 
     def split(self, size: int = CHUNK_ROWS) -> Iterator[Tensor]:

@@ -11,9 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_app.curation.duplicates import find_duplicates
-from lightning_app.curation.outliers import find_outliers
-from lightning_app.curation.sizes import measure, preference
+from lightning_app.curation.duplicates import DuplicateFinder
 from lightning_app.data.sources import Source
 from lightning_app.outputs.exports.selection import DataSet, Skipped
 from lightning_app.outputs.exports.staging import GONE, staged_export
@@ -35,27 +33,25 @@ class Embedded:
 
     def similar_groups(self) -> dict[str, str]:
         """Return the first key of its group for each image that is very like another, by key."""
-        groups = self._groups
+        groups = self._finder.similar.groups
         rows = np.flatnonzero(np.bincount(groups)[groups] > 1).tolist()
         return {self.keys[row]: self.keys[int(groups[row])] for row in rows}
 
     def duplicates(self, keys: Collection[str], unlabelled: Collection[str]) -> dict[str, str]:
         """Return the image to keep for each duplicate among `keys`, by key."""
-        groups = self.similar_groups()
-        sizes = measure(self.source, groups.keys() & keys) if self.source else {}
-        kept: dict[str, str] = {}
-        order = sorted(sizes, key=lambda key: (key in unlabelled, preference(key, sizes[key])))
-        best = {key: kept.setdefault(groups[key], key) for key in order if sizes[key].width}
-        return {key: other for key, other in best.items() if key != other}
+        among = [row for row, key in enumerate(self.keys) if key in keys]
+        found = self._finder.find(among, np.array([key in unlabelled for key in self.keys]))
+        return {self.keys[row]: self.keys[kept] for row, kept in found.items()}
 
     def outliers(self) -> set[str]:
-        """Return the keys of the images that are unlike the others."""
-        flags = find_outliers(self.embeddings, self.features, self._groups).flags
-        return {self.keys[row] for row in np.flatnonzero(flags).tolist()}
+        """Return the keys of the images that are blank, or unlike the others."""
+        return {self.keys[row] for row in np.flatnonzero(self._finder.outliers().flags).tolist()}
 
     @cached_property
-    def _groups(self) -> np.ndarray:
-        return find_duplicates(self.embeddings, self.features, self.source, self.keys).groups
+    def _finder(self) -> DuplicateFinder:
+        assert self.source is not None
+        views = [UnitRows(it.cpu()) for it in (self.embeddings, self.features) if it is not None]
+        return DuplicateFinder(views, self.source, self.keys)
 
 
 def unit_array(embeddings: Tensor, rows: Sequence[int], dtype: type[np.floating]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Choosing the images of a run that go into a data set, and their splits."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
 from numbers import Integral, Real
@@ -64,7 +65,9 @@ def select(run: Run, selection: Selection, embedded: Callable[[], "Embedded"]) -
     Raises:
         InputError: If no image is left, or too few to split.
     """
-    embedded, labels, reasons = cache(embedded), dict(run.labels), {}
+    # It remembers what it read, and files may be deleted between exports, so work on a copy.
+    embedded = cache(lambda load=embedded: copy(load()))
+    labels, reasons = dict(run.labels), {}
     if selection.min_score:
         for key, own in run.labels.items():
             labels[key] = [label for label in own if label.score >= selection.min_score]

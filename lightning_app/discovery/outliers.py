@@ -1,0 +1,94 @@
+"""How typical each image is of its category, and which images are outliers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import reduce
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lightning_app.data.images import UnreadableImageError
+from lightning_app.data.images.blank import BLANK_SIDE, is_blank
+from lightning_app.data.sources import Source
+from lightning_app.discovery.problem import Problem
+from lightning_app.discovery.refine import cosine_to_own_cluster
+from lightning_app.vectors.copies import find_originals
+from lightning_app.vectors.kmeans import cluster_sums
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
+
+# An image is an outlier if its similarity to its category is below this share of the median.
+OUTLIER_RATIO = 0.5
+
+
+def typicality_and_outliers(
+    problem: Problem, clusters: Tensor, keys: Sequence[str], source: Source | None
+) -> tuple[Tensor, Tensor]:
+    """Return each image's cosine [N] to the rest of its category, and the outliers, bool [N].
+
+    Copies count once, and blank frames not at all. A labelled image is never an outlier.
+
+    Args:
+        problem: The images' embeddings and labels.
+        clusters: [N], their categories.
+        keys: Their keys in `source`.
+        source: The images, if they can be read to look for blank frames.
+    """
+    originals = find_originals(problem.views, problem.labels)
+    # A method may put copies in different categories. They count once in each.
+    k = int(clusters.max()) + 1
+    pairs, places = (originals * k + clusters).unique(return_inverse=True)
+    rows, clusters = pairs // k, pairs % k
+    views = [view.subset(rows) for view in problem.views]
+    typicality = _typicality(views, clusters)
+    blank = torch.zeros_like(rows, dtype=torch.bool)
+    if source is not None:
+        blank[_blanks([keys[row] for row in rows.tolist()], clusters, typicality, source)] = True
+    if blank.all():
+        blank[:] = False
+    elif blank.any():
+        real = (~blank).nonzero()[:, 0]
+        typicality[real] = _typicality([view.subset(real) for view in views], clusters[real])
+        typicality[blank] = -1
+    outliers = typicality < OUTLIER_RATIO * typicality[~blank].median()
+    return typicality[places], outliers[places] & problem.unlabelled
+
+
+def _blanks(keys: list[str], clusters: Tensor, typicality: Tensor, source: Source) -> list[int]:
+    """Return the rows of blank frames.
+
+    They are either the most or the least typical images of their category. So each category is read
+    from both ends, for as long as that finds more.
+    """
+    order = typicality.argsort(stable=True)
+    members = order[clusters[order].argsort(stable=True)].split(clusters.bincount().tolist())
+    queues = [rows for part in members for rows in (part.tolist(), part.flip(0).tolist())]
+    found: set[int] = set()
+    depth = 1
+    while queues:
+        wanted = {keys[row]: row for rows in queues for row in rows[depth // 2 : depth]}
+        new = set()
+        for sample in source.fetch(wanted):
+            with suppress(UnreadableImageError):  # It has changed since it was embedded.
+                if is_blank(sample, sample.decode(BLANK_SIDE)):
+                    new.add(wanted[sample.key])
+        queues = [rows for rows in queues if new.intersection(rows[depth // 2 : depth])]
+        found, depth = found | new, 2 * depth
+    return sorted(found)
+
+
+def _typicality(views: Sequence[UnitRows], clusters: Tensor) -> Tensor:
+    """Return each image's cosine [N] to the rest of its category, averaged over the models."""
+    return torch.stack([_similarity_to_own(view, clusters) for view in views]).mean(0)
+
+
+def _similarity_to_own(embeddings: UnitRows, clusters: Tensor) -> Tensor:
+    """Return each image's cosine [N] to the rest of its cluster, in centred embeddings."""
+
+    def chunks() -> Iterator[tuple[Tensor, Tensor]]:
+        centred = (F.normalize(chunk - embeddings.mean) for chunk in embeddings.split())
+        return zip(centred, clusters.split(CHUNK_ROWS), strict=True)
+
+    k = int(clusters.max()) + 1
+    sums = reduce(torch.add, (cluster_sums(*chunk, k) for chunk in chunks()))
+    return torch.cat([cosine_to_own_cluster(*chunk, sums) for chunk in chunks()])
