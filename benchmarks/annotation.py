@@ -19,7 +19,7 @@ from lightning_app.cli import main as cli
 from lightning_app.data.images import Sample
 from lightning_app.data.shards import write_shards
 from lightning_app.data.sources import open_source
-from lightning_app.modules.annotator import DEFAULT_VERIFIER
+from lightning_app.jobs.settings import DEFAULT_VERIFIER
 
 
 def imagetaxa(*args):

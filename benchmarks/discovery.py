@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from discovery_sets import Case, embed
 
-from lightning_app.discovery.catalogue import Catalogue
+from lightning_app.discovery.catalogue import Classifier
 from lightning_app.discovery.describe import describe
 from lightning_app.discovery.method import find_method
 from lightning_app.discovery.methods import default
@@ -140,11 +140,11 @@ def confidence(cases, options):
     outcomes = []
     for case in cases.values():
         problem, _ = prepared(case.but(plain=True))
-        keys, truth, *_ = embed(case.images)
-        names = dict(zip(keys, map(normalise, truth), strict=True))
+        images = embed(case.images)
         found = solve(problem, find_method("default"), Options(case.classes, "normal", 0))
-        for category in describe(problem, found, keys, Tuning()).categories:
-            commonest = statistics.mode(names[keys[row]] for row in category.rows)
+        run = describe(problem, found, images, Tuning())
+        for category, rows in zip(run.labels, run.members(), strict=True):
+            commonest = statistics.mode(map(normalise, images.truth[rows]))
             outcomes.append((category.confidence, normalise(category.name) == commonest))
     stated, right = torch.tensor(outcomes).T
     print("\n| confidence | categories | mean confidence | named rightly |\n|---|---|---|---|")
@@ -165,17 +165,13 @@ def into(cases, options):
         views = UnitRows(images[first]), UnitRows(features[first])
         problem = Problem(*views, whole.labels[first], whole.lexicon)
         found = solve(problem, find_method("default"), Options(case.classes, "normal", 0))
-        earlier = describe(problem, found, keys[first], Tuning())
-        catalogue = Catalogue.of(problem, earlier, {})
-        later = catalogue.sort(keys[second], images[second], features[second])
-        others, _, *views = embed(cases["dogs" if title == "birds" else "birds"].images)[:4]
-        shares = [
-            score_discovery([half.categories[h].name for h in half.assignments], truth[rows])[
-                "sACC"
-            ]
-            for half, rows in [(earlier, first), (later, second)]
-        ]
-        shares += [later.outliers.mean(), catalogue.sort(others, *views).outliers.mean()]
+        earlier = describe(problem, found, embed(case.images).subset(first), Tuning())
+        classifier = Classifier.fit(problem, earlier, Tuning())
+        later = classifier.sort(embed(case.images).subset(second))
+        others = classifier.sort(embed(cases["dogs" if title == "birds" else "birds"].images))
+        halves = [(earlier, first), (later, second)]
+        shares = [score_discovery(half.names(), truth[rows])["sACC"] for half, rows in halves]
+        shares += [later.outliers.mean(), others.outliers.mean()]
         print(f"| {title} | {' | '.join(f'{share:.1%}' for share in shares)} |")
 
 

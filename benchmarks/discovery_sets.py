@@ -11,13 +11,15 @@ from tqdm import tqdm
 from lightning_app.data.labels import gcd_split
 from lightning_app.data.sources import open_source
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.pipeline import Discoverer, DiscoverySettings
 from lightning_app.discovery.solving import build_problem
 from lightning_app.embedding import stage
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
+from lightning_app.jobs.discover import DiscoveryJob
+from lightning_app.jobs.settings import DiscoverySettings
 from lightning_app.metrics.discovery import score_discovery
+from lightning_app.strings import Strings
 from lightning_app.taxonomy.words.vocabulary import distinct, load_vocabulary
 
 
@@ -26,14 +28,13 @@ def embed(images, checkpoint=None):
     """In the source's order."""
     source = open_source(images)
     settings = DiscoverySettings(vocabulary=[], checkpoint=checkpoint)
-    encoders = Discoverer(settings, Runtime.create(), len(source)).encoders()
+    encoders = DiscoveryJob(settings, Runtime.create()).encoders()
     batches = tqdm(stage.embed(source, encoders), "Embedding", delay=5)
     keys, truth, embeddings, features, *_ = zip(
         *map(EmbeddedImages.from_batch, batches), strict=True
     )
-    return EmbeddedImages(
-        [*chain(*keys)], [*chain(*truth)], torch.cat(embeddings), torch.cat(features)
-    )
+    keys, truth = Strings(chain(*keys)), Strings(chain(*truth))
+    return EmbeddedImages(keys, truth, torch.cat(embeddings), torch.cat(features), keys)
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Case:
         names = distinct(sorted(truth)) if self.true_names else _names(self.vocabulary)
         from_wordnet = not (self.vocabulary or self.true_names)
         encoder = TextEncoder(DEFAULT_VISION_LANGUAGE, Runtime.create())
-        embedded = EmbeddedImages(keys, truth, images[rows], features[rows])
+        embedded = EmbeddedImages.numbered(images[rows], features[rows])
         problem = build_problem(
             embedded, labels, names, encoder, from_wordnet=from_wordnet, plain=self.plain
         )

@@ -24,12 +24,13 @@ from transformers import AutoImageProcessor, AutoModel
 
 from lightning_app.data.sources import open_source
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.options import Options
-from lightning_app.discovery.pipeline import Discoverer, DiscoverySettings
 from lightning_app.embedding.backbones import TransformersBackbone
 from lightning_app.embedding.regions import Regions
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import Batch, embed
+from lightning_app.jobs.discover import DiscoveryJob
+from lightning_app.jobs.job import run_batches
+from lightning_app.jobs.settings import DiscoverySettings
 from lightning_app.metrics.average_precision import average_precision
 from lightning_app.metrics.discovery import score_discovery
 from lightning_app.tagging.checkpoint import Architecture
@@ -79,8 +80,8 @@ def plain_loop(folder, names, forward, dtype="float32"):
 def rates(data, out):
     truth = [sample.label for sample in enlarge(data / "imagenette", out / "imagenette")]
     source, runtime = open_source(str(out / "imagenette")), Runtime.create(precision="bfloat16")
-    settings = DiscoverySettings(options=Options(k=len(set(truth))))
-    discoverer = Discoverer(settings, runtime, len(source))
+    settings = DiscoverySettings(k=len(set(truth)))
+    discoverer = DiscoveryJob(settings, runtime)
     encoders = discoverer.encoders()
     for encoder in encoders.values():
         _ = encoder.backbone, encoder.preprocess
@@ -91,8 +92,8 @@ def rates(data, out):
     def row(title, rate, images=None):
         accuracy = "–"
         if images:
-            findings = discoverer(images).findings
-            names = [findings.categories[category].name for category in findings.assignments]
+            run_batches(discoverer, [images])
+            names = discoverer.found.names()
             accuracy = "{sACC:.1%} / {ACC:.1%}".format(**score_discovery(names, truth, ()))
         print(f"| {title} | {rate:.2f} | {ours / rate:.2f} | {accuracy} |", flush=True)
 

@@ -27,9 +27,10 @@ from lightning_app.data.batches import RankShare
 from lightning_app.data.images import Sample
 from lightning_app.data.shards import write_shards
 from lightning_app.data.sources import open_source
-from lightning_app.discovery.pipeline import Discoverer, DiscoverySettings
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import embed
+from lightning_app.jobs.discover import DiscoveryJob
+from lightning_app.jobs.settings import DiscoverySettings
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.tree_files import write_tree
 
@@ -89,7 +90,7 @@ def embedding(folder):
     )
     source, runtime = open_source(str(folder / "shards")), Runtime.create()
     share = RankShare(source, runtime.batch_size, workers=min(max(os.cpu_count() - 2, 1), 16))
-    for _ in embed(share, Discoverer(settings, runtime, len(source)).encoders()):
+    for _ in embed(share, DiscoveryJob(settings, runtime).encoders()):
         Clock().on_train_batch_end()
     ours = rate(len(source) / len(share))
 

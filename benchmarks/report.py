@@ -15,6 +15,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from lightning_app.outputs.categories import write_categories
+from lightning_app.outputs.tags import write_tags
 from PIL import Image
 from playwright.sync_api import sync_playwright
 from scipy.sparse import csr_array
@@ -23,9 +25,7 @@ from skimage import data
 from lightning_app.data.folder import ImageFolder
 from lightning_app.data.images import Sample
 from lightning_app.discovery.describe import Category, Findings
-from lightning_app.outputs.categories import write_categories
 from lightning_app.outputs.report.thumbnails import thumbnails
-from lightning_app.outputs.tags import write_tags
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.default_tree import default_tree
 

@@ -7,6 +7,7 @@ A data set that is not given is left out. See docs/reproduce.md.
 """
 
 import argparse
+import contextlib
 import re
 import sys
 from dataclasses import dataclass
@@ -133,11 +134,9 @@ class Benchmark:
             "model.sensitive": True,  # The paper uses all of WordNet's nouns.
             "model.vision_language": self.options.vision_language,
             "model.cache_regions": False,
-            "model.write": False,
         }
-        found = self.run("test", "scd_clip_gcd" if labelled else "scd_clip_dino", values).findings
-        names = [found.categories[category].name for category in found.assignments]
-        predicted = dict(zip(found.keys, names, strict=True))
+        found = self.run("test", "scd_clip_gcd" if labelled else "scd_clip_dino", values).job.found
+        predicted = dict(zip(found.keys, found.names(), strict=True))
         keys = [key for key in self.truth if key in predicted]
         columns = ([normalise(column[key]) for key in keys] for column in (predicted, self.truth))
         metrics = score_discovery(*([self.renamed.get(it, it) for it in own] for own in columns))
@@ -147,7 +146,8 @@ class Benchmark:
         values |= {"model.self_supervised": self.options.self_supervised}
         values |= {"out": str(self.out), "trainer.devices": 1}
         given = {key: value for key, value in values.items() if value is not None}
-        return engine.run(loop, [find_config(config)], given, []).model
+        with contextlib.redirect_stdout(sys.stderr):
+            return engine.run(loop, [find_config(config)], given, []).model
 
     @property
     def images(self):

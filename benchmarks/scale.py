@@ -9,8 +9,6 @@ on each rank, and are timed until all the files are written, without the generat
 """
 
 import argparse
-import contextlib
-import io
 import multiprocessing
 import os
 import resource
@@ -27,14 +25,12 @@ import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.options import Options
-from lightning_app.discovery.pipeline import Discoverer, DiscoverySettings
-from lightning_app.discovery.sampling import Reservoir
-from lightning_app.discovery.shares import discover_on_ranks
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
-from lightning_app.outputs.category_shares import save_results
+from lightning_app.jobs.discover import DiscoveryJob
+from lightning_app.jobs.job import run_batches
+from lightning_app.jobs.settings import DiscoverySettings
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.words.depictable import depictable_senses
 from lightning_app.taxonomy.words.vocabulary import prompt
@@ -86,29 +82,28 @@ class Synthetic:
                 view = centres.index_select(0, classes).addcmul_(noise, signs, value=scale)
                 views.append(view.addmm_(weights, poses, alpha=scale).half())
             keys = Strings(f"{number:06d}.tar/{row:09d}" for row in range(BATCH))
+            pictures = Strings(f"{number * BATCH + row:032x}" for row in range(BATCH))
             self.seconds += time.process_time() - start
-            yield EmbeddedImages(keys, no_truth, *views)
+            yield EmbeddedImages(keys, no_truth, *views, pictures)
 
 
-def name_rows(discoverer, findings):
-    number = {name: row for row, name in enumerate(discoverer.names)}
-    names = [number.setdefault(category.name, len(number)) for category in findings.categories]
-    return np.array(names)[findings.assignments]
+def name_rows(job):
+    number = {name: row for row, name in enumerate(job.names)}
+    names = [number.setdefault(label.name, len(number)) for label in job.found.labels]
+    return np.array(names)[job.found.assignments]
 
 
-def ours(discoverer, images):
-    return name_rows(discoverer, discoverer(images).findings)
+def ours(job, images):
+    run_batches(job, [images])
+    return name_rows(job)
 
 
-def streamed(discoverer, batches):
-    reservoir = Reservoir(discoverer.sampler)
-    for batch in batches:
-        reservoir.add(batch)
-    result, share = discover_on_ranks(discoverer, reservoir, lambda: batches)
-    no_files = SimpleNamespace(root=None, fetch=lambda keys: [])
-    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
-        save_results(Path(out), result, share, no_files, "", {})
-    return name_rows(discoverer, share.findings)
+def streamed(job, batches):
+    run_batches(job, batches)
+    job.source = SimpleNamespace(root=None, fetch=lambda keys: [])
+    with tempfile.TemporaryDirectory() as out:
+        job.save(Path(out), {"model": {}, "data": {"init_args": {"images": out}}})
+    return name_rows(job)
 
 
 def peer(discoverer, embedded):
@@ -127,9 +122,8 @@ def peer(discoverer, embedded):
 def measure(method, n):
     """CPU seconds, those of them for texts, the process's peak gigabytes, sACC and ACC."""
     with tempfile.TemporaryDirectory() as os.environ["IMAGETAXA_CACHE"]:
-        discoverer = Discoverer(
-            DiscoverySettings(options=Options(K)), Runtime.create(torch.device("cpu")), n
-        )
+        settings = DiscoverySettings(k=K, cache_regions=False)
+        discoverer = DiscoveryJob(settings, Runtime.create(torch.device("cpu")))
         data = Synthetic(n, discoverer)
         images = data if method is streamed else EmbeddedImages.concatenate(list(data))
         encoding, encode = [0.0], TextEncoder.__call__

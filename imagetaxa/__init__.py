@@ -12,6 +12,7 @@ from lightning_app.api import (
     tag,
 )
 from lightning_app.errors import InputError
+from lightning_app.version import __version__ as __version__
 
 __all__ = [
     "Audit",

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from lightning_app.errors import InputError
+from lightning_app.version import __version__ as __version__
 
 __all__ = [
     "Audit",

@@ -12,15 +12,12 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from lightning_app.commands import (
-    annotate,
-    audit,
     correct,
-    discover,
     export,
+    jobs,
     pack,
     score,
     search,
-    tag,
     taxonomy,
     trainer,
     vocabulary,
@@ -28,6 +25,7 @@ from lightning_app.commands import (
 )
 from lightning_app.errors import InputError
 from lightning_app.redaction import RedactingFormatter, redact
+from lightning_app.version import __version__
 
 
 class _Parser(argparse.ArgumentParser):
@@ -66,15 +64,13 @@ def main(args: Sequence[str] | None = None) -> None:
         prog="imagetaxa",
         description="Discover, name and tag what is in images that nobody has labelled.",
     )
+    parser.add_argument("--version", action="version", version=f"imagetaxa {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in (
-        discover,
-        tag,
+        jobs,
         correct,
         search,
-        audit,
         taxonomy,
-        annotate,
         export,
         xmp,
         vocabulary,

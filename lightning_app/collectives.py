@@ -6,8 +6,6 @@ group gives up after 30 minutes, which one rank may need for its work alone.
 
 from collections.abc import Callable
 from datetime import timedelta
-from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -17,7 +15,6 @@ from torch import Tensor
 T = TypeVar("T")
 
 _TIMEOUT = timedelta(days=20)  # Some back ends count its milliseconds in 32 bits.
-_BLOCK_BYTES = 8 << 20
 _groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # by DDP's group
 
 
@@ -99,28 +96,6 @@ def run_on_every_rank(work: Callable[[], T]) -> T:
     if failures := gather_to_all_ranks(errors):
         raise (errors or failures)[0]
     return results[0]
-
-
-def copy_to_rank_zero(path: Path) -> list[Path]:
-    """Copy each rank's file next to rank 0's, a block at a time. They need no shared folder.
-
-    Returns:
-        On rank 0, the files in the order of their ranks, starting with `path`. Elsewhere, nothing.
-    """
-    is_first = not dist.is_initialized() or dist.get_rank() == 0
-    copies = [path.with_name(f"{path.name}.{rank}") for rank in range(1, world_size())]
-
-    def append(blocks: list[bytes]) -> bool:
-        for copy, block in zip(copies, blocks, strict=True):
-            with copy.open("ab") as file:
-                file.write(block)
-        return any(blocks)
-
-    with path.open("rb") as file:
-        while True:
-            blocks = gather_to_rank_zero([] if is_first else [file.read(_BLOCK_BYTES)])
-            if not broadcast_from_rank_zero(partial(append, blocks)):
-                return [path, *copies] if is_first else []
 
 
 def _group() -> Any:

@@ -9,6 +9,7 @@ import shutil
 import sqlite3
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
@@ -29,6 +30,7 @@ else:
 # folders after itself and cleans up only those.
 _STAGING_PREFIX = f".partial-{platform.node()}."
 _LOCK_TIMEOUT_S = 600
+_held_locks: set[tuple[int, Path]] = set()  # by thread and folder
 
 
 def cache_folder() -> Path:
@@ -91,6 +93,24 @@ def staged(folder: Path) -> Iterator[Path]:
             path.replace(folder / path.name)
 
 
+@contextmanager
+def folder_lock(folder: Path) -> Iterator[None]:
+    """Wait for a folder's lock, and hold it in the block. A thread may take it again inside.
+
+    Nothing is written in the folder. Windows cannot lock a folder, so it locks a file in the cache.
+    """
+    owner = threading.get_ident(), folder.resolve()
+    with ExitStack() as stack:
+        if owner not in _held_locks:
+            if sys.platform == "win32":
+                stack.enter_context(FileLock(cache_folder() / "locks" / fingerprint(owner[1])))
+            else:
+                stack.enter_context(_try_lock(folder, wait=True))
+            _held_locks.add(owner)
+            stack.callback(_held_locks.remove, owner)
+        yield
+
+
 def write_atomic(path: Path, content: str | bytes) -> None:
     """Write a file atomically, replacing any existing one. Text is written as UTF-8."""
     with staged(path.parent) as stage:
@@ -131,20 +151,6 @@ def _clear_abandoned(folder: Path) -> None:
                 with _try_lock(stage) as is_abandoned:
                     if is_abandoned:
                         shutil.rmtree(stage)
-
-
-@contextmanager
-def folder_lock(folder: Path) -> Iterator[None]:
-    """Wait until no other process on this machine holds the folder's lock, and hold it.
-
-    Nothing is written in the folder. Windows cannot lock a folder, so it locks a file in the cache.
-    """
-    if sys.platform == "win32":
-        lock = FileLock(cache_folder() / "locks" / fingerprint(folder.resolve()))
-    else:
-        lock = _try_lock(folder, wait=True)
-    with lock:
-        yield
 
 
 @contextmanager

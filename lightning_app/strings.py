@@ -18,16 +18,20 @@ class Strings(Sequence[str]):
     @classmethod
     def concatenate(cls, parts: Iterable["Strings"]) -> Self:
         """Concatenate several sequences."""
-        return cls._from_bytes(np.concatenate([part._bytes for part in parts]))
+        return cls.from_bytes(np.concatenate([part._bytes for part in parts]))
 
     def argsort(self) -> np.ndarray:
         """Return the indices that sort the strings, in the same order as `sorted`."""
         return self._bytes.argsort(stable=True)
 
+    def __array__(self, *_: object, **__: object) -> np.ndarray:
+        """Return the UTF-8 bytes, which `from_bytes` reads."""
+        return self._bytes
+
     def __getitem__(self, rows: Any) -> Any:
         """Return a string for an integer index, and `Strings` for a slice or an index array."""
         found = self._bytes[rows]
-        return self._from_bytes(found) if isinstance(found, np.ndarray) else _decode(found)
+        return self.from_bytes(found) if isinstance(found, np.ndarray) else _decode(found)
 
     def __iter__(self) -> Iterator[str]:
         return map(_decode, self._bytes)
@@ -36,7 +40,8 @@ class Strings(Sequence[str]):
         return len(self._bytes)
 
     @classmethod
-    def _from_bytes(cls, encoded: np.ndarray) -> Self:
+    def from_bytes(cls, encoded: np.ndarray) -> Self:
+        """Wrap an array of UTF-8 bytes."""
         strings = cls()
         strings._bytes = encoded
         return strings

@@ -15,7 +15,6 @@ import yaml
 from lightning_app.embedding import backbones, image
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.tuned import TunedEncoder
-from lightning_app.outputs import categories
 
 COLOURS = {"red": 9, "green": 7, "blue": 5, "yellow": 6}
 NAMES = [*COLOURS, "<b>x</b>", "=1+1", "Border Collie", "dog", "cat", "crane", "zebra", "quilt"]
@@ -53,7 +52,7 @@ def results(folder):
 
 
 def test_discover_sorts_a_folder_and_writes_every_output(imagetaxa, photos, tiny, capsys):
-    imagetaxa("discover", photos, "--k", 4, *tiny)
+    imagetaxa("discover", photos, "--k", 4, "--trainer.accelerator=cpu", *tiny)
     images, found = table("runs/discover/images.csv"), table("runs/discover/categories.csv")
     assert list(images[0])[:4] == ["key", "name", "synset", "score"]
     assert len({(row["key"].split("/")[0], row["name"]) for row in images}) == 4
@@ -254,7 +253,7 @@ def test_sigterm_stops_a_run(imagetaxa, photos, tiny, monkeypatch):
         image.ImageEncoder, "submit", lambda *_: signal.raise_signal(signal.SIGTERM)
     )
     with pytest.raises(SystemExit, match="143"):
-        imagetaxa("discover", photos, *tiny)
+        imagetaxa("discover", photos, "--trainer.accelerator=cpu", *tiny)
 
 
 def test_a_full_disk_leaves_the_earlier_results_intact(imagetaxa, photos, tiny, monkeypatch):
@@ -264,7 +263,7 @@ def test_a_full_disk_leaves_the_earlier_results_intact(imagetaxa, photos, tiny, 
 
     imagetaxa("discover", photos, "--k", 4, *tiny)
     before = {path: path.read_bytes() for path in Path("runs/discover").iterdir()}
-    monkeypatch.setattr(categories, "write_report", full)
+    monkeypatch.setattr("lightning_app.jobs.discover.write_report", full)
     with pytest.raises(SystemExit, match="No space left on device: free some space"):
         imagetaxa("discover", photos, "--k", 2, *tiny)
     assert {path: path.read_bytes() for path in Path("runs/discover").iterdir()} == before

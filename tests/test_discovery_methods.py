@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from lightning_app.discovery import space
+from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.contrastive import contrastive_loss, gcd_losses
 from lightning_app.discovery.describe import describe
 from lightning_app.discovery.estimate import estimate_k
@@ -152,18 +153,22 @@ def test_tiny_and_identical_collections_get_an_answer(method, noise, sizes):
         assert run(problem, method, top_m=1)[0] == 0
         assert len(run(problem, method, k=problem.most_categories)) == len(truth)
         found = solve(problem, find_method(method), Options(None, "normal", 0))
-        described = describe(problem, found, list(map(str, range(len(truth)))), Tuning()).categories
+        described = describe(problem, found, images_of(problem), Tuning()).labels
         assert all(0 <= category.confidence <= 1 for category in described)
 
 
+def images_of(problem):
+    return EmbeddedImages.numbered(problem.embeddings.raw, problem.features.raw)
+
+
 def test_an_outlier_is_flagged_and_a_close_runner_up_lowers_confidence():
-    problem, truth = synthetic_problem([21, 20, 19, 1])
+    problem, _ = synthetic_problem([21, 20, 19, 1])
     names = problem.lexicon.vectors
     names[50] = F.normalize(names[0] + 0.01 * names[50], dim=0)
     found = solve(problem, find_method("paper"), Options(3, "normal", 0, PaperOptions(top_m=1)))
-    findings = describe(problem, found, list(map(str, range(len(truth)))), Tuning())
+    findings = describe(problem, found, images_of(problem), Tuning())
     assert findings.outliers.nonzero()[0].tolist() == [60]
-    by_name = {category.name: category for category in findings.categories}
+    by_name = {category.name: category for category in findings.labels}
     contested = by_name.get("name 0") or by_name["name 50"]
     assert {contested.name, contested.runners_up[0]} == {"name 0", "name 50"}
     assert contested.confidence < 0.7 < 0.99 < by_name["name 1"].confidence

@@ -77,7 +77,7 @@ def test_discovery_encodes_only_the_likely_names_and_a_rerun_none(encoder, monke
     exact = F.normalize(encoder.packed_tower(texts))
     noise = torch.randn(30, 32, generator=torch.Generator().manual_seed(0))
     points = F.normalize(exact[true] - exact.mean(0)) + noise / 30
-    images = EmbeddedImages(list(map(str, range(30))), [None] * 30, points, points)
+    images = EmbeddedImages.numbered(points, points)
 
     def discover():
         labels = [NAMES[7]] + [None] * 29

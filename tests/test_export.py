@@ -134,7 +134,7 @@ def test_bad_input_gives_an_error_and_changes_no_files(imagetaxa, photos, pictur
     for arguments, message in [
         ("run --format=imagefolder --out=photos", "not an empty folder"),
         ("run --format=fiftyone --out=set --images=other", "None of the run's images"),
-        ("run --format=xmp --images=other", "No sidecar can be written"),
+        ("run --format=xmp --images=other", "None of the run's images"),
         ("run --format=fiftyone", "needs --out"),
         ("run --format=xmp --out=set", "leave out --out"),
         ("photos --format=xmp", "config.yaml is missing"),
@@ -142,6 +142,6 @@ def test_bad_input_gives_an_error_and_changes_no_files(imagetaxa, photos, pictur
         with pytest.raises(SystemExit, match=message):
             imagetaxa("export", *arguments.split())
     assert sorted(Path().rglob("*")) == before
-    Path("run/images.csv").write_text("key;name\na/IMG.png;dog\n")
-    with pytest.raises(SystemExit, match="damaged"):
+    Path("run/images.csv").write_text("key;name;score\na/IMG.png;dog;high\n")
+    with pytest.raises(SystemExit, match="line 2: 'high' is not a score"):
         imagetaxa("export", "run", "--format=xmp")

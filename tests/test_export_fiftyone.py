@@ -14,7 +14,7 @@ from lightning_app.data.folder import ImageFolder
 from lightning_app.outputs.exports.datasets import write_fiftyone
 from lightning_app.outputs.exports.originals import Originals
 from lightning_app.outputs.exports.selection import DataSet
-from lightning_app.outputs.runs import Label
+from lightning_app.results.run import Scored
 
 pytestmark = pytest.mark.skipif("FIFTYONE_PYTHON" not in os.environ, reason="needs FiftyOne")
 
@@ -37,9 +37,12 @@ def test_fiftyone_loads_categories_and_tags(tmp_path, picture):
     for key, file in files.items():
         file.parent.mkdir(exist_ok=True)
         file.write_bytes(picture("red", format="TIFF" if "tif" in key else "PNG"))
-    animal, dog = Label(("animal",), 0.75), Label(("animal", "<b>犬/1</b>"), 0.5)
+    animal, dog = Scored(("animal",), 0.75), Scored(("animal", "<b>犬/1</b>"), 0.5)
     originals = Originals(files, ImageFolder(tmp_path, keys).fetch)
-    runs = {"discover": [[dog], [animal], [Label(("1",), 1)]], "tag": [[], [animal, dog], [animal]]}
+    runs = {
+        "discover": [[dog], [animal], [Scored(("1",), 1)]],
+        "tag": [[], [animal, dog], [animal]],
+    }
     for command, labels in runs.items():
         data = DataSet(dict(zip(keys, labels, strict=True)), multi_label=command == "tag")
         write_fiftyone(data, originals, tmp_path / command)
@@ -50,7 +53,7 @@ def test_fiftyone_loads_categories_and_tags(tmp_path, picture):
     discovered, tagged = (json.loads((tmp_path / f"{name}.json").read_text()) for name in runs)
 
     def as_tuple(label):
-        return label["key"], Label(tuple(label["path"]), label["confidence"]), label["label"]
+        return label["key"], Scored(tuple(label["path"]), label["confidence"]), label["label"]
 
     assert [as_tuple(sample["found"]) for sample in discovered] == [
         (key, label, label.name) for key, [label] in zip(keys, runs["discover"], strict=True)

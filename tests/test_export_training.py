@@ -23,7 +23,7 @@ from lightning_app.outputs.exports.embeddings import Embedded
 from lightning_app.outputs.exports.originals import originals_of
 from lightning_app.outputs.exports.selection import DataSet, Selection, select
 from lightning_app.outputs.exports.splits import stratified_split
-from lightning_app.outputs.runs import Label, Run
+from lightning_app.results.run import Run, Scored
 from lightning_app.sheets import write_csv
 
 NAMES = {f"{name}/{n}.png": name for name in ("cat", "dog") for n in range(5)}
@@ -106,8 +106,10 @@ def test_a_split_of_tags_places_the_rare_ones_first():
 
 def test_filters_give_each_image_one_reason_and_keep_one_of_each_group():
     scores = {"low": 0.4, "copy of low": 0.5, "odd": 0.9, "small": 0.9, "large": 0.6}
-    run = Run(
-        "discover", {key: [Label(("dog",), it)] for key, it in scores.items()}, {"odd", "low"}
+    run = Run.of(
+        "discover",
+        {key: [Scored(("dog",), it)] for key, it in scores.items()},
+        outliers=np.isin(list(scores), ["odd", "low"]),
     )
     known = Known([("low", "copy of low"), ("small", "large")])
     selection = Selection(min_score=0.5, drop_outliers=True, drop_duplicates=True)
@@ -118,15 +120,15 @@ def test_filters_give_each_image_one_reason_and_keep_one_of_each_group():
         "odd": "it is an outlier",
         "small": "it is a duplicate of large",
     }
-    assert select(run, Selection(), lambda: 1 / 0) == DataSet(run.labels, False, {}, [])
+    assert select(run, Selection(), lambda: 1 / 0) == DataSet(run.by_key(), False, {}, [])
 
 
 @pytest.mark.parametrize(
     ("present", "exported"), [("abc", "a"), ("bc", "b"), ("c", "c"), ("ac", "a")]
 )
 def test_an_audits_last_copy_is_exported_if_the_kept_file_is_gone(present, exported):
-    labels = {key: [Label(("dog",), 1)] for key in present}
-    run = Run("audit", labels, duplicates={"b": "a", "c": "a"})
+    labels = {key: [Scored(("dog",), 1)] for key in present}
+    run = Run.of("audit", labels, duplicates={"b": "a", "c": "a"})
     assert list(select(run, Selection(), lambda: Known(["abc"])).labels) == [exported]
 
 
@@ -135,8 +137,8 @@ def test_a_tag_run_loses_its_low_tags_and_the_outliers_of_its_embeddings():
     embeddings = torch.randn(40, 256) / 16 + torch.eye(256)[0] * 1.5  # alike, but not copies
     embeddings[7] = torch.eye(256)[1]
     keys = [str(row) for row in range(40)]
-    labels = [Label(("animal",), 0.9), Label(("animal", "dog"), 0.6)]
-    run = Run("tag", dict.fromkeys(keys, labels))
+    labels = [Scored(("animal",), 0.9), Scored(("animal", "dog"), 0.6)]
+    run = Run.of("tag", dict.fromkeys(keys, labels))
     selection = Selection(min_score=0.7, drop_outliers=True)
     data = select(
         run,
@@ -208,7 +210,7 @@ def test_parquet_of_tags_has_lists_of_labels(imagetaxa, photos):
 
 
 def test_parquet_has_bounded_row_groups_and_files_or_is_not_written(photos, monkeypatch):
-    data = DataSet({key: [Label((name,), 1)] for key, name in NAMES.items()}, False)
+    data = DataSet({key: [Scored((name,), 1)] for key, name in NAMES.items()}, False)
     originals = originals_of(open_source("photos"))
     monkeypatch.setattr(parquet, "_MAX_GROUP_ROWS", 4)
     parquet.write_parquet(data, originals, Path("rows"))
@@ -337,4 +339,4 @@ def test_bad_options_give_an_error_and_write_nothing(imagetaxa, run):
             imagetaxa("export", "run", *arguments.split())
     assert sorted(Path().rglob("*")) == before
     with pytest.raises(InputError, match="none can be split"):
-        select(Run("tag", {"a": [], "b": []}), Selection(validation=0.5), lambda: Known(["ab"]))
+        select(Run.of("tag", {"a": [], "b": []}), Selection(validation=0.5), lambda: Known(["ab"]))

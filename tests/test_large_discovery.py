@@ -22,9 +22,7 @@ from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.pile import Pile
 from lightning_app.discovery.sampling import Reservoir, Sampler
 from lightning_app.errors import InputError
-from lightning_app.outputs.category_shares import join_tables
 from lightning_app.outputs.report.html import read_page
-from lightning_app.sheets import write_csv
 from lightning_app.strings import Strings
 
 # ruff: noqa: F811 (The imported fixtures are arguments.)
@@ -33,7 +31,7 @@ SAMPLED = ["--k=4", "--model.sample_size=16"]
 
 def batch(keys):
     numbers = torch.tensor([[int(key)] for key in keys])
-    return EmbeddedImages(Strings(keys), Strings(keys), numbers, -numbers)
+    return EmbeddedImages(Strings(keys), Strings(keys), numbers, -numbers, Strings(keys))
 
 
 def names(folder):
@@ -50,7 +48,6 @@ def test_a_reservoir_keeps_the_lowest_hashes_and_the_labelled_images(seed):
     sampler = Sampler(size := rng.randint(1, 60), seed, labelled := rng.sample(keys, 7))
     priority = dict(zip(keys, Sampler(None, seed).priorities(keys), strict=True))
     expected = sorted([*labelled, *sorted(set(keys) - set(labelled), key=priority.get)[:size]])
-    assert sorted(keys[row] for row in sampler.rows(keys)) == expected
 
     rng.shuffle(keys)
     reservoir, step = Reservoir(sampler), rng.randint(1, 40)
@@ -67,7 +64,7 @@ def test_the_sample_includes_images_whose_labels_spell_their_keys_otherwise():
     keys = ["a/Cafe\u0301 1.jpg", "b/x\udce9.png", *map(str, range(200))]
     given = [".\\A\\CAFÉ  1.JPG ", "b/x\ufffd.png"]
     assert list(match_keys(given, keys).values()) in (keys[:2], keys[1::-1])
-    assert Sampler(1, 0, given).rows(keys).tolist()[:2] == [0, 1]
+    assert np.flatnonzero(Sampler(1, 0, given).priorities(keys) < 0).tolist() == [0, 1]
 
 
 def test_a_sample_that_holds_every_readable_image_changes_nothing(imagetaxa, photos, tiny):
@@ -129,11 +126,11 @@ def test_into_keeps_every_result_and_lists_categories_that_the_sample_lacks(
 
 
 def test_a_pile_keeps_its_parts_in_order_and_in_few_pieces():
-    pile = Pile("".join, "")
+    pile = Pile("".join)
     for count in range(1, 70):
         pile.add(f"{count},")
-        assert pile.joined() == "".join(f"{number + 1}," for number in range(count))
-        assert len(pile._pieces) == 1 + count.bit_count()
+        assert "".join(pile.pieces) == "".join(f"{number + 1}," for number in range(count))
+        assert len(pile.pieces) == count.bit_count()
 
 
 def test_a_sample_size_must_be_positive():
@@ -141,34 +138,20 @@ def test_a_sample_size_must_be_positive():
         api.discover(np.eye(3), sample_size=0)
 
 
-@pytest.mark.parametrize("is_ordered", [False, True])
-def test_joined_tables_equal_one_sorted_table(tmp_path, is_ordered):
-    rows = [[key, key] for key in sorted(["=1", "-x", "0", 'a"\r\nb', "a,b", "é", "z\udce9"])]
-    shares = [[], rows[:3], rows[3:]] if is_ordered else [rows[1::2], [], rows[::2]]
-    for number, share in enumerate([*shares, rows]):
-        write_csv(tmp_path / str(number), ["key", "name"], share)
-    join_tables([tmp_path / name for name in "012"], is_ordered, tmp_path / "joined")
-    assert (tmp_path / "joined").read_bytes() == (tmp_path / "3").read_bytes()
-
-
 def slow_rank_zero(rank, folder):
-    """Outwait DDP's time-out, fail on one rank, and copy a file of several blocks."""
+    """Outwait DDP's time-out, and fail on one rank."""
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     collectives.connect()
     dist.distributed_c10d._set_pg_timeout(timedelta(seconds=0.1))
     assert collectives.broadcast_from_rank_zero(lambda: time.sleep(1) or "fitted") == "fitted"
     with pytest.raises(ZeroDivisionError):
         collectives.run_on_every_rank(lambda: 1 / (1 - rank))
-    collectives._BLOCK_BYTES = 4
-    (own := folder / f"rank{rank}").write_text(f"the rows of rank {rank}")
-    texts = [path.read_text() for path in collectives.copy_to_rank_zero(own)]
-    assert texts == ([] if rank else ["the rows of rank 0", "the rows of rank 1"])
     dist.destroy_process_group()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
-def test_ranks_wait_past_the_time_out_and_share_errors_and_files(tmp_path):
+def test_ranks_wait_past_the_time_out_and_share_errors(tmp_path):
     fork = multiprocessing.get_context("fork")
     ranks = [fork.Process(target=slow_rank_zero, args=(r, tmp_path), daemon=True) for r in (0, 1)]
     for rank in ranks:

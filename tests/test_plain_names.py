@@ -2,13 +2,15 @@
 
 import re
 import zlib
+from collections import Counter
 from functools import cache
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from lightning_app.discovery.catalogue import Catalogue
+from lightning_app.discovery.catalogue import Classifier
+from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import describe
 from lightning_app.discovery.methods import default
 from lightning_app.discovery.plain import PlainLexicon, plain_names
@@ -65,11 +67,11 @@ def find(photos, k=None, labels=(), sensitive=False):
     classes = [*map(known.index, labels), *[UNLABELLED] * (len(photos) - len(labels))]
     problem = Problem(UnitRows(images), UnitRows(features), torch.tensor(classes), lexicon)
     found = default.discover(problem, k, "normal", 0, Tuning())
-    return problem, describe(problem, found, list(map(str, range(len(photos)))), Tuning())
+    return problem, describe(problem, found, EmbeddedImages.numbered(images, features), Tuning())
 
 
 def names(photos, **options):
-    return {category.name: len(category.rows) for category in find(photos, **options)[1].categories}
+    return Counter(find(photos, **options)[1].names())
 
 
 def test_twenty_beagles_are_one_category_of_beagles():
@@ -88,22 +90,24 @@ def test_each_category_is_named_at_its_own_level_of_detail():
 def test_one_subject_in_two_settings_gets_a_phrase_and_no_synonym():
     photos = ["dog + dog + beach"] * 20 + ["dog + dog + snow"] * 20 + ["cat"] * 20
     problem, findings = find(photos, k=3)
-    by_name = {category.name: category for category in findings.categories}
+    by_name = {category.name: category for category in findings.labels}
     [phrase] = by_name.keys() & {"dog on a beach", "dog in snow"}
     assert by_name.keys() == {"dog", "cat", phrase}
-    assert set(by_name[phrase].rows // 20) == {phrase == "dog in snow"}
+    assert {row // 20 for row, name in enumerate(findings.names()) if name == phrase} == {
+        phrase == "dog in snow"
+    }
     assert (by_name[phrase].synset, by_name["dog"].synset) == ("", "n02084071")
 
     tree, _ = grow(Tree([Tag("dog")]), [Tag(phrase, synset=by_name[phrase].synset or None)])
     assert tree.path(tree.find(phrase)) == ["dog", phrase]
     views = problem.embeddings.raw + 1e-3, problem.features.raw  # so their hashes differ
-    later = Catalogue.of(problem, findings, {}).sort(findings.keys, *views)
+    later = Classifier.fit(problem, findings, Tuning()).sort(EmbeddedImages.numbered(*views))
     assert later.assignments.tolist() == findings.assignments.tolist()
 
 
 @pytest.mark.parametrize("guess", GUESSES)
 def test_no_name_or_runner_up_guesses_about_a_person(guess):
-    [category] = find([f"{guess} + {guess}"] * 10, k=1)[1].categories
+    [category] = find([f"{guess} + {guess}"] * 10, k=1)[1].labels
     assert category.name == "woman"
     assert not set(category.runners_up) & set(GUESSES)
 
@@ -131,7 +135,7 @@ def test_abstract_taxonomic_and_sensitive_names_are_not_depictable(name):
     ],
 )
 def test_a_label_takes_the_sense_that_its_photos_show(label, shown, sense):
-    [category] = find([shown] * 10, k=1, labels=[label] * 5)[1].categories
+    [category] = find([shown] * 10, k=1, labels=[label] * 5)[1].labels
     assert (category.name, category.synset) == (label, sense)
 
 

@@ -356,7 +356,7 @@ def test_every_bundled_config_keeps_its_name_classes_and_keys(capsys):
         assert new["out"] == old["out"]
         for part in ("model", "data"):
             assert new[part]["class_path"] == old[part]["class_path"]
-            assert new[part]["init_args"].keys() >= old[part]["init_args"].keys()
+            assert new[part]["init_args"].keys() >= old[part]["init_args"].keys() - {"write"}
 
 
 def test_a_config_of_the_annotator_keeps_every_value(capsys):

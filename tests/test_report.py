@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from lightning_app.outputs.categories import write_categories
+from lightning_app.outputs.tags import write_tags
 from playwright.sync_api import expect
 from scipy.sparse import csr_array
 
@@ -14,9 +16,7 @@ from lightning_app.data.images import Sample
 from lightning_app.data.labels import read_labels
 from lightning_app.discovery.describe import Category, Findings
 from lightning_app.files import staged
-from lightning_app.outputs.categories import write_categories
 from lightning_app.outputs.report import categories_page, tags_page
-from lightning_app.outputs.tags import write_tags
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.tree import Tag, Tree
 

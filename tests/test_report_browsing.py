@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import torch
 from browsers import wait_for
+from lightning_app.outputs.categories import write_categories
+from lightning_app.outputs.tags import write_tags
 from playwright.sync_api import expect
 from scipy.sparse import csr_array
 
 from lightning_app.data.folder import ImageFolder
 from lightning_app.data.images import Sample
 from lightning_app.discovery.describe import Category, Findings
-from lightning_app.outputs.categories import write_categories
-from lightning_app.outputs.tags import write_tags
 from lightning_app.taxonomy.tree import Tag, Tree
 
 PHONE = {"width": 390, "height": 720}

@@ -13,25 +13,22 @@ from scipy.spatial import KDTree
 
 from lightning_app.data.folder import ImageFolder
 from lightning_app.data.images import Sample
-from lightning_app.discovery.describe import Category, Findings
+from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.errors import InputError
 from lightning_app.outputs.report import categories_page
 from lightning_app.outputs.report.headings import headings
 from lightning_app.outputs.report.layout import layout_map
 from lightning_app.outputs.report.similarity import embedding_codes, score_codes
 from lightning_app.outputs.report.thumbnails import thumbnails
+from lightning_app.results.labels import Label
 
 
-def findings(sizes):
-    assignments = np.arange(len(sizes)).repeat(sizes)
-    categories = [
-        Category(f"c{index}", "", "", 0.5, [], np.flatnonzero(assignments == index))
-        for index in range(len(sizes))
-    ]
-    keys, scores = list(map(str, range(len(assignments)))), np.full(len(assignments), 0.5)
-    return Findings(
-        categories, keys, assignments, scores, scores < 0, torch.ones(len(assignments), 4)
-    )
+def page_content(sizes):
+    assignments = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    ones, labels = torch.ones(len(assignments), 4), [Label(f"c{n}") for n in range(len(sizes))]
+    columns = assignments, ones[:, 0] / 2, ones[:, 0] < 0, ones[:, 0]
+    run = EmbeddedImages.numbered(ones, ones).as_run(labels, *columns)
+    return categories_page.page_content(run, run)
 
 
 def opened(uri):
@@ -45,7 +42,7 @@ def limits(monkeypatch):
 
 
 def test_subsampling_keeps_each_categorys_first_last_and_evenly_spaced_images(limits):
-    content = categories_page.page_content(findings([100, 50, 2]))
+    content = page_content([100, 50, 2])
     rows = np.array(content["keys"], int)
     assert rows.tolist() == [0, 1, 26, 74, 99, 100, 101, 113, 137, 149, 150, 151]
     assert rows[content["withThumbnail"]].tolist() == [0, 1, 99, 100, 101, 149, 150, 151]
@@ -54,14 +51,14 @@ def test_subsampling_keeps_each_categorys_first_last_and_evenly_spaced_images(li
 
 
 def test_with_too_many_categories_the_smallest_get_no_images(limits):
-    content = categories_page.page_content(findings([2] * 20))
+    content = page_content([2] * 20)
     assert content["assignments"].tolist() == list(range(12))
     assert len(content["categories"]) == 20 and len(content["positions"]) == 6
 
 
 @pytest.mark.parametrize("sizes", [[1], [2], [1, 1], [30]])
 def test_few_or_identical_images_get_distinct_positions(sizes):
-    positions = categories_page.page_content(findings(sizes))["positions"]
+    positions = page_content(sizes)["positions"]
     assert len(np.unique(positions, axis=0)) == sum(sizes)
     assert ((positions >= 0) & (positions <= 1)).all()
 
@@ -81,7 +78,7 @@ def test_the_map_separates_categories_and_is_deterministic():
 
 def test_headings_are_the_ancestors_with_several_children():
     senses = {"beagle": "n02088364", "dog": "n02084071", "zebra": "n02391049", "Rex's toy": ""}
-    categories = [Category(*sense, "", 1, [], np.arange(1)) for sense in senses.items()]
+    categories = [Label(*sense) for sense in senses.items()]
     assert headings(categories) == (
         [{"name": "mammal", "parent": -1}, {"name": "dog", "parent": 0}],
         [1, 1, 0, -1],

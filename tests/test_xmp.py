@@ -22,8 +22,8 @@ from xmp_tools import (
     write,
 )
 
-from lightning_app.modules.sidecars import WriteSidecars
-from lightning_app.outputs.category_paths import category_path
+from lightning_app.jobs import job
+from lightning_app.taxonomy.category_paths import category_path
 
 
 def snapshot(folder):
@@ -338,14 +338,14 @@ def test_tag_has_a_dry_run_and_its_config_repeats_the_sidecars(
 def test_sidecars_ignore_what_another_run_wrote_to_the_same_out(
     imagetaxa, photos, tag, monkeypatch
 ):
-    teardown = WriteSidecars.teardown
+    write_keywords = job.write_keywords
 
     def after_another_run(*arguments, **options):
         results = Path("runs/tag/tags.jsonl")
         results.write_text(results.read_text().replace("cool", "other"))
-        teardown(*arguments, **options)
+        return write_keywords(*arguments, **options)
 
-    monkeypatch.setattr(WriteSidecars, "teardown", after_another_run)
+    monkeypatch.setattr(job, "write_keywords", after_another_run)
     imagetaxa("tag", "photos", "--xmp", *tag)
     assert fields(photos / "red/0.png.xmp")[0] == ["cool", "warm|red"]
 

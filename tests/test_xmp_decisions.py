@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from lightning_app.cli import main
-from lightning_app.outputs.category_paths import category_path
 from lightning_app.outputs.xmp.sidecars import ImageKeywords, KeywordDecision, write_sidecars
+from lightning_app.taxonomy.category_paths import category_path
 
 
 def items(sidecar, field="hierarchicalSubject"):
@@ -109,9 +109,7 @@ def test_an_image_has_one_category_spelled_as_the_user_did(run):
     assert discover(lower, decided("added", lower, 1)) == {lower}
     assert discover("beach", decided("added", "Hunde", 3)) == {"Hunde"}
     assert discover("Katzen", decided("added", "Katzen", 2)) == {"Hunde"}
-    assert discover("beach", decided("cleared", "Hunde", 4)) == {"Katzen"}
-    cleared = [decided("cleared", name, 5) for name in ("Katzen", lower)]
-    assert discover("beach", *cleared) == {"beach"}
+    assert discover("beach", decided("cleared", "beach", 4)) == {"beach"}
 
 
 def test_a_new_decision_restores_a_keyword_deleted_in_a_photo_manager(run, sidecar):

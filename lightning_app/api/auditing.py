@@ -1,19 +1,19 @@
 """`audit`, which finds duplicates, label errors and outliers, and its result."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
-import torch
 
 from lightning_app.api import inputs
-from lightning_app.api.errors import as_input_errors
-from lightning_app.api.inputs import File, Images
-from lightning_app.curation.audit import Auditor, AuditResult, AuditSettings, Finding
-from lightning_app.discovery.collection import EmbeddedImages
+from lightning_app.api.calls import public_call, settings_from, takes
+from lightning_app.api.inputs import Images
+from lightning_app.api.results import skipped_frame
+from lightning_app.curation.audit import AuditResult, Finding
 from lightning_app.embedding.runtime import Runtime
-from lightning_app.embedding.stage import embed
 from lightning_app.errors import InputError
+from lightning_app.jobs.audit import AuditJob
+from lightning_app.jobs.job import run_job
+from lightning_app.jobs.settings import AuditSettings
 
 
 class Audit:
@@ -30,35 +30,23 @@ class Audit:
         # Arrow-backed strings reject a file name that is not valid UTF-8.
         findings = pd.DataFrame(list(result.findings()), columns=Finding._fields, dtype=object)
         self.findings = findings.astype({"score": float})
-        skipped = sorted(result.images.skipped)
-        self.skipped = pd.DataFrame(skipped, columns=["key", "reason"], dtype=object)
+        self.skipped = skipped_frame(result.images.skipped)
         self._summary = f"{result.summary()}. {result.label_coverage()}"
 
     def __repr__(self) -> str:
         return f"<{self._summary}>"
 
 
-# Building a model or a data loader uses torch's random generator, so restore the caller's state.
-@torch.random.fork_rng(devices=[])
-@as_input_errors()
-def audit(
-    images: Images,
-    *,
-    labels: File | Mapping[Any, str] | None = None,
-    vision_language: File | None = None,
-    self_supervised: File | None = None,
-) -> Audit:
+@takes(AuditSettings)
+@public_call()
+def audit(images: Images, **settings: Any) -> Audit:
     """Find duplicates, labels that are probably wrong, and outliers.
 
-    Embeddings are cached, and shared with `discover` and `tag`. Nothing else is written.
+    Embeddings are cached, and shared with `discover` and `tag`. Nothing else is written. `labels`
+    may also be a mapping from key to name.
 
     Args:
         images: A folder, a glob pattern or shards, or a list of images.
-        labels: The labels to check, for some or all of the images, as a mapping from key to name or
-            a CSV file of key,name. By default, the class folders or the shards' labels.
-        vision_language: A CLIP- or SigLIP-family model, by hub name or folder. By default, SigLIP
-            2.
-        self_supervised: A transformers or timm backbone, by hub name or folder. By default, DINOv2.
 
     Returns:
         An `Audit`, whose DataFrames list the findings, and the images that could not be read.
@@ -72,10 +60,7 @@ def audit(
     """
     if inputs.is_embeddings(images):
         raise InputError("`audit` reads the images to choose between copies: give the images.")
-    models = inputs.given_paths(vision_language=vision_language, self_supervised=self_supervised)
-    settings = AuditSettings(labels=inputs.labels(labels), **models)
+    own = settings_from(AuditSettings, settings | {"labels": inputs.labels(settings.get("labels"))})
     source = inputs.source(images)
-    auditor = Auditor(settings, Runtime.create(), source)
-    batches = embed(source, auditor.encoders()).with_progress("Embedding")
-    embedded = EmbeddedImages.concatenate(list(map(EmbeddedImages.from_batch, batches)))
-    return Audit(auditor(embedded))
+    run_job(job := AuditJob(own, Runtime.create(precision=own.precision)), source)
+    return Audit(job.result)

@@ -1,11 +1,11 @@
-"""Applying the user's edits of the results' DataFrames to the run that is exported.
+"""Turning the user's edits of the results' DataFrames into decisions, for an export.
 
 Only `key` and `name` are needed. The order of rows, the index and other columns may be anything.
 """
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -15,100 +15,112 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from lightning_app.errors import InputError
-from lightning_app.outputs.category_paths import category_path
-from lightning_app.outputs.runs import Label, Run
-from lightning_app.taxonomy.tree import Tree
-
-Names = tuple[str, ...]  # a label's path
+from lightning_app.results.applying import apply_decisions
+from lightning_app.results.decisions import Decision, TagPath, now
+from lightning_app.results.labels import TagIndex
+from lightning_app.results.merging import changes
+from lightning_app.results.run import Run
 
 _DROPPED = "its rows were dropped from the results"
 
 
-def edited_categories(
-    run: Run, assignments: np.ndarray, found: pd.DataFrame, categories: object, images: object
-) -> Run:
+def edited_categories(run: Run, found: pd.DataFrame, categories: object, images: object) -> Run:
     """Return a discovery run as the user's DataFrames now describe it.
 
     Args:
         run: The run as it was found.
-        assignments: Each of its images' row in `found`.
         found: `Categories.categories` as it was found.
         categories: `Categories.categories` as it is now.
         images: `Categories.images` as it is now.
     """
-    new_names = _category_names(found, categories)
-    category_of = dict(zip(run.labels, assignments.tolist(), strict=True))
-    renamed = {found["name"][row]: name for row, name in new_names.items()}
-    current = set(new_names.values())
-    paths = {label.name: label.path for [label] in run.labels.values()}
-    path_of = cache(lambda name: paths.get(name) or category_path(name, ""))
-
-    rows = _image_rows(images, "images", run)
+    renamed = {found["name"][row]: it for row, it in _category_names(found, categories).items()}
+    current, old_names = set(renamed.values()), dict(zip(run.keys, run.names(), strict=True))
+    rows = _image_rows(images, "images", old_names)
     if rows is None:
-        rows = pd.DataFrame({"key": list(run.labels)}, dtype=object)
-        rows["name"] = [label.name for [label] in run.labels.values()]
-    labels: dict[str, list[Label]] = {}
-    for key, name, score in zip(rows["key"], rows["name"], _scores(rows), strict=True):
-        [old] = run.labels[key]
-        if name == old.name:
-            name = new_names.get(category_of[key])
-        elif name not in current:  # The image was moved to a category that may have a new name.
-            name = renamed.get(name, name)
-        if name is None:
-            continue
-        path = old.path if name == old.name else path_of(name)
-        [first] = labels.setdefault(key, [Label(path, old.score if score is None else score)])
-        if first.name != name:
-            raise InputError(f"`images` names {key} both {first.name} and {name}: keep one row.")
-    if "outlier" in rows and rows["outlier"].dtype == bool:
-        run = replace(run, outliers=set(rows["key"][rows["outlier"]]))
-    return _with_labels(run, labels)
+        rows = pd.DataFrame(
+            {"key": list(old_names), "name": list(old_names.values())}, dtype=object
+        )
+    names: dict[str, str] = {}
+    for key, typed in zip(rows["key"], rows["name"], strict=True):
+        # An image follows its category's new name, as does one that was moved to that category.
+        follows = typed == old_names[key] or (typed in renamed and typed not in current)
+        name = renamed.get(typed) if follows else typed
+        if name is not None and names.setdefault(key, name) != name:
+            raise InputError(f"`images` names {key} both {names[key]} and {name}: keep one row.")
+    changed = [(key, "named", (name,)) for key, name in names.items() if name != old_names[key]]
+    edited = _decided(_with_values(run, rows), changed)
+    return edited.without({key: _DROPPED for key in run.keys if key not in names})
 
 
-def edited_tags(run: Run, tree: Tree, tags: object) -> Run:
+def edited_tags(run: Run, tags: object) -> Run:
     """Return a tagging run as `tags`, the user's `Tags.tags`, now describes it."""
-    if (rows := _image_rows(tags, "tags", run)) is None:
+    old = run.by_key()
+    if (rows := _image_rows(tags, "tags", old)) is None:
         return run
-    indices = {name: index for index, name in enumerate(tree.names)}
-    in_tree = cache(lambda name: tuple(tree.path(indices[name])) if name in indices else None)
-    by_key = defaultdict(list)
+    index, by_key = TagIndex(run.labels), defaultdict(list)
+
+    @cache
+    def in_tree(name: str) -> TagPath | None:
+        tag = index.find((name,))
+        return None if tag is None else run.labels[tag].path
+
     paths = rows["path"] if "path" in rows else [None] * len(rows)
     for key, *row in zip(rows["key"], rows["name"], paths, _scores(rows), strict=True):
         by_key[key].append(row)
-    labels = {key: _image_tags(own, run.labels[key], in_tree) for key, own in by_key.items()}
-    return _with_labels(run, labels)
+    labelled = {key: _image_tags(by_key[key], dict(own), in_tree) for key, own in old.items()}
+    edited = Run.of("tag", labelled, pictures=run.pictures)
+    # The table is the result itself. Its changes tell sidecars which keywords are the user's.
+    decisions = defaultdict(list)
+    for decision in changes(run, edited, now()):
+        decisions[decision.key].append(decision)
+    dropped = {key: _DROPPED for key, own in old.items() if own and not labelled[key]}
+    return replace(edited, decisions=decisions).without(dropped)
+
+
+def _decided(run: Run, changed: Iterable[tuple[str, Any, TagPath]]) -> Run:
+    """Apply (key, verdict, path) as decisions. They go by key, so that copies may differ."""
+    decisions = [Decision(now(), verdict, path, key, key) for key, verdict, path in changed]
+    return replace(
+        apply_decisions(replace(run, pictures=run.keys), decisions), pictures=run.pictures
+    )
+
+
+def _with_values(run: Run, rows: pd.DataFrame) -> Run:
+    """Return a discovery run with the scores and the outlier flags in `rows`, where valid."""
+    assert run.outliers is not None
+    row_of = {key: row for row, key in enumerate(run.keys)}
+    scores, outliers = run.scores.astype(float), run.outliers.copy()
+    for key, score in zip(rows["key"], _scores(rows), strict=True):
+        if score is not None:
+            scores.data[row_of[key]] = score
+    if "outlier" in rows and rows["outlier"].dtype == bool:
+        outliers[[row_of[key] for key in rows["key"]]] = rows["outlier"]
+    return replace(run, scores=scores, outliers=outliers)
 
 
 def _image_tags(
-    rows: Iterable[Sequence[Any]], old: Sequence[Label], in_tree: Callable[[str], Names | None]
-) -> list[Label]:
-    """Convert one image's rows of (name, path, score) to labels. Tags of one name are merged.
+    rows: Iterable[Sequence[Any]],
+    old: Mapping[TagPath, float],
+    in_tree: Callable[[str], TagPath | None],
+) -> list[tuple[TagPath, float]]:
+    """Convert one image's rows of (name, path, score) to its tags. Tags of one name are merged.
 
     A tag that has a new name keeps its place in the tree, unless that name has a place of its own.
     """
-    old_scores = dict(old)
     places = []
     for name, path, score in rows:
-        is_known = isinstance(path, tuple) and path in old_scores
+        is_known = isinstance(path, tuple) and path in old
         places.append((path if is_known else in_tree(name) or (name,), name, score))
-    moved: dict[Names, Names] = {}  # the new path of each old one
-    labels: dict[str, Label] = {}
+    moved: dict[TagPath, TagPath] = {}  # the new path of each old one
+    tags: dict[str, tuple[TagPath, float]] = {}
     for place, name, score in sorted(places, key=lambda row: (len(row[0]), row[0], row[1])):
         depth = max((n for n in range(len(place)) if place[:n] in moved), default=0)
         path = (*moved.get(place[:depth], ()), *place[depth:-1], name)
         path = path if name == place[-1] else in_tree(name) or path
-        score = old_scores.get(place, 1.0) if score is None else score
-        first = labels.get(name, Label(path, score))
-        labels[name], moved[place] = Label(first.path, max(first.score, score)), first.path
-    ranks = {label.name: rank for rank, label in enumerate(old)}
-    return sorted(labels.values(), key=lambda it: (-it.score, ranks.get(it.name, len(ranks))))
-
-
-def _with_labels(run: Run, labels: Mapping[str, list[Label]]) -> Run:
-    """Replace a run's labels, in its order. An image that has lost them all is left out."""
-    kept = {key: labels.get(key, []) for key, old in run.labels.items() if key in labels or not old}
-    left_out = [(key, _DROPPED) for key in run.labels if key not in kept]
-    return replace(run, labels=kept, left_out=left_out)
+        score = old.get(place, 1.0) if score is None else score
+        first_path, first_score = tags.get(name, (path, score))
+        tags[name], moved[place] = (first_path, max(first_score, score)), first_path
+    return list(tags.values())
 
 
 def _category_names(found: pd.DataFrame, categories: object) -> dict[int, str]:
@@ -136,12 +148,12 @@ def _equal_cells(first: Iterable[object], second: Iterable[object]) -> np.ndarra
     return np.equal.outer(left, right)
 
 
-def _image_rows(frame: object, attribute: str, run: Run) -> pd.DataFrame | None:
+def _image_rows(frame: object, attribute: str, known_keys: Container[str]) -> pd.DataFrame | None:
     """Return the rows that name an image of the run, or None if `frame` cannot be understood."""
     if (rows := _named_rows(frame, attribute, ["key", "name"])) is None:
         return None
     keys = [str(key) for key in rows["key"]]
-    known = np.array([key in run.labels for key in keys], bool)
+    known = np.array([key in known_keys for key in keys], bool)
     if keys and not known.any():
         _warn(f"No key in `{attribute}` is an image's, so its edits are not exported.")
         return None

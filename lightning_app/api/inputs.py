@@ -1,7 +1,7 @@
 """Validates the API's arguments, and converts them to the types that the pipelines take."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -195,17 +195,6 @@ def _names(given: Any, argument: str) -> list[str]:
     if all(isinstance(name, str) for name in listed) and (kept := distinct(map(str, listed))):
         return kept
     raise InputError(f"`{argument}` must be a file, or a list of names as strings.")
-
-
-def given_paths(**files: File | None) -> dict[str, Any]:
-    """Return the arguments that are not None, as strings. The others keep their defaults."""
-    return {name: os.fspath(file) for name, file in files.items() if file is not None}
-
-
-def check_choice(what: str, value: str, choices: Sequence[str]) -> None:
-    """Raise `InputError` unless `value` is one of `choices`. `what` names the argument."""
-    if value not in choices:
-        raise InputError(f"There is no {what} {value!r}: choose from {', '.join(choices)}.")
 
 
 def _absolute(path: File) -> str:

@@ -1,8 +1,9 @@
 """The API's results, as DataFrames with methods to export them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -10,28 +11,32 @@ import numpy as np
 import pandas as pd
 import torch
 
+from lightning_app.api.calls import public_call
 from lightning_app.api.edits import edited_categories, edited_tags
-from lightning_app.api.errors import as_input_errors
 from lightning_app.api.inputs import File
 from lightning_app.data.listed import Listed
 from lightning_app.data.sources import Source
-from lightning_app.discovery.catalogue import Catalogue
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.describe import Findings
+from lightning_app.embedding.digests import pictures_in
+from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
+from lightning_app.jobs.discover import DiscoveryJob
+from lightning_app.jobs.settings import DiscoverySettings
 from lightning_app.outputs.exports.datasets import write_fiftyone, write_image_folder
 from lightning_app.outputs.exports.embeddings import Embedded, unit_array
-from lightning_app.outputs.exports.originals import Originals, originals_of, require_files
+from lightning_app.outputs.exports.originals import Originals, originals_of
 from lightning_app.outputs.exports.parquet import write_parquet
-from lightning_app.outputs.exports.selection import DataSet, Selection, Skipped, select
+from lightning_app.outputs.exports.selection import DataSet, Selection, select
 from lightning_app.outputs.exports.staging import check_new_folder
-from lightning_app.outputs.run_sidecars import write_run
-from lightning_app.outputs.runs import Run, run_of_findings, run_of_tagged
-from lightning_app.outputs.xmp.sidecars import Outcome, warn_of_first_write
-from lightning_app.tagging.pipeline import Tagged
+from lightning_app.outputs.keywords import write_for_unchanged
+from lightning_app.outputs.locating import relocated
+from lightning_app.outputs.xmp.sidecars import Outcome
+from lightning_app.results.run import Run, Skipped, best_first
+
+MODEL_SETTINGS = ("vision_language", "self_supervised", "checkpoint")
 
 
-class Options(TypedDict, total=False):
+class ExportOptions(TypedDict, total=False):
     """The keyword arguments of the methods that export a data set. By default, all are off.
 
     Attributes:
@@ -55,26 +60,27 @@ class Options(TypedDict, total=False):
 class _Results(ABC):
     """What `Categories` and `Tags` share: skipped images, row order, embeddings and exports."""
 
-    def __init__(self, embedded: Embedded, skipped: Iterable[tuple[str, str]]) -> None:
-        self._keys, self._embedded, self._source = list(embedded.keys), embedded, embedded.source
-        self.skipped = _skipped(skipped)
+    def __init__(self, run: Run, source: Source | None) -> None:
+        self._found, self._source = run, source
+        self.skipped = skipped_frame(run.skipped)
 
     @cached_property
     def keys(self) -> list[str]:
         """The keys of the N readable images, in the order of `embeddings`."""
-        return [self._keys[row] for row in self._order()]
+        return list(self._found.keys[self._order])
 
     @cached_property
     def embeddings(self) -> np.ndarray:
         """The images' embeddings, as float32 [N, D] of unit length. Edits do not change them."""
-        return unit_array(self._embedded.embeddings, self._order(), np.float32)
+        rows = {key: row for row, key in enumerate(self._embedded.keys)}
+        return unit_array(self._embedded.embeddings, [rows[key] for key in self.keys], np.float32)
 
-    def to_fiftyone(self, out: File, **options: Unpack[Options]) -> pd.DataFrame:
+    def to_fiftyone(self, out: File, **options: Unpack[ExportOptions]) -> pd.DataFrame:
         """Export the results as a `FiftyOneImageClassificationDataset`.
 
         Args:
             out: A new or empty folder.
-            options: The filters, the split and `keep_metadata`, as described in `Options`.
+            options: The filters, the split and `keep_metadata`, as described in `ExportOptions`.
 
         Returns:
             A row for each image that was left out: `key`, `reason`.
@@ -84,7 +90,7 @@ class _Results(ABC):
         """
         return self._export(write_fiftyone, out, options)
 
-    def to_imagefolder(self, out: File, **options: Unpack[Options]) -> pd.DataFrame:
+    def to_imagefolder(self, out: File, **options: Unpack[ExportOptions]) -> pd.DataFrame:
         """Export the results for torchvision's `ImageFolder`, with a folder for each name.
 
         Image files in common formats are linked, and other images are written out. A tagged image
@@ -93,14 +99,14 @@ class _Results(ABC):
         """
         return self._export(write_image_folder, out, options)
 
-    def to_parquet(self, out: File, **options: Unpack[Options]) -> pd.DataFrame:
+    def to_parquet(self, out: File, **options: Unpack[ExportOptions]) -> pd.DataFrame:
         """Export the images and their labels as a folder that `datasets.load_dataset` opens.
 
         The arguments and the result are as for `to_fiftyone`.
         """
         return self._export(write_parquet, out, options)
 
-    @as_input_errors()
+    @public_call()
     def to_xmp(self, *, dry_run: bool = False) -> pd.DataFrame:
         """Write the names as keywords in XMP sidecar files beside the images, for photo managers.
 
@@ -114,39 +120,54 @@ class _Results(ABC):
         Raises:
             InputError: If the images are not files on disk.
         """
-        files = require_files(self._images())
-        warn_of_first_write(files.values())
-        outcomes = write_run(self._run(), files, dry_run)
+        outcomes = write_for_unchanged(self._to_export(), self._images(), dry_run)
         return pd.DataFrame(outcomes, columns=Outcome._fields, dtype=object)
 
     @abstractmethod
-    def _run(self) -> Run:
-        """Return the results as the DataFrames now are, in the form that the exporters take."""
+    def _edited(self, run: Run) -> Run:
+        """Return the results as the DataFrames now describe them."""
 
-    @as_input_errors()
+    @cached_property
+    def _embedded(self) -> Embedded:
+        assert self._found.embeddings is not None
+        return Embedded(self._found.keys, self._found.embeddings, source=self._source)
+
+    def _to_export(self) -> Run:
+        """Return the edited results, without the images that have changed since."""
+        edited = self._edited(replace(self._found, skipped=(), embeddings=None))
+        return relocated(edited, pictures_in(self._images()))
+
+    @public_call()
     def _export(
-        self, write: Callable[[DataSet, Originals, Path], Skipped], out: File, options: Options
+        self,
+        write: Callable[[DataSet, Originals, Path], Skipped],
+        out: File,
+        options: ExportOptions,
     ) -> pd.DataFrame:
         selection, originals = Selection(**options), originals_of(self._images())
         check_new_folder(folder := Path(out).expanduser())
-        data = select(self._run(), selection, lambda: self._embedded)
-        return _skipped(write(data, originals, folder))
+        data = select(self._to_export(), selection, lambda: self._embedded)
+        return skipped_frame(write(data, originals, folder))
 
     def _images(self) -> Source:
         if self._source is None:
             raise InputError("Results of embeddings have no images to export: pass the images.")
         return self._source
 
-    def _order(self) -> list[int]:
-        """Return the rows in output order: as given for a list or an array, else sorted by key."""
-        rows = {key: row for row, key in enumerate(self._keys)}
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """The rows in output order: as given for a list or an array, else sorted by key."""
+        rows = {key: row for row, key in enumerate(self._found.keys)}
         if isinstance(self._source, Listed):
-            return [rows[key] for key in self._source.images if key in rows]
-        return [rows[key] for key in (sorted(rows, key=int) if self._source is None else rows)]
+            return np.array([rows[key] for key in self._source.images if key in rows])
+        return np.array([rows[key] for key in (rows if self._source else sorted(rows, key=int))])
 
-    def _key_column(self, rows: Sequence[int]) -> pd.Series:
+    def _key_column(self, rows: np.ndarray) -> pd.Series:
         # Arrow-backed strings reject a file name that is not valid UTF-8.
-        return pd.Series([self._keys[row] for row in rows], dtype=object)
+        return pd.Series(list(self._found.keys[rows]), dtype=object)
+
+    def _count_images(self) -> str:
+        return f"{len(self._found.keys):,} images ({len(self.skipped):,} skipped)"
 
 
 class Categories(_Results):
@@ -166,38 +187,44 @@ class Categories(_Results):
         embeddings: Their embeddings, as a float32 array [N, D] of unit length.
     """
 
-    def __init__(
-        self,
-        findings: Findings,
-        images: EmbeddedImages,
-        source: Source | None,
-        origin: tuple[Catalogue, dict[str, Any]] | None = None,
-    ) -> None:
-        features = None if torch.equal(images.features, images.embeddings) else images.features
-        super().__init__(Embedded(images.keys, images.embeddings, features, source), images.skipped)
-        self._origin = origin  # the catalogue, and the settings that name the models
-        self._findings, rows = findings, self._order()
-        self.categories = _categories_frame(findings)
-        assignments = self.categories.iloc[findings.assignments[rows]].reset_index()
+    def __init__(self, job: DiscoveryJob, precomputed: EmbeddedImages | None = None) -> None:
+        super().__init__(run := job.results(), job.source)
+        assert run.outliers is not None
+        self._images_in_memory, rows = precomputed or job.images, self._order
+        # The settings that sort more images into these categories. The job holds loaded models.
+        self._as_earlier: dict[str, Any] = {}
+        if job.source or job.earlier:
+            self._as_earlier = {name: getattr(job.settings, name) for name in MODEL_SETTINGS}
+            self._as_earlier |= {"into": job.catalogue(), "precision": job.settings.precision}
+        self.categories = _categories_frame(run)
+        assignments = self.categories.iloc[run.assignments[rows]].reset_index()
         self.images = pd.DataFrame(
             {
                 "key": self._key_column(rows),
                 "name": assignments["name"],
                 "synset": assignments["synset"],
-                "score": findings.scores[rows],
-                "outlier": findings.outliers[rows],
+                "score": run.scores.data[rows],
+                "outlier": run.outliers[rows],
             }
         )
 
     def __repr__(self) -> str:
-        images = f"{len(self._keys):,} images ({len(self.skipped):,} skipped)"
-        return f"<{len(self._findings.categories):,} categories in {images}>"
+        return f"<{len(self._found.labels):,} categories in {self._count_images()}>"
 
-    def _run(self) -> Run:
-        run, found = run_of_findings(self._findings), _categories_frame(self._findings)
-        return edited_categories(
-            run, self._findings.assignments, found, self.categories, self.images
-        )
+    @cached_property
+    def _embedded(self) -> Embedded:
+        """The embeddings. Those of a large collection are read from the cache when first needed."""
+        images = self._images_in_memory
+        if len(images.keys) < len(self._found.keys):
+            settings = DiscoverySettings(**self._as_earlier)
+            job = DiscoveryJob(settings, Runtime.create(precision=settings.precision))
+            batches = job.batches(self._images())
+            images = EmbeddedImages.concatenate(list(map(EmbeddedImages.from_batch, batches)))
+        features = None if torch.equal(images.features, images.embeddings) else images.features
+        return Embedded(images.keys, images.embeddings, features, self._source)
+
+    def _edited(self, run: Run) -> Run:
+        return edited_categories(run, _categories_frame(run), self.categories, self.images)
 
 
 class Tags(_Results):
@@ -214,40 +241,37 @@ class Tags(_Results):
         embeddings: Their embeddings, as a float32 array [N, D] of unit length.
     """
 
-    def __init__(self, tagged: Tagged, source: Source | None) -> None:
-        assert tagged.embeddings is not None
-        super().__init__(Embedded(tagged.keys, tagged.embeddings, source=source), tagged.skipped)
-        self._tagged, rows = tagged, np.array(self._order())
-        found = tagged.scores[rows].tocoo()
-        best_first = np.lexsort((found.col, -found.data, found.row))
-        path = cache(lambda tag: tuple(tagged.tree.path(tag)))
-        tags = found.col[best_first].tolist()
+    def __init__(self, run: Run, source: Source | None) -> None:
+        super().__init__(run, source)
+        ordered = run.scores[self._order]
+        tags, scores = best_first(ordered)
+        labels = [run.labels[tag] for tag in tags.tolist()]
         self.tags = pd.DataFrame(
             {
-                "key": self._key_column(rows[found.row[best_first]].tolist()),
-                "name": pd.Series([tagged.tree.names[tag] for tag in tags], dtype=str),
-                "path": pd.Series(list(map(path, tags)), dtype=object),
-                "score": found.data[best_first],
+                "key": self._key_column(self._order.repeat(np.diff(ordered.indptr))),
+                "name": pd.Series([label.name for label in labels], dtype=str),
+                "path": pd.Series([label.path for label in labels], dtype=object),
+                "score": scores,
             }
         )
 
     def __repr__(self) -> str:
-        images = f"{len(self._keys):,} images ({len(self.skipped):,} skipped)"
-        return f"<{self._tagged.scores.nnz:,} tags on {images}>"
+        return f"<{self._found.scores.nnz:,} tags on {self._count_images()}>"
 
-    def _run(self) -> Run:
-        return edited_tags(run_of_tagged(self._tagged), self._tagged.tree, self.tags)
+    def _edited(self, run: Run) -> Run:
+        return edited_tags(run, self.tags)
 
 
-def _categories_frame(findings: Findings) -> pd.DataFrame:
+def _categories_frame(run: Run) -> pd.DataFrame:
     return pd.DataFrame(
         [
-            (it.name, it.synset, it.definition, len(it.rows), it.runners_up, it.confidence)
-            for it in findings.categories
+            (it.name, it.synset, it.definition, size, list(it.runners_up), it.confidence)
+            for it, size in zip(run.labels, run.sizes.tolist(), strict=True)
         ],
         columns=["name", "synset", "definition", "size", "runners_up", "confidence"],
     )
 
 
-def _skipped(pairs: Iterable[tuple[str, str]]) -> pd.DataFrame:
+def skipped_frame(pairs: Iterable[tuple[str, str]]) -> pd.DataFrame:
+    """Return (key, reason) pairs as a DataFrame."""
     return pd.DataFrame(sorted(pairs), columns=["key", "reason"], dtype=object)

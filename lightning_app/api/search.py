@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from lightning_app.api import inputs
-from lightning_app.api.errors import as_input_errors
+from lightning_app.api.calls import public_call
 from lightning_app.api.inputs import Embeddings, File, Images, OneImage
 from lightning_app.curation.search import Matches, Searcher, clean_query, most_similar
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE, Pretrained, find_model
@@ -18,8 +18,7 @@ from lightning_app.errors import InputError
 from lightning_app.files import cache_folder
 
 
-@torch.random.fork_rng(devices=[])
-@as_input_errors()
+@public_call()
 def search(
     images: Images | Embeddings,
     text: str | None = None,

@@ -1,56 +1,42 @@
 """`tag`, and `Tagger`, which keeps its models loaded between calls."""
 
-import os
-from collections.abc import Iterable
+import copy
+from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from lightning_app.api import inputs
-from lightning_app.api.errors import as_input_errors
-from lightning_app.api.inputs import Embeddings, File, Images
+from lightning_app.api.calls import public_call, settings_from, takes
+from lightning_app.api.inputs import Embeddings, Images
 from lightning_app.api.results import Tags
-from lightning_app.commands.checkpoints import find_checkpoint
 from lightning_app.data.images import Sample
 from lightning_app.data.sources import Source
 from lightning_app.embedding.runtime import Runtime
-from lightning_app.embedding.stage import Batch, embed
+from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
-from lightning_app.tagging.checkpoint import Architecture
+from lightning_app.jobs.job import run_batches, run_job
+from lightning_app.jobs.settings import TagSettings
+from lightning_app.jobs.tag import TagJob
 from lightning_app.tagging.encoders import TaggerEncoders
-from lightning_app.tagging.pipeline import Tagged, check_threshold, load_tagger
 
 _EMBEDDINGS_PER_BATCH = 2048  # 60 MB of scores for the default tree
 
 
-@as_input_errors()
-def tag(
-    images: Images | Embeddings,
-    *,
-    tree: File | Iterable[str] | None = None,
-    threshold: float = 0.5,
-    sensitive: bool = False,
-    vision_language: File | None = None,
-    checkpoint: File | None = None,
-) -> Tags:
+@takes(TagSettings)
+@public_call()
+def tag(images: Images | Embeddings, **settings: Any) -> Tags:
     """Tag each image with the names in a tree or a list.
 
     A tag never scores higher than its parent, so an image that gets a tag also gets its ancestors.
     Embeddings are cached, and shared with `discover`. Nothing else is written. To tag many times
-    without loading the models again, use `Tagger`.
+    without loading the models again, use `Tagger`. `tree` may also be a list of tags, each "name"
+    or "name: definition".
 
     Args:
         images: A folder, a glob pattern or WebDataset shards; a path, a PIL image, a file's
             bytes, an array of pixels, or a list of them; or an [N, D] array of embeddings from the
             `vision_language` model. Embeddings have no regions, so they give fewer tags.
-        tree: A tree file, or a list of tags, each "name" or "name: definition". By default, the
-            checkpoint's tree, or else the default tree.
-        threshold: The minimum score, from 0 to 1, for an image to get a tag. 0 lists every tag.
-        sensitive: Include the default tree's guesses about people, such as kinship or religion.
-        vision_language: A CLIP- or SigLIP-family model, by hub name or folder. By default, SigLIP
-            2. It is ignored with a checkpoint, which specifies its own models.
-        checkpoint: A tagger from `fit --config hitag.yaml`. By default, tagging is zero-shot.
 
     Returns:
         A `Tags`, whose DataFrames list each image's tags, and the images that could not be read.
@@ -62,76 +48,53 @@ def tag(
         >>> tagged = tag("photos/", tree=["dog", "church", "parachute"])
         >>> tagged.tags.pivot(index="key", columns="name", values="score")
     """
-    check_threshold(threshold)
-    opened = _open(images)  # A wrong path is reported before the tags are encoded.
-    tagger = Tagger(
-        tree=tree, sensitive=sensitive, vision_language=vision_language, checkpoint=checkpoint
-    )
-    return tagger._tag(opened, threshold)
+    own, opened = _settings(settings), _open(images)  # Both fail before the tags are encoded.
+    return _tag(TagJob(own, Runtime.create(precision=own.precision)), opened)
 
 
 class Tagger:
     """A tagger that is loaded once, and then called on any number of images.
 
-    Args:
-        tree: The tags, as for `tag`.
-        sensitive: Include the default tree's guesses about people.
-        vision_language: A CLIP- or SigLIP-family model, as for `tag`.
-        checkpoint: A tagger from `fit --config hitag.yaml`. By default, tagging is zero-shot.
-        cache_regions: Cache each image's regions, at 77 kB an image. Turn it off in a service that
-            sees each image only once.
-
-    Raises:
-        InputError: If an argument or a file cannot be used.
+    It takes the keyword arguments of `tag`. In a service that sees each image only once, give
+    `cache_regions=False`.
 
     Example:
         >>> tagger = Tagger(tree=["dog", "church", "parachute"])
         >>> tagger(Path("new.jpg").read_bytes()).tags
     """
 
-    @torch.random.fork_rng(devices=[])
-    @torch.no_grad()
-    @as_input_errors()
-    def __init__(
-        self,
-        *,
-        tree: File | Iterable[str] | None = None,
-        sensitive: bool = False,
-        vision_language: File | None = None,
-        checkpoint: File | None = None,
-        cache_regions: bool = True,
-    ) -> None:
-        user_tree, models = inputs.tree(tree), inputs.given_paths(vision_language=vision_language)
-        file = None if checkpoint is None else find_checkpoint(os.fspath(checkpoint))
-        model = file or Architecture(**models)
-        self._tagger = load_tagger(model, Runtime.create(), user_tree, sensitive, cache_regions)
-        self._encoders = self._tagger.encoders
+    @public_call()
+    def __init__(self, **settings: Any) -> None:
+        own = _settings(settings)
+        self._job = TagJob(own, Runtime.create(precision=own.precision))
 
     @property
     def names(self) -> list[str]:
         """The names of all the tags, with each parent before its children."""
-        return list(self._tagger.tree.names)
+        return list(self._job.tagger.tree.names)
 
-    @as_input_errors()
-    def __call__(self, images: Images | Embeddings, *, threshold: float = 0.5) -> Tags:
+    @public_call()
+    def __call__(self, images: Images | Embeddings, *, threshold: float | None = None) -> Tags:
         """Tag images. The arguments and the result are as for `tag`."""
-        check_threshold(threshold)
-        return self._tag(_open(images), threshold)
+        job = copy.copy(self._job)  # The copy shares the models, so that calls may overlap.
+        if threshold is not None:
+            job.settings = replace(job.settings, threshold=threshold)
+        return _tag(job, _open(images))
 
     def __repr__(self) -> str:
-        return f"<tagger of {len(self._tagger.tree):,} tags>"
+        return f"<tagger of {len(self.names):,} tags>"
 
-    @torch.random.fork_rng(devices=[])
-    @torch.no_grad()
-    def _tag(self, images: Source | Tensor, threshold: float) -> Tags:
-        batches: Iterable[Batch]
-        if isinstance(images, Tensor):
-            source, batches = None, _as_batches(images, self._encoders)
-        else:
-            source = images
-            batches = embed(images, {"views": self._encoders.image}).with_progress("Tagging")
-        parts = [self._tagger.tag(batch, threshold, keep_embeddings=True) for batch in batches]
-        return Tags(Tagged.concatenate(parts), source)
+
+def _settings(keywords: dict[str, Any]) -> TagSettings:
+    return settings_from(TagSettings, keywords | {"tree": inputs.tree(keywords.get("tree"))})
+
+
+def _tag(job: TagJob, images: Source | Tensor) -> Tags:
+    if isinstance(images, Tensor):
+        run_batches(job, _as_batches(images, job.tagger.encoders))
+    else:
+        run_job(job, images)
+    return Tags(job.found, job.source)
 
 
 def _open(images: Any) -> Source | Tensor:

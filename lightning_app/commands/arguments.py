@@ -24,18 +24,10 @@ def add_images(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_tree(parser: argparse.ArgumentParser) -> None:
-    """Add the `--tree` and `--sensitive` options."""
+def add_moved_images(parser: argparse.ArgumentParser) -> None:
+    """Add the `--images` option of a command that takes a finished run."""
     parser.add_argument(
-        "--tree",
-        metavar="FILE",
-        help="a tree or a list of tags (default: the checkpoint's, or a tree of everyday things)",
-    )
-    parser.add_argument(
-        "--sensitive",
-        action="store_true",
-        default=None,
-        help="allow default tags that guess at personal traits, such as kinship or religion",
+        "--images", action="append", help="where the run's images are now, if they have moved"
     )
 
 

@@ -1,9 +1,9 @@
-"""`imagetaxa correct`: apply the corrections that a report saved to its run."""
+"""`imagetaxa correct`: apply a file of decisions to a run."""
 
 import argparse
 from pathlib import Path
 
-from lightning_app.commands.arguments import Commands
+from lightning_app.commands.arguments import Commands, add_moved_images
 from lightning_app.commands.export import write_sidecars
 
 
@@ -12,25 +12,34 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "correct",
         help="apply the corrections that you saved from a report",
-        description="Rewrite a run's tables and report as you corrected them, so that exports "
-        "have the corrections too. It loads no model.",
+        description="Add a file's corrections to a run's decisions, and rewrite its tables and "
+        "report. Exports and later runs keep them. It loads no model.",
     )
     parser.add_argument(
         "folder", type=Path, metavar="RUN", help="a folder that `discover` or `tag` wrote"
     )
-    parser.add_argument("file", type=Path, metavar="FILE", help="the file that its report saved")
+    parser.add_argument(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="the file that its report saved, or a CSV of key,name",
+    )
     parser.add_argument(
         "--xmp", action="store_true", help="also write the keywords in the images' .xmp files"
     )
+    add_moved_images(parser)
     parser.set_defaults(run=_correct)
 
 
 def _correct(options: argparse.Namespace) -> None:
-    from lightning_app.data.sources import open_source
-    from lightning_app.outputs.corrected_run import correct_run
-    from lightning_app.outputs.runs import read_run
+    from lightning_app.outputs.correcting import correct_run
+    from lightning_app.outputs.run_folder import RunFolder
+    from lightning_app.outputs.summaries import format_labels
 
-    correct_run(options.folder, options.file)
+    results, new = correct_run(RunFolder(options.folder, options.images), options.file)
+    if results.command == "discover":
+        print(format_labels(results))
+    changed = len({decision.picture for decision in new})
+    print(f"New decisions on {changed:,} of {len(results.keys):,} images: {options.folder}")
     if options.xmp:
-        run, images, _ = read_run(options.folder)
-        write_sidecars(run, open_source(images), dry_run=False)
+        write_sidecars(RunFolder(options.folder, options.images), dry_run=False)

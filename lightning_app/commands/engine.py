@@ -1,36 +1,40 @@
-"""The LightningCLI that runs every command that uses a model."""
+"""The LightningCLI that runs `fit`, `validate`, `test` and `predict`."""
 
 import json
 import logging
 import os
-import re
 import signal
 import sys
 import threading
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
 from jsonargparse import ArgumentError
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveConfigCallback
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
+from lightning_app.collectives import broadcast_from_rank_zero
 from lightning_app.commands import machine
-from lightning_app.commands.config_file import nested, write_config
+from lightning_app.commands.jobs import print_result
 from lightning_app.commands.progress import ProgressBar
+from lightning_app.commands.trainer import nested
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
 from lightning_app.hardware import limit_threads
 from lightning_app.modules.tagger_checkpoints import LastCheckpoint
-from lightning_app.outputs.fit_folder import CONFIG, NEXT_CONFIG
-from lightning_app.outputs.results_folder import remove_result
+from lightning_app.outputs.config_file import config_text, upgraded
+from lightning_app.outputs.fit_folder import CONFIG, NEXT_CONFIG, checkpoints_in, results_folder
+from lightning_app.outputs.results_folder import remove_result, write_result
+from lightning_app.outputs.tables import format_metrics
 
 # Options that only some loops have. The modules store their predictions and print their metrics.
 _LOOPS_WITH = {"return_predictions": {"predict"}, "verbose": {"validate", "test"}}
-_CHECKPOINTS = ("last.ckpt", "gcd.ckpt")
 
 
 class ImagetaxaCLI(LightningCLI):
@@ -53,10 +57,8 @@ class ImagetaxaCLI(LightningCLI):
         config = self.config[self.config.subcommand]
         for option in _LOOPS_WITH.keys() & set(config.keys()):
             config[option] = False
-        # Do not overwrite a fit's config.yaml, which is needed to resume from its checkpoint.
-        if self.config.subcommand != "fit" and _checkpoints_in(config.out):
-            config.out = str(Path(config.out, self.config.subcommand))
-            config.trainer.default_root_dir = config.out
+        config.out = str(results_folder(Path(config.out), self.config.subcommand))
+        config.trainer.default_root_dir = config.out
 
     def instantiate_classes(self) -> None:
         try:
@@ -74,13 +76,11 @@ class ImagetaxaCLI(LightningCLI):
         machine.check_ranks(trainer)
         if self.config.subcommand == "fit":
             _check_one_kind_of_fit(trainer)
-        # Write config.yaml first, so that the results are complete even if the sidecars fail.
-        trainer.callbacks.sort(key=lambda callback: not isinstance(callback, SaveConfig))  # type: ignore[attr-defined]
         return trainer
 
 
-class SaveConfig(SaveConfigCallback):
-    """Writes config.yaml when training starts, or when `test` or `predict` has succeeded.
+class SaveResults(SaveConfigCallback):
+    """Writes config.yaml when training starts, or with the results of `test` or `predict`.
 
     Lightning writes it at setup, so a failed run would overwrite the config of earlier results.
     """
@@ -95,14 +95,20 @@ class SaveConfig(SaveConfigCallback):
             waits = any(
                 isinstance(c, LastCheckpoint) and c.holds_earlier_fit(trainer) for c in savers
             )
-            self._write(folder / (NEXT_CONFIG if waits else CONFIG))
+            write_result(folder / (NEXT_CONFIG if waits else CONFIG), config_text(self._config()))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if stage in ("test", "predict") and trainer.is_global_zero:
-            self._write(Path(trainer.default_root_dir) / CONFIG)
+        out, job = Path(trainer.default_root_dir), vars(pl_module).get("job")
+        if job:
+            broadcast_from_rank_zero(lambda: print_result(job, job.save(out, self._config())))
+        elif trainer.is_global_zero and stage != "fit":
+            if metrics := getattr(pl_module, "metrics", None):
+                print(format_metrics(metrics))
+            if stage == "test":
+                write_result(out / CONFIG, config_text(self._config()))
 
-    def _write(self, path: Path) -> None:
-        write_config(path, self.parser.dump(self.config, skip_none=False))
+    def _config(self) -> dict[str, Any]:
+        return yaml.safe_load(self.parser.dump(self.config, skip_none=False))
 
 
 class StopOnSigterm(Callback):
@@ -141,7 +147,7 @@ def run(
             args,
             subclass_mode_model=True,
             subclass_mode_data=True,
-            save_config_callback=SaveConfig,
+            save_config_callback=SaveResults,
             seed_everything_default=0,
             auto_configure_optimizers=False,
             parser_kwargs={"exit_on_error": False},
@@ -150,26 +156,27 @@ def run(
         raise _to_input_error(error) from error
 
 
-def _checkpoints_in(folder: str) -> set[str]:
-    return {name for name in _CHECKPOINTS if Path(folder, name).exists()}
-
-
 def _check_one_kind_of_fit(trainer: Trainer) -> None:
     """Refuse a folder with another model's checkpoint, whose config.yaml would be replaced."""
     own = {c.file_name for c in trainer.checkpoint_callbacks if isinstance(c, LastCheckpoint)}
-    found = _checkpoints_in(folder := trainer.default_root_dir)
+    found = checkpoints_in(folder := Path(trainer.default_root_dir))
     if own and found and not own & found:
         raise InputError(f"{folder} holds another model's {min(found)}: choose another --out.")
 
 
 def _config_argument(path: Path, loop: str) -> str:
-    """Return a config's path or, if it is not ASCII or has another loop's options, its text.
+    """Return a config's path or, if it is not ASCII or needs a change, its text.
 
     jsonargparse would open the file in the locale's encoding, which on Windows is not UTF-8.
     """
-    foreign = "|".join(option for option, loops in _LOOPS_WITH.items() if loop not in loops)
-    text, removed = re.subn(rf"(?m)^({foreign}):.*", "", read_text(path))
-    return str(path) if path.read_bytes().isascii() and not removed else f"{text}\n"
+    text = read_text(path)
+    with suppress(yaml.YAMLError):  # jsonargparse reports it.
+        if isinstance(config := yaml.safe_load(text), dict):
+            foreign = {option for option, loops in _LOOPS_WITH.items() if loop not in loops}
+            changed = {key: value for key, value in upgraded(config).items() if key not in foreign}
+            if changed != config:
+                return yaml.safe_dump(changed, allow_unicode=True)
+    return str(path) if path.read_bytes().isascii() else f"{text}\n"
 
 
 def _to_input_error(error: BaseException) -> InputError:

@@ -5,16 +5,16 @@ from collections import Counter
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from lightning_app.commands.arguments import Commands, add_keep_metadata
+from lightning_app.commands.arguments import Commands, add_keep_metadata, add_moved_images
+from lightning_app.commands.xmp import print_outcomes
 from lightning_app.errors import InputError
 
 if TYPE_CHECKING:
-    from lightning_app.data.sources import Source
     from lightning_app.outputs.exports.embeddings import Embedded
     from lightning_app.outputs.exports.selection import Selection
-    from lightning_app.outputs.runs import Run
+    from lightning_app.outputs.run_folder import RunFolder
 
 _FORMATS = ["imagefolder", "parquet", "fiftyone", "embeddings", "xmp"]
 
@@ -33,12 +33,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="a new folder, for all formats but xmp"
     )
-    parser.add_argument(
-        "--images",
-        action="append",
-        metavar="IMAGES",
-        help="where the run's images are now (default: as in its config.yaml)",
-    )
+    add_moved_images(parser)
     parser.add_argument(
         "--dry-run", action="store_true", help="for xmp, list the changes without making them"
     )
@@ -72,47 +67,28 @@ def _export(options: argparse.Namespace) -> None:
     if options.format != "xmp" and (options.dry_run or not options.out):
         raise InputError(f"--format {options.format} needs --out DIR, and has no --dry-run.")
 
-    from lightning_app.data.sources import open_source
     from lightning_app.outputs.exports.selection import Selection
-    from lightning_app.outputs.runs import read_run
+    from lightning_app.outputs.run_folder import RunFolder
 
     selection = Selection(**{it.name: getattr(options, it.name) for it in fields(Selection)})
-    if options.format == "xmp" and selection != Selection():
+    folder = RunFolder(options.folder, options.images)
+    if options.format != "xmp":
+        return _write_data_set(folder, selection, options.format, options.out)
+    if selection != Selection():
         raise InputError("Filters and splits are for data sets: leave them out for --format xmp.")
-    run, images, config = read_run(options.folder)
-    if options.format == "xmp" and run.command == "audit":
+    if folder.state.command == "audit":
         raise InputError("An audit has no keywords to write: export it as a data set.")
-    try:
-        source = open_source(options.images or images)
-    except InputError as error:
-        advice = "" if options.images else " Say where the run's images are now with --images."
-        raise InputError(f"{error}{advice}") from None
-    if options.format == "xmp":
-        write_sidecars(run, source, options.dry_run)
-    else:
-        _write_data_set(run, config, source, selection, options.format, options.out)
+    return write_sidecars(folder, options.dry_run)
 
 
-def write_sidecars(run: "Run", source: "Source", dry_run: bool) -> None:
+def write_sidecars(folder: "RunFolder", dry_run: bool) -> None:
     """Write a run's keywords beside its images, and print what changed."""
-    from lightning_app.commands.xmp import print_outcomes
-    from lightning_app.outputs.exports.originals import require_files
-    from lightning_app.outputs.run_sidecars import write_run
-    from lightning_app.outputs.xmp import sidecars
+    from lightning_app.outputs.keywords import write_for_unchanged
 
-    files = require_files(source)
-    sidecars.warn_of_first_write(files.values())
-    print_outcomes(write_run(run, files, dry_run), dry_run)
+    print_outcomes(write_for_unchanged(folder.results(), folder.source, dry_run), dry_run)
 
 
-def _write_data_set(
-    run: "Run",
-    config: dict[str, Any],
-    source: "Source",
-    selection: "Selection",
-    format: str,
-    out: Path,
-) -> None:
+def _write_data_set(folder: "RunFolder", selection: "Selection", format: str, out: Path) -> None:
     from lightning_app.outputs.exports import datasets, parquet
     from lightning_app.outputs.exports.originals import originals_of
     from lightning_app.outputs.exports.selection import select
@@ -121,16 +97,18 @@ def _write_data_set(
 
     @cache
     def embedded() -> "Embedded":  # This imports torch, which a plain export does not need.
-        from lightning_app.commands.export_inputs import embed_run
+        from lightning_app.jobs.stored_runs import embed_run
 
-        return embed_run(config, source, run.labels)
+        return embed_run(folder, set(run.keys))
 
     check_new_folder(out)
-    if run.command == "audit":
-        from lightning_app.commands.export_inputs import with_audited_labels
+    if folder.state.command == "audit":
+        from lightning_app.jobs.stored_runs import audited_run
 
-        run = with_audited_labels(run, config, source)
-    originals = originals_of(source)
+        run = audited_run(folder)
+    else:
+        run = folder.results()
+    originals = originals_of(folder.source)
     data = select(run, selection, embedded)
     if format == "embeddings":
         from lightning_app.outputs.exports.embeddings import write_embeddings

@@ -63,8 +63,8 @@ def _metrics(options: argparse.Namespace) -> Mapping[str, float | None]:
     from lightning_app.data.labels import read_labels
     from lightning_app.data.predictions import read_tag_scores
     from lightning_app.data.sources import open_source
+    from lightning_app.jobs.settings import check_threshold
     from lightning_app.metrics.predictions import score_names, score_tags
-    from lightning_app.tagging.pipeline import check_threshold
     from lightning_app.taxonomy.tree_files import read_tree
     from lightning_app.taxonomy.words.vocabulary import load_vocabulary
 

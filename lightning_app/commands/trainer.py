@@ -1,8 +1,7 @@
-"""The `fit`, `validate`, `test` and `predict` commands, and `run_loop`, which shortcuts use."""
+"""The `fit`, `validate`, `test` and `predict` commands, which run in Lightning."""
 
 import argparse
 import json
-import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
@@ -10,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from lightning_app.commands.arguments import Commands
-from lightning_app.commands.checkpoints import find_checkpoint, remember_fit
-from lightning_app.commands.up_to_date import run_unless_up_to_date
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
+from lightning_app.jobs.checkpoints import find_checkpoint, remember_fit
 from lightning_app.outputs.fit_folder import NEXT_CONFIG, config_of
 from lightning_app.outputs.results_folder import is_result
 from lightning_app.tagging.checkpoint_file import read_checkpoint
@@ -24,7 +22,6 @@ SETTINGS_HELP = (
     "or --trainer.devices 2. --print_config lists them all."
 )
 _SETTING = re.compile(r"--(model|data|trainer|seed_everything|print_config)\b")
-_LAUNCHER_VARIABLES = {"LOCAL_RANK", "SLURM_NTASKS"}  # Every rank must take part in such a run.
 _LOOPS = {
     "fit": "train a model",
     "validate": "score a model on its validation images",
@@ -78,34 +75,34 @@ def run_loop(
         values: Values by dotted config key, such as `model.k`. None keeps the config's value.
         settings: Further command-line arguments for LightningCLI.
     """
-    paths = [find_config(name) for name in configs]
-    given, settings = {k: v for k, v in values.items() if v is not None}, list(settings)
-    typed = "=".join([*map(str, paths), json.dumps(given, ensure_ascii=False), *settings])
-    if not_utf8 := re.search(r'[^"=]*[\ud800-\udfff][^"=]*', typed):  # invalid in YAML
+    paths, settings = [find_config(name) for name in configs], list(settings)
+    given = given_values(values, [*map(str, paths), *settings])
+    from lightning_app.commands import engine
+
+    engine.run(loop, paths, given, settings)
+
+
+def given_values(values: Mapping[str, Any], arguments: Iterable[str]) -> dict[str, Any]:
+    """Return the values that are not None. Refuse any, or any argument, that YAML cannot hold."""
+    given = {key: value for key, value in values.items() if value is not None}
+    typed = "=".join([json.dumps(given, ensure_ascii=False), *arguments])
+    if not_utf8 := re.search(r'[^"=]*[\ud800-\udfff][^"=]*', typed):
         raise InputError(f"The name {not_utf8[0]!r} is not UTF-8: rename it, or name its folder.")
+    return given
 
-    def run_in_lightning() -> None:
-        from lightning_app.commands import engine
 
-        engine.run(loop, paths, given, settings)
-
-    is_shortcut = paths in ([CONFIGS / "discover.yaml"], [CONFIGS / "tag.yaml"])
-    if loop != "predict" or not is_shortcut or settings or _LAUNCHER_VARIABLES & os.environ.keys():
-        return run_in_lightning()
-    command = paths[0].stem
-    out = Path(given.get("out", f"runs/{command}"))
-    if any(out.glob("*.ckpt")):  # In a fit's folder, the results go to a sub-folder.
-        return run_in_lightning()
-
-    def run() -> None:
-        from lightning_app.commands import one_device
-
-        if one_device.is_available():
-            one_device.run(command, given, out)
+def nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert dotted keys to a nested config, with model and data values under `init_args`."""
+    config: dict[str, Any] = {}
+    for key, value in values.items():
+        group, dot, name = key.partition(".")
+        if not dot:
+            config[key] = value
+        elif group == "trainer":
+            config.setdefault(group, {})[name] = value
         else:
-            run_in_lightning()
-
-    return run_unless_up_to_date({"config": paths[0].name, **given}, out, run)
+            config.setdefault(group, {"init_args": {}})["init_args"][name] = value
+    return config
 
 
 def find_config(name: str) -> Path:

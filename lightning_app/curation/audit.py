@@ -1,8 +1,7 @@
-"""An audit from the user's settings to its findings. The command and the Python API both run it."""
+"""An audit of embedded images, and its findings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,28 +12,13 @@ from lightning_app.curation.duplicates import DuplicateFinder
 from lightning_app.curation.label_errors import LabelErrors, find_label_errors
 from lightning_app.curation.outliers import Outliers
 from lightning_app.curation.pictures import FileInfo
-from lightning_app.data.labels import read_labels
 from lightning_app.data.sources import Source
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE
-from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.index import embed_texts
-from lightning_app.embedding.regions import MAX_IMAGES_WITH_REGIONS, RegionCachingEncoder
-from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.taxonomy.words.vocabulary import prompt
 from lightning_app.vectors.kmeans import UNLABELLED
 from lightning_app.vectors.rows import UnitRows
-
-
-@dataclass(frozen=True, kw_only=True)
-class AuditSettings:
-    """The settings of an audit, which `AuditModule` documents. `labels` may also be a mapping."""
-
-    labels: str | Mapping[str, str] | None = None
-    vision_language: str = DEFAULT_VISION_LANGUAGE
-    self_supervised: str = DEFAULT_SELF_SUPERVISED
-    cache_regions: bool | None = None
 
 
 class Finding(NamedTuple):
@@ -106,30 +90,16 @@ class AuditResult:
 class Auditor:
     """Finds duplicates, label errors and outliers among embedded images.
 
-    The constructor reads and checks the labels file, to report mistakes before embedding starts.
-
     Args:
-        settings: The models and the user's labels.
-        runtime: Where and how the models run.
-        source: The images. Copies are read again, to choose the largest.
+        source: The images. Copies are read again, to choose the one to keep.
+        labels: The labels to check by key, in place of those in `source`.
+        text_encoder: Encodes the classes' names.
     """
 
-    def __init__(self, settings: AuditSettings, runtime: Runtime, source: Source) -> None:
-        self.settings, self.runtime, self._source = settings, runtime, source
-        labels = settings.labels
-        self._labels = read_labels(Path(labels)) if isinstance(labels, str) else labels
-        self._text_encoder = TextEncoder(settings.vision_language, runtime)
-
-    def encoders(self) -> dict[str, ImageEncoder]:
-        """Return the image encoders to pass to `embed`. They share their caches with discovery."""
-        cache_regions = self.settings.cache_regions
-        if cache_regions is None:
-            cache_regions = len(self._source) <= MAX_IMAGES_WITH_REGIONS
-        encoder_class = RegionCachingEncoder if cache_regions else ImageEncoder
-        return {
-            "embeddings": encoder_class(self.settings.vision_language, self.runtime),
-            "features": ImageEncoder(self.settings.self_supervised, self.runtime),
-        }
+    def __init__(
+        self, source: Source, labels: Mapping[str, str] | None, text_encoder: TextEncoder
+    ) -> None:
+        self._source, self._labels, self._text_encoder = source, labels, text_encoder
 
     def __call__(self, images: EmbeddedImages) -> AuditResult:
         """Run the three checks. The copies of an image count once, and cannot vouch for it."""

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from lightning_app.data.images import Sample
 from lightning_app.data.sources import Source
+from lightning_app.errors import InputError
+from lightning_app.hardware import loading_workers
 
 _MAX_LANES = 8
 
@@ -93,9 +96,27 @@ class RankShare(Share):
         return self.ranks * self._num_readers
 
 
-def workers_for(images: int, batch_size: int, limit: int) -> int:
-    """Return how many workers to use, up to `limit`. Each one's last batch is partial."""
-    return min(limit, math.ceil(images / batch_size))
+def inference_share(
+    source: Source,
+    device: torch.device,
+    batch_size: int,
+    workers: int | None = None,
+    rank: int = 0,
+    ranks: int = 1,
+    ranks_per_node: int = 1,
+) -> RankShare:
+    """Return one rank's share. By default, it has a worker for each free core and each batch."""
+    check_loading(batch_size, workers)
+    if workers is None:
+        batches = math.ceil(len(source) / (ranks * batch_size))
+        workers = min(loading_workers(device, ranks_per_node), batches)
+    return RankShare(source, batch_size, rank, ranks, workers)
+
+
+def check_loading(batch_size: int | None, workers: int | None) -> None:
+    """Raise `InputError` if no loader can have these settings. None stands for the default."""
+    if (batch_size is not None and batch_size < 1) or (workers or 0) < 0:
+        raise InputError("batch_size must be at least 1, and num_workers at least 0.")
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The DataModule for one collection of images."""
 
-import sys
+import logging
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
@@ -9,11 +9,12 @@ import torch
 from lightning import LightningDataModule, Trainer
 
 from lightning_app.data import demo
-from lightning_app.data.batches import RankShare, Share, workers_for
+from lightning_app.data.batches import Share, check_loading, inference_share
 from lightning_app.data.sources import Source, open_collection
 from lightning_app.embedding.runtime import Runtime
-from lightning_app.errors import InputError
 from lightning_app.hardware import loading_workers
+
+log = logging.getLogger(__name__)
 
 
 class ImageDataModule(LightningDataModule):
@@ -33,8 +34,7 @@ class ImageDataModule(LightningDataModule):
         num_workers: int | None = None,
     ) -> None:
         super().__init__()
-        if (batch_size is not None and batch_size < 1) or (num_workers or 0) < 0:
-            raise InputError("batch_size must be at least 1, and num_workers at least 0.")
+        check_loading(batch_size, num_workers)
         self.images = images
         self._batch_size = batch_size
         self.num_workers = num_workers
@@ -66,7 +66,7 @@ class ImageDataModule(LightningDataModule):
 
     def setup(self, stage: str) -> None:
         if self.notice and self.trainer and self.trainer.is_global_zero:
-            print(self.notice, file=sys.stderr)
+            log.warning(self.notice)
 
     def predict_dataloader(self) -> Iterable[Any]:
         return self._inference_loader(self.source)
@@ -77,11 +77,9 @@ class ImageDataModule(LightningDataModule):
     def _inference_loader(self, source: Source) -> Iterable[Any]:
         """Return this rank's loader. Across the ranks, every image is loaded exactly once."""
         assert self.trainer is not None
-        rank, ranks = self.trainer.global_rank, self.trainer.world_size
-        workers = self._workers
-        if self.num_workers is None:
-            workers = workers_for(len(source), ranks * self.batch_size, workers)
-        return self._load(RankShare(source, self.batch_size, rank, ranks, workers))
+        ranks = self.trainer.global_rank, self.trainer.world_size, self.trainer.num_devices
+        loading = self._device, self.batch_size, self.num_workers
+        return self._load(inference_share(source, *loading, *ranks))
 
     @property
     def _device(self) -> torch.device:

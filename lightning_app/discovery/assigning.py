@@ -1,70 +1,48 @@
 """Assigning a stream of images to the categories that were found in a sample of them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_app.discovery.catalogue import Assigned, Catalogue
+from lightning_app.discovery.catalogue import Assigned, Classifier
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.describe import Findings
 from lightning_app.discovery.pile import Pile
-from lightning_app.strings import Strings
-from lightning_app.vectors.rows import UnitRows
+from lightning_app.results.run import Run, one_hot
 
 _BLOCK_ROWS = 2048
 
 
-@dataclass(frozen=True)
-class Assigner:
-    """Gives the sample's images their own results, and the others their nearest categories.
+def assign_all(classifier: Classifier, batches: Iterable[EmbeddedImages]) -> list[Run]:
+    """Assign images, with only one block of embeddings in memory at a time.
 
-    Attributes:
-        catalogue: The categories.
-        sample: The findings that `catalogue` was made from, if it was made in this run. The
-            catalogue alone cannot tell identical images with different labels apart.
+    Returns:
+        Their results in a few parts, whose labels are all the classifier's categories.
     """
-
-    catalogue: Catalogue
-    sample: Findings | None = None
-
-    @classmethod
-    def of(cls, catalogue: Catalogue, sample: Findings) -> Self:
-        """Build an assigner that is small enough to send to other ranks."""
-        no_embeddings = UnitRows(torch.empty(len(sample.keys), 0))
-        return cls(catalogue, replace(sample, embeddings=no_embeddings))
-
-    def __call__(self, batches: Iterable[EmbeddedImages]) -> tuple[Strings, Assigned]:
-        """Assign the images, and return their keys and results in the order given.
-
-        Only one block of embeddings is in memory at a time.
-        """
-        keys, parts = Pile(Strings.concatenate, Strings()), Pile(_cat, Assigned.empty())
-        sample_rows = {key: row for row, key in enumerate(self.sample.keys if self.sample else ())}
-        for block in _blocks(batches):
-            # Rounding depends on a matrix's shape, which must not depend on the number of ranks.
-            padded = self.catalogue.assign(_padded(block.embeddings), _padded(block.features))
-            part = Assigned(*(column[: len(block.keys)] for column in padded))
-            if self.sample:
-                _restore(part, [sample_rows.get(key, -1) for key in block.keys], self.sample)
-            keys.add(block.keys)
-            parts.add(part)
-        return keys.joined(), parts.joined()
+    pile = Pile(Run.concatenate)
+    for block in _blocks(batches):
+        # Rounding depends on a matrix's shape, which must not depend on the number of ranks.
+        padded = classifier.assign(_padded(block.embeddings), _padded(block.features))
+        part = Assigned(*(column[: len(block.keys)].numpy().copy() for column in padded))
+        scores = one_hot(part.assignments, part.scores, len(classifier.categories))
+        columns = classifier.categories, scores, part.outliers, part.cosines
+        pile.add(Run("discover", block.keys, block.pictures, *columns))
+    return pile.pieces
 
 
-def _cat(parts: list[Assigned]) -> Assigned:
-    return Assigned(*map(torch.cat, zip(*parts, strict=True)))
-
-
-def _restore(part: Assigned, sample_rows: list[int], sample: Findings) -> None:
-    """Give the images their results in `sample`, in place. A row of -1 is outside the sample."""
-    rows = torch.tensor(sample_rows)
-    known = rows >= 0
-    for column in ("assignments", "scores", "outliers"):
-        own = getattr(part, column)
-        own[known] = torch.from_numpy(getattr(sample, column))[rows[known]].to(own)
+def with_sample(parts: list[Run], sample: Run) -> Run:
+    """Join the results of `assign_all`, and give the images of the sample their own results."""
+    whole = Run.concatenate(parts)
+    whole = whole.subset(whole.keys.argsort())
+    assert whole.outliers is not None and sample.outliers is not None
+    rows = np.searchsorted(np.asarray(whole.keys), np.asarray(sample.keys))
+    assignments, scores = whole.assignments + len(sample.labels), whole.scores.data
+    assignments[rows], scores[rows] = sample.assignments, sample.scores.data
+    whole.outliers[rows] = sample.outliers
+    whole = whole.with_categories([*sample.labels, *whole.labels], assignments, scores)
+    return replace(whole, skipped=sample.skipped)
 
 
 def _blocks(batches: Iterable[EmbeddedImages]) -> Iterator[EmbeddedImages]:
@@ -76,16 +54,10 @@ def _blocks(batches: Iterable[EmbeddedImages]) -> Iterator[EmbeddedImages]:
             waiting.append(batch.subset(slice(space)))
             batch, space = batch.subset(slice(space, None)), space - len(waiting[-1].keys)
             if not space:
-                yield _joined(waiting)
+                yield EmbeddedImages.concatenate(waiting)
                 waiting, space = [], _BLOCK_ROWS
     if waiting:
-        yield _joined(waiting)
-
-
-def _joined(parts: list[EmbeddedImages]) -> EmbeddedImages:
-    keys, truth, embeddings, features, *_ = zip(*parts, strict=True)
-    texts = Strings.concatenate(keys), Strings.concatenate(truth)
-    return EmbeddedImages(*texts, torch.cat(embeddings), torch.cat(features))
+        yield EmbeddedImages.concatenate(waiting)
 
 
 def _padded(rows: Tensor) -> Tensor:

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from lightning_app.data.images import no_readable_images_error
 from lightning_app.embedding.stage import Batch
+from lightning_app.results.labels import Label
+from lightning_app.results.run import Run, as_categories
 from lightning_app.strings import Strings
 
 
@@ -19,18 +21,26 @@ class EmbeddedImages(NamedTuple):
     truth: Strings  # each image's true label from its source, or an empty string
     embeddings: Tensor  # [N, D], from the vision-language model
     features: Tensor  # [N, F], from the self-supervised model
+    pictures: Strings  # each image's `picture_id`
     skipped: Sequence[tuple[str, str]] = ()  # the key of each unreadable image, and the reason
     truth_has_indices: bool = False  # whether any true label is only a class's number
 
     @classmethod
     def from_batch(cls, batch: Batch) -> Self:
-        """Convert a batch that `Discoverer.encoders` embedded. A single model fills both fields."""
+        """Convert a batch of `embeddings` and `features`. A single model fills both fields."""
         keys = Strings(sample.key for sample in batch.samples)
         truth = Strings(sample.label or "" for sample in batch.samples)
         only = next(iter(batch.embeddings.values()))
         embeddings, features = (batch.embeddings.get(it, only) for it in ("embeddings", "features"))
         has_indices = any(sample.label_is_index for sample in batch.samples)
-        return cls(keys, truth, embeddings, features, batch.skipped, has_indices)
+        pictures = Strings(sample.picture for sample in batch.samples)
+        return cls(keys, truth, embeddings, features, pictures, batch.skipped, has_indices)
+
+    @classmethod
+    def numbered(cls, embeddings: Tensor, features: Tensor) -> Self:
+        """Wrap embeddings that came without images. A row's number is its key and its picture."""
+        keys = Strings(map(str, range(len(embeddings))))
+        return cls(keys, Strings([""] * len(keys)), embeddings, features, keys)
 
     def subset(self, rows: np.ndarray | slice) -> Self:
         """Return some of the readable images, and all the skipped ones."""
@@ -39,6 +49,21 @@ class EmbeddedImages(NamedTuple):
             truth=self.truth[rows],
             embeddings=self.embeddings[rows],
             features=self.features[rows],
+            pictures=self.pictures[rows],
+        )
+
+    def as_run(self, labels: Sequence[Label], *columns: Tensor) -> Run:
+        """Return these images as a run, given [N] categories, scores, outliers and typicality."""
+        assignments, scores, outliers, typicality = (it.cpu().numpy() for it in columns)
+        return Run(
+            "discover",
+            self.keys,
+            self.pictures,
+            **as_categories(labels, assignments, scores),
+            outliers=outliers,
+            typicality=typicality,
+            embeddings=self.embeddings,
+            skipped=self.skipped,
         )
 
     @classmethod
@@ -54,6 +79,7 @@ class EmbeddedImages(NamedTuple):
             Strings.concatenate(part.truth for part in parts)[order],
             _cat_in_order([part.embeddings for part in parts], order),
             _cat_in_order([part.features for part in parts], order),
+            Strings.concatenate(part.pictures for part in parts)[order],
             skipped,
             any(part.truth_has_indices for part in parts),
         )

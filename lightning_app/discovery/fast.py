@@ -51,7 +51,8 @@ def estimate_embeddings(
     originals = find_originals(problem.views, problem.labels)
     counted = originals.unique()
     sample = counted[choose_sample(problem.subset(counted), options.k or 0, options.seed)]
-    points = Space.fit(problem, sample, FEATURES_ONLY)(problem.embeddings, problem.features)
+    space = Space.fit(problem.embeddings[sample], problem.features[sample], FEATURES_ONLY)
+    points = space(problem.embeddings, problem.features)
     count = round(_EMBEDDED_SHARE * len(sample))
     count = min(max(count, _MIN_EMBEDDED, _MIN_PER_CATEGORY * (options.k or 0)), len(sample))
     rows = sample[typical_rows(points[sample], problem.labels[sample], count)]

@@ -38,7 +38,8 @@ def initial_clusters(
     problem, tuning = namer.problem, namer.tuning
     sample = choose_sample(problem, k or 0, seed)
     labels, images = problem.labels[sample], problem.embeddings[sample] - namer.offset
-    visual = Space.fit(problem, sample, tuning)(problem.embeddings, problem.features)
+    space = Space.fit(problem.embeddings[sample], problem.features[sample], tuning)
+    visual = space(problem.embeddings, problem.features)
 
     # The best names of many small groups are the candidate names. Each image's affinities to them
     # become extra features for the final dendrogram.

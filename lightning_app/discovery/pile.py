@@ -14,20 +14,16 @@ class Pile(Generic[T]):
 
     Args:
         join: Concatenates parts.
-        empty: A part of length 0.
     """
 
-    def __init__(self, join: Callable[[list[T]], T], empty: T) -> None:
-        self._join, self._pieces, self._count = join, [empty], 0
+    def __init__(self, join: Callable[[list[T]], T]) -> None:
+        self.pieces: list[T] = []
+        self._join, self._count = join, 0
 
     def add(self, part: T) -> None:
         """Add a part at the end."""
         self._count += 1
-        self._pieces.append(part)
+        self.pieces.append(part)
         # As in a binary counter, each carry joins two pieces of equally many parts.
         if carries := (self._count & -self._count).bit_length() - 1:
-            self._pieces[-carries - 1 :] = [self._join(self._pieces[-carries - 1 :])]
-
-    def joined(self) -> T:
-        """Return all the parts concatenated."""
-        return self._join(self._pieces)
+            self.pieces[-carries - 1 :] = [self._join(self.pieces[-carries - 1 :])]

@@ -7,7 +7,7 @@ or on the number of ranks.
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -35,11 +35,6 @@ class Sampler:
         self._salt = f"{seed}/".encode()
         self._labelled = set(map(_letters, labelled))
 
-    def rows(self, keys: Sequence[str]) -> np.ndarray:
-        """Return the sorted rows of the sample of a whole collection."""
-        priorities = self.priorities(keys)
-        return np.flatnonzero(priorities <= self.limit(priorities))
-
     def priorities(self, keys: Sequence[str]) -> np.ndarray:
         """Return each key's priority [N]. Lower ones are chosen first."""
         encoded = (self._salt + key.encode(errors="surrogatepass") for key in keys)
@@ -60,12 +55,16 @@ class Sampler:
 class Reservoir:
     """Keeps those of one rank's images that may be in the sample, and drops the others.
 
+    Args:
+        sampler: Chooses by key.
+        labelled: More labelled images, by picture. They are always kept.
+
     Attributes:
         seen: The number of readable images that were added.
     """
 
-    def __init__(self, sampler: Sampler) -> None:
-        self.seen = 0
+    def __init__(self, sampler: Sampler, labelled: Container[str] = ()) -> None:
+        self.seen, self._labelled = 0, labelled
         self._sampler, self._limit = sampler, _NO_LIMIT
         self._parts: list[tuple[EmbeddedImages, np.ndarray]] = []  # with their priorities
         self._unlabelled = 0
@@ -73,7 +72,12 @@ class Reservoir:
     def add(self, images: EmbeddedImages) -> None:
         """Add a batch. Its skipped images are always kept."""
         self.seen += len(images.keys)
-        self._keep(images, self._sampler.priorities(images.keys))
+        priorities = self._sampler.priorities(images.keys)
+        if self._labelled:
+            priorities[np.fromiter((it in self._labelled for it in images.pictures), bool)] = (
+                _ALWAYS
+            )
+        self._keep(images, priorities)
         if self._sampler.size and self._unlabelled > _SLACK * self._sampler.size:
             self._lower_limit(self._sampler.limit(self._priorities()))
 

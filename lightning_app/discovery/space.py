@@ -34,9 +34,8 @@ class Space(NamedTuple):
     projection: Tensor  # [D + F, R]
 
     @classmethod
-    def fit(cls, problem: Problem, sample: Tensor, tuning: Tuning) -> "Space":
-        """Fit the projection on the images whose rows are in `sample`."""
-        embeddings, features = problem.embeddings[sample], problem.features[sample]
+    def fit(cls, embeddings: Tensor, features: Tensor, tuning: Tuning) -> "Space":
+        """Fit the projection on a sample's unit `embeddings` [M, D] and `features` [M, F]."""
         means = embeddings.mean(0), features.mean(0)
         weights = embeddings.new_ones(embeddings.shape[1] + features.shape[1])
         weights[: embeddings.shape[1]] = tuning.vision_language

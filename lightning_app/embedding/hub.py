@@ -17,11 +17,10 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError
 from safetensors import SafetensorError
 
+from lightning_app.embedding.defaults import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE
 from lightning_app.errors import InputError
 from lightning_app.files import cache_folder, fingerprint, write_atomic
 
-DEFAULT_VISION_LANGUAGE = "google/siglip2-base-patch16-224"
-DEFAULT_SELF_SUPERVISED = "facebook/dinov2-small"
 # The shipped text indexes and the tuned constants match only these weights.
 _REVISIONS = {
     DEFAULT_VISION_LANGUAGE: "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",

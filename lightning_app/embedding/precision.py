@@ -1,10 +1,8 @@
 """The choice of the dtype that a frozen encoder runs in."""
 
-from typing import Literal
-
 import torch
 
-Precision = Literal["auto", "float32", "bfloat16", "float16"]
+from lightning_app.embedding.defaults import Precision
 
 
 def choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:

@@ -121,6 +121,15 @@ class RegionCachingEncoder(ImageEncoder):
         return cast(Regions, self.backbone).pooled_and_views(pixels)
 
 
+def pooled_encoder(
+    model: str, runtime: Runtime, cache_regions: bool | None, images: int
+) -> ImageEncoder:
+    """Return an encoder of whole images. By default, it caches regions unless `images` are many."""
+    if cache_regions is None:
+        cache_regions = images <= MAX_IMAGES_WITH_REGIONS
+    return (RegionCachingEncoder if cache_regions else ImageEncoder)(model, runtime)
+
+
 class PixelEncoder(ImageEncoder):
     """Returns resized uint8 pixels instead of embeddings, for a backbone that is being trained."""
 

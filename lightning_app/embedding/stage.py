@@ -5,7 +5,7 @@ that have not cached it. The main process then encodes the new images and caches
 that has not changed since it was cached is not even read.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, dropwhile
 from typing import Any, Self
@@ -19,7 +19,7 @@ from lightning_app.data.batches import RankShare, Share
 from lightning_app.data.folder import read_deferred
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.sources import Source, deferred
-from lightning_app.embedding.digests import DigestMemo
+from lightning_app.embedding.digests import DigestMemo, Hashes, hashes_of
 from lightning_app.embedding.image import MIN_DECODED_SIDE, ImageEncoder, Inputs
 from lightning_app.embedding.threads import in_threads
 
@@ -63,6 +63,16 @@ def embed(
     if not keep_bytes:
         share = replace(share, source=deferred(share.source))
     return EmbeddedBatches(share, _Collate(encoders, keep_bytes), runtime.device.type == "cuda")
+
+
+def from_cache(pictures: Collection[str], encoders: Mapping[str, ImageEncoder]) -> Batch:
+    """Return those pictures of earlier runs that are still cached. Their IDs serve as keys."""
+    digests = DigestMemo().digests_of(pictures)
+    images = [_Image(Sample(it, picture=it), digest, it) for it, digest in digests.items()]
+    _Collate(encoders, keep_bytes=False).look_up(images)
+    images = [image for image in images if len(image.cached) == len(encoders)]
+    embeddings = {name: _stack([image.cached[name] for image in images]) for name in encoders}
+    return Batch([image.sample for image in images], embeddings, [])
 
 
 @dataclass
@@ -121,6 +131,7 @@ class _Image:
 
     sample: Sample
     digest: bytes
+    picture: str
     cached: dict[str, Tensor] = field(default_factory=dict)
     pixels: dict[str, Tensor] = field(default_factory=dict)
     decoded: dict[int, Image.Image] = field(default_factory=dict)  # by the minimum side
@@ -157,15 +168,14 @@ class _Collate:
             for name in self.encoders
         }
         skipped = sorted((image.sample.key, image.error) for image in images if image.error)
-        return _Decoded([image.sample for image in readable], inputs, skipped)
+        identified = [replace(image.sample, picture=image.picture) for image in readable]
+        return _Decoded(identified, inputs, skipped)
 
     def _prepare(self, samples: list[Sample]) -> list[_Image]:
         """Find each sample's cached embeddings, and read its file only if one is missing."""
-        digests = self.memo.get([sample.stamp for sample in samples if sample.stamp])
-        known = [
-            _Image(sample, digests[sample.stamp]) for sample in samples if sample.stamp in digests
-        ]
-        self._look_up(known)
+        hashes = self.memo.get([sample.stamp for sample in samples if sample.stamp])
+        known = [_Image(it, *hashes[it.stamp]) for it in samples if it.stamp in hashes]
+        self.look_up(known)
         ready = {image.sample.key: image for image in known if self._is_cached(image)}
         others = (read_deferred(sample) for sample in samples if sample.key not in ready)
         loaded = chain.from_iterable(map(self._load, _groups_by_bytes(others)))
@@ -174,16 +184,18 @@ class _Collate:
     def _load(self, samples: list[Sample]) -> list[_Image]:
         """Hash samples that hold their bytes, and find their cached embeddings or their pixels."""
         threads = torch.get_num_threads()  # 1 in a worker
-        images = list(map(_Image, samples, in_threads(Sample.digest, samples, threads)))
-        self.memo.put({image.sample.stamp: image.digest for image in images if image.sample.stamp})
-        self._look_up(images)
+        hashes = in_threads(hashes_of, samples, threads)
+        images = [_Image(sample, *own) for sample, own in zip(samples, hashes, strict=True)]
+        self.look_up(images)
+        to_store = (it for it in images if it.sample.stamp or not self._is_cached(it))
+        self.memo.put([(it.sample.stamp, Hashes(it.digest, it.picture)) for it in to_store])
         self._decode([image for image in images if not self._is_cached(image)])
         if not self.keep_bytes:
             for image in images:
                 image.sample = replace(image.sample, data=b"")
         return images
 
-    def _look_up(self, images: list[_Image]) -> None:
+    def look_up(self, images: list[_Image]) -> None:
         digests = [image.digest for image in images]
         for name, encoder in self.encoders.items() if images else ():
             for image, embedding in zip(images, encoder.cache.get(digests), strict=True):

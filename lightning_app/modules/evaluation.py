@@ -1,7 +1,7 @@
 """Reads the true tags of batches, and evaluates a tagger against them."""
 
+import logging
 import math
-import sys
 from pathlib import Path
 
 import torch
@@ -13,8 +13,10 @@ from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
 from lightning_app.metrics.tagging import TaggingMetrics
 from lightning_app.outputs.results_folder import staged_results
-from lightning_app.outputs.tables import format_metrics, write_metrics, write_skipped
+from lightning_app.outputs.tables import write_metrics, write_skipped
 from lightning_app.taxonomy.tree import Tree
+
+log = logging.getLogger(__name__)
 
 
 class TrueTags:
@@ -37,7 +39,7 @@ class TrueTags:
         return true.to(device), tagged.to(device)
 
     def report(self, out: Path, metrics: dict[str, float] | None = None) -> None:
-        """Gather the records from all ranks, write them and any metrics, and print warnings."""
+        """Gather the records from all ranks, write them and any metrics, and log warnings."""
         skipped = set(gather_to_rank_zero(list(self.skipped)))
         unknown = sorted(set(gather_to_rank_zero(list(self.unknown))))
 
@@ -47,12 +49,14 @@ class TrueTags:
                 if metrics:
                     write_metrics(stage, metrics)
             if skipped:
-                _warn(f"{len(skipped):,} images could not be read: see {out / 'skipped.csv'}.")
+                log.warning(
+                    f"{len(skipped):,} images could not be read: see {out / 'skipped.csv'}."
+                )
             if unknown:
                 examples = ", ".join(map(repr, unknown[:5]))
-                _warn(f"{len(unknown):,} tags were ignored, as the tree lacks them: {examples}.")
-            if metrics:
-                print(format_metrics(metrics))
+                log.warning(
+                    f"{len(unknown):,} tags were ignored, as the tree lacks them: {examples}."
+                )
 
         broadcast_from_rank_zero(write)
 
@@ -76,7 +80,3 @@ class Evaluation:
         if math.isnan(metrics["mAP"]):
             raise InputError(f"No image to score has a tag of the tree: {HOW_TO_TAG}")
         return metrics
-
-
-def _warn(message: str) -> None:
-    print(message, file=sys.stderr)

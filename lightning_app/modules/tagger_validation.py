@@ -67,7 +67,7 @@ class TaggerValidator:
 
     def __init__(self, module: Any) -> None:
         self._module, self._data = module, module.trainer.datamodule
-        self._tries_class_means = module.class_means and module.architecture.in_text_space
+        self._tries_class_means = module.settings.class_means and module.architecture.in_text_space
         self.image_count = 0
         self.prototypes: Any = None
 
@@ -136,10 +136,10 @@ class TaggerValidator:
         tree, scores = self._module.trained.tree, images.scores
         if self.prototypes and learned is not None:
             scores = tree.subtree_max(scores.index_copy(1, self.prototypes.tags, learned))
-        if self._module.partial_labels:  # Rank last, and so ignore, the tags that are unknown.
+        if self._module.settings.partial_labels:  # Unknown tags rank last, and so are ignored.
             scores = scores.masked_fill(below_most_specific(tree, images.true), -1)
         rows = images.is_labelled
-        return TaggingScore.of(scores[rows], images.true[rows], self._module.threshold)
+        return TaggingScore.of(scores[rows], images.true[rows], self._module.settings.threshold)
 
     def _predict(self, batches: Iterable[Batch]) -> _Predictions | None:
         """Tag every rank's images. Return them on rank 0, sorted by key, if any has a true tag."""

@@ -1,7 +1,7 @@
 """Collecting the annotator's tags over batches and ranks, and writing them as shards."""
 
 import json
-import sys
+import logging
 import tarfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +18,7 @@ from lightning_app.data.sources import Source
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
 from lightning_app.language.model import Failure
+from lightning_app.outputs.fit_folder import CONFIG
 from lightning_app.outputs.results_folder import remove_result, staged_results
 from lightning_app.outputs.tables import format_counts, write_skipped
 from lightning_app.sheets import write_csv
@@ -25,6 +26,8 @@ from lightning_app.taxonomy.tree import Tree
 
 FORMAT_VERSION = 1
 _MAX_SUMMARY_TAGS = 15
+
+log = logging.getLogger(__name__)
 
 
 class Annotations:
@@ -56,9 +59,9 @@ class Annotations:
         self.failures = sorted(gather_to_rank_zero(failures))
 
     def write(
-        self, out: Path, source: Source, shard_size: int, provenance: Mapping[str, Any]
-    ) -> None:
-        """Write the shards, failures.csv and skipped.csv, and print a summary.
+        self, out: Path, source: Source, shard_size: int, provenance: Mapping[str, Any], config: str
+    ) -> str:
+        """Write the shards, failures.csv, skipped.csv and config.yaml, and return a summary.
 
         Call it after `gather`.
 
@@ -67,6 +70,7 @@ class Annotations:
             source: The images, which are read again to copy their bytes.
             shard_size: The maximum number of images in a shard.
             provenance: How the tags were made. It is stored as `annotation` in each sample's .json.
+            config: The text of config.yaml.
         """
         if not self.tags:
             raise no_readable_images_error(self.skipped)
@@ -82,19 +86,18 @@ class Annotations:
         with staged_results(out) as stage:
             write_shards(self._samples(source), stage, shard_size, {"annotation": provenance})
             write_skipped(stage, self.skipped)
+            (stage / CONFIG).write_bytes(config.encode())
             written = {path.name for path in stage.iterdir()}
         for path in out.glob("*.tar"):
             if path.name not in written:
                 remove_result(path, is_ours=True)
         if self.failures:
-            print(
+            log.warning(
                 f"{len(self.failures):,} questions had no valid answer, which leaves "
-                f"{unanswered:,} images without tags: see {out / 'failures.csv'}.",
-                file=sys.stderr,
+                f"{unanswered:,} images without tags: see {out / 'failures.csv'}."
             )
-        print(format_counts(self._most_common_tags()))
-        count = len(self.tags) - unanswered
-        print(f"Annotated {count:,} images ({len(self.skipped):,} skipped): {out}")
+        counts = f"{len(self.tags) - unanswered:,} images ({len(self.skipped):,} skipped)"
+        return f"{format_counts(self._most_common_tags())}\nAnnotated {counts}: {out}"
 
     def _samples(self, source: Source) -> Iterator[Sample]:
         # Shuffle, so that each shard mixes the classes even if the folder is sorted by class.

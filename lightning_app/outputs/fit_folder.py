@@ -14,6 +14,16 @@ _PREVIOUS_CHECKPOINT = "previous.ckpt"
 _PREVIOUS_CONFIG = "previous.yaml"
 
 
+def checkpoints_in(folder: Path) -> set[str]:
+    """Return the names of the checkpoints that fits have written in a folder."""
+    return {name for name in ("last.ckpt", "gcd.ckpt") if (folder / name).exists()}
+
+
+def results_folder(out: Path, loop: str) -> Path:
+    """Return where a loop writes. A fit's own config.yaml is needed to resume it, and must stay."""
+    return out / loop if loop != "fit" and checkpoints_in(out) else out
+
+
 def config_of(checkpoint: Path) -> Path:
     """Return the path of the config that a checkpoint was trained with."""
     is_previous = checkpoint.name == _PREVIOUS_CHECKPOINT

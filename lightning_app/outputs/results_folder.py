@@ -6,30 +6,60 @@ way of a result is the user's own, or one that they edited, and is kept under a 
 
 import hashlib
 import json
-import sys
+import logging
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from lightning_app.files import staged, write_atomic
+from lightning_app.files import folder_lock, hidden_folder, write_atomic
 
 MANIFEST = ".imagetaxa-results.json"
 FORMAT_VERSION = 1
+_COMMITTED = ".imagetaxa-commit"
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
 def staged_results(folder: Path) -> Iterator[Path]:
-    """Yield a temporary folder whose files move atomically into `folder` if the block succeeds."""
-    with staged(folder) as stage:
+    """Yield a temporary folder whose files all move into `folder` if the block succeeds.
+
+    One rename commits them. If the process is then killed, the next command moves the rest.
+    """
+    with hidden_folder(folder) as hidden:
+        (stage := hidden / "files").mkdir()
         yield stage
-        written = {path.name: _digest(path) for path in stage.iterdir()}
+        for path in stage.iterdir():
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        with folder_lock(folder):
+            finish_commit(folder)
+            try:
+                stage.rename(folder / _COMMITTED)
+                finish_commit(folder)
+            except KeyboardInterrupt:
+                finish_commit(folder)
+                raise
+
+
+def finish_commit(folder: Path) -> None:
+    """Move any committed files into `folder`. Call it before reading a run's files."""
+    if not (committed := folder / _COMMITTED).exists():
+        return
+    with folder_lock(folder):
+        written = {path.name: _digest(path) for path in sorted(committed.glob("*"))}
         for name, digest in written.items():
             _back_up_if_changed(folder / name, digest)
         # Until the files have moved, either version of each may be in the folder.
         earlier = _read_manifest(folder)
         _record(folder, {name: [*earlier.get(name, []), new] for name, new in written.items()})
-    _record(folder, {name: [digest] for name, digest in written.items()})
+        for name in written:
+            (committed / name).replace(folder / name)
+        _record(folder, {name: [digest] for name, digest in written.items()})
+        shutil.rmtree(committed, ignore_errors=True)
 
 
 def is_result(path: Path) -> bool:
@@ -72,12 +102,12 @@ def remove_result(path: Path, is_ours: bool = False) -> None:
 def _back_up_if_changed(path: Path, replacement: str | None = None) -> None:
     """Rename a file to a free `.bak` name, unless its hash is recorded or equals `replacement`."""
     disposable = [*_read_manifest(path.parent).get(path.name, []), replacement]
-    if not path.is_file() or _digest(path) in disposable:
+    if not path.is_file() or path.name.startswith(".imagetaxa") or _digest(path) in disposable:
         return
     names = (f"{path.name}.bak" if n == 1 else f"{path.name}.{n}.bak" for n in count(1))
     backup = next(free for free in map(path.with_name, names) if not free.exists())
     path.rename(backup)
-    print(f"Kept the existing {path} as {backup.name}: it may hold your work.", file=sys.stderr)
+    log.warning(f"Kept the existing {path} as {backup.name}: it may hold your work.")
 
 
 def _read_manifest(folder: Path) -> dict[str, list[str]]:

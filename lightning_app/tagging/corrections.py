@@ -7,15 +7,17 @@ its negatives. Embeddings are of whole images, and have width C.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_app.data.tag_corrections import TagCorrection, by_name, place
 from lightning_app.hyperbolic.lorentz import full_precision
+from lightning_app.results.decisions import Decision, TagPath, latest
+from lightning_app.results.labels import TagIndex, labels_of
 from lightning_app.tagging.few_shot import OneTag, collection_space, nearest_cosine
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import normalise
@@ -23,6 +25,34 @@ from lightning_app.vectors.whitening import Whitening
 
 MAX_SAMPLE = 2000
 _LOOK_ALIKE_POWER = 3  # of the cosine, so that a correction reaches only very similar images
+
+
+class TagCorrection(NamedTuple):
+    """The tags of one image's decisions, by verdict. Whether it has any other tag is unknown."""
+
+    present: list[TagPath]
+    absent: list[TagPath]
+    withdrawn: list[TagPath]
+
+
+def corrections_of(decisions: Iterable[Decision], tree: Tree) -> dict[str, TagCorrection]:
+    """Return the decisions that hold, by picture, with the paths of `tree`.
+
+    A tree's names are unique, so a new tag that is named like another becomes `Daisy (dog)`.
+    """
+    index, names = TagIndex(labels_of(tree)), set(map(normalise, tree.names))
+
+    def name_of(path: TagPath) -> str:
+        is_namesake = index.place(path) >= len(tree) and normalise(path[-1]) in names
+        return f"{path[-1]} ({path[-2] if path[:-1] else 'name'})" if is_namesake else path[-1]
+
+    corrections: dict[str, TagCorrection] = defaultdict(lambda: TagCorrection([], [], []))
+    for decision in latest(decisions).values():
+        if decision.verdict in TagCorrection._fields:
+            path = index.labels[index.place(decision.path)].path
+            unique = tuple(name_of(path[: depth + 1]) for depth in range(len(path)))
+            getattr(corrections[decision.picture], decision.verdict).append(unique)
+    return corrections
 
 
 @dataclass(frozen=True)
@@ -109,14 +139,15 @@ class ExampleScorer:
 
 def _with_new_tags(tree: Tree, corrections: list[TagCorrection], old_names: set[str]) -> Tree:
     """Append the new tags that some image has, each under its nearest ancestor in the tree."""
-    paths = by_name(tuple(tree.path(tag)) for tag in range(len(tree)))
-    left_out = old_names - paths.keys()
-    for correction in corrections:
-        for path in correction.present:
-            place(tuple(name for name in path if normalise(name) not in left_out), paths)
-    index = {path: at for at, path in enumerate(paths.values())}
-    added = [Tag(path[-1], index.get(path[:-1], -1)) for path in list(index)[len(tree) :]]
-    return Tree([*tree.tags, *added])
+    tags, indices = list(tree.tags), {normalise(name): at for at, name in enumerate(tree.names)}
+    for path in (path for correction in corrections for path in correction.present):
+        parent = -1
+        for name in path:
+            if normalise(name) not in indices and normalise(name) not in old_names:
+                indices[normalise(name)] = len(tags)
+                tags.append(Tag(name, parent))
+            parent = indices.get(normalise(name), parent)
+    return Tree(tags)
 
 
 def _verdicts(

@@ -1,19 +1,13 @@
-"""Tagging from embeddings to thresholded scores. The commands and the Python API all run it."""
+"""Scoring batches of embeddings against a tree."""
 
-from collections.abc import Sequence
-from numbers import Real
 from pathlib import Path
-from typing import NamedTuple, Self
 
 import torch
-from scipy import sparse
 from torch import Tensor
 
-from lightning_app.data.images import no_readable_images_error
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
-from lightning_app.strings import Strings
 from lightning_app.tagging.checkpoint import Architecture, TrainedTagger
 from lightning_app.tagging.checkpoint_file import read_checkpoint
 from lightning_app.tagging.corrections import ExampleScorer
@@ -21,28 +15,6 @@ from lightning_app.tagging.encoders import TaggerEncoders
 from lightning_app.tagging.scoring import Scorer
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tree
-
-
-class Tagged(NamedTuple):
-    """The tags of N readable images."""
-
-    tree: Tree
-    keys: Strings
-    scores: sparse.csr_array  # [N, T], only those that reach the threshold
-    skipped: list[tuple[str, str]]  # the key of each unreadable image, and the reason
-    embeddings: Tensor | None = None  # float16 [N, D] of the whole images, if they were kept
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """Join the parts and sort them by key, so that no result depends on the batching."""
-        skipped = [pair for part in parts for pair in part.skipped]
-        if not (keys := Strings.concatenate(part.keys for part in parts)):
-            raise no_readable_images_error(skipped)
-        order = keys.argsort()
-        scores = sparse.vstack([part.scores for part in parts], format="csr")[order]
-        kept = [part.embeddings for part in parts if part.embeddings is not None and part.keys]
-        embeddings = torch.cat(kept)[order] if kept else None
-        return cls(parts[0].tree, keys[order], scores, skipped, embeddings)
 
 
 class ImageTagger:
@@ -91,15 +63,10 @@ class ImageTagger:
         """Return probabilities [B, T] for a batch of `embed(source, {"views": encoders.image})`."""
         return self._score(self.encoders.views(batch, self.trained))
 
-    def tag(self, batch: Batch, threshold: float, keep_embeddings: bool = False) -> Tagged:
-        """Score a batch, and keep the scores that reach `threshold`, at eight bytes each."""
+    def score_and_embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return `score`, and the whole images' embeddings [B, D] in float16 on the CPU."""
         views = self.encoders.views(batch, self.trained)
-        scores = self._score(views)
-        scores = scores.clamp(min=torch.finfo(scores.dtype).tiny)  # A sparse array drops zeros.
-        kept = sparse.csr_array((scores * (scores >= threshold)).cpu().numpy())
-        keys = Strings(sample.key for sample in batch.samples)
-        embeddings = views[:, 0].to("cpu", torch.float16, copy=True) if keep_embeddings else None
-        return Tagged(self.tree, keys, kept, batch.skipped, embeddings)
+        return self._score(views), views[:, 0].to("cpu", torch.float16, copy=True)
 
     def _score(self, views: Tensor) -> Tensor:
         scores = self._scorer(views)
@@ -121,9 +88,3 @@ def load_tagger(
         model, background = trained.architecture, list(trained.background)
     encoders = TaggerEncoders(model, background, runtime, cache_regions)
     return ImageTagger(encoders, trained, tree, sensitive)
-
-
-def check_threshold(threshold: object) -> None:
-    """Raise `InputError` unless `threshold` is a number from 0 to 1."""
-    if not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
-        raise InputError(f"`threshold` must be a number from 0 to 1, got {threshold!r}.")

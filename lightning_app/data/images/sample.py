@@ -26,6 +26,7 @@ class Sample:
         error: The reason why `data` is empty.
         label_is_index: Whether `label` is only a class's number, and so is not a tag.
         stamp: The file that holds `data`, if its source deferred reading it.
+        picture: Its `picture_id`, once it has been embedded.
     """
 
     key: str
@@ -36,6 +37,7 @@ class Sample:
     error: str | None = None
     label_is_index: bool = field(default=False, compare=False)
     stamp: Stamp | None = field(default=None, compare=False)
+    picture: str = field(default="", compare=False)
 
     def digest(self) -> bytes:
         """Return the image's key in the caches, which is the SHA-256 hash of its bytes.

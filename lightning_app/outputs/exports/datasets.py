@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from lightning_app.errors import InputError
 from lightning_app.outputs.exports.originals import Originals
-from lightning_app.outputs.exports.selection import DataSet, Skipped
+from lightning_app.outputs.exports.selection import DataSet
 from lightning_app.outputs.exports.staging import as_utf8, exported_images, staged_export
-from lightning_app.outputs.runs import Label, most_specific
+from lightning_app.results.run import Scored, Skipped, most_specific
 from lightning_app.sheets import write_csv
 
 _UNSAFE_CHARACTERS = re.compile(r'[/\\:*?"<>|\0-\x1f\ud800-\udfff]|^[. ]|[. ]$')
@@ -125,7 +125,7 @@ def _link_or_write(content: Path | bytes, path: Path) -> None:
         path.write_bytes(content)
 
 
-def _classification(key: str, label: Label) -> dict[str, object]:
+def _classification(key: str, label: Scored) -> dict[str, object]:
     attributes = {"path": label.path, "key": as_utf8(key)}
     return {"label": label.name, "confidence": label.score, "attributes": attributes}
 

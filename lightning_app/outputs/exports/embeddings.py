@@ -13,8 +13,10 @@ from torch import Tensor
 
 from lightning_app.curation.duplicates import DuplicateFinder
 from lightning_app.data.sources import Source
-from lightning_app.outputs.exports.selection import DataSet, Skipped
-from lightning_app.outputs.exports.staging import GONE, staged_export
+from lightning_app.outputs.exports.selection import DataSet
+from lightning_app.outputs.exports.staging import staged_export
+from lightning_app.outputs.locating import GONE
+from lightning_app.results.run import Skipped
 from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
 
 FILE = "embeddings.npz"

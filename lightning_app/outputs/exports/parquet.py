@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lightning_app.outputs.exports.originals import Originals
-from lightning_app.outputs.exports.selection import DataSet, Skipped
+from lightning_app.outputs.exports.selection import DataSet
 from lightning_app.outputs.exports.splits import TRAIN
 from lightning_app.outputs.exports.staging import as_utf8, exported_images, staged_export
+from lightning_app.results.run import Skipped
 
 # A row group is what the writer holds in memory, and the least that a reader can load.
 _MAX_GROUP_ROWS = 100

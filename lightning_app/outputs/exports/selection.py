@@ -9,19 +9,17 @@ from typing import TYPE_CHECKING
 
 from lightning_app.errors import InputError
 from lightning_app.outputs.exports.splits import TRAIN, VALIDATION, stratified_split
-from lightning_app.outputs.runs import Label, Run, most_specific
+from lightning_app.results.run import Run, Scored, most_specific
 
 if TYPE_CHECKING:  # It imports torch, which a plain export does not need.
     from lightning_app.outputs.exports.embeddings import Embedded
-
-Skipped = list[tuple[str, str]]  # key, reason
 
 
 @dataclass(frozen=True)
 class DataSet:
     """Labelled images to export."""
 
-    labels: Mapping[str, Sequence[Label]]  # by key, the highest score first
+    labels: Mapping[str, Sequence[Scored]]  # by key, the highest score first
     multi_label: bool  # If not, each image has exactly one label.
     splits: Mapping[str, str] = field(default_factory=dict)  # by key, or empty if it is not split
     left_out: Sequence[tuple[str, str]] = ()  # the key of each other image, and the reason
@@ -67,20 +65,20 @@ def select(run: Run, selection: Selection, embedded: Callable[[], "Embedded"]) -
     """
     # It remembers what it read, and files may be deleted between exports, so work on a copy.
     embedded = cache(lambda load=embedded: copy(load()))
-    labels, reasons = dict(run.labels), {}
+    labels, reasons = run.by_key(), {}
     if selection.min_score:
-        for key, own in run.labels.items():
+        for key, own in labels.items():
             labels[key] = [label for label in own if label.score >= selection.min_score]
             if not labels[key]:
                 reasons[key] = f"it has no score of at least {selection.min_score:g}"
     if selection.drop_outliers:
-        outliers = embedded().outliers() if run.outliers is None else run.outliers
+        outliers = embedded().outliers() if run.outliers is None else set(run.keys[run.outliers])
         reasons = dict.fromkeys(labels.keys() & outliers, "it is an outlier") | reasons
     labels = {key: own for key, own in labels.items() if key not in reasons}
     for key, kept in _duplicates(run, labels, selection, embedded).items():
         reasons[key] = f"it is a duplicate of {kept}"
         del labels[key]
-    left_out = [*run.left_out, *reasons.items()]
+    left_out = [*run.skipped, *reasons.items()]
     if not labels:
         example = " ({}: {})".format(*min(left_out)) if left_out else ""
         raise InputError(f"No image is left to export{example}: leave out fewer.")
@@ -92,7 +90,7 @@ def select(run: Run, selection: Selection, embedded: Callable[[], "Embedded"]) -
 
 def _duplicates(
     run: Run,
-    labels: Mapping[str, Sequence[Label]],
+    labels: Mapping[str, Sequence[Scored]],
     selection: Selection,
     embedded: Callable[[], "Embedded"],
 ) -> dict[str, str]:
@@ -111,7 +109,7 @@ def _duplicates(
 
 
 def _split_off_validation(
-    labels: Mapping[str, Sequence[Label]],
+    labels: Mapping[str, Sequence[Scored]],
     given: Mapping[str, str],
     groups: Mapping[str, str],
     selection: Selection,

@@ -14,11 +14,11 @@ from lightning_app.data.images.stripping import to_jpeg, without_metadata
 from lightning_app.errors import InputError
 from lightning_app.files import EXPORT_MARKER, hidden_folder
 from lightning_app.outputs.exports.originals import Originals
-from lightning_app.outputs.exports.selection import Skipped
+from lightning_app.outputs.locating import GONE
 from lightning_app.outputs.tables import write_skipped
+from lightning_app.results.run import Skipped
 
 FORMAT_VERSION = 1
-GONE = "no longer among the images"
 
 
 def check_new_folder(out: Path) -> None:

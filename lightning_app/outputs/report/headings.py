@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypedDict
 
-from lightning_app.discovery.describe import Category
-from lightning_app.outputs.category_paths import category_path
+from lightning_app.results.labels import Label
 from lightning_app.taxonomy.default_tree import default_tree
 
 
@@ -16,13 +15,13 @@ class Heading(TypedDict):
     parent: int  # the index of its parent heading, or -1 at the top level
 
 
-def headings(categories: Sequence[Category]) -> tuple[list[Heading], list[int]]:
+def headings(categories: Sequence[Label]) -> tuple[list[Heading], list[int]]:
     """Return the headings for these categories: the ancestors that have at least two children.
 
     Returns:
         The headings, parents first, and the index of each category's heading, or -1 for none.
     """
-    paths = [category_path(category.name, category.synset) for category in categories]
+    paths = [category.path for category in categories]
     ancestors = {path[:depth] for path in paths for depth in range(1, len(path))}
     # A category that is also an ancestor goes under its own heading: dog > dog, dog > beagle.
     parent_paths = [path if path in ancestors else path[:-1] for path in paths]
@@ -53,14 +52,14 @@ def names_under(found: Sequence[Heading]) -> list[list[str]]:
     return names
 
 
-def search_names(category: Category) -> dict[str, list[str]]:
+def search_names(category: Label) -> dict[str, list[str]]:
     """Return the other names by which a search finds a category.
 
     Returns:
         `broader`, the names of its ancestors in the default tree, and `aliases`, the aliases of
         these and of the category itself.
     """
-    tree, path = default_tree(), category_path(category.name, category.synset)
+    tree, path = default_tree(), category.path
     tags = [tree.tags[tag] for tag in map(tree.find, path) if tag is not None]
     # A tag of the category's name may be another sense of the word.
     tags = [tag for tag in tags if tag.name in path[:-1] or tag.synset == category.synset]

@@ -14,13 +14,19 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 import numpy as np
 
-from lightning_app.outputs.report.thumbnails import Fetch, thumbnails
+from lightning_app.data.sources import Source
+from lightning_app.outputs.report.thumbnails import thumbnails
+from lightning_app.results.run import Run
 
-FORMAT_VERSION = 1  # of the page's data, which `read_page` reads
+FORMAT_VERSION = 2  # of the page's data, which `read_page` reads
 MAX_IMAGES = 100_000
 MAX_THUMBNAILS = 3000  # about 25 MB
 _MAX_SKIPPED = 10_000
 _TEMPLATES = Path(__file__).parent / "templates"
+_SCRIPTS = {  # They run after the shared ones, and all share one scope.
+    "discover": ("corrections.js", "labels.js", "editing.js", "categories.js"),
+    "tag": ("tag_corrections.js", "tag_editing.js", "tags.js"),
+}
 _SHARED_SCRIPTS = (
     *("elements.js", "data.js", "address.js", "places.js", "originals.js", "pictures.js"),
     *("similar.js", "viewer.js", "tree.js", "query.js", "search.js", "shell.js"),
@@ -30,43 +36,57 @@ _SHARED_SCRIPTS = (
 
 
 def write_report(
-    folder: Path,
-    scripts: Sequence[str],
+    stage: Path,
+    out: Path,
+    results: Run,
     content: Mapping[str, Any],
-    skipped: Sequence[tuple[str, str]],
-    fetch: Fetch,
-    notice: str,
-    root: Path | None,
+    source: Source,
+    notice: str = "",
 ) -> None:
     """Write report.html, including its thumbnails.
 
     Args:
-        folder: An existing folder to write to.
-        scripts: The scripts in `templates/` to run after the shared ones. All share one scope.
+        stage: An existing folder to write to.
+        out: The folder that the page will be opened in.
+        results: The run, with the user's decisions.
         content: The scripts' `data` object, in which NumPy arrays become typed arrays. It must have
             `keys`, the images' keys; `codes`, from similarity.py; and `withThumbnail`, the
             indices of the images that get a thumbnail.
-        skipped: The key of each unreadable image, and the reason.
-        fetch: Reads samples by key, for the thumbnails.
-        notice: A message for the top of the page, or "".
-        root: The images' folder, if any. It lets the page show images from their own files.
+        source: The images.
+        notice: A message for the top of the page.
     """
     keys = [content["keys"][image] for image in content["withThumbnail"]]
-    found = thumbnails(fetch, keys, root)
+    found = thumbnails(source.fetch, keys, source.root)
     data = {
-        "version": FORMAT_VERSION,
         **content,
         "thumbnails": [found.get(key) for key in keys],
-        "originals": _locate(root, folder) if root else None,
-        "skipped": sorted(skipped)[:_MAX_SKIPPED],
-        "skippedCount": len(skipped),
+        "originals": _locate(source.root, out) if source.root else None,
+        "skipped": sorted(results.skipped)[:_MAX_SKIPPED],
+        "skippedCount": len(results.skipped),
         "notice": notice,
     }
-    write_page(folder, scripts, data)
+    write_page(stage, results, data)
 
 
-def write_page(folder: Path, scripts: Sequence[str], data: Mapping[str, Any]) -> None:
-    """Write report.html from all of its `data`, such as that which `read_page` returned."""
+def _decided_content(keys: Sequence[str], results: Run) -> dict[str, Any]:
+    """Return the data with which a page applies decisions to its images, and makes more."""
+    pictures = dict(zip(results.keys, results.pictures, strict=True))
+    hexadecimal = "".join(pictures[key].ljust(32, "0") for key in keys)
+    return {
+        "identity": results.identity,  # A browser stores unsaved decisions under it.
+        "pictures": np.frombuffer(bytes.fromhex(hexadecimal), np.uint8),
+        "decisions": [
+            (image, decision.verdict, decision.path, decision.time)
+            for image, key in enumerate(keys)
+            for decision in results.decisions.get(key, ())
+        ],
+    }
+
+
+def write_page(stage: Path, results: Run, data: Mapping[str, Any]) -> None:
+    """Write report.html from the decisions in `results`, and `data` such as `read_page` gives."""
+    data = {**data, **_decided_content(data["keys"], results), "version": FORMAT_VERSION}
+    scripts = _SCRIPTS[results.command]
     style, script = _read("report.css"), "\n".join(map(_read, (*_SHARED_SCRIPTS, *scripts)))
     page = Template(_read("page.html")).substitute(
         style=style,
@@ -76,24 +96,19 @@ def write_page(folder: Path, scripts: Sequence[str], data: Mapping[str, Any]) ->
         # Escape <, so that no name can close the <script> element.
         data=json.dumps(data, separators=(",", ":"), default=_encode_array).replace("<", "\\u003c"),
     )
-    (folder / "report.html").write_bytes(page.encode())
+    (stage / "report.html").write_bytes(page.encode())
 
 
 def read_page(folder: Path) -> dict[str, Any] | None:
-    """Return the data of report.html, or None if it is missing, damaged or of another version."""
+    """Return the data of report.html, or None if it is missing, damaged or too new."""
     try:
         found = re.findall(
             rb'<script id="data"[^>]*>([^<]*)<', (folder / "report.html").read_bytes()
         )
         data = json.loads(found[0], object_hook=_decode_array)
-        return data if data["version"] == FORMAT_VERSION else None
+        return data if data["version"] <= FORMAT_VERSION else None
     except (FileNotFoundError, LookupError, TypeError, ValueError):
         return None
-
-
-def identity(*parts: object) -> str:
-    """Return the hash under which a browser stores edits, so that no other results get them."""
-    return hashlib.sha256(json.dumps(parts, default=_encode_array).encode()).hexdigest()
 
 
 def percent(scores: np.ndarray) -> np.ndarray:
@@ -125,8 +140,6 @@ def _folder_url(root: Path, folder: Path) -> str:
     It is relative if possible, so that it still works when both folders are moved together.
     """
     root, folder = root.resolve(), folder.resolve()
-    if folder.name.startswith(".partial-"):  # `files.staged` will move the page to the parent.
-        folder = folder.parent
     if root.drive != folder.drive:
         return f"{root.as_uri()}/"
     return quote(os.fsencode(Path(os.path.relpath(root, folder)).as_posix())) + "/"

@@ -48,10 +48,10 @@ def write(sidecar: Packet, decisions: Iterable[StoredDecision]) -> None:
 
 
 def latest(decisions: Iterable[StoredDecision]) -> list[StoredDecision]:
-    """Return each command's latest decision about each keyword, the oldest first."""
-    in_order = sorted(decisions, key=lambda it: it.time)
-    by_keyword = {(it.command, _normalised(it.keyword)): it for it in in_order if it.keyword}
-    return sorted(by_keyword.values(), key=lambda it: it.time)
+    """Return the latest decision about each tag, and about the category, the oldest first."""
+    in_order = sorted((it for it in decisions if it.keyword), key=lambda it: it.time)
+    by_subject = {_normalised(it.keyword) if it.command == "tag" else (): it for it in in_order}
+    return sorted(by_subject.values(), key=lambda it: it.time)
 
 
 def apply(

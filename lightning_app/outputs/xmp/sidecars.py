@@ -13,7 +13,6 @@ from typing import Literal, NamedTuple
 from tqdm import tqdm
 
 from lightning_app.files import folder_lock, staged
-from lightning_app.outputs.category_paths import with_capitals
 from lightning_app.outputs.xmp import decisions, history, keywords, places
 from lightning_app.outputs.xmp.decisions import KeywordDecision, StoredDecision
 from lightning_app.outputs.xmp.embedded import Embedded
@@ -101,7 +100,11 @@ def undo_sidecars(sidecars: Iterable[Path], dry_run: bool) -> tuple[list[Outcome
 
 def _update(command: str, item: ImageKeywords, paths: list[Path], dry_run: bool) -> list[Outcome]:
     """Merge one image's keywords into its sidecars at `paths`, and save those that change."""
-    found = map(with_capitals, item.found) if command == "discover" else item.found
+    found = item.found
+    if command == "discover":
+        from lightning_app.taxonomy.category_paths import with_capitals  # It imports nltk.
+
+        found = list(map(with_capitals, found))
     leaves = decisions.most_specific(map(_keyword, found))
     given = [
         StoredDecision(command, verdict, float(time), _keyword(path))

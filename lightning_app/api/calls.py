@@ -1,0 +1,64 @@
+"""What the API's functions share: their errors, their random state and their settings."""
+
+import inspect
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import torch
+
+from lightning_app.errors import InputError
+from lightning_app.jobs.settings import Settings, help_texts
+from lightning_app.redaction import redact
+
+_NEED_A_FOLDER = {"fresh", "xmp", "dry_run"}  # settings that only the commands have
+
+F = TypeVar("F", bound=Callable[..., Any])
+S = TypeVar("S", bound=Settings)
+
+
+@contextmanager
+def public_call() -> Iterator[None]:
+    """Turn an `OSError` into an `InputError`, and restore the caller's random state.
+
+    Building a model or a data loader uses torch's random generator.
+    """
+    try:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            yield
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise InputError(
+            f"{place}{error.strerror or error}: check the path, permissions and free disk space."
+        ) from (error if redact(place) == place else None)
+
+
+def takes(settings: type[Settings]) -> Callable[[F], F]:
+    """Show a job's settings in a function's signature and docstring, in place of `**settings`."""
+
+    def document(function: F) -> F:
+        texts = {
+            name: it for name, it in help_texts(settings).items() if name not in _NEED_A_FOLDER
+        }
+        defaults = {field.name: field.default for field in fields(settings)}
+        signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+        own = list(signature.parameters.values())[:-1]
+        added = [inspect.Parameter(name, keyword, default=defaults[name]) for name in texts]
+        function.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+        indents: Any = {"initial_indent": " " * 4, "subsequent_indent": " " * 8}
+        entries = (textwrap.fill(f"{name}: {text}", 96, **indents) for name, text in texts.items())
+        before, _, after = inspect.cleandoc(function.__doc__ or "").partition("\n\nReturns:")
+        function.__doc__ = "\n".join([before, *entries, "", f"Returns:{after}"])
+        return function
+
+    return document
+
+
+def settings_from(settings: type[S], keywords: Mapping[str, Any]) -> S:
+    """Return a job's settings from a call's keyword arguments."""
+    known = {field.name for field in fields(settings)} - _NEED_A_FOLDER
+    if unknown := sorted(keywords.keys() - known):
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    return settings(**keywords)

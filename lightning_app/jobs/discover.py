@@ -1,0 +1,275 @@
+"""The job of `discover`, on any number of ranks, none of which holds all of a large collection.
+
+In a first pass over the images, the ranks keep a sample, in which rank 0 finds the categories. If
+the sample is not the whole collection, each rank assigns its own share in a second pass.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+
+from torch import Tensor
+
+from lightning_app.collectives import (
+    broadcast_from_rank_zero,
+    gather_to_all_ranks,
+    gather_to_rank_zero,
+    run_on_every_rank,
+    run_on_rank_zero,
+)
+from lightning_app.data.labels import gcd_split, keep_matching
+from lightning_app.data.layouts import published_labels
+from lightning_app.data.sources import Source
+from lightning_app.discovery.assigning import assign_all, with_sample
+from lightning_app.discovery.catalogue import Classifier
+from lightning_app.discovery.chosen import embed_chosen
+from lightning_app.discovery.collection import EmbeddedImages
+from lightning_app.discovery.describe import describe
+from lightning_app.discovery.fast import FEATURES_ONLY, estimate_embeddings
+from lightning_app.discovery.method import find_method
+from lightning_app.discovery.methods.default import Default
+from lightning_app.discovery.options import Options
+from lightning_app.discovery.sampling import DEFAULT_SAMPLE_SIZE, Reservoir, Sampler
+from lightning_app.discovery.solving import build_problem, require_names, solve
+from lightning_app.discovery.truth import TrueLabels
+from lightning_app.discovery.tuning import Tuning
+from lightning_app.embedding.image import ImageEncoder
+from lightning_app.embedding.regions import pooled_encoder
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.stage import Batch, from_cache
+from lightning_app.embedding.text import TextEncoder
+from lightning_app.embedding.tuned import TunedEncoder
+from lightning_app.errors import InputError
+from lightning_app.jobs.earlier_runs import (
+    load_earlier,
+    read_given_labels,
+    with_last_names,
+    with_user_categories,
+)
+from lightning_app.jobs.job import RecordingJob
+from lightning_app.jobs.settings import DiscoverySettings
+from lightning_app.outputs.report.categories_page import page_content
+from lightning_app.outputs.report.html import write_report
+from lightning_app.outputs.results_folder import remove_result
+from lightning_app.outputs.tables import format_metrics, write_metrics
+from lightning_app.results.applying import apply_decisions, holding_categories
+from lightning_app.results.decisions import Decision, latest_categories
+from lightning_app.results.merging import unrecorded, with_pictures
+from lightning_app.results.run import Run
+from lightning_app.taxonomy.words.vocabulary import distinct, load_vocabulary
+
+log = logging.getLogger(__name__)
+
+
+class DiscoveryJob(RecordingJob[DiscoverySettings]):
+    """Finds and names the categories of a collection.
+
+    Attributes:
+        truth: Set it after `start` to score the run. The method is then given no decisions.
+        labels: The labels that the method was given, by key.
+        images: The sample's embeddings.
+        sample: What was found for those images.
+        metrics: Any scores to save.
+    """
+
+    def __init__(self, settings: DiscoverySettings, runtime: Runtime) -> None:
+        super().__init__(settings, runtime)
+        self.method = find_method(settings.method)
+        if settings.fast and type(self.method) is not Default:
+            raise InputError("`fast` works only with the default method: leave out one of them.")
+        self.names = [] if settings.into else _read_names(settings)
+        self._given = read_given_labels(settings.labels)
+        self.earlier, self._earlier_decisions = load_earlier(settings.into, settings.fresh)
+        self._encoders: Mapping[str, ImageEncoder] = {}
+        self._size = 0  # the number of images, readable or not
+
+    def start(self, source: Source | None, out: Path | None = None) -> None:
+        settings = self.settings
+        if source:
+            self._size = len(source)
+            _check_k(settings.k, self._size)
+        if settings.k and self.method.clusters and not (self._given or settings.gcd_split):
+            require_names(len(self.names), settings.k)
+        super().start(source, out)
+        self.new_decisions = unrecorded(self._earlier_decisions, self.recorded)
+        self.labels: Mapping[str, str] = {}
+        self.metrics: Mapping[str, float | None] = {}
+        self.truth: TrueLabels | None = None
+        if source and settings.gcd_split and not self._given:
+            self.labels = published_labels(source)
+        # Other methods have their own rules for assigning images, which a sample would bypass.
+        size = settings.sample_size
+        if size is None and (self.earlier or isinstance(self.method, Default)):
+            size = DEFAULT_SAMPLE_SIZE
+        keys = [*self.labels, *(row.decision.key for row in self._given)]
+        sampler = Sampler(size and max(size, settings.k or 0), settings.seed, keys)
+        examples = latest_categories(self.recorded).values()
+        self._reservoir = Reservoir(
+            sampler, {it.picture for it in examples if it.verdict == "example"}
+        )
+
+    def encoders(self) -> Mapping[str, ImageEncoder]:
+        """Return "embeddings", "features" or both."""
+        self._encoders = self._encoders or self._create_encoders()
+        return self._encoders
+
+    @cached_property
+    def text_encoder(self) -> TextEncoder:
+        return TextEncoder(self.settings.vision_language, self.runtime)
+
+    def step(self, batch: Batch | EmbeddedImages) -> None:
+        self._reservoir.add(images := _as_images(batch))
+        if self.truth:
+            self.truth.add(images)
+
+    def finish(self, again: Callable[[], Iterable[Batch | EmbeddedImages]]) -> None:
+        total, parts = sum(gather_to_all_ranks([self._reservoir.seen])), self._reservoir.gather()
+        run_on_rank_zero(lambda: self._fit(_joined(parts)))
+        is_sample = broadcast_from_rank_zero(lambda: len(self.images.keys) < total)
+        if is_sample:
+            classifier = broadcast_from_rank_zero(lambda: self.classifier())
+            own = run_on_every_rank(lambda: assign_all(classifier, map(_as_images, again())))
+            if shares := gather_to_rank_zero(own):
+                self.found = with_sample(shares, self.sample)
+
+    def catalogue(self) -> Classifier:
+        """Return the classifier to save, with the digests of its models."""
+        return replace(self.classifier(), models=_spaces(self.encoders()))
+
+    def _fit(self, images: EmbeddedImages) -> None:
+        """Find the sample's categories, and keep the user's."""
+        if self._given:
+            given = [row.decision for row in self._given]
+            pictures = dict(zip(images.keys, images.pictures, strict=True))
+            if self.truth:
+                self.labels = keep_matching({it.key: it.name for it in given}, pictures)
+            else:
+                self.new_decisions += with_pictures(given, self.recorded, pictures)
+        decisions = [] if self.truth else self.recorded + self.new_decisions
+        if earlier := self.earlier:
+            found, classifier = earlier.sort(images), cache(lambda: earlier)
+        else:
+            holding = holding_categories(images.keys, images.pictures, decisions).items()
+            examples = {images.keys[row]: it.name for row, it in holding if it.verdict == "example"}
+            self.labels = self.labels or examples or self._gcd_labels(images)
+            found, classifier = self._discover(images)
+        self.images, self.sample, self.classifier = images, found, classifier
+        if any(not it.subject and it.verdict != "example" for it in decisions):
+            self._keep_user_categories(decisions)
+        self.found = self.sample
+
+    def _keep_user_categories(self, decisions: Sequence[Decision]) -> None:
+        base, is_reused = self.classifier(), self.earlier is not None
+        if self.folder and not is_reused:
+            base = with_last_names(self.catalogue(), self.folder)
+        cached = partial(from_cache, encoders=self.encoders()) if self.source else None
+        self.sample = with_user_categories(
+            self.sample, self.images, decisions, self._given, base, cached, is_reused
+        )
+        if not is_reused:
+            decided = apply_decisions(self.sample, decisions)
+            self.classifier = cache(partial(base.refit, self.images, decided))
+
+    def _discover(self, images: EmbeddedImages) -> tuple[Run, Callable[[], Classifier]]:
+        """Run the method. Return its result, and a function that fits a classifier to it."""
+        settings, method, k = self.settings, self.method, self.settings.k
+        _check_k(k, len(images.keys))
+        true_names = method.true_names and distinct(sorted(TrueLabels(images).by_key().values()))
+        problem = measured = build_problem(
+            images,
+            [self.labels.get(key) for key in images.keys],
+            true_names or self.names,
+            self.text_encoder,
+            from_wordnet=settings.vocabulary is None and not method.true_names,
+            sensitive=settings.sensitive,
+            plain=method.plain_names,
+        )
+        options = Options(k, settings.granularity, settings.seed, settings.paper)
+        if settings.fast:
+            embed_rows = partial(self._embed_rows, images.keys)
+            problem, method = estimate_embeddings(measured, embed_rows, options)
+        solution = solve(problem, method, options)
+        if k and solution.counted is not None and len(solution.counted) < k:
+            log.warning(
+                f"Copies count once, which leaves {len(solution.counted):,} of "
+                f"{len(images.keys):,} images: too few for {k:,} categories."
+            )
+        found = describe(problem, solution, images, method.tuning, measured, self.source)
+        tuning = FEATURES_ONLY if settings.fast else Tuning()
+        return found, cache(partial(Classifier.fit, measured, found, tuning))
+
+    def _write(self, stage: Path, out: Path, results: Run, notice: str) -> None:
+        assert self.source
+        write_report(
+            stage, out, results, page_content(self.sample, self.found), self.source, notice
+        )
+        self.catalogue().save(stage)
+        if self.metrics:
+            write_metrics(stage, self.metrics)
+        else:
+            remove_result(out / "metrics.json")
+
+    def _summary(self, results: Run) -> str:
+        summary = super()._summary(results)
+        totals = summary.splitlines()[-1]
+        return f"{format_metrics(self.metrics)}\n{totals}" if self.metrics else summary
+
+    def _create_encoders(self) -> dict[str, ImageEncoder]:
+        settings, earlier = self.settings, self.earlier
+        run = settings.into if isinstance(settings.into, str) else "The earlier run"
+        is_fast = "images" not in earlier.models if earlier else settings.fast
+        if settings.fast and not is_fast:
+            raise InputError(f"{run} was made without `fast`, and needs both models: leave it out.")
+        encoders = {} if is_fast else {"embeddings": self._vision_language()}
+        if settings.checkpoint:
+            encoders["features"] = TunedEncoder(Path(settings.checkpoint), self.runtime)
+        elif "features" in earlier.models if earlier else self.method.clusters:
+            encoders["features"] = ImageEncoder(settings.self_supervised, self.runtime)
+        if earlier and earlier.models != _spaces(encoders):
+            raise InputError(f"{run} was made with other models: use those in its config.yaml.")
+        return encoders
+
+    def _vision_language(self) -> ImageEncoder:
+        model, size = self.settings.vision_language, self._size
+        return pooled_encoder(model, self.runtime, self.settings.cache_regions, size)
+
+    def _embed_rows(self, keys: Sequence[str], rows: list[int]) -> Tensor:
+        if self.source is None:
+            raise InputError("`fast` only saves time on embedding: leave it out for embeddings.")
+        return embed_chosen(self.source, [keys[row] for row in rows], self._vision_language())
+
+    def _gcd_labels(self, images: EmbeddedImages) -> dict[str, str]:
+        wanted = self.settings.gcd_split and not self._given
+        return gcd_split(TrueLabels(images).by_key(), self.settings.seed) if wanted else {}
+
+
+def _as_images(batch: Batch | EmbeddedImages) -> EmbeddedImages:
+    return EmbeddedImages.from_batch(batch) if isinstance(batch, Batch) else batch
+
+
+def _joined(parts: list[EmbeddedImages]) -> EmbeddedImages:
+    """Join the parts and empty their list, which frees a second copy of the embeddings."""
+    images = EmbeddedImages.concatenate(parts)
+    parts.clear()
+    return images
+
+
+def _read_names(settings: DiscoverySettings) -> Sequence[str]:
+    if isinstance(settings.vocabulary, str | None):
+        return load_vocabulary(settings.vocabulary, settings.sensitive)
+    return settings.vocabulary
+
+
+def _check_k(k: int | None, count: int) -> None:
+    if k is not None and not 1 <= k <= count:
+        raise InputError(
+            f"Cannot sort {count:,} images into {k:,} categories: choose a k from 1 to {count:,}."
+        )
+
+
+def _spaces(encoders: Mapping[str, ImageEncoder]) -> dict[str, str]:
+    """Return the ID of each encoder's embedding space, under the keys that a catalogue stores."""
+    stored = {"embeddings": "images", "features": "features"}
+    return {stored[name]: encoder.space for name, encoder in encoders.items()}

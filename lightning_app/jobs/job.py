@@ -1,0 +1,148 @@
+"""What every job does, and the loop that runs one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from lightning_app.collectives import broadcast_from_rank_zero, run_on_rank_zero
+from lightning_app.data.batches import Share
+from lightning_app.data.demo import notice_for
+from lightning_app.data.sources import Source
+from lightning_app.embedding.image import ImageEncoder
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.stage import Batch, EmbeddedBatches, embed
+from lightning_app.jobs.settings import RecordSettings, Settings, SidecarSettings
+from lightning_app.outputs.config_file import config_text
+from lightning_app.outputs.fit_folder import CONFIG
+from lightning_app.outputs.keywords import check_sidecars, write_keywords
+from lightning_app.outputs.run_folder import RunFolder
+from lightning_app.outputs.summaries import format_labels, format_totals
+from lightning_app.outputs.tables import write_skipped
+from lightning_app.outputs.xmp.sidecars import Outcome
+from lightning_app.results.applying import apply_decisions
+from lightning_app.results.decisions import Decision
+from lightning_app.results.run import Run
+
+S = TypeVar("S", bound=Settings)
+R = TypeVar("R", bound=RecordSettings)
+
+
+class Job(ABC, Generic[S]):
+    """One command's work: `start`, a `step` for each batch, `finish`, and then `save` if wanted.
+
+    Every rank calls the first three, and rank 0 calls `save`. The constructor reads the user's
+    files, so that a mistake is reported before any image is embedded.
+
+    Args:
+        settings: The job's settings.
+        runtime: Where and how the models run.
+    """
+
+    keep_bytes = False  # whether the batches keep the bytes of the image files
+    source: Source | None = None  # None if the user gave embeddings
+    outcomes: Sequence[Outcome] | None = None  # of any sidecars that `save` wrote
+
+    def __init__(self, settings: S, runtime: Runtime) -> None:
+        self.settings, self.runtime = settings, runtime
+
+    def start(self, source: Source | None, out: Path | None = None) -> None:
+        """Begin a pass over some images. Give `out` if the results will be saved."""
+        self.source = source
+
+    @abstractmethod
+    def encoders(self) -> Mapping[str, ImageEncoder]:
+        """Return the image encoders, under the names that `step` finds their embeddings by."""
+
+    def batches(self, share: Source | Share) -> EmbeddedBatches:
+        """Return the batches of a collection, or of one rank's share of it."""
+        return embed(share, self.encoders(), self.keep_bytes)
+
+    @abstractmethod
+    def step(self, batch: Batch) -> None:
+        """Take in one batch."""
+
+    @abstractmethod
+    def finish(self, again: Callable[[], Iterable[Batch]]) -> None:
+        """Compute the result on rank 0. `again` returns this rank's batches a second time."""
+
+    @abstractmethod
+    def save(self, out: Path, config: Mapping[str, Any]) -> str:
+        """Write the result and its config in `out`, and return a summary for the terminal."""
+
+
+@torch.no_grad()
+def run_job(job: Job[Any], share: Source | Share, out: Path | None = None) -> None:
+    """Run a job in this process, up to `finish`."""
+    job.start(share.source if isinstance(share, Share) else share, out)
+    batches = job.batches(share)
+    for batch in batches.with_progress("Embedding"):
+        job.step(batch)
+    job.finish(lambda: batches.with_progress("Assigning"))
+
+
+def run_batches(job: Job[Any], batches: Sequence[Any]) -> None:
+    """Run a job on embeddings that the user gave."""
+    job.start(None)
+    for batch in batches:
+        job.step(batch)
+    job.finish(lambda: batches)
+
+
+class RecordingJob(Job[R]):
+    """A job whose folder keeps the user's decisions, and whose result is a `Run`.
+
+    Attributes:
+        found: What the models found, on rank 0 after `finish`.
+        recorded: The decisions that the folder had at the start.
+        new_decisions: Those that the job's settings add.
+    """
+
+    found: Run
+
+    def start(self, source: Source | None, out: Path | None = None) -> None:
+        super().start(source, out)
+        self.recorded: list[Decision] = []
+        self.new_decisions: list[Decision] = []
+        self.folder = RunFolder(out, new_source=source) if out else None
+        if out and source:
+            run_on_rank_zero(lambda: self._check_outputs(source, out))
+        if self.folder and not self.settings.fresh:
+            self.recorded = broadcast_from_rank_zero(self.folder.decisions)
+
+    def results(self) -> Run:
+        """Return what the models found, with the user's decisions."""
+        return apply_decisions(self.found, self.recorded + self.new_decisions)
+
+    def save(self, out: Path, config: Mapping[str, Any]) -> str:
+        assert self.source
+        settings = self.settings
+        if isinstance(settings, SidecarSettings) and settings.dry_run:
+            self.outcomes = write_keywords(results := self.results(), self.source, dry_run=True)
+            return f"{format_labels(results)}\n{format_totals(results)}, in a dry run."
+        folder = RunFolder(out, new_source=self.source)  # Its files may have changed since `start`.
+        update = folder.updating(self.found, self.new_decisions, config, settings.fresh)
+        with update as (stage, results):
+            (stage / CONFIG).write_bytes(config_text(config).encode())
+            write_skipped(stage, results.skipped)
+            self._write(stage, out, results, notice_for(config["data"]["init_args"]["images"]))
+        if isinstance(settings, SidecarSettings) and settings.xmp:
+            self.outcomes = write_keywords(results, self.source, dry_run=False)
+        return f"{self._summary(results)}: {out / 'report.html'}"
+
+    @abstractmethod
+    def _write(self, stage: Path, out: Path, results: Run, notice: str) -> None:
+        """Write the report, and any other files of this job, in `stage`. They move to `out`."""
+
+    def _summary(self, results: Run) -> str:
+        return f"{format_labels(results)}\n{format_totals(results)}"
+
+    def _check_outputs(self, source: Source, out: Path) -> None:
+        """Fail now, and not after the images are embedded, if nothing can be written."""
+        settings = self.settings
+        if isinstance(settings, SidecarSettings) and settings.xmp:
+            check_sidecars(source)
+        if not (isinstance(settings, SidecarSettings) and settings.dry_run):
+            out.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,87 @@
+"""What a finished run's folder does not hold: its images' embeddings, and an audit's labels."""
+
+from collections.abc import Container
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from lightning_app.curation.classes import classes_and_splits
+from lightning_app.data.labels import read_labels
+from lightning_app.data.sources import deferred
+from lightning_app.discovery.collection import EmbeddedImages
+from lightning_app.embedding.defaults import DEFAULT_VISION_LANGUAGE
+from lightning_app.embedding.image import ImageEncoder
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.stage import embed
+from lightning_app.embedding.tuned import TunedEncoder
+from lightning_app.errors import InputError
+from lightning_app.jobs.checkpoints import find_checkpoint
+from lightning_app.outputs.exports.embeddings import Embedded
+from lightning_app.outputs.exports.splits import TRAIN
+from lightning_app.outputs.locating import CHANGED, moved_keys
+from lightning_app.outputs.run_folder import RunFolder
+from lightning_app.results.run import Run
+from lightning_app.tagging.checkpoint import read_header
+from lightning_app.tagging.checkpoint_file import read_checkpoint
+
+
+def audited_run(folder: RunFolder) -> Run:
+    """Return the user's own labels and splits, for the images that an audit did not flag."""
+    findings, (source, pictures) = folder.tables(), folder.located
+    moves = moved_keys(folder.found, pictures)  # A finding follows its picture.
+    reasons = {moves.get(key, key): reason for key, reason in findings.skipped}
+    duplicates = {moves.get(a, a): moves.get(b, b) for a, b in findings.duplicates.items()}
+    reasons |= {key: CHANGED for key in folder.found.keys if pictures.get(key) == ""}
+    own, unreadable = {}, {}
+    for sample in tqdm(deferred(source).read(), "Reading", len(source), delay=1):
+        if sample.key in pictures:
+            own[sample.key] = sample.label or ""
+        else:  # As in the audit, a folder of other files is not a class.
+            unreadable[sample.key] = sample.error or "it is not a readable image"
+    audited = {*reasons, *duplicates, *duplicates.values()}
+    if audited and audited.isdisjoint([*own, *unreadable]):
+        raise InputError(f"The audit's images, such as {min(audited)}, are gone: audit them again.")
+    keys, reasons = sorted(own), unreadable | reasons
+    file = folder.config["model"].get("init_args", {}).get("labels")
+    given = read_labels(Path(folder.find_file(file))) if file else None
+    classes, found_splits = classes_and_splits(source, keys, [own[key] for key in keys], given)
+    if not classes.names:
+        raise InputError("The images have no labels: audit class folders, or give audit --labels.")
+    labels, splits = {}, {}
+    for row, key in enumerate(keys):
+        if not (name := classes.name_of(row)):
+            reasons.setdefault(key, "it has no label")
+        elif key not in reasons:
+            labels[key], splits[key] = [((name,), 1.0)], found_splits[row] or TRAIN
+    run = Run.of("audit", labels, outliers=np.zeros(len(labels), bool), duplicates=duplicates)
+    splits = splits if len(set(splits.values())) > 1 else {}
+    return replace(run, skipped=list(reasons.items()), splits=splits)
+
+
+def embed_run(folder: RunFolder, keys: Container[str]) -> Embedded:
+    """Embed the images in `keys` with the run's models. They are normally all in the cache."""
+    settings = folder.config["model"].get("init_args", {})
+    runtime = Runtime.create(precision=settings.get("precision", "auto"))
+    models = {"embeddings": settings.get("vision_language", DEFAULT_VISION_LANGUAGE)}
+    checkpoint = settings.get("checkpoint") or folder.config.get("ckpt_path")
+    if folder.state.command == "tag" and checkpoint:  # It names its own model.
+        path = find_checkpoint(folder.find_file(checkpoint))
+        models["embeddings"] = read_header(read_checkpoint(path))[0].vision_language
+    encoders = {"embeddings": ImageEncoder(folder.find_file(models["embeddings"]), runtime)}
+    if folder.state.command != "tag" and checkpoint:
+        models["features"] = checkpoint
+        encoders["features"] = TunedEncoder(Path(folder.find_file(checkpoint)), runtime)
+    elif settings.get("self_supervised") and settings.get("method") != "zero-shot":
+        models["features"] = settings["self_supervised"]
+        encoders["features"] = ImageEncoder(folder.find_file(models["features"]), runtime)
+    batches = embed(folder.source, encoders).with_progress("Embedding")
+    images = EmbeddedImages.concatenate(list(map(EmbeddedImages.from_batch, batches)))
+    in_run = np.array([key in keys for key in images.keys])
+    if not in_run.any():
+        raise InputError("None of the run's images can be read: restore the files.")
+    rows: Any = slice(None) if in_run.all() else in_run  # A slice makes no copy.
+    features = images.features[rows] if "features" in models else None
+    return Embedded(images.keys[rows], images.embeddings[rows], features, folder.source, models)

@@ -1,0 +1,116 @@
+"""The job of `tag`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+
+from lightning_app.collectives import gather_to_rank_zero, run_on_rank_zero
+from lightning_app.data.images import no_readable_images_error
+from lightning_app.data.sources import Source
+from lightning_app.embedding.image import ImageEncoder
+from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.stage import Batch, from_cache
+from lightning_app.jobs.checkpoints import find_checkpoint
+from lightning_app.jobs.job import RecordingJob
+from lightning_app.jobs.settings import TagSettings, TreeSettings
+from lightning_app.outputs.report.html import write_report
+from lightning_app.outputs.report.tags_page import page_content
+from lightning_app.results.labels import labels_of
+from lightning_app.results.run import Run
+from lightning_app.strings import Strings
+from lightning_app.tagging.checkpoint import Architecture
+from lightning_app.tagging.pipeline import ImageTagger, load_tagger
+from lightning_app.tagging.proposals import with_proposals
+from lightning_app.taxonomy.tree_files import read_tree
+
+_MAX_EARLIER = 500  # undecided pictures of the last run, which show what a new tag is not
+
+
+def tagger_for(settings: TreeSettings, runtime: Runtime) -> ImageTagger:
+    """Load the tagger that the settings name: a checkpoint's, or else the zero-shot one."""
+    tree = read_tree(settings.tree) if isinstance(settings.tree, str) else settings.tree
+    file = find_checkpoint(settings.checkpoint) if settings.checkpoint is not None else None
+    model = file or Architecture(settings.vision_language)
+    return load_tagger(
+        model, runtime, tree, settings.sensitive, settings.cache_regions is not False
+    )
+
+
+class TagJob(RecordingJob[TagSettings]):
+    """Tags a collection, and proposes the tags that the user added on similar images.
+
+    Args:
+        settings: The job's settings.
+        runtime: Where and how the models run.
+        tagger: A tagger to use in place of the one that the settings name.
+    """
+
+    def __init__(
+        self, settings: TagSettings, runtime: Runtime, tagger: ImageTagger | None = None
+    ) -> None:
+        super().__init__(settings, runtime)
+        self.tagger = tagger or tagger_for(settings, runtime)
+        self._labels = labels_of(self.tagger.tree)
+
+    def start(self, source: Source | None, out: Path | None = None) -> None:
+        super().start(source, out)
+        self._parts: list[Run] = []
+        self._added = [it for it in self.recorded if it.verdict == "present"]
+        self._keeps_embeddings = out is None or bool(self._added)
+
+    def encoders(self) -> Mapping[str, ImageEncoder]:
+        return {"views": self.tagger.encoders.image}
+
+    def step(self, batch: Batch) -> None:
+        self._parts.append(self._tag(batch))
+
+    def finish(self, again: Callable[[], Iterable[Batch]]) -> None:
+        parts, self._parts = gather_to_rank_zero(self._parts), []
+        run_on_rank_zero(partial(self._join, parts))
+
+    def _tag(self, batch: Batch) -> Run:
+        """Score a batch, and keep the scores that reach the threshold, at eight bytes each."""
+        scores, embeddings = self.tagger.score_and_embed(batch)
+        scores = scores.clamp(min=torch.finfo(scores.dtype).tiny)  # A sparse array drops zeros.
+        return Run(
+            "tag",
+            Strings(sample.key for sample in batch.samples),
+            Strings(sample.picture for sample in batch.samples),
+            self._labels,
+            csr_array((scores * (scores >= self.settings.threshold)).cpu().numpy()),
+            embeddings=embeddings if self._keeps_embeddings else None,
+            skipped=batch.skipped,
+        )
+
+    def _join(self, parts: list[Run]) -> None:
+        """Join the parts and sort them by key, so that no result depends on the batching."""
+        whole = Run.concatenate(parts)
+        if not whole.keys:
+            raise no_readable_images_error(whole.skipped)
+        self.found = whole.subset(whole.keys.argsort())
+        if self._added:
+            both = Run.concatenate([self.found, *self._earlier_images()])
+            proposed = with_proposals(both, self.recorded, self.settings.threshold)
+            self.found = replace(proposed.subset(np.arange(len(whole.keys))), embeddings=None)
+
+    def _earlier_images(self) -> list[Run]:
+        """Return the cached results of the decided pictures that are absent, and of some others."""
+        assert self.folder
+        present, decided = (
+            set(self.found.pictures),
+            {it.picture for it in self.recorded if it.subject},
+        )
+        others = sorted(self.folder.last_pictures() - decided)[
+            : max(_MAX_EARLIER - len(present), 0)
+        ]
+        batch = from_cache(sorted({*decided, *others} - present), self.encoders())
+        return [self._tag(batch)] if batch.samples else []
+
+    def _write(self, stage: Path, out: Path, results: Run, notice: str) -> None:
+        assert self.source
+        write_report(stage, out, results, page_content(self.found), self.source, notice)

@@ -1,0 +1,59 @@
+"""Writing a run's labels, and the user's decisions about them, as keywords in sidecars."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lightning_app.data.sources import Source
+from lightning_app.errors import InputError
+from lightning_app.outputs.exports.originals import require_files
+from lightning_app.outputs.locating import CHANGED, GONE
+from lightning_app.outputs.xmp.places import why_not_writable
+from lightning_app.outputs.xmp.sidecars import (
+    ImageKeywords,
+    KeywordDecision,
+    Outcome,
+    warn_of_first_write,
+    write_sidecars,
+)
+from lightning_app.results.decisions import Decision
+from lightning_app.results.run import Run, Scored
+
+
+def check_sidecars(source: Source) -> None:
+    """Raise `InputError` if no sidecar can be written. Otherwise, warn of what one does."""
+    files = require_files(source).values()
+    folders = sorted({path.parent for path in files})
+    if (obstacle := why_not_writable(folders[0])) and all(map(why_not_writable, folders)):
+        folder, cause = obstacle
+        raise InputError(f"No sidecar can be written in {folder}: {cause}, or leave out --xmp.")
+    warn_of_first_write(files)
+
+
+def write_keywords(run: Run, source: Source, dry_run: bool) -> list[Outcome]:
+    """Create or update the sidecars of a run's images, and return an outcome for each."""
+    files = require_files(source)
+    images = (
+        ImageKeywords(
+            files[key],
+            [label.path for label in labels],
+            [_keyword_decision(it, labels) for it in run.decisions.get(key, ())],
+        )
+        for key, labels in run.by_key().items()
+    )
+    return write_sidecars("tag" if run.command == "tag" else "discover", images, dry_run)
+
+
+def write_for_unchanged(run: Run, source: Source, dry_run: bool) -> list[Outcome]:
+    """Do as `write_keywords` for a `relocated` run, and list the images that it lost."""
+    warn_of_first_write(require_files(source).values())
+    left_alone = [
+        Outcome(Path(key), "failed", it) for key, it in run.skipped if it in (GONE, CHANGED)
+    ]
+    return write_keywords(run, source, dry_run) + left_alone
+
+
+def _keyword_decision(decision: Decision, labels: Sequence[Scored]) -> KeywordDecision:
+    path, seconds = decision.subject or labels[0].path, decision.time / 1000
+    if decision.verdict in ("shown", "cleared", "withdrawn"):
+        return KeywordDecision(path, "cleared", seconds)
+    return KeywordDecision(path, "rejected" if decision.verdict == "absent" else "added", seconds)

@@ -1,0 +1,92 @@
+"""Finding a run's images again, by what they held, so that no result goes to another photo."""
+
+import glob
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lightning_app.data.remote import is_url
+from lightning_app.data.sources import Source, open_source
+from lightning_app.errors import InputError
+from lightning_app.results.run import Run
+from lightning_app.strings import Strings
+
+GONE = "no longer among the images"
+CHANGED = "it has changed since the run"
+
+Images = str | Sequence[str] | None  # the `IMAGES` argument
+
+
+def relative_to(folder: Path, images: Images) -> Images:
+    """Return what the `IMAGES` argument meant in another working folder."""
+    if images is None or folder.resolve() == Path.cwd():
+        return images
+
+    def moved(pattern: str) -> str:
+        if is_url(pattern):
+            return pattern
+        is_pattern = glob.has_magic(pattern) and not (folder / pattern).exists()
+        return str(
+            Path(glob.escape(str(folder)) if is_pattern else folder, Path(pattern).expanduser())
+        )
+
+    return [moved(pattern) for pattern in ([images] if isinstance(images, str) else images)]
+
+
+def best_source(
+    candidates: Iterable[Images | Source],
+    identify: Callable[[Source], Mapping[str, str]],
+    wanted: int,
+) -> tuple[Source, Mapping[str, str]]:
+    """Open the first of the places that holds the most of a run's images.
+
+    Args:
+        candidates: `IMAGES` arguments or open sources, the likeliest first.
+        identify: Returns a source's pictures by key, with "" for those that are not the run's.
+        wanted: The number of the run's images.
+
+    Returns:
+        The source, and the result of `identify`.
+    """
+    found, errors, tried = [], [], []
+    for images in candidates:
+        if images in tried:
+            continue
+        tried.append(images)
+        try:
+            source = open_source(images) if isinstance(images, str | Sequence | None) else images
+        except InputError as error:
+            errors.append(error)
+            continue
+        pictures = identify(source)
+        found.append((sum(map(bool, pictures.values())), source, pictures))
+        if found[-1][0] >= wanted:
+            break
+    if not found:
+        raise InputError(f"{errors[0]} Say where the run's images are now with --images.")
+    return max(found, key=lambda it: it[0])[1:]
+
+
+def moved_keys(run: Run, pictures: Mapping[str, str]) -> dict[str, str]:
+    """Return the new key of each of a run's images that has moved. `pictures` are by new key."""
+    own = dict(zip(run.keys, run.pictures, strict=True))
+    elsewhere = {it: key for key, it in pictures.items() if it and own.get(key) != it}
+    lost = (key for key, picture in own.items() if pictures.get(key) != picture)
+    return {key: elsewhere.pop(own[key]) for key in lost if own[key] in elsewhere}
+
+
+def relocated(run: Run, pictures: Mapping[str, str]) -> Run:
+    """Return a run under the keys that its pictures have now. The others move to `skipped`."""
+    moves, pairs = moved_keys(run, pictures), zip(run.keys, run.pictures, strict=True)
+    lost = [key for key, it in pairs if key not in moves and (not it or pictures.get(key) != it)]
+    reasons = {key: CHANGED if key in pictures else GONE for key in lost}
+    if lost and len(lost) == len(run.keys):
+        raise InputError(
+            f"None of the run's images can be found ({lost[0]}: {reasons[lost[0]]}): restore the "
+            "files, or say where they are with --images."
+        )
+    run = run.without(reasons)
+    decisions = {
+        moves.get(key, key): run.decisions[key] for key in run.keys if key in run.decisions
+    }
+    return replace(run, keys=Strings(moves.get(key, key) for key in run.keys), decisions=decisions)

@@ -1,0 +1,293 @@
+"""The folder of a run: what the models found, what the user decided, and the results of both."""
+
+import json
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from lightning_app.data.sources import Source
+from lightning_app.embedding.digests import pictures_in
+from lightning_app.errors import InputError
+from lightning_app.files import fingerprint, folder_lock, read_text
+from lightning_app.outputs import released_runs
+from lightning_app.outputs.fit_folder import CONFIG
+from lightning_app.outputs.locating import Images, best_source, relative_to, relocated
+from lightning_app.outputs.report.html import read_page
+from lightning_app.outputs.results_folder import finish_commit, is_unedited_result, staged_results
+from lightning_app.outputs.run_tables import TABLES, read_tables, write_tables
+from lightning_app.redaction import redact
+from lightning_app.results.applying import apply_decisions
+from lightning_app.results.decisions import (
+    RECORD,
+    Decision,
+    append_to_record,
+    modified_at,
+    read_record,
+    set_aside,
+)
+from lightning_app.results.merging import as_shown, changes, unrecorded
+from lightning_app.results.run import Command, Run
+from lightning_app.results.storing import load_run, save_run
+from lightning_app.strings import Strings
+
+FORMAT_VERSION = 1  # of `State`
+_STATE, _FOUND = ".imagetaxa-run.json", ".imagetaxa-found.npz"
+_IDENTITY_ROWS = 1000
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class State:
+    """Where a run's images were, and which decisions its files hold.
+
+    Attributes:
+        command: What made the run.
+        images: Its `IMAGES` argument.
+        working_folders: Where that was typed: relative to the run's folder, and absolute.
+        in_catalogue: The number of the record's decisions that the catalogue was made with.
+        in_tables: The same for the tables.
+        identity: That of its `Run`.
+    """
+
+    command: Command
+    images: Images
+    working_folders: Sequence[str]
+    in_catalogue: int = 0
+    in_tables: int = 0
+    identity: str = ""
+    version: int = FORMAT_VERSION
+
+
+class RunFolder:
+    """Reads and updates the folder that `discover`, `tag` or `audit` writes.
+
+    Args:
+        path: The folder. It need not exist yet.
+        images: Where the run's images are now, if they have moved.
+        new_source: The images of a new run in this folder, which may be the same ones.
+    """
+
+    def __init__(self, path: Path, images: Images = None, new_source: Source | None = None) -> None:
+        self.path, self._images, self._new_source = path, images, new_source
+        finish_commit(path)
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The run's config.yaml."""
+        try:
+            config = yaml.safe_load(read_text(self.path / CONFIG))
+            if "images" in config["data"]["init_args"] and isinstance(config["model"], dict):
+                return config
+        except (FileNotFoundError, NotADirectoryError):
+            raise self._error(f"{self.path / CONFIG} is missing") from None
+        except (yaml.YAMLError, LookupError, TypeError):
+            pass
+        raise self._error(f"The results in {self.path} are damaged")
+
+    @cached_property
+    def state(self) -> State:
+        if self._is_released:
+            started_in = released_runs.working_folder(self.path, self.config).absolute()
+            return self._new_state(self._released_command(), self.config, started_in)
+        try:
+            fields = json.loads((self.path / _STATE).read_bytes())
+            if fields["version"] > FORMAT_VERSION:
+                raise InputError(f"{self.path} is from a newer imagetaxa: upgrade to read it.")
+            return State(**fields)
+        except (LookupError, TypeError, ValueError):
+            raise self._error(f"The results in {self.path} are damaged") from None
+
+    @cached_property
+    def found(self) -> Run:
+        """What the models found."""
+        if not self._is_released:
+            return load_run(self.path / _FOUND)
+        run = self.tables()
+        return replace(run, pictures=Strings(self.located[1].get(key, "") for key in run.keys))
+
+    @cached_property
+    def located(self) -> tuple[Source, Mapping[str, str]]:
+        """The run's images, wherever they are, and the pictures of those that are unchanged."""
+        places = [relative_to(folder, self.state.images) for folder in self.working_folders()]
+        places = [self._images] if self._images else places
+        if self._is_released:
+            page = read_page(self.path)
+            verify = partial(released_runs.verified_pictures, page=page)
+            sources = [*places, self._new_source] if self._new_source else places
+            return best_source(sources, verify, len(page["keys"]) if page else 1)
+        own = set(self.found.pictures)
+
+        def identify(source: Source) -> dict[str, str]:
+            return {key: it if it in own else "" for key, it in pictures_in(source).items()}
+
+        return best_source(places, identify, len(self.found.keys))
+
+    @property
+    def source(self) -> Source:
+        return self.located[0]
+
+    def find_file(self, name: str) -> str:
+        """Return what a file's or a model's name in the run's config means in this folder."""
+        paths = (folder / name for folder in self.working_folders())
+        return next((str(path) for path in paths if path.exists()), name)
+
+    def last_pictures(self) -> set[str]:
+        """Return the pictures of the folder's run, if there is one that stored them."""
+        with suppress(InputError):
+            return set() if self._is_released else set(self.found.pictures)
+        return set()
+
+    def working_folders(self) -> list[Path]:
+        """Return the folders that the run's relative paths may start from, the likeliest first."""
+        stored = ((self.path.resolve() / it).resolve() for it in self.state.working_folders)
+        return [*filter(Path.is_dir, stored), Path()]
+
+    def tables(self) -> Run:
+        """Return the run as its tables have it, without its pictures."""
+        try:
+            return read_tables(self.path, self.state.command)
+        except FileNotFoundError as error:
+            raise self._error(f"{error.filename} is missing") from None
+
+    def decisions(self) -> list[Decision]:
+        """Return the record's decisions, and those in the run's files that it still lacks."""
+        record = read_record(self.path / RECORD)
+        return record + self._in_files(record)
+
+    def results(self) -> Run:
+        """Return what the models found and the user decided, under the images' present keys."""
+        run = apply_decisions(self.found, self.decisions())
+        if self._has_edited_table():
+            run = _as_listed(run, self.tables())
+        run.scores.data = run.scores.data.astype(float).round(6 if run.command == "tag" else 4)
+        return relocated(replace(run, skipped=()), self.located[1])
+
+    @contextmanager
+    def updating(
+        self,
+        found: Run,
+        new: Sequence[Decision] = (),
+        config: Mapping[str, Any] | None = None,
+        fresh: bool = False,
+    ) -> Iterator[tuple[Path, Run]]:
+        """Replace the run's files, all together. Decisions that others add meanwhile are kept.
+
+        Args:
+            found: What the models found.
+            new: Decisions to add to the record.
+            config: The config of a new run. By default, the run is the same.
+            fresh: Set the earlier decisions aside.
+
+        Yields:
+            A folder in which to write any more of the run's files, and the results.
+        """
+        self.path.mkdir(parents=True, exist_ok=True)
+        with folder_lock(self.path), staged_results(self.path) as stage:
+            record = read_record(self.path / RECORD)
+            in_files = self._in_files(record, is_being_replaced=True)
+            earlier = [] if fresh else record + in_files
+            new = unrecorded(new, earlier)
+            count, results = len(earlier) + len(new), apply_decisions(found, earlier + new)
+            state = self._new_state(found.command, config, Path.cwd()) if config else self.state
+            identity = self._identity(found, fresh)
+            state = replace(state, in_tables=count, identity=identity)
+            text = json.dumps(asdict(replace(state, in_catalogue=count) if config else state))
+            (stage / _STATE).write_text(text, encoding="utf-8")
+            if config or self._is_released:
+                save_run(stage / _FOUND, found)
+            write_tables(stage, results)
+            yield stage, replace(results, identity=identity)
+            append_to_record(self.path / RECORD, in_files)
+            if fresh:
+                set_aside(self.path / RECORD)
+            append_to_record(self.path / RECORD, new)
+
+    @property
+    def _is_released(self) -> bool:
+        return not (self.path / _STATE).exists()
+
+    def _identity(self, found: Run, fresh: bool) -> str:
+        """Return the folder's identity, or make one from the results of its first run."""
+        last = ""
+        with suppress(InputError):
+            last = self.state.identity if self.state.command == found.command else ""
+        if last and not fresh:
+            return last
+        images = np.asarray(found.pictures[:_IDENTITY_ROWS]), found.scores[:_IDENTITY_ROWS].indices
+        names = [label.name for label in found.labels]
+        return fingerprint(last, names, *(array.tolist() for array in images))
+
+    def _has_edited_table(self) -> bool:
+        table = self.path / TABLES[self.state.command]
+        is_editable = not self._is_released and self.state.command != "audit"
+        return is_editable and table.exists() and not is_unedited_result(table)
+
+    def _in_files(self, record: list[Decision], is_being_replaced: bool = False) -> list[Decision]:
+        """Return the decisions in an edited table, or in a run that version 0.1.0 corrected."""
+        if self._is_released:
+            return unrecorded(self._released_decisions(is_being_replaced), record)
+        with suppress(InputError):  # A table that cannot be read is backed up when it is replaced.
+            if self._has_edited_table():
+                before = apply_decisions(self.found, record[: self.state.in_tables])
+                time = modified_at(self.path / TABLES[self.state.command])
+                edits = unrecorded(changes(before, self.tables(), time), record)
+                return edits + (as_shown(before, record + edits) if edits else [])
+        return []
+
+    def _released_decisions(self, is_being_replaced: bool) -> list[Decision]:
+        report = self.path / "report.html"
+        time = modified_at(report) if report.exists() else 0
+        decisions = released_runs.applied_corrections(read_page(self.path), time)
+        pictures: Mapping[str, str] = {}
+        with suppress(InputError):
+            if decisions and self.config["model"].get("init_args", {}).get("gcd_split"):
+                return []  # Its labels are a benchmark's.
+            pictures = self.located[1] if decisions else {}
+        lost = {it.key for it in decisions if it.time and not pictures.get(it.key)}
+        if lost and is_being_replaced:
+            shutil.copyfile(report, backup := report.with_name("report.corrected.html"))
+            log.warning(
+                f"{len(lost):,} corrected images, such as {min(lost)}, have moved or changed. "
+                f"Their corrections are kept in {backup}."
+            )
+        return [it._replace(picture=pictures[it.key]) for it in decisions if pictures.get(it.key)]
+
+    def _released_command(self) -> Command:
+        model, has_tags = self.config["model"], (self.path / "tags.jsonl").exists()
+        if model.get("class_path", "").endswith("AuditModule"):
+            return "audit"
+        if not (self.path / "images.csv").exists():
+            return "tag" if has_tags else "discover"
+        # If both commands wrote here, config.yaml is the later one's. Only tagging has a tree.
+        return "tag" if has_tags and "tree" in model.get("init_args", {}) else "discover"
+
+    def _new_state(self, command: Command, config: Mapping[str, Any], started_in: Path) -> State:
+        folders = [str(started_in)]
+        with suppress(ValueError):  # On Windows, no relative path leads to another drive.
+            folders.insert(0, os.path.relpath(started_in, self.path.resolve()))
+        return State(command, redact(config["data"]["init_args"]["images"]), folders)
+
+    def _error(self, problem: str) -> InputError:
+        return InputError(f"{problem}: name a folder that `discover`, `tag` or `audit` wrote.")
+
+
+def _as_listed(run: Run, table: Run) -> Run:
+    """Return a run without the images that an edited table lacks, and with its other values."""
+    rows = {key: row for row, key in enumerate(table.keys)}
+    run = run.subset(np.flatnonzero([key in rows for key in run.keys]))
+    if table.outliers is None:
+        return run
+    listed = table.subset(np.array([rows[key] for key in run.keys], int))
+    is_decided = run.scores.data == 1
+    run.scores.data = np.where(is_decided, 1, listed.scores.data)
+    return replace(run, outliers=listed.outliers)

@@ -1,0 +1,1 @@
+"""A run's results: what the models found, and what the user decided."""

@@ -1,0 +1,133 @@
+"""Applying decisions to what the models found. It needs no model, and clusters nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from lightning_app.results.decisions import ABOUT_ONE_IMAGE, TAG_VERDICTS, Decision
+from lightning_app.results.labels import Label, TagIndex, category_named
+from lightning_app.results.run import Run, sparse_rows
+from lightning_app.taxonomy.wordnet import normalise
+
+
+def apply_decisions(found: Run, decisions: Iterable[Decision]) -> Run:
+    """Return a run as the user decided it. Decisions about other pictures have no effect."""
+    if found.command == "tag":
+        by_row = _by_row(found.pictures, (it for it in decisions if it.subject))
+        return _apply_to_tags(found, by_row) if by_row else found
+    holding = holding_categories(found.keys, found.pictures, decisions)
+    return _apply_to_categories(found, holding) if holding and found.labels else found
+
+
+def holding_categories(
+    keys: Sequence[str], pictures: Sequence[str], decisions: Iterable[Decision]
+) -> dict[int, Decision]:
+    """Return the decision that holds for each image's category, by row."""
+    by_row = _by_row(pictures, (it for it in decisions if not it.subject))
+    # One file may give exact copies different names, so each copy prefers its own key's.
+    return {
+        row: max(reversed(own), key=lambda it: (it.time, it.key == keys[row]))
+        for row, own in by_row.items()
+    }
+
+
+def decided_categories(found: Iterable[Label], decisions: Iterable[Decision]) -> dict[str, Label]:
+    """Return the categories that decisions put pictures in, by normalised name.
+
+    Args:
+        found: The categories that the models found. One of the same name gives its description.
+        decisions: The latest one on each picture's category.
+    """
+    known = {normalise(label.name): label for label in found}
+    by_name = {}  # Of the decisions that use a name, the latest that named a category describes it.
+    for decision in sorted(decisions, key=lambda it: (it.verdict == "named", it.time)):
+        if decision.verdict != "shown":
+            by_name[normalise(decision.name)] = decision
+
+    def describe(decision: Decision, old: Label | None) -> Label:
+        if old and decision.verdict != "named":
+            return old
+        if old and old.name == decision.name and decision.synset in ("", old.synset):
+            return replace(old, confidence=1.0)
+        return category_named(decision.name, decision.synset)
+
+    return {name: describe(decision, known.get(name)) for name, decision in by_name.items()}
+
+
+def _by_row(pictures: Sequence[str], decisions: Iterable[Decision]) -> dict[int, list[Decision]]:
+    """Return the decisions about each image by its row, the earliest first."""
+    by_picture = defaultdict(list)
+    for decision in sorted(decisions, key=lambda it: it.time):
+        by_picture[decision.picture].append(decision)
+    rows = enumerate(pictures if by_picture else ())
+    return {row: by_picture[picture] for row, picture in rows if picture in by_picture}
+
+
+def _apply_to_categories(found: Run, holding: Mapping[int, Decision]) -> Run:
+    assert found.outliers is not None
+    labels = {normalise(label.name): label for label in found.labels}
+    labels |= decided_categories(found.labels, holding.values())
+    columns = {name: column for column, name in enumerate(labels)}
+    assignments = np.array([columns[normalise(it.name)] for it in found.labels])[found.assignments]
+    scores, outliers = found.scores.data.copy(), found.outliers.copy()
+    for row, decision in holding.items():
+        if decision.verdict != "shown":
+            assignments[row] = columns[normalise(decision.name)]
+        if decision.verdict in ABOUT_ONE_IMAGE:
+            scores[row], outliers[row] = 1, False
+    decisions = {found.keys[row]: [it] for row, it in holding.items() if it.time}
+    decided = found.with_categories(list(labels.values()), assignments, scores)
+    return replace(decided, outliers=outliers, decisions=decisions)
+
+
+def _apply_to_tags(found: Run, by_row: Mapping[int, Sequence[Decision]]) -> Run:
+    tags = TagIndex(found.labels)
+    for decision in sorted(it for own in by_row.values() for it in own if it.verdict == "present"):
+        tags.place(decision.path)
+    decisions, new_scores = {}, {}
+    for row, own in by_row.items():
+        decisions[found.keys[row]] = holding = _latest_by_tag(own, tags)
+        new_scores[row] = _decided_scores(found.scores_of(row), holding, tags)
+    scores = replace_rows(found.scores, new_scores, len(tags.labels))
+    return replace(found, labels=tags.labels, scores=scores, decisions=decisions)
+
+
+def _latest_by_tag(decisions: Iterable[Decision], tags: TagIndex) -> list[Decision]:
+    """Return one picture's decisions that hold, with this tree's paths, in the order to apply."""
+    by_path = {}
+    for decision in decisions:
+        path = decision.path
+        tag = tags.place(path) if decision.verdict == "present" else tags.find(path)
+        path = path if tag is None else tags.labels[tag].path
+        by_path[path] = decision._replace(path=path)
+    return sorted(by_path.values(), key=lambda it: (it.time, TAG_VERDICTS.index(it.verdict)))
+
+
+def _decided_scores(
+    scores: dict[int, float], decisions: Iterable[Decision], tags: TagIndex
+) -> dict[int, float]:
+    """Apply one picture's decisions to its scores by tag. An added tag scores 1."""
+    for _, verdict, path, *_ in decisions:
+        paths = {tag: tags.labels[tag].path for tag in scores}
+        if verdict == "present":
+            scores |= {tags.place(path[: depth + 1]): 1.0 for depth in range(len(path))}
+        elif verdict == "absent":
+            scores = {tag: it for tag, it in scores.items() if paths[tag][: len(path)] != path}
+        elif verdict == "withdrawn":
+            scores = {tag: it for tag, it in scores.items() if paths[tag] != path}
+    return scores
+
+
+def replace_rows(
+    scores: csr_array, new: Mapping[int, Mapping[int, float]], width: int
+) -> csr_array:
+    """Return sparse `scores` widened to `width`, with the `new` rows' values by column."""
+    count = scores.shape[0]
+    widened = csr_array((scores.data, scores.indices, scores.indptr), (count, width))
+    rows = np.arange(count)
+    rows[list(new)] = count + np.arange(len(new))
+    appended = sparse_rows(list(new.values()), width).astype(scores.dtype)
+    return vstack([widened, appended], format="csr")[rows].sorted_indices()

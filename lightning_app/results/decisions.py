@@ -1,0 +1,158 @@
+"""Decisions: what the user said about a picture, and the append-only record that keeps them.
+
+Of the decisions on one subject, the latest holds. The subject is a picture's category, or one tag
+of one picture. An undo is a later decision, so records and saved files merge in any order.
+
+The record is JSON Lines. Each line is one atomic append: `{"version", "decisions"}`, in which a
+decision has the fields of `Decision`, and `pictures`, the [key, picture] pairs that share it.
+"""
+
+import json
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, get_args
+
+from lightning_app.errors import InputError
+
+RECORD = "decisions.jsonl"
+FORMAT_VERSION = 1
+
+TagPath = tuple[str, ...]
+CategoryVerdict = Literal[
+    "placed",  # The user moved the picture to this category, or confirmed it there.
+    "example",  # The same, by `--labels`: the method is given it as a label.
+    "named",  # The user renamed, merged or confirmed its category.
+    "shown",  # The user saw it in this category, and decided nothing or undid a decision.
+]
+TagVerdict = Literal[  # Decisions of the same time apply in this order.
+    "cleared",  # The user undid a decision.
+    "withdrawn",  # It had the tag only as the ancestor of an absent one.
+    "absent",  # It lacks the tag, and so its descendants.
+    "present",  # It has the tag, and so its ancestors.
+]
+CATEGORY_VERDICTS: tuple[CategoryVerdict, ...] = get_args(CategoryVerdict)
+TAG_VERDICTS: tuple[TagVerdict, ...] = get_args(TagVerdict)
+ABOUT_ONE_IMAGE = ("placed", "example")
+
+log = logging.getLogger(__name__)
+
+
+class Decision(NamedTuple):
+    """One thing that the user said about one picture.
+
+    Attributes:
+        time: When, in Unix milliseconds. It is 0 for a picture that was only shown.
+        verdict: What.
+        path: A tag's names from the top level down, or a category's name alone.
+        picture: The image's `picture_id`, or "" in a file that has only keys.
+        key: The image's key at that time.
+        synset: The WordNet ID of a category whose name the user kept.
+        file: If it came from a file that has no times, that file's name.
+        file_time: When that file was last changed.
+    """
+
+    time: int
+    verdict: CategoryVerdict | TagVerdict
+    path: TagPath
+    picture: str
+    key: str
+    synset: str = ""
+    file: str = ""
+    file_time: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.path[-1]
+
+    @property
+    def subject(self) -> TagPath:
+        """What it decides about its picture: a tag's path, or () for the category."""
+        return self.path if self.verdict in TAG_VERDICTS else ()
+
+
+def latest(decisions: Iterable[Decision]) -> dict[tuple[str, TagPath], Decision]:
+    """Return the decision that holds for each (picture, subject). At equal times, the last does."""
+    return {(it.picture, it.subject): it for it in sorted(decisions, key=lambda it: it.time)}
+
+
+def latest_categories(decisions: Iterable[Decision]) -> dict[str, Decision]:
+    """Return the decision that holds for each picture's category."""
+    return {picture: it for (picture, subject), it in latest(decisions).items() if not subject}
+
+
+def from_file(path: Path) -> Decision:
+    """Return a blank decision with the time and the origin of a file that has no times."""
+    time = modified_at(path) if path.exists() else now()
+    return Decision(time, "placed", (), "", "", file=path.name, file_time=time)
+
+
+def modified_at(path: Path) -> int:
+    """Return when a file was last changed, in Unix milliseconds. It is never in the future."""
+    return max(min(path.stat().st_mtime_ns // 1_000_000, now()), 1)  # 0 means undecided.
+
+
+def now() -> int:
+    """Return the time in Unix milliseconds."""
+    return round(datetime.now(UTC).timestamp() * 1000)
+
+
+def parse_time(text: str) -> int:
+    """Convert an ISO 8601 time to Unix milliseconds."""
+    return round(datetime.fromisoformat(text).timestamp() * 1000)
+
+
+def read_record(path: Path) -> list[Decision]:
+    """Return a record's decisions in the order of writing. A missing record has none."""
+    decisions: list[Decision] = []
+    for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else [], 1):
+        try:
+            entry = json.loads(line)
+            if entry["version"] > FORMAT_VERSION:
+                raise InputError(f"{path} is from a newer imagetaxa: upgrade to read it.")
+            decisions += [it for group in entry["decisions"] for it in _ungroup(**group)]
+        except (LookupError, TypeError, ValueError):
+            if line.strip():
+                log.warning(f"{path}, line {number}: ignoring an interrupted or damaged entry.")
+    return decisions
+
+
+def append_to_record(path: Path, decisions: Sequence[Decision]) -> None:
+    """Add decisions to a record, all or none. The caller holds the lock of its folder."""
+    groups: dict[Decision, list[tuple[str, str]]] = defaultdict(list)
+    for decision in decisions:
+        groups[decision._replace(picture="", key="")].append((decision.key, decision.picture))
+    if not groups:
+        return
+    entries = [_group(shared, pictures) for shared, pictures in groups.items()]
+    line = json.dumps({"version": FORMAT_VERSION, "decisions": entries})
+    with path.open("a+b") as file:
+        file.seek(max(file.tell() - 1, 0))
+        is_torn = file.read(1) not in (b"", b"\n")  # A writer was killed in mid-line.
+        file.write(b"\n" * is_torn + line.encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def set_aside(path: Path) -> None:
+    """Rename a record, so that runs start again without it."""
+    if path.exists():
+        target = path.with_suffix(f".{datetime.now(UTC):%Y%m%dT%H%M%S.%f}.jsonl")
+        path.rename(target)
+        log.info(f"Set your decisions aside. `imagetaxa correct RUN {target}` restores them.")
+
+
+def _group(shared: Decision, pictures: list[tuple[str, str]]) -> dict[str, object]:
+    time = datetime.fromtimestamp(shared.time / 1000, UTC).isoformat(timespec="milliseconds")
+    fields = {name: value for name, value in shared._asdict().items() if value}
+    return fields | {"time": time, "pictures": pictures}
+
+
+def _ungroup(
+    time: str, path: list[str], pictures: list[list[str]], **fields: Any
+) -> Iterator[Decision]:
+    shared = Decision(parse_time(time), path=tuple(path), picture="", key="", **fields)
+    return (shared._replace(picture=picture, key=key) for key, picture in pictures)

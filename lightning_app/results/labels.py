@@ -1,0 +1,130 @@
+"""Categories and tags, and finding the one that a user means by a name."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from lightning_app.results.decisions import TagPath
+from lightning_app.taxonomy.tree import Tree
+from lightning_app.taxonomy.wordnet import normalise, synset_id
+
+
+@dataclass(frozen=True)
+class Label:
+    """A category or a tag.
+
+    Attributes:
+        name: Its name.
+        synset: A category's WordNet ID, or "" if it has none.
+        definition: What it means, or "".
+        confidence: How likely a category's name is to be right, from 0 to 1.
+        runners_up: A category's next best names.
+        aliases: A tag's other names.
+        ancestors: The names above a tag. With None, it goes where the default tree has it.
+    """
+
+    name: str
+    synset: str = ""
+    definition: str = ""
+    confidence: float = 1.0
+    runners_up: Sequence[str] = ()
+    aliases: Sequence[str] = ()
+    ancestors: Sequence[str] | None = None
+
+    @cached_property
+    def path(self) -> TagPath:
+        """The names from the top level down to its own."""
+        if self.ancestors is not None:
+            return (*self.ancestors, self.name)
+        from lightning_app.taxonomy.category_paths import category_path  # It imports nltk.
+
+        return category_path(self.name, self.synset)
+
+
+def labels_of(tree: Tree) -> list[Label]:
+    """Return a label for each of a tree's tags, in order."""
+    labels: list[Label] = []
+    for tag in tree.tags:
+        above = labels[tag.parent].path if tag.parent >= 0 else ()
+        labels.append(Label(tag.name, "", tag.definition, aliases=tag.aliases, ancestors=above))
+    return labels
+
+
+def category_named(name: str, synset: str = "") -> Label:
+    """Return the category that a user means by a name.
+
+    Without a `synset`, it has the default tree's sense of that name, unless it is like `Daisy`.
+    """
+    from lightning_app.taxonomy.senses import find_synset
+    from lightning_app.taxonomy.words.depictable import tag_named
+
+    tag = None if synset else tag_named(name, sensitive=False)
+    if tag and not is_personal_name(name, tag.name):
+        synset = tag.synset or ""
+    sense = find_synset(synset) if synset else None
+    return Label(name, synset_id(sense), sense.definition()) if sense else Label(name)
+
+
+def is_personal_name(typed: str, word: str) -> bool:
+    """Return whether a user's capital makes a common `word` somebody's name, as in `Daisy`."""
+    return typed.istitle() and word.islower()
+
+
+class TagIndex:
+    """Finds the tag that a user's path means, and adds those that are new.
+
+    Attributes:
+        labels: The given tags, and then the added ones.
+    """
+
+    def __init__(self, labels: Iterable[Label]) -> None:
+        self.labels = list(labels)
+        self._by_path = {label.path: index for index, label in enumerate(self.labels)}
+        last_first = list(enumerate(self.labels))[::-1]
+        self._by_name = {normalise(it): at for at, tag in last_first for it in tag.aliases}
+        self._by_name |= {normalise(tag.name): index for index, tag in last_first}
+
+    def find(self, path: TagPath) -> int | None:
+        """Return the tag at this path, or else the one that has its last name, wherever it is."""
+        return self._by_path[path] if path in self._by_path else self._named(path[-1])
+
+    def place(self, path: TagPath) -> int:
+        """Return the tag that a path means, and add it and its ancestors if they are new.
+
+        A tag of that name elsewhere in the tree is another tag: `dog > daisy` is not the flower.
+        """
+        if path not in self._by_path:
+            known = self._named(path[-1])
+            if known is None or not self._fits_under(known, path[:-1]):
+                known = self._add(path)
+            self._by_path[path] = known
+        return self._by_path[path]
+
+    def _named(self, name: str) -> int | None:
+        """Return the tag that has this name, alias or plural."""
+        index = self._by_name.get(normalise(name))
+        if index is None:
+            from lightning_app.taxonomy.words.spellings import singulars
+
+            found = (self._by_name.get(normalise(form)) for form in singulars(name))
+            index = next((it for it in found if it is not None), None)
+        return None if index is None or is_personal_name(name, self.labels[index].name) else index
+
+    def _fits_under(self, tag: int, parent_path: TagPath) -> bool:
+        """Return whether a tag is below this parent. A tag at the top level fits under any."""
+        ancestors = self.labels[tag].path[:-1]
+        if not ancestors or not parent_path:
+            return True
+        parent = self.find(parent_path)
+        if parent is None:
+            return False
+        return ancestors[: len(self.labels[parent].path)] == self.labels[parent].path
+
+    def _add(self, path: TagPath) -> int:
+        ancestors = self.labels[self.place(path[:-1])].path if path[:-1] else ()
+        label = Label(path[-1], ancestors=ancestors)
+        index = self._by_path.setdefault(label.path, len(self.labels))
+        if index == len(self.labels):
+            self.labels.append(label)
+            self._by_name.setdefault(normalise(label.name), index)
+        return index

@@ -1,0 +1,54 @@
+"""Proposing the tags that a user made on the images that are like their examples."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array, hstack
+
+from lightning_app.results.applying import apply_decisions
+from lightning_app.results.decisions import Decision
+from lightning_app.results.run import Run
+from lightning_app.tagging.few_shot import propose_tag
+
+_MAX_SCORE = 0.99  # Only what the user decided scores 1.
+
+
+def with_proposals(found: Run, decisions: Sequence[Decision], threshold: float) -> Run:
+    """Add the user's tags that the tree lacks, with scores for the undecided images.
+
+    Args:
+        found: The tagger's result, with embeddings.
+        decisions: The user's decisions.
+        threshold: The minimum score to keep.
+    """
+    assert found.embeddings is not None
+    decided, known = apply_decisions(found, decisions), len(found.labels)
+    rows_of = defaultdict(list)  # by verdict and path
+    for row, key in enumerate(found.keys):
+        for decision in decided.decisions.get(key, ()):
+            rows_of[decision.verdict, decision.path].append(row)
+    proposed = np.zeros((len(found.keys), len(decided.labels) - known), np.float32)
+    for tag, label in enumerate(decided.labels[known:], known):
+        if not (present := rows_of["present", label.path]):
+            continue
+        lineage = [tag]
+        while lineage[-1] >= known:
+            lineage.append(decided.parents[lineage[-1]])
+        *new_tags, anchor = lineage  # The anchor is its nearest ancestor in the tree, or -1.
+        limit = (
+            decided.scores[:, [anchor]].toarray()[:, 0] if anchor >= 0 else np.ones(len(proposed))
+        )
+        examples = (
+            torch.tensor(it, dtype=torch.long) for it in (present, rows_of["absent", label.path])
+        )
+        scores = propose_tag(found.embeddings, *examples, torch.from_numpy(limit > 0)).numpy()
+        if anchor >= 0:  # A tag never scores above its parent.
+            scores = np.minimum(scores, found.scores[:, [anchor]].toarray()[:, 0])
+        scores[present] = 0  # An undo must take the tag away.
+        for column in np.array(new_tags) - known:
+            proposed[:, column] = np.maximum(proposed[:, column], scores.clip(max=_MAX_SCORE))
+    kept = csr_array(proposed * (proposed >= threshold))
+    return replace(found, labels=decided.labels, scores=hstack([found.scores, kept], format="csr"))
