@@ -12,11 +12,10 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
-from lightning_app.outputs.categories import write_categories
-from lightning_app.outputs.tags import write_tags
 from PIL import Image
 from playwright.sync_api import sync_playwright
 from scipy.sparse import csr_array
@@ -24,8 +23,12 @@ from skimage import data
 
 from lightning_app.data.folder import ImageFolder
 from lightning_app.data.images import Sample
-from lightning_app.discovery.describe import Category, Findings
+from lightning_app.outputs.report import categories_page, tags_page
+from lightning_app.outputs.report.html import write_report
 from lightning_app.outputs.report.thumbnails import thumbnails
+from lightning_app.outputs.run_folder import RunFolder
+from lightning_app.results.labels import Label, labels_of
+from lightning_app.results.run import Run, one_hot
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.default_tree import default_tree
 
@@ -38,39 +41,30 @@ VISIT = "history.pushState(null, '', '%s'), dispatchEvent(new Event('popstate'))
 STEPS = {
     "first search": SEARCH % "img",
     "later search": SEARCH % "person img_0004",
-    "open one": {"discover": VISIT % "#category/0", "tag": VISIT % "#tag/0"},
+    "overview": VISIT % "#",
+    "open one": "document.querySelector('.card').click()",
     "open an image": "document.querySelector('.tile').click()",
     "rename": {"discover": "document.querySelector('main button.chip').click()"},
     "map": VISIT % "#map",
 }
 
 
-def fetcher():
-    """Return a `fetch` function that gives the same photo for every key."""
-    Image.fromarray(data.chelsea()).save(buffer := io.BytesIO(), "JPEG")
-    return lambda keys: (Sample(key, buffer.getvalue()) for key in keys)
-
-
-def discovery(keys, leaves, random):
-    """Make random discovery results, and return a function that writes them to a folder."""
+def discovery(keys, pictures, leaves, random):
+    """Return random discovery results."""
     tags = [default_tree().tags[leaf] for leaf in leaves[: len(keys) // 100]]
+    labels = [Label(it.name, it.synset, it.definition, 0.8, ["one", "two"]) for it in tags]
     weights = np.logspace(0, -1, len(tags))
     assignments = random.choice(len(tags), len(keys), p=weights / weights.sum())
-    members = np.split(assignments.argsort(), np.bincount(assignments).cumsum()[:-1])
-    categories = [
-        Category(tag.name, tag.synset, tag.definition, 0.8, ["one", "two", "three", "four"], rows)
-        for tag, rows in zip(tags, members, strict=True)
-    ]
     embeddings = torch.randn(len(tags), DIMENSIONS).half()[assignments]
     for part in embeddings.split(4096):
         part += torch.randn(part.shape)
-    scores = random.random(len(keys), np.float32)
-    findings = Findings(categories, keys, assignments, scores, scores < 0.02, embeddings)
-    return lambda folder: write_categories(folder, findings, [], fetcher())
+    values = random.random(len(keys), np.float32)
+    scores = one_hot(assignments, values, len(tags))
+    return Run("discover", keys, pictures, labels, scores, values < 0.02, embeddings=embeddings)
 
 
-def tagging(keys, leaves, random):
-    """Make random tagging results, and return a function that writes them to a folder."""
+def tagging(keys, pictures, leaves, random):
+    """Return random tagging results."""
     tree = default_tree()
     with_ancestors = np.zeros((len(leaves), len(tree)), np.float32)
     for row, leaf in enumerate(leaves):
@@ -79,7 +73,21 @@ def tagging(keys, leaves, random):
     for _ in range(TAGS_PER_IMAGE):
         chosen = csr_array(with_ancestors)[random.integers(len(leaves), size=len(keys))]
         scores = scores.maximum(chosen * (1 - random.random((len(keys), 1), np.float32) / 2))
-    return lambda folder: write_tags(folder, tree, keys, csr_array(scores), [], fetcher())
+    return Run("tag", keys, pictures, labels_of(tree), csr_array(scores))
+
+
+def write(found, folder):
+    """Write a run's tables and report, with the same photo for every key."""
+    Image.fromarray(data.chelsea()).save(buffer := io.BytesIO(), "JPEG")
+    photo = buffer.getvalue()
+    source = SimpleNamespace(root=None, fetch=lambda keys: (Sample(key, photo) for key in keys))
+    if found.command == "tag":
+        content = tags_page.page_content(found)
+    else:
+        content = categories_page.page_content(found, found)
+    config = {"data": {"init_args": {"images": "photos"}}, "model": {}}
+    with RunFolder(folder).updating(found, config=config) as (stage, results):
+        write_report(stage, folder, results, content, source)
 
 
 def seconds(work, *args, clock=time.process_time):
@@ -88,11 +96,11 @@ def seconds(work, *args, clock=time.process_time):
     return clock() - start
 
 
-def measure(browser, command, write, folder):
+def measure(browser, found, folder):
     """Write a report and time each of `STEPS` in it. Return the cells of a table row."""
     os.environ["IMAGETAXA_CACHE"] = str(folder / "cache")
-    write(folder)  # Warm the caches.
-    figures = [f"{seconds(write, folder):.1f} s"]
+    write(found, folder)  # Warm the caches.
+    figures = [f"{seconds(write, found, folder):.1f} s"]
     figures.append(f"{(folder / 'report.html').stat().st_size / 1e6:.0f} MB")
     with browser.new_page() as page:
         page.set_default_timeout(0)
@@ -107,7 +115,7 @@ def measure(browser, command, write, folder):
 
         figures.append(f"{seconds(page.reload, clock=clock):.2f} s")
         for step in STEPS.values():
-            action = step if isinstance(step, str) else step.get(command)
+            action = step if isinstance(step, str) else step.get(found.command)
             figures.append(f"{seconds(page.evaluate, action, clock=clock):.2f} s" if action else "")
     return figures
 
@@ -138,10 +146,12 @@ def main(sizes):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
         for size in sizes:
             keys = Strings(f"album {row // 500:04}/IMG_{row:07}.jpg" for row in range(size))
-            for command, make in {"discover": discovery, "tag": tagging}.items():
+            pictures = Strings(random.bytes(16).hex() for _ in range(size))
+            for make in (discovery, tagging):
+                found = make(keys, pictures, leaves, random)
                 with tempfile.TemporaryDirectory() as folder:
-                    figures = measure(browser, command, make(keys, leaves, random), Path(folder))
-                print(f"| `{command}` | {size:,} | {' | '.join(figures)} |", flush=True)
+                    figures = measure(browser, found, Path(folder))
+                print(f"| `{found.command}` | {size:,} | {' | '.join(figures)} |", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         rerun_on_photos(Path(folder))
 

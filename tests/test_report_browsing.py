@@ -1,23 +1,30 @@
 """Browsing the reports: Back and the address, search, similar images, the map and phones."""
 
-import re
 import shutil
 
 import numpy as np
 import pytest
 import torch
 from browsers import wait_for
-from lightning_app.outputs.categories import write_categories
-from lightning_app.outputs.tags import write_tags
 from playwright.sync_api import expect
-from scipy.sparse import csr_array
 
 from lightning_app.data.folder import ImageFolder
-from lightning_app.data.images import Sample
-from lightning_app.discovery.describe import Category, Findings
+from lightning_app.results.labels import Label
 from lightning_app.taxonomy.tree import Tag, Tree
+from tests.reports import (
+    PHONE,
+    back,
+    categories_run,
+    choose,
+    expect_cards,
+    expect_open,
+    tags_run,
+    tiles,
+    titles,
+    visit,
+    write_run,
+)
 
-PHONE = {"width": 390, "height": 720}
 ODD_TAG = 'say "hi", <b>you</b>'
 BREEDS = [f"breed{letter}" for letter in "abcdefghijklmnopqrst"]
 TREE = Tree(
@@ -42,38 +49,26 @@ KEYS = list(TAGGED)
 
 
 @pytest.fixture(scope="module")
-def fetch(picture):
-    photo = picture("red")
-    return lambda keys: (Sample(key, photo) for key in keys)
-
-
-@pytest.fixture(scope="module")
-def tags_url(tmp_path_factory, fetch):
+def tags_url(tmp_path_factory):
     """A report of `TAGGED`, which has 52 dogs and 140 people."""
     scores = np.zeros((len(KEYS), len(TREE)), np.float32)
     for row, names in enumerate(TAGGED.values()):
         for name in names:
             scores[row, list(map(TREE.find, TREE.path(TREE.find(name))))] = 1 - row / 400
     folder = tmp_path_factory.mktemp("tags")
-    write_tags(folder, TREE, KEYS, csr_array(scores), [], fetch)
+    write_run(folder, tags_run(TREE, KEYS, scores))
     return (folder / "report.html").as_uri()
 
 
 @pytest.fixture(scope="module")
-def categories_url(tmp_path_factory, fetch):
+def categories_url(tmp_path_factory):
     """A report of 3 categories of 8 images. Image n is at an angle of 15 n degrees."""
-    senses = {"beagle": "n02088364", "child": "n09917593", "hot dog": ""}
-    assignments = np.arange(3).repeat(8)
-    categories = [
-        Category(*sense, "", 0.9, [], np.flatnonzero(assignments == index))
-        for index, sense in enumerate(senses.items())
-    ]
-    angles, scores = torch.deg2rad(15.0 * torch.arange(24)), np.full(24, 0.8)
+    labels = [Label("beagle", "n02088364"), Label("child", "n09917593"), Label("hot dog")]
+    angles = torch.deg2rad(15.0 * torch.arange(24))
     embeddings = torch.stack([angles.cos(), angles.sin()], 1)
     keys = [f"{number}.jpg" for number in range(24)]
     folder = tmp_path_factory.mktemp("categories")
-    findings = Findings(categories, keys, assignments, scores, scores < 0, embeddings)
-    write_categories(folder, findings, [], fetch)
+    write_run(folder, categories_run(labels, np.arange(3).repeat(8), keys, embeddings=embeddings))
     return (folder / "report.html").as_uri()
 
 
@@ -82,26 +77,13 @@ def search(page, query):
     return found(page)
 
 
-def found(page, section="Images"):
-    heading = page.get_by_role("heading", name=re.compile(f"^{section} "), level=3)
-    return titles(page.locator("section").filter(has=heading).locator(".tile"))
-
-
-def titles(elements):
-    return elements.evaluate_all("elements => elements.map(element => element.title)")
-
-
-def expect_open(page, key):
-    expect(page.locator("#viewer[open] .key")).to_have_text(key)
+def found(page):
+    return tiles(page, "Images")
 
 
 def expect_closed(page, url):
     expect(page.locator("#viewer")).to_be_hidden()
     page.wait_for_function("url => location.href == url", arg=url)
-
-
-def back(page):
-    page.evaluate("history.back()")
 
 
 def test_back_closes_an_image_and_forward_and_a_reload_reopen_it(page, tags_url):
@@ -167,7 +149,7 @@ def test_an_images_address_opens_it_and_back_stays_in_the_report(page, tags_url)
 
 
 def test_an_unknown_address_shows_the_overview(page, tags_url, categories_url):
-    arguments = ["length", "map", "__proto__", "-1", "1.5", "999", ""]
+    arguments = ["length", "map", "__proto__", "0", "%", "a/b", ""]
     views = {tags_url: ["tag"], categories_url: ["category", "heading"]}
     for url, names in views.items():
         addresses = [f"{name}/{argument}" for name in names for argument in arguments]
@@ -178,7 +160,7 @@ def test_an_unknown_address_shows_the_overview(page, tags_url, categories_url):
 
 
 def test_next_steps_through_every_section_of_a_tag(page, tags_url):
-    page.goto(f"{tags_url}#tag/0")
+    page.goto(f"{tags_url}#tag/dog")
     shown = titles(page.locator(".tile"))
     page.locator(".tile").first.click()
     stepped = page.evaluate("""() => Array.from({ length: 52 }, () => {
@@ -211,7 +193,62 @@ def test_a_query_names_whole_tags_in_any_of_their_forms(page, tags_url):
         page.fill("#search", query)
         expect(page.locator(".tile")).to_have_id("image-6")
     assert search(page, "dog building") == ["both.jpg"]
-    assert found(page, "By file name") == ["hotdog.jpg"]
+    assert tiles(page, "By file name") == ["hotdog.jpg"]
+
+
+def test_a_file_name_that_looks_like_a_negation_finds_that_file(page, tmp_path):
+    keys = ["IMG_1234 - Copy.jpg", "IMG_1234.jpg", "no parking.jpg", "no dog here.jpg", "a -b.jpg"]
+    tree = Tree([Tag("dog"), Tag("parking")])
+    write_run(tmp_path, tags_run(tree, keys, [[0, 0], [0, 0], [0, 1], [1, 0], [0, 0]]))
+    visit(page, tmp_path)
+    assert [search(page, key) for key in keys] == [[key] for key in keys]
+    assert search(page, "1234 - copy") == keys[:1]
+    assert search(page, "1234 not copy") == keys[1:2]
+    assert search(page, "no parking") == keys[:2] + keys[3:]
+    assert tiles(page, "By file name") == ["no parking.jpg"]
+
+
+def test_a_printed_path_finds_its_tag_or_category(page, tags_url, categories_url):
+    page.goto(tags_url)
+    for query in [
+        "person > child",
+        "person>kids",
+        "person › child",
+        "beach, not dog > breeda, 2024",
+    ]:
+        assert search(page, query) == ["2024/sand.jpg"]
+    assert search(page, "beach not person > child") == ["2023/sand.jpg"]
+    page.goto(categories_url)
+    assert search(page, "animal > dog > beagle") == [f"{number}.jpg" for number in range(8)]
+
+
+def test_a_search_that_finds_only_cards_does_not_say_that_it_found_nothing(page, tmp_path):
+    labels = [Label("snow leopard"), Label("skiing", runners_up=["snow"])]
+    write_run(tmp_path, categories_run(labels, np.arange(2), ["a", "b"]))
+    visit(page, tmp_path, "#search/snow")
+    expect_cards(page, ["snow leopard", "skiing"])
+    expect(page.locator("h2")).to_have_text("Categories for snow")
+    expect(page.locator("main")).not_to_contain_text("No image")
+
+
+@pytest.mark.parametrize("command", ["discover", "tag"])
+def test_a_bookmark_opens_the_same_name_after_another_run(page, tmp_path, command):
+    def run(names):
+        if command == "tag":
+            return tags_run(Tree(list(map(Tag, names))), names, np.eye(len(names)))
+        return categories_run(list(map(Label, names)), np.arange(len(names)), names)
+
+    names, bookmarks = ["dog", "seagull", "a/b?image=c 50% +#", "0"], {}
+    write_run(tmp_path, run(names))
+    visit(page, tmp_path)
+    for name in names:
+        choose(page, name)
+        bookmarks[name] = page.url
+    write_run(tmp_path, run(names[::-1]))
+    page.reload()
+    for name, url in bookmarks.items():
+        page.goto(url)
+        expect(page.locator(".tile")).to_have_attribute("title", name)
 
 
 def test_a_broader_name_or_an_alias_finds_a_category(page, categories_url):
@@ -221,7 +258,7 @@ def test_a_broader_name_or_an_alias_finds_a_category(page, categories_url):
 
 
 def test_chips_add_and_remove_exact_filters(page, tags_url):
-    page.goto(f"{tags_url}#tag/6")
+    page.goto(f"{tags_url}#tag/building")
     page.get_by_role("link", name="Add filters").click()
     assert found(page) == ["both.jpg", "park.jpg", "hotdog.jpg"]
     offers = page.get_by_label("Narrow to").get_by_role("link")
@@ -261,32 +298,28 @@ def test_the_overview_is_sorted_by_its_counts_and_every_kind_can_be_reached(page
 
 
 def test_an_open_image_shows_its_most_similar_images(page, categories_url):
-    page.goto(f"{categories_url}#category/1?image=8.jpg")
+    page.goto(f"{categories_url}#category/child?image=8.jpg")
     similar = page.get_by_label("Similar images").get_by_role("button")
     expect(similar).to_have_count(8)
     assert [abs(int(key[:-4]) - 8) for key in titles(similar)] == [1, 1, 2, 2, 3, 3, 4, 4]
     page.get_by_label("Similar images").get_by_title("7.jpg").click()
+    page.reload()
     expect_open(page, "7.jpg")
     back(page)
-    expect_closed(page, f"{categories_url}#category/1")
+    expect(page.locator("#viewer[open] .bar >> nth=0")).to_contain_text("8.jpg 1 of 8")
+    page.get_by_label("Similar images").get_by_title("7.jpg").click()
+    page.keyboard.press("Escape")
+    expect_closed(page, f"{categories_url}#category/child")
     expect(page.locator("#image-8")).to_be_focused()
 
 
-def test_without_embeddings_similar_images_share_tags(page, tags_url):
+def test_similar_images_share_tags(page, tags_url):
     similar = page.get_by_label("Similar images").get_by_role("button")
     page.goto(f"{tags_url}#images?image=many/0.jpg")
     assert titles(similar)[:2] == ["many/20.jpg", "many/40.jpg"]
     page.goto(f"{tags_url}#images?image=nothing.jpg")
     expect_open(page, "nothing.jpg")
     expect(similar).to_have_count(0)
-
-
-def test_with_embeddings_the_tags_do_not_decide_similarity(page, tmp_path, fetch):
-    scores = csr_array(np.float32([[1], [1], [0]]))
-    embeddings = torch.tensor([[1, 0], [0, 1], [1, 0.1]]).half()
-    write_tags(tmp_path, Tree([Tag("dog")]), "abc", scores, [], fetch, embeddings=embeddings)
-    page.goto(f"{(tmp_path / 'report.html').as_uri()}#images?image=a")
-    assert titles(page.get_by_label("Similar images").get_by_role("button")) == ["c"]
 
 
 def painted(page):
@@ -327,9 +360,9 @@ def test_the_map_fits_a_phone_and_has_a_legend_and_pinches(page, categories_url)
     expect(page.locator("#viewer")).to_be_hidden()
 
 
-def test_no_caption_breaks_inside_a_word(page, tmp_path, fetch):
+def test_no_caption_breaks_inside_a_word(page, tmp_path):
     tree = Tree([Tag("dog"), Tag("electrocardiographically"), Tag("building")])
-    write_tags(tmp_path, tree, ["IMG20240101123456789.jpg"], csr_array(np.ones((1, 3))), [], fetch)
+    write_run(tmp_path, tags_run(tree, ["IMG20240101123456789.jpg"], [[1, 1, 1]]))
     broken_words = """() => [...document.querySelectorAll(".caption, .caption *")]
         .flatMap(element => [...element.childNodes].filter(node => node.data))
         .flatMap(node => [...node.data.matchAll(/\\w+/g)].filter(word => {
@@ -339,7 +372,7 @@ def test_no_caption_breaks_inside_a_word(page, tmp_path, fetch):
             return new Set([...range.getClientRects()].map(box => box.top)).size > 1;
         }).map(String))"""
     page.set_viewport_size(PHONE)
-    for view in ["#tag/0", "#images", "#search/dog"]:
+    for view in ["#tag/dog", "#images", "#search/dog"]:
         page.goto((tmp_path / "report.html").as_uri() + view)
         expect(page.locator(".caption")).to_be_visible()
         assert page.evaluate(broken_words) == []
@@ -350,8 +383,7 @@ def test_a_moved_report_shows_files_only_when_told_that_they_are_the_same(page, 
         (tmp_path / place / "photos").mkdir(parents=True)
         (tmp_path / place / "photos" / "1.png").write_bytes(picture(colour))
     source, out = ImageFolder(tmp_path / "hère #1" / "photos", ["1.png"]), tmp_path / "hère #1"
-    scores = csr_array(np.ones((1, 1)))
-    write_tags(out, Tree([Tag("dog")]), source.keys, scores, [], source.fetch, root=source.root)
+    write_run(out, tags_run(Tree([Tag("dog")]), source.keys, [[1]]), source)
     question, large = page.get_by_label("Moved report"), page.locator(".large img")
 
     def shown_from(folder):
@@ -385,6 +417,8 @@ def test_firefox_searches_and_keeps_the_image_and_the_place(firefox, tags_url):
     firefox.expect("#tree [aria-selected=true]")
     firefox.call("Back")
     firefox.click("#viewer[open] .similar button")
+    firefox.call("Back")
+    wait_for(lambda: firefox.expect("#viewer[open] .key") == KEYS[100])
     firefox.call("Back")
     firefox.expect("#image-100:focus")
     assert firefox.evaluate("scrollY") == pytest.approx(top, abs=1) and top > 0

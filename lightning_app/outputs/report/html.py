@@ -31,7 +31,7 @@ _SHARED_SCRIPTS = (
     *("elements.js", "data.js", "address.js", "places.js", "originals.js", "pictures.js"),
     *("similar.js", "viewer.js", "tree.js", "query.js", "search.js", "shell.js"),
     *("gestures.js", "map.js"),
-    *("edits.js", "tools.js", "naming.js", "selecting.js", "reviewing.js"),
+    *("decisions.js", "tools.js", "naming.js", "selecting.js", "reviewing.js"),
 )
 
 

@@ -1,7 +1,7 @@
-// The page's address and the browser's history. An address is #view/argument, followed by
-// ?image=key while an image is open. An open image has one history entry, after that of its view.
+// The page's address and the browser's history. An address is #view/name, followed by ?image=key
+// while an image is open. That image has a history entry, and so has a similar one opened from it.
 
-/** What is shown: the `view`'s href, the open `image` if any, and an id for this `visit` to it. */
+/** What is shown: the `view`'s href, the `trail` of up to two open images, and an id for this `visit`. */
 let address;
 
 history.scrollRestoration = "manual"; // A list must be rendered before it can be scrolled.
@@ -10,24 +10,28 @@ const newVisit = () => Math.random().toString(36).slice(2);
 /** Escape the lone surrogates of a file name that is not UTF-8, which a URL cannot hold. */
 const keyInAddress = key => JSON.stringify(key).slice(1, -1);
 
-/** Return the item of `list` that an address's argument numbers, or undefined. */
-const itemAt = (list, argument) => (/^\d+$/.test(argument) ? list[argument] : undefined);
+const encodeName = name => encodeURIComponent(name.toWellFormed());
+/** Unlike decodeURIComponent, this accepts whatever is typed. */
+const decodeName = text => new URLSearchParams(`q=${text.replaceAll("&", "%26")}`).get("q");
+const hrefOf = (view, ...names) => `#${view}/${names.map(encodeName).join("/")}`;
+/** Return the one of these categories, headings or tags whose view is shown, if any. */
+const shownNode = nodes => nodes.find(node => node.href === address.view);
 
-// history.back() is asynchronous, so changes that follow it wait here until it has finished.
+// history.go() is asynchronous, so changes that follow it wait here until it has finished.
 let postponed = null;
 const changeHistory = change => (postponed ? postponed.push(change) : change());
 
 /** Write an address to the history, with "pushState" or "replaceState". */
-function record(method, { view, image, visit } = address) {
-  const query = image === undefined ? "" : `?${new URLSearchParams({ image: keyInAddress(data.keys[image]) })}`;
+function record(method, { view, trail, visit } = address) {
+  const query = trail.length ? `?${new URLSearchParams(trail.map(image => ["image", keyInAddress(data.keys[image])]))}` : "";
   changeHistory(() => history[method]({ visit }, "", view + query));
 }
 
 /** Show the view at `href`. While the user types a query, it keeps one history entry and the focus. */
 function go(href, isTyping = false) {
-  const replaces = isTyping ? address.view.startsWith("#search/") : href === address.view && address.image === undefined;
+  const replaces = isTyping ? address.view.startsWith("#search/") : href === address.view && !address.trail.length;
   rememberPlace();
-  address = { view: href, visit: newVisit() };
+  address = { view: href, trail: [], visit: newVisit() };
   record(replaces ? "replaceState" : "pushState");
   arrive(isTyping);
 }
@@ -39,31 +43,32 @@ function redirect(href) {
   record("replaceState");
 }
 
-/** Put the open image in the address, or take it out if `image` is undefined. */
-function recordImage(image) {
-  const before = address.image;
-  if (image === before) return;
-  address.image = image;
-  if (image === undefined) {
+/** Put the open images in the address, with a history entry for each. */
+function recordTrail(trail) {
+  if (trail.join() === address.trail.join()) return;
+  const steps = trail.length - address.trail.length;
+  address.trail = trail;
+  if (steps < 0) {
     changeHistory(() => {
       postponed = [];
-      history.back();
+      history.go(steps);
     });
   }
-  record(before === undefined ? "pushState" : "replaceState");
+  record(steps > 0 ? "pushState" : "replaceState");
 }
 
 /** Show what the browser's address names: on loading, after Back or Forward, or when it is typed. */
 function followAddress() {
-  const [view, query] = location.hash.split(/\?(?=image=)/);
-  const key = new URLSearchParams(query).get("image");
-  const found = key === null ? -1 : data.keys.findIndex(other => keyInAddress(other) === key);
+  const [typed, query] = location.hash.split(/\?(?=image=)/);
+  const view = typed.replace(/(?<=\/)[^/]+/g, name => encodeName(decodeName(name))) || "#";
+  const find = key => data.keys.findIndex(other => keyInAddress(other) === key);
+  const trail = new URLSearchParams(query).getAll("image").slice(0, 2).map(find).filter(image => image >= 0);
   const previous = address;
   if (previous) rememberPlace();
-  address = { view: view || "#", image: found < 0 ? undefined : found, visit: history.state?.visit ?? newVisit() };
+  address = { view, trail, visit: history.state?.visit ?? newVisit() };
   if (!history.state) {
-    record("replaceState", { ...address, image: undefined });
-    if (found >= 0) record("pushState");
+    record("replaceState", { ...address, trail: [] });
+    trail.forEach((_, at) => record("pushState", { ...address, trail: trail.slice(0, at + 1) }));
   }
   if (address.visit === previous?.visit) syncViewer();
   else arrive();
@@ -78,7 +83,7 @@ addEventListener("popstate", () => {
 
 addEventListener("click", event => {
   const link = event.target.closest("a[href^='#']");
-  if (!link || event.defaultPrevented || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  if (!link || event.defaultPrevented || event.shiftKey || hasModifier(event)) return;
   event.preventDefault();
   link.focus({ preventScroll: true }); // Safari does not focus a clicked link.
   go(link.getAttribute("href"));

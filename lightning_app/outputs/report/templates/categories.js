@@ -1,27 +1,11 @@
 // The discovery report's views.
 
-let headings, roots;
-
-const headingByName = new Map(data.headings.flatMap(({ names }, at) => names.map(name => [name, at])));
-/** Return the index of a category's heading. A name that the user gave is placed by that name. */
-const headingOf = category => (isRenamed(category) ? undefined : category.heading) ?? headingByName.get(category.name);
-
-/** Rebuild the tree of headings from the current categories. */
-function regroup() {
-  headings = data.headings.map((heading, at) => ({ ...heading, href: `#heading/${at}`, size: 0 }));
-  for (const heading of headings) heading.parent = headings[heading.parent];
-  for (const category of current) {
-    category.parent = headings[headingOf(category)];
-    for (const heading of pathTo(category.parent)) heading.size += category.size;
-  }
-  roots = buildTree([...headings.filter(heading => heading.size), ...current]);
-}
-
-const confidenceOrder = category => (category.confirmed ? 2 : category.confidence);
+const confidenceOrder = category => (category.confirmed ? 2 : category.found.confidence);
 
 /** Create the badge that shows a name's confidence, or that the user has confirmed the name. */
-function meter({ confirmed, confidence }) {
+function meter({ confirmed, found }) {
   if (confirmed) return h("span.pill.yours", {}, "✓ yours");
+  const { confidence } = found;
   const kind = confidence < 0.5 ? "span.pill.unsure" : "span.pill";
   return h(kind, { title: "The chance that this name is the right one" }, `${Math.round(100 * confidence)}% sure`);
 }
@@ -53,43 +37,43 @@ function gallery(heading, shown) {
   ];
 }
 
-function headingView(at) {
-  const heading = itemAt(headings, at);
+function headingView() {
+  const heading = shownNode(headings);
   if (!heading) return null;
-  reveal({ parent: heading });
+  expand(heading);
   const below = current.filter(category => pathTo(category).includes(heading));
   const name = title(heading.name, " ", small(counted(below.length, "category", "categories")));
   return [crumbs(heading), gallery(name, below)];
 }
 
-function categoryView(id) {
-  const category = resolve(itemAt(categories, id));
-  if (!category?.size) return null;
+function categoryView() {
+  // The address of a renamed or merged category leads to where its images went.
+  const category = shownNode(current) ?? categoryOf(formerMembers.get(address.view));
+  if (!category) return null;
   const { name, href, size, images, found, parts } = category;
   redirect(href);
-  reveal(category);
+  expand(category.parent);
   const offer = other => {
     const merges = byName.has(normalise(other));
     const hint = `${merges ? "Merge into" : "Rename to"} ${other}`;
     return button([other, merges && small(" merge")], () => rename(category, other), { className: "chip", title: hint });
   };
-  const offered = [found.name, ...found.runnersUp].filter(other => normalise(other) !== normalise(name));
-  const others = parts.filter(part => part !== found).map(part => part.name);
+  const offered = [...new Set(parts.flatMap(part => [part.name, ...part.runnersUp]))].filter(it => it !== name);
   return [
     crumbs(category),
     title(name, " ", small(counted(size, "image")), " ", meter(category)),
-    !isRenamed(category) && found.definition && muted(found.definition, " ", small(found.synset)),
-    others.length > 0 && muted(`Includes ${others.join(", ")}.`),
+    found?.definition && muted(found.definition, " ", small(found.synset)),
+    parts.length > 1 && muted(`Merged from ${parts.map(part => part.name).join(", ")}.`),
     h(
       "div.panel",
       {},
       renameForm(category),
-      chips("Or call it", offered.map(offer)),
+      chips("Or call it", offered, offer, 6),
       chips("Looks like", similarCategories(category).map(other => h("a.chip", { href: other.href }, other.name))),
     ),
     truncationNote(images.length + category.placed.length, size, "images.csv"),
     section("Placed by you", category.placed.length, grid(category.placed)),
-    rankedSections(images, ["Typical", "Doubtful"]),
+    rankedSections(images, ["Most typical", "Least typical"]),
   ];
 }
 
@@ -108,9 +92,9 @@ function doubtfulView() {
 /** Return the viewer's details for an image: its category, its score, and controls to move it. */
 function about(image) {
   const category = categoryOf(image);
-  const status = isConfirmed(image)
+  const status = isPlaced(image)
     ? "placed by you"
-    : `score ${(data.scores[image] / 100).toFixed(2)}${data.outliers[image] ? ", an outlier" : ""}`;
+    : `score ${scoreAsText(data.scores[image])}${data.outliers[image] ? ", an outlier" : ""}`;
   return [
     h("p", { role: "status" }, h("a", { href: category.href }, h("strong", {}, category.name)), " ", small(status)),
     imageDecisions(image),
@@ -131,8 +115,6 @@ start({
     doubtful: doubtfulView,
     map: () => mapView("Similar images are close together.", categoryOf),
   },
-  roots: () => roots,
-  imagesOf: category => [...category.placed, ...category.images],
   search: {
     kind: "Categories",
     noun: "category",
@@ -141,14 +123,11 @@ start({
       pathTo(category).map(node => node.name),
       category.parts.map(part => [part.name, part.synset, part.definition, part.runnersUp]),
     ].flat(Infinity).join(" "),
-    broader: category => (isRenamed(category) ? [] : category.found.broader ?? []),
-    aliases: category => (isRenamed(category) ? [] : category.found.aliases ?? []),
     card: categoryCard,
   },
   caption: categoryName,
-  about,
   isOutlier,
   names: () => current.map(category => category.name),
   selectionForm: moveSelectedForm,
-  saving: { title: "Save labels", file: "labels.csv", choices: labelChoices },
+  saving: { title: "Save labels", file: "labels.csv", text: labelsFile },
 });

@@ -1,72 +1,90 @@
-// The categories after the user's edits. There is no rendering here.
+// The categories after the user's decisions. There is no rendering here.
 //
-// An edit is { category, name } for a rename or { images, name } for a move. If a category already
-// has that name, the edit merges or moves into it, as in a labels file. The same name confirms.
+// A picture has one decision, whose path is a category's name. Its verdict is:
+//   placed, example  the user put this image there, on the page or with a labels file
+//   named            it was there when the user renamed, merged or confirmed the category
+//   shown            there is no decision, so it is in the category where it was found
 
-const originalImages = data.categories.map(() => []);
-data.assignments.forEach((category, image) => originalImages[category].push(image));
+const NO_DECISION = "shown";
+const subjectOf = () => "category";
 
-/** Return an image's rank in its original category: 0 for the most typical, near 1 for the least. */
+const foundImages = data.categories.map(() => []);
+data.assignments.forEach((category, image) => foundImages[category].push(image));
+
+/** Return an image's rank in its found category: 0 for the most typical, near 1 for the least. */
 function rank(image) {
-  const members = originalImages[data.assignments[image]];
+  const members = foundImages[data.assignments[image]];
   return (image - members[0]) / members.length;
 }
 
-let categories; // by id. A merged category has `into`, the category that it was merged into.
+// A category has `found`, the found category of its name if there is one, and `parts`, the found
+// categories of which it has the most images.
 let current; // the categories that have images, the largest first
-let byName; // by normalised name
-let moved; // the new category of each image that the user moved
-let placed; // the images that the user moved or confirmed
+let byName; // the same, by normalised name
+let categoryByImage;
+let successors; // for each found category, the one that it is a part of
+let verdicts; // by image
+let headings;
+const headingByName = new Map(data.headings.flatMap(({ names }, at) => names.map(name => [name, at])));
+const formerMembers = new Map(); // by href: an image of each category that there has been
 
-/** Follow merges, and return the category that now holds this one's images. */
-const resolve = category => (category?.into ? resolve(category.into) : category);
-const categoryOf = image => resolve(moved.get(image) ?? categories[data.assignments[image]]);
-const isRenamed = category => normalise(category.name) !== normalise(category.found.name);
-const isConfirmed = image => placed.has(image) || data.labelled[image] === 1;
-const isOutlier = image => data.outliers[image] === 1 && !isConfirmed(image);
-const isDoubtful = image => (data.outliers[image] === 1 || data.scores[image] < 50) && !isConfirmed(image);
+const categoryOf = image => categoryByImage[image];
+const isPlaced = image => verdicts[image] === "placed" || verdicts[image] === "example";
+const isOutlier = image => data.outliers[image] === 1 && !isPlaced(image);
+const isDoubtful = image => (data.outliers[image] === 1 || data.scores[image] < 50) && !isPlaced(image);
+const imagesOf = category => [...category.placed, ...category.images];
 
-/** Recompute the categories and their images by applying `edits` to the discovered categories. */
+/** Recompute the categories and their images from the found ones and the decisions. */
 function replay() {
-  [categories, byName, moved, placed] = [[], new Map(), new Map(), new Set()];
-  const add = found => {
-    const id = categories.length;
-    categories.push({ ...found, id, found, parts: [], href: `#category/${id}` });
-    byName.set(normalise(found.name), categories[id]);
-    return categories[id];
+  const all = new Map();
+  const named = (name, found) => {
+    const key = normalise(name);
+    if (!all.has(key)) all.set(key, { name, found, confirmed: !found, size: 0, parts: [], images: [], placed: [] });
+    return all.get(key);
   };
-  data.categories.forEach(found => add(found).parts.push(found));
-
-  for (const { category, images, name } of edits) {
-    const named = byName.get(normalise(name));
-    if (!images) renameOrMerge(categories[category], name, named);
-    else moveImages(images, named ?? add({ name, size: 0, confirmed: true, runnersUp: [], similar: [] }));
+  const asFound = data.categories.map(found => named(found.name, found));
+  [categoryByImage, verdicts] = [Array.from(data.assignments, at => asFound[at]), everyImage.map(() => "")];
+  for (const { id, verdict, path: [name] } of [...decided.values()].flat().sort(inOrder)) {
+    for (const image of verdict === NO_DECISION ? [] : imagesWith(id)) {
+      [categoryByImage[image], verdicts[image]] = [named(name), verdict];
+      if (verdict === "named") Object.assign(categoryOf(image), { name, confirmed: true });
+    }
   }
+  for (const image of everyImage) categoryOf(image)[isPlaced(image) ? "placed" : "images"].push(image);
 
-  current = categories.filter(category => !category.into && category.size).sort(bySize);
-  for (const category of categories) Object.assign(category, { images: [], placed: [] });
-  for (const image of everyImage) categoryOf(image)[placed.has(image) ? "placed" : "images"].push(image);
-  for (const { parts, images } of current) if (parts.length > 1) images.sort((a, b) => rank(a) - rank(b));
+  successors = data.categories.map((found, at) => {
+    const groups = Map.groupBy(foundImages[at].filter(image => !isPlaced(image)), categoryOf);
+    const successor = [...groups].sort((a, b) => b[1].length - a[1].length)[0]?.[0] ?? asFound[at];
+    successor.parts.push(found);
+    successor.size += found.size - foundImages[at].length; // the images that the page does not hold
+    if (groups.size) formerMembers.set(hrefOf("category", found.name), groups.get(successor)[0]);
+    return successor;
+  });
+  for (const category of all.values()) {
+    const { name, images, placed } = category;
+    Object.assign(category, { href: hrefOf("category", name), size: category.size + images.length + placed.length });
+    if (data.assignments[images[0]] !== data.assignments[images.at(-1)]) images.sort((a, b) => rank(a) - rank(b));
+    if (category.size) formerMembers.set(category.href, images[0] ?? placed[0]);
+  }
+  current = [...new Set([...successors, ...all.values()])].filter(category => category.size).sort(bySize);
+  byName = new Map(current.map(category => [normalise(category.name), category]));
+  groupUnderHeadings();
 }
 
-function renameOrMerge(category, name, named = category) {
-  byName.delete(normalise(category.name));
-  named.confirmed = true;
-  if (named === category) {
-    byName.set(normalise(name), Object.assign(category, { name }));
-  } else {
-    category.into = named;
-    named.size += category.size;
-    named.parts.push(...category.parts);
+/** Rebuild the tree. A name that the user gave is placed by that name. */
+function groupUnderHeadings() {
+  headings = data.headings.map(heading => ({ ...heading, href: hrefOf("heading", heading.name), size: 0 }));
+  for (const heading of headings) heading.parent = headings[heading.parent];
+  for (const category of current) {
+    const { heading = headingByName.get(category.name), aliases, broader } = category.found ?? {};
+    const above = pathTo(headings[heading]);
+    Object.assign(category, { parent: above.at(-1), aliases, broader: broader ?? above.map(it => it.name) });
+    for (const step of above) step.size += category.size;
   }
+  buildTree([...headings.filter(heading => heading.size), ...current]);
 }
 
-function moveImages(images, target) {
-  for (const image of images) {
-    placed.add(image);
-    if (categoryOf(image) === target) continue;
-    categoryOf(image).size--;
-    target.size++;
-    moved.set(image, target);
-  }
-}
+/** Return the decisions that give all of a category's images a name. */
+const naming = (category, name) => imagesOf(category).map(image => (
+  { id: pictureId(image), verdict: isPlaced(image) ? verdicts[image] : "named", path: [name] }
+));

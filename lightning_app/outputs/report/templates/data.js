@@ -14,3 +14,10 @@ for (const [name, value] of Object.entries(data)) {
 }
 
 const everyImage = data.keys.map((_, image) => image);
+
+const HEX_BYTES = Array.from({ length: 256 }, (_, byte) => byte.toString(16).padStart(2, "0"));
+/** Return the ID of an image's content, which exact copies share and later runs keep. */
+const pictureId = image => data.pictures.subarray(16 * image, 16 * image + 16).reduce((id, byte) => id + HEX_BYTES[byte], "");
+
+let imagesByPicture;
+const imagesWith = id => (imagesByPicture ??= Map.groupBy(everyImage, pictureId)).get(id) ?? [];

@@ -2,31 +2,42 @@
 
 const MAX_DESTINATIONS = 5;
 
-function rename(category, name) {
-  const existing = byName.get(normalise(name));
-  let message = `Renamed “${category.name}” to “${name}”`;
-  if (existing && existing !== category) message = `Merged “${category.name}” into “${existing.name}”`;
-  else if (name === category.name) message = `Confirmed the name “${name}”`;
-  correct({ category: category.id, name, message });
+/** Return the category that has this name, unless it is `own`. */
+const otherCategory = (name, own) => byName.get(normalise(name)) !== own && byName.get(normalise(name));
+
+/** Give the shown category a name. Another category of that name is merged with it, or swaps names. */
+function rename(category, typed, swaps = false) {
+  const other = otherCategory(typed, category);
+  const name = other ? other.name : typed;
+  const decisions = [...naming(category, name), ...(swaps ? naming(other, category.name) : [])];
+  if (!decisions.length) return announce("This page holds none of the category’s images.");
+  let message = name === category.name ? `Confirmed the name “${name}”` : `Renamed “${category.name}” to “${name}”`;
+  if (other) message = swaps ? `Swapped “${category.name}” and “${name}”` : `Merged “${category.name}” into “${name}”`;
+  redirect(hrefOf("category", name));
+  correct({ message, decisions });
 }
 
 const renameForm = category => nameForm({
   id: "name",
   label: "A new name, or a category to merge into",
   value: category.name,
-  actions: [{
-    verb(name) {
-      if (name === category.name) return "Confirm";
-      return (byName.get(normalise(name)) ?? category) === category ? "Rename" : "Merge";
+  actions: [
+    {
+      verb: name => (otherCategory(name, category) ? "Merge" : name === category.name ? "Confirm" : "Rename"),
+      apply: name => rename(category, name),
     },
-    apply: name => rename(category, name),
-  }],
+    { verb: name => otherCategory(name, category) && "Swap names", apply: name => rename(category, name, true) },
+  ],
 });
 
-function moveEdit(images, name) {
-  const existing = byName.get(normalise(name));
+function moveEdit(images, typed) {
+  const existing = byName.get(normalise(typed));
+  const name = existing?.name ?? typed;
   const [verb, place] = images.every(image => categoryOf(image) === existing) ? ["Confirmed", "as"] : ["Moved", "to"];
-  return { images, name, message: `${verb} ${describeImages(images)} ${place} “${existing?.name ?? name}”` };
+  return {
+    message: `${verb} ${describeImages(images)} ${place} “${name}”`,
+    decisions: images.map(image => ({ id: pictureId(image), verdict: "placed", path: [name] })),
+  };
 }
 
 /** Create a form for the category to move images to. */
@@ -41,7 +52,7 @@ const moveSelectedForm = () =>
 
 /** Return the current categories that look most like this one. */
 const similarCategories = category =>
-  [...new Set(category.similar.map(id => resolve(categories[id])))].filter(other => other !== category && other.size);
+  [...new Set(category.parts[0]?.similar.map(at => successors[at]))].filter(other => other !== category && other.size);
 
 /** Return the likeliest other categories for an image: those of similar images come first. */
 function destinations(image) {
@@ -53,11 +64,11 @@ function destinations(image) {
 /** Create the viewer's controls for an image. Among doubtful images, a decision leads to the next. */
 function imageDecisions(image) {
   const isReviewing = address.view === "#doubtful";
-  const decide = name => correct(moveEdit([image], name), isReviewing ? nextToReview(isDoubtful) : undefined);
+  const decide = name => correct(moveEdit([image], name), isReviewing ? nextToReview(image, isDoubtful) : undefined);
   return [
-    isReviewing && !viewing.images.some(isDoubtful) && h("p.notice", {}, "You have reviewed them all."),
-    h("div", {}, decision("Y", "This one is right", () => decide(categoryOf(image).name), "primary")),
-    chips("Move to", destinations(image).map(({ name }, at) => decision(`${at + 1}`, name, () => decide(name)))),
+    isReviewing && reviewProgress(isDoubtful),
+    h("div", {}, keyButton("Y", "This one is right", () => decide(categoryOf(image).name), "primary")),
+    chips("Move to", destinations(image).map(({ name }, at) => keyButton(`${at + 1}`, name, () => decide(name)))),
     destinationForm({ id: "destination", shortcut: "M" }, decide),
   ];
 }

@@ -2,6 +2,8 @@
 
 const $ = selector => document.querySelector(selector);
 const number = new Intl.NumberFormat("en").format;
+const scoreAsText = percent => (percent / 100).toFixed(2);
+const hasModifier = event => event.altKey || event.ctrlKey || event.metaKey;
 const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 
 /** Create an element, as in h("a.chip", { href }, …children). Children are as for `fill`. */

@@ -1,9 +1,10 @@
-// The two labels files that the discovery report can save. data/saved_labels.py reads the full one.
+// The labels file that the discovery report saves.
 
-const LABELS_FORMAT = 1;
+const LABELS_FORMAT = 2;
+const LABELS_COLUMNS = "key name status score was synset confidence imagetaxa_format picture decision time saved_as".split(" ");
 
 /** Escape formulas and non-UTF-8 bytes in a CSV cell, as Python's `escape_cell` does. */
-function escapeCell(cell) {
+function escapeCell(cell = "") {
   const text = String(cell).replace(/\p{Cs}/gu, byte => `\\u${byte.charCodeAt(0).toString(16)}`);
   return /^'*[=+\-@\t\r]/.test(text) ? `'${text}` : text;
 }
@@ -15,59 +16,32 @@ function csv(rows) {
 }
 
 function statusOf(image) {
-  if (isConfirmed(image)) return moved.has(image) ? "moved" : "confirmed";
+  if (isPlaced(image)) return categoryOf(image) === successors[data.assignments[image]] ? "confirmed" : "moved";
   return isOutlier(image) ? "outlier" : "";
 }
 
-/** Return every image's category, with what is needed to tell reviewed from unreviewed ones. */
-const fullLabels = () => csv([
-  ["key", "name", "status", "score", "was", "synset", "confidence", "imagetaxa_format"],
-  ...everyImage.map(image => {
-    const category = categoryOf(image);
-    return [
-      data.keys[image],
-      category.name,
-      statusOf(image),
-      isConfirmed(image) ? 1 : data.scores[image] / 100,
-      data.categories[data.assignments[image]].name,
-      isRenamed(category) ? "" : category.synset ?? "",
-      category.confirmed ? "confirmed" : category.confidence,
-      LABELS_FORMAT,
-    ];
-  }),
-]);
+function imageRow(image) {
+  const { name, found, confirmed } = categoryOf(image);
+  return {
+    key: data.keys[image],
+    name,
+    status: statusOf(image),
+    score: isPlaced(image) ? 1 : data.scores[image] / 100,
+    was: data.categories[data.assignments[image]].name,
+    synset: found?.synset ?? "",
+    confidence: confirmed ? "confirmed" : found.confidence,
+    picture: pictureId(image),
+  };
+}
 
-/**
- * Return the images that the user confirmed, and those of the categories whose names they did. If
- * only a few of a merged category were labelled, the rest would split off again.
- */
-const reviewedImages = () => everyImage.filter(image => {
-  const { confirmed, images } = categoryOf(image);
-  return isConfirmed(image) || (confirmed && (!isOutlier(image) || rank(image) === 0 || image === images[0]));
-});
-
-function labelChoices() {
-  const reviewed = reviewedImages();
-  const rerun = "imagetaxa discover IMAGES --labels labels.csv";
-  const others = [`If your command has --k, make it at least ${current.length}. Leave out --into.`];
-  return [
-    {
-      label: "Every category, exactly as it is now.",
-      note: `${counted(data.keys.length, "image")}, outliers too. What you did not review stays unconfirmed.`,
-      text: fullLabels,
-      usage: [
-        ["Apply it to this report’s folder, and so to its exports. Add --xmp for sidecars.", "imagetaxa correct RUN labels.csv"],
-        ["Keep these categories in the next run, with any new images:", rerun],
-        others,
-        [data.keys.length < data.total && "That run clusters the images that this page does not hold again."],
-      ],
-    },
-    {
-      label: "Only what you reviewed. The rest is discovered again.",
-      note: counted(reviewed.length, "image"),
-      isEmpty: !reviewed.length,
-      text: () => csv([["key", "name"], ...reviewed.map(image => [data.keys[image], categoryOf(image).name])]),
-      usage: [["Then run your command again:", rerun], others],
-    },
-  ];
+/** Return a row for every image, and for every decision on a picture that the page lacks. */
+function labelsFile() {
+  const decisionRow = ({ id, path: [name] }) => ({ key: id, name, score: 1, confidence: "confirmed", picture: id });
+  const rows = [...everyImage.map(imageRow), ...pendingDecisions().filter(it => !imagesWith(it.id).length).map(decisionRow)];
+  for (const row of rows) {
+    const [latest] = decided.get(row.picture) ?? [];
+    Object.assign(row, { imagetaxa_format: LABELS_FORMAT, saved_as: row.name });
+    if (latest) Object.assign(row, { decision: latest.verdict, time: new Date(latest.time).toISOString() });
+  }
+  return csv([LABELS_COLUMNS, ...rows.map(row => LABELS_COLUMNS.map(column => row[column]))]);
 }

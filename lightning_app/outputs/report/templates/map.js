@@ -32,12 +32,12 @@ function legend(colours, highlight) {
 }
 
 /**
- * Create the map view. `nodeOf(image, at)` returns a dot's category or tag, and `colourNode(node)`
+ * Create the map view. `nodeOf(image)` returns a dot's category or tag, and `colourNode(node)`
  * returns the node whose colour it takes.
  */
 function mapView(note, nodeOf, colourNode = node => node) {
   const dots = Array.from(data.onMap, (image, at) => (
-    { image, node: nodeOf(image, at), x: data.positions[2 * at], y: data.positions[2 * at + 1] }
+    { image, node: nodeOf(image), x: data.positions[2 * at], y: data.positions[2 * at + 1] }
   ));
   const groups = [...Map.groupBy(dots, dot => dot.node)].map(([node, members]) => (
     { ...centre(members), members, size: node.size }
@@ -54,7 +54,7 @@ function mapView(note, nodeOf, colourNode = node => node) {
   });
   const tip = h("div.tip", { hidden: true });
   let width, height; // in CSS pixels
-  let labels = []; // the boxes of the names that were drawn
+  let [labels, pictures] = [[], []]; // the boxes of the names and of the dots' pictures, as drawn
   const scale = () => [0.86 * width * camera.zoom, 0.88 * height * camera.zoom];
   // The spacing that layout.py keeps between dots, in pixels.
   const spacing = () => Math.min(Math.min(0.4 / Math.sqrt(dots.length), 0.02) * Math.min(...scale()), MAX_PICTURE);
@@ -76,6 +76,7 @@ function mapView(note, nodeOf, colourNode = node => node) {
       }
       context.fill();
     }
+    pictures = [];
     if (spacing() >= MIN_PICTURE) paintPictures(context, spacing());
     paintNames(context);
   }
@@ -94,6 +95,7 @@ function mapView(note, nodeOf, colourNode = node => node) {
       const [crop, left, top] = [Math.min(imageWidth, imageHeight), x - side / 2, y - side / 2];
       context.fillStyle = colour(dot.node);
       context.fillRect(left - 2, top - 2, side + 4, side + 4);
+      pictures.push({ dot, x, y, half: side / 2 + 2 });
       if (crop) context.drawImage(dot.picture, (imageWidth - crop) / 2, (imageHeight - crop) / 2, crop, crop, left, top, side, side);
     }
   }
@@ -128,7 +130,9 @@ function mapView(note, nodeOf, colourNode = node => node) {
   function pointedAt(x, y) {
     const label = labels.find(box => Math.abs(box.x - x) < box.half && Math.abs(box.y - 5 - y) < 7);
     const { dot, distance } = nearest(x, y);
-    return distance < (label ? ON_DOT : Math.max(NEAR_DOT, spacing() / 2)) ? dot : label;
+    const onTop = pictures.findLast(box => Math.max(Math.abs(box.x - x), Math.abs(box.y - y)) <= box.half);
+    if (label && distance >= ON_DOT) return label;
+    return onTop?.dot ?? (distance < Math.max(NEAR_DOT, spacing() / 2) ? dot : undefined);
   }
 
   /** Show a dot's tooltip, or hide the tooltip if the argument is not a dot. */
@@ -142,10 +146,7 @@ function mapView(note, nodeOf, colourNode = node => node) {
   }
 
   const open = ({ image, node }) => (image === undefined ? go(node.href) : openImage(image));
-  canvas.imagesBeside = image => {
-    const dot = dots.find(other => other.image === image);
-    return dot && report.imagesOf(dot.node);
-  };
+  canvas.imagesBeside = image => imagesOf(nodeOf(image));
 
   function pan(right, down) {
     const within = value => Math.min(1, Math.max(0, value));
@@ -195,7 +196,7 @@ function mapView(note, nodeOf, colourNode = node => node) {
       "+": () => zoom(1.5), "=": () => zoom(1.5), "-": () => zoom(1 / 1.5), 0: reset,
       Enter: () => open(middle()),
     }[event.key];
-    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!action || hasModifier(event)) return;
     event.preventDefault();
     action();
     showTip(middle());

@@ -1,10 +1,11 @@
 // The form in which the user types the name of a category or a tag.
 
-const nameList = h("datalist", { id: "names" });
+/** Normalise a name as Python's `normalise` does, to ignore case, `_`, `-` and spacing. */
+const normalise = name => name.toUpperCase().toLowerCase().replace(/[\s_-]+/g, " ").trim();
 
 /**
  * Create a form with a button for each of `actions`, of which Enter presses the first. An action is
- * { verb(name), apply(name) }. `shortcut` is the key that leads to the form in the viewer.
+ * { verb(name), apply(name) }, and is hidden without a verb. `shortcut` is its key in the viewer.
  */
 function nameForm({ id, label, value = "", shortcut = null, actions }) {
   const input = h("input", {
@@ -14,14 +15,21 @@ function nameForm({ id, label, value = "", shortcut = null, actions }) {
   const buttons = actions.map((action, at) => h("button", { id: `${id}-submit-${at}`, apply: action.apply }));
   // This is the form in which Python reads a name.
   const typed = () => input.value.toWellFormed().normalize("NFC").replace(/[\s\p{Cc}]+/gu, " ").trim();
-  input.setAttribute("list", nameList.id);
+  input.setAttribute("list", "names");
   input.onfocus = () => {
-    if (!nameList.firstChild) fill(nameList, report.names().map(name => h("option", { value: name })));
+    if (!$("#names").firstChild) fill($("#names"), report.names().map(name => h("option", { value: name })));
     input.select();
   };
   input.oninput = () => {
     input.setCustomValidity(normalise(typed()) ? "" : "Type a name.");
-    actions.forEach(({ verb }, at) => (buttons[at].textContent = verb(typed())));
+    actions.forEach(({ verb }, at) => (buttons[at].hidden = !fill(buttons[at], verb(typed())).firstChild));
+  };
+  input.onkeydown = event => {
+    if (event.key !== "Escape" || event.isComposing) return;
+    event.preventDefault(); // Esc leaves only the field, and not the viewer.
+    input.value = value;
+    input.oninput();
+    buttons[0].focus();
   };
   input.oninput();
   const onsubmit = event => {

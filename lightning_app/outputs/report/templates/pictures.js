@@ -2,6 +2,7 @@
 
 const thumbnails = new Map(data.thumbnails.map((uri, at) => [data.withThumbnail[at], uri]));
 const fileName = image => data.keys[image].split("/").pop();
+const describeImages = images => (images.length === 1 ? fileName(images[0]) : counted(images.length, "image"));
 const canShow = image => hasOriginals || Boolean(thumbnails.get(image));
 
 /** Create an <img> that shows the first source that loads, or the file name if none does. */

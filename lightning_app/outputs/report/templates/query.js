@@ -7,13 +7,13 @@
 
 /** Normalise text for searching: remove case, accents and underscores. */
 const fold = text => text.normalize("NFKD").replace(/\p{M}/gu, "").replaceAll("_", " ").toLowerCase();
-const foldName = name => fold(name).replace(/[,;&+]/g, " $& ").replace(/[\s-]+/g, " ").trim();
+const foldName = name => fold(name).replace(/[,;&+>›]/g, " $& ").replace(/[\s-]+/g, " ").trim();
 /** Write a name as a term that matches exactly that category or tag. */
 const quoted = name => `"${name.replaceAll('"', '""')}"`;
 
-const TOKEN = /"(?:[^"]|"")*"?|[,;&+]|-(?=["\p{L}])|[^\s,;&+]+/gu;
+const TOKEN = /"(?:[^"]|"")*"?|[,;&+>›]|-(?=["\p{L}])|(?!-\s)[^\s,;&+>›]+/gu;
 const MAX_NAME_TOKENS = 8;
-const SEPARATORS = new Set([",", ";", "&", "+"]);
+const SEPARATORS = new Set(",;&+>›");
 const FILLERS = new Set("a an and at but by in near of on the with".split(" "));
 const NEGATIONS = new Set("- except no not without".split(" "));
 const PLURALS = [
@@ -26,12 +26,12 @@ const PLURALS = [
 const wordForms = text => [text, ...PLURALS.filter(([end]) => end.test(text)).map(rule => text.replace(...rule))];
 
 /** Return a function from a phrase to its nodes. Names come before aliases, and singulars last. */
-function nameLookup({ nodes, broader, aliases }) {
+function nameLookup(nodes) {
   const index = namesOf => Map.groupBy(
-    nodes().flatMap(node => namesOf(node).map(name => ({ name: foldName(name), node }))),
+    nodes.flatMap(node => namesOf(node).map(name => ({ name: foldName(name), node }))),
     entry => entry.name,
   );
-  const [byName, byAlias] = [index(node => [node.name, ...broader(node)]), index(aliases)];
+  const [byName, byAlias] = [index(node => [node.name, ...node.broader ?? []]), index(node => node.aliases ?? [])];
   const bySingular = index(node => wordForms(foldName(node.name)).slice(1));
   return phrase => {
     const forms = wordForms(foldName(phrase));
@@ -41,10 +41,10 @@ function nameLookup({ nodes, broader, aliases }) {
 }
 
 /** Read the term that starts at `tokens[0]`, and return it with its `length` in tokens. */
-function readTerm(tokens, search, lookUp) {
+function readTerm(tokens, lookUp) {
   if (tokens[0].startsWith('"')) {
     const text = tokens[0].replace(/^"|"$/g, "").replaceAll('""', '"');
-    const named = isSame => search.nodes().filter(node => isSame(node.name));
+    const named = isSame => report.search.nodes().filter(node => isSame(node.name));
     const nodes = named(name => name === text);
     return { text, nodes: nodes.length ? nodes : named(name => foldName(name) === foldName(text)), isExact: true, length: 1 };
   }
@@ -53,17 +53,25 @@ function readTerm(tokens, search, lookUp) {
   for (let length = [...phrase, "-"].indexOf("-"); length > 0; length--) {
     const text = phrase.slice(0, length).join(" ");
     const found = lookUp(text);
-    if (found) return { text, ...found, length };
+    if (found) return extendPath({ text, ...found, length }, tokens.slice(length), lookUp);
   }
   return { text: tokens[0], nodes: [], length: 1 };
 }
 
-/** Return a query's filters. `search` is the report's, which shell.js describes. */
-function parseQuery(query, search) {
-  const [tokens, lookUp, filters] = [query.match(TOKEN) ?? [], nameLookup(search), []];
+/** If a term is followed by `>` and a name below it, as in `animal > dog`, return them as one term. */
+function extendPath(term, [separator, ...rest], lookUp) {
+  const last = /^[>›]$/.test(separator) && rest.length > 0 && readTerm(rest, lookUp);
+  const nodes = last ? last.nodes.filter(node => pathTo(node).some(step => term.nodes.includes(step))) : [];
+  return nodes.length ? { ...last, nodes, text: `${term.text} > ${last.text}`, length: term.length + 1 + last.length } : term;
+}
+
+const literalFilter = (text, nodes = []) => ({ terms: [{ text, nodes, isExact: true }], isNegated: false });
+
+function parseQuery(query) {
+  const [tokens, lookUp, filters] = [query.match(TOKEN) ?? [], nameLookup(report.search.nodes()), []];
   let [isNegated, isAlternative] = [false, false];
   for (let at = 0; at < tokens.length;) {
-    const term = readTerm(tokens.slice(at), search, lookUp);
+    const term = readTerm(tokens.slice(at), lookUp);
     const word = !term.nodes.length && !term.isExact && tokens.length > 1 && fold(term.text);
     at += term.length;
     if (NEGATIONS.has(word)) isNegated = true;
@@ -74,7 +82,9 @@ function parseQuery(query, search) {
       isNegated = isAlternative = false;
     }
   }
-  return filters;
+  // A file's name may look like a negation, as `no parking.jpg` does.
+  const mayBeKey = filters.some(filter => filter.isNegated) && filters.some(({ terms }) => !terms[0].nodes.length);
+  return mayBeKey && filterImages([literalFilter(query)]).length ? [literalFilter(query)] : filters;
 }
 
 /** Write filters as a query that `parseQuery` reads back. */
@@ -89,7 +99,7 @@ function filterImages(filters, inKeys = false) {
   foldedKeys ??= data.keys.map(fold);
   return filters.reduce((images, { terms, isNegated }) => {
     const isNamed = new Uint8Array(data.keys.length);
-    for (const node of terms.flatMap(term => term.nodes)) for (const image of report.imagesOf(node)) isNamed[image] = 1;
+    for (const node of terms.flatMap(term => term.nodes)) for (const image of imagesOf(node)) isNamed[image] = 1;
     const texts = terms.filter(term => !term.nodes.length || (inKeys && !isNegated && !term.isExact)).map(term => fold(term.text));
     return images.filter(image => isNegated !== (isNamed[image] === 1 || texts.some(text => foldedKeys[image].includes(text))));
   }, everyImage);

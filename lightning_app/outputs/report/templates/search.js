@@ -1,8 +1,8 @@
 // The search box and its results. The query's text is the only state: a filter's chip edits it.
 
 const searchBox = $("#search");
-const searchHref = query => `#search/${encodeURIComponent(query.toWellFormed())}`;
-const exactFilter = node => ({ terms: [{ text: node.name, nodes: [node], isExact: true }], isNegated: false });
+const searchHref = query => hrefOf("search", query);
+const exactFilter = node => literalFilter(node.name, [node]);
 const filterLink = (filters, properties, ...text) =>
   h("a.chip", { href: searchHref(formatQuery(filters)), ...properties }, text);
 
@@ -10,7 +10,7 @@ const filterLink = (filters, properties, ...text) =>
 function describeFilter({ terms, isNegated }) {
   const name = ({ text, nodes, name: matched }) => {
     if (!nodes.length) return `file name “${text}”`;
-    const isBroader = nodes.some(node => report.search.broader(node).map(foldName).includes(matched));
+    const isBroader = nodes.some(node => node.broader?.map(foldName).includes(matched));
     return isBroader ? matched : nodes.map(node => node.name).join(" or ");
   };
   return (isNegated ? "not " : "") + terms.map(name).join(" or ");
@@ -27,7 +27,7 @@ function narrowingFilters(filters, images) {
   const isFound = new Uint8Array(data.keys.length);
   for (const image of images) isFound[image] = 1;
   const counts = new Map(report.search.nodes().map(node => (
-    [node, report.imagesOf(node).reduce((count, image) => count + isFound[image], 0)]
+    [node, imagesOf(node).reduce((count, image) => count + isFound[image], 0)]
   )));
   const narrows = ([node, count]) =>
     count > 0 && count < images.length && !node.children.some(child => counts.get(child) === count);
@@ -77,23 +77,24 @@ function matchingNodes(filters, matches) {
 }
 
 function searchView(encoded = "") {
-  const query = new URLSearchParams(`q=${encoded.replaceAll("&", "%26")}`).get("q");
+  const query = decodeName(encoded);
   if (document.activeElement !== searchBox) searchBox.value = query;
-  const filters = parseQuery(query, report.search);
+  const filters = parseQuery(query);
   const images = filterImages(filters);
   const exact = new Set(images);
-  const byKey = filterImages(filters, true).filter(image => !exact.has(image));
+  const byKey = [...new Set([...filterImages([literalFilter(query)]), ...filterImages(filters, true)])].filter(image => !exact.has(image));
   const isPlain = filters.every(({ isNegated, terms }) => !isNegated && !terms.some(term => term.isExact && term.nodes.length));
   const matches = wordTest(filters);
   const nodes = isPlain ? matchingNodes(filters, matches) : [];
   const skipped = isPlain ? data.skipped.filter(row => matches(row.join(" "))) : [];
+  const count = images.length + byKey.length;
   const caption = image => [fileName(image), small(report.caption(image))];
   return [
-    title(counted(images.length + byKey.length, "image"), query && [" ", small(`for ${query}`)]),
+    title(count || !nodes.length ? counted(count, "image") : report.search.kind, query && [" ", small(`for ${query}`)]),
     data.keys.length < data.total &&
       muted(`Only ${number(data.keys.length)} of the ${number(data.total)} images are searched.`),
-    activeFilters(filters),
-    images.length ? narrowingFilters(filters, images) : !byKey.length && searchHints(filters),
+    (count || !nodes.length) && activeFilters(filters),
+    images.length ? narrowingFilters(filters, images) : !count && !nodes.length && searchHints(filters),
     section(report.search.kind, nodes.length, cards(nodes, images.length ? "div.cards.row" : "div.cards")),
     section("Images", images.length, grid(images, caption)),
     section("By file name", byKey.length, grid(byKey, caption)),

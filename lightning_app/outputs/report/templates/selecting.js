@@ -2,39 +2,34 @@
 // The selection lasts across views and reloads.
 
 const SELECTION_KEY = `selection-${data.identity}`;
-const selected = new Set(tabMemory.get(SELECTION_KEY));
-const selectButton = button("Select", () => setSelecting(selection.hidden));
-const selectionCount = h("strong", { role: "status" });
-const selection = h("div.selection", { hidden: true, role: "group", ariaLabel: "Selection" });
-main.after(selection);
+const selected = new Set(tabMemory.get(SELECTION_KEY)?.flatMap(imagesWith));
+const selection = $(".selection");
 
 let lastSelected; // the tile at which a range starts
 
 function select(images, on) {
   for (const image of images) selected[on ? "add" : "delete"](image);
   for (const tile of main.querySelectorAll(".tile")) tile.ariaPressed = selected.has(tile.image) || null;
-  selectionCount.textContent = `${number(selected.size)} selected`;
-  tabMemory.set(SELECTION_KEY, [...selected]);
+  $("#selected").textContent = `${number(selected.size)} selected`;
+  tabMemory.set(SELECTION_KEY, [...selected].map(pictureId));
 }
 
 function setSelecting(on) {
-  if (!on && selection.contains(document.activeElement)) selectButton.focus();
-  [selection.hidden, selectButton.ariaPressed, lastSelected] = [!on, on, null];
+  if (!on && selection.contains(document.activeElement)) $("#select").focus();
+  [selection.hidden, $("#select").ariaPressed, lastSelected] = [!on, on, null];
   select(on ? [] : [...selected], false);
-  fill(selection, on && [
-    selectionCount,
-    report.selectionForm(),
-    button("All", () => select(listedImages(), true), { title: "Select all the images of this view" }),
-    button("Done", () => setSelecting(false)),
-  ]);
+  fill($("#selection-form"), on && report.selectionForm());
 }
+
+$("#select").onclick = () => setSelecting(selection.hidden);
+$("#select-all").onclick = () => select(listedImages(), true);
+$("#end-selection").onclick = () => setSelecting(false);
 
 /** Make the edit that `editOf(images)` returns for the selected images, and start a new selection. */
 function correctSelected(editOf) {
   if (!selected.size) return announce("Select some images first.");
-  const images = [...selected];
-  select(images, false);
-  correct(editOf(images));
+  correct(editOf([...selected]));
+  select([...selected], false);
   setSelecting(true);
   selection.querySelector("input").focus({ preventScroll: true });
 }
@@ -50,6 +45,6 @@ main.addEventListener("click", event => {
   lastSelected = tile;
 }, { capture: true });
 
-addEventListener("keydown", ({ key }) => {
-  if (key === "Escape" && !$("dialog[open]")) setSelecting(false);
+addEventListener("keydown", ({ key, target }) => {
+  if (key === "Escape" && !target.matches("input") && !$("dialog[open]")) setSelecting(false);
 });

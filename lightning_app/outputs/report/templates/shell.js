@@ -1,22 +1,19 @@
 // The frame that both reports share: drawing the address's view, and the list of skipped files.
 
 /**
- * The object that categories.js or tags.js passes to `start`:
+ * Each report defines `roots`, the top level of its tree, `imagesOf(node)`, for a category or a tag,
+ * and `about(image)`, the viewer's details. It passes the rest to `start`:
  *   title()     the page's heading
  *   links()     the views to offer, as [href, name, count]
  *   views       for each `name` in #name/argument, a function of the argument that returns the
  *               view's content, or a falsy value if the argument is unknown
- *   roots()     the top level of the tree
- *   imagesOf(n) the images of a category or a tag
  *   search      `kind` and `noun`, which say what a node is; `nodes()`; and for a node, its
- *               `card(node, used)`, the `text` that describes it, and the `broader` names and
- *               `aliases` that find it
+ *               `card(node, used)` and the `text` that describes it
  *   caption(i)  the text under an image in search results
- *   about(i)    the details that the viewer shows for an image
  *   isOutlier(i)     whether an image gets a badge, if any can
  *   names()          the names to offer while the user types one
  *   selectionForm()  the form that corrects the selected images
- *   saving           the `title` and the `choices()` of the save dialog, and the `file`'s name
+ *   saving           the save dialog's `title`, and the name and the `text()` of its `file`
  */
 let report;
 
@@ -37,11 +34,10 @@ const truncationNote = (listed, all, file) => listed < all &&
 function start(parts) {
   report = parts;
   Object.assign(report.views, { search: searchView, skipped: skippedView });
-  loadEdits();
-  regroup();
+  loadDecisions();
   drawTools();
   setSelecting(selected.size > 0);
-  expandTopLevels(report.roots());
+  expandTopLevels(roots);
   followAddress();
 }
 
@@ -83,9 +79,16 @@ function draw() {
   drawTree();
 }
 
-/** Expand a node's ancestors, so that it is visible in the tree. */
-function reveal(node) {
-  for (const ancestor of pathTo(node.parent)) opened.add(ancestor.href);
+/** Draw the page after a change, keeping the scroll position and the focus. `next` is as for `commit`. */
+function redraw(next) {
+  const [place, focused] = [currentPlace(), document.activeElement];
+  draw();
+  drawTools();
+  restorePlace(place);
+  if (viewer.open) viewer.redraw(next);
+  // After a decision, a text field must not take the keys that decide about the next image.
+  const hasMovedOn = viewer.open && next !== undefined && focused.matches("input");
+  if (!hasMovedOn) (focused.isConnected ? focused : document.getElementById(focused.id))?.focus({ preventScroll: true });
 }
 
 const skippedList = rows =>

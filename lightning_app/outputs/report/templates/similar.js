@@ -28,16 +28,10 @@ function similarImages(image) {
   return nearest.map(({ other }) => other);
 }
 
-/** Create the viewer's row of similar images. From one of them, ← leads back to `image`. */
+/** Create the viewer's row of similar images. From one of them, ← and Back lead back. */
 function similarRow(image) {
   const similar = similarImages(image);
-  const link = (other, at) => button(picture(other), () => view([image, ...similar], at + 1, viewing.origin ?? image), {
-    title: data.keys[other], ariaLabel: data.keys[other],
-  });
-  return similar.length > 0 && h(
-    "div.similar",
-    { role: "group", ariaLabel: "Similar images" },
-    small("Similar images"),
-    lazyList("div", similar, link),
-  );
+  const open = at => view({ images: [image, ...similar], at: at + 1, origin: placeInList() });
+  const link = (other, at) => button(picture(other), () => open(at), { title: data.keys[other], ariaLabel: data.keys[other] });
+  return similar.length > 0 && [small("Similar images"), lazyList("div", similar, link)];
 }

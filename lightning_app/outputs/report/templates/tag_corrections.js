@@ -1,20 +1,24 @@
-// The images' tags after the user's edits, and the file that saves them. There is no rendering here.
+// The images' tags after the user's decisions, and the file that saves them. There is no rendering.
 //
 // Python's scores are a CSR matrix [images, tags]: `data.starts` has the row offsets, `data.columns`
-// the tag indices, and `data.scores` the values in percent. An edit is { images, path, verdict }.
-// An image's verdict on a tag overrides its score:
-//   present    the user added it, or said that it is right
-//   implied    it is an ancestor of such a tag
-//   absent     the user removed it or an ancestor
+// the tag indices, and `data.scores` the values in percent. A picture has one decision for each
+// tag's path, and they override its scores in order of time. The verdict is:
+//   present    the user added the tag or said that it is right. Its ancestors are `implied`.
+//   absent     the user removed it, and so its descendants
 //   withdrawn  it was there only as an ancestor of a removed tag, so it is unknown
+//   cleared    there is no decision
 
-const TAG_CORRECTIONS = { format: "imagetaxa tag corrections", version: 1 };
+const TAG_CORRECTIONS = { format: "imagetaxa tag corrections", version: 2 };
+const NO_DECISION = "cleared";
 const ADDS = ["present", "implied"];
 
-const createTag = (tag, id) => ({ aliases: [], size: 0, entries: [], ...tag, id, href: `#tag/${id}` });
-const treeTags = [...data.tags, ...data.unused.map(([name, parent]) => ({ name, parent }))].map(createTag);
-for (const tag of treeTags) Object.assign(tag, { parent: treeTags[tag.parent], foundSize: tag.size });
-const treeTagsByName = new Map(treeTags.map(tag => [normalise(tag.name), tag]));
+const subjectOf = path => path.map(normalise).join("\n");
+const namesOf = tag => pathTo(tag).map(step => step.name);
+const createTag = tag => ({ ...tag, entries: [], aliases: tag.aliases ?? [], foundSize: tag.size ?? 0 });
+const treeTags = [...data.tags, ...data.unused.map(([name, parent, aliases]) => ({ name, parent, aliases }))].map(createTag);
+for (const tag of treeTags) tag.parent = treeTags[tag.parent];
+for (const tag of treeTags) tag.href = hrefOf("tag", ...namesOf(tag));
+const treeTagByPath = new Map(treeTags.map(tag => [subjectOf(namesOf(tag)), tag]));
 
 // Index the matrix by tag: a tag's `entries` are positions in `data.scores`.
 const imageOf = new Uint32Array(data.columns.length);
@@ -24,12 +28,12 @@ for (const image of everyImage) {
   for (let at = first; at < last; at++) treeTags[data.columns[at]].entries.push(at);
 }
 
-let allTags; // by id: the tree's tags, and then the user's new ones
+let allTags; // the tree's tags, and then the user's new ones
 let tags; // those that some image has
-let byName; // by normalised name
+let tagByPath; // by the `subjectOf` their paths
 let verdicts; // for each corrected image, a Map from tag to verdict
 
-const namesOf = tag => pathTo(tag).map(step => step.name);
+const knownTags = () => allTags.filter((tag, at) => tag.size || at < treeTags.length);
 const verdictOf = (image, tag) => verdicts.get(image)?.get(tag);
 
 /** Return an image's uncorrected scores, as a Map from tag to percent. */
@@ -64,51 +68,47 @@ const imagesOf = tag => (tag.images ??= [
   ...tag.entries.sort((a, b) => data.scores[b] - data.scores[a]).map(at => imageOf[at]).filter(image => !verdictOf(image, tag)),
 ]);
 
-/** Return the tag that the last name of `path` names. A new one goes under the name before it. */
+/** Return the tag with this path, and create it if it is new. */
 function tagAt(path) {
-  const name = normalise(path.at(-1));
-  const parent = path.length > 1 && !byName.has(name) ? tagAt(path.slice(0, -1)) : undefined;
-  if (!byName.has(name)) {
-    allTags.push(createTag({ name: path.at(-1), parent, foundSize: 0 }, allTags.length));
-    byName.set(name, allTags.at(-1));
+  if (path.length && !tagByPath.has(subjectOf(path))) {
+    allTags.push(createTag({ name: path.at(-1), parent: tagAt(path.slice(0, -1)), href: hrefOf("tag", ...path) }));
+    tagByPath.set(subjectOf(path), allTags.at(-1));
   }
-  return byName.get(name);
+  return tagByPath.get(subjectOf(path));
 }
+
+const descendantsOn = (image, tag) => [...scoresOf(image).keys()].filter(other => pathTo(other.parent).includes(tag));
 
 function setVerdict(image, tag, verdict) {
   if (!verdicts.has(image)) verdicts.set(image, new Map());
   const own = verdicts.get(image);
-  if (verdict === "present") {
-    for (const step of pathTo(tag.parent)) if (own.get(step) !== "present") own.set(step, "implied");
-  } else {
-    for (const other of scoresOf(image).keys()) if (pathTo(other).includes(tag)) own.set(other, verdict);
-  }
+  if (verdict === "present") for (const step of pathTo(tag.parent)) if (own.get(step) !== "present") own.set(step, "implied");
+  if (verdict === "absent") for (const other of descendantsOn(image, tag)) own.set(other, verdict);
   own.set(tag, verdict);
 }
 
-/** Withdraw the ancestors of a removed tag that the image had only because of their children. */
-function withdrawAncestors(image, { parent }) {
-  const [found, scores] = [foundScores(image), scoresOf(image)];
-  if (!scores.has(parent) || verdictOf(image, parent) === "present") return;
-  const ofChildren = all => [...all].filter(([tag]) => tag.parent === parent).map(([, percent]) => percent);
-  if (ofChildren(scores).length || found.get(parent) > Math.max(0, ...ofChildren(found))) return;
-  setVerdict(image, parent, "withdrawn");
-  withdrawAncestors(image, parent);
+/** Return the ancestors that an image has only because of one of its tags. */
+function dependentAncestors(image, tag) {
+  const [{ parent }, found, scores] = [tag, foundScores(image), scoresOf(image)];
+  if (!scores.has(tag) || !scores.has(parent) || verdictOf(image, parent) === "present") return [];
+  const ofChildren = all => [...all].filter(([other]) => other.parent === parent).map(([, percent]) => percent);
+  if (ofChildren(scores).length > 1 || found.get(parent) > Math.max(0, ...ofChildren(found))) return [];
+  return [parent, ...dependentAncestors(image, parent)];
 }
 
-/** Recompute the tags from the corrections that `imagetaxa correct` applied, and then `edits`. */
-function replay() {
-  [allTags, byName, verdicts] = [[...treeTags], new Map(treeTagsByName), new Map()];
-  for (const [image, path, verdict] of data.applied) setVerdict(image, tagAt(path), verdict);
-  for (const { images, path, verdict } of edits) {
-    const tag = tagAt(path);
-    for (const image of images) {
-      const hadTag = scoresOf(image).has(tag);
-      setVerdict(image, tag, verdict);
-      if (hadTag && verdict === "absent") withdrawAncestors(image, tag);
-    }
-  }
+/** Return the decisions that remove a tag from an image. */
+function removal(image, tag) {
+  const decide = verdict => other => ({ id: pictureId(image), verdict, path: namesOf(other) });
+  const absent = [tag, ...descendantsOn(image, tag)].map(decide("absent"));
+  return [...absent, ...dependentAncestors(image, tag).map(decide("withdrawn"))];
+}
 
+/** Recompute the tags and their images from the found ones and the decisions. */
+function replay() {
+  [allTags, tagByPath, verdicts] = [[...treeTags], new Map(treeTagByPath), new Map()];
+  for (const { id, path, verdict } of [...decided.values()].flat()) {
+    if (verdict !== NO_DECISION) for (const image of imagesWith(id)) setVerdict(image, tagAt(path), verdict);
+  }
   for (const tag of allTags) Object.assign(tag, { size: tag.foundSize, added: [], images: null, children: [] });
   for (const [image, own] of verdicts) {
     const found = foundScores(image);
@@ -118,19 +118,19 @@ function replay() {
     }
   }
   tags = allTags.filter(tag => tag.size);
+  buildTree(tags);
 }
 
 const isUntagged = image => (verdicts.has(image) ? !scoresOf(image).size : data.starts[image] === data.starts[image + 1]);
 const untaggedCount = () =>
   [...verdicts.keys()].reduce((count, image) => count + isUntagged(image) - !foundScores(image).size, data.untagged);
 
-/** Return the file that data/tag_corrections.py reads, with a line for each corrected image. */
+/** Return the file of all the latest decisions, with a line for each picture and time. */
 function tagCorrectionsFile() {
-  const line = ([image, own]) => {
-    const leaves = new Set(mostSpecific(image).map(([tag]) => tag));
-    const saved = ([tag, verdict]) => (verdict === "implied" && leaves.has(tag) ? "present" : verdict);
-    const paths = verdict => [...own].filter(entry => saved(entry) === verdict).map(([tag]) => namesOf(tag));
-    return JSON.stringify({ key: data.keys[image], present: paths("present"), absent: paths("absent"), withdrawn: paths("withdrawn") });
-  };
-  return `${JSON.stringify(TAG_CORRECTIONS).slice(0, -1)},"images":[\n${[...verdicts].map(line).join(",\n")}\n]}\n`;
+  const lines = [...decided].flatMap(([id, own]) => [...Map.groupBy(own, it => it.time)].map(([time, group]) => {
+    const paths = verdict => [verdict, group.filter(it => it.verdict === verdict).map(it => it.path)];
+    const lists = Object.fromEntries(["present", "absent", "withdrawn", "cleared"].map(paths));
+    return JSON.stringify({ key: data.keys[imagesWith(id)[0]] ?? id, picture: id, time: new Date(time), ...lists });
+  }));
+  return `${JSON.stringify(TAG_CORRECTIONS).slice(0, -1)},"images":[\n${lines.join(",\n")}\n]}\n`;
 }

@@ -1,77 +1,91 @@
 // The controls that correct tags: adding, confirming and removing them.
 
-/** Read what the user typed as a path: `Rex`, or `dog > Rex` for a new tag under another. */
-function typedPath(text) {
-  const names = text.split(/[>›]/).map(name => name.trim()).filter(normalise);
-  return byName.has(normalise(text)) || !names.length ? [text] : names;
+/** Return whether each word starts with its only capital, as Python's `istitle` does. */
+const isTitleCase = name => /\p{Lu}/u.test(name) && !/(?<!\p{L})\p{Ll}|\p{L}\p{Lu}/u.test(name);
+
+/**
+ * Return the tags that a name, an alias or a plural stands for, the likeliest first. If `above` is
+ * a path, a tag that has a parent must be below it.
+ */
+function tagsNamed(name, above) {
+  const isBelow = tag => pathTo(tag.parent).some(step => step === tagByPath.get(subjectOf(above)));
+  const known = knownTags().sort((a, b) => (b.name === name) - (a.name === name) || bySize(a, b));
+  const matches = wordForms(normalise(name)).flatMap(form => [
+    ...known.filter(tag => normalise(tag.name) === form),
+    ...known.filter(tag => tag.aliases.some(alias => normalise(alias) === form)),
+  ]);
+  return above.length ? [...matches.filter(isBelow), ...matches.filter(tag => !tag.parent)] : matches;
 }
 
-const typedTag = text => byName.get(normalise(typedPath(text).at(-1)));
-
-function tagEdit(images, path, verdict) {
-  const [name, what] = [byName.get(normalise(path.at(-1)))?.name ?? path.at(-1), describeImages(images)];
-  const message = verdict === "present" ? `Tagged ${what} “${name}”` : `Removed “${name}” from ${what}`;
-  return { images, path, verdict, message };
+/**
+ * Read `Rex` or `dog > Rex` as a tag's `path`. A name with capitals is somebody's name, so `Daisy`
+ * is a new tag, and the tag `daisy` is its `namesake`.
+ */
+function readTag(text) {
+  const parts = text.split(/[>›]/).map(name => name.trim()).filter(normalise);
+  const names = tagsNamed(text, []).length || !parts.length ? [text] : parts;
+  const [name, pathOf] = [names.pop(), (tag, otherwise) => (tag ? namesOf(tag) : otherwise)];
+  const above = names.reduce((path, step) => pathOf(tagsNamed(step, path)[0], [...path, step]), []);
+  const matches = tagsNamed(name, above);
+  const tag = matches.find(it => !isTitleCase(name) || it.name !== it.name.toLowerCase())
+    ?? matches.find(it => it === tagByPath.get(subjectOf([...above, name])));
+  return { tag, path: pathOf(tag, [...above, name]), namesake: !tag && matches[0] };
 }
 
-const addAction = apply => ({
-  verb: text => (!text || typedTag(text) ? "Add" : "Add new"),
-  apply: text => apply(typedPath(text)),
+const addEdit = (images, path) => ({
+  message: `Tagged ${describeImages(images)} “${path.at(-1)}”`,
+  decisions: images.map(image => ({ id: pictureId(image), verdict: "present", path })),
 });
+
+const removeEdit = (images, tag) => ({
+  message: `Removed “${tag.name}” from ${describeImages(images)}`,
+  decisions: images.flatMap(image => removal(image, tag)),
+});
+
+const addActions = add => [
+  { verb: text => (!text || readTag(text).tag ? "Add" : "Add new"), apply: text => add(readTag(text).path) },
+  {
+    verb: text => readTag(text).namesake && `Add “${readTag(text).namesake.name}”`,
+    apply: text => add(namesOf(readTag(text).namesake)),
+  },
+];
+
+function removeFromSelected(text) {
+  const { namesake, tag = namesake } = readTag(text);
+  if (tag) correctSelected(images => removeEdit(images, tag));
+  else announce(`There is no tag “${text}”.`);
+}
 
 const tagSelectedForm = () => nameForm({
   id: "tags",
   label: "Any tag, or a new one",
   actions: [
-    addAction(path => correctSelected(images => tagEdit(images, path, "present"))),
-    {
-      verb: () => "Remove",
-      apply: text => (typedTag(text)
-        ? correctSelected(images => tagEdit(images, typedPath(text), "absent"))
-        : announce(`There is no tag “${text}”.`)),
-    },
+    ...addActions(path => correctSelected(images => addEdit(images, path))),
+    { verb: () => "Remove", apply: removeFromSelected },
   ],
 });
 
-const removeButton = (image, tag, at) => button("✕", () => correct(tagEdit([image], namesOf(tag), "absent")), {
+const removeButton = (image, tag, at) => button("✕", () => correct(removeEdit([image], tag)), {
   id: `remove-${at}`, ariaLabel: `Remove ${tag.name}`, title: `Remove ${tag.name}`,
 });
 
-/** Return the tag whose view is behind the viewer, if there is one. */
-const viewedTag = () => itemAt(allTags, address.view.replace(/^#tag\//, ""));
-
 /** Create the viewer's controls for an image. In a tag's view, a decision leads to the next image. */
 function tagDecisions(image) {
-  const tag = viewedTag();
-  const decide = verdict => () =>
-    correct(tagEdit([image], namesOf(tag), verdict), nextToReview(other => !verdictOf(other, tag)));
+  const tag = shownNode(allTags);
+  const needsReview = other => !verdictOf(other, tag);
+  const decide = edit => correct(edit, nextToReview(image, needsReview));
   return [
-    tag && h(
+    tag && [reviewProgress(needsReview), h(
       "div.chips",
       {},
-      decision("Y", `“${tag.name}” is right`, decide("present"), "primary"),
-      decision("N", "Wrong", decide("absent"), ""),
-    ),
+      keyButton("Y", `“${tag.name}” is right`, () => decide(addEdit([image], namesOf(tag))), "primary"),
+      keyButton("N", "Wrong", () => decide(removeEdit([image], tag)), ""),
+    )],
     nameForm({
       id: "tag",
       label: "A tag, such as dog > Rex",
       shortcut: "T",
-      actions: [addAction(path => correct(tagEdit([image], path, "present")))],
+      actions: addActions(path => correct(addEdit([image], path))),
     }),
   ];
 }
-
-const tagChoices = () => [{
-  label: "The tags that you added, confirmed and removed.",
-  note: counted(verdicts.size, "image"),
-  isEmpty: !verdicts.size,
-  text: tagCorrectionsFile,
-  usage: [
-    ["Apply them to this report’s folder, and so to its exports. Add --xmp for sidecars.", "imagetaxa correct RUN corrections.json"],
-    [
-      "Teach the tagger, to find new tags on other images too:",
-      "imagetaxa fit --config corrections.yaml --data.images IMAGES --model.corrections corrections.json",
-    ],
-    ["If you tagged with --tree or --checkpoint, add it as --model.tree or --model.checkpoint."],
-  ],
-}];

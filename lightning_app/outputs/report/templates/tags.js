@@ -1,10 +1,6 @@
 // The tagging report's views.
 
 const NO_TAG = { name: "no tag", href: "#untagged", size: 0, images: [] }; // on the map
-const score = percent => (percent / 100).toFixed(2);
-
-let roots;
-const regroup = () => (roots = buildTree(tags));
 
 const otherTags = (image, known) => mostSpecific(image).map(([tag]) => tag).filter(tag => tag !== known);
 const tagNames = (image, known) => otherTags(image, known).map(tag => tag.name).join(", ");
@@ -35,12 +31,12 @@ function overview() {
   ];
 }
 
-const scoreText = (image, tag) => (verdictOf(image, tag) ? "✓ yours" : score(scoresOf(image).get(tag)));
+const scoreText = (image, tag) => (verdictOf(image, tag) ? "✓ yours" : scoreAsText(scoresOf(image).get(tag)));
 
-function tagView(at) {
-  const tag = itemAt(allTags, at);
+function tagView() {
+  const tag = shownNode(allTags);
   if (!tag) return null;
-  reveal(tag);
+  expand(tag.parent);
   const caption = image => [scoreText(image, tag), small(tagNames(image, tag))];
   const child = ({ href, name, size }) => h("a.chip", { href }, name, " ", small(number(size)));
   return [
@@ -51,7 +47,8 @@ function tagView(at) {
     chips("Kinds", tag.children, child, wide.matches ? 16 : 6),
     chips("Often with", coOccurringTags(tag).slice(0, 6).map(({ href, name }) => h("a.chip", { href }, name))),
     truncationNote(imagesOf(tag).length, tag.size, "tags.jsonl"),
-    rankedSections(imagesOf(tag), ["Surest", "Doubtful"], caption),
+    section("Tagged by you", tag.added.length, grid(tag.added, caption)),
+    rankedSections(imagesOf(tag).slice(tag.added.length), ["Highest scores", "Lowest scores"], caption),
   ];
 }
 
@@ -69,9 +66,6 @@ function about(image) {
   return [tagDecisions(image), rows.length ? rows : muted("No tag is likely.")];
 }
 
-/** Return the tag under which the map shows its `at`-th dot. */
-const mapTag = (image, at) => (verdicts.has(image) ? mostSpecific(image)[0]?.[0] ?? NO_TAG : allTags[data.topTags[at]]);
-
 start({
   title: () => `${counted(tags.length, "tag")} on ${counted(data.total, "image")}`,
   links: () => [
@@ -83,28 +77,20 @@ start({
   views: {
     "": overview,
     tag: tagView,
-    map: () => data.onMap.length && mapView(
-      "Images with similar tags are close together.",
-      mapTag,
-      tag => pathTo(tag)[0],
-    ),
+    map: () => data.onMap.length &&
+      mapView("Images with similar tags are close together.", image => otherTags(image)[0] ?? NO_TAG, tag => pathTo(tag)[0]),
     images: () => imagesView("Images", everyImage, data.total),
     untagged: () => imagesView("Images with no tag", everyImage.filter(isUntagged), untaggedCount()),
   },
-  roots: () => roots,
-  imagesOf,
   search: {
     kind: "Tags",
     noun: "tag",
     nodes: () => tags,
     text: tag => [tag.name, tag.definition, ...tag.aliases].join(" "),
-    broader: () => [],
-    aliases: tag => tag.aliases,
     card: tagCard,
   },
   caption: tagNames,
-  about,
-  names: () => [...tags.toSorted(bySize), ...allTags.filter(tag => !tag.size)].map(tag => tag.name),
+  names: () => [...new Set(knownTags().sort(bySize).map(tag => tag.name))],
   selectionForm: tagSelectedForm,
-  saving: { title: "Save tags", file: "corrections.json", choices: tagChoices },
+  saving: { title: "Save tags", file: "corrections.json", text: tagCorrectionsFile },
 });

@@ -1,52 +1,41 @@
-// The header's buttons for corrections, and the dialog that saves them.
-
-const historyButton = (text, action, list, id) => button(text, action, { id, ariaDisabled: !list.length });
+// The header's buttons for corrections, their keys, and the dialog that saves them.
 
 function drawTools() {
-  const count = edits.length > 0 && h("span.count", {}, number(edits.length));
-  fill(
-    $("#tools"),
-    selectButton,
-    historyButton("Undo", undo, edits, "undo"),
-    historyButton("Redo", redo, undone, "redo"),
-    button([report.saving.title, count], openSaveDialog, { id: "save", className: "primary" }),
-    fill(nameList),
-  );
+  const count = new Set(pendingDecisions().map(it => it.id)).size;
+  $("#undo").ariaDisabled = $("#viewer-undo").ariaDisabled = !done.length;
+  $("#redo").ariaDisabled = !undone.length;
+  fill($("#save"), report.saving.title, count && h("span.count", {}, number(count)));
+  fill($("#pending"), counted(count, "image"));
+  for (const element of document.querySelectorAll(".file")) fill(element, report.saving.file);
+  fill($("#names"));
 }
 
-/** Open the dialog that offers `report.saving.choices()`, each { label, note, text(), isEmpty, usage }. */
-function openSaveDialog() {
-  const { title: heading, file, choices } = report.saving;
-  const [offered, usage] = [choices(), h("div.usage", {})];
-  let chosen;
-  const choose = choice => {
-    chosen = choice;
-    fill(usage, choice.usage.map(([purpose, command]) => [purpose && muted(purpose), command && h("pre", {}, command)]));
-  };
-  const option = (choice, at) => h(
-    "label",
-    {},
-    h("input", {
-      type: "radio", name: "scope", checked: !at, hidden: offered.length === 1, disabled: choice.isEmpty,
-      onchange: () => choose(choice),
-    }),
-    h("span", {}, choice.label, " ", small(choice.note)),
-  );
-  const save = () => {
-    h("a", { href: URL.createObjectURL(new Blob([chosen.text()])), download: file }).click();
-    dialog.close();
-    announce(`Saved ${file}.`);
-  };
-  choose(offered[0]);
-  const dialog = h(
-    "dialog.saving",
-    { ariaLabel: heading, onclose: () => dialog.remove() },
-    title(heading),
-    offered.map(option),
-    usage,
-    h("div.bar", {}, button("Cancel", () => dialog.close()),
-      button(`Download ${file}`, save, { className: "primary", autofocus: true, disabled: chosen.isEmpty })),
-  );
-  document.body.append(dialog);
-  dialog.showModal();
+$("#undo").onclick = $("#viewer-undo").onclick = undo;
+$("#redo").onclick = redo;
+$("#save").onclick = () => $("#saving").showModal();
+$("#download").onclick = () => {
+  const { file, text } = report.saving;
+  h("a", { href: URL.createObjectURL(new Blob([text()])), download: file }).click();
+  announce(`Saved ${file}.`);
+};
+
+// An edit changes what is under the pointer, so the rest of a double click must not act on that.
+let hasJustCorrected = false;
+
+for (const type of ["click", "keydown"]) {
+  addEventListener(type, event => {
+    hasJustCorrected &&= event.detail > 1 || event.repeat === true;
+    if (!hasJustCorrected) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }, { capture: true });
 }
+
+addEventListener("keydown", event => {
+  const { target } = event;
+  const isZ = (event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "z";
+  const isTyping = target.matches(".naming input") ? target.value !== target.defaultValue : target.matches("input");
+  if (!isZ || isTyping || $("#saving").open) return;
+  event.preventDefault();
+  (event.shiftKey ? redo : undo)();
+});

@@ -1,16 +1,18 @@
-// The tree in the sidebar. A node is { name, href, size, parent, children }.
+// The tree in the sidebar. A node is { name, href, size, parent, children, aliases, broader }.
 
+let roots; // the top-level nodes
 const opened = new Set(); // the hrefs of the expanded nodes
 const bySize = (a, b) => b.size - a.size;
 /** Return a node's ancestors from the top level down, followed by the node. */
 const pathTo = node => (node ? [...pathTo(node.parent), node] : []);
+/** Expand a node and its ancestors, so that its children are visible. */
+const expand = node => pathTo(node).forEach(step => opened.add(step.href));
 
-/** Set each node's `children`, the largest first, and return the top-level nodes. */
+/** Set each node's `children`, the largest first, and the `roots`. */
 function buildTree(nodes) {
-  const roots = [];
+  roots = [];
   for (const node of nodes) node.children = [];
   for (const node of nodes.toSorted(bySize)) (node.parent?.children ?? roots).push(node);
-  return roots;
 }
 
 const crumbs = node => node.parent && h(
@@ -24,7 +26,7 @@ function drawTree(wanted = address.view) {
   const tree = $("#tree");
   const hadFocus = tree.contains(document.activeElement);
   const visible = node => [node, opened.has(node.href) ? node.children.map(visible) : []];
-  const nodes = report.roots().map(visible).flat(Infinity);
+  const nodes = roots.map(visible).flat(Infinity);
   const at = nodes.findIndex(node => node.href === wanted);
   const { scrollTop } = tree;
   const initialCount = Math.max(at + STEP, tree.firstChild?.children.length ?? 0);

@@ -2,82 +2,84 @@
 
 const viewer = $("#viewer");
 
-/** Functions of an image that return what the viewer shows about it, in order. */
-const viewerParts = [image => h("div.about", {}, outcomeBar(), report.about(image)), similarRow];
-/** The action for each `event.key` in the viewer, outside text fields. It gets the open image. */
-const viewerKeys = { ArrowLeft: () => stepViewer(-1), ArrowRight: () => stepViewer(1) };
-
 let viewing; // the arguments of the last call to `view`
+const imageAt = ({ images, at }) => images[at];
+/** Return the place in the list of the view behind, even while a similar image is shown. */
+const placeInList = () => viewing.origin ?? viewing;
 
 /**
- * Open `images[at]` in the viewer. The arrow keys then move through `images`. If the view behind
- * does not list them, `origin` is the image of that view which led to them.
+ * Open `images[at]` in the viewer. The arrow keys then move through `images`. If these are similar
+ * images, `origin` is the place in the view's list that led to them.
  */
-function view(images, at, origin) {
+function view({ images, at, origin }) {
   const image = images[at];
+  if (origin && image === imageAt(origin)) return view(origin);
+  const scrollTop = viewer.open && image === imageAt(viewing) ? viewer.scrollTop : 0;
   viewing = { images, at, origin };
-  const focused = viewer.open && document.activeElement.ariaLabel;
-  const control = (text, ariaLabel, onclick, off) => button(text, onclick, { ariaLabel, ariaDisabled: off });
-  const controls = [
-    control("←", "Previous image", () => stepViewer(-1), at === 0),
-    control("→", "Next image", () => stepViewer(1), at === images.length - 1),
-    control("✕", "Close", closeViewer, false),
-  ];
-  fill(
-    viewer,
-    h("div.bar", {}, h("span.key", { role: "status" }, data.keys[image]),
-      small(`${number(at + 1)} of ${number(images.length)}`), controls),
-    h("div.large", {}, picture(image, [original(image), thumbnails.get(image)])),
-    viewerParts.map(part => part(image)),
-  );
+  fill($("#key"), data.keys[image]);
+  fill($("#position"), `${number(at + 1)} of ${number(images.length)}`);
+  [$("#previous").ariaDisabled, $("#next").ariaDisabled] = [at === 0, at === images.length - 1];
+  fill($(".large"), picture(image, [original(image), thumbnails.get(image)]));
+  fill($("#outcome"));
+  fill($("#details"), about(image));
+  fill($(".similar"), similarRow(image));
   if (!viewer.open) viewer.showModal();
-  (controls.find(control => control.ariaLabel === focused) ?? controls[1]).focus();
-  recordImage(image);
+  if (!viewer.contains(document.activeElement)) $("#next").focus();
+  viewer.scrollTop = scrollTop;
+  recordTrail(origin ? [imageAt(origin), image] : [image]);
 }
 
-/** Open an image of the current view, to step through all that the view lists. */
-function openImage(image) {
+/** Return an image's place among all that the current view lists. */
+function placeOf(image) {
   const listed = $("#canvas")?.imagesBeside(image) ?? listedImages();
   const images = listed.includes(image) ? listed : [image];
-  view(images, images.indexOf(image));
+  return { images, at: images.indexOf(image) };
 }
 
+const openImage = image => view(placeOf(image));
+
 function stepViewer(step) {
-  const { images, at, origin } = viewing;
-  if (images[at + step] !== undefined) view(images, at + step, origin);
+  const next = { ...viewing, at: viewing.at + step };
+  if (imageAt(next) !== undefined) view(next);
 }
 
 /** Return the element behind the viewer that stands for its image, if there is one. */
-const imageOpener = () => tileOf(viewing.origin ?? viewing.images[viewing.at]) ?? $("#canvas");
+const imageOpener = () => tileOf(imageAt(placeInList())) ?? $("#canvas");
 
 function closeViewer() {
   viewer.close();
   (imageOpener() ?? main).focus({ preventScroll: !imageOpener() });
-  recordImage(undefined);
+  recordTrail([]);
 }
 
 /** Open or close the viewer, as the address says. */
 function syncViewer() {
-  if (address.image !== undefined) openImage(address.image);
-  else if (viewer.open) closeViewer();
+  const { trail } = address;
+  if (!trail.length) return viewer.open && closeViewer();
+  view({ images: trail, at: trail.length - 1, origin: viewer.open ? placeInList() : placeOf(trail[0]) });
 }
 
 // Browsers refuse changes to the history that come as fast as a held key repeats.
 const MIN_REPEAT_MS = 150;
 let lastKeyTime = 0;
 
+// A key works the control that has it as its shortcut. Only the arrows repeat.
 viewer.onkeydown = event => {
-  const isTaken = event.defaultPrevented || event.target.matches("input");
-  if (isTaken || event.altKey || event.ctrlKey || event.metaKey || !Object.hasOwn(viewerKeys, event.key)) return;
+  const control = viewer.querySelector(`[aria-keyshortcuts="${CSS.escape(event.key)}" i]`);
+  if (!control || event.defaultPrevented || hasModifier(event) || event.target.matches("input")) return;
   event.preventDefault();
-  if (event.repeat && event.timeStamp - lastKeyTime < MIN_REPEAT_MS) return;
+  if (event.repeat && (!event.key.startsWith("Arrow") || event.timeStamp - lastKeyTime < MIN_REPEAT_MS)) return;
   lastKeyTime = event.timeStamp;
-  viewerKeys[event.key](address.image);
+  if (control.matches("input")) control.focus();
+  else control.click();
 };
+$("#previous").onclick = () => stepViewer(-1);
+$("#next").onclick = () => stepViewer(1);
+$("#close").onclick = closeViewer;
 viewer.redraw = next => {
-  const { images, at, origin } = viewing;
-  view(images, images.includes(next) ? images.indexOf(next) : at, origin);
+  const { images } = placeInList();
+  view(images.includes(next) ? { images, at: images.indexOf(next) } : viewing);
 };
 viewer.addEventListener("click", ({ target }) => target === viewer && closeViewer());
 viewer.addEventListener("cancel", closeViewer);
-viewer.addEventListener("close", () => !viewer.open && address.image !== undefined && closeViewer());
+viewer.addEventListener("close", () => !viewer.open && address.trail.length && closeViewer());

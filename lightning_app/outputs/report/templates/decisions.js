@@ -1,0 +1,109 @@
+// The user's decisions: making, undoing and storing them. The results are what the models found
+// plus these. Each report defines `replay()`, which computes them, `subjectOf(path)`, and
+// `NO_DECISION`, the verdict that takes a decision back.
+//
+// A decision is { id, verdict, path, time }: a picture's content ID, what the user said about a
+// category or tag, and when, in Unix milliseconds. The latest decision on a subject wins.
+
+const VERDICT_ORDER = ["withdrawn", "absent", "present"]; // of decisions with the same time
+
+const decided = new Map(); // by picture: its latest decision on each subject, oldest first
+let applied; // `decided` as the run's record has it. Any other decision is pending.
+// An edit is { message, decisions }, with the decisions that reverse it, in `pack`ed form.
+let [done, undone] = [[], []];
+
+const inOrder = (a, b) => a.time - b.time || VERDICT_ORDER.indexOf(a.verdict) - VERDICT_ORDER.indexOf(b.verdict);
+const latestOn = ({ id, path }, among = decided) => among.get(id)?.find(other => subjectOf(other.path) === subjectOf(path));
+const pendingDecisions = () => [...decided.values()].flat().filter(it => !applied.get(it.id)?.includes(it));
+
+function merge(decision) {
+  const replaced = latestOn(decision);
+  if (replaced?.time >= decision.time) return;
+  const others = decided.get(decision.id)?.filter(other => other !== replaced) ?? [];
+  decided.set(decision.id, [...others, decision].sort(inOrder));
+}
+
+/** Make decisions on one picture, after all its earlier ones. Return those that reverse them. */
+function decideOn(id, decisions, now) {
+  const earlier = decided.get(id) ?? [];
+  const replaced = decisions.map(it => latestOn(it) ?? { ...it, verdict: NO_DECISION, time: 0 });
+  // Order matters between a tag and its ancestors, so what followed a restored decision is repeated.
+  const following = earlier.filter(it => replaced.some(({ time }) => time && time <= it.time));
+  const start = Math.max(now, (earlier.at(-1)?.time ?? 0) + 1);
+  const times = [...new Set(decisions.toSorted(inOrder).map(it => it.time))];
+  for (const it of decisions) merge({ ...it, time: start + times.indexOf(it.time) });
+  return [...new Set([...replaced, ...following])];
+}
+
+/**
+ * Make and store an edit's decisions, and add its reversal to the list `reversals`. Every change
+ * goes through here. If the viewer is open, it then shows the image `next`, or else the same one.
+ */
+function commit({ message, decisions }, reversals, next, prefix = "") {
+  const now = Date.now();
+  const reversal = [...Map.groupBy(decisions, it => it.id)].flatMap(([id, own]) => decideOn(id, own, now));
+  reversals.push({ message, decisions: pack(reversal) });
+  const warning = storeDecisions() ? "" : " This browser cannot store changes: save them before you leave.";
+  replay();
+  redraw(next);
+  announce(`${prefix}${message}.${warning}`);
+}
+
+function correct(edit, next) {
+  undone = [];
+  hasJustCorrected = true;
+  commit(edit, done, next);
+}
+
+function reverseLast(edits, reversals, prefix) {
+  if (!edits.length) return;
+  const { message, decisions } = edits.pop();
+  commit({ message, decisions: unpack(decisions) }, reversals, imagesWith(decisions[0].ids[0])[0], prefix);
+}
+
+const undo = () => reverseLast(done, undone, "Undone: ");
+const redo = () => reverseLast(undone, done, "Redone: ");
+
+// localStorage holds about 5 MB, so decisions that differ only in their picture are stored together.
+const pack = decisions => [...Map.groupBy(decisions, it => JSON.stringify([it.verdict, it.path, it.time])).values()]
+  .map(group => ({ ...group[0], id: undefined, ids: group.map(it => it.id) }));
+const unpack = groups => groups.flatMap(({ ids, ...shared }) => ids.map(id => ({ ...shared, id })));
+const storageKey = () => `imagetaxa-${report.search.noun}-decisions-v1-${data.identity}`;
+
+/** Store the pending decisions, with the undo history if there is room. Return whether it worked. */
+function storeDecisions() {
+  const pending = pack(pendingDecisions());
+  return [[pending, done, undone], [pending, [], []]].some(state => {
+    try {
+      localStorage.setItem(storageKey(), JSON.stringify(state));
+      return true;
+    } catch {
+      return false;
+    }
+  });
+}
+
+/** Merge in the stored decisions. An edit that the run's record has since received is not undoable. */
+function readStoredDecisions() {
+  const isPending = edit => !unpack(edit.decisions).some(it => latestOn(it, applied)?.time > it.time);
+  try {
+    const [pending, ...histories] = JSON.parse(localStorage.getItem(storageKey()));
+    unpack(pending).forEach(merge);
+    [done, undone] = histories.map(edits => edits.filter(isPending));
+  } catch {} // Storage is disabled or empty.
+  replay();
+}
+
+function loadDecisions() {
+  for (const [image, verdict, path, time] of data.decisions) merge({ id: pictureId(image), verdict, path, time });
+  applied = new Map(decided);
+  readStoredDecisions();
+  storeDecisions();
+}
+
+// The same report may be open in another tab.
+addEventListener("storage", ({ key }) => {
+  if (key !== storageKey()) return;
+  readStoredDecisions();
+  redraw();
+});
