@@ -85,8 +85,13 @@ class TagIndex:
         self._by_name |= {normalise(tag.name): index for index, tag in last_first}
 
     def find(self, path: TagPath) -> int | None:
-        """Return the tag at this path, or else the one that has its last name, wherever it is."""
-        return self._by_path[path] if path in self._by_path else self._named(path[-1])
+        """Return the tag at this path, or else one of its last name that may be the same tag."""
+        if path in self._by_path:
+            return self._by_path[path]
+        tag, parent_path = self._named(path[-1]), path[:-1]
+        is_from_other_tree = parent_path not in self._by_path
+        is_same = tag is not None and (is_from_other_tree or self._fits_under(tag, parent_path))
+        return tag if is_same else None
 
     def place(self, path: TagPath) -> int:
         """Return the tag that a path means, and add it and its ancestors if they are new.
