@@ -63,10 +63,9 @@ def test_subsampling_keeps_each_tags_highest_and_lowest_scoring_images(monkeypat
     assert tags_page.page_content(run_of("abcdefgh", scores))["keys"] == ["b", "h"]
 
 
-def test_the_map_groups_tagged_images_by_their_best_most_specific_tag():
+def test_the_map_has_only_tagged_images():
     content = tags_page.page_content(run_of(KEYS, SCORES))
-    names = [content["tags"][tag]["name"] for tag in content["topTags"]]
-    assert dict(zip(content["onMap"].tolist(), names, strict=True)) == {0: ODD, 1: "dog", 3: "car"}
+    assert sorted(content["onMap"].tolist()) == [0, 1, 3]
     assert content["positions"].shape == (3, 2)
 
 

@@ -15,6 +15,7 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 import numpy as np
 
 from lightning_app.data.sources import Source
+from lightning_app.files import fingerprint
 from lightning_app.outputs.report.thumbnails import thumbnails
 from lightning_app.results.run import Run
 
@@ -71,7 +72,8 @@ def write_report(
 def _decided_content(keys: Sequence[str], results: Run) -> dict[str, Any]:
     """Return the data with which a page applies decisions to its images, and makes more."""
     pictures = dict(zip(results.keys, results.pictures, strict=True))
-    hexadecimal = "".join(pictures[key].ljust(32, "0") for key in keys)
+    # Images with equal IDs share decisions, so each unknown picture needs its own.
+    hexadecimal = "".join(pictures[key] or fingerprint(key) for key in keys)
     return {
         "identity": results.identity,  # A browser stores unsaved decisions under it.
         "pictures": np.frombuffer(bytes.fromhex(hexadecimal), np.uint8),

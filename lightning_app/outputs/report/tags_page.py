@@ -32,7 +32,7 @@ def page_content(run: Run) -> dict[str, Any]:
     unused = np.flatnonzero(counts == 0).tolist()
     page_index = {tag: index for index, tag in enumerate(used.tolist() + unused)}
     parents = [page_index.get(parent, -1) for parent in run.parents]
-    on_map, top_tags, positions = _tag_map(run.parents, listed, rows.searchsorted(ranked))
+    on_map, positions = _tag_map(run.parents, listed, rows.searchsorted(ranked))
     return {
         "total": len(run.keys),
         "untagged": int((lengths == 0).sum()),
@@ -54,7 +54,6 @@ def page_content(run: Run) -> dict[str, Any]:
         "codes": score_codes(listed[:, used]),
         "withThumbnail": np.sort(rows.searchsorted(ranked[:MAX_THUMBNAILS])).astype(np.uint32),
         "onMap": on_map.astype(np.uint32),
-        "topTags": used.searchsorted(top_tags).astype(np.uint32),
         "positions": positions.astype(np.float32),
     }
 
@@ -63,18 +62,17 @@ def _tag_map(parents: list[int], scores: csr_array, ranked: np.ndarray) -> tuple
     """Lay out the first tagged images of `ranked` on the map, by the similarity of their scores.
 
     Returns:
-        The images' rows [M], each one's highest scoring most specific tag [M], and their positions
-        [M, 2].
+        The images' rows [M], grouped by their best most specific tag, and their positions [M, 2].
     """
     rows = ranked[np.diff(scores.indptr)[ranked] > 0][:MAX_MAP_POINTS]
     if not len(rows):
-        return rows, rows, rows
+        return rows, rows
     top_tags = (scores[rows] * without_ancestors(parents, scores[rows])).argmax(axis=1)
     rows, top_tags = rows[np.argsort(top_tags, stable=True)], np.sort(top_tags)
     shape = len(parents), _PROJECTION_DIM
     projection = np.random.default_rng(0).standard_normal(shape, np.float32)
     assignments = np.unique(top_tags, return_inverse=True)[1]
-    return rows, top_tags, layout_map(scores[rows] @ projection, assignments).positions
+    return rows, layout_map(scores[rows] @ projection, assignments).positions
 
 
 def _round_robin_order(scores: csr_array) -> np.ndarray:
