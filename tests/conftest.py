@@ -15,7 +15,7 @@ from PIL import Image
 
 from lightning_app.cli import main
 
-pytest_plugins = ["browsers"]
+pytest_plugins = ["tests.support.browsers"]
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -62,7 +62,7 @@ def on_two_ranks(request):
             torchrun = ["-m", "torch.distributed.run", "--nnodes=2", *rendezvous]
             command += ["--trainer.devices=1", "--trainer.num_nodes=2"]
             commands = [[*torchrun, f"--node-rank={node}", *command] for node in range(2)]
-        settings = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}", "OMP_NUM_THREADS": "1"}
+        settings = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
         nodes = [
             subprocess.Popen([sys.executable, *c], env=os.environ | settings) for c in commands
         ]

@@ -18,13 +18,13 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import TOWER
 from datasets import load_dataset
 
 from imagetaxa import discover, tag
 from lightning_app.cli import main
 from lightning_app.embedding import hub
 from lightning_app.embedding.text import TextEncoder
+from tests.conftest import TOWER
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"

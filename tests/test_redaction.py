@@ -12,8 +12,8 @@ import imagetaxa as api
 from lightning_app.data.sources import open_source
 from lightning_app.errors import InputError
 from lightning_app.redaction import RedactingFormatter, redact
-from tests.archives import tar_bytes
-from tests.servers import serving
+from tests.support.archives import tar_bytes
+from tests.support.servers import serving
 
 SECRET = "hunter2"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Tuning:
-    """Each value controls one step, and 0 turns that step off, as in benchmarks/discovery.py.
+    """Each value controls one step, and 0 turns that step off.
 
     Attributes:
         vision_language: The weight of the vision-language embeddings in clustering, relative to the

@@ -21,7 +21,7 @@ from lightning_app.vectors.whitening import Whitening
 MAX_EXAMPLES = 5000
 _SAMPLE_WEIGHT = 10.0  # Unlabelled images count as this many examples in the whitening.
 
-# For `OneTag`. benchmarks/new_tags.py measures them.
+# For `OneTag`. benchmarks/quality/new_tags.py measures them.
 _SAMPLE_SIZE, _WHITENED_AXES = 256, 16
 _CENTRING_PRIOR = 15  # images; with few more than this, the collection's mean is not trusted
 _PRIOR_COSINE, _PRIOR_EXAMPLES = 0.55, 2  # between two images of a tag, and the weight of that

@@ -32,7 +32,8 @@ from lightning_app.modules.gcd import GCDModule
 
 sys.path.append(str(Path(__file__).resolve().parent.parent))
 import conftest
-import language_tools
+
+from tests.support import language_tools
 
 CPU = "--trainer.accelerator=cpu --data.num_workers=0"
 SIGLIP = f"{CPU} --model.precision=float32 --model.vision_language=models/siglip"

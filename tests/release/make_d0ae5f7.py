@@ -35,7 +35,7 @@ from playwright.sync_api import sync_playwright
 import lightning_app
 from lightning_app.cli import main
 
-from browsers import CHROMIUM_FLAGS  # isort: skip (`make` puts its folder on the path)
+from tests.support.browsers import CHROMIUM_FLAGS  # isort: skip (`make` puts its folder on the path)
 
 FIT = f"fit --config hitag.yaml --data.images examples --model.tree tree.txt {SIGLIP}"
 FIT += " --data.batch_size 6 --model.warmup_steps 1 --trainer.max_epochs 1 --trainer.logger false"
