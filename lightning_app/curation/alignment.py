@@ -14,6 +14,7 @@ from torch import Tensor
 _SEARCH_SIDE = 16
 _ANGLES, _ZOOMS = torch.arange(0, 360, 15).deg2rad(), (1, 0.85, 1.18, 0.72, 1.39)
 _MIN_OVERLAP = 0.35  # Small parts correlate by chance.
+_MIN_PROMISING = 0.6
 _FADE_PIXELS = 4
 _DAMPING = 1e-2  # keeps an image with no detail where it is
 
@@ -30,16 +31,15 @@ def search(fixed: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
     turned = F.normalize(torch.tensordot(moving.flatten(1), samplers, 1), dim=2)
     best_start = (turned @ discs[..., None])[..., 0].argmax(1)
     # A crop may correlate badly until it is shifted, so the identity is always tried too.
-    transforms = torch.cat([starts[:1].expand(len(fixed), 2, 3), starts[best_start]])
-    fixed, moving = fixed.repeat(2, 1, 1, 1), moving.repeat(2, 1, 1, 1)
-    transforms = refine(fixed, moving, transforms, (8, 16), steps=5)
-    first, second, weights = _standardised(fixed, moving, transforms)
-    overlaps = (warp(moving, transforms, moving.shape[2:])[1] > 0).float().mean((1, 2, 3))
-    correlations = (first * second * weights).sum((1, 2, 3))
-    correlations = correlations.where(overlaps > _MIN_OVERLAP, 0).view(2, -1)
-    is_turned = correlations[1] > correlations[0] + 1e-3
-    upright, turned = transforms.chunk(2)
-    return turned.where(is_turned[:, None, None], upright), correlations.amax(0)
+    tries = starts[:1].expand(len(fixed), 2, 3), starts[best_start]
+    upright, turned = (refine(fixed, moving, start, (8,), steps=4) for start in tries)
+    gains = _correlations(fixed, moving, turned) - _correlations(fixed, moving, upright)
+    transforms = turned.where(gains[:, None, None] > 1e-3, upright)
+    promising = _correlations(fixed, moving, transforms) > _MIN_PROMISING
+    if promising.any():
+        chosen = fixed[promising], moving[promising], transforms[promising]
+        transforms[promising] = refine(*chosen, (_SEARCH_SIDE,), steps=5)
+    return transforms, _correlations(fixed, moving, transforms)
 
 
 def refine(
@@ -88,6 +88,13 @@ def resize(images: Tensor, size: tuple[int, ...]) -> Tensor:
     return F.interpolate(images, size, mode="bilinear", antialias=True)
 
 
+def _correlations(fixed: Tensor, moving: Tensor, transforms: Tensor) -> Tensor:
+    """Return the correlations [B] of aligned grey images, or 0 where they hardly overlap."""
+    first, second, weights = _standardised(fixed, moving, transforms)
+    overlaps = (weights > 0).float().mean((1, 2, 3))
+    return (first * second * weights).sum((1, 2, 3)) * (overlaps > _MIN_OVERLAP)
+
+
 def _standardised(fixed: Tensor, moving: Tensor, transforms: Tensor) -> list[Tensor]:
     """Align grey images [B, 1, S, S], and give each a weighted mean of 0 and variance of 1.
 
@@ -96,8 +103,8 @@ def _standardised(fixed: Tensor, moving: Tensor, transforms: Tensor) -> list[Ten
     size = fixed.shape[2:]
     warped, margins = warp(moving, transforms, size)
     margins = margins.minimum(_margins(_positions(size)).view(size))
-    weights = (margins * size[0] / _FADE_PIXELS).clamp(1e-6, 1).square()
-    weights /= weights.sum((2, 3), keepdim=True)
+    weights = (margins * size[0] / _FADE_PIXELS).clamp(0, 1).square()
+    weights /= weights.sum((2, 3), keepdim=True).clamp(min=1)
     images = torch.stack([fixed, warped])
     centred = images - (images * weights).sum((3, 4), keepdim=True)
     variances = (centred.square() * weights).sum((3, 4), keepdim=True)

@@ -1,5 +1,6 @@
 """Comparing two aligned images: whether any part differs, and whether one shows more."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ _WINDOW = 7  # the side of the parts that are compared, in pixels
 _NOISE_VARIANCE = 0.03**2
 _NOISE_SHARE = 0.05  # plus this share of the whole image's.
 _EDGE_PIXELS = 1.5  # the error that alignment may have
+_MIN_PLAIN_SHARE = 0.8
 _MAX_NEWLY_CLIPPED = 0.01  # the share of values that brightening may turn white without a loss
 # RGB to YCbCr, with the colour at half its weight.
 _TO_YCBCR = torch.tensor([[0.299, 0.587, 0.114], [-0.084, -0.166, 0.25], [0.25, -0.209, -0.041]])
@@ -45,8 +47,8 @@ class Overlay(NamedTuple):
         """The share of the fixed image that the other covers."""
         return float((self.margins > 0).float().mean())
 
-    def is_same(self, is_photo: bool) -> bool:
-        """Return whether no part differs. One version of a photo may be brighter."""
+    def is_same(self, is_photo: bool, slack: float = 1) -> bool:
+        """Return whether no part differs. A photo may be brighter, with `slack` on the limit."""
         pair, shared = torch.stack([self.fixed, self.warped]), self.margins > 0
         if self._mismatch(pair) < _MAX_MISMATCH:
             return True
@@ -57,7 +59,7 @@ class Overlay(NamedTuple):
         darker, brighter = values.mean(1).argsort()
         matched = match_histograms(values[darker], values[brighter]) / 255
         pair[darker][:, shared] = torch.from_numpy(matched).float().view(3, -1)
-        return self._mismatch(pair) < _MAX_MISMATCH
+        return self._mismatch(pair) < slack * _MAX_MISMATCH
 
     def _mismatch(self, pair: Tensor) -> float:
         """Return the worst window's root mean square difference, relative to its contrast."""
@@ -78,13 +80,22 @@ class Overlay(NamedTuple):
 
         If the two are tilted against each other, plain corners do not count.
         """
-        outside = self.fixed[:, self.margins < -_EDGE_PIXELS]
-        if outside.numel() and (not is_tilted or outside.var(1, False).max() > _NOISE_VARIANCE):
+        tolerance = _EDGE_PIXELS if is_tilted else min(_EDGE_PIXELS, len(self.margins) / 200)
+        outside = self.fixed[:, self.margins < -tolerance]
+        if outside.numel() and not (is_tilted and _is_plain(outside)):
             return True
-        clipped = (self.warped > 0.98) & (self.fixed < 0.9) & (self.margins > 0)
+        clipped = (self.warped > 0.98) & (self.fixed < 0.9) & (self.margins > _EDGE_PIXELS)
         return bool(clipped.float().mean() > _MAX_NEWLY_CLIPPED)
+
+
+def _is_plain(pixels: Tensor) -> bool:
+    """Return whether pixels [3, P] have one colour, but for some that JPEG has disturbed."""
+    errors = (pixels - pixels.median(1, keepdim=True).values).square().mean(0)
+    return bool((errors < _NOISE_VARIANCE).float().mean() > _MIN_PLAIN_SHARE)
 
 
 def _blur(images: Tensor, side: int) -> Tensor:
     """Average each window of `side` pixels. The images shrink by `side - 1`."""
-    return images.unfold(-2, side, 1).mean(-1).unfold(-1, side, 1).mean(-1)
+    for dim in (-2, -1):  # Adding shifted views is several times faster than pooling.
+        images = reduce(torch.add, images.unfold(dim, side, 1).unbind(-1))
+    return images / side**2

@@ -21,10 +21,10 @@ from lightning_app.data.sources import Source
 from lightning_app.vectors.rows import UnitRows
 
 _DECODED_SIDE = 720  # Copies are confirmed with a shorter side of up to twice this.
-_PREVIEW_SIZE = 320, 320  # This rejects most pairs more quickly.
+_PREVIEW_SIZE = 256, 256  # This rejects most pairs more quickly.
 _MAX_ALIGNED_SIDE = 256
 _MAX_TONE_SHIFT = 3  # grey levels, by which saving a copy may change its mean
-_PIXEL_TOLERANCE = 1.02
+_PIXEL_TOLERANCE = 1.03
 
 
 class DuplicateFinder:
@@ -74,10 +74,10 @@ class DuplicateFinder:
             for row in queue:
                 # An image that was kept before gives way only together with its copies.
                 group = [row, *copies.get(row, ())]
-                if all(self._replaces(kept, it) for it in group):
+                if row not in dropped and all(self._replaces(kept, it) for it in group):
                     queue += [other for other in links[row] if other not in seen]
                     seen.update(links[row])
-                    if row in rows and row not in dropped:
+                    if row in rows:
                         own.update(group)
                         copies.pop(row, None)
             copies[kept] = sorted(own, key=ranks.__getitem__)
@@ -107,8 +107,8 @@ class DuplicateFinder:
             len(self._keys[other]) < len(key) and self._is_augmented(other, row)
             for other in self.similar.links[row]
         )
-        ties = is_augmented, info.format != "HEIF", -info.file_size, len(key), key
-        return *contents, _link_depth(path), penalty, *ties
+        ties = penalty, is_augmented, -info.file_size, len(key), key
+        return *contents, _link_depth(path), info.format != "HEIF", *ties
 
     def _is_augmented(self, first: int, second: int) -> bool:
         """Return whether `second` may be `first` after mirroring, turning or darkening."""
@@ -124,15 +124,20 @@ class DuplicateFinder:
         first, second = self.info(kept), self.info(copy)
         if any(a and b and a != b for a, b in zip(first.exposure, second.exposure, strict=True)):
             return False
-        if second.origin - first.origin or second.format == "RAW" != first.format:
+        if second.origin - first.origin or (second.format == "RAW" and first.format != "RAW"):
             return False
         # A mirrored arrow or a shifted mask is another picture.
-        if match.is_moved and {kept, copy} & self.pictures.graphics:
+        if match.is_moved and not self._are_photos(kept, copy):
             return False
         # A tilted copy may have grown to hold the whole picture. Its corners do not count.
         area = float(match.transform[:, :2].det().abs()) if match.is_tilted else 1
         copy_pixels = second.width * second.height * min(area, 1)
-        return area < 1.05 and copy_pixels < _PIXEL_TOLERANCE * first.width * first.height
+        return (
+            area < _PIXEL_TOLERANCE and copy_pixels < _PIXEL_TOLERANCE * first.width * first.height
+        )
+
+    def _are_photos(self, *rows: int) -> bool:
+        return not any(row in self.pictures.graphics or self.info(row).has_layers for row in rows)
 
     def _replaces(self, kept: int, copy: int) -> bool:
         """Return whether nothing is lost if `copy` is deleted."""
@@ -154,7 +159,7 @@ class DuplicateFinder:
         rows, match = (copy, kept), self.similar.match(copy, kept)
         assert match is not None
         transform, infos = match.transform, (self.info(copy), self.info(kept))
-        is_photo = self.pictures.graphics.isdisjoint(rows)
+        is_photo = self._are_photos(*rows)
         # With no compression or resizing to explain it, any change in a graphic is meant.
         is_resized = infos[0].size != infos[1].size
         must_be_equal = not (is_photo or is_resized) and all(it.is_lossless for it in infos)
@@ -168,7 +173,7 @@ class DuplicateFinder:
             side = max(min(*first.size, *second.size, _MAX_ALIGNED_SIDE), 16)
             greys = fixed.mean(0)[None, None], moving.mean(0)[None, None]
             overlay = Overlay.of(fixed, moving, refine(*greys, transform[None], (side,), 2)[0])
-            return overlay.is_same(is_photo) and not overlay.shows_more(match.is_tilted)
+            return not overlay.shows_more(match.is_tilted) and overlay.is_same(is_photo)
 
         if max(infos[0].size) > 2 * _PREVIEW_SIZE[0] and not are_same(*map(self._preview, rows)):
             return False

@@ -45,7 +45,7 @@ class FileInfo(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample) -> "FileInfo":
-        """Read a readable image's header."""
+        """Read an image's header. Its size is 0 if it can no longer be read."""
         size, format, tags, has_layers = None, "", {}, False
         with suppress(Exception):  # Pillow does not open every format, and EXIF is often damaged.
             image = Image.open(io.BytesIO(sample.data), formats=_FORMATS)
@@ -58,7 +58,9 @@ class FileInfo(NamedTuple):
             size, format, has_layers = None, "RAW", False
         exposure = tuple(str(tags.get(tag, "")) for tag in _EXPOSURE_TAGS)
         origin = frozenset(tags.keys() & _ORIGIN_TAGS)
-        width, height = size or sample.decode().size
+        with suppress(UnreadableImageError):
+            size = size or sample.decode().size
+        width, height = size or (0, 0)
         return cls(width, height, len(sample.data), format, origin, exposure, has_layers)
 
     @property

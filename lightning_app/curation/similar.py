@@ -31,6 +31,7 @@ _MIN_CORRELATION = 0.8
 _BURST_DISTANCE = 0.15  # as a share of the median. Nearer images are similar even if a part moved.
 _MIN_COPY_AREA = 0.5  # the share of an image that a crop of it must show
 _MIN_OVERLAP = 0.6  # the share of each image that the other must show, if neither is a crop
+_THUMBNAIL_SLACK = 1.5  # Shrinking mixes clipped highlights with their surroundings.
 _MAX_MISALIGNMENT = 0.02  # in the entries of a transform
 _MAX_READ_WHOLE = 2000  # A smaller collection is read whole, since most of it would be anyway.
 _BATCH_PAIRS = 256
@@ -159,7 +160,7 @@ def _matches(first: Tensor, second: Tensor, transform: Tensor, is_photo: bool) -
     inverse = invert(transform)
     forward, backward = Overlay.of(first, second, transform), Overlay.of(second, first, inverse)
     overlap = min(forward.overlap, backward.overlap)
-    is_same = overlap > _MIN_COPY_AREA and forward.is_same(is_photo)
+    is_same = overlap > _MIN_COPY_AREA and forward.is_same(is_photo, _THUMBNAIL_SLACK)
     matches = [Match(it, is_same, False, overlap) for it in (transform.clone(), inverse)]
     return [
         match._replace(covers=is_same and not other.shows_more(match.is_tilted))

@@ -114,6 +114,7 @@ DIFFERENT = {
     "masks": lambda: numbered([mask(20, 1), mask(20, 2), mask(40, 1), mask(100, 1)]),
     "white icons": lambda: numbered([icon(3), icon(4), icon(8)]),
     "turned icons": lambda: numbered(icon(3, angle, "black") for angle in (0, 90, 180)),
+    "tiny icons": lambda: numbered(icon(3, it, "black").resize((16, 16)) for it in (0, 180)),
     "TIFF pages": lambda: after_a_cover("TIFF"),
     "GIF frames": lambda: after_a_cover("GIF"),
     "WebP frames": lambda: after_a_cover("WEBP"),
@@ -183,6 +184,12 @@ def test_an_edited_copy_is_a_duplicate_of_its_original_although_its_file_is_larg
     assert duplicates(files) == {"a edited": "a"}
 
 
+def test_a_tilted_copy_of_a_product_on_white_is_a_duplicate():
+    product = ImageOps.expand(PHOTO, 30, "white")
+    files = numbered([product.rotate(9, Image.BILINEAR, expand=True), product], "JPEG")
+    assert duplicates(files) == {"0": "1"}
+
+
 def test_random_crops_sizes_and_qualities_are_duplicates():
     chance, files = np.random.default_rng(0), {"photo": saved(PHOTO, "PNG")}
     for number in range(12):
@@ -231,11 +238,11 @@ def test_a_turned_copy_is_found_although_the_models_do_not_recognise_it():
 def test_an_original_is_kept_over_its_export_whatever_the_labels():
     taken = exif(DateTimeOriginal="2020:01:01 09:00:00")
     original = saved(PHOTO, "HEIF", quality=50, exif=taken)
-    for metadata, penalties in (b"", [0, 2]), (taken, [0, 0]):
+    for metadata in b"", taken:
         export = saved(Image.open(io.BytesIO(original)), quality=95, exif=metadata)
         assert len(export) > len(original)
         files = {"a.jpg": export, "a.heic": original}
-        assert duplicates(files, penalties=np.array(penalties)) == {"a.jpg": "a.heic"}
+        assert duplicates(files, penalties=np.array([0, 2])) == {"a.jpg": "a.heic"}
 
 
 def test_both_are_kept_if_one_has_more_pixels_and_the_other_more_metadata_or_area():

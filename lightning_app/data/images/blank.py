@@ -18,8 +18,9 @@ _MIN_MASK_FLATNESS = 0.9  # the share of a mask's pixels that equal their neighb
 
 def is_blank(sample: Sample, image: Image.Image) -> bool:
     """Return whether a file has no content. `image` is its decoded form."""
-    small = np.asarray(image.resize((_SMOOTHED_SIDE,) * 2, Image.Resampling.BOX)).reshape(-1, 3)
-    spread, is_coloured = np.ptp(small, axis=0).max(), np.ptp(small.mean(0)) > _MAX_RANGE
+    small = image.resize((_SMOOTHED_SIDE,) * 2, Image.Resampling.BOX)
+    lows, highs = np.transpose(small.getextrema())  # of red, green and blue
+    spread, is_coloured = max(highs - lows), np.ptp(highs) > _MAX_RANGE
     if spread > (_MAX_COLOURED_RANGE if is_coloured else _MAX_RANGE):
         return False
     grey = np.asarray(image.convert("L"))
