@@ -14,8 +14,8 @@ from torch import Tensor
 _SEARCH_SIDE = 16
 _ANGLES, _ZOOMS = torch.arange(0, 360, 15).deg2rad(), (1, 0.85, 1.18, 0.72, 1.39)
 _MIN_OVERLAP = 0.35  # Small parts correlate by chance.
-_MIN_PROMISING = 0.6
-_FADE_PIXELS = 4
+_MIN_PROMISING = 0.6  # the correlation below which a pair is not refined further
+_FADE_PIXELS = 4  # from the edge, over which the weights rise to 1
 _DAMPING = 1e-2  # keeps an image with no detail where it is
 
 
@@ -28,8 +28,8 @@ def search(fixed: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
     fixed, moving = (resize(images, (_SEARCH_SIDE,) * 2) for images in (fixed, moving))
     starts, samplers = _starts()
     discs = F.normalize(fixed.flatten(1) @ samplers[:, 0], dim=1)
-    turned = F.normalize(torch.tensordot(moving.flatten(1), samplers, 1), dim=2)
-    best_start = (turned @ discs[..., None])[..., 0].argmax(1)
+    candidates = F.normalize(torch.tensordot(moving.flatten(1), samplers, 1), dim=2)
+    best_start = (candidates @ discs[..., None])[..., 0].argmax(1)
     # A crop may correlate badly until it is shifted, so the identity is always tried too.
     tries = starts[:1].expand(len(fixed), 2, 3), starts[best_start]
     upright, turned = (refine(fixed, moving, start, (8,), steps=4) for start in tries)

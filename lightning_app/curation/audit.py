@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from lightning_app.curation.classes import Classes, classes_and_splits
 from lightning_app.curation.duplicates import DuplicateFinder
 from lightning_app.curation.label_errors import LabelErrors, find_label_errors
 from lightning_app.curation.outliers import Outliers
-from lightning_app.curation.pictures import FileInfo
+from lightning_app.data.images.contents import FileInfo
 from lightning_app.data.sources import Source
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.embedding.index import embed_texts
@@ -106,14 +105,12 @@ class Auditor:
         keys, embeddings, features = images.keys, images.embeddings, images.features
         classes, splits = classes_and_splits(self._source, keys, images.truth, self._labels)
         finder = DuplicateFinder([UnitRows(embeddings), UnitRows(features)], self._source, keys)
-        texts = self._embed_names(classes.names) if len(classes.names) > 1 else None
+        prompts = list(map(prompt, classes.names))
+        texts = embed_texts(self._text_encoder, prompts) if len(prompts) > 1 else None
         errors = find_label_errors(classes.labels, embeddings, features, texts, finder.groups())
         # Of equally good copies, one with a good label is kept, then one with none.
         copies = _list_copies(finder, 2 * errors.flags + (classes.labels == UNLABELLED))
         return AuditResult(images, classes, splits, copies, errors, finder.outliers())
-
-    def _embed_names(self, names: Sequence[str]) -> torch.Tensor:
-        return embed_texts(self._text_encoder, list(map(prompt, names)))
 
 
 def _list_copies(finder: DuplicateFinder, penalties: np.ndarray) -> list[list[Copy]]:

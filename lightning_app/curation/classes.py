@@ -1,6 +1,6 @@
 """The classes and the splits of a labelled collection."""
 
-import sys
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from itertools import combinations
@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from lightning_app.curation.layout import Folder, Place, find_places, not_classes
+from lightning_app.data.folder_names import Folder, Place, find_places, not_classes
 from lightning_app.data.labels import keep_matching
 from lightning_app.data.locations import omitted_folders
 from lightning_app.data.parquet import ParquetImages
@@ -16,6 +16,8 @@ from lightning_app.data.shards import Shards
 from lightning_app.data.sources import Source
 from lightning_app.taxonomy.wordnet import normalise
 from lightning_app.vectors.kmeans import UNLABELLED
+
+log = logging.getLogger(__name__)
 
 _NO_CLASS = "-1"  # the class index of an image whose label is withheld
 
@@ -131,6 +133,6 @@ def _identity(name: str, exact: Collection[str]) -> str:
 
 
 def _warn(message: str, groups: Iterable[Collection[str]]) -> None:
-    """Print a message about the groups that have more than one name, if any do."""
+    """Warn about the groups that have more than one name, if any do."""
     if found := sorted({" and ".join(map(repr, sorted(it)[:3])) for it in groups if len(it) > 1}):
-        print(f"{message}: {'; '.join(found[:3])}{'; …' if found[3:] else '.'}", file=sys.stderr)
+        log.warning(f"{message}: {'; '.join(found[:3])}{'; …' if found[3:] else '.'}")

@@ -14,9 +14,10 @@ from tqdm import tqdm
 from lightning_app.curation.alignment import refine
 from lightning_app.curation.comparison import Overlay
 from lightning_app.curation.outliers import Outliers, find_outliers
-from lightning_app.curation.pictures import FileInfo, Pictures, layers
+from lightning_app.curation.pictures import Pictures
 from lightning_app.curation.similar import SimilarImages
 from lightning_app.data.images import UnreadableImageError
+from lightning_app.data.images.contents import FileInfo, layers
 from lightning_app.data.sources import Source
 from lightning_app.vectors.rows import UnitRows
 

@@ -17,8 +17,9 @@ from scipy.special import softmax
 from torch import Tensor
 from tqdm import tqdm
 
-from lightning_app.curation.projection import project
 from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums
+from lightning_app.vectors.neighbours import best_matches
+from lightning_app.vectors.projection import project
 from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, in_chunks
 
 _DIMENSIONS = 256
@@ -172,15 +173,10 @@ def _confusions(sums: Tensor, candidates: Tensor) -> Tensor:
     The class with the r-th nearest mean has a chance in proportion to 1 / r².
     """
     means, ranks = F.normalize(sums), range(1, candidates.shape[1])
-    nearest = torch.cat(
-        [
-            (means[rows] @ means.T).scatter_(1, rows[:, None], -torch.inf).topk(len(ranks)).indices
-            for rows in in_chunks(torch.arange(len(means)), means)
-        ]
-    )
+    nearest = best_matches(means, means, len(ranks) + 1)  # The first is the class itself.
     chances = torch.zeros(candidates.shape)
     for rank in ranks:
-        chances += (nearest[candidates, rank - 1] == candidates[:, :1]) / rank**2
+        chances += (nearest[candidates, rank] == candidates[:, :1]) / rank**2
     return chances / sum(1 / rank**2 for rank in ranks)
 
 

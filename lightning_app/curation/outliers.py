@@ -8,12 +8,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
-from tqdm import tqdm
 
 from lightning_app.vectors.copies import median_distance
-from lightning_app.vectors.neighbours import nearest_neighbours
+from lightning_app.vectors.neighbours import exact_distances, nearest_neighbours
 from lightning_app.vectors.rows import UnitRows
 
 _NEIGHBOURS = 3
@@ -23,7 +20,6 @@ _MIN_SHARE = 2 / 3  # of the way from the median score to the median distance be
 _FENCE = 1.0  # interquartile ranges above the upper quartile
 _MIN_RATIO = 1.5  # to the median score
 _MIN_SCORE = 1e-3  # Smaller distances are float16's rounding.
-_BLOCK_ROWS = 2048
 
 
 class Outliers(NamedTuple):
@@ -62,7 +58,7 @@ def find_outliers(
     limit = _limit(scores[usual], [view.subset(usual) for view in views])
     # An approximate search may miss an image's neighbours, so confirm each flag by an exact one.
     if len(suspects := np.flatnonzero(scores > limit)):
-        scores[suspects] = _exact_scores(views, torch.from_numpy(suspects)).numpy()
+        scores[suspects] = exact_distances(views, suspects, _NEIGHBOURS).mean(1).numpy()
     found.scores[~is_blank] = scores.clip(0, 1)[inverse]
     found.flags[~is_blank] = scores[inverse] > limit
     return found
@@ -78,15 +74,3 @@ def _limit(scores: np.ndarray, views: Sequence[UnitRows]) -> float:
         _MIN_RATIO * median,
         _MIN_SCORE,
     )
-
-
-def _exact_scores(views: Sequence[UnitRows], rows: Tensor) -> Tensor:
-    """Return the mean distance [Q] from each of `rows` [Q] to its nearest other images."""
-    queries = torch.cat([view[rows] for view in views], 1) / len(views)
-    best = torch.full((len(rows), _NEIGHBOURS + 1), -torch.inf)  # The nearest is the image itself.
-    blocks = torch.arange(len(views[0])).split(_BLOCK_ROWS)
-    for block in tqdm(blocks, "Confirming outliers", delay=5, leave=False):
-        points = torch.cat([view[block] for view in views], 1)
-        for part, kept in zip(queries.split(_BLOCK_ROWS), best.split(_BLOCK_ROWS), strict=True):
-            kept[:] = torch.cat([kept, part @ points.T], 1).topk(_NEIGHBOURS + 1).values
-    return 1 - best[:, 1:].mean(1)

@@ -1,75 +1,26 @@
-"""Reading possible copies again: their thumbnails, their metadata and all their pixels."""
+"""Reading possible copies again, and keeping their thumbnails."""
 
-import io
 import pickle
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, ImageSequence
-from PIL.ExifTags import IFD, Base
+from PIL import Image
 from tqdm import tqdm
 
 from lightning_app.data.images import Sample, UnreadableImageError
-from lightning_app.data.images.blank import is_blank
-from lightning_app.data.images.formats import RAW_SUFFIXES, check_pixels, suffix_of
-from lightning_app.data.images.pixels import to_upright_srgb
+from lightning_app.data.images.contents import is_blank
 from lightning_app.data.listed import Listed
 from lightning_app.data.sources import Source
 from lightning_app.embedding.threads import in_threads
 
 _THUMBNAIL_SIDE = 64
 _MAX_DECODING_THREADS = 8
-_LOSSLESS = ["PNG", "GIF", "BMP", "TIFF"]
-_FORMATS = ["JPEG", "WEBP", "AVIF", "HEIF", *_LOSSLESS]
-_EXPOSURE_TAGS = (Base.DateTimeOriginal, Base.SubsecTimeOriginal, Base.ExposureTime)
-_ORIGIN_TAGS = {Base.DateTimeOriginal, Base.GPSInfo, Base.Make, Base.Model, Base.Artist}
 _MIN_GRAPHIC_SHARE = 0.85  # of the pixels in a graphic's three commonest grey levels, out of 32
-
-
-class FileInfo(NamedTuple):
-    """What an image file holds besides its first frame."""
-
-    width: int
-    height: int
-    file_size: int
-    format: str  # Pillow's name, or "RAW", or ""
-    origin: frozenset[int]  # the EXIF tags that say who took it, when and where
-    exposure: tuple[str, ...]  # the EXIF values that tell two exposures of a scene apart, or ""
-    has_layers: bool  # transparency, or more frames
-
-    @classmethod
-    def of(cls, sample: Sample) -> "FileInfo":
-        """Read an image's header. Its size is 0 if it can no longer be read."""
-        size, format, tags, has_layers = None, "", {}, False
-        with suppress(Exception):  # Pillow does not open every format, and EXIF is often damaged.
-            image = Image.open(io.BytesIO(sample.data), formats=_FORMATS)
-            size, format = image.size, str(image.format)
-            # The further frames of a JPEG are previews and gain maps.
-            has_frames = format != "MPO" and getattr(image, "is_animated", False)
-            has_layers = has_frames or image.has_transparency_data
-            tags = {**image.getexif(), **image.getexif().get_ifd(IFD.Exif)}
-        if suffix_of(sample.key) in RAW_SUFFIXES:  # Pillow sees only its preview.
-            size, format, has_layers = None, "RAW", False
-        exposure = tuple(str(tags.get(tag, "")) for tag in _EXPOSURE_TAGS)
-        origin = frozenset(tags.keys() & _ORIGIN_TAGS)
-        with suppress(UnreadableImageError):
-            size = size or sample.decode().size
-        width, height = size or (0, 0)
-        return cls(width, height, len(sample.data), format, origin, exposure, has_layers)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.width, self.height
-
-    @property
-    def is_lossless(self) -> bool:
-        return self.format in _LOSSLESS
 
 
 class Pictures:
@@ -131,18 +82,6 @@ class Pictures:
             image = self._source.images[self._keys[row]]
             return image if isinstance(image, Path) else None
         return self._source.root and self._source.root / self._keys[row]
-
-
-def layers(sample: Sample, at_least: int) -> Iterator[Image.Image]:
-    """Yield every frame of an image, and the alpha channel of each that is not opaque, as RGB."""
-    for frame in ImageSequence.Iterator(Image.open(io.BytesIO(sample.data), formats=_FORMATS)):
-        check_pixels(*frame.size)
-        upright = ImageOps.exif_transpose(frame)
-        yield to_upright_srgb(upright, 1, at_least)
-        if upright.has_transparency_data:
-            alpha = upright.convert("RGBA").getchannel("A")
-            if alpha.getextrema() != (255, 255):
-                yield to_upright_srgb(alpha, 1, at_least)
 
 
 def _is_graphic(image: Image.Image) -> bool:

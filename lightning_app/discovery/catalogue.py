@@ -18,7 +18,7 @@ from torch import Tensor
 
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.lexicon import Lexicon
-from lightning_app.discovery.outliers import OUTLIER_RATIO
+from lightning_app.discovery.outliers import OUTLIER_RATIO, counted_rows
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.refine import TEMPERATURE, cosine_to_own_cluster
 from lightning_app.discovery.space import Space, choose_sample
@@ -114,6 +114,8 @@ class Classifier:
     ) -> Self:
         points, assignments = space(embeddings, features), torch.from_numpy(run.assignments).long()
         clusters = assignments.to(points.device)
+        counted = counted_rows([embeddings, features], clusters, run.typicality)
+        points, clusters = points[counted], clusters[counted]
         sums = cluster_sums(points, clusters, len(run.labels))
         least_fit = OUTLIER_RATIO * cosine_to_own_cluster(points, clusters, sums).median()
         seen, order = _hashes(embeddings.raw.cpu()).sort(stable=True)

@@ -4,21 +4,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.data.images import UnreadableImageError
-from lightning_app.data.images.blank import BLANK_SIDE, is_blank
+from lightning_app.data.images.contents import BLANK_SIDE, is_blank
 from lightning_app.data.sources import Source
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.refine import cosine_to_own_cluster
 from lightning_app.vectors.copies import find_originals
-from lightning_app.vectors.kmeans import cluster_sums
+from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums
 from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
 
 # An image is an outlier if its similarity to its category is below this share of the median.
 OUTLIER_RATIO = 0.5
+_BLANK_TYPICALITY = -1
 
 
 def typicality_and_outliers(
@@ -34,11 +36,8 @@ def typicality_and_outliers(
         keys: Their keys in `source`.
         source: The images, if they can be read to look for blank frames.
     """
-    originals = find_originals(problem.views, problem.labels)
-    # A method may put copies in different categories. They count once in each.
-    k = int(clusters.max()) + 1
-    pairs, places = (originals * k + clusters).unique(return_inverse=True)
-    rows, clusters = pairs // k, pairs % k
+    rows, places = _distinct(problem.views, clusters)
+    clusters = clusters[rows]
     views = [view.subset(rows) for view in problem.views]
     typicality = _typicality(views, clusters)
     blank = torch.zeros_like(rows, dtype=torch.bool)
@@ -49,9 +48,29 @@ def typicality_and_outliers(
     elif blank.any():
         real = (~blank).nonzero()[:, 0]
         typicality[real] = _typicality([view.subset(real) for view in views], clusters[real])
-        typicality[blank] = -1
+        typicality[blank] = _BLANK_TYPICALITY
     outliers = typicality < OUTLIER_RATIO * typicality[~blank].median()
     return typicality[places], outliers[places] & problem.unlabelled
+
+
+def counted_rows(
+    views: Sequence[UnitRows], clusters: Tensor, typicality: np.ndarray | None
+) -> Tensor:
+    """Return the rows that define the categories: no copies, and blank frames only on their own."""
+    rows, _ = _distinct(views, clusters)
+    if typicality is None:
+        return rows
+    is_real = torch.from_numpy(typicality > _BLANK_TYPICALITY).to(rows.device)
+    has_real = clusters.bincount(is_real.float()) > 0
+    return rows[is_real[rows] | ~has_real[clusters[rows]]]
+
+
+def _distinct(views: Sequence[UnitRows], clusters: Tensor) -> tuple[Tensor, Tensor]:
+    """Return one row [M] for each group of copies in each cluster, and each image's group [N]."""
+    originals = find_originals(views, torch.full_like(clusters, UNLABELLED))
+    pairs = (originals * (clusters.max() + 1) + clusters).cpu().numpy()
+    _, rows, places = np.unique(pairs, return_index=True, return_inverse=True)
+    return torch.from_numpy(rows).to(clusters), torch.from_numpy(places).to(clusters)
 
 
 def _blanks(keys: list[str], clusters: Tensor, typicality: Tensor, source: Source) -> list[int]:

@@ -8,6 +8,7 @@ One graph of a million images is slow and misses many neighbours, so each k-mean
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
@@ -65,6 +66,18 @@ def distances_between(views: Sequence[UnitRows], rows: Tensor, others: Tensor) -
             targets = view[others[block].flatten()].unflatten(0, others[block].shape)
             distances[block] -= (targets @ view[rows[block]][..., None])[..., 0] / len(views)
     return distances.clamp(min=0)
+
+
+def exact_distances(views: Sequence[UnitRows], rows: np.ndarray, k: int) -> Tensor:
+    """Return the distances [Q, k] from `rows` [Q] to their nearest others, by a full search."""
+    queries = torch.cat([view[rows] for view in views], 1) / len(views)
+    best = torch.full((len(rows), k + 1), -torch.inf)  # The nearest is the image itself.
+    blocks = torch.arange(len(views[0])).split(_BLOCK_ROWS)
+    for block in tqdm(blocks, "Confirming neighbours", delay=5, leave=False):
+        points = torch.cat([view[block] for view in views], 1)
+        for part, kept in zip(queries.split(_BLOCK_ROWS), best.split(_BLOCK_ROWS), strict=True):
+            kept[:] = torch.cat([kept, part @ points.T], 1).topk(k + 1).values
+    return 1 - best[:, 1:]
 
 
 def _codes(views: Sequence[UnitRows]) -> Tensor:

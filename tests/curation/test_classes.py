@@ -146,6 +146,6 @@ def test_a_class_keeps_its_commonest_spelling():
         (["train/dog", "test/dog", "test/cat"], ""),
     ],
 )
-def test_a_doubtful_reading_is_reported(folders, warning, capsys):
+def test_a_doubtful_reading_is_reported(folders, warning, caplog):
     of_folders(folders)
-    assert capsys.readouterr().err == warning
+    assert "".join(f"{message}\n" for message in caplog.messages) == warning

@@ -163,7 +163,7 @@ def test_an_image_whose_neighbours_the_index_missed_is_not_flagged(monkeypatch):
         return rows, distances.index_fill(0, torch.arange(0, 900, 50), 1)
 
     monkeypatch.setattr(outliers, "nearest_neighbours", lossy)
-    monkeypatch.setattr(outliers, "_BLOCK_ROWS", 16)
+    monkeypatch.setattr("lightning_app.vectors.neighbours._BLOCK_ROWS", 16)
     _, embeddings, _ = blobs([40] * 20 + [5] * 20 + [1] * 6, width=300)
     assert flagged(find_outliers([UnitRows(embeddings)])) == list(range(900, 906))
 

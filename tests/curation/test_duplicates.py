@@ -7,6 +7,7 @@ from unittest.mock import ANY
 import numpy as np
 import pillow_heif
 import pytest
+import tifffile
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFont, ImageOps
@@ -188,6 +189,21 @@ def test_a_tilted_copy_of_a_product_on_white_is_a_duplicate():
     product = ImageOps.expand(PHOTO, 30, "white")
     files = numbered([product.rotate(9, Image.BILINEAR, expand=True), product], "JPEG")
     assert duplicates(files) == {"0": "1"}
+
+
+def test_an_opaque_alpha_channel_changes_nothing():
+    files = numbered([PHOTO.convert("RGBA"), ImageOps.mirror(PHOTO.reduce(2))])
+    assert duplicates(files) == {"1": "0"}
+
+
+def test_stacks_that_pillow_cannot_open_are_not_judged_by_their_first_page():
+    files = {}
+    for name, second in {"a.tif": CAT, "b.tif": COFFEE}.items():
+        stack = np.float32([np.asarray(PHOTO), np.asarray(second)]) / 255
+        tifffile.imwrite(file := io.BytesIO(), stack, photometric="rgb")
+        files[name] = file.getvalue()
+    found = finder(files)
+    assert (found.find(), found.similar.groups.tolist()) == ({}, [0, 0])
 
 
 def test_random_crops_sizes_and_qualities_are_duplicates():

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from PIL import Image
 
 from lightning_app.data.listed import Listed
-from lightning_app.discovery.outliers import typicality_and_outliers
+from lightning_app.discovery.outliers import counted_rows, typicality_and_outliers
 from lightning_app.vectors import copies
 from lightning_app.vectors.copies import find_originals
 from lightning_app.vectors.kmeans import UNLABELLED
@@ -93,3 +93,11 @@ def test_different_blank_frames_are_outliers_in_any_category(category, picture):
     clusters = truth.where(truth < 6, category)
     assert outliers_of(problem, clusters, Listed(files)) == list(range(90, 140))
     assert outliers_of(problem, truth, Listed(dict.fromkeys(files, blank.getvalue()))) == []
+
+
+def test_copies_and_blank_frames_do_not_define_a_category_for_new_images():
+    problem, truth = synthetic_problem([5, 5, 3, 2])
+    grown = with_copies(problem, torch.zeros(20, dtype=torch.long))
+    clusters = torch.tensor([0] * 5 + [1] * 8 + [2] * 2 + [0] * 20)
+    typicality = torch.cat([torch.where(truth < 2, 0.5, -1), torch.full((20,), 0.5)])
+    assert counted_rows(grown.views, clusters, typicality.numpy()).tolist() == [*range(10), 13, 14]
