@@ -332,6 +332,29 @@ def test_a_split_confirms_nothing_else(report, apply):
         apply()
 
 
+def test_discover_keeps_the_pages_categories(report, apply, imagetaxa, tiny_siglip, tiny_dino):
+    Path("names.txt").write_text("dog\ncat\ncrane\nzebra\nquilt\nkite")
+    command = ["discover", "photos", "--vocabulary=names.txt"]
+    command += [f"--model.vision_language={tiny_siglip}", f"--model.self_supervised={tiny_dino}"]
+    move(report, "00.png", "=Rex")
+    rename(report, "pug", "Mops")
+    shown = shown_images(report)
+    imagetaxa(*command, "--labels", save(report, "labels.csv"), "--out=next")
+    assert stored_images("next") == shown
+
+    apply()
+    rename(report, "kite", "Drachen")  # This is still pending during the next run.
+    imagetaxa(*command, "--out=run")
+    report.reload()
+    apply()
+    stored = stored_images("run")
+    assert [stored[name] for name in ("=Rex", "Mops", "Drachen")] == [
+        KEYS[:1],
+        KEYS[10:14],
+        KEYS[14:],
+    ]
+
+
 def test_correct_reaches_sidecars_and_exports(report, imagetaxa, apply):
     rename(report, "kite", "poodle")
     move(report, "09.png", "Rex")
