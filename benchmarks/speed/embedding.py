@@ -1,6 +1,6 @@
 """A folder of 12-megapixel JPEGs on the CPU: against a plain loop, the bare models, and a rerun.
 
-python -m benchmarks.speed.embedding DATA [rates] [tagging] [rerun] [--out runs/benchmarks/embedding]
+python -m benchmarks.speed.embedding DATA [rates] [tagging] [rerun] [--out FOLDER]
 
 The photos are DATA's imagenette and part of its coco-val, enlarged and given a sensor's grain, so
 that they take a camera's bytes and decoding time. Every run starts from an empty cache. Rates leave
