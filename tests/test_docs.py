@@ -24,9 +24,9 @@ from imagetaxa import discover, tag
 from lightning_app.cli import main
 from lightning_app.embedding import hub
 from lightning_app.embedding.text import TextEncoder
-from tests.conftest import TOWER
+from tests.support import ROOT
+from tests.support.tiny_models import TOWER
 
-ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 BLOCK = re.compile(r"(?:Save this as\s+`(\S+)`:\n\n)?^```(\w*)\n(.*?)^```$", re.M | re.S)

@@ -27,7 +27,7 @@ from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.query import MappedTextTower
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import embed
-from tests.conftest import ROOT
+from tests.support import ROOT
 
 COLOURS = {"blue.bmp": "blue", "green.bmp": "green", "warm/gold.bmp": "gold", "warm/red.bmp": "red"}
 

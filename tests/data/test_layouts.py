@@ -17,8 +17,8 @@ from lightning_app.data.shards import write_shards
 from lightning_app.data.sources import open_source
 from lightning_app.data.tags import tags_of, tree_from_tags
 from lightning_app.errors import InputError
-from tests.data.test_sources import keys, reasons, write_files
 from tests.support.archives import tar_bytes, write_tar
+from tests.support.sources import keys, reasons, write_files
 
 
 @pytest.fixture(autouse=True)

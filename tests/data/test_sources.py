@@ -15,17 +15,7 @@ from lightning_app.data.shards import write_shards
 from lightning_app.data.sources import open_source
 from lightning_app.errors import InputError
 from tests.support.archives import write_tar
-
-
-def write_files(root, files):
-    for name, data in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(data)
-    return root
-
-
-def keys(images):
-    return [sample.key for sample in open_source(images).read()]
+from tests.support.sources import keys, reasons, write_files
 
 
 @pytest.fixture
@@ -36,10 +26,6 @@ def shards(tmp_path):
     for number, size in enumerate([7, 1, 3]):
         write_tar(folder / f"{number}.tar", {f"{i}.jpg": b"x" for i in range(size)})
     return folder
-
-
-def reasons(images):
-    return {sample.key: sample.error for sample in open_source(str(images)).read()}
 
 
 def test_a_folder_gives_relative_keys_and_labels_and_ignores_system_files(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.discovery.test_plain_names import find
+from tests.support.word_directions import find
 
 
 def confidence(photos):

@@ -17,10 +17,8 @@ from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
 from lightning_app.outputs.report.html import read_page
-from tests.commands.test_discover_command import photos, table, tiny  # noqa: F401 (fixtures)
-from tests.discovery.test_discovery_methods import DEVICES, synthetic_problem
-
-# ruff: noqa: F811 (The imported fixtures are arguments.)
+from tests.support.colour_photos import table
+from tests.support.problems import DEVICES, synthetic_problem
 
 
 def names(folder):

@@ -23,9 +23,8 @@ from lightning_app.discovery.sampling import Reservoir, Sampler
 from lightning_app.errors import InputError
 from lightning_app.outputs.report.html import read_page
 from lightning_app.strings import Strings
-from tests.commands.test_discover_command import photos, results, table, tiny  # noqa: F401 (fixtures)
+from tests.support.colour_photos import results, table
 
-# ruff: noqa: F811 (The imported fixtures are arguments.)
 SAMPLED = ["--k=4", "--model.sample_size=16"]
 
 

@@ -25,24 +25,12 @@ from lightning_app.embedding.threads import in_threads
 from lightning_app.errors import InputError
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.words.vocabulary import prompt
-
-CPU = torch.device("cpu")
-AUTO, FLOAT32 = Runtime.create(CPU), Runtime.create(CPU, "float32")
+from tests.support.encoding import AUTO, CPU, FLOAT32, embed
 
 
 @pytest.fixture
 def samples(picture):
     return [Sample(str(i), picture("teal", i)) for i in range(6)]
-
-
-class InMemory(list):
-    def read(self, *_):
-        return iter(self)
-
-
-def embed(encoder, samples):
-    [batch] = stage.embed(InMemory(samples), {"": encoder})
-    return batch.embeddings[""]
 
 
 @pytest.mark.parametrize("model", ["tiny_siglip", "tiny_clip"])

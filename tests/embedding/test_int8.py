@@ -22,8 +22,8 @@ from lightning_app.embedding.regions import RegionCachingEncoder, RegionEncoder,
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.transformer import Linear
 from lightning_app.embedding.vit import load_image_tower
-from tests.conftest import SQUARE, VISION, save
-from tests.embedding.test_encoders import embed
+from tests.support.encoding import embed
+from tests.support.tiny_models import SQUARE, VISION, save
 
 CPU = torch.device("cpu")
 AUTO = Runtime.create(CPU)

@@ -22,8 +22,8 @@ from lightning_app.embedding.regions import RegionEncoder, Regions
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.errors import InputError
-from tests.conftest import TOWER, letter_tokenizer, save, text_config
-from tests.embedding.test_encoders import CPU, FLOAT32, embed
+from tests.support.encoding import CPU, FLOAT32, embed
+from tests.support.tiny_models import TOWER, letter_tokenizer, save, text_config
 
 TEXTS = ["A Cat", "the long name"]
 TEXT = {"context_length": 16, "width": 16, "heads": 2, "layers": 1}

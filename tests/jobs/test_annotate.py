@@ -21,10 +21,10 @@ from lightning_app.language.model import open_model
 from lightning_app.tagging.annotation.captions import mentioned
 from lightning_app.tagging.annotation.evidence import Annotator
 from lightning_app.taxonomy.tree import Tag, Tree
+from tests.support import ROOT
 from tests.support.language_tools import mock_endpoint, save_tiny_smolvlm
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
-ROOT = Path(__file__).parents[2]
 PETS = Tree(
     [
         *(Tag("animal"), Tag("dog", 0), Tag("beagle", 1), Tag("pug", 1), Tag("mouse", 0)),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lightning_app.discovery import pipeline
+from lightning_app.embedding import regions
 from lightning_app.embedding.image import ImageEncoder
 
 COLOURS = ["red", "green", "blue"]
@@ -55,7 +55,7 @@ def test_a_run_can_leave_regions_out_of_the_cache(run, command):
 
 
 def test_a_very_large_discovery_caches_regions_only_if_asked(run, monkeypatch, empty_cache):
-    monkeypatch.setattr(pipeline, "MAX_IMAGES_WITH_REGIONS", 8)
+    monkeypatch.setattr(regions, "MAX_IMAGES_WITH_REGIONS", 8)
     assert [run("discover"), run("tag")] == [9, 9]
     shutil.rmtree(empty_cache)
     assert [run("discover", "--model.cache_regions=true"), run("tag")] == [9, 0]

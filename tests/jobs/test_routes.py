@@ -16,7 +16,7 @@ from lightning_app.commands import engine
 from lightning_app.embedding.prepared import load_or_prepare
 from lightning_app.files import write_atomic
 from lightning_app.jobs.settings import DiscoverySettings
-from tests.conftest import ROOT
+from tests.support import ROOT
 
 
 @pytest.fixture

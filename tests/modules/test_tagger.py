@@ -20,8 +20,8 @@ from lightning_app.data.shards import write_shards
 from lightning_app.embedding.regions import Regions
 from lightning_app.modules.tagger import HyperbolicTaggerModule
 from lightning_app.taxonomy.default_tree import default_tree
+from tests.support import ROOT
 
-ROOT = Path(__file__).parents[2]
 TREE = "warm\n  red\n  yellow\ncool\n  blue\n  green\n"
 COLOURS = ["red", "yellow", "blue", "green"]
 LOSSES = ["tag", "caption", "tag_image", "caption_image", "tag_caption", "parent_child"]

@@ -30,10 +30,8 @@ import lightning_app
 from lightning_app.cli import main
 from lightning_app.modules.gcd import GCDModule
 
-sys.path.append(str(Path(__file__).resolve().parent.parent))
-import conftest
-
-from tests.support import language_tools
+sys.path.append(str(Path(__file__).resolve().parents[2]))
+from tests.support import language_tools, tiny_models
 
 CPU = "--trainer.accelerator=cpu --data.num_workers=0"
 SIGLIP = f"{CPU} --model.precision=float32 --model.vision_language=models/siglip"
@@ -96,7 +94,7 @@ class Models:
 
 def write_inputs():
     for name in ("siglip", "clip", "dino", "timm"):
-        getattr(conftest, f"tiny_{name}").__wrapped__(Models())
+        getattr(tiny_models, f"tiny_{name}").__wrapped__(Models())
     language_tools.save_tiny_smolvlm("models/smolvlm")
     colours = {"beagle": "red", "tabby": "blue", "pudding": "lime"}
     pictures = {f"photos/{name}/{n}.png": colours[name] for name in colours for n in range(6)}
@@ -104,7 +102,7 @@ def write_inputs():
     pictures["album/rex.png"] = "red"
     for seed, (path, colour) in enumerate(pictures.items()):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_bytes(conftest.picture.__wrapped__()(colour, seed))
+        Path(path).write_bytes(tiny_models.picture.__wrapped__()(colour, seed))
     Image.open("new/teal.png").save("new/teal.jpg")
     names = "beagle tabby pudding oak violin kayak tulip anvil zebra quilt igloo fjord".split()  # noqa: SIM905
     texts = {

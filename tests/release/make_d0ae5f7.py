@@ -27,7 +27,7 @@ from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
 
-from make import BOTH, NAMES, SIGLIP, USERS_SIDECAR, Models, conftest, write_archive
+from make import BOTH, NAMES, SIGLIP, USERS_SIDECAR, Models, tiny_models, write_archive
 from make import write_interface as write_flags_and_settings
 from PIL import ExifTags, Image
 from playwright.sync_api import sync_playwright
@@ -79,13 +79,13 @@ def run(script):
 
 def write_inputs():
     for name in ("siglip", "dino"):
-        getattr(conftest, f"tiny_{name}").__wrapped__(Models())
+        getattr(tiny_models, f"tiny_{name}").__wrapped__(Models())
     classes = {"red": "beagle", "blue": "tabby", "lime": "beach"}
     pictures = {f"library/{colour}-{n}.png": colour for colour in classes for n in range(6)}
     pictures |= {f"examples/{classes[c]}/{n}.png": c for c in classes for n in range(5)}
     pictures |= {f"new/{colour}.png": colour for colour in ("red", "blue", "lime", "grey")}
     files = {
-        path: conftest.picture.__wrapped__()(colour, seed)
+        path: tiny_models.picture.__wrapped__()(colour, seed)
         for seed, (path, colour) in enumerate(pictures.items())
     }
     files["examples/beagle/copy.png"] = files["examples/beagle/0.png"]

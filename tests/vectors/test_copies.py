@@ -12,7 +12,7 @@ from lightning_app.discovery.outliers import counted_rows, typicality_and_outlie
 from lightning_app.vectors import copies
 from lightning_app.vectors.copies import find_originals
 from lightning_app.vectors.kmeans import UNLABELLED
-from tests.discovery.test_discovery_methods import run, synthetic_problem
+from tests.support.problems import run, synthetic_problem
 
 
 def with_copies(problem, rows, noise=0.0):

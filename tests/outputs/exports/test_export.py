@@ -1,6 +1,5 @@
 """`imagetaxa export` on run folders, with the result loaded by the real torchvision."""
 
-import csv
 import json
 import os
 import subprocess
@@ -8,12 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 from torchvision.datasets import ImageFolder
 
 from lightning_app.data.images import Sample
 from lightning_app.data.shards import write_shards
-from lightning_app.sheets import unescape_cell, write_csv
+from tests.support.exporting import make_run, read_table
 
 NAMES = {
     "a/IMG.png": "dog",
@@ -27,29 +25,6 @@ NAMES = {
     "moving.gif": "con",
     "not UTF-8 \udce9.png": "dog",
 }
-
-
-def make_run(images, names=None, tags=None):
-    """Write a minimal run folder, with categories (`names`) or tag paths (`tags`) by key."""
-    Path("run").mkdir()
-    model = {"class_path": "my.Subclass", "init_args": {"tree": None} if tags else {}}
-    config = {"data": {"init_args": {"images": images}}, "model": model}
-    Path("run/config.yaml").write_text(yaml.safe_dump(config))
-    if names:
-        rows = [(key, name, "", 0.75) for key, name in names.items()]
-        write_csv(Path("run/images.csv"), ["key", "name", "synset", "score"], rows)
-    for key, paths in (tags or {}).items():
-        own = [{"name": path[-1], "path": path, "score": 0.75} for path in paths]
-        with Path("run/tags.jsonl").open("a") as file:
-            print(json.dumps({"key": key, "tags": own}), file=file)
-
-
-def read_table(path):
-    with Path(path).open(newline="", encoding="utf-8") as file:
-        return [
-            {name: unescape_cell(cell) for name, cell in row.items()}
-            for row in csv.DictReader(file)
-        ]
 
 
 @pytest.fixture

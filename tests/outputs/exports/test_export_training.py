@@ -24,7 +24,7 @@ from lightning_app.outputs.exports.selection import DataSet, Selection, select
 from lightning_app.outputs.exports.splits import stratified_split
 from lightning_app.results.run import Run, Scored
 from lightning_app.sheets import write_csv
-from tests.outputs.exports.test_export import make_run, read_table
+from tests.support.exporting import make_run, read_table
 
 NAMES = {f"{name}/{n}.png": name for name in ("cat", "dog") for n in range(5)}
 NAMES |= {"ant/0.png": "ant"}  # It sorts first, so it would shift the other classes' indices.

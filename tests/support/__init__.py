@@ -1,0 +1,6 @@
+"""Code that several test files share."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+CLI = ROOT / "cli.py"
