@@ -5,11 +5,13 @@ from lightning_app.api.discovery import Catalogue, discover
 from lightning_app.api.results import Categories, Tags
 from lightning_app.api.search import search
 from lightning_app.api.tagging import Tagger, tag
+from lightning_app.review.session import Review
 
 __all__ = [
     "Audit",
     "Catalogue",
     "Categories",
+    "Review",
     "Tagger",
     "Tags",
     "audit",

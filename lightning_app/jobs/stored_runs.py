@@ -19,10 +19,12 @@ from lightning_app.embedding.stage import embed
 from lightning_app.embedding.tuned import TunedEncoder
 from lightning_app.errors import InputError
 from lightning_app.jobs.checkpoints import find_checkpoint
+from lightning_app.jobs.graphs import build_graph
 from lightning_app.outputs.exports.embeddings import Embedded
 from lightning_app.outputs.exports.splits import TRAIN
 from lightning_app.outputs.locating import CHANGED, moved_keys
 from lightning_app.outputs.run_folder import RunFolder
+from lightning_app.results.following import Graph
 from lightning_app.results.run import Run
 from lightning_app.tagging.checkpoint import read_header
 from lightning_app.tagging.checkpoint_file import read_checkpoint
@@ -85,3 +87,13 @@ def embed_run(folder: RunFolder, keys: Container[str]) -> Embedded:
     rows: Any = slice(None) if in_run.all() else in_run  # A slice makes no copy.
     features = images.features[rows] if "features" in models else None
     return Embedded(images.keys[rows], images.embeddings[rows], features, folder.source, models)
+
+
+def graph_of(folder: RunFolder) -> Graph:
+    """Build the graph of a finished discovery's images."""
+    pictures = {key: picture for key, picture in folder.located[1].items() if picture}
+    images = embed_run(folder, pictures)
+    rows = {pictures[key]: row for row, key in enumerate(images.keys)}
+    features = images.embeddings if images.features is None else images.features
+    own_rows = np.array([rows.get(picture, -1) for picture in folder.found.pictures])
+    return build_graph(images.embeddings, features, own_rows)

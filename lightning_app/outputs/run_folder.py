@@ -203,7 +203,7 @@ class RunFolder:
             state = replace(state, in_tables=count, identity=identity)
             text = json.dumps(asdict(replace(state, in_catalogue=count) if config else state))
             (stage / _STATE).write_text(text, encoding="utf-8")
-            if config or self._is_released:
+            if config or self._is_released or found is not self.found:
                 save_run(stage / _FOUND, found)
             write_tables(stage, results)
             yield stage, replace(results, identity=identity)

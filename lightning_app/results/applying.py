@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from lightning_app.results.decisions import ABOUT_ONE_IMAGE, TAG_VERDICTS, Decision
+from lightning_app.results.following import class_probabilities
 from lightning_app.results.labels import Label, TagIndex, category_named
 from lightning_app.results.run import Run, sparse_rows
 from lightning_app.taxonomy.wordnet import normalise
@@ -19,7 +20,7 @@ def apply_decisions(found: Run, decisions: Iterable[Decision]) -> Run:
         by_row = _by_row(found.pictures, (it for it in decisions if it.subject))
         return _apply_to_tags(found, by_row) if by_row else found
     holding = holding_categories(found.keys, found.pictures, decisions)
-    return _apply_to_categories(found, holding) if holding and found.labels else found
+    return decide_categories(found, holding)[0] if holding and found.labels else found
 
 
 def holding_categories(
@@ -57,6 +58,40 @@ def decided_categories(found: Iterable[Label], decisions: Iterable[Decision]) ->
     return {name: describe(decision, known.get(name)) for name, decision in by_name.items()}
 
 
+def decide_categories(
+    found: Run, holding: Mapping[int, Decision]
+) -> tuple[Run, list[Label], np.ndarray]:
+    """Apply the result of `holding_categories`. Undecided images follow a review's answers.
+
+    Returns:
+        The results, the C found and decided categories, and the learner's probabilities [N, C] of
+        them. Those are empty for a run that was never reviewed.
+    """
+    assert found.outliers is not None
+    labels = {normalise(label.name): label for label in found.labels}
+    labels |= decided_categories(found.labels, holding.values())
+    columns = {name: column for column, name in enumerate(labels)}
+    assignments = np.array([columns[normalise(it.name)] for it in found.labels])[found.assignments]
+    is_decided, is_example = np.zeros((2, len(assignments)), bool)
+    for row, decision in holding.items():
+        if decision.verdict != "shown":
+            assignments[row] = columns[normalise(decision.name)]
+            is_decided[row], is_example[row] = True, decision.verdict in ABOUT_ONE_IMAGE
+
+    scores, outliers, probabilities = found.scores.data, found.outliers, np.empty(0)
+    if found.graph:
+        known = found.assignments, is_example, assignments
+        probabilities = class_probabilities(found.graph, *known, len(labels))
+        if any(decision.verdict == "answered" for decision in holding.values()):
+            assignments = np.where(is_decided, assignments, probabilities.argmax(1))
+            scores = probabilities[np.arange(len(assignments)), assignments]
+    scores = np.where(is_example, 1, scores)
+    decisions = {found.keys[row]: [it] for row, it in holding.items() if it.time}
+    decided = found.with_categories(list(labels.values()), assignments, scores)
+    decided = replace(decided, outliers=outliers & ~is_example, decisions=decisions, graph=None)
+    return decided, list(labels.values()), probabilities
+
+
 def _by_row(pictures: Sequence[str], decisions: Iterable[Decision]) -> dict[int, list[Decision]]:
     """Return the decisions about each image by its row, the earliest first."""
     by_picture = defaultdict(list)
@@ -64,23 +99,6 @@ def _by_row(pictures: Sequence[str], decisions: Iterable[Decision]) -> dict[int,
         by_picture[decision.picture].append(decision)
     rows = enumerate(pictures if by_picture else ())
     return {row: by_picture[picture] for row, picture in rows if picture in by_picture}
-
-
-def _apply_to_categories(found: Run, holding: Mapping[int, Decision]) -> Run:
-    assert found.outliers is not None
-    labels = {normalise(label.name): label for label in found.labels}
-    labels |= decided_categories(found.labels, holding.values())
-    columns = {name: column for column, name in enumerate(labels)}
-    assignments = np.array([columns[normalise(it.name)] for it in found.labels])[found.assignments]
-    scores, outliers = found.scores.data.copy(), found.outliers.copy()
-    for row, decision in holding.items():
-        if decision.verdict != "shown":
-            assignments[row] = columns[normalise(decision.name)]
-        if decision.verdict in ABOUT_ONE_IMAGE:
-            scores[row], outliers[row] = 1, False
-    decisions = {found.keys[row]: [it] for row, it in holding.items() if it.time}
-    decided = found.with_categories(list(labels.values()), assignments, scores)
-    return replace(decided, outliers=outliers, decisions=decisions)
 
 
 def _apply_to_tags(found: Run, by_row: Mapping[int, Sequence[Decision]]) -> Run:

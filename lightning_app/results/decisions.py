@@ -25,6 +25,7 @@ TagPath = tuple[str, ...]
 CategoryVerdict = Literal[
     "placed",  # The user moved the picture to this category, or confirmed it there.
     "example",  # The same, by `--labels`: the method is given it as a label.
+    "answered",  # The same, in a review: similar images follow it.
     "named",  # The user renamed, merged or confirmed its category.
     "shown",  # The user saw it in this category, and decided nothing or undid a decision.
 ]
@@ -36,7 +37,7 @@ TagVerdict = Literal[  # Decisions of the same time apply in this order.
 ]
 CATEGORY_VERDICTS: tuple[CategoryVerdict, ...] = get_args(CategoryVerdict)
 TAG_VERDICTS: tuple[TagVerdict, ...] = get_args(TagVerdict)
-ABOUT_ONE_IMAGE = ("placed", "example")
+ABOUT_ONE_IMAGE = ("placed", "example", "answered")
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ class Decision(NamedTuple):
         synset: The WordNet ID of a category whose name the user kept.
         file: If it came from a file that has no times, that file's name.
         file_time: When that file was last changed.
+        predicted: For an answer in a spot check, the name that the image had before it.
     """
 
     time: int
@@ -63,6 +65,7 @@ class Decision(NamedTuple):
     synset: str = ""
     file: str = ""
     file_time: int = 0
+    predicted: str = ""
 
     @property
     def name(self) -> str:

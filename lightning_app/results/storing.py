@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lightning_app.errors import InputError
+from lightning_app.results.following import Graph
 from lightning_app.results.labels import Label
 from lightning_app.results.run import Run
 from lightning_app.strings import Strings
@@ -27,6 +28,7 @@ def save_run(path: Path, run: Run) -> None:
     header |= {"labels": labels, "skipped": run.skipped}
     arrays = {name: getattr(run.scores, name) for name in _SPARSE_ARRAYS}
     arrays |= {"keys": run.keys, "pictures": run.pictures, "header": json.dumps(header).encode()}
+    arrays |= run.graph._asdict() if run.graph else {}
     np.savez(path, **arrays, **({} if run.outliers is None else {"outliers": run.outliers}))
 
 
@@ -41,6 +43,9 @@ def load_run(path: Path) -> Run:
             labels = [Label(*fields) for fields in header["labels"]]
             scores = csr_array(tuple(file[it] for it in _SPARSE_ARRAYS), (len(keys), len(labels)))
             outliers, skipped = file.get("outliers"), list(map(tuple, header["skipped"]))
+            graph = Graph(*(file[it] for it in Graph._fields)) if "points" in file else None
     except (FileNotFoundError, BadZipFile, EOFError, KeyError, ValueError):
         raise InputError(f"{path} is missing or damaged: run the command again.") from None
-    return Run(header["command"], keys, pictures, labels, scores, outliers, skipped=skipped)
+    return Run(
+        header["command"], keys, pictures, labels, scores, outliers, skipped=skipped, graph=graph
+    )

@@ -82,6 +82,20 @@ def _decided_content(keys: Sequence[str], results: Run) -> dict[str, Any]:
             for image, key in enumerate(keys)
             for decision in results.decisions.get(key, ())
         ],
+        "followed": _followed(keys, results),
+    }
+
+
+def _followed(keys: Sequence[str], results: Run) -> dict[str, Any] | None:
+    """Return the categories and scores that a review's answers give the page's images, if any."""
+    if not any(own[-1].verdict == "answered" for own in results.decisions.values()):
+        return None
+    row_of = {key: row for row, key in enumerate(results.keys)}
+    rows = [row_of[key] for key in keys]
+    return {
+        "names": [label.name for label in results.labels],
+        "assignments": results.assignments[rows].astype(np.uint32),
+        "scores": percent(results.scores.data[rows]),
     }
 
 

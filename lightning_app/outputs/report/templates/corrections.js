@@ -2,12 +2,14 @@
 //
 // A picture has one decision, whose path is a category's name. Its verdict is:
 //   placed, example  the user put this image there, on the page or with a labels file
+//   answered         the same, in a review. `data.followed` then has the other images' categories
 //   named            it was there when the user renamed, merged or confirmed the category
 //   shown            there is no decision, so it is in the category where it was found
 
 const NO_DECISION = "shown";
 const subjectOf = () => "category";
 
+if (data.followed) data.scores = data.followed.scores;
 const foundImages = data.categories.map(() => []);
 data.assignments.forEach((category, image) => foundImages[category].push(image));
 
@@ -29,7 +31,7 @@ const headingByName = new Map(data.headings.flatMap(({ names }, at) => names.map
 const formerMembers = new Map(); // by href: an image of each category that there has been
 
 const categoryOf = image => categoryByImage[image];
-const isPlaced = image => verdicts[image] === "placed" || verdicts[image] === "example";
+const isPlaced = image => ["placed", "example", "answered"].includes(verdicts[image]);
 const isOutlier = image => data.outliers[image] === 1 && !isPlaced(image);
 const isDoubtful = image => (data.outliers[image] === 1 || data.scores[image] < 50) && !isPlaced(image);
 const imagesOf = category => [...category.placed, ...category.images];
@@ -43,7 +45,8 @@ function replay() {
     return all.get(key);
   };
   const asFound = data.categories.map(found => named(found.name, found));
-  [categoryByImage, verdicts] = [Array.from(data.assignments, at => asFound[at]), everyImage.map(() => "")];
+  const undecided = data.followed?.names.map(name => named(name)) ?? asFound;
+  [categoryByImage, verdicts] = [Array.from((data.followed ?? data).assignments, at => undecided[at]), everyImage.map(() => "")];
   for (const { id, verdict, path: [name] } of [...decided.values()].flat().sort(inOrder)) {
     for (const image of verdict === NO_DECISION ? [] : imagesWith(id)) {
       [categoryByImage[image], verdicts[image]] = [named(name), verdict];

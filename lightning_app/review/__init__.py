@@ -1,0 +1,1 @@
+"""Labelling a discovery's images by answering questions, and estimating their accuracy."""

@@ -1,0 +1,221 @@
+"""`Review`: the loop of questions and answers over a run's folder."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lightning_app.errors import InputError
+from lightning_app.files import folder_lock
+from lightning_app.jobs.stored_runs import graph_of
+from lightning_app.outputs.correcting import rewrite
+from lightning_app.outputs.run_folder import RunFolder
+from lightning_app.results.applying import decide_categories, holding_categories
+from lightning_app.results.decisions import (
+    ABOUT_ONE_IMAGE,
+    RECORD,
+    Decision,
+    append_to_record,
+    now,
+    read_record,
+)
+from lightning_app.results.merging import unrecorded
+from lightning_app.results.run import Run
+from lightning_app.review.questions import priorities
+from lightning_app.review.spot_check import Accuracy, SpotCheck
+from lightning_app.strings import Strings
+from lightning_app.taxonomy.wordnet import normalise
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Review:
+    """Label a discovery's images by answering questions. The other images follow the answers.
+
+    Every answer is saved in the run's folder at once, and exports and later runs use it.
+
+    Args:
+        run: A folder that `discover` wrote.
+        images: Where the run's images are now, if they have moved.
+
+    Attributes:
+        results: The run as it now stands.
+    """
+
+    results: Run
+
+    def __init__(self, run: str | PathLike[str], images: str | None = None) -> None:
+        self._path, self._images = Path(run).absolute(), images
+        if (command := RunFolder(Path(run)).state.command) != "discover":
+            raise InputError(f"`{command}` wrote {run}: name a folder that `discover` wrote.")
+        with folder_lock(self._path):
+            folder = RunFolder(self._path, images)
+            found = folder.found
+            if found.graph is None:
+                found = replace(found, graph=graph_of(folder))
+            with folder.updating(found) as (_, results):  # It records any edits of the tables.
+                self._found = replace(found, identity=results.identity)
+            self._decisions = read_record(self._path / RECORD)
+            self._record_size = self._size_of_record()
+        self._rows = {key: row for row, key in enumerate(found.keys)}
+        self._check = SpotCheck.load(self._path, self._found.identity)
+        self._skipped: set[int] = set()
+        self._update()
+
+    @property
+    def images(self) -> "DataFrame":
+        """Each image's `key`, `name` and `score`, as they now stand."""
+        from pandas import DataFrame
+
+        run = self.results
+        return DataFrame({"key": list(run.keys), "name": run.names(), "score": run.scores.data})
+
+    @property
+    def answers(self) -> list[str]:
+        """The keys of the images that have an answer, the latest last."""
+        answered = {row: it.time for row, it in self._holding.items() if it.verdict == "answered"}
+        return [self._found.keys[row] for row in sorted(answered, key=answered.__getitem__)]
+
+    @property
+    def unchecked(self) -> list[str]:
+        """The keys that `spot_check` drew and that have no answer yet, in the order to ask them."""
+        rows = self._rows_of(self._check.drawn if self._check else ())
+        return [self._found.keys[row] for row in rows if not self._is_example[row]]
+
+    def next(self) -> str | None:
+        """Return the key of the image whose answer would teach the most, or None at the end."""
+        usefulness = priorities(self._found, self._probabilities, self._is_example)
+        # Answering only the hard images of a spot check would bias it, so they come last.
+        usefulness[[self._rows[key] for key in self.unchecked]] = usefulness.min() - 1
+        rows = np.setdiff1d(self._unlabelled(), list(self._skipped))
+        return self._found.keys[rows[usefulness[rows].argmax()]] if len(rows) else None
+
+    def skip(self, key: str) -> None:
+        """Keep `next` from asking about an image again, until the review is reopened."""
+        self._skipped.add(self._row(key))
+
+    def suggestions(self, key: str, count: int = 5) -> list[tuple[str, float]]:
+        """Return an image's likeliest names with their probabilities, its present name first."""
+        row, run = self._row(key), self.results
+        names = {run.labels[run.assignments[row]].name: float(run.scores.data[row])}
+        in_use = {label.name for label in run.labels}
+        for column in np.argsort(-self._probabilities[row]).tolist():
+            if (name := self._labels[column].name) in in_use:
+                names.setdefault(name, float(self._probabilities[row, column]))
+        return list(names.items())[:count]
+
+    def label(self, key: str, name: str) -> None:
+        """Answer that an image is a `name`, which may be new. It is saved at once."""
+        row, run = self._row(key), self.results
+        if not isinstance(name, str) or not normalise(name) or re.search(r"[\0-\x1f\x7f]", name):
+            raise InputError(f"A name must be one line of text, got {name!r:.80}.")
+        predicted = ""
+        if self._check and self._found.pictures[row] in self._check.drawn:
+            # An answer that corrects an earlier one is scored against the label before both.
+            predicted = run.labels[run.assignments[row]].name
+            predicted = self._holding[row].predicted if self._is_example[row] else predicted
+        path = (unicodedata.normalize("NFC", name.strip()),)
+        self._decide(row, Decision(0, "answered", path, "", "", predicted=predicted))
+
+    def undo(self, key: str | None = None) -> str | None:
+        """Take back an image's answer, by default the latest. Return its key, or None if none."""
+        answered = self.answers
+        key = answered[-1] if key is None and answered else key
+        if key is None or key not in answered:
+            return None
+        row = self._rows[key]
+        own = [it for it in self._decisions if it.picture == self._found.pictures[row]]
+        earlier = [it for it in own if not it.subject and it.verdict != "answered"]
+        found = self._found.labels[self._found.assignments[row]]
+        nothing = Decision(0, "shown", (found.name,), "", "")
+        restored = max(earlier, key=lambda it: it.time, default=nothing)
+        self._decide(row, restored._replace(file="", file_time=0))
+        return key
+
+    def decide(self, decisions: Iterable[Decision]) -> None:
+        """Save other decisions, such as the report's renames and moves, and relabel the images."""
+        with folder_lock(self._path):
+            if self._size_of_record() != self._record_size:  # Another process has added some.
+                self._decisions = read_record(self._path / RECORD)
+            new = unrecorded(decisions, self._decisions)
+            append_to_record(self._path / RECORD, new)
+            self._decisions += new
+            self._record_size = self._size_of_record()
+        self._update()
+
+    def spot_check(self, n: int = 50) -> list[str]:
+        """Draw `n` keys at random from the images without an answer, to answer with `label`.
+
+        Answer them in order. If nothing else was decided since the last draw, this one adds to it
+        and starts with its unanswered keys. Otherwise, the estimate starts again.
+        """
+        if not isinstance(n, Integral) or n < 1:
+            raise InputError(f"`n` must be a whole number of at least 1, got {n!r}.")
+        check, run = self._check, self.results
+        if not check or not self._is_current(check):
+            labels = run.pictures, Strings(run.names()), float(self._is_example.mean())
+            check = SpotCheck(self._found.identity, len(self._decisions), Strings(), *labels)
+        self._check = check
+        generator = np.random.default_rng([int(check.identity, 16), check.start, len(check.drawn)])
+        shuffled = dict.fromkeys(run.pictures[generator.permutation(self._unlabelled())])
+        drawn = set(check.drawn)
+        added = [it for it in shuffled if it not in drawn][: max(n - len(self.unchecked), 0)]
+        self._check = check._replace(drawn=Strings([*check.drawn, *added]))
+        self._check.save(self._path)
+        return self.unchecked[:n]
+
+    def accuracy(self) -> Accuracy | None:
+        """Return the spot check's estimate and its 95% interval, or None if it has no answers."""
+        return self._check.accuracy(self.results, self._decisions) if self._check else None
+
+    def save(self) -> None:
+        """Rewrite the run's tables and report. Exports and later runs do not need this."""
+        with folder_lock(self._path):
+            rewrite(RunFolder(self._path, self._images), [])
+
+    def _decide(self, row: int, decision: Decision) -> None:
+        """Save a decision about one image, as the latest of all."""
+        time = max([now(), *(it.time + 1 for it in self._holding.values())])
+        picture, key = self._found.pictures[row], self._found.keys[row]
+        self.decide([decision._replace(time=time, picture=picture, key=key)])
+
+    def _update(self) -> None:
+        found = self._found
+        self._holding = holding_categories(found.keys, found.pictures, self._decisions)
+        self.results, self._labels, self._probabilities = decide_categories(found, self._holding)
+        self._is_example = np.zeros(len(found.keys), bool)
+        for row, decision in self._holding.items():
+            self._is_example[row] = decision.verdict in ABOUT_ONE_IMAGE
+
+    def _is_current(self, check: SpotCheck) -> bool:
+        """Return whether only a spot check's own answers have changed the run since its draw."""
+        drawn, since = set(check.drawn), self._decisions[check.start :]
+        is_same_run = np.array_equal(check.pictures, self._found.pictures)
+        return is_same_run and all(it.picture in drawn for it in since if it.time)
+
+    def _unlabelled(self) -> np.ndarray:
+        """Return the rows that a question may be about."""
+        assert self._found.graph
+        return np.flatnonzero(~self._is_example & (self._found.graph.points[:, 0] != 0))
+
+    def _rows_of(self, pictures: Iterable[str]) -> list[int]:
+        rows = {picture: row for row, picture in enumerate(self._found.pictures)}
+        return [rows[picture] for picture in pictures if picture in rows]
+
+    def _row(self, key: str) -> int:
+        if key not in self._rows:
+            raise InputError(f"The run has no image {key!r:.200}: use a key from `images`.")
+        if not self._found.pictures[self._rows[key]]:
+            raise InputError(f"{key} has moved or changed since the run: run `discover` again.")
+        return self._rows[key]
+
+    def _size_of_record(self) -> int:
+        record = self._path / RECORD
+        return record.stat().st_size if record.exists() else 0
