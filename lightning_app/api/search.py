@@ -11,11 +11,13 @@ import torch
 from lightning_app.api import inputs
 from lightning_app.api.calls import public_call
 from lightning_app.api.inputs import Embeddings, File, Images, OneImage
-from lightning_app.curation.search import Matches, Searcher, clean_query, most_similar
+from lightning_app.curation.search import Matches, Query, Searcher, best_scores, sentence_query
+from lightning_app.curation.sentences import clean_query
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE, Pretrained, find_model
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
 from lightning_app.files import cache_folder
+from lightning_app.outputs.own_names import read_own_names
 
 
 @public_call()
@@ -25,6 +27,7 @@ def search(
     top: int = 10,
     *,
     like: OneImage | None = None,
+    run: File | None = None,
     vision_language: File | None = None,
 ) -> pd.DataFrame:
     """Find the images that best match a text, or that are most like an example.
@@ -35,15 +38,17 @@ def search(
     Args:
         images: A folder, a glob pattern or WebDataset shards; an image or a list of images, as
             for `tag`; or an [N, D] array of embeddings from the `vision_language` model.
-        text: What to find, in any language that the model knows.
+        text: What to find, in any language that the model knows. It may have English negations,
+            as in "a beach without people", and the names and tags that you gave in `run`.
         top: How many images to return.
         like: An example image, in place of `text`.
+        run: The folder of a run. By default, runs/discover and runs/tag, if they exist.
         vision_language: A CLIP- or SigLIP-family model, by hub name or folder. By default, SigLIP
             2.
 
     Returns:
-        The columns `key` and `score`, best first. A score is the cosine similarity, or 0 if that
-        is negative. `attrs["skipped"]` maps the key of each unreadable image to the reason.
+        The columns `key` and `score`, best first. A plain text's score is its cosine similarity,
+        clipped at 0. `attrs["skipped"]` maps the key of each unreadable image to the reason.
 
     Raises:
         InputError: If an argument or a file cannot be used. The message says what to change.
@@ -59,17 +64,22 @@ def search(
         raise InputError(f"`top` must be a positive integer, got {top!r}.")
     text = None if text is None else clean_query(text)
     is_embedded = inputs.is_embeddings(images)
+    if is_embedded and run is not None:
+        raise InputError("A run's names cannot be matched to embeddings: pass the images.")
     collection = inputs.unit_rows(images) if is_embedded else inputs.source(images)
     model = find_model(os.fspath(vision_language or DEFAULT_VISION_LANGUAGE))
     searcher = _searcher(model, Runtime.create(), cache_folder())
     if text is not None:
-        query = searcher.embed_text(text)
+        names = {} if is_embedded else read_own_names([Path(run)] if run else [])
+        query = sentence_query(text, searcher.embed_text, names)
     elif len(example := inputs.source([like])) == 1:
-        query = searcher.embed_example(example)
+        query = Query(searcher.embed_example(example))
     else:
         raise InputError(f"`like` must be one image, but {like} holds {len(example):,}.")
     if isinstance(collection, torch.Tensor):
-        matches = _search_embeddings(collection, query, int(top))
+        keys = list(map(str, range(len(collection))))
+        scores = query.scores(collection, keys).tolist()
+        matches = Matches(best_scores(zip(keys, scores, strict=True), int(top)), [])
     else:
         matches = searcher.search(collection, query, int(top))
     table = pd.DataFrame(matches.best, columns=["key", "score"])
@@ -81,12 +91,3 @@ def search(
 def _searcher(model: Pretrained, runtime: Runtime, _cache_folder: Path) -> Searcher:
     """Keep the latest models loaded. A searcher stays with the cache folder that it began with."""
     return Searcher(model.name, runtime)
-
-
-def _search_embeddings(embeddings: torch.Tensor, query: torch.Tensor, top: int) -> Matches:
-    if embeddings.shape[1] != len(query):
-        raise InputError(
-            f"The embeddings have {embeddings.shape[1]} dimensions, but the model's have "
-            f"{len(query)}: pass the model that made them as `vision_language`."
-        )
-    return Matches(most_similar([(map(str, range(len(embeddings))), embeddings)], query, top), [])

@@ -20,7 +20,7 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "search",
         help="find images by a text or by an example",
-        usage="%(prog)s IMAGES [TEXT] [--like IMAGE] [--top N] [--csv] [--vision-language MODEL]",
+        usage="%(prog)s IMAGES [TEXT] [options]",
         description="Print the path and the score of the best images, best first.",
     )
     parser.add_argument(
@@ -33,6 +33,14 @@ def register(commands: Commands) -> None:
         "rest", nargs="+", default=[], metavar="TEXT", help="what to find, in quotes"
     ).required = False
     parser.add_argument("--like", metavar="IMAGE", help="find images like this one, not by a text")
+    parser.add_argument(
+        "--run",
+        dest="runs",
+        action="append",
+        type=Path,
+        metavar="DIR",
+        help="a run whose names and tags you gave (default: runs/discover and runs/tag)",
+    )
     parser.add_argument(
         "--top", type=positive, default=10, metavar="N", help="how many to print (default: 10)"
     )
@@ -48,25 +56,28 @@ def register(commands: Commands) -> None:
 def _search(options: argparse.Namespace) -> None:
     patterns, text = _split_arguments([options.images, *options.rest], options.like)
 
-    from lightning_app.curation.search import Searcher, clean_query
+    from lightning_app.curation.search import Query, Searcher, sentence_query
+    from lightning_app.curation.sentences import clean_query
     from lightning_app.data.listed import Listed
     from lightning_app.data.sources import open_source
     from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
     from lightning_app.embedding.runtime import Runtime
     from lightning_app.hardware import limit_threads
+    from lightning_app.outputs.own_names import read_own_names
 
     limit_threads()
     text = None if text is None else clean_query(text)
     source = open_source(patterns)
     searcher = Searcher(options.vision_language or DEFAULT_VISION_LANGUAGE, Runtime.create())
     if text is None:
-        query = searcher.embed_example(Listed({options.like: Path(options.like).expanduser()}))
+        example = Listed({options.like: Path(options.like).expanduser()})
+        query = Query(searcher.embed_example(example))
     else:
-        query = searcher.embed_text(text)
+        query = sentence_query(text, searcher.embed_text, read_own_names(options.runs or ()))
     best, skipped = searcher.search(source, query, options.top)
     if skipped:
-        example = "{} ({})".format(*skipped[0])
-        print(f"Skipped {len(skipped):,} of {len(source):,}, such as {example}.", file=sys.stderr)
+        first = "{} ({})".format(*skipped[0])
+        print(f"Skipped {len(skipped):,} of {len(source):,}, such as {first}.", file=sys.stderr)
     _print(best, source.root, options.csv)
 
 

@@ -1,22 +1,77 @@
-"""Finding the images that are most similar to a text or to an example image."""
+"""Finding the images that best match a sentence or an example image."""
 
 import heapq
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_app.curation.sentences import parse_sentence
 from lightning_app.data.images import no_readable_images_error
 from lightning_app.data.sources import Source
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.query import load_query_encoder
 from lightning_app.embedding.regions import MAX_IMAGES_WITH_REGIONS, RegionCachingEncoder
 from lightning_app.embedding.runtime import Runtime
-from lightning_app.embedding.stage import Batch, embed
+from lightning_app.embedding.stage import embed
 from lightning_app.errors import InputError
+
+# The user's names, each with the IDs of the images that have it: their rows, or their pictures.
+Names = Mapping[str, Collection[Any]]
+
+_NEGATION_WEIGHT = 0.6  # At 1, what a negated phrase shares with the wanted one is lost too.
+
+
+class Query(NamedTuple):
+    """What to find.
+
+    Attributes:
+        wanted: The embedding [D] of a text or an example. None if everything is negated.
+        unwanted: The embedding [D] of each negated phrase.
+        conditions: The images' IDs for each of the user's names, and whether that name is wanted.
+    """
+
+    wanted: Tensor | None
+    unwanted: Sequence[Tensor] = ()
+    conditions: Sequence[tuple[Collection[Any], bool]] = ()
+
+    def scores(self, embeddings: Tensor, ids: Sequence[Any]) -> Tensor:
+        """Score images [N, D]. Those that meet more of the conditions score higher."""
+        units = F.normalize(embeddings.float())
+        scores = torch.ones(len(units)) if self.wanted is None else _cosines(units, self.wanted)
+        if self.unwanted:
+            negated = torch.stack([_cosines(units, vector) for vector in self.unwanted])
+            scores -= _NEGATION_WEIGHT * negated.amax(0)
+        for members, is_wanted in self.conditions:
+            scores += torch.tensor([(it in members) == is_wanted for it in ids])
+        return scores / (1 + len(self.conditions))
+
+
+def sentence_query(text: str, embed_text: Callable[[str], Tensor], names: Names) -> Query:
+    """Return the query for a sentence, which may have negations and the user's names."""
+    wanted, unwanted, mentioned = parse_sentence(text, names)
+    conditions = [(set(names[name]), is_wanted) for name, is_wanted in mentioned.items()]
+    return Query(embed_text(wanted) if wanted else None, [*map(embed_text, unwanted)], conditions)
+
+
+def rank_sentence(
+    embeddings: Tensor, text: str, embed_text: Callable[[str], Tensor], names: Names, top: int
+) -> list[tuple[int, float]]:
+    """Return the rows and scores of the `top` images for a sentence, best first.
+
+    Args:
+        embeddings: [N, D], the whole images' embeddings by the vision-language model.
+        text: A sentence, such as "Rex on a beach without people". It must not be blank.
+        embed_text: That model's `Searcher.embed_text`.
+        names: The rows that have each of the user's names, as `own_names` gives them.
+        top: How many images to return.
+    """
+    rows = range(len(embeddings))
+    scores = sentence_query(text, embed_text, names).scores(embeddings, rows)
+    return best_scores(zip(rows, scores.tolist(), strict=True), top)
 
 
 class Matches(NamedTuple):
@@ -39,7 +94,7 @@ class Searcher:
         self._encoder = RegionCachingEncoder(model, runtime)  # so that `tag` encodes nothing again
 
     def embed_text(self, text: str) -> Tensor:
-        """Return the embedding [D] of a query that `clean_query` returned."""
+        """Return the embedding [D] of a text."""
         return self._text_encoder(text)
 
     def embed_example(self, example: Source) -> Tensor:
@@ -49,8 +104,8 @@ class Searcher:
             raise InputError(f"Cannot read the example {key} ({reason}): give an image file.")
         return batch.embeddings[""][0]
 
-    def search(self, source: Source, query: Tensor, top: int) -> Matches:
-        """Find the `top` images of a source that are most similar to a query's embedding [D].
+    def search(self, source: Source, query: Query, top: int) -> Matches:
+        """Find the `top` images of a source for a query, which identifies images by picture.
 
         Raises:
             InputError: If no image can be read.
@@ -59,14 +114,14 @@ class Searcher:
         batches = embed(source, {"": self._pooled_encoder if is_large else self._encoder})
         skipped: list[tuple[str, str]] = []
 
-        def readable(batches: Iterable[Batch]) -> Iterator[tuple[list[str], Tensor]]:
-            for batch in batches:
+        def scored() -> Iterator[tuple[str, float]]:
+            for batch in batches.with_progress("Embedding", delay=3, leave=False):
                 skipped.extend(batch.skipped)
-                if batch.samples:
-                    yield [sample.key for sample in batch.samples], batch.embeddings[""]
+                if samples := batch.samples:
+                    scores = query.scores(batch.embeddings[""], [it.picture for it in samples])
+                    yield from zip((it.key for it in samples), scores.tolist(), strict=True)
 
-        progress = batches.with_progress("Embedding", delay=3, leave=False)
-        if not (best := most_similar(readable(progress), query, top)):
+        if not (best := best_scores(scored(), top)):
             raise no_readable_images_error(skipped)
         return Matches(best, sorted(skipped))
 
@@ -79,36 +134,17 @@ class Searcher:
         return ImageEncoder(self.model, self.runtime)
 
 
-def most_similar(
-    batches: Iterable[tuple[Iterable[str], Tensor]], query: Tensor, top: int
-) -> list[tuple[str, float]]:
-    """Rank images by their cosine similarity to a query, holding one batch at a time.
+def best_scores(scored: Iterable[tuple[Any, float]], top: int) -> list[tuple[Any, float]]:
+    """Return the `top` (key, score) pairs, with ties in key order and scores clipped to [0, 1]."""
+    best = heapq.nsmallest(top, ((-score, key) for key, score in scored))
+    return [(key, min(max(0.0, -cost), 1.0)) for cost, key in best]
 
-    Args:
-        batches: The keys and the embeddings [B, D] of each batch.
-        query: An embedding [D].
-        top: How many images to return.
 
-    Returns:
-        The best keys and their scores, best first, with ties in the order of their keys. A score
-        is the cosine similarity, or 0 if that is negative.
-    """
-    unit = F.normalize(query.float(), dim=0)
-    ranked = (
-        (-cosine, key)
-        for keys, embeddings in batches
-        # A matrix product would round differently in each row, so copies of a photo would not tie.
-        for key, cosine in zip(
-            keys, (F.normalize(embeddings.float()) * unit).sum(1).tolist(), strict=True
+def _cosines(units: Tensor, vector: Tensor) -> Tensor:
+    if units.shape[1] != len(vector):
+        raise InputError(
+            f"The embeddings have {units.shape[1]} dimensions, but the model's have "
+            f"{len(vector)}: pass the model that made them as `vision_language`."
         )
-    )
-    return [(key, min(max(0.0, -cost), 1.0)) for cost, key in heapq.nsmallest(top, ranked)]
-
-
-def clean_query(text: str) -> str:
-    """Compose a query's accents and collapse its white space. Raise `InputError` if it is empty."""
-    if any(unicodedata.category(character) == "Cs" for character in text):
-        raise InputError("The query is not valid Unicode: set your terminal's encoding to UTF-8.")
-    if not (words := unicodedata.normalize("NFC", text).split()):
-        raise InputError('The query is empty: say what to find, such as "a dog on a beach".')
-    return " ".join(words)
+    # A matrix product would round differently in each row, so copies of a photo would not tie.
+    return (units * F.normalize(vector.float(), dim=0)).sum(1)

@@ -12,11 +12,11 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from PIL import Image
 
 from imagetaxa import InputError, search
-from lightning_app.curation.search import clean_query, most_similar
+from lightning_app.curation.search import rank_sentence
+from lightning_app.curation.sentences import clean_query, parse_sentence
 from lightning_app.data import folder
 from lightning_app.data.images import stamp
 from lightning_app.data.sources import open_source
@@ -27,6 +27,8 @@ from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.query import MappedTextTower
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import embed
+from lightning_app.outputs.run_folder import RunFolder
+from lightning_app.results.decisions import RECORD, Decision, append_to_record
 from tests.support import ROOT
 
 COLOURS = {"blue.bmp": "blue", "green.bmp": "green", "warm/gold.bmp": "gold", "warm/red.bmp": "red"}
@@ -66,24 +68,72 @@ def reads(monkeypatch):
     return names
 
 
-def test_ranking_by_hand():
-    batches = [
-        (["d", "c"], torch.tensor([[-1.0, 0], [3, 4]])),
-        (["b", "a", "e"], torch.tensor([[5.0, 0], [6, 8], [-3, 4]])),
-    ]
-    keys, scores = zip(*most_similar(batches, torch.tensor([2.0, 0]), 9), strict=True)
-    assert keys == ("b", "a", "c", "e", "d")
-    assert scores == pytest.approx([1, 0.6, 0.6, 0, 0])
+def ranked(sentence, **names):
+    """Rank five images in a space whose two axes are `dog` and `grass`."""
+    embeddings = torch.tensor([[-1.0, 0], [3, 4], [5, 0], [6, 8], [-3, 4]])
+
+    def embed_text(text):
+        return torch.tensor([2.0 * ("dog" in text), "grass" in text])
+
+    return tuple(zip(*rank_sentence(embeddings, sentence, embed_text, names, 9), strict=True))
 
 
-@pytest.mark.parametrize("size", [1, 7, 64])
-def test_ranking_does_not_depend_on_the_batches(size):
-    rows = torch.randn(20, 48, generator=torch.Generator().manual_seed(0)).half().repeat(3, 1)
-    keys = [f"{row:02}" for row in range(len(rows))]
-    batches = [(keys[i : i + size], rows[i : i + size]) for i in range(0, len(rows), size)]
-    cosines = F.cosine_similarity(rows.double(), rows[3:4].double()).numpy().round(9)
-    expected = [keys[row] for row in np.argsort(-cosines, stable=True)[:10]]
-    assert [key for key, _ in most_similar(batches, rows[3], 10)] == expected
+@pytest.mark.parametrize(
+    ("sentence", "rows", "scores"),
+    [
+        ("dog", (2, 1, 3, 4, 0), [1, 0.6, 0.6, 0, 0]),
+        ("dog not grass", (2, 1, 3, 0, 4), [1, 0.12, 0.12, 0, 0]),
+        ("no grass", (0, 2, 1, 3, 4), [1, 1, 0.52, 0.52, 0.52]),
+        ("rex on grass", (3, 2, 1, 4, 0), [0.9, 0.5, 0.4, 0.4, 0]),
+        ("dog but not Rex", (1, 2, 3, 4, 0), [0.8, 0.5, 0.3, 0.2, 0]),
+    ],
+)
+def test_ranking_by_hand(sentence, rows, scores):
+    assert ranked(sentence, Rex=[2, 3]) == (rows, pytest.approx(scores))
+
+
+@pytest.mark.parametrize(
+    ("sentence", "wanted", "unwanted", "names"),
+    [
+        ("No people", "", ["people"], {}),
+        ("a beach with no people or cars", "a beach", ["people", "cars"], {}),
+        ("a man without a hat on a bike", "a man on a bike", ["a hat"], {}),
+        ("a dog not on grass", "a dog", ["on grass"], {}),
+        ("street, no cars, no people", "street", ["cars", "people"], {}),
+        ("no cars and no people", "", ["cars", "people"], {}),
+        ('a "no parking" sign', 'a "no parking" sign', [], {}),
+        ("a piano note, bus no 5", "a piano note, bus no 5", [], {}),
+        ("not", "not", [], {}),
+        ("No defect", "No defect", [], {"no_defect": True}),
+        ("Rex junior without REX", "Rex junior", ["REX"], {"Rex junior": True, "Rex": False}),
+        ("Rexford in c++", "Rexford in c++", [], {"C++": True}),
+    ],
+)
+def test_sentences(sentence, wanted, unwanted, names):
+    known = ["Rex", "Rex junior", "no_defect", "C++"]
+    assert parse_sentence(sentence, known) == (wanted, unwanted, names)
+
+
+def test_search_knows_the_names_of_the_default_runs_by_picture(
+    imagetaxa, command, find, photos, tiny_siglip, capsys
+):
+    Path("tags.txt").write_text("dog")
+    imagetaxa("tag", "photos", "--tree", "tags.txt", "--vision-language", tiny_siglip)
+    found = RunFolder(Path("runs/tag")).found
+    pictures = dict(zip(found.keys, found.pictures, strict=True))
+    decisions = [Decision(1, "present", ("dog", "Rex"), pictures[key], key) for key in COLOURS]
+    removed = [it._replace(time=2, verdict="absent") for it in decisions[:3]]
+    append_to_record(Path("runs/tag", RECORD), decisions + removed)
+    (photos / "warm/red.bmp").rename(photos / "moved.bmp")
+    capsys.readouterr()
+    command("photos", "Rex on a beach", "--top", 1)
+    assert capsys.readouterr().out.startswith(str(Path("photos/moved.bmp")))
+    Path("runs/tag").rename("elsewhere")
+    assert find(photos, "not Rex", run="elsewhere")["key"][3] == "moved.bmp"
+    with pytest.raises(InputError, match="name a folder"):
+        find(photos, "Rex", run="nowhere")
+    Path("runs/tag").mkdir()
+    assert len(find(photos, "Rex")) == 4
 
 
 @pytest.mark.parametrize("family", ["tiny_siglip", "tiny_clip"])
