@@ -63,13 +63,13 @@ def discover(workdir, args, kill_point):
 
 def warm_up():
     """Preload the imports, WordNet and the default tree, which would dominate each run's time."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # A forked process cannot use CUDA.
     for name in ("siglip", "vit"):
         import_module(f"transformers.models.{name}.modeling_{name}")
         import_module(f"transformers.models.{name}.image_processing_{name}")
     for name in ("modeling", "image_processing", "tokenization"):
         import_module(f"transformers.models.auto.{name}_auto")
-    for name in ("commands.engine", "modules.discovery", "modules.sidecars"):
-        import_module(f"lightning_app.{name}")
+    import_module("lightning_app.jobs.discover")
     wordnet.senses("dog")
     default_tree()
     gc.freeze()
@@ -136,7 +136,7 @@ def test_a_run_killed_at_any_moment_resumes(run, tmp_path, picture, tiny_siglip,
     write_atomic(workdir / "names.txt", "cherry\nlawn\nsky\nquilt\n")
     args = ["discover", "photos", "--k=3", "--vocabulary=names.txt", "--xmp", "--out=photos/run"]
     args += [f"--model.vision_language={tiny_siglip}", f"--model.self_supervised={tiny_dino}"]
-    args += ["--data.batch_size=4", "--trainer.accelerator=cpu"]
+    args += ["--data.batch_size=4"]
     never = 0, 0
 
     before = contents(reset(workdir))

@@ -188,7 +188,7 @@ def test_a_damaged_cache_row_is_encoded_again(empty_cache, damage):
 
 def test_an_error_starts_on_its_own_line(tag, capsys):
     with pytest.raises(SystemExit, match="It failed") as _:  # Its traceback keeps the bar alive.
-        tag("--trainer.callbacks+=test_machines.Fail")
+        tag(f"--trainer.callbacks+={__name__}.Fail")
     progress = capsys.readouterr().err
     assert "Predicting" in progress
     assert progress.endswith("\n")

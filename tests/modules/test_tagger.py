@@ -104,7 +104,7 @@ def logged(run):
 
 
 def in_a_process(*args, **environment):
-    environment |= {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
+    environment |= {"PYTHONPATH": str(ROOT)}
     command = [sys.executable, ROOT / "cli.py", *args]
     return subprocess.run(command, env=os.environ | environment, timeout=900).returncode
 
@@ -272,7 +272,7 @@ def test_two_ranks_give_the_gradients_and_metrics_of_one(imagetaxa, fit, data, o
     common = [*fit, *ON_CPU, "--trainer.max_epochs=1", "--model.learning_rate=0"]
     common += [f"--data.val_images={data / 'shards'}", "--model.threshold=0.01"]
     common += ["--model.negatives=2"]
-    common += ["--trainer.callbacks+=test_tagger.SaveGradients"]
+    common += [f"--trainer.callbacks+={__name__}.SaveGradients"]
     imagetaxa(*common, "--data.batch_size=2", "--out=one")
     on_two_ranks(*common, "--data.batch_size=1", "--out=two")
     for step in range(12):
@@ -292,7 +292,7 @@ def test_two_ranks_give_the_gradients_and_metrics_of_one(imagetaxa, fit, data, o
 def test_a_killed_fit_resumes_from_its_step(imagetaxa, fit):
     common = [*fit, *ON_CPU, "--trainer.max_epochs=3", "--trainer.callbacks.every_n_steps=2"]
     imagetaxa(*common, "--out=whole")
-    killed = in_a_process(*common, "--trainer.callbacks+=test_tagger.Kill", KILL_THE_FIT="1")
+    killed = in_a_process(*common, f"--trainer.callbacks+={__name__}.Kill", KILL_THE_FIT="1")
     assert killed == -signal.SIGKILL
     assert torch.load("runs/hitag/last.ckpt", weights_only=True)["global_step"] == 4
     imagetaxa("fit", "--ckpt_path=last")
@@ -328,7 +328,7 @@ def test_a_fit_stopped_before_its_first_checkpoint_starts_again(
 ):
     folder = shutil.copytree(trained.parent, Path("runs/hitag"))
     first_config = (folder / "config.yaml").read_text()
-    second = [*fit, "--trainer.max_epochs=1", "--trainer.callbacks+=test_tagger.Interrupt"]
+    second = [*fit, "--trainer.max_epochs=1", f"--trainer.callbacks+={__name__}.Interrupt"]
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setenv("INTERRUPT_THE_FIT", "1")
         imagetaxa(*second)

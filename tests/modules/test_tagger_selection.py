@@ -91,7 +91,7 @@ def test_a_fit_that_only_does_harm_gives_the_starting_model(fit, tiny_siglip, ca
 def test_the_best_epoch_is_kept_and_a_resumed_fit_goes_on_from_the_latest(fit):
     common = ["--data.val_images=new", "--model.class_means=false", "--data.batch_size=3"]
     common += ["--model.learning_rate=0.02", "--model.warmup_steps=1", "--trainer.max_epochs=4"]
-    common += ["--trainer.callbacks+=test_tagger_selection.SpoilThirdEpoch"]
+    common += [f"--trainer.callbacks+={__name__}.SpoilThirdEpoch"]
     fit(*common, "--out=whole")
     fit(*common, "--trainer.max_steps=17")
     fit(*common, "--ckpt_path=runs/hitag/last.ckpt")
@@ -118,7 +118,7 @@ class ScoreEverythingLow(Callback):
 
 
 def test_an_epoch_that_ranks_perfectly_but_tags_badly_is_not_kept(fit, capsys):
-    spoil = "--trainer.callbacks+=test_tagger_selection.ScoreEverythingLow"
+    spoil = f"--trainer.callbacks+={__name__}.ScoreEverythingLow"
     training = ["--model.learning_rate=0.02", "--model.warmup_steps=1", "--data.batch_size=3"]
     fit("--data.val_images=new", "--trainer.max_epochs=2", *training, spoil)
     assert re.search(r"epoch \d: F1 0.0, mAP 100.0", capsys.readouterr().err)
