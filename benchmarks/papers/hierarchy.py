@@ -18,6 +18,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from benchmarks.common import add_data
 from benchmarks.papers.hierarchy_task import Images, Task, load_task
 from lightning_app.data.tags import below_most_specific, most_specific
 from lightning_app.embedding.runtime import Runtime
@@ -142,7 +143,7 @@ def print_row(name: str, runs: Tensor) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    add_data(parser)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--dimensions", type=int, nargs="*", default=[8, 16, 32, 64])
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/hierarchy"))

@@ -15,6 +15,7 @@ import matplotlib.pyplot as plt
 import torch
 import torch.nn.functional as F
 
+from benchmarks.common import add_data
 from benchmarks.quality.tagging import fit, imagetaxa
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.runtime import Runtime
@@ -77,7 +78,7 @@ def draw(taggers: dict[str, Tagger], texts: TagTexts, tree: Tree, path: Path) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    add_data(parser)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/ablation"))
     options = parser.parse_args()

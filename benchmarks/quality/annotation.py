@@ -8,23 +8,16 @@ without their tags, and every figure comes from the shards that it writes.
 
 import argparse
 import shutil
-import sys
-from contextlib import redirect_stdout
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from lightning_app.cli import main as cli
+from benchmarks.common import add_data, imagetaxa
 from lightning_app.data.images import Sample
 from lightning_app.data.shards import write_shards
 from lightning_app.data.sources import open_source
 from lightning_app.jobs.settings import DEFAULT_VERIFIER
-
-
-def imagetaxa(*args):
-    with redirect_stdout(sys.stderr):
-        cli([*map(str, args)])
 
 
 def unlabelled(samples, folder, captions=False):
@@ -64,7 +57,7 @@ def compare(title, results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    add_data(parser)
     parser.add_argument("--images", type=int, default=120, help="the first so many of coco-val")
     parser.add_argument("--verifier", default=DEFAULT_VERIFIER)
     parser.add_argument("--endpoint")

@@ -1,9 +1,9 @@
 """From unlabelled images to a tagger: discover, taxonomy add, annotate, fit and tag.
 
-python -m benchmarks.quality.annotation_loop IMAGES [--held-out 0.25] [--seed 0] [--verifier MODEL]
+python -m benchmarks.quality.annotation_loop DATA [--held-out 0.25] [--seed 0] [--verifier MODEL]
 
-IMAGES are shards of animals, with a label for each image. The commands are given copies without the
-labels, which serve only to score the untrained and the new tagger on the images that were held out.
+The images are DATA's dogs. The commands are given copies without the labels, which serve only to
+score the untrained and the new tagger on the images that were held out.
 """
 
 import argparse
@@ -13,7 +13,8 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.quality.annotation import imagetaxa, unlabelled
+from benchmarks.common import add_data, imagetaxa
+from benchmarks.quality.annotation import unlabelled
 from lightning_app.data.sources import open_source
 from lightning_app.metrics.average_precision import average_precision
 from lightning_app.taxonomy.tree_files import read_tree
@@ -64,14 +65,14 @@ def figures(found, truth, tree):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images")
+    add_data(parser)
     parser.add_argument("--held-out", type=float, default=0.25, help="the share to score on")
     parser.add_argument("--seed", type=int, default=0, help="of the split")
     parser.add_argument("--verifier", help="a model for `annotate` (default: --no-verify)")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/annotation-loop"))
     options = parser.parse_args()
     out = options.out
-    samples = list(open_source(options.images).read())
+    samples = list(open_source(str(options.data / "dogs")).read())
     random.Random(options.seed).shuffle(samples)
     count = round(options.held_out * len(samples))
     held_out = unlabelled(samples[:count], out / "held-out")

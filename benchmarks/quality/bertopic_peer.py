@@ -10,13 +10,13 @@ is for clustering alone, while ours includes naming. An untimed run first compil
 import argparse
 import statistics
 import time
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from bertopic import BERTopic
 from umap import UMAP
 
+from benchmarks.common import add_data
 from benchmarks.quality.discovery_sets import Case, embed
 from lightning_app.discovery.method import find_method
 from lightning_app.discovery.options import Options
@@ -63,7 +63,7 @@ def measure(prepare, case):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("data", type=Path)
+    add_data(parser)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     cases = {name: Case(str(options.data / name)) for name in ("mini-imagenet", "dogs")}

@@ -1,23 +1,22 @@
 """Whether new photos join the categories that a user renamed.
 
-python -m benchmarks.quality.decisions PHOTOS UNRELATED [--seeds N]
+python -m benchmarks.quality.decisions DATA [--photos everyday] [--unrelated NAME] [--seeds N]
 
-For each seed, `discover` runs on half of PHOTOS, three categories of at least eight photos are
+For each seed, `discover` runs on half of the photos, three categories of at least eight photos are
 renamed, and it runs again with the other half. The columns count the new photos that joined, of
 those that would have joined the uncorrected categories: by `--into`, without its outliers, and by a
-rerun's cluster. `rightly` is of those that joined. Last, they count the UNRELATED images that
+rerun's cluster. `rightly` is of those that joined. Last, they count the unrelated images that
 joined when added to the photos, and when given alone.
 """
 
 import argparse
 import contextlib
-import io
 import random
 import tempfile
 from collections import Counter
 from pathlib import Path
 
-from lightning_app.cli import main as cli
+from benchmarks.common import add_data, imagetaxa
 from lightning_app.data.sources import open_source
 from lightning_app.results.merging import most_common_by
 from lightning_app.sheets import read_table, write_csv
@@ -27,8 +26,7 @@ HEADER = ["key", "name", "status", "score", "was", "synset", "confidence", "imag
 
 def discover(*args, out="run"):
     """Run the command, and return each image's name, and the outliers."""
-    with contextlib.redirect_stdout(io.StringIO()):
-        cli(["discover", *args, f"--out={out}"])
+    imagetaxa("discover", *args, f"--out={out}")
     rows = [row for _, row in read_table(Path(out, "images.csv"), ["key", "name", "outlier"])]
     return {it["key"]: it["name"] for it in rows}, {
         it["key"] for it in rows if it["outlier"] == "1"
@@ -60,8 +58,7 @@ def trial(photos, unrelated, seed):
         for key, name in first.items()
     ]
     write_csv(Path("labels.csv"), HEADER, rows)
-    with contextlib.redirect_stdout(io.StringIO()):
-        cli(["correct", "run", "labels.csv"])
+    imagetaxa("correct", "run", "labels.csv")
     second, _ = discover("photos")
     new = second.keys() - first.keys()
     expected = {key: albums[into[key]] for key in new if into[key] in albums}
@@ -83,11 +80,13 @@ def trial(photos, unrelated, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("photos")
-    parser.add_argument("unrelated")
+    add_data(parser)
+    parser.add_argument("--photos", default="everyday", help="the set to rename categories in")
+    parser.add_argument("--unrelated", default="aerial", help="a set of other things")
     parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
-    photos, unrelated = (list(open_source(it).read()) for it in (options.photos, options.unrelated))
+    photos = list(open_source(str(options.data / options.photos)).read())
+    unrelated = list(open_source(str(options.data / options.unrelated)).read())
     print("| renamed | by --into | by a rerun | rightly | unrelated | alone |")
     print("|---" * 6 + "|")
     for seed in range(options.seeds):

@@ -13,11 +13,11 @@ import time
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
-from pathlib import Path
 
 import numpy as np
 import torch
 
+from benchmarks.common import add_data
 from benchmarks.quality.discovery_sets import embed
 from benchmarks.quality.planted_copies import AUGMENTATION, SHARING, plant
 from lightning_app.curation.duplicates import DuplicateFinder
@@ -80,7 +80,7 @@ class Planted:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("data", type=Path, help="a folder that holds the sets")
+    add_data(parser)
     parser.add_argument("--sets", nargs="+", choices=COPIES, default=list(COPIES))
     args = parser.parse_args()
     print("| set | method | found | false pairs | CPU seconds |\n" + "|---" * 5 + "|")

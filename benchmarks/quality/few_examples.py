@@ -1,9 +1,9 @@
 """Teaching the tagger from a few examples: `fit` on class folders, then `tag` on the other images.
 
-python -m benchmarks.quality.few_examples IMAGES... [--examples 5] [--seeds 3]
+python -m benchmarks.quality.few_examples DATA [--sets dogs birds] [--examples 5] [--seeds 3]
 
-Each of IMAGES is a set of shards with a label for each image. Every figure comes from the
-tags.jsonl that `imagetaxa tag` writes, and the commands have their default settings.
+Each set has a label for each image. Every figure comes from the tags.jsonl that `imagetaxa tag`
+writes, and the commands have their default settings.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.quality.tagging import imagetaxa
+from benchmarks.common import add_data, imagetaxa, set_folders
 from lightning_app.data.shards import write_shards
 from lightning_app.data.sources import open_source
 from lightning_app.files import write_atomic
@@ -56,13 +56,13 @@ def measure(images: str, count: int, seed: int, out: Path) -> dict[str, list[flo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", nargs="+")
+    add_data(parser, ["dogs", "birds"])
     parser.add_argument("--examples", type=int, default=5, help="of each class")
     parser.add_argument("--seeds", type=int, default=3, help="each draws other examples")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/few-examples"))
     options = parser.parse_args()
     print("| set | tagger | top-1 | mAP | F1 |\n|---|---|---|---|---|")
-    for images in options.images:
+    for images in set_folders(options):
         runs = [measure(images, options.examples, it, options.out) for it in range(options.seeds)]
         for row in runs[0]:
             means = torch.tensor([run[row] for run in runs]).mean(0)

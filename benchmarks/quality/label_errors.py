@@ -1,8 +1,8 @@
 """Planted label errors and outliers: the audit's checks, beside cleanlab on the same embeddings.
 
     pip install cleanlab
-    python -m benchmarks.quality.label_errors labels DATA/dogs DATA/birds DATA/mini-imagenet
-    python -m benchmarks.quality.label_errors outliers DATA/dogs DATA/birds DATA/mini-imagenet
+    python -m benchmarks.quality.label_errors labels DATA [--sets NAME...]
+    python -m benchmarks.quality.label_errors outliers DATA [--sets NAME...]
     python -m benchmarks.quality.label_errors scale 100000
 
 Each set is a folder of class folders, or shards with labels. Figures are means over the seeds.
@@ -20,6 +20,7 @@ import pandas as pd
 import torch
 import torch.nn.functional as F
 
+from benchmarks.common import add_data, set_folders
 from benchmarks.quality.discovery_sets import embed
 from lightning_app.curation.classes import Classes
 from lightning_app.curation.duplicates import DuplicateFinder
@@ -145,18 +146,20 @@ def scale(n, count=1000):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["labels", "outliers", "scale"])
-    parser.add_argument("sets", nargs="+", help="labelled sets or, for scale, a number of images")
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--no-cleanlab", action="store_true")
+    parts = parser.add_subparsers(dest="what", required=True)
+    for name in ("labels", "outliers"):
+        add_data(part := parts.add_parser(name), ["dogs", "birds", "mini-imagenet"])
+        part.add_argument("--seeds", type=int, default=5)
+        part.add_argument("--no-cleanlab", action="store_true")
+    parts.add_parser("scale").add_argument("images", type=int)
     options = parser.parse_args()
     if options.what == "scale":
-        scale(int(options.sets[0]))
+        scale(options.images)
     elif options.what == "outliers":
-        pairs = permutations(options.sets, 2)
+        pairs = permutations(set_folders(options), 2)
         print_means(row for pair in pairs for row in outlier_rows(*pair, options))
     else:
-        for folder in options.sets:
+        for folder in set_folders(options):
             print_means(label_rows(folder, options))
 
 

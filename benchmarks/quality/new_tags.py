@@ -1,8 +1,8 @@
 """Proposing a new tag from a few positives: the precision and recall of `propose_tag`.
 
-python -m benchmarks.quality.new_tags IMAGES... --among OTHERS [--half 1]
+python -m benchmarks.quality.new_tags DATA [--sets NAME...] [--among everyday] [--half 1]
 
-Each class of IMAGES in turn is the new tag, in a collection of those images and 300 of OTHERS.
+Each class of a set in turn is the new tag, among that set's images and 300 photos of other things.
 """
 
 import argparse
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.common import add_data, set_folders
 from lightning_app.data.sources import open_source
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.image import ImageEncoder
@@ -41,13 +42,13 @@ def measure(embeddings: torch.Tensor, labels: list[str], count: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", nargs="+")
-    parser.add_argument("--among", required=True, help="photos of other things")
+    add_data(parser, ["dogs", "birds"])
+    parser.add_argument("--among", default="everyday", help="the set of other things")
     parser.add_argument("--half", type=int, choices=[0, 1], help="the even or the odd classes")
     options = parser.parse_args()
-    others = embedded(options.among)[0][:300]
+    others = embedded(str(options.data / options.among))[0][:300]
     print("| set | 1 example | 5 examples |")
-    for images in options.images:
+    for images in set_folders(options):
         own, samples = embedded(images)
         names = sorted({sample.label for sample in samples})
         names = names if options.half is None else names[options.half :: 2]

@@ -1,19 +1,16 @@
-"""Search's accuracy beside plain cosine search, and its speed beside `tag`: docs/search.md.
+"""Search's accuracy beside plain cosine search, and its speed: docs/search.md.
 
 python -m benchmarks.quality.search recall DATA [--captions N]
 python -m benchmarks.quality.search languages DATA
-python -m benchmarks.quality.search speed RELEASE [--photos 10000] [--side 1600] [--repeats 3]
+python -m benchmarks.quality.search speed [--photos 10000] [--side 1600] [--repeats 3]
 
-DATA holds everyday/, whose photos have five captions each. RELEASE is a checkout of
-version 0.1.0. `speed` needs a temporary folder with room for the photos and 1 GB of cache.
+DATA holds everyday/, whose photos have five captions each. `speed` needs a temporary folder with
+room for the photos and 1 GB of cache.
 """
 
 import argparse
 import io
 import os
-import resource
-import subprocess
-import sys
 import tempfile
 import time
 from importlib.resources import files
@@ -25,7 +22,9 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from benchmarks.common import add_data
 from benchmarks.quality.everyday import is_said, read_field
+from benchmarks.speed.commands import seconds
 from imagetaxa import search
 from lightning_app.data.images import Sample
 from lightning_app.data.listed import Listed
@@ -37,7 +36,6 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import embed
 from lightning_app.embedding.text import TextEncoder
 
-ROOT = Path(__file__).parents[2]
 PHOTOS = ["astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg"]
 WORDS = {  # model-written translations
     "English": ["dog", "bicycle", "snow", "beach"],
@@ -125,38 +123,21 @@ def make_folder(folder, count, side):
     return np.mean(list(map(len, originals.values())))
 
 
-def seconds(checkout, *args):
-    """A command's wall and CPU time, in a process of its own."""
-    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    command = [sys.executable, checkout.absolute() / "cli.py", *args]
-    settings = os.environ | {"PYTHONPATH": str(checkout.absolute())}
-    subprocess.run(command, env=settings, check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.perf_counter() - start, sum(after[:2]) - sum(before[:2])
-
-
 def speed(options):
-    """The commands take turns. Every query is new, but the tag is cached after the first run."""
+    """Every query is new. The first run, which hashes the files, is not counted."""
     with tempfile.TemporaryDirectory() as name:
         work, photos = Path(name), Path(name, "photos")
         os.environ["IMAGETAXA_CACHE"] = str(work / "cache")
         size = make_folder(photos, options.photos, options.side)
-        (work / "tags.txt").write_text("dog\n")
-        tag = ["tag", photos, "--tree", work / "tags.txt", "--out", work / "out"]
-        runs = {"0.1.0's `tag`": [], "`search`": []}
-        for turn in range(options.repeats + 1):
-            runs["0.1.0's `tag`"].append(seconds(options.release, *tag))
-            runs["`search`"].append(seconds(ROOT, "search", photos, f"{turn} dogs on a beach"))
-            print(runs, file=sys.stderr)
+        queries = (f"{turn} dogs on a beach" for turn in range(options.repeats + 1))
+        _, *later = (seconds("search", photos, query) for query in queries)
         search(photos, "a dog")
         start, cpu_start = time.perf_counter(), time.process_time()
         search(photos, "a cat")
         call = time.perf_counter() - start, time.process_time() - cpu_start
     print(f"{options.photos:,} photos of {size / 1e3:.0f} kB\n")
     print("| command | wall time | CPU time |\n|---|---|---|")
-    for title, (_, *later) in runs.items():
-        wall, cpu = map(median, zip(*later, strict=True))
-        print(f"| {title} | {wall:.1f} s | {cpu:.1f} s |")
+    print("| `search` | {:.1f} s | {:.1f} s |".format(*map(median, zip(*later, strict=True))))
     print("| a later `search()` call | {:.1f} s | {:.1f} s |".format(*call))
 
 
@@ -165,11 +146,10 @@ def main():
     parts = parser.add_subparsers(required=True)
     for part in (recall, languages):
         (sub := parts.add_parser(part.__name__)).set_defaults(run=part)
-        sub.add_argument("data", type=Path)
+        add_data(sub)
         if part is recall:
             sub.add_argument("--captions", type=int, help="use only the first photos' captions")
     (sub := parts.add_parser("speed")).set_defaults(run=speed)
-    sub.add_argument("release", type=Path)
     sub.add_argument("--photos", type=int, default=10_000)
     sub.add_argument("--side", type=int, default=1600)
     sub.add_argument("--repeats", type=int, default=3)

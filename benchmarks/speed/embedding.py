@@ -1,20 +1,17 @@
-"""A folder of 12-megapixel JPEGs on the CPU: against a plain loop, the bare models, and a rerun.
+"""A folder of 12-megapixel JPEGs on the CPU: against a plain loop and the bare models.
 
-python -m benchmarks.speed.embedding DATA [rates] [tagging] [rerun] [--out FOLDER]
+python -m benchmarks.speed.embedding DATA [rates] [tagging] [--out FOLDER]
 
 The photos are DATA's imagenette and part of its coco-val, enlarged and given a sensor's grain, so
 that they take a camera's bytes and decoding time. Every run starts from an empty cache. Rates leave
-out the loading of models, and the rerun is timed as a whole command.
+out the loading of models.
 """
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +19,7 @@ import torch
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModel
 
+from benchmarks.common import add_data
 from lightning_app.data.sources import open_source
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.embedding.backbones import TransformersBackbone
@@ -44,11 +42,6 @@ PIXELS = 12_000_000
 def enlarge(source, folder):
     """The samples, whose photos are then in `folder` in the same order."""
     samples = list(open_source(str(source)).read())
-    write_enlarged(samples, folder)
-    return samples
-
-
-def write_enlarged(samples, folder):
     grain = np.random.default_rng(0).normal(0, 3, 4 * PIXELS).astype(np.int16)
     folder.mkdir(parents=True, exist_ok=True)
 
@@ -61,6 +54,7 @@ def write_enlarged(samples, folder):
             Image.fromarray(grainy.astype(np.uint8)).save(path, quality=92)
 
     list(ThreadPoolExecutor(os.cpu_count()).map(save, range(len(samples))))
+    return samples
 
 
 @torch.inference_mode()
@@ -135,28 +129,10 @@ def tagging(data, out):
         print(f"mAP from {title}: {average_precision(scores, true).nanmean():.2%}", flush=True)
 
 
-def rerun(data, out):
-    """Bytes after a JPEG's end make each of the 1,000 files new to the cache."""
-    enlarge(data / "imagenette", out / "imagenette")
-    enlarge(data / "coco-val" / "000.tar", out / "coco")
-    photos = [*sorted((out / "imagenette").iterdir()), *sorted((out / "coco").iterdir())]
-    with tempfile.TemporaryDirectory(dir=out) as folder:
-        for number, photo in enumerate(islice(cycle(photos), 1000)):
-            Path(folder, f"{number}.jpg").write_bytes(photo.read_bytes() + str(number).encode())
-        command = [sys.executable, Path(__file__).parents[2] / "cli.py", "discover", folder]
-        seconds = []
-        for _ in range(2):
-            start = time.perf_counter()
-            subprocess.run([*command, "--out", out / "discover"], check=True, capture_output=True)
-            seconds.append(time.perf_counter() - start)
-    first, second = seconds
-    print(f"A first run takes {first:.0f} s and a rerun {second:.1f} s: {first / second:.1f}×")
-
-
 def main():
-    parts = {part.__name__: part for part in (rates, tagging, rerun)}
+    parts = {part.__name__: part for part in (rates, tagging)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("data", type=Path)
+    add_data(parser)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/embedding"))
     options = parser.parse_args()

@@ -1,10 +1,9 @@
-"""The cost of a step of `fit --config hitag.yaml` on the whole default tree, against another clone.
+"""The cost of a step of `fit --config hitag.yaml` on the whole default tree.
 
-python -m benchmarks.speed.training_step IMAGES [--against CLONE] [--steps 4]
+python -m benchmarks.speed.training_step DATA [--steps 4]
 
-IMAGES are shards with tags or labels, and CLONE is a folder with another version of imagetaxa. Each
-row is the real command in a process of its own. A time is the least CPU time of its steps, from
-cached embeddings to updated weights.
+The images are DATA's dogs. Each row is the real command in a process of its own. A time is the
+least CPU time of its steps, from cached embeddings to updated weights.
 """
 
 import argparse
@@ -17,9 +16,10 @@ from pathlib import Path
 
 from lightning import Callback
 
+from benchmarks.common import add_data
+
 ROOT = Path(__file__).resolve().parents[2]
 TREE = "lightning_app/taxonomy/data/default-tree.json"
-MAIN = "import training_step; from lightning_app.cli import main; main()"
 
 
 class TimeSteps(Callback):
@@ -36,32 +36,27 @@ class TimeSteps(Callback):
             os._exit(0)  # before any validation or checkpoint
 
 
-def seconds(clone: Path, images: Path, steps: int, *settings: str) -> float:
+def seconds(images: Path, steps: int, *settings: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-c", MAIN, "fit", "--config=hitag.yaml", *settings]
+        command = [sys.executable, ROOT / "cli.py", "fit", "--config=hitag.yaml", *settings]
         command += [f"--data.images={images}", f"--model.tree={ROOT / TREE}"]
-        command += ["--trainer.callbacks+=training_step.TimeSteps"]
+        command += ["--trainer.callbacks+=benchmarks.speed.training_step.TimeSteps"]
         command += [f"--trainer.callbacks.steps={steps}", "--trainer.accelerator=cpu"]
-        path = {"PYTHONPATH": f"{clone}{os.pathsep}{ROOT / 'benchmarks'}"}
+        path = {"PYTHONPATH": str(ROOT)}
         output = subprocess.check_output(command, cwd=folder, env=os.environ | path, text=True)
     return float(output.split()[-1])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", type=Path)
-    parser.add_argument("--against", type=Path, metavar="CLONE")
+    add_data(parser)
     parser.add_argument("--steps", type=int, default=4)
     options = parser.parse_args()
-    images, steps = options.images.resolve(), options.steps
+    images, steps = options.data.resolve() / "dogs", options.steps
     rows = {
-        "default": seconds(ROOT, images, steps, "--model.keep_best=false"),
-        "every tag": seconds(
-            ROOT, images, steps, "--model.keep_best=false", "--model.negatives=null"
-        ),
+        "default": seconds(images, steps, "--model.keep_best=false"),
+        "every tag": seconds(images, steps, "--model.keep_best=false", "--model.negatives=null"),
     }
-    if options.against:
-        rows[options.against.name] = seconds(options.against.resolve(), images, steps)
     print("| | CPU seconds | against the default |\n|---|---|---|")
     for name, value in rows.items():
         print(f"| {name} | {value:.2f} | {value / rows['default']:.1f}× |")
