@@ -84,7 +84,7 @@ def _run(command: str, options: argparse.Namespace) -> None:
     values = {f"model.{it.name}": getattr(options, it.name, None) for it in fields(settings_class)}
     values |= {"data.images": options.images or None, "out": options.out}
     if issubclass(settings_class, TreeSettings) and options.checkpoint is not None:
-        values["ckpt_path"] = str(find_tagger(values.pop("model.checkpoint")))
+        values |= {"model.checkpoint": None, "ckpt_path": str(find_tagger(options.checkpoint))}
     values = trainer.given_values(values, options.settings)
     own = _parse_settings(settings_class, options.settings)
     if own is None or _has_several_devices():
@@ -96,7 +96,7 @@ def _run(command: str, options: argparse.Namespace) -> None:
     settings = settings_class(**changes.get("model", {}).get("init_args", {}))
     out = results_folder(Path(changes.get("out", config["out"])), "predict")
     config["model"]["init_args"], config["data"]["init_args"] = asdict(settings), data
-    if checkpoint := values.get("ckpt_path"):
+    if isinstance(settings, TreeSettings) and (checkpoint := values.get("ckpt_path")):
         config["ckpt_path"], settings = checkpoint, replace(settings, checkpoint=checkpoint)
     return _run_here(resolve_name(job_class), settings, config | {"out": str(out)})
 

@@ -150,7 +150,8 @@ class SimilarImages:
             forward = backward = None
             if are_related[number] or are_equal[number]:
                 is_photo = self._pictures.graphics.isdisjoint((first, second))
-                forward, backward = _matches(*thumbnails[number], transforms[number], is_photo)
+                one, other = thumbnails[number]
+                forward, backward = _matches(one, other, transforms[number], is_photo)
             self._matches[self._digests(first, second)] = forward
             self._matches[self._digests(second, first)] = backward
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_app.discovery.catalogue import Assigned, Classifier
+from lightning_app.discovery.catalogue import Classifier
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.pile import Pile
 from lightning_app.results.run import Run, one_hot
@@ -25,9 +25,9 @@ def assign_all(classifier: Classifier, batches: Iterable[EmbeddedImages]) -> lis
     for block in _blocks(batches):
         # Rounding depends on a matrix's shape, which must not depend on the number of ranks.
         padded = classifier.assign(_padded(block.embeddings), _padded(block.features))
-        part = Assigned(*(column[: len(block.keys)].numpy().copy() for column in padded))
-        scores = one_hot(part.assignments, part.scores, len(classifier.categories))
-        columns = classifier.categories, scores, part.outliers, part.cosines
+        categories, scores, outliers, cosines = (it[: len(block.keys)].numpy() for it in padded)
+        sparse = one_hot(categories, scores, len(classifier.categories))
+        columns = classifier.categories, sparse, outliers, cosines
         pile.add(Run("discover", block.keys, block.pictures, *columns))
     return pile.pieces
 

@@ -109,7 +109,7 @@ def _classify_new(
     names = [it.name if (it := memory.decisions.get(picture)) else "" for picture in found.pictures]
     scores, outliers = found.scores.copy(), found.outliers.copy()
     for row in np.flatnonzero(is_new & fits).tolist():
-        names[row] = seen.labels[assigned.assignments[row]].name
+        names[row] = seen.labels[int(assigned.assignments[row])].name
         if normalise(names[row]) in memory.kept:
             scores.data[row], outliers[row] = assigned.scores[row], assigned.outliers[row]
     return replace(found, scores=scores, outliers=outliers), names

@@ -148,8 +148,9 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
             else:
                 self.new_decisions += with_pictures(given, self.recorded, pictures)
         decisions = [] if self.truth else self.recorded + self.new_decisions
+        classifier: Callable[[], Classifier]
         if earlier := self.earlier:
-            found, classifier = earlier.sort(images), cache(lambda: earlier)
+            found, classifier = earlier.sort(images), lambda: earlier
         else:
             holding = holding_categories(images.keys, images.pictures, decisions).items()
             examples = {images.keys[row]: it.name for row, it in holding if it.verdict == "example"}

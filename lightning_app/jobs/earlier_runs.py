@@ -120,10 +120,9 @@ def _successors(then: Run, now: Run) -> dict[str, Label]:
     """
     moved = {key for key, [last] in now.decisions.items() if last.verdict in ABOUT_ONE_IMAGE}
     stayed = [key not in moved for key in now.keys]
-    columns = then.names(), now.assignments.tolist()
-    successors = most_common_by(*columns) | most_common_by(
-        *(compress(it, stayed) for it in columns)
-    )
+    names, categories = then.names(), now.assignments.tolist()
+    successors = most_common_by(names, categories)
+    successors |= most_common_by(compress(names, stayed), compress(categories, stayed))
     return {name: now.labels[category] for name, category in successors.items()}
 
 

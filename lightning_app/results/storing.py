@@ -24,12 +24,17 @@ _SPARSE_ARRAYS = ("data", "indices", "indptr")
 def save_run(path: Path, run: Run) -> None:
     """Write a run, without its embeddings."""
     labels = [[getattr(label, name) for name in _LABEL_FIELDS] for label in run.labels]
-    header = {"version": FORMAT_VERSION, "command": run.command}
-    header |= {"labels": labels, "skipped": run.skipped}
+    header = {
+        "version": FORMAT_VERSION,
+        "command": run.command,
+        "labels": labels,
+        "skipped": run.skipped,
+    }
     arrays = {name: getattr(run.scores, name) for name in _SPARSE_ARRAYS}
     arrays |= {"keys": run.keys, "pictures": run.pictures, "header": json.dumps(header).encode()}
-    arrays |= run.graph._asdict() if run.graph else {}
-    np.savez(path, **arrays, **({} if run.outliers is None else {"outliers": run.outliers}))
+    if run.outliers is not None:
+        arrays["outliers"] = run.outliers
+    np.savez(path, **arrays)
 
 
 def load_run(path: Path) -> Run:

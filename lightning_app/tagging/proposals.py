@@ -38,17 +38,17 @@ def with_proposals(found: Run, decisions: Sequence[Decision], threshold: float) 
         while lineage[-1] >= known:
             lineage.append(decided.parents[lineage[-1]])
         *new_tags, anchor = lineage  # The anchor is its nearest ancestor in the tree, or -1.
-        limit = (
-            decided.scores[:, [anchor]].toarray()[:, 0] if anchor >= 0 else np.ones(len(proposed))
-        )
-        examples = (
-            torch.tensor(it, dtype=torch.long) for it in (present, rows_of["absent", label.path])
-        )
-        scores = propose_tag(found.embeddings, *examples, torch.from_numpy(limit > 0)).numpy()
-        if anchor >= 0:  # A tag never scores above its parent.
-            scores = np.minimum(scores, found.scores[:, [anchor]].toarray()[:, 0])
+        absent = torch.tensor(rows_of["absent", label.path], dtype=torch.long)
+        has_anchor = torch.from_numpy(_scores_for(decided, anchor) > 0)
+        scores = propose_tag(found.embeddings, torch.tensor(present), absent, has_anchor).numpy()
+        scores = np.minimum(scores, _scores_for(found, anchor))  # never above its parent
         scores[present] = 0  # An undo must take the tag away.
         for column in np.array(new_tags) - known:
             proposed[:, column] = np.maximum(proposed[:, column], scores.clip(max=_MAX_SCORE))
     kept = csr_array(proposed * (proposed >= threshold))
     return replace(found, labels=decided.labels, scores=hstack([found.scores, kept], format="csr"))
+
+
+def _scores_for(run: Run, tag: int) -> np.ndarray:
+    """Return the images' scores [N] for one tag. The root, -1, scores 1."""
+    return run.scores[:, [tag]].toarray()[:, 0] if tag >= 0 else np.ones(len(run.keys))
