@@ -20,7 +20,7 @@ import torch
 import torch.nn.functional as F
 from datasets import load_dataset
 
-from imagetaxa import discover, tag
+from imagetaxa import audit, discover, tag
 from lightning_app.cli import main
 from lightning_app.embedding import hub
 from lightning_app.embedding.text import TextEncoder
@@ -85,7 +85,6 @@ def run_page(tiny_siglip, tiny_dino):
                 for args in filter(only, commands(code)):
                     main(args)
             elif language == "python" and "import fiftyone" not in code:  # not a dependency
-                code = code.replace(hub.DEFAULT_VISION_LANGUAGE, tiny_siglip)
                 exec(compile(code, name, "exec"), variables)
         return variables
 
@@ -166,11 +165,14 @@ def test_commands_have_valid_options(page, monkeypatch):
     assert len(parsed) == len(examples)
 
 
-@pytest.mark.parametrize("function", [discover, tag])
+@pytest.mark.parametrize("function", [discover, tag, audit])
 def test_the_api_reference_lists_every_argument(function):
-    section = read(DOCS / "python.md").split(f"\n## `{function.__name__}`\n")[1].split("\n## ")[0]
-    listed = re.findall(r"^\| `(\w+)` \|", section, re.M)
-    assert ["images", *listed] == list(inspect.signature(function).parameters)
+    def first_column(heading):
+        section = read(DOCS / "python.md").split(f"\n## {heading}\n")[1].split("\n## ")[0]
+        return re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|[^|]*", section, re.M)))
+
+    listed = ["images", *first_column("Settings"), *first_column(f"`{function.__name__}`")]
+    assert sorted(listed) == sorted(inspect.signature(function).parameters)
 
 
 @each_page
@@ -189,6 +191,9 @@ def test_links_and_anchors_exist(page):
 @each_page
 def test_paths_in_the_repository_exist(page):
     paths = REPOSITORY_PATH.findall(re.sub(r"https?://\S+", "", read(page)))
+    paths += [
+        f"{it.replace('.', '/')}.py" for it in re.findall(r"-m (benchmarks[\w.]+)", read(page))
+    ]
     assert not [path for path in paths if not (ROOT / path).exists()]
 
 

@@ -6,7 +6,10 @@ from lightning_app.embedding.defaults import Precision
 
 
 def choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:
-    """Return the named dtype. `auto` is bfloat16 if the device has it natively, else float32."""
+    """Return the named dtype or, for `auto`, bfloat16 if it is native and otherwise float32.
+
+    With `auto`, `Runtime` may also run the default models' layers in int8.
+    """
     if precision != "auto":
         return getattr(torch, precision)
     if device.type == "cuda":
