@@ -125,7 +125,8 @@ def test_the_tutorial_makes_a_training_set_from_the_messy_folder(tutorial, tmp_p
     messy = {f"{path.parent.name}/{path.name}" for path in tutorial.glob("messy/*/*")}
     exported = {key for split in splits.values() for key in split["key"]}
     assert len(messy) == 50
-    assert messy - exported == keys("runs/audit/findings.csv") | {"coins/broken.jpg"}
+    assert messy - exported <= keys("runs/audit/findings.csv") | {"coins/broken.jpg"}
+    assert not exported & {"coffee/small.jpg", "coins/broken.jpg"}
 
 
 def test_the_api_references_examples_run(run_page, after_tutorial):

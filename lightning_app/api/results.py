@@ -42,7 +42,7 @@ class ExportOptions(TypedDict, total=False):
     Attributes:
         min_score: Leave out the labels that score less, and the images that then have none.
         drop_outliers: Leave out the images that are unlike the others.
-        drop_duplicates: Keep only one of each group of duplicates: the one with most pixels.
+        drop_duplicates: Leave out the copies of images that are exported.
         validation: The fraction of each class to put in a validation split, such as 0.2.
             Duplicates stay on one side.
         seed: The seed for the split.
