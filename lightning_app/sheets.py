@@ -66,7 +66,7 @@ def read_table(
     missing = list(required)  # from the row that comes closest to a header
     for sheet in detect_separator(path, read_text(path, newline="")):
         for row in sheet.sample:
-            titles = [trim(cell).lower() for cell in row.cells]
+            titles = list(map(_as_title, row.cells))
             missing = min(missing, [it for it in required if it not in titles], key=len)
             if not missing:
                 return sheet.records(Row(row.line, titles), [*required, *optional])
@@ -123,6 +123,11 @@ def unescape_cell(cell: str) -> str:
     return _ESCAPED_FORMULA.sub("", cell) if "'" in cell else cell
 
 
+def _as_title(cell: str) -> str:
+    """Return a cell in the form of our column titles: `Saved As` is `saved_as`."""
+    return re.sub("[ -]", "_", trim(cell).lower())
+
+
 def trim(cell: str) -> str:
     """Return a cell's unescaped text, without surrounding spaces or byte-order marks.
 
@@ -171,7 +176,7 @@ class Sheet:
         for line, cells in self._rows_below(header):
             record = {title: clean(cells[column]) for title, column, clean in columns}
             may_be_header = record[titles[0]].lower().rstrip().endswith(titles[0])
-            if not (may_be_header and all(trim(record[t]).lower() == t for t in record)):
+            if not (may_be_header and all(_as_title(record[t]) == t for t in record)):
                 yield line, blanks | record
 
     def _rows_below(self, header: Row) -> Iterator[Row]:

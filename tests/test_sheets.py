@@ -49,6 +49,11 @@ def test_an_invalid_table_is_refused_with_the_cause(tmp_path, text, message):
         read(tmp_path, text)
 
 
+def test_a_title_may_be_written_as_words(tmp_path):
+    (path := tmp_path / "table.csv").write_text("Key,Saved As\na,b\n")
+    assert list(read_table(path, ["key", "saved_as"])) == [(2, {"key": "a", "saved_as": "b"})]
+
+
 def test_numbers_may_have_a_decimal_comma():
     assert list(map(read_number, ["0,25", " 0.25", "2,5E-01", "-1"])) == [0.25, 0.25, 0.25, -1]
     for text in ["", "nan", "1,234.5", "high"]:

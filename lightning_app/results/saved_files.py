@@ -4,6 +4,7 @@ docs/report.md describes their formats. A file without times takes the time when
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -57,7 +58,7 @@ def read_decisions(path: Path) -> list[Decision]:
 def read_saved_labels(path: Path, plain: CategoryVerdict) -> list[SavedRow]:
     """Read a labels file. `plain` is the verdict of its rows if no report saved it."""
     names, blank = read_labels(path), from_file(path)
-    if is_subset(str(path)) or "imagetaxa_format" not in read_text(path).lower():
+    if is_subset(str(path)) or not re.search("(?i)imagetaxa.format", read_text(path)):
         return plain_rows(names, blank._replace(verdict=plain))
     rows = []
     for line, cells in read_table(path, _COLUMNS, _COLUMNS_SINCE_2):
