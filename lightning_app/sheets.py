@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 SEPARATORS = "\t;|,"  # The comma is last, as it is the likeliest to be part of a cell.
 _SAMPLE_ROWS = 200  # rows in which the separator and the header are looked for
 _MAX_CELL_LENGTH = 2**31 - 1  # The whole text is in memory already, so csv's own limit saves none.
+_TOTAL = re.compile(r"((grand )?total|sum):? [\d.,%\s]+", re.IGNORECASE)
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n|\Z)")
 
 # Where a formula could start: at the start of a cell, or inside it if a spreadsheet splits on
@@ -48,7 +49,7 @@ def read_table(
     """Read some columns of a UTF-8 CSV file, however a spreadsheet saved it.
 
     The separator is detected. Titles may have any letter case and order. Blank rows, rows above the
-    header, and repeats of the header are skipped.
+    header, repeats of the header and a last row of totals are skipped.
 
     Args:
         path: The file.
@@ -143,6 +144,16 @@ class Row(NamedTuple):
     cells: list[str]  # not yet trimmed or unescaped
 
 
+def without_total(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
+    """Yield the rows, except for a last one that has only a word such as `Total` and numbers."""
+    for row, following in pairwise(chain(rows, [None])):
+        assert row
+        if following or not _TOTAL.fullmatch(" ".join(map(trim, row.cells)).strip()):
+            yield row
+        else:
+            log.warning("%s: ignoring the total on line %d.", path, row.line)
+
+
 class Sheet:
     """The text of a CSV file, split at one separator. `path` is used only in messages."""
 
@@ -182,9 +193,7 @@ class Sheet:
     def _rows_below(self, header: Row) -> Iterator[Row]:
         """Yield the rows below the header, each with at least as many cells as it has."""
         width, unsplit_lines = len(header.cells), []
-        for row in self.rows():
-            if row.line <= header.line:
-                continue
+        for row in without_total(self.path, (it for it in self.rows() if it.line > header.line)):
             if len(row.cells) < width:
                 if len(row.cells) == 1:  # a title, or a row that was typed with another separator
                     unsplit_lines.append(row.line)

@@ -182,3 +182,9 @@ def test_the_default_vocabulary_is_wordnets_first_lemmas():
 def test_wordnet_ids_match_imagenet_ids():
     assert wordnet.first_lemma(wordnet.synset_by_id("n02084071")) == "dog"
     assert wordnet.synset_id(wordnet.senses("Domestic-Dog")[0]) == "n02084071"
+
+
+@pytest.mark.parametrize("total", ["Total,2,1.4", ",Total,1.4", "Grand total:,,140%", "Sum,2,"])
+def test_a_last_row_of_totals_is_no_label(tmp_path, total):
+    (path := tmp_path / "labels.csv").write_text(f"key,name,score\nsum,7,1\na.jpg,total,1\n{total}")
+    assert read_labels(path) == {"sum": "7", "a.jpg": "total"}

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lightning_app.errors import InputError
-from lightning_app.sheets import Row, detect_separator, trim, unescape_cell
+from lightning_app.sheets import Row, detect_separator, trim, unescape_cell, without_total
 from lightning_app.taxonomy.io.columns import is_header, is_known, titles, too_many_cells
-from lightning_app.taxonomy.io.entries import COMMENT, HEADERS, MAX_TITLE_ROWS, warn
-
-_TOTAL = re.compile(r"((grand )?total|sum):? [\d.,%\s]+", re.IGNORECASE)  # a spreadsheet's last row
+from lightning_app.taxonomy.io.entries import COMMENT, HEADERS, MAX_TITLE_ROWS
 
 
 def find_table(path: Path, text: str, is_table: bool) -> tuple[Row, list[Row]] | None:
@@ -24,9 +22,7 @@ def find_table(path: Path, text: str, is_table: bool) -> tuple[Row, list[Row]] |
     for sheet in detect_separator(path, text):
         if header := _find_header(list(filter(_has_data, sheet.sample)), is_table):
             rows = [row for row in sheet.rows() if row.line > header.line and _has_data(row)]
-            if rows and _TOTAL.fullmatch(" ".join(map(trim, rows[-1].cells)).strip()):
-                warn(path, f"ignoring the total on line {rows.pop().line}.")
-            return header, rows
+            return header, list(without_total(path, rows))
     return None
 
 
