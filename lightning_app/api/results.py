@@ -23,11 +23,10 @@ from lightning_app.errors import InputError
 from lightning_app.jobs.discover import DiscoveryJob
 from lightning_app.jobs.settings import DiscoverySettings
 from lightning_app.outputs.exports.datasets import write_fiftyone, write_image_folder
-from lightning_app.outputs.exports.embeddings import Embedded, unit_array
-from lightning_app.outputs.exports.originals import Originals, originals_of
+from lightning_app.outputs.exports.embeddings import RunVectors, unit_array
 from lightning_app.outputs.exports.parquet import write_parquet
-from lightning_app.outputs.exports.selection import DataSet, Selection, select
-from lightning_app.outputs.exports.staging import check_new_folder
+from lightning_app.outputs.exports.selection import Selection, select
+from lightning_app.outputs.exports.staging import DataSet, check_new_folder
 from lightning_app.outputs.keywords import write_for_unchanged
 from lightning_app.outputs.locating import relocated
 from lightning_app.outputs.xmp.sidecars import Outcome
@@ -128,9 +127,9 @@ class _Results(ABC):
         """Return the results as the DataFrames now describe them."""
 
     @cached_property
-    def _embedded(self) -> Embedded:
+    def _embedded(self) -> RunVectors:
         assert self._found.embeddings is not None
-        return Embedded(self._found.keys, self._found.embeddings, source=self._source)
+        return RunVectors(self._found.keys, self._found.embeddings, source=self._source)
 
     def _to_export(self) -> Run:
         """Return the edited results, without the images that have changed since."""
@@ -140,14 +139,14 @@ class _Results(ABC):
     @public_call()
     def _export(
         self,
-        write: Callable[[DataSet, Originals, Path], Skipped],
+        write: Callable[[DataSet, Source, Path], Skipped],
         out: File,
         options: ExportOptions,
     ) -> pd.DataFrame:
-        selection, originals = Selection(**options), originals_of(self._images())
+        selection, source = Selection(**options), self._images()
         check_new_folder(folder := Path(out).expanduser())
         data = select(self._to_export(), selection, lambda: self._embedded)
-        return skipped_frame(write(data, originals, folder))
+        return skipped_frame(write(data, source, folder))
 
     def _images(self) -> Source:
         if self._source is None:
@@ -212,7 +211,7 @@ class Categories(_Results):
         return f"<{len(self._found.labels):,} categories in {self._count_images()}>"
 
     @cached_property
-    def _embedded(self) -> Embedded:
+    def _embedded(self) -> RunVectors:
         """The embeddings. Those of a large collection are read from the cache when first needed."""
         images = self._images_in_memory
         if len(images.keys) < len(self._found.keys):
@@ -221,7 +220,7 @@ class Categories(_Results):
             batches = job.batches(self._images())
             images = EmbeddedImages.concatenate(list(map(EmbeddedImages.from_batch, batches)))
         features = None if torch.equal(images.features, images.embeddings) else images.features
-        return Embedded(images.keys, images.embeddings, features, self._source)
+        return RunVectors(images.keys, images.embeddings, features, self._source)
 
     def _edited(self, run: Run) -> Run:
         return edited_categories(run, _categories_frame(run), self.categories, self.images)

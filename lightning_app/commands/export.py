@@ -12,7 +12,7 @@ from lightning_app.commands.xmp import print_outcomes
 from lightning_app.errors import InputError
 
 if TYPE_CHECKING:
-    from lightning_app.outputs.exports.embeddings import Embedded
+    from lightning_app.outputs.exports.embeddings import RunVectors
     from lightning_app.outputs.exports.selection import Selection
     from lightning_app.outputs.run_folder import RunFolder
 
@@ -90,13 +90,12 @@ def write_sidecars(folder: "RunFolder", dry_run: bool) -> None:
 
 def _write_data_set(folder: "RunFolder", selection: "Selection", format: str, out: Path) -> None:
     from lightning_app.outputs.exports import datasets, parquet
-    from lightning_app.outputs.exports.originals import originals_of
     from lightning_app.outputs.exports.selection import select
     from lightning_app.outputs.exports.staging import check_new_folder
     from lightning_app.outputs.tables import format_counts
 
     @cache
-    def embedded() -> "Embedded":  # This imports torch, which a plain export does not need.
+    def embedded() -> "RunVectors":  # This imports torch, which a plain export does not need.
         from lightning_app.jobs.stored_runs import embed_run
 
         return embed_run(folder, set(run.keys))
@@ -108,7 +107,6 @@ def _write_data_set(folder: "RunFolder", selection: "Selection", format: str, ou
         run = audited_run(folder)
     else:
         run = folder.results()
-    originals = originals_of(folder.source)
     data = select(run, selection, embedded)
     if format == "embeddings":
         from lightning_app.outputs.exports.embeddings import write_embeddings
@@ -120,7 +118,7 @@ def _write_data_set(folder: "RunFolder", selection: "Selection", format: str, ou
             "parquet": parquet.write_parquet,
             "fiftyone": datasets.write_fiftyone,
         }
-        skipped = write[format](data, originals, out)
+        skipped = write[format](data, folder.source, out)
     exported = data.labels.keys() - dict(skipped).keys()
     if data.splits:
         print(format_counts(sorted(Counter(data.splits[key] for key in exported).items())))

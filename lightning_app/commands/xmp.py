@@ -76,7 +76,7 @@ def _undo(options: argparse.Namespace) -> None:
 def _find_sidecars(images: list[str]) -> list[Path]:
     """Return every sidecar in the named folders, and the sidecars of the other named images."""
     from lightning_app.data.sources import open_source
-    from lightning_app.outputs.exports.originals import require_files
+    from lightning_app.outputs.keywords import require_files
     from lightning_app.outputs.xmp import places
 
     folders = {name: path for name in images if (path := Path(name).expanduser()).is_dir()}

@@ -12,6 +12,7 @@ from lightning_app.data.folder import ImageFolder, find_files, find_named
 from lightning_app.data.images import Sample
 from lightning_app.data.images.formats import SUFFIXES, suffix_of
 from lightning_app.data.layouts import annotate, is_subset, open_subset
+from lightning_app.data.listed import Listed
 from lightning_app.data.locations import Location, map_files
 from lightning_app.data.parquet import ParquetImages, is_parquet, rows_with_images
 from lightning_app.data.patterns import expand, expand_remote
@@ -84,6 +85,14 @@ def open_collection(images: str | Sequence[str] | None) -> Source:
 def deferred(source: Source) -> Source:
     """Return the source so that it reads a file only when needed, if it can. See `ImageFolder`."""
     return source.deferred() if hasattr(source, "deferred") else source
+
+
+def image_files(source: Source) -> dict[str, Path]:
+    """Return the path of each of a source's images that is a file of its own, by key."""
+    if isinstance(source, ImageFolder):
+        return {key: source.root / key for key in source.keys}
+    listed = source.images if isinstance(source, Listed) else {}
+    return {key: image for key, image in listed.items() if isinstance(image, Path)}
 
 
 def _open_remote(patterns: Sequence[str]) -> Source:

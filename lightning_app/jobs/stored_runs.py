@@ -20,7 +20,7 @@ from lightning_app.embedding.tuned import TunedEncoder
 from lightning_app.errors import InputError
 from lightning_app.jobs.checkpoints import find_checkpoint
 from lightning_app.jobs.graphs import build_graph
-from lightning_app.outputs.exports.embeddings import Embedded
+from lightning_app.outputs.exports.embeddings import RunVectors
 from lightning_app.outputs.exports.splits import TRAIN
 from lightning_app.outputs.locating import CHANGED, moved_keys
 from lightning_app.outputs.run_folder import RunFolder
@@ -63,7 +63,7 @@ def audited_run(folder: RunFolder) -> Run:
     return replace(run, skipped=list(reasons.items()), splits=splits)
 
 
-def embed_run(folder: RunFolder, keys: Container[str]) -> Embedded:
+def embed_run(folder: RunFolder, keys: Container[str]) -> RunVectors:
     """Embed the images in `keys` with the run's models. They are normally all in the cache."""
     settings = folder.config["model"].get("init_args", {})
     runtime = Runtime.create(precision=settings.get("precision", "auto"))
@@ -86,7 +86,7 @@ def embed_run(folder: RunFolder, keys: Container[str]) -> Embedded:
         raise InputError("None of the run's images can be read: restore the files.")
     rows: Any = slice(None) if in_run.all() else in_run  # A slice makes no copy.
     features = images.features[rows] if "features" in models else None
-    return Embedded(images.keys[rows], images.embeddings[rows], features, folder.source, models)
+    return RunVectors(images.keys[rows], images.embeddings[rows], features, folder.source, models)
 
 
 def graph_of(folder: RunFolder) -> Graph:

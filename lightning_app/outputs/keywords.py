@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from lightning_app.data.sources import Source
+from lightning_app.data.sources import Source, image_files
 from lightning_app.errors import InputError
-from lightning_app.outputs.exports.originals import require_files
 from lightning_app.outputs.locating import CHANGED, GONE
 from lightning_app.outputs.xmp.places import why_not_writable
 from lightning_app.outputs.xmp.sidecars import (
@@ -17,6 +16,16 @@ from lightning_app.outputs.xmp.sidecars import (
 )
 from lightning_app.results.decisions import Decision
 from lightning_app.results.run import Run, Scored
+
+
+def require_files(source: Source) -> dict[str, Path]:
+    """Return the paths of a source's image files by key. Raise `InputError` if it has none."""
+    if files := image_files(source):
+        return files
+    raise InputError(
+        "Sidecars are written next to image files, so they cannot be made for shards, the demo or "
+        "images in memory: give image files, or their folder."
+    )
 
 
 def check_sidecars(source: Source) -> None:

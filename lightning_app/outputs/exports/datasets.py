@@ -9,10 +9,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from lightning_app.data.sources import Source
 from lightning_app.errors import InputError
-from lightning_app.outputs.exports.originals import Originals
-from lightning_app.outputs.exports.selection import DataSet
-from lightning_app.outputs.exports.staging import as_utf8, exported_images, staged_export
+from lightning_app.outputs.exports.staging import DataSet, as_utf8, exported_images, staged_export
 from lightning_app.results.run import Scored, Skipped, most_specific
 from lightning_app.sheets import write_csv
 
@@ -21,7 +20,7 @@ _WINDOWS_DEVICE = re.compile(r"^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))", re.IGN
 _MAX_NAME_BYTES = 200  # File systems allow 255, which must include the number and the extension.
 
 
-class _Entry(NamedTuple):
+class _IndexRow(NamedTuple):
     """A row of an ImageFolder's index.csv."""
 
     file: str
@@ -30,19 +29,16 @@ class _Entry(NamedTuple):
     score: float
 
 
-def write_fiftyone(data: DataSet, originals: Originals, out: Path) -> Skipped:
+def write_fiftyone(data: DataSet, source: Source, out: Path) -> Skipped:
     """Export to the new folder `out` a FiftyOneImageClassificationDataset, or one for each split.
 
     Each image has one Classification, or a list of them in a multi-label data set.
-
-    Returns:
-        The key of each image that was not exported, and the reason.
     """
     labels: dict[str, dict[str, object]] = defaultdict(dict)  # by split, then by stem
     names = _UniqueNames()
     with staged_export(out, data.left_out) as (folder, skipped):
         images = exported_images(
-            data.labels, originals, skipped, _can_link(folder), data.keep_metadata
+            data.labels, source, skipped, _can_link(folder), data.keep_metadata
         )
         for key, suffix, content in images:
             split, stem = data.splits.get(key, ""), names.claim(PurePosixPath(key).stem)
@@ -55,13 +51,10 @@ def write_fiftyone(data: DataSet, originals: Originals, out: Path) -> Skipped:
     return skipped
 
 
-def write_image_folder(data: DataSet, originals: Originals, out: Path) -> Skipped:
+def write_image_folder(data: DataSet, source: Source, out: Path) -> Skipped:
     """Export to the new folder `out` a sub-folder for each class, or those for each split.
 
     An image is placed in the folder of each of its most specific labels.
-
-    Returns:
-        The key of each image that was not exported, and the reason.
     """
     specific = {key: most_specific(labels) for key, labels in data.labels.items() if labels}
     if not specific:
@@ -71,24 +64,22 @@ def write_image_folder(data: DataSet, originals: Originals, out: Path) -> Skippe
     folders = {name: classes.claim(name) for name in ["index.csv", "skipped.csv", *names]}
     with staged_export(out, data.left_out) as (folder, skipped):
         skipped += [(key, "it has no tag") for key in data.labels if key not in specific]
-        images = exported_images(
-            specific, originals, skipped, _can_link(folder), data.keep_metadata
-        )
+        images = exported_images(specific, source, skipped, _can_link(folder), data.keep_metadata)
         for key, suffix, content in images:
             file_name = stems.claim(PurePosixPath(key).stem) + suffix
             for label in specific[key]:
                 file = PurePosixPath(data.splits.get(key, ""), folders[label.name], file_name)
                 _link_or_write(content, folder / file)
-                entries.append(_Entry(str(file), key, label.name, label.score))
+                entries.append(_IndexRow(str(file), key, label.name, label.score))
         if data.splits:
             entries = _keep_shared_classes(folder, entries, data.splits, skipped)
-        write_csv(folder / "index.csv", _Entry._fields, sorted(entries))
+        write_csv(folder / "index.csv", _IndexRow._fields, sorted(entries))
     return skipped
 
 
 def _keep_shared_classes(
-    folder: Path, entries: Collection[_Entry], splits: Mapping[str, str], skipped: Skipped
-) -> list[_Entry]:
+    folder: Path, entries: Collection[_IndexRow], splits: Mapping[str, str], skipped: Skipped
+) -> list[_IndexRow]:
     """Remove the classes that some split lacks, and return the entries that remain.
 
     ImageFolder numbers the folders that it finds and rejects empty ones, so such a class would

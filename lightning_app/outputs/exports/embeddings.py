@@ -1,4 +1,4 @@
-"""A run's embeddings: what they say about its images, and exporting them as a file."""
+"""A run's embeddings: the duplicates and outliers that they show, and their export as a file."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -13,18 +13,16 @@ from torch import Tensor
 
 from lightning_app.curation.duplicates import DuplicateFinder
 from lightning_app.data.sources import Source
-from lightning_app.outputs.exports.selection import DataSet
-from lightning_app.outputs.exports.staging import staged_export
+from lightning_app.outputs.exports.staging import DataSet, staged_export
 from lightning_app.outputs.locating import GONE
 from lightning_app.results.run import Skipped
 from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
 
-FILE = "embeddings.npz"
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Embedded:
+class RunVectors:
     """The float16 embeddings of N images, which need not be normalised."""
 
     keys: Sequence[str]
@@ -65,17 +63,8 @@ def unit_array(embeddings: Tensor, rows: Sequence[int], dtype: type[np.floating]
     return array
 
 
-def write_embeddings(data: DataSet, embedded: Embedded, out: Path) -> Skipped:
-    """Export the embeddings of a data set's images to the new folder `out`.
-
-    Args:
-        data: The images to export, and their splits.
-        embedded: Their embeddings, and those of any other images.
-        out: The folder for embeddings.npz and skipped.csv.
-
-    Returns:
-        The key of each image that was not exported, and the reason.
-    """
+def write_embeddings(data: DataSet, embedded: RunVectors, out: Path) -> Skipped:
+    """Export the embeddings of a data set's images to the new folder `out`."""
     rows = {key: row for row, key in enumerate(embedded.keys) if key in data.labels}
     views = {"embeddings": embedded.embeddings, "features": embedded.features}
     with staged_export(out, data.left_out) as (folder, skipped):
@@ -89,5 +78,5 @@ def write_embeddings(data: DataSet, embedded: Embedded, out: Path) -> Skipped:
             arrays["splits"] = np.array([data.splits[key] for key in rows], str)
         header = {"version": FORMAT_VERSION, "models": dict(embedded.models)}
         arrays["header"] = np.array(json.dumps(header))
-        np.savez(folder / FILE, **arrays)
+        np.savez(folder / "embeddings.npz", **arrays)
     return skipped

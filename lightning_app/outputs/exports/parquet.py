@@ -8,10 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lightning_app.outputs.exports.originals import Originals
-from lightning_app.outputs.exports.selection import DataSet
+from lightning_app.data.sources import Source
 from lightning_app.outputs.exports.splits import TRAIN
-from lightning_app.outputs.exports.staging import as_utf8, exported_images, staged_export
+from lightning_app.outputs.exports.staging import DataSet, as_utf8, exported_images, staged_export
 from lightning_app.results.run import Skipped
 
 # A row group is what the writer holds in memory, and the least that a reader can load.
@@ -20,12 +19,8 @@ _MAX_GROUP_BYTES = 32 << 20
 _MAX_FILE_BYTES = 500 << 20
 
 
-def write_parquet(data: DataSet, originals: Originals, out: Path) -> Skipped:
-    """Export a data set to the new folder `out`, as files that hold the images' bytes.
-
-    Returns:
-        The key of each image that was not exported, and the reason.
-    """
+def write_parquet(data: DataSet, source: Source, out: Path) -> Skipped:
+    """Export a data set to the new folder `out`, as files that hold the images' bytes."""
     indices = {name: index for index, name in enumerate(data.classes())}
     schema = _schema(list(indices), data.multi_label)
     with staged_export(out, data.left_out) as (folder, skipped), ExitStack() as stack:
@@ -35,7 +30,7 @@ def write_parquet(data: DataSet, originals: Originals, out: Path) -> Skipped:
             for split in set(data.splits.values()) or {TRAIN}
         }
         images = exported_images(
-            data.labels, originals, skipped, link=False, keep_metadata=data.keep_metadata
+            data.labels, source, skipped, link=False, keep_metadata=data.keep_metadata
         )
         for key, suffix, content in images:
             image = {"bytes": content, "path": as_utf8(PurePosixPath(key).stem + suffix)}

@@ -2,37 +2,23 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
 from lightning_app.errors import InputError
 from lightning_app.outputs.exports.splits import TRAIN, VALIDATION, stratified_split
+from lightning_app.outputs.exports.staging import DataSet
 from lightning_app.results.run import Run, Scored, most_specific
 
 if TYPE_CHECKING:  # It imports torch, which a plain export does not need.
-    from lightning_app.outputs.exports.embeddings import Embedded
-
-
-@dataclass(frozen=True)
-class DataSet:
-    """Labelled images to export."""
-
-    labels: Mapping[str, Sequence[Scored]]  # by key, the highest score first
-    multi_label: bool  # If not, each image has exactly one label.
-    splits: Mapping[str, str] = field(default_factory=dict)  # by key, or empty if it is not split
-    left_out: Sequence[tuple[str, str]] = ()  # the key of each other image, and the reason
-    keep_metadata: bool = False  # whether copies of the images keep their private metadata
-
-    def classes(self) -> list[str]:
-        """Return the sorted names of the labels."""
-        return sorted({label.name for labels in self.labels.values() for label in labels})
+    from lightning_app.outputs.exports.embeddings import RunVectors
 
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """Which images to export, and how to split them. `api.results.Options` describes the fields."""
+    """Which images to export, and how to split them. `ExportOptions` describes the fields."""
 
     min_score: float = 0
     drop_outliers: bool = False
@@ -52,18 +38,12 @@ class Selection:
             raise InputError(f"`seed` must be a whole number, got {self.seed!r}.")
 
 
-def select(run: Run, selection: Selection, embedded: Callable[[], "Embedded"]) -> DataSet:
+def select(run: Run, selection: Selection, embedded: Callable[[], "RunVectors"]) -> DataSet:
     """Filter a run's images by score, then outliers, then duplicates, and split the rest.
 
-    Args:
-        run: The labelled images.
-        selection: The filters and the split.
-        embedded: Returns the run's embeddings. It is called at most once, and only if needed.
-
-    Raises:
-        InputError: If no image is left, or too few to split.
+    `embedded` is called at most once, and only if the embeddings are needed.
     """
-    # It remembers what it read, and files may be deleted between exports, so work on a copy.
+    # The object caches the files that it compares, and they may be deleted between two exports.
     embedded = cache(lambda load=embedded: copy(load()))
     labels, reasons = run.by_key(), {}
     if selection.min_score:
@@ -92,7 +72,7 @@ def _duplicates(
     run: Run,
     labels: Mapping[str, Sequence[Scored]],
     selection: Selection,
-    embedded: Callable[[], "Embedded"],
+    embedded: Callable[[], "RunVectors"],
 ) -> dict[str, str]:
     """Return the image that replaces each duplicate, by key. Both are among `labels`.
 

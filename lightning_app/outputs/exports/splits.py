@@ -16,14 +16,8 @@ def stratified_split(
     has two or more groups gets at least one on each side, unless rarer classes of the same images
     have already placed them all. A class with one group stays in `TRAIN`.
 
-    Args:
-        classes: Each image's classes, by key. Images with no class are split as one more class.
-        groups: An ID for each image that is in a group, which is the key of one of its group.
-        fraction: The share of each class that should go to `VALIDATION`.
-        seed: Chooses the images. The result does not depend on the order of `classes`.
-
-    Returns:
-        Each image's split, by key.
+    `classes` and `groups` are by key. A group's ID is the key of one of its images. Images with no
+    class are split as one more class. The result does not depend on the order of `classes`.
     """
     sizes: dict[str, Counter[str]] = defaultdict(Counter)  # by class, its images in each group
     for key, names in classes.items():

@@ -1,24 +1,41 @@
-"""What the export formats share: the atomic output folder, and reading the images to write."""
+"""What the export formats share: the data set, the atomic output folder, and the images."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tqdm import tqdm
 
+from lightning_app.data.folder import ImageFolder
 from lightning_app.data.images import UnreadableImageError
 from lightning_app.data.images.decoding import is_stretched
 from lightning_app.data.images.formats import MAX_BYTES, SIGNATURE_BYTES, format_of, is_16_bit_png
 from lightning_app.data.images.stripping import to_jpeg, without_metadata
+from lightning_app.data.sources import Source, image_files
 from lightning_app.errors import InputError
 from lightning_app.files import EXPORT_MARKER, hidden_folder
-from lightning_app.outputs.exports.originals import Originals
 from lightning_app.outputs.locating import GONE
 from lightning_app.outputs.tables import write_skipped
-from lightning_app.results.run import Skipped
+from lightning_app.results.run import Scored, Skipped
 
 FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """Labelled images to export."""
+
+    labels: Mapping[str, Sequence[Scored]]  # by key, the highest score first
+    multi_label: bool  # If not, each image has exactly one label.
+    splits: Mapping[str, str] = field(default_factory=dict)  # by key, or empty if it is not split
+    left_out: Sequence[tuple[str, str]] = ()  # the key of each other image, and the reason
+    keep_metadata: bool = False  # whether copies of the images keep their private metadata
+
+    def classes(self) -> list[str]:
+        """Return the sorted names of the labels."""
+        return sorted({label.name for labels in self.labels.values() for label in labels})
 
 
 def check_new_folder(out: Path) -> None:
@@ -29,14 +46,15 @@ def check_new_folder(out: Path) -> None:
 
 @contextmanager
 def staged_export(out: Path, left_out: Iterable[tuple[str, str]]) -> Iterator[tuple[Path, Skipped]]:
-    """Yield a temporary folder and a list for skipped.csv, then rename the folder to `out`."""
+    """Yield a temporary folder and a list for skipped.csv, then rename the folder to `out`.
+
+    Every format returns that list: the key of each image that was not exported, and the reason.
+    """
     check_new_folder(out := out.resolve())
     with hidden_folder(out.parent) as stage:
         folder, skipped = stage / "export", list(left_out)
         folder.mkdir()
-        (folder / EXPORT_MARKER).write_text(
-            json.dumps({"version": FORMAT_VERSION}), encoding="utf-8"
-        )
+        (folder / EXPORT_MARKER).write_text(json.dumps({"version": FORMAT_VERSION}))
         yield folder, skipped
         write_skipped(folder, skipped)
         if out.exists():
@@ -45,27 +63,25 @@ def staged_export(out: Path, left_out: Iterable[tuple[str, str]]) -> Iterator[tu
 
 
 def exported_images(
-    keys: Collection[str], originals: Originals, skipped: Skipped, link: bool, keep_metadata: bool
+    keys: Collection[str], source: Source, skipped: Skipped, link: bool, keep_metadata: bool
 ) -> Iterator[tuple[str, str, Path | bytes]]:
     """Yield each image's key, its extension, and either a file to link to or bytes to write.
 
     The extension is chosen from the content, since the libraries rely on it.
 
-    Args:
-        keys: The images to export.
-        originals: Where they are.
-        skipped: The images that cannot be read are appended to it.
-        link: Whether to yield the files that need no conversion, instead of their bytes.
-        keep_metadata: Whether the bytes keep their private metadata.
+    Images that cannot be read are appended to `skipped`. With `link`, files that need no conversion
+    are yielded as paths.
     """
-    not_exported = dict.fromkeys(keys, GONE)
+    not_exported, files = dict.fromkeys(keys, GONE), image_files(source)
     with tqdm(desc="Exporting", total=len(keys), delay=1) as progress:
-        for key in filter(originals.files.__contains__, keys if link else ()):
-            if not _needs_conversion(head := _read_head(originals.files[key])):
+        for key in filter(files.__contains__, keys if link else ()):
+            if not _needs_conversion(head := _read_head(files[key])):
                 del not_exported[key]
                 progress.update()
-                yield key, f".{format_of(head)}", originals.files[key].absolute()
-        for sample in originals.fetch(list(not_exported)):
+                yield key, f".{format_of(head)}", files[key].absolute()
+        # A folder would read any key, and one from an edited table could point outside it.
+        known = files if isinstance(source, ImageFolder) else not_exported
+        for sample in source.fetch([key for key in not_exported if key in known]):
             try:
                 if _needs_conversion(sample.data):
                     data = to_jpeg(sample)
@@ -89,7 +105,7 @@ def _needs_conversion(data: bytes) -> bool:
 
 
 def _read_head(path: Path) -> bytes:
-    """Read what `_needs_conversion` needs, or b"". `Originals.fetch` then gives the reason."""
+    """Read what `_needs_conversion` needs, or b"". `Source.fetch` then gives the reason."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:

@@ -71,7 +71,7 @@ def find_existing(
     flat: Sequence[Keyword],
     misread: Collection[Keyword],
 ) -> Existing:
-    """Sort the keywords of sidecars and of their image by origin. `Embedded` has the arguments."""
+    """Sort keywords by origin. The last three arguments come from the image, through `Embedded`."""
     copied = {keyword for sidecar in sidecars for keyword in recorded(sidecar, "copied")}
     in_image = user_keywords(packets, flat)
     present, new_words = set(in_image), set(in_image) - copied

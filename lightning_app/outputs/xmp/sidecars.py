@@ -77,9 +77,8 @@ def write_sidecars(
 def undo_sidecars(sidecars: Iterable[Path], dry_run: bool) -> tuple[list[Outcome], Counter[str]]:
     """Take back what any run wrote in these .xmp files, and keep the user's later edits.
 
-    Returns:
-        An outcome for each sidecar that a run wrote, and the number of the user's decisions that
-        were taken back, by verdict. Failures are not raised.
+    Returns an outcome for each sidecar that a run wrote, and the number of the user's decisions
+    that were taken back, by verdict. Failures are not raised.
     """
     list_folder = lru_cache(maxsize=256)(places.names_by_stem)
     outcomes: list[Outcome] = []

@@ -12,8 +12,7 @@ import pytest
 
 from lightning_app.data.folder import ImageFolder
 from lightning_app.outputs.exports.datasets import write_fiftyone
-from lightning_app.outputs.exports.originals import Originals
-from lightning_app.outputs.exports.selection import DataSet
+from lightning_app.outputs.exports.staging import DataSet
 from lightning_app.results.run import Scored
 
 pytestmark = pytest.mark.skipif("FIFTYONE_PYTHON" not in os.environ, reason="needs FiftyOne")
@@ -38,7 +37,7 @@ def test_fiftyone_loads_categories_and_tags(tmp_path, picture):
         file.parent.mkdir(exist_ok=True)
         file.write_bytes(picture("red", format="TIFF" if "tif" in key else "PNG"))
     animal, dog = Scored(("animal",), 0.75), Scored(("animal", "<b>犬/1</b>"), 0.5)
-    originals = Originals(files, ImageFolder(tmp_path, keys).fetch)
+    originals = ImageFolder(tmp_path, keys)
     runs = {
         "discover": [[dog], [animal], [Scored(("1",), 1)]],
         "tag": [[], [animal, dog], [animal]],

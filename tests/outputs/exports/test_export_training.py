@@ -4,6 +4,7 @@ import json
 import random
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import datasets
 import numpy as np
@@ -18,10 +19,10 @@ from imagetaxa import InputError, discover, tag
 from lightning_app.data.listed import Listed
 from lightning_app.data.sources import open_source
 from lightning_app.outputs.exports import parquet
-from lightning_app.outputs.exports.embeddings import Embedded
-from lightning_app.outputs.exports.originals import originals_of
-from lightning_app.outputs.exports.selection import DataSet, Selection, select
+from lightning_app.outputs.exports.embeddings import RunVectors
+from lightning_app.outputs.exports.selection import Selection, select
 from lightning_app.outputs.exports.splits import stratified_split
+from lightning_app.outputs.exports.staging import DataSet
 from lightning_app.results.run import Run, Scored
 from lightning_app.sheets import write_csv
 from tests.support.exporting import make_run, read_table
@@ -31,7 +32,7 @@ NAMES |= {"ant/0.png": "ant"}  # It sorts first, so it would shift the other cla
 
 
 class Known:
-    """Stands for `Embedded`, with given duplicates and outliers."""
+    """Stands for `RunVectors`, with given duplicates and outliers."""
 
     def __init__(self, groups=(), outliers=()):
         self.similar_groups = lambda: {key: group[0] for group in groups for key in group}
@@ -143,7 +144,7 @@ def test_a_tag_run_loses_its_low_tags_and_the_outliers_of_its_embeddings():
     data = select(
         run,
         selection,
-        lambda: Embedded(keys, embeddings.half(), source=Listed(dict.fromkeys(keys, b""))),
+        lambda: RunVectors(keys, embeddings.half(), source=Listed(dict.fromkeys(keys, b""))),
     )
     assert data.left_out == [("7", "it is an outlier")]
     assert data.classes() == ["animal"]
@@ -211,7 +212,7 @@ def test_parquet_of_tags_has_lists_of_labels(imagetaxa, photos):
 
 def test_parquet_has_bounded_row_groups_and_files_or_is_not_written(photos, monkeypatch):
     data = DataSet({key: [Scored((name,), 1)] for key, name in NAMES.items()}, False)
-    originals = originals_of(open_source("photos"))
+    originals = open_source("photos")
     monkeypatch.setattr(parquet, "_MAX_GROUP_ROWS", 4)
     parquet.write_parquet(data, originals, Path("rows"))
     groups = pq.read_metadata("rows/data/train-00000-of-00001.parquet").to_dict()["row_groups"]
@@ -227,7 +228,7 @@ def test_parquet_has_bounded_row_groups_and_files_or_is_not_written(photos, monk
         raise OSError("disconnected")
 
     with pytest.raises(OSError, match="disconnected"):
-        parquet.write_parquet(data, type(originals)({}, fail_half_way), Path("failed/set"))
+        parquet.write_parquet(data, SimpleNamespace(fetch=fail_half_way), Path("failed/set"))
     assert not list(Path("failed").iterdir())
 
 
