@@ -24,24 +24,16 @@ Collate = Callable[[Iterator[Sample]], Any]
 class Share(IterableDataset):
     """An iterable dataset of one rank's part of a source. Each item is a collated batch.
 
-    Args:
-        source: The whole collection.
-        batch_size: The number of samples in a batch.
-        rank: This process's rank.
-        ranks: The world size.
-        workers: The number of data-loading processes of this rank. With 0, it loads its own
-            batches.
-        seed: The seed to shuffle the source with, or None to keep its order.
-        collate: Makes a batch from an iterator of samples, which it must exhaust. Files are read
-            only as it advances, so it need not hold them all in memory.
+    `collate` must exhaust its iterator of samples. Files are read only as it advances, so it need
+    not hold them all in memory.
     """
 
     source: Source
     batch_size: int
     rank: int = 0
-    ranks: int = 1
-    workers: int = 0
-    seed: int | None = None
+    ranks: int = 1  # the world size
+    workers: int = 0  # data-loading processes of this rank; with 0, it loads its own batches
+    seed: int | None = None  # None keeps the source's order.
     collate: Collate = field(default=list, kw_only=True)
 
     def __iter__(self) -> Iterator[Any]:
@@ -131,6 +123,7 @@ class EpochShare(Share):
 
     seed: int = 0
     start: int = 0
+    held_out: frozenset[str] = frozenset()  # These keys are left out, which shortens their batches.
 
     def _batches(self) -> Iterator[Iterator[Sample]]:
         # A DataLoader always takes its first batch from worker 0, so resuming rotates the workers.
@@ -141,7 +134,8 @@ class EpochShare(Share):
         steps = map(chain, *map(self._slices, parts))
         for done in islice(steps, len(range(worker, self.start, self._num_readers))):
             deque(done, maxlen=0)  # Read past its samples.
-        yield from steps
+        for batch in steps:
+            yield (sample for sample in batch if sample.key not in self.held_out)
 
     def __len__(self) -> int:
         """Return the number of steps in the whole epoch, including those before `start`."""

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Self
 
 from lightning_app.data.images import Sample, UnreadableImageError
@@ -21,8 +21,7 @@ from lightning_app.data.images.formats import (
     suffix_of,
     unknown_format_reason,
 )
-from lightning_app.data.images.stamp import stamp_of
-from lightning_app.data.libraries import is_in_library, is_library_data
+from lightning_app.data.images.sample import stamp_of
 from lightning_app.data.metadata import METADATA_SUFFIXES, read_metadata, sample_fields
 from lightning_app.data.shuffling import part_of
 from lightning_app.files import EXPORT_MARKER
@@ -41,6 +40,12 @@ _RESULT_FILES = re.compile(  # and the backups of edited ones
     r"|(categories|failures|findings|images|skipped)\.csv)((\.\d+)?\.bak)?"
 )
 _READING_ERRORS = (UnreadableImageError, MemoryError, OSError)
+# Apple Photos, iPhoto, Aperture, Capture One and Lightroom
+_LIBRARY = re.compile(
+    r".+\.(photoslibrary|(migrated)?(photo|ap)library|cocatalog|lrlibrary)|iPhoto Library",
+    re.IGNORECASE | re.DOTALL,
+)
+_ORIGINALS = {"originals", "masters"}
 
 
 @dataclass(frozen=True)
@@ -171,14 +176,10 @@ def find_files(root: Path, everything: bool = False) -> tuple[list[str], int]:
 
 
 def find_named(paths: Sequence[Path]) -> tuple[Path, list[str], int]:
-    """List the given files, and the files below the given folders.
+    """List the given files and folders: their common parent, then what `find_files` returns.
 
     System files, sidecars and a photo library's previews are ignored, since a shell's `*` matches
     them too. It never matches a hidden file, so one that is in `paths` is kept.
-
-    Returns:
-        The common parent folder, the sorted paths relative to it, and the number of ignored
-        entries.
     """
     paths = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100
     root = Path(os.path.commonpath([path.parent for path in paths]))
@@ -253,3 +254,18 @@ def _image_bytes(path: Path) -> bytes:
             raise UnreadableImageError(TOO_MANY_BYTES)
         file.seek(0)
         return file.read(info.st_size)
+
+
+def is_in_library(path: PurePath) -> bool:
+    """Return whether an absolute path is a photo library, or is inside one."""
+    return any(map(_LIBRARY.fullmatch, path.parts))
+
+
+def is_library_data(path: PurePath) -> bool:
+    """Return whether an absolute path is in a photo library, but not among its originals."""
+    for index, name in enumerate(path.parts):
+        if _LIBRARY.fullmatch(name):
+            # Lightroom has one more level: a folder for each account.
+            inside = path.parts[index + (2 if name.lower().endswith(".lrlibrary") else 1) :]
+            return bool(inside) and inside[0].lower() not in _ORIGINALS
+    return False

@@ -1,15 +1,12 @@
-"""Choosing the labelled images that a fit validates on, and leaving them out of its batches."""
+"""Choosing the labelled images that a fit validates on."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from itertools import chain, islice
 from typing import NamedTuple
 
 from tqdm import tqdm
 
-from lightning_app.data.batches import EpochShare
-from lightning_app.data.images import Sample
 from lightning_app.data.sources import Source, deferred
 from lightning_app.data.tags import tags_of
 from lightning_app.files import fingerprint
@@ -50,14 +47,3 @@ def choose_held_out(tags: Mapping[str, tuple[str, ...]], share: float) -> list[s
             chosen.append(key)
             left.subtract(names)
     return chosen
-
-
-@dataclass
-class TrainingShare(EpochShare):
-    """An epoch's batches without the held-out images. They get smaller, and not fewer."""
-
-    held_out: frozenset[str] = frozenset()
-
-    def _batches(self) -> Iterator[Iterator[Sample]]:
-        for batch in super()._batches():
-            yield (sample for sample in batch if sample.key not in self.held_out)

@@ -67,9 +67,6 @@ def keep_matching(labels: Mapping[str, str], keys: Collection[str]) -> dict[str,
 
     Keys may differ in case, spacing or path separator if the match is unique. Labels that match no
     image are dropped with a warning.
-
-    Raises:
-        InputError: If no label matches, or an image has two different labels.
     """
     matches = match_keys(labels, keys)
     kept: dict[str, str] = {}
@@ -105,12 +102,7 @@ def require_truth(truth: Mapping[str, str | None]) -> dict[str, str]:
 
 
 def warn_of_missing_names(true: Iterable[str], vocabulary: Iterable[str]) -> None:
-    """Warn of the true names that the vocabulary lacks, since no image can be given them.
-
-    Args:
-        true: The true name of each image that is scored.
-        vocabulary: The names that images can be given, including those of any labels.
-    """
+    """Warn of the images' true names that the vocabulary, with any labels' names, lacks."""
     counts, known = Counter(true), {normalise(plain_class_name(it)) for it in vocabulary}
     if missing := sorted(name for name in counts if normalise(name) not in known):
         shown = first_few(map(repr, missing))
@@ -126,10 +118,6 @@ def gcd_split(truth: Mapping[str, str], seed: int) -> dict[str, str]:
 
     The first half of the classes, sorted by name, are the Old classes. Half of the images of each
     Old class are labelled. The papers' own splits are in `layouts`.
-
-    Args:
-        truth: Every image's ground-truth label, by key.
-        seed: Selects which images are labelled.
     """
     classes: dict[str, list[str]] = {}
     # With a hash order, unlike a shuffle, one unreadable image barely changes the split.

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from lightning_app.data.metadata import CLASS_NAMES_FILE, MAX_METADATA_BYTES
 from lightning_app.data.remote import RemoteFile, UnavailableInputError
-from lightning_app.taxonomy.class_names import plain_class_names
+from lightning_app.taxonomy.class_names import plain_class_list
 
 Location = Path | RemoteFile
 _CONNECTIONS = 8
@@ -68,7 +68,7 @@ def _relative_paths(files: Sequence[Location]) -> list[str]:
 
 
 def map_files(function: Callable[[T], R], files: Sequence[T], are_remote: bool) -> list[R]:
-    """Apply `function` to each file, with a progress bar. Remote files are read side by side."""
+    """Apply `function` to each file, with a progress bar. Remote files are read concurrently."""
     if not are_remote:
         return list(map(function, tqdm(files, "Indexing", delay=2)))
     # Unlike an executor, this pool does not wait for the other files after an error or Ctrl-C.
@@ -79,9 +79,7 @@ def map_files(function: Callable[[T], R], files: Sequence[T], are_remote: bool) 
 def read_class_names(file: Location) -> list[str]:
     """Return the names of the class list in the file's folder or the one above, if it has one."""
     text = _read_class_list(file).decode("utf-8-sig", "replace")
-    lines = [line.strip() for line in re.split(r"\r\n?|\n", text)]
-    names = plain_class_names(set(lines) - {""})
-    return [names.get(line, "") for line in lines]
+    return plain_class_list([line.strip() for line in re.split(r"\r\n?|\n", text)])
 
 
 def _read_class_list(file: Location) -> bytes:

@@ -33,12 +33,7 @@ def read_metadata(read: Callable[[], bytes], size: int, suffix: str) -> dict[str
 def sample_fields(
     files: Iterable[dict[str, Any]], class_names: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """Merge a sample's parsed metadata files into arguments for `Sample`.
-
-    Args:
-        files: The results of `read_metadata`. An earlier file has priority.
-        class_names: The name of each class index, if known.
-    """
+    """Merge a sample's `read_metadata` results into arguments for `Sample`. The earlier wins."""
     fields: dict[str, Any] = {}
     for file in files:
         fields = file | fields

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from lightning_app.data.images.formats import SUFFIXES, format_of, suffix_of
 from lightning_app.data.metadata import valid_fields
 from lightning_app.data.remote import is_url
-from lightning_app.taxonomy.class_names import plain_class_names
+from lightning_app.taxonomy.class_names import plain_class_list
 
 # The usual names of each column, in order of priority
 _IMAGE = ("image", "img", "jpg", "png", "webp", "photo", "picture", "image_path", "file_name")
@@ -23,23 +23,14 @@ _ROWS_TO_INSPECT = 16
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns that hold each part of a sample.
+    """The columns that hold each part of a sample."""
 
-    Attributes:
-        image: The column of images: Hugging Face's `{bytes, path}`, bytes, or paths.
-        other_images: Further image columns, such as masks, which are not read.
-        only_paths: Whether the image column's type is text.
-        metadata: The column for each of "label", "tags" and "caption" that the file has.
-        class_names: The names of each `ClassLabel` column's classes.
-        partition: The value of a column that is in a folder's name, and not in the file.
-    """
-
-    image: str
-    other_images: list[str]
-    only_paths: bool
-    metadata: Mapping[str, str]
-    class_names: Mapping[str, list[str]]
-    partition: Mapping[str, str | int]
+    image: str  # holds Hugging Face's `{bytes, path}`, bytes, or paths
+    other_images: list[str]  # such as masks, which are not read
+    only_paths: bool  # whether the image column's type is text
+    metadata: Mapping[str, str]  # the column for each of "label", "tags" and "caption", if any
+    class_names: Mapping[str, list[str]]  # of each `ClassLabel` column
+    partition: Mapping[str, str | int]  # the columns whose one value is in a folder's name
 
     @property
     def names(self) -> list[str]:
@@ -71,12 +62,7 @@ class Columns:
 
 
 def find_columns(file: Any, folders: Sequence[str]) -> Columns | None:
-    """Return the columns to read, or None if there are no images.
-
-    Args:
-        file: A `pyarrow.parquet.ParquetFile`.
-        folders: The names of the folders that hold it.
-    """
+    """Return the columns of a `ParquetFile` below `folders`, or None if it has no images."""
     schema = file.schema_arrow
     features = _features(schema)
     kinds = {field.name: _kind(field.type) for field in schema}
@@ -96,7 +82,7 @@ def find_columns(file: Any, folders: Sequence[str]) -> Columns | None:
     image = _by_name(images, _IMAGE) or min(images, key=lambda n: bool(_ANNOTATION.search(n)))
     del kinds[image]
     class_names = {
-        name: _plain(list(map(str, names)))
+        name: plain_class_list(list(map(str, names)))
         for name, feature in features.items()
         if isinstance(names := feature.get("names"), list)
     }
@@ -127,11 +113,6 @@ def _partitions(folders: Sequence[str]) -> Iterator[tuple[str, str | int]]:
         column, _, value = map(unquote, folder.partition("="))
         if value not in ("", "__HIVE_DEFAULT_PARTITION__"):  # That one holds the nulls.
             yield column, int(value) if re.fullmatch(r"-?\d{1,18}", value) else value
-
-
-def _plain(classes: list[str]) -> list[str]:
-    names = plain_class_names(set(classes))
-    return [names[name] for name in classes]
 
 
 def _features(schema: Any) -> dict[str, dict[str, Any]]:

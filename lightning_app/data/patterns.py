@@ -16,9 +16,7 @@ from lightning_app.errors import InputError
 def expand(pattern: str) -> list[Path]:
     """Return the paths that a glob or brace pattern matches. An existing path is kept as is.
 
-    Raises:
-        InputError: If the pattern, or one of its alternatives, matches nothing. In a choice of
-            extensions such as `*.{jpg,png}`, one match is enough.
+    Every alternative must match something. Of extensions such as `*.{jpg,png}`, one is enough.
     """
     if Path(pattern).expanduser().exists():
         return [Path(pattern).expanduser()]

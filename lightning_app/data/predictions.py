@@ -27,10 +27,8 @@ TagScores = dict[str, dict[str, float]]  # each tag's score, by image key
 def read_tag_scores(path: Path) -> TagScores | None:
     """Read a tags.jsonl, or a CSV with the columns `key`, `tag` and perhaps `score`.
 
-    A tag without a score has the score 1. A blank tag stands for an image that has no tags.
-
-    Returns:
-        The scores, or None if the file is a CSV without a `tag` column.
+    A tag without a score has the score 1. A blank tag stands for an image that has no tags. A CSV
+    without a `tag` column gives None.
     """
     try:
         rows = _json_rows(path) if path.suffix.lower() in (".jsonl", ".json") else _csv_rows(path)
@@ -57,14 +55,8 @@ def match_predictions(
 ) -> dict[str, T]:
     """Return the predictions under the images' exact keys.
 
-    Args:
-        predictions: By key, as the file spells it.
-        source: The images.
-        keys: All their keys.
-        optional: The keys that need no prediction. Neither do images that cannot be read.
-
-    Raises:
-        InputError: If any other image has no prediction, since leaving it out could raise a score.
+    Every readable image needs a prediction unless its key is `optional`, since leaving it out could
+    raise a score.
     """
     matches = match_keys(predictions, keys)
     warn_of_unmatched(predictions, matches, keys, "prediction")

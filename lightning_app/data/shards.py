@@ -54,11 +54,6 @@ class Shards:
         self.files = by_name(paths)
         self._shards = {name: Shard(path) for name, path in self.files.items()}
 
-    @property
-    def paths(self) -> list[Path]:
-        """The shards that are local files."""
-        return [shard.path for shard in self._shards.values() if isinstance(shard.path, Path)]
-
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
         for name, rows in part_of_groups(self._sizes, part, parts, seed):
             yield from self._read_shard(name, rows, seed)
@@ -153,19 +148,10 @@ def write_shards(
     shard_size: int,
     extra_fields: Mapping[str, Any] | None = None,
 ) -> int:
-    """Write samples to 000000.tar, 000001.tar and so on, with the image bytes unchanged.
+    """Write samples to 000000.tar and so on, with the image bytes unchanged. Return their number.
 
-    Samples get numeric keys, because a dot in a key would merge samples in webdataset. The original
-    key is stored as `source` in the sample's .json.
-
-    Args:
-        samples: The samples, in the order to write them.
-        folder: An existing folder for the shards.
-        shard_size: The maximum number of samples in a shard.
-        extra_fields: Fields to add to every sample's .json.
-
-    Returns:
-        The number of samples written.
+    Samples get numeric keys, because a dot in a key would merge samples in webdataset. Each
+    sample's .json has the original key as `source`, and the `extra_fields`.
     """
     from webdataset.writer import TarWriter  # Imported late, because it imports torch.
 

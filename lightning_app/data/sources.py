@@ -23,7 +23,7 @@ from lightning_app.errors import InputError, first_few
 
 log = logging.getLogger(__name__)
 
-_MAX_TEASERS = 10  # A data set's folder may hold a few pictures for its README.
+_MAX_LOOSE_IMAGES = 10  # A data set's folder may hold a few pictures for its README.
 
 
 class Source(Protocol):
@@ -47,15 +47,10 @@ class Source(Protocol):
 
 
 def open_source(images: str | Sequence[str] | None) -> Source:
-    """Open images, shards or Parquet files as a `Source`.
+    """Open images, shards or Parquet files as a `Source`. None opens the demo.
 
-    Args:
-        images: One or more files, folders, globs or brace patterns. Those of shards and Parquet
-            files may be URLs. Or a public data set's subset, as `FOLDER:SUBSET` or by its
-            annotation file. None opens the demo.
-
-    Raises:
-        InputError: If a path does not exist, or no image is found.
+    `images` are files, folders, globs, brace patterns or URLs. Or they are a public data set's
+    subset, as `FOLDER:SUBSET` or by its annotation file.
     """
     if images is None:
         return Shards([demo_shard()])
@@ -121,11 +116,11 @@ def _open_files(name: str, folder: Path, keys: list[str], ignored: int) -> Sourc
     """Open the listed files as shards, Parquet or images, whichever hold the most images."""
     shards = [folder / key for key in keys if is_shard(key)]
     images = sum(suffix_of(key) in SUFFIXES for key in keys)
-    if len(shards) > images or (images <= _MAX_TEASERS and sum(map(_count, shards)) > images):
+    if len(shards) > images or (images <= _MAX_LOOSE_IMAGES and sum(map(_count, shards)) > images):
         _note_loose_images(name, images, len(shards), "shards")
         return Shards(shards)
     tables = [folder / key for key in keys if is_parquet(key)]
-    if 0 < images <= _MAX_TEASERS and sum(map(rows_with_images, tables)) > images:
+    if 0 < images <= _MAX_LOOSE_IMAGES and sum(map(rows_with_images, tables)) > images:
         _note_loose_images(name, images, len(tables), "Parquet files")
         return ParquetImages(tables)
     source = ImageFolder(folder, keys)

@@ -30,12 +30,8 @@ class TarEntry(NamedTuple):
 def list_samples(file: IO[bytes]) -> tuple[list[TarEntry], list[str]]:
     """List the samples in a tar stream, which may be several archives joined end to end.
 
-    Returns:
-        The samples' locations, and the names of the extra images that belong to a sample, such as
-        masks. A key that a later archive repeats gets the suffix `~2`, `~3` and so on.
-
-    Raises:
-        tarfile.TarError: If the stream is truncated or damaged.
+    Also return the names of extra images, such as masks. A key that a later archive repeats gets
+    the suffix `~2`, `~3` and so on. A truncated or damaged stream raises `tarfile.TarError`.
     """
     groups: list[_Members] = [{}]
     for members in _archives(file):

@@ -11,7 +11,7 @@ from lightning import Trainer
 
 from lightning_app.collectives import broadcast_from_rank_zero
 from lightning_app.data.batches import EpochShare
-from lightning_app.data.held_out import Survey, TrainingShare, choose_held_out, survey
+from lightning_app.data.held_out import Survey, choose_held_out, survey
 from lightning_app.data.labels import keep_matching, read_labels
 from lightning_app.data.selection import SelectedImages
 from lightning_app.data.sources import Source, deferred, open_collection
@@ -111,7 +111,7 @@ class TrainingDataModule(ImageDataModule):
         source, held_out = self.train_source, frozenset(self.held_out_keys)
         # All workers take the same number of steps, so too many would make batches small.
         workers = min(self._workers, len(source) // (8 * ranks * self.batch_size))
-        share = TrainingShare(source, self.batch_size, rank, ranks, workers, held_out=held_out)
+        share = EpochShare(source, self.batch_size, rank, ranks, workers, held_out=held_out)
         return Epochs(self.trainer, share, self._load)
 
     def val_dataloader(self) -> Iterable[Any]:

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from lightning_app.data.folder import read_deferred
 from lightning_app.data.images import Sample
 from lightning_app.data.images.identity import picture_id
-from lightning_app.data.images.stamp import Stamp, stamp_of
+from lightning_app.data.images.sample import Stamp, stamp_of
 from lightning_app.data.sources import Source, deferred
 from lightning_app.files import cache_database, cache_folder
 

@@ -42,7 +42,7 @@ def edit_distance(tree: Tree, first: Iterable[int], second: Iterable[int]) -> in
     small, large = sorted((set(first), set(second)), key=len)
     if small <= large:
         return len(large) - len(small)
-    nodes, columns = _Postorder(tree, small), _Columns(_Postorder(tree, large))
+    nodes, columns = _Postorder(tree, small), _ForestColumns(_Postorder(tree, large))
     paired: dict[int, np.ndarray] = {}
     for keyroot in nodes.keyroots:
         start, rows = nodes.starts[keyroot], [columns.first_row]
@@ -73,7 +73,7 @@ class _Postorder:
         self.starts.append(start)
 
 
-class _Columns:
+class _ForestColumns:
     """The columns of a distance table: one for each forest of the larger tree.
 
     Each keyroot has a run of columns: the empty forest, then each postorder prefix of its subtree.

@@ -126,8 +126,8 @@ def check_folder(out: Path, source: Source) -> None:
 
     Only shards that an earlier `annotate` run wrote may be replaced.
     """
-    inputs = source.paths if isinstance(source, Shards) else []
-    if any(path.resolve().parent == out.resolve() for path in inputs):
+    inputs = source.files.values() if isinstance(source, Shards) else []
+    if any(isinstance(it, Path) and it.resolve().parent == out.resolve() for it in inputs):
         raise InputError(f"{out} holds the shards to annotate: name a new folder with --out.")
     if not all(map(_is_annotated, out.glob("*.tar"))):
         raise InputError(f"{out} already holds other shards: name a new folder with --out.")

@@ -24,6 +24,12 @@ def plain_class_names(classes: Collection[str]) -> dict[str, str]:
     return {name: plain_class_name(name) for name in classes}
 
 
+def plain_class_list(classes: list[str]) -> list[str]:
+    """Return the plain names of a list of classes, which may have repeats and blanks."""
+    names = plain_class_names(set(classes) - {""})
+    return [names.get(name, "") for name in classes]
+
+
 @lru_cache(maxsize=1 << 16)
 def plain_class_name(name: str) -> str:
     """Return a class's name without a WordNet 3.0 id or synonyms. An id alone gives its lemma."""

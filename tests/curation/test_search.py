@@ -18,7 +18,6 @@ from imagetaxa import InputError, search
 from lightning_app.curation.search import rank_sentence
 from lightning_app.curation.sentences import clean_query, parse_sentence
 from lightning_app.data import folder
-from lightning_app.data.images import stamp
 from lightning_app.data.sources import open_source
 from lightning_app.embedding import image, text
 from lightning_app.embedding.digests import DigestMemo
@@ -37,7 +36,7 @@ COLOURS = {"blue.bmp": "blue", "green.bmp": "green", "warm/gold.bmp": "gold", "w
 @pytest.fixture
 def photos(tmp_path, picture, monkeypatch):
     """A folder of files of one size, which count as settled at once."""
-    monkeypatch.setattr(stamp, "_SETTLING_NS", 0)
+    monkeypatch.setattr("lightning_app.data.images.sample._SETTLING_NS", 0)
     (tmp_path / "photos" / "warm").mkdir(parents=True)
     for key, colour in COLOURS.items():
         (tmp_path / "photos" / key).write_bytes(picture(colour, format="BMP"))
@@ -205,7 +204,7 @@ def test_a_later_call_loads_nothing_and_sees_every_change(
 
 
 def test_a_file_that_changed_just_now_is_read_again(find, photos, reads, monkeypatch):
-    monkeypatch.setattr(stamp, "_SETTLING_NS", 60 * 10**9)
+    monkeypatch.setattr("lightning_app.data.images.sample._SETTLING_NS", 60 * 10**9)
     os.utime(photos / "blue.bmp", (0, 0))
     for _ in range(2):
         find(photos, "a dog")

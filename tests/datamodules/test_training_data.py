@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 
 from lightning_app.data.batches import EpochShare
 from lightning_app.data.folder import ImageFolder
-from lightning_app.data.held_out import TrainingShare, choose_held_out, survey
+from lightning_app.data.held_out import choose_held_out, survey
 from lightning_app.data.images import Sample
 from lightning_app.data.selection import SelectedImages
 from lightning_app.data.tags import below_most_specific, most_specific, true_tags
@@ -90,7 +90,7 @@ def test_held_out_images_leave_each_tag_two_to_train_on():
 
 def test_held_out_images_are_in_no_training_batch():
     held_out = frozenset({"3", "17", "29"})
-    shares = [TrainingShare(source(30), 4, rank, 2, held_out=held_out) for rank in range(2)]
+    shares = [EpochShare(source(30), 4, rank, 2, held_out=held_out) for rank in range(2)]
     steps = [list(map(keys, share)) for share in shares]
     assert [len(own) for own in steps] == [4, 4]
     seen = sorted(key for own in steps for step in own for key in step)

@@ -41,9 +41,7 @@ class ColourSpace:
     def to_srgb(self, values: np.ndarray, maximum: float) -> Image.Image:
         """Convert pixels to 8-bit sRGB, and compress any highlights above reference white.
 
-        Args:
-            values: Grey or RGB pixels [H, W, C], with or without alpha.
-            maximum: The value of a full signal.
+        `values` are grey or RGB [H, W, C], with or without alpha. A full signal is `maximum`.
         """
         height, width, channels = values.shape
         colours = [0, 0, 0] if channels < 3 else [0, 1, 2]

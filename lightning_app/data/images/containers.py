@@ -104,22 +104,15 @@ class TiffEntry(NamedTuple):
 
 
 class TiffStructure:
-    """The image file directories (IFDs) of a TIFF file, an EXIF block or a TIFF-like raw file.
-
-    Attributes:
-        order: The byte order, as `struct` writes it.
-        offset: The format of an offset, which has 64 bits in BigTIFF.
-        count: The format of a directory's number of entries.
-        first: The position of the first directory.
-    """
+    """The image file directories (IFDs) of a TIFF file, an EXIF block or a TIFF-like raw file."""
 
     def __init__(self, data: memoryview) -> None:
         self.data = data
-        self.order = {b"II": "<", b"MM": ">"}[bytes(data[:2])]
-        is_big = ord("+") in data[2:4]
+        self.order = {b"II": "<", b"MM": ">"}[bytes(data[:2])]  # as `struct` writes it
+        is_big = ord("+") in data[2:4]  # BigTIFF has 64-bit offsets.
         self.offset = struct.Struct(self.order + ("Q" if is_big else "I"))
-        self.count = struct.Struct(self.order + ("Q" if is_big else "H"))
-        (self.first,) = self.offset.unpack_from(data, self.offset.size)
+        self.count = struct.Struct(self.order + ("Q" if is_big else "H"))  # a directory's length
+        (self.first,) = self.offset.unpack_from(data, self.offset.size)  # a directory's position
 
     def directory(self, start: int) -> tuple[dict[int, TiffEntry], int]:
         """Return a directory's entries by tag, and the position of the next directory or 0."""

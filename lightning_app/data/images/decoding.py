@@ -37,13 +37,7 @@ pillow_heif.register_heif_opener(depth_images=False, aux_images=False)
 
 
 def decode(data: bytes, suffix: str, at_least: int | None) -> Image.Image:
-    """Decode a file's main image to upright 8-bit sRGB.
-
-    Args:
-        data: The file's bytes.
-        suffix: Its lower-case extension, to tell camera raw from TIFF and for error messages.
-        at_least: The shorter side that a large image may be reduced to. None keeps the full size.
-    """
+    """Do the work of `Sample.decode`. The lower-case `suffix` tells camera raw from TIFF."""
     format = formats.format_of(data)
     if format is None:
         raise UnreadableImageError(formats.unknown_format_reason(suffix))

@@ -18,9 +18,8 @@ _FILLERS = bytes(64), bytes(range(254, 0, -3))
 def first_image(jpeg: memoryview) -> tuple[list[Part], bool]:
     """Return the segments up to the last scan's data, and whether every scan is there."""
     segments, is_progressive = [], False
-    missing = {
-        (-1, -1)
-    }  # Each (component, coefficient) that lacks its last bit. None is known yet.
+    # Each (component, coefficient) that lacks its last bit. A placeholder waits for the frame.
+    missing = {(-1, -1)}
     for segment in jpeg_segments(_without_samsung_trailer(jpeg)):
         segments.append(segment)
         kind, content, _ = segment

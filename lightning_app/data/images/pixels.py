@@ -21,14 +21,10 @@ _TRANSPOSES = {  # by EXIF orientation
 
 
 def to_upright_srgb(image: Image.Image, orientation: int, at_least: int | None) -> Image.Image:
-    """Downscale an image, convert it to 8-bit sRGB and apply its orientation.
+    """Downscale an image of any 8-bit mode, convert it to sRGB and apply an EXIF orientation.
 
-    Downscaling comes first, so that the other steps process few pixels.
-
-    Args:
-        image: A decoded image in any 8-bit mode. Transparency is composited on white.
-        orientation: The EXIF orientation, from 1 to 8.
-        at_least: The shorter side that a large image may be reduced to. None keeps the full size.
+    Downscaling comes first, so that the other steps process few pixels. `at_least` is as in
+    `Sample.decode`. Transparency is composited on white.
     """
     profile = image.info.get("icc_profile")
     image = _to_srgb(_reduced(image, _reduction_factors(image.size, at_least)), profile)

@@ -1,43 +1,61 @@
-"""One image file's bytes and metadata."""
+"""One image file's bytes and metadata, and the stamp that shows whether the file has changed."""
 
 import hashlib
+import os
+import stat
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from PIL import Image
 
 from lightning_app.data.images.colour import hdr_space
 from lightning_app.data.images.decoding import decode, is_stretched
 from lightning_app.data.images.formats import UnreadableImageError, suffix_of
-from lightning_app.data.images.stamp import Stamp
 from lightning_app.errors import InputError
+
+# File times are as coarse as 2 s, so a second change soon after the first may not alter them.
+_SETTLING_NS = 3_000_000_000
+
+
+class Stamp(NamedTuple):
+    """A file's absolute path, and the metadata that any later change to it will alter."""
+
+    path: str
+    size: int
+    inode: int
+    modified_ns: int
+    changed_ns: int  # Unlike the modification time, programs cannot set it back.
+
+
+def stamp_of(path: str) -> Stamp | None:
+    """Return a regular file's stamp. Return None for anything else, or if it changed just now."""
+    try:
+        info = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    now = time.time_ns()
+    # The modification time may be far in the future, if a camera's clock was wrong.
+    is_settled = min(now - info.st_ctime_ns, abs(now - info.st_mtime_ns)) >= _SETTLING_NS
+    if not is_settled or not stat.S_ISREG(info.st_mode):
+        return None
+    return Stamp(path, info.st_size, info.st_ino, info.st_mtime_ns, info.st_ctime_ns)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """One image file's bytes and metadata.
+    """One image file's bytes and metadata."""
 
-    Attributes:
-        key: The image's unique name in its source.
-        data: The encoded file. It is empty if the file could not be read.
-        label: Its ground-truth class, if known.
-        tags: Its ground-truth tags. None means unknown, and an empty tuple means no tags.
-        caption: Its caption, if any.
-        error: The reason why `data` is empty.
-        label_is_index: Whether `label` is only a class's number, and so is not a tag.
-        stamp: The file that holds `data`, if its source deferred reading it.
-        picture: Its `picture_id`, once it has been embedded.
-    """
-
-    key: str
-    data: bytes = b""
-    label: str | None = None
-    tags: tuple[str, ...] | None = None
+    key: str  # unique in its source
+    data: bytes = b""  # the encoded file, or empty if it could not be read
+    label: str | None = None  # the true class, if known
+    tags: tuple[str, ...] | None = None  # the true tags: None if unknown, and () if it has none
     caption: str | None = None
-    error: str | None = None
-    label_is_index: bool = field(default=False, compare=False)
-    stamp: Stamp | None = field(default=None, compare=False)
-    picture: str = field(default="", compare=False)
+    error: str | None = None  # why `data` is empty
+    label_is_index: bool = field(default=False, compare=False)  # A class's number is not a tag.
+    stamp: Stamp | None = field(default=None, compare=False)  # its file, if reading was deferred
+    picture: str = field(default="", compare=False)  # its `picture_id`, once it has been embedded
 
     def digest(self) -> bytes:
         """Return the image's key in the caches, which is the SHA-256 hash of its bytes.
@@ -51,14 +69,9 @@ class Sample:
         return digest.digest()
 
     def decode(self, at_least: int | None = None) -> Image.Image:
-        """Decode the image to upright 8-bit sRGB, with any transparency composited on white.
+        """Decode the image to upright 8-bit sRGB on white, or raise `UnreadableImageError`.
 
-        Args:
-            at_least: If given, a large image is decoded faster at a reduced size. Its shorter side
-                is then between `at_least` and twice that.
-
-        Raises:
-            UnreadableImageError: If the file is missing, damaged, unsupported or too large.
+        With `at_least`, a large image is decoded faster, to a shorter side of up to twice that.
         """
         if not self.data:
             raise UnreadableImageError(self.error or "the file is empty")

@@ -26,10 +26,7 @@ def without_metadata(sample: Sample) -> bytes:
     """Return an image file with the same coded pixels, and no private metadata.
 
     Camera raw needs its maker notes, so it becomes a JPEG. So does any other file whose metadata
-    cannot be separated from its pixels.
-
-    Raises:
-        UnreadableImageError: If such a file cannot be decoded.
+    cannot be separated from its pixels. Decoding those may raise `UnreadableImageError`.
     """
     if not is_raw(sample.data, suffix_of(sample.key)):
         with suppress(Exception):  # If the file is damaged, decoding gives the reason.

@@ -1,15 +1,17 @@
-"""The interface of a data set's layout."""
+"""The interface of a data set's layout, and the folder of images that it annotates."""
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from lightning_app.data.folder import ImageFolder
+from lightning_app.data.images import Sample
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
 
@@ -31,16 +33,11 @@ class Subset(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout(ABC):
-    """A data set that may be in the folder `root`.
-
-    Attributes:
-        title: The data set's name, for messages.
-        own_files: A regular expression for the paths of its annotations and documents.
-    """
+    """A data set that may be in the folder `root`."""
 
     root: Path
     title: ClassVar[str]
-    own_files: ClassVar[str]
+    own_files: ClassVar[str]  # a regular expression for its annotations' and documents' paths
 
     @abstractmethod
     def subsets(self) -> list[str]:
@@ -87,3 +84,22 @@ def read_mat(data: bytes) -> dict[str, np.ndarray]:
 def read_lines(file: Path) -> list[str]:
     """Return a text file's non-blank lines, trimmed."""
     return [line.strip() for line in read_text(file).split("\n") if line.strip()]
+
+
+@dataclass(frozen=True)
+class AnnotatedFolder(ImageFolder):
+    """An `ImageFolder` in which `truth` replaces the labels that the folders' names would give."""
+
+    truth: Mapping[str, Truth] = field(default_factory=dict)  # by key
+    labelled: Sequence[str] = ()  # the keys that GCD's published split labels, if there is one
+
+    def _load(self, key: str) -> Sample:
+        sample = super()._load(key)
+        return replace(sample, **self.truth[key]._asdict()) if key in self.truth else sample
+
+
+def published_labels(source: object) -> dict[str, str]:
+    """Return the labels of a source's published GCD split by key. It is empty if there is none."""
+    if not isinstance(source, AnnotatedFolder):
+        return {}
+    return {key: label for key in source.labelled if (label := source.truth[key].label)}

@@ -15,10 +15,9 @@ from lightning_app.data.layouts.coco import Coco
 from lightning_app.data.layouts.cub import Cub
 from lightning_app.data.layouts.dogs import StanfordDogs
 from lightning_app.data.layouts.imagenet import ImageNet
-from lightning_app.data.layouts.layout import Layout, Truth
+from lightning_app.data.layouts.layout import AnnotatedFolder, Layout, Truth
 from lightning_app.data.layouts.open_images import OpenImages
 from lightning_app.data.layouts.ram import RamBenchmark
-from lightning_app.data.layouts.source import AnnotatedFolder
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.class_names import plain_class_names
 

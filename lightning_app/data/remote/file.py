@@ -18,7 +18,7 @@ _LOOK_BACK_BYTES = 1 << 16  # Listing a tar's members seeks back a little.
 _VERSION_FIELDS = ("ETag", "etag", "blob_id", "Last-Modified", "mtime", "modify", "created")
 
 
-class FileInfo(NamedTuple):
+class RemoteInfo(NamedTuple):
     """What a server says about a file."""
 
     size: int | None
@@ -39,7 +39,7 @@ class RemoteFile:
         return self.url.name
 
     @cached_property
-    def info(self) -> FileInfo:
+    def info(self) -> RemoteInfo:
         """The file's size and version when it was first seen."""
         return with_retries(self.url, self._current_info)
 
@@ -122,11 +122,11 @@ class RemoteFile:
             file.seek(offset)
             return file.read(size)
 
-    def _current_info(self) -> FileInfo:
+    def _current_info(self) -> RemoteInfo:
         system, path = self.url.file_system()
         details = system.info(path)
         versions = (str(details[name]) for name in _VERSION_FIELDS if details.get(name))
-        return FileInfo(details["size"], next(versions, None))
+        return RemoteInfo(details["size"], next(versions, None))
 
     def _check_unchanged(self) -> None:
         for before, now in zip(self.info, self._current_info(), strict=True):

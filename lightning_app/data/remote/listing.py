@@ -16,9 +16,6 @@ def expand_url(url: Url) -> list[Url]:
     """Return the shards in a remote folder or glob or, if it has none, its Parquet files.
 
     The URL of a file is returned as is, without checking that it exists.
-
-    Raises:
-        InputError: If it is an image's URL, or nothing matches.
     """
     path = str(url).partition("://")[2].partition("/")[2]
     is_glob = bool(re.search(r"[*\[]", path)) or ("?" in url.address and not url.is_http)

@@ -78,9 +78,8 @@ class Url:
     def file_system(self, decompress: bool = False) -> tuple[Any, str]:
         """Return this process's fsspec file system for the URL, and the path to pass to it.
 
-        Args:
-            decompress: Undo a web server's compression, as its index pages need. Files are read as
-                they are stored, since offsets count the stored bytes.
+        `decompress` undoes a web server's compression, as its index pages need. Files are read as
+        they are stored, since offsets count the stored bytes.
         """
         import fsspec
 

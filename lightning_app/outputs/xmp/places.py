@@ -4,9 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from lightning_app.data.folder import find_files
+from lightning_app.data.folder import find_files, is_in_library
 from lightning_app.data.images.formats import RAW_SUFFIXES, SUFFIXES, suffix_of
-from lightning_app.data.libraries import is_in_library
 
 Names = Mapping[str, list[str]]  # a folder's file names by stem
 
