@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from lightning_app.embedding.defaults import DEFAULT_VISION_LANGUAGE
+
 Commands = Any  # What add_subparsers returns. Its type is private in argparse.
 
 
@@ -28,6 +30,15 @@ def add_moved_images(parser: argparse.ArgumentParser) -> None:
     """Add the `--images` option of a command that takes a finished run."""
     parser.add_argument(
         "--images", action="append", help="where the run's images are now, if they have moved"
+    )
+
+
+def add_vision_language(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--vision-language",
+        metavar="MODEL",
+        default=DEFAULT_VISION_LANGUAGE,
+        help="a CLIP- or SigLIP-family model, by hub name or folder (default: %(default)s)",
     )
 
 

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from lightning_app.commands.arguments import Commands, positive
+from lightning_app.commands.arguments import Commands, add_vision_language, positive
 from lightning_app.commands.output import print_lines
 from lightning_app.commands.taxonomy_inputs import read_arguments, read_tags, similarities
 from lightning_app.errors import InputError
 from lightning_app.outputs.results_folder import staged_results, write_result
 from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.io import printing
-from lightning_app.taxonomy.io.exports import keyword, lightroom, skos
+from lightning_app.taxonomy.io.exports import indented, keyword, lightroom, search, skos
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.tree_files import read_tree, write_tree
 
@@ -98,12 +97,7 @@ def _add_growth_options(parser: argparse.ArgumentParser) -> None:
         metavar="IMAGES",
         help="a folder of images or of shards, or a pattern of shards, to help choose senses",
     )
-    parser.add_argument(
-        "--vision-language",
-        metavar="MODEL",
-        default="google/siglip2-base-patch16-224",
-        help="the CLIP- or SigLIP-family model for --images (default: %(default)s)",
-    )
+    add_vision_language(parser)
     parser.add_argument(
         "--language-model",
         metavar="MODEL",
@@ -118,13 +112,11 @@ def _add_growth_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _build(options: argparse.Namespace) -> None:
-
     _check_out(options.out, [options.tags, *options.yago], is_json=True)
     _grow(None, read_tags(options.tags), options)
 
 
 def _add(options: argparse.Namespace) -> None:
-
     _check_out(options.out, [options.tree, *map(Path, options.tags), *options.yago], is_json=True)
     tags = read_arguments(options.tags)
     _grow(read_tree(options.tree) if options.tree else default_tree(), tags, options)
@@ -132,8 +124,7 @@ def _add(options: argparse.Namespace) -> None:
 
 def _grow(tree: Tree | None, tags: list[Tag], options: argparse.Namespace) -> None:
     """Add the tags to the tree (or to a new one), write the result and print a report."""
-    from lightning_app.taxonomy.build.growth import grow
-    from lightning_app.taxonomy.build.growth_text import report
+    from lightning_app.taxonomy.build.growth import grow, report
 
     refiner = None
     if options.language_model:
@@ -158,7 +149,6 @@ def _grow(tree: Tree | None, tags: list[Tag], options: argparse.Namespace) -> No
 
 
 def _export(options: argparse.Namespace) -> None:
-
     _check_out(options.out, [options.tree], is_json=False)
     tree = read_tree(options.tree) if options.tree else default_tree()
     write_result(options.out, skos(tree) if options.format == "skos" else lightroom(tree))
@@ -180,17 +170,16 @@ def _check_out(out: Path, inputs: list[Path | None], is_json: bool) -> None:
 
 
 def _show(options: argparse.Namespace) -> None:
-
     tree = read_tree(options.tree) if options.tree else default_tree(options.sensitive)
     if options.search is not None:
-        lines = printing.search(tree, options.search, options.levels)
+        lines = search(tree, options.search, options.levels)
         if not lines:
             raise InputError(f"No name or alias contains {options.search!r}: try a shorter word.")
     else:
         top = None if options.under is None else tree.find(options.under)
         if options.under is not None and top is None:
             raise InputError(f"No tag is named {options.under!r}: look for it with --search.")
-        lines = printing.indented(tree, top, options.levels)
+        lines = indented(tree, top, options.levels)
     print_lines(lines)
 
 

@@ -61,16 +61,7 @@ def read_tags(path: Path) -> list[Tag]:
 
 
 def similarities(images: list[str], model: str, texts: list[str]) -> "np.ndarray":
-    """Compare texts with a fixed random sample of up to 500 images.
-
-    Args:
-        images: A folder of images or shards, or shard patterns.
-        model: A CLIP- or SigLIP-family model, by hub name or folder.
-        texts: The texts to compare.
-
-    Returns:
-        Cosine similarities, [sampled images, texts].
-    """
+    """Return the cosines [images, texts] between texts and a fixed sample of up to 500 images."""
     import torch
     from tqdm import tqdm
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from lightning_app.commands.arguments import Commands
+from lightning_app.commands.arguments import Commands, add_vision_language
 
 
 def register(commands: Commands) -> None:
@@ -16,12 +16,7 @@ def register(commands: Commands) -> None:
         description="Encode a vocabulary into the cache. If stopped, it resumes where it was.",
     )
     build.add_argument("--vocabulary", metavar="FILE", help="one name per line (default: WordNet)")
-    build.add_argument(
-        "--vision-language",
-        metavar="MODEL",
-        default="google/siglip2-base-patch16-224",
-        help="a CLIP- or SigLIP-family model, by hub name or folder (default: %(default)s)",
-    )
+    add_vision_language(build)
     build.add_argument("--out", type=Path, metavar="FILE", help="also write a compact .npz index")
     build.set_defaults(run=_build)
 

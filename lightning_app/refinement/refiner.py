@@ -24,15 +24,10 @@ _NEIGHBOURS = 3  # on each side
 
 
 class Refiner:
-    """Uses a language model to improve one run of `grow`.
+    """Uses a language model to improve one run of `grow`, which has the same `tags` and `tree`.
 
     Pass `revise` to `grow`. Then call `review_edges` and `add_descriptions` on the resulting tree,
-    and `report` last. The constructor tests the model on known edges; if it fails, it checks none.
-
-    Args:
-        model: The language model.
-        tags: The tags being added.
-        tree: The tree that they are added to, or None for a new tree.
+    and `report` last. A model that fails the test on known edges checks no others.
     """
 
     def __init__(self, model: LanguageModel, tags: Sequence[Tag], tree: Tree | None) -> None:
@@ -43,11 +38,7 @@ class Refiner:
         self._summary: list[str] = []
 
     def revise(self, choices: Sequence[Choice]) -> list[Choice]:
-        """Let the model place unknown names, and guessed names whose parent it rejects.
-
-        Returns:
-            One choice per tag. All other choices are unchanged.
-        """
+        """Let the model place unknown names, and guessed names whose parent it rejects."""
         guesses = [
             position
             for position, (tag, choice) in enumerate(zip(self._tags, choices, strict=True))
@@ -69,10 +60,7 @@ class Refiner:
         return [placed.get(position, choice) for position, choice in enumerate(choices)]
 
     def review_edges(self, grown: Tree) -> list[tuple[str, str]]:
-        """Return a (name, note) pair for each new edge that the model rejects.
-
-        Edges that the user gave are not checked.
-        """
+        """Return a (name, note) pair for each rejected new edge that the user did not give."""
         pinned = {tag.name for tag in self._tags if tag.parent >= 0}
         edges = {
             index: self._edge(tag.name, grown.names[tag.parent])

@@ -10,11 +10,7 @@ SHIPPED = Path(__file__).parent / "data" / "default-tree.json"
 
 
 def default_tree(sensitive: bool = False) -> Tree:
-    """Return the shipped tree of everyday visual tags.
-
-    Args:
-        sensitive: Include the tags about religion, illness, nudity and similar subjects.
-    """
+    """Return the shipped tree of everyday visual tags, with or without the sensitive ones."""
     return _whole() if sensitive else _without_sensitive()
 
 

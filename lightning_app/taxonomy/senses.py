@@ -25,19 +25,12 @@ _MIN_HEADING_DEPTH = 4  # Synsets closer to WordNet's root are too vague, such a
 
 @dataclass(frozen=True, eq=False)
 class Sense:
-    """One meaning of a name.
+    """One meaning of a name."""
 
-    Attributes:
-        tag: The tag that represents this meaning in a tree, with no parent set.
-        ancestors: The more general senses, nearest first.
-        is_heading: Whether it may be added to a tree, unlisted, to group the tags below it.
-        source: "default tree", "WordNet", "YAGO", or the basis of a guess, as shown to the user.
-    """
-
-    tag: Tag
-    ancestors: tuple[Sense, ...]
-    is_heading: bool
-    source: str
+    tag: Tag  # represents this meaning in a tree, and has no parent set
+    ancestors: tuple[Sense, ...]  # nearest first
+    is_heading: bool  # whether it may be added to a tree, unlisted, to group the tags below it
+    source: str  # "default tree", "WordNet", "YAGO", or the basis of a guess, as the user sees it
 
     @cached_property
     def key(self) -> str:

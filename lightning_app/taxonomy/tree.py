@@ -102,26 +102,13 @@ class Tree:
         return sorted(range(len(self)), key=lambda index: list(self._lineage(index))[::-1])
 
     def close(self, multi_hot: "Tensor") -> "Tensor":
-        """Add the ancestors of every selected tag to a multi-hot label tensor.
-
-        Args:
-            multi_hot: [..., tags], non-zero where a tag is selected.
-
-        Returns:
-            [..., tags], with the same dtype.
-        """
+        """Add the ancestors of every selected tag to a multi-hot tensor [..., tags]."""
         return self.subtree_max(multi_hot.bool().byte()).to(multi_hot.dtype)
 
     def subtree_max(self, scores: "Tensor") -> "Tensor":
-        """Replace each tag's score with the maximum over its subtree.
+        """Replace each tag's score [..., tags] with the maximum over its subtree.
 
         A parent then never scores below its child, so any threshold selects a valid tree.
-
-        Args:
-            scores: [..., tags].
-
-        Returns:
-            [..., tags].
         """
         import torch  # Imported late, so that reading and printing trees starts quickly.
 

@@ -40,9 +40,6 @@ def read_names(path: str | Path) -> list[str]:
     """Read a vocabulary: the names at every level of any file that `read_tree` reads.
 
     Names may repeat, and there may be more than a tree can hold.
-
-    Raises:
-        InputError: If the file is invalid. The message gives the file and, if known, the line.
     """
     with _reading(Path(path)) as text:
         found = _parse(Path(path), text, names_only=True)

@@ -1,8 +1,9 @@
 """An nltk reader for WordNet's nouns alone, which starts quickly and downloads nothing."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections import UserDict
 from pathlib import Path
+from typing import Any
 
 import nltk.data
 from nltk.corpus.reader.wordnet import WordNetCorpusReader
@@ -26,24 +27,15 @@ class NounReader(WordNetCorpusReader):
         """Do nothing. The base class would download WordNet 3.0 to map this version onto it."""
 
 
-class _LemmaIndex(Mapping[str, dict[str, list[int]]]):
-    """A lazy version of nltk's lemma-to-synsets table, since a run looks up few lemmas."""
+class _LemmaIndex(UserDict[str, Any]):
+    """nltk's table from lemmas to synsets. It parses a line only when its lemma is looked up."""
 
     def __init__(self, text: str) -> None:
         lines = (line.split(" ", 1) for line in text.splitlines() if not line.startswith(" "))
-        self._lines = dict(lines)
+        self.data = dict(lines)
 
     def __getitem__(self, lemma: str) -> dict[str, list[int]]:
-        if lemma not in self._lines:
+        if lemma not in self.data:
             return {}
-        _, count, *rest = self._lines[lemma].split()
+        _, count, *rest = self.data[lemma].split()
         return {"n": list(map(int, rest[-int(count) :]))}
-
-    def __contains__(self, lemma: object) -> bool:
-        return lemma in self._lines
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._lines)
-
-    def __len__(self) -> int:
-        return len(self._lines)

@@ -9,7 +9,7 @@ import pytest
 
 from lightning_app.data.labels import read_labels
 from lightning_app.errors import InputError
-from lightning_app.taxonomy.io import exports, printing
+from lightning_app.taxonomy.io import exports
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.tree_files import read_names, read_tree
 
@@ -54,9 +54,9 @@ def save(rng, path, text):
 def forms(rng, tree):
     """Yield the tree in each form, as (file name, text)."""
     paths = [tree.path(index) for index in range(len(tree))]
-    yield "a.txt", "\n".join(printing.indented(tree))
+    yield "a.txt", "\n".join(exports.indented(tree))
     yield "a.txt", exports.lightroom(tree)
-    yield "a.txt", "\n".join(printing.search(tree, ""))
+    yield "a.txt", "\n".join(exports.search(tree, ""))
     yield "a.txt", "\n".join(" > ".join(p) for i, p in enumerate(paths) if i not in tree.parents)
     yield "a.txt", "\n".join("│   " * (len(p) - 1) + "├── " + p[-1] for p in paths)
     yield "a.txt", "\n".join("\t" * len(p) + f"{i}. {p[-1]}" for i, p in enumerate(paths, 1))

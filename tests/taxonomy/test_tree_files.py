@@ -3,7 +3,7 @@ import json
 import pytest
 
 from lightning_app.errors import InputError
-from lightning_app.taxonomy.io import printing
+from lightning_app.taxonomy.io import exports
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.tree_files import read_tree, write_tree
 
@@ -60,7 +60,7 @@ def test_a_plain_list_is_one_level_and_keeps_odd_names(read):
 
 
 def test_printed_text_reads_back(read):
-    assert read("\n".join(printing.indented(TREE))) == TREE
+    assert read("\n".join(exports.indented(TREE))) == TREE
 
 
 def test_json_keeps_every_field_and_the_order(tmp_path):

@@ -60,14 +60,7 @@ def choose_senses(
     yago: Sequence[Path] = (),
     similarity: Similarity | None = None,
 ) -> list[Choice]:
-    """Choose a sense for each tag.
-
-    Args:
-        tags: The tags. Each `parent` is a position in this sequence.
-        existing: The senses of the tree that the tags will be added to, used as context.
-        yago: YAGO taxonomy files, for names that WordNet lacks.
-        similarity: Maps texts to their cosine similarities with the user's images, [images, texts].
-    """
+    """Choose a sense for each tag, with `existing` senses as context. See `grow` for the rest."""
     names = [split_name(tag.name)[0][0] for tag in tags]
     pins = list(map(_pinned_sense, tags))
     known = [

@@ -31,15 +31,7 @@ _WORD_WEIGHT = 3.0  # The weight of definition words, relative to ancestors.
 
 
 def rescore_with_context(priors: Sequence[Scores], existing: Sequence[Sense] = ()) -> list[Scores]:
-    """Update each tag's sense scores, using the likely senses of the other tags.
-
-    Args:
-        priors: The scores of each tag's candidate senses, in list order.
-        existing: The senses of the tree that the tags will be added to.
-
-    Returns:
-        The new scores, in the same order.
-    """
+    """Update each tag's sense scores, using the likely senses of the other and `existing` tags."""
     scores = list(priors)
     if all(len(each) < 2 for each in priors):
         return scores
@@ -93,12 +85,8 @@ def _lift(
 ) -> float:
     """Return how much more likely a sense is among a group of tags than in the default tree.
 
-    Args:
-        sense: The candidate sense.
-        ignored: Words that are not used as features.
-        counts: The group's feature counts.
-        own: The part of `counts` that comes from the tag being scored, which is subtracted.
-        others: The number of other tags in the group.
+    `counts` are the group's features, and `own` is the part of them from the tag being scored. The
+    group has `others` tags beside it. The `ignored` words are not used as features.
     """
 
     def count(feature: str) -> float:

@@ -1,5 +1,6 @@
-"""Build a tree from a list of tags, or add the list to an existing tree."""
+"""Build a tree from a list of tags, or add the list to a tree, and report what changed."""
 
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from lightning_app.taxonomy.build.candidates import senses_from_names
 from lightning_app.taxonomy.build.choices import Choice, choose_senses, own_definition
 from lightning_app.taxonomy.build.levels import Node, link
 from lightning_app.taxonomy.build.sense_images import Similarity
+from lightning_app.taxonomy.senses import Sense
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import normalise
 from lightning_app.taxonomy.words.spellings import split_name
@@ -16,19 +18,12 @@ from lightning_app.taxonomy.words.spellings import split_name
 
 @dataclass
 class Changes:
-    """What `grow` did with each listed name.
+    """What `grow` did with each listed name."""
 
-    Attributes:
-        added: The sense chosen for each new tag, or None if there is nothing to review.
-        merged: For each name that became an alias, the name of its tag.
-        present: For each name that was already in the tree, the name of its tag.
-        notes: (name, reason) pairs for the user to review.
-    """
-
-    added: dict[str, Choice | None] = field(default_factory=dict)
-    merged: dict[str, str] = field(default_factory=dict)
-    present: dict[str, str] = field(default_factory=dict)
-    notes: list[tuple[str, str]] = field(default_factory=list)
+    added: dict[str, Choice | None] = field(default_factory=dict)  # None needs no review.
+    merged: dict[str, str] = field(default_factory=dict)  # the tag of each new alias
+    present: dict[str, str] = field(default_factory=dict)  # the tag of each name that the tree had
+    notes: list[tuple[str, str]] = field(default_factory=list)  # names to review, and why
 
 
 def grow(
@@ -48,9 +43,6 @@ def grow(
         yago: YAGO taxonomy files, for names that WordNet lacks.
         similarity: Maps texts to their cosine similarities with the user's images, [images, texts].
         revise: Receives the chosen senses and returns the final ones.
-
-    Returns:
-        The new tree, and a record of what happened to each name.
     """
     old = _nodes(tree) if tree else []
     choices = revise(choose_senses(tags, [node.sense for node in old], yago, similarity))
@@ -183,3 +175,44 @@ def _note_unmoved(new: Sequence[Node], old: Sequence[Node], changes: Changes) ->
         if names := [kind.tag.name for kind in below[node.sense.key]]:
             shown = first_few(names)
             changes.notes.append((node.tag.name, f"existing tags not moved under it: {shown}"))
+
+
+def report(tree: Tree, changes: Changes, old_size: int) -> list[str]:
+    """List what was added, merged or already there, and what to review.
+
+    `old_size` is the number of tags before the change. A new tree's tags are not listed.
+    """
+    added = [
+        " > ".join(tree.path(index)) + ("" if name in changes.added else " (heading)")
+        for index, name in enumerate(tree.names[old_size:], old_size)
+    ]
+    review = [line for item in changes.added.items() for line in _review_lines(tree, *item)]
+    review += [f"{name}: {note}" for name, note in changes.notes]
+    sections = {
+        "Added": added if old_size else [],
+        "Merged as aliases": [f"{name} = {kept}" for name, kept in changes.merged.items()],
+        "Already in the tree": [n if n == k else f"{n} = {k}" for n, k in changes.present.items()],
+        "To review (set a sense with `name: n01234567`, a parent by indenting)": review,
+    }
+    return ["\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines]
+
+
+def _review_lines(tree: Tree, name: str, choice: Choice | None) -> list[str]:
+    """Return the review lines for a tag whose sense is guessed or uncertain, or else none."""
+    if not choice or (index := tree.find(name)) is None:
+        return []
+    path = " > ".join(tree.path(index))
+    lines = [f"    or {_format_sense(alternative)}" for alternative in choice.alternatives]
+    if not choice.is_guess:
+        return [path, f"    is {_format_sense(choice.sense)}", *lines] if lines else []
+    if choice.sense.ancestors:
+        return [f"{path}: guessed from {choice.sense.source}", *lines]
+    return [f"{path}: unknown, so left at the top level"]
+
+
+def _format_sense(sense: Sense) -> str:
+    """Format a sense as its synset id, its heading and a shortened definition."""
+    kind = sense.heading.tag.name if sense.heading else None
+    defined = sense if sense.tag.synset or sense.in_default_tree else sense.ancestors[0]
+    words = [sense.tag.synset, kind and f"({kind})", textwrap.shorten(defined.tag.definition, 70)]
+    return " ".join(filter(None, words))

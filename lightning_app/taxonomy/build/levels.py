@@ -28,12 +28,7 @@ class Node:
 def link(new: Sequence[Node], old: Sequence[Node]) -> list[Node]:
     """Set the parent of each new node that has none, creating headings as needed.
 
-    Args:
-        new: The nodes to add, which are changed in place.
-        old: The nodes of the existing tree.
-
-    Returns:
-        The new nodes and their new headings, in depth-first order.
+    Returns the new nodes and their new headings, in depth-first order.
     """
     by_sense = {node.sense.key: node for node in reversed([*old, *new])}
     taken = {normalise(n) for node in (*old, *new) for n in (node.tag.name, *node.tag.aliases)}

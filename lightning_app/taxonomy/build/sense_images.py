@@ -28,11 +28,6 @@ def rescore_with_images(
 
     Each image is assigned to the tag that it is most similar to, and votes among that tag's most
     likely senses. A tag with no images keeps its scores.
-
-    Args:
-        names: The tags' names.
-        scores: The scores of each tag's candidate senses.
-        similarity: Maps texts to their cosine similarities with the images, [images, texts].
     """
     shortlists = list(map(_shortlist, scores))
     if all(len(senses) < 2 for senses in shortlists):

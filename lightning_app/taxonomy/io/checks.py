@@ -80,12 +80,8 @@ def check_not_settings(entries: Sequence[Entry]) -> None:
 def check_one_column(entries: Sequence[Entry], quoted: Container[int], is_table: bool) -> None:
     """Raise LineError if most lines of a vocabulary have several columns.
 
-    A single name may still contain a separator, as `tench, Tinca tinca` does.
-
-    Args:
-        entries: The names, as read from the lines.
-        quoted: The numbers of the lines that were in quotes.
-        is_table: Whether the file's extension is that of a table.
+    A single name may still contain a separator, as `tench, Tinca tinca` does, and so may the
+    `quoted` lines. `is_table` says whether the file's extension is that of a table.
     """
     for separator in SEPARATORS:
         allow_space = not is_table and len(entries) > 1 and separator != "\t"

@@ -1,10 +1,10 @@
-"""Export a tree as SKOS or as a Lightroom keyword list."""
+"""Format a tree as indented text, search results, SKOS or a Lightroom keyword list."""
 
 import json
 import re
 from urllib.parse import quote
 
-from lightning_app.taxonomy.tree import Tree
+from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import normalise
 
 # Characters that Lightroom or darktable would read as syntax. The format cannot escape them.
@@ -66,3 +66,35 @@ def _resource(iri: str, kind: str, values: dict[str, list[str]]) -> str:
     """Format one Turtle resource, omitting properties that have no values."""
     lines = [f"    skos:{name} {', '.join(each)}" for name, each in values.items() if each]
     return " ;\n".join([f"{iri} a skos:{kind}", *lines]) + " .\n"
+
+
+def indented(tree: Tree, top: int | None = None, levels: int | None = None) -> list[str]:
+    """Format a tree, or the subtree of tag `top`, as indented text that `read_tree` reads back."""
+    start = 0 if top is None else tree.depths[top]
+    return [
+        "    " * (tree.depths[index] - start)
+        + tree.names[index]
+        + _definition_suffix(tree.tags[index])
+        for index in tree.depth_first()
+        if (top is None or tree.names[top] in tree.path(index))
+        and (levels is None or tree.depths[index] - start < levels)
+    ]
+
+
+def search(tree: Tree, text: str, levels: int | None = None) -> list[str]:
+    """Return a line with the path of each tag whose name or alias contains `text`.
+
+    An exact match comes first. `levels` limits the search to that many levels from the top.
+    """
+    lines, key, exact = [], normalise(text), tree.find(text)
+    for index in sorted(tree.depth_first(), key=lambda index: index != exact):
+        tag = tree.tags[index]
+        aliases = [alias for alias in tag.aliases if key in normalise(alias)]
+        if (aliases or key in normalise(tag.name)) and (not levels or tree.depths[index] < levels):
+            also = f" (also {', '.join(aliases)})" if aliases else ""
+            lines.append(" > ".join(tree.path(index)) + also + _definition_suffix(tag))
+    return lines
+
+
+def _definition_suffix(tag: Tag) -> str:
+    return f": {' '.join(tag.definition.split())}" if tag.definition else ""

@@ -48,10 +48,7 @@ def index_names(names: Sequence[str]) -> dict[str, int]:
 
 
 def encode(tags: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Build a document from the tags' fields, replacing parent indices with names.
-
-    Empty fields are omitted.
-    """
+    """Build a document from the tags' non-empty fields, replacing parent indices with names."""
     entries = []
     for tag in tags:
         fields = {**tag, "parent": tags[tag["parent"]]["name"] if tag["parent"] >= 0 else None}
@@ -60,11 +57,9 @@ def encode(tags: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def decode(document: object) -> dict[int, dict[str, Any]]:
-    """Validate a document and return the keyword arguments of each `Tag`.
+    """Validate a document, and return the fields of each `Tag` by its position in the document.
 
-    Returns:
-        A map from a tag's position in the document to its fields, ordered with parents first. The
-        "parent" field is an index into this new order.
+    Parents come first in the result, and each "parent" field is an index into that order.
     """
     entries = [_validate_tag(index, entry) for index, entry in enumerate(_entries(document))]
     names = [entry.get("name", "") for entry in entries]

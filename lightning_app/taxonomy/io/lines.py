@@ -15,12 +15,7 @@ _END_COMMENT = re.compile(r"\s# (?!\d)")
 
 
 def read_lines(lines: Sequence[Line], strict: bool = True) -> list[Entry]:
-    """Parse lines of the form `name[: definition]`. Indentation gives each tag its parent.
-
-    Args:
-        lines: The lines, without their marks.
-        strict: Raise LineError on indentation that is uneven.
-    """
+    """Parse lines of the form `name[: definition]`. `strict` refuses uneven indentation."""
     entries: list[Entry] = []
     aliases: dict[int, list[str]] = {}
     branch: list[tuple[str, int]] = []  # (indentation, index) from the top level to the last tag

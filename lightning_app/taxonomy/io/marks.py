@@ -19,14 +19,7 @@ _SECTION = re.compile(r"(\d{1,9}(?:\.\d{1,9})*)[.)]?\s+(?=\S)")
 
 
 def clean_lines(numbered: Iterable[tuple[int, str]]) -> list[Line]:
-    """Return the lines that hold a tag, without their drawing, bullet or number.
-
-    Args:
-        numbered: Each line's number and text.
-
-    Raises:
-        LineError: If numbers could be either numbering or part of the names.
-    """
+    """Return the numbered lines that hold a tag, without their drawing, bullet or numbering."""
     lines, is_drawn = [], False
     for number, text in numbered:
         if _NO_TEXT.fullmatch(text.strip()) or COMMENT.match(text):

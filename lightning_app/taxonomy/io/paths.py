@@ -64,9 +64,8 @@ def split(name: str, separator: str) -> list[str]:
 def from_paths(paths: Iterable[tuple[Entry, list[str]]]) -> list[Entry]:
     """Return one entry for each distinct step of the paths.
 
-    Args:
-        paths: An entry, and the names from the top down to it. A path may also start at a tag
-            that another path places, as `dog > beagle` does after `animal > dog`.
+    A path has the names from the top down to its entry. It may also start at a tag that another
+    path places, as `dog > beagle` does after `animal > dog`.
     """
     found: dict[tuple[str, str], Entry] = {}  # by parent and name
     listed: set[tuple[str, str]] = set()  # the tags that end a path

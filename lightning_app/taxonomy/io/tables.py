@@ -13,11 +13,8 @@ from lightning_app.taxonomy.io.entries import COMMENT, HEADERS, MAX_TITLE_ROWS
 def find_table(path: Path, text: str, is_table: bool) -> tuple[Row, list[Row]] | None:
     """Return the header and the rows below it, if the text has a header of several columns.
 
-    Args:
-        path: The file, for error messages.
-        text: The file's text.
-        is_table: Whether the file's extension is that of a table. If not, the header must be
-            beyond doubt, since `tag, label` may be a name.
+    If the extension is not that of a table, the header must be beyond doubt, since `tag, label` may
+    be a name.
     """
     for sheet in detect_separator(path, text):
         if header := _find_header(list(filter(_has_data, sheet.sample)), is_table):
@@ -29,8 +26,7 @@ def find_table(path: Path, text: str, is_table: bool) -> tuple[Row, list[Row]] |
 def read_outline(path: Path, text: str) -> tuple[list[tuple[int, str]], bool]:
     """Read a table with one non-empty cell in each row, whose column gives the tag's depth.
 
-    Returns:
-        The rows as numbered lines of indented text, and whether a header was removed.
+    Returns the rows as numbered lines of indented text, and whether a header was removed.
     """
     rows, has_header = list(filter(_has_data, detect_separator(path, text)[0].rows())), False
     for position, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):

@@ -22,15 +22,8 @@ _HEADING_ABOVE_BULLET = re.compile(r"^# .*\n\n?[-*+] ", re.MULTILINE)
 def read_entries(path: Path, text: str, names_only: bool) -> list[Entry]:
     """Parse a list, indented text, paths or a table.
 
-    Args:
-        path: The file, for its extension and for messages.
-        text: The file's text.
-        names_only: Read a vocabulary. No name can then get a wrong parent, so uneven indentation,
-            quotes and a header are accepted, and a title is only reported.
-
-    Raises:
-        LineError: If a line is invalid or ambiguous.
-        InputError: If the file as a whole is.
+    `names_only` reads a vocabulary. No name can then get a wrong parent, so uneven indentation,
+    quotes and a header are accepted, and a title is only reported.
     """
     text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text)).replace("\xa0", " ")
     if not names_only and len(_HEADING_ABOVE_BULLET.findall(text)) > 1:
