@@ -22,8 +22,7 @@ _TABLE = "embeddings (digest BLOB PRIMARY KEY, array BLOB)"
 class EmbeddingCache:
     """Stores float16 tensors by the digest of the input that they were computed from.
 
-    Args:
-        identity: A hash of everything else that affects them, such as the model and the dtype.
+    `identity` is a hash of everything else that affects them, such as the model and the dtype.
     """
 
     def __init__(self, identity: str) -> None:

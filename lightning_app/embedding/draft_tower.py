@@ -28,12 +28,7 @@ class Step(NamedTuple):
 
 
 class DraftTower:
-    """Drafts the embeddings of texts.
-
-    Args:
-        exact: The exact tower.
-        examples: [N, T], the padded texts that int8 is calibrated on.
-    """
+    """Drafts the embeddings of texts. Its int8 is calibrated on the padded `examples` [N, T]."""
 
     def __init__(self, exact: PackedTextTower, examples: Tensor) -> None:
         self.exact, tower = exact, exact.mapped
@@ -83,10 +78,8 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, fixed: Tensor) -> Tensor:
 def _choose_positions(flows: list[Tensor], per_layer: int) -> Tensor:
     """Return bool [layers, T]: the outputs that most affect the last position's final one.
 
-    Args:
-        flows: For each layer [T, T], the share of a position's variation that it reads from each
-            other position.
-        per_layer: How many to choose in an average layer. Early layers get more.
+    A layer's flow [T, T] is the share of a position's variation that it reads from each other
+    position. An average layer gets `per_layer` outputs, and early layers get more.
     """
     influences = [torch.eye(len(flows[0]))[-1]]
     for flow in reversed(flows[1:]):

@@ -27,11 +27,8 @@ _CHUNKS_PER_BATCH = 8
 class DraftedTexts:
     """The embeddings of V texts: exact where the cache has them, and otherwise drafts.
 
-    Drafts have a cache of their own. The encoder must have a `packed_tower`.
-
-    Attributes:
-        vectors: [V, D], of unit length, in float32 on the CPU.
-        is_exact: Bool [V].
+    `vectors` [V, D] have unit length, in float32 on the CPU, and `is_exact` is bool [V]. Drafts
+    have a cache of their own. The encoder must have a `packed_tower`.
     """
 
     def __init__(self, encoder: TextEncoder, texts: Sequence[str]) -> None:

@@ -14,12 +14,8 @@ from torch import Tensor, nn
 
 from lightning_app.embedding.transformer import Function, Linear
 
-_SUPPORTED_FAMILIES = {
-    "clip",
-    "dinov2",
-    "siglip",
-    "vit",
-}  # Others may read their layers' weights directly.
+# Other families may read their layers' weights directly.
+_SUPPORTED_FAMILIES = {"clip", "dinov2", "siglip", "vit"}
 # From transformers' activation classes to oneDNN's names for the GELU approximations.
 _GELU_APPROXIMATIONS = {"GELUActivation": "none", "GELUTanh": "tanh"}
 _GELU_GAIN = torch.tensor(math.sqrt(8 / math.pi))

@@ -35,14 +35,10 @@ class Inputs:
 class ImageEncoder:
     """Computes a backbone's pooled embeddings, once for each image. Pass it to `embed`.
 
-    A subclass that computes something else overrides `load` or `forward`, and gives a `variant`.
-    Where the runtime allows it, a default model is approximated in int8 for the images that have
-    no exact embedding in the cache.
-
-    Args:
-        model: A hub name or a folder. It is loaded only if some image is not in the cache.
-        runtime: Where and how it runs.
-        variant: Part of the cache key, which keeps a subclass's embeddings separate.
+    The model, a hub name or a folder, is loaded only if some image is not in the cache. A subclass
+    that computes something else overrides `load` or `forward`, and gives a `variant`, which is part
+    of the cache key. Where the runtime allows it, a default model is approximated in int8 for the
+    images that have no exact embedding in the cache.
     """
 
     int8_variant = ""  # the only variant that `load_int8` computes
@@ -69,11 +65,9 @@ class ImageEncoder:
         return (self.backbone(pixels).pooled,)
 
     def submit(self, inputs: Inputs) -> Callable[[], Tensor]:
-        """Start encoding a batch's new images.
+        """Start encoding a batch's new images, and return a function that waits for them.
 
-        Returns:
-            A function that waits for them, caches them, and returns the whole batch's embeddings
-            [B, ...] in float16 on the CPU.
+        It caches them, and returns the whole batch's embeddings [B, ...] in float16 on the CPU.
         """
         if not inputs.digests:
             return inputs.cached.clone  # A worker's shared tensor keeps a file open.

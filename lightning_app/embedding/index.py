@@ -35,15 +35,9 @@ _BITS_PER_DIMENSION = 3.58  # keeps WordNet's names under 25 MB at 768 dimension
 
 
 def embed_texts(encoder: TextEncoder, texts: Sequence[str], what: str = "names") -> Tensor:
-    """Embed texts, reading them from the shipped indexes where possible.
+    """Embed one or more texts as `encoder` does, but read those that a shipped index has.
 
-    Args:
-        encoder: Encodes the other texts. An index is used only if it was made with its weights.
-        texts: At least one text.
-        what: What the progress bar calls the texts.
-
-    Returns:
-        Unit vectors [len(texts), D], in float32 on the CPU.
+    An index is used only if it was made with the same weights.
     """
     missing = dict(enumerate(texts))
     parts = []
@@ -105,15 +99,10 @@ def write_index(
     vectors: Tensor,
     images: Tensor | None = None,
 ) -> None:
-    """Compress text embeddings, and write them as an index.
+    """Compress the embeddings [T, D] of T texts, and write them as an index.
 
-    Args:
-        path: The file to write.
-        weights_digest: Identifies the model that made the embeddings.
-        texts: T texts.
-        vectors: [T, D], their embeddings.
-        images: [N, D], embeddings of any photos. If given, the quantisation errors along their main
-            directions are stored too, which makes image-text scores more accurate.
+    Given any photos' embeddings [N, D], the quantisation errors along their main directions are
+    stored too, which makes image-text scores more accurate.
     """
     mean = vectors.mean(0)
     centred = vectors - mean
@@ -147,11 +136,8 @@ def write_index(
 def _allocate_steps(coordinates: Tensor) -> tuple[Tensor, Tensor]:
     """Choose quantisation steps that use about `_BITS_PER_DIMENSION`, by reverse water-filling.
 
-    Args:
-        coordinates: [D, texts], along the principal axes.
-
-    Returns:
-        Bool [D] for the axes that get more than one bit, and the step of each of those.
+    `coordinates` [D, texts] are along the principal axes. Returns bool [D] for the axes that get
+    more than one bit, and the step of each of those.
     """
     std = coordinates.square().mean(1).sqrt().clamp(min=1e-9)
     # Images also vary more along the texts' main axes, so those get finer steps.

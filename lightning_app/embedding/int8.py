@@ -63,10 +63,8 @@ def quantise(layers: list[Layer], calibration: Calibration, dtype: torch.dtype) 
 class _Int8Weight:
     """A linear layer's smoothed weight in int8, and two ways to quantise its inputs.
 
-    Args:
-        linear: The exact layer. It must have an even number of inputs.
-        mean: [inputs], the mean input.
-        smoothing: [inputs], what each input channel is divided by.
+    `mean` [inputs] is the mean input, and each input channel is divided by its `smoothing`. The
+    number of inputs must be even.
     """
 
     def __init__(self, linear: Linear, mean: Tensor, smoothing: Tensor) -> None:
@@ -123,12 +121,10 @@ def _largest(weight: Tensor) -> Tensor:
 def calibrate(
     layers: list[Layer], run: Callable[[list[Layer]], object], dtype: torch.dtype = torch.float32
 ) -> Calibration:
-    """Measure the constants for `quantise`.
+    """Measure the constants that `quantise` needs for float32 layers.
 
-    Args:
-        layers: Float32 layers.
-        run: Runs the model on typical inputs, with the given layers in place of `layers`.
-        dtype: What those compute in.
+    `run` must run the model on typical inputs, with the layers that it is given, which compute in
+    `dtype`.
     """
     seen = defaultdict(list)
 

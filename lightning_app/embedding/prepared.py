@@ -21,11 +21,8 @@ def load_or_prepare(
 ) -> T:
     """Return the entry called `name` if it was prepared from the same `inputs`, or else replace it.
 
-    Args:
-        name: The entry's file name, without a suffix.
-        inputs: All that the object depends on, apart from the installation. Its `repr` is hashed.
-        prepare: Makes the object, from tensors, built-in types and `classes`.
-        classes: The only other classes that loading may create.
+    The `repr` of `inputs` must cover all that the object depends on, apart from the installation.
+    The object may hold only tensors, built-in types and `classes`.
     """
     path = cache_folder() / f"prepared-v{FORMAT_VERSION}" / f"{name}.pt"
     key = fingerprint(inputs, installation_fingerprint())

@@ -16,11 +16,7 @@ from lightning_app.errors import InputError
 
 
 class Preprocess:
-    """Resizes and normalises images as a pretrained model expects. A call does both.
-
-    Attributes:
-        side: The side of a resized image, in pixels.
-    """
+    """Resizes and normalises images as a pretrained model expects. A call does both."""
 
     def __init__(self, pretrained: Pretrained) -> None:
         with loading(pretrained):
@@ -33,7 +29,7 @@ class Preprocess:
                 f"The model {pretrained.name} takes tiles or patches instead of one image: use a "
                 "model of fixed resolution."
             )
-        self.side = black.shape[-1]
+        self.side = black.shape[-1]  # of a resized image, in pixels
         self._affine_by_device = {
             "cpu": torch.stack([black, (white - black) / 255])[:, :, :1, :1].clone()
         }

@@ -14,9 +14,7 @@ from lightning_app.embedding.text_tower import MappedTextTower, load_tokenizer
 def load_query_encoder(model: str, runtime: Runtime) -> Callable[[str], Tensor]:
     """Return a function from a text to its unit embedding [D], in float32 on the CPU.
 
-    Args:
-        model: A CLIP- or SigLIP-family model, by hub name or folder.
-        runtime: Where and how it runs, unless it is a SigLIP 2 model, which runs on the CPU.
+    A SigLIP 2 model runs on the CPU, whatever the runtime.
     """
     encoder = TextEncoder(model, runtime)
     with loading(pretrained := encoder.pretrained):

@@ -7,26 +7,39 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from lightning_app.embedding.defaults import Precision
 from lightning_app.embedding.fused import fuse_for_cpu
 from lightning_app.embedding.int8 import has_int8_kernels
-from lightning_app.embedding.precision import Precision, choose_dtype
 from lightning_app.embedding.threads import chunk_threads, in_threads
 from lightning_app.hardware import best_device
 
 
+def choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+    """Return the named dtype or, for `auto`, bfloat16 if it is native and otherwise float32.
+
+    With `auto`, `Runtime` may also run the default models' layers in int8.
+    """
+    if precision != "auto":
+        return getattr(torch, precision)
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = (
+            device.type == "cpu"
+            and torch.cpu.get_capabilities().get("avx512_bf16", False)
+            # The variable ATEN_CPU_CAPABILITY can lower this.
+            and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        )
+    return torch.bfloat16 if native else torch.float32
+
+
 @dataclass(frozen=True)
 class Runtime:
-    """Runs frozen models with PyTorch. Another back end overrides `prepare` and `submit`.
-
-    Attributes:
-        device: Where the models run.
-        dtype: Their floating-point type.
-        int8: Whether the default models may be approximated, in int8 and without `prepare`.
-    """
+    """Runs frozen models with PyTorch. Another back end overrides `prepare` and `submit`."""
 
     device: torch.device
     dtype: torch.dtype
-    int8: bool = False
+    int8: bool = False  # whether the default models may be approximated, without `prepare`
 
     @classmethod
     def create(cls, device: torch.device | None = None, precision: Precision = "auto") -> Self:
@@ -65,15 +78,10 @@ class Runtime:
     def submit(
         self, forward: Callable[[Tensor], Sequence[Tensor]], inputs: Tensor
     ) -> Callable[[], list[Tensor]]:
-        """Start a batch's forward passes. On a GPU, they run asynchronously.
+        """Start `forward` on chunks of the inputs [B, ...]. On a GPU, they run asynchronously.
 
-        Args:
-            forward: Computes the outputs for a chunk of the inputs, which is on the device.
-            inputs: [B, ...].
-
-        Returns:
-            A function that waits for the outputs, and returns each as [B, ...] in float16 on the
-            CPU.
+        The returned function waits for the outputs, and gives each as [B, ...] in float16 on the
+        CPU.
         """
         size = self.chunk_size
 

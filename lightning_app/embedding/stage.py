@@ -50,13 +50,8 @@ def embed(
 ) -> "EmbeddedBatches":
     """Embed images with several encoders, decoding each image once and skipping cached ones.
 
-    Args:
-        source: A whole collection, or one rank's share of it.
-        encoders: The encoders, under the keys to use in `Batch.embeddings`. They share a runtime.
-        keep_bytes: Keep the files' bytes in the batches' samples.
-
-    Returns:
-        A lazy iterable of `Batch`. It supports `len`.
+    The result is lazy. The encoders share a runtime, and their keys are those of
+    `Batch.embeddings`. With `keep_bytes`, the batches' samples keep their files' bytes.
     """
     runtime = next(iter(encoders.values())).runtime
     share = source if isinstance(source, Share) else RankShare(source, runtime.batch_size)

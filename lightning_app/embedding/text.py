@@ -19,12 +19,7 @@ from lightning_app.files import fingerprint
 
 
 class TextEncoder:
-    """A frozen text encoder whose embeddings are cached. It loads only if some text is new.
-
-    Args:
-        model: A CLIP- or SigLIP-family model, by hub name or folder.
-        runtime: Where and how it runs.
-    """
+    """A frozen CLIP- or SigLIP-family text encoder. It loads only if some text is not cached."""
 
     def __init__(self, model: str, runtime: Runtime) -> None:
         self.pretrained = find_model(model)

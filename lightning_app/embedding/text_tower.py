@@ -16,12 +16,7 @@ from lightning_app.embedding.transformer import SIGLIP_DEFAULTS, Layer, Weights,
 
 
 class MappedTextTower:
-    """SigLIP's text tower in float32. It reads only the weights that a text needs.
-
-    Attributes:
-        length: The number of tokens that it takes, including padding.
-        layers: Its transformer layers.
-    """
+    """SigLIP's text tower in float32. It reads only the weights that a text needs."""
 
     def __init__(self, pretrained: Pretrained) -> None:
         config = SIGLIP_DEFAULTS | pretrained.config["text_config"]
@@ -31,7 +26,7 @@ class MappedTextTower:
         self._norm = weights.norm("final_layer_norm", config["layer_norm_eps"])
         self._head = weights.linear("head")
         self.layers = siglip_layers(weights, config)
-        self.length = len(self._positions)
+        self.length = len(self._positions)  # in tokens, including padding
 
     def __call__(
         self, tokens: Tensor | Sequence[int], layers: Sequence[Layer] | None = None
@@ -68,12 +63,7 @@ class Tokenizer:
 
 
 class PackedTextTower:
-    """Embeds texts exactly, in `dtype`, with oneDNN's packed weights.
-
-    Args:
-        pretrained: A model that `load_tokenizer` accepts.
-        dtype: That of the layers' products.
-    """
+    """Embeds texts exactly with SigLIP 2, with oneDNN's packed weights and products in `dtype`."""
 
     def __init__(self, pretrained: Pretrained, dtype: torch.dtype) -> None:
         with loading(pretrained):

@@ -10,12 +10,11 @@ import torch
 
 from lightning_app.data.images import Sample
 from lightning_app.embedding.hub import file_digest, find_model, loading
-from lightning_app.embedding.precision import choose_dtype
+from lightning_app.embedding.runtime import choose_dtype
 from lightning_app.errors import InputError
 from lightning_app.files import fingerprint
 from lightning_app.hardware import best_device
-from lightning_app.language.cache import with_template
-from lightning_app.language.requests import Receive, Reply, Request
+from lightning_app.language.requests import Receive, Reply, Request, with_template
 
 _BATCH_SIZE = 16
 _PLACEHOLDER = "IMAGETAXA_PROMPT"
@@ -109,11 +108,10 @@ class Local:
         return inputs
 
     def _prefill(self, prefix: dict[str, Any]) -> dict[str, Any]:
-        """Run the model on the prompts' common prefix.
+        """Return the KV cache of the prompts' common prefix, under transformers' name for it.
 
-        Returns:
-            Its KV cache, under the name that the installed transformers gives it. Nothing if the
-            model has recurrent or convolutional layers, whose state the padding would change.
+        It is empty if the model has recurrent or convolutional layers, whose state the padding
+        would change.
         """
         from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 

@@ -8,13 +8,22 @@ from typing import Any, NamedTuple, TypeVar
 from tqdm import tqdm
 
 from lightning_app.data.images import Sample
-from lightning_app.language.cache import AnswerCache, digest
-from lightning_app.language.requests import Backend, NoReply, Reply, Request, is_empty
+from lightning_app.language.requests import (
+    AnswerCache,
+    Backend,
+    NoReply,
+    Reply,
+    Request,
+    digest,
+    is_empty,
+)
 
 T = TypeVar("T")
 
 _MAX_ATTEMPTS = 3
-_CHOICE_TOKENS = 16
+_CHOICES, _CHOICE_TOKENS = ("Yes", "No"), 16
+# The word must stand alone: "No, it is a cat" counts, but "No idea" does not.
+_FIRST_WORD = re.compile(r"\W*(?:answer:\W*)?(\w+) *(?:$|[\n.,:;!)*\"'–—])")
 # If the choices' total probability is below this, the model would have answered something else,
 # and the ratio between them is meaningless.
 _MIN_CHOICE_PROBABILITY = 0.05
@@ -41,15 +50,11 @@ class LanguageModel:
 
     Pass many questions per call: they are batched locally, and sent concurrently to an endpoint.
     Every reply is cached as it arrives.
-
-    Attributes:
-        name: The model's name.
-        failures: The questions so far that got no valid answer.
     """
 
     def __init__(self, name: str, backend: Backend) -> None:
         self.name = name
-        self.failures: list[Failure] = []
+        self.failures: list[Failure] = []  # the questions so far that got no valid answer
         self._backend = backend
         self._cache = AnswerCache(backend.identity)
 
@@ -58,16 +63,10 @@ class LanguageModel:
     ) -> list[T | None]:
         """Generate and parse a free-text answer to each question.
 
-        Args:
-            questions: The questions to ask.
-            parse: Converts a reply to an answer. If it raises ValueError, the question is retried.
-            max_tokens: The maximum length of a reply.
-
-        Returns:
-            The parsed answer to each question, or None where no reply was valid.
+        If `parse` raises ValueError, the question is retried. The answer is None if all tries fail.
         """
         requests = [Request(each.prompt, each.image, max_tokens) for each in questions]
-        return self._ask(requests, lambda _, reply: parse(reply.strip()))
+        return self._ask(requests, lambda reply: parse(reply.strip()))
 
     def confirm(self, questions: Sequence[Question]) -> list[float | None]:
         """Ask yes/no questions. Return the probability of yes for each, or None if invalid.
@@ -75,12 +74,12 @@ class LanguageModel:
         An endpoint returns only text, so its probabilities are 0 or 1.
         """
         requests = [
-            Request(f"{each.prompt} Answer yes or no.", each.image, _CHOICE_TOKENS, ("Yes", "No"))
+            Request(f"{each.prompt} Answer yes or no.", each.image, _CHOICE_TOKENS, _CHOICES)
             for each in questions
         ]
-        return self._ask(requests, lambda request, reply: _choice_probabilities(request, reply)[0])
+        return self._ask(requests, _probability_of_yes)
 
-    def _ask(self, requests: list[Request], parse: Callable[[Request, Any], T]) -> list[T | None]:
+    def _ask(self, requests: list[Request], parse: Callable[[Any], T]) -> list[T | None]:
         """Get and parse a reply to each request, retrying text replies that `parse` rejects."""
         answers: list[T | None] = [None] * len(requests)
         pending = dict(enumerate(requests))
@@ -94,7 +93,7 @@ class LanguageModel:
                 try:
                     if is_empty(reply):
                         raise ValueError("it is empty")
-                    answers[row] = parse(request, reply)
+                    answers[row] = parse(reply)
                 except ValueError as error:
                     if isinstance(reply, str) and request.attempt + 1 < _MAX_ATTEMPTS:
                         pending[row] = replace(request, attempt=request.attempt + 1)
@@ -125,13 +124,7 @@ class LanguageModel:
 
 
 def open_model(name: str, endpoint: str | None = None, concurrency: int = 8) -> LanguageModel:
-    """Open a chat model, locally or at an endpoint.
-
-    Args:
-        name: A hub name or a folder. With `endpoint`, the model's name on that server.
-        endpoint: The URL of an OpenAI-compatible API, or None to run the model locally.
-        concurrency: The maximum number of simultaneous requests to the endpoint.
-    """
+    """Open a chat model by hub name or folder, or by its name at an OpenAI-compatible URL."""
     if endpoint is not None:
         from lightning_app.language.endpoint import Endpoint
 
@@ -141,18 +134,11 @@ def open_model(name: str, endpoint: str | None = None, concurrency: int = 8) -> 
     return LanguageModel(name, Local(name))
 
 
-def _choice_probabilities(request: Request, reply: Reply) -> list[float]:
-    """Return the normalised probability of each choice. Raise ValueError if none was chosen."""
-    masses = _parse_choice(request.choices, reply) if isinstance(reply, str) else reply
-    if not sum(masses) >= _MIN_CHOICE_PROBABILITY:
-        raise ValueError(f"it is not one of {', '.join(request.choices)}")
-    return [mass / sum(masses) for mass in masses]
-
-
-def _parse_choice(choices: Sequence[str], text: str) -> list[float]:
-    """Return a one-hot list for the choice that starts the text, or all zeros.
-
-    The word must stand alone: "No, it is a cat" counts, but "No idea" does not.
-    """
-    word = re.match(r"\W*(?:answer:\W*)?(\w+) *(?:$|[\n.,:;!)*\"'–—])", text.strip(), re.I)
-    return [float(word is not None and word[1].lower() == choice.lower()) for choice in choices]
+def _probability_of_yes(reply: Reply) -> float:
+    """Return P(yes) / (P(yes) + P(no)). Raise ValueError if the reply is neither."""
+    if isinstance(reply, str):
+        word = _FIRST_WORD.match(reply.strip().lower())
+        reply = [float(word is not None and word[1] == choice.lower()) for choice in _CHOICES]
+    if not sum(reply) >= _MIN_CHOICE_PROBABILITY:
+        raise ValueError("it is not one of Yes, No")
+    return reply[0] / sum(reply)

@@ -9,14 +9,9 @@ from torchmetrics.utilities import dim_zero_cat
 
 
 def average_precision(scores: Tensor, true: Tensor) -> Tensor:
-    """Compute each tag's non-interpolated average precision.
+    """Compute each tag's average precision [T] from scores and bool targets [N, T].
 
-    Args:
-        scores: [N, T], for N images and T tags.
-        true: Bool [N, T].
-
-    Returns:
-        [T], with NaN for a tag that has no positive image.
+    It is NaN for a tag that has no positive image.
     """
     images, tags = true.nonzero(as_tuple=True)
     return _from_positives(scores, scores[images, tags], tags)
@@ -60,22 +55,11 @@ class MeanAveragePrecision(Metric):
 
     def compute(self) -> Tensor:
         """Return the mAP as a scalar, or NaN if no tag has a positive image."""
-        return self._per_tag().nanmean()
-
-    def per_tag(self) -> Tensor:
-        """Return each tag's average precision [T], with NaN if it has no positive image.
-
-        In distributed runs, every rank must call it, as with `compute`.
-        """
-        with self.sync_context(dist_sync_fn=self.dist_sync_fn, should_sync=self.sync_on_compute):
-            return self._per_tag()
-
-    def _per_tag(self) -> Tensor:
         scores, positives, tags = (
             dim_zero_cat(state) if len(state) else torch.empty(0, device=self.device)
             for state in (self.scores, self.positive_scores, self.positive_tags)
         )
-        return _from_positives(scores.view(-1, self.num_tags), positives, tags.long())
+        return _from_positives(scores.view(-1, self.num_tags), positives, tags.long()).nanmean()
 
 
 def _from_positives(scores: Tensor, positives: Tensor, tags: Tensor) -> Tensor:

@@ -6,22 +6,8 @@ from torch import Tensor
 from torchmetrics import Metric
 
 
-def contingency(clusters: Tensor, classes: Tensor, shape: tuple[int, int]) -> Tensor:
-    """Count the images in each (cluster, class) pair, given their clusters [N] and classes [N]."""
-    return (clusters * shape[1] + classes).bincount(minlength=shape[0] * shape[1]).view(shape)
-
-
 def clustering_accuracy(table: Tensor, among: Tensor | None = None) -> Tensor:
-    """Compute the accuracy under the best one-to-one matching of clusters to classes.
-
-    Args:
-        table: [clusters, classes], the contingency table.
-        among: Bool [classes]. If given, only images of these classes are scored. The matching still
-            uses all classes, as GCD's All, Old and New figures require.
-
-    Returns:
-        A scalar from 0 to 1.
-    """
+    """Compute `ClusteringAccuracy` from a contingency table [clusters, classes]."""
     rows, columns = linear_sum_assignment(table.cpu().numpy(), maximize=True)
     hits = table.new_zeros(table.shape[1])
     hits[columns] = table[rows, columns]
@@ -36,7 +22,7 @@ class ClusteringAccuracy(Metric):
         num_clusters: The number of predicted clusters.
         num_classes: The number of true classes.
         among: Bool [num_classes]. If given, only images of these classes are scored. The matching
-            still uses all classes.
+            still uses all classes, as GCD's All, Old and New figures require.
     """
 
     higher_is_better = True
@@ -50,7 +36,8 @@ class ClusteringAccuracy(Metric):
 
     def update(self, clusters: Tensor, classes: Tensor) -> None:
         """Add a batch of predicted cluster indices [B] and true class indices [B]."""
-        self.table += contingency(clusters, classes, (len(self.table), self.table.shape[1]))
+        cells = clusters * self.table.shape[1] + classes
+        self.table += cells.bincount(minlength=self.table.numel()).view_as(self.table)
 
     def compute(self) -> Tensor:
         """Return the accuracy as a scalar from 0 to 1."""

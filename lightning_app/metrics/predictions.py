@@ -1,7 +1,7 @@
 """The metrics of `test`, for predictions that were read from a file."""
 
+import logging
 import math
-import sys
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -12,11 +12,13 @@ from lightning_app.data.metadata import HOW_TO_NAME_CLASSES
 from lightning_app.data.predictions import TagScores, match_predictions, read_truth
 from lightning_app.data.sources import Source
 from lightning_app.data.tags import HOW_TO_TAG, tags_of, true_tags
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, first_few
 from lightning_app.metrics.discovery import score_discovery
 from lightning_app.metrics.tagging import TaggingMetrics
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.words.vocabulary import distinct
+
+log = logging.getLogger(__name__)
 
 _BATCH_SIZE = 1024
 
@@ -27,13 +29,9 @@ def score_names(
     labels: Mapping[str, str],
     vocabulary: Sequence[str] | None = None,
 ) -> dict[str, float | None]:
-    """Compute discovery's metrics.
+    """Compute discovery's metrics for predicted `names`, on the images that have no `labels`.
 
-    Args:
-        names: Each image's predicted name, by key.
-        source: The images, with their true labels.
-        labels: The labels that the method was given, by key. These images are not scored.
-        vocabulary: The names that the method chose from, to warn of true names that it lacks.
+    Both are by key. Given the method's `vocabulary`, warn of the true names that it lacks.
     """
     samples = read_truth(source)
     if any(sample.label_is_index for sample in samples.values()):
@@ -52,12 +50,8 @@ def score_tags(
 ) -> dict[str, float]:
     """Compute tagging's metrics, on the images whose true tags are known.
 
-    Args:
-        scores: The predictions. A tag that an image's entry lacks has the score 0, and a parent
-            scores at least as much as its children.
-        source: The images, with their true tags.
-        tree: The tags to score. By default, a flat list of the true tags.
-        threshold: The score at which a tag counts as predicted.
+    A tag that an image's entry lacks has the score 0, and a parent scores at least as much as its
+    children. The tree is by default a flat list of the true tags.
     """
     samples = read_truth(source)
     untagged = {key for key, sample in samples.items() if tags_of(sample) is None}
@@ -93,8 +87,5 @@ def _dense(
 
 def _warn_of_ignored(kind: str, names: list[str]) -> None:
     if names:
-        examples = ", ".join(map(repr, sorted(names)[:5]))
-        print(
-            f"{len(names):,} {kind} tags were ignored, as the tree lacks them: {examples}.",
-            file=sys.stderr,
-        )
+        shown = first_few(map(repr, sorted(names)))
+        log.warning(f"{len(names):,} {kind} tags were ignored, as the tree lacks them: {shown}.")

@@ -14,13 +14,7 @@ from lightning_app.taxonomy.tree import Tree
 
 
 class TaggingMetrics:
-    """mAP on the scores, and TED, Jaccard, P_H and R_H on the thresholded tags.
-
-    Args:
-        tree: The T tags.
-        threshold: The score at which a tag counts as predicted.
-        device: Where the metrics' states are kept.
-    """
+    """mAP on the scores, and TED, Jaccard, P_H and R_H on the thresholded tags."""
 
     def __init__(self, tree: Tree, threshold: float, device: torch.device) -> None:
         self.threshold = threshold

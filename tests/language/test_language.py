@@ -18,9 +18,8 @@ from lightning_app.data.images import Sample
 from lightning_app.errors import InputError
 from lightning_app.files import cache_database
 from lightning_app.language import endpoint, local
-from lightning_app.language.cache import digest
 from lightning_app.language.model import Question, open_model
-from lightning_app.language.requests import Request
+from lightning_app.language.requests import Request, digest
 from tests.support.language_tools import (
     TOKENS,
     mock_endpoint,

@@ -112,10 +112,11 @@ def test_average_precision_by_hand():
     scores = torch.tensor([[0.9, 0.5, 0.1], [0.8, 0.5, 0.2], [0.7, 0.1, 0.3]])
     true = torch.tensor([[1, 1, 0], [0, 0, 0], [1, 0, 0]]).bool()
     metric = MeanAveragePrecision(3)
-    assert metric.per_tag().isnan().all()
+    assert metric.compute().isnan()
     metric.update(scores[:1], true[:1])
     metric.update(scores[1:], true[1:])
-    np.testing.assert_allclose(metric.per_tag(), [(1 + 2 / 3) / 2, 1 / 2, np.nan], rtol=1e-6)
+    per_tag = average_precision(scores, true)
+    np.testing.assert_allclose(per_tag, [(1 + 2 / 3) / 2, 1 / 2, np.nan], rtol=1e-6)
     assert metric.compute().item() == pytest.approx((5 / 6 + 1 / 2) / 2)
 
 
@@ -135,7 +136,7 @@ def _results(rows):
         precision.update(scores[[row]], chance[[row]] > 0.6)
         for metric in metrics:
             metric.update(scores[[row]] > 0.6, chance[[row]] > 0.6)
-    return torch.cat([precision.per_tag(), *(m.compute()[None] for m in [precision, *metrics])])
+    return torch.stack([metric.compute() for metric in [precision, *metrics]])
 
 
 def _rank(rank, folder):
