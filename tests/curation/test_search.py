@@ -18,6 +18,7 @@ from imagetaxa import InputError, search
 from lightning_app.curation.search import rank_sentence
 from lightning_app.curation.sentences import clean_query, parse_sentence
 from lightning_app.data import folder
+from lightning_app.data.images.sample import stamp_of
 from lightning_app.data.sources import open_source
 from lightning_app.embedding import image, text
 from lightning_app.embedding.digests import DigestMemo
@@ -212,7 +213,7 @@ def test_a_file_that_changed_just_now_is_read_again(find, photos, reads, monkeyp
 
 
 def test_a_file_that_changes_while_it_is_read_is_not_remembered(photos):
-    stamps = [stamp.stamp_of(str(photos / name)) for name in ("blue.bmp", "green.bmp")]
+    stamps = [stamp_of(str(photos / name)) for name in ("blue.bmp", "green.bmp")]
     (photos / "blue.bmp").write_bytes(b"other")
     DigestMemo().put(dict.fromkeys(stamps, b"digest"))
     assert DigestMemo().get(stamps) == {stamps[1]: b"digest"}
