@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing
+from lightning_app.data.layouts.layout import Layout, Listing, Subset, Truth, parsing
 
 _KINDS = ("instances", "captions")
 
@@ -15,19 +15,14 @@ class Coco(Layout):
     title = "COCO"
     own_files = r"(annotations/)?(instances|captions|person_keypoints|image_info)_[^/]+\.json"
 
-    def subsets(self) -> list[str]:
-        return list(self.flat_folders())
-
-    def flat_folders(self) -> dict[str, str]:
+    def subsets(self) -> dict[str, Listing]:
         files = [*self.root.glob("annotations/*_*.json"), *self.root.glob("*_*.json")]
         parts = (file.stem.partition("_") for file in files)
-        names = sorted({name for kind, _, name in parts if kind in _KINDS and name})
-        return {name: folder for name in names if (folder := self._folder(name)) is not None}
-
-    def subset_in(self, file: Path) -> str | None:
-        name = file.stem.partition("_")[2]
-        is_own = file in [self._file(kind, name) for kind in _KINDS] and name in self.subsets()
-        return name if is_own else None
+        return {
+            name: Listing([file for kind in _KINDS if (file := self._file(kind, name))], folder)
+            for name in sorted({name for kind, _, name in parts if kind in _KINDS and name})
+            if (folder := self._folder(name)) is not None
+        }
 
     def read(self, name: str) -> Subset:
         tags = _read_tags(file) if (file := self._file("instances", name)) else {}

@@ -1,6 +1,6 @@
 """CUB-200-2011, as unpacked from CUB_200_2011.tgz."""
 
-from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing, read_lines
+from lightning_app.data.layouts.layout import Layout, Listing, Subset, Truth, parsing, read_lines
 from lightning_app.taxonomy.class_names import plain_class_names
 
 # GCD's Old classes are the known classes of the Semantic Shift Benchmark (Vaze et al. 2022). They
@@ -21,8 +21,9 @@ class Cub(Layout):
     title = "CUB-200-2011"
     own_files = r"(attributes|parts)/.*|\w+\.txt|README"
 
-    def subsets(self) -> list[str]:
-        return ["train", "test"] if all((self.root / it).is_file() for it in _TABLES) else []
+    def subsets(self) -> dict[str, Listing]:
+        has_tables = all((self.root / it).is_file() for it in _TABLES)
+        return {"train": Listing(), "test": Listing()} if has_tables else {}
 
     def read(self, name: str) -> Subset:
         paths, folders, classes, is_training = map(self._table, _TABLES)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing, read_mat
+from lightning_app.data.layouts.layout import Layout, Listing, Subset, Truth, parsing, read_mat
 from lightning_app.taxonomy.class_names import plain_class_name
 
 _OLD_CLASSES = 60  # In SCD's code, the first half of the class numbers, which count from 1.
@@ -14,9 +14,9 @@ class StanfordDogs(Layout):
     title = "Stanford Dogs"
     own_files = r"Annotation/.*|(lists/)?(file|train|test)_(list|data)\.mat|README\.txt"
 
-    def subsets(self) -> list[str]:
-        has_images = (self.root / "Images").is_dir()
-        return [name for name in ("train", "test") if has_images and self._list(name).is_file()]
+    def subsets(self) -> dict[str, Listing]:
+        names = ("train", "test") if (self.root / "Images").is_dir() else ()
+        return {name: Listing([file]) for name in names if (file := self._list(name)).is_file()}
 
     def read(self, name: str) -> Subset:
         with parsing(file := self._list(name)):
@@ -27,9 +27,6 @@ class StanfordDogs(Layout):
         truth = {breed: Truth(plain_class_name(breed)) for breed in set(breeds.values())}
         old = [path for path in paths if numbers[path] <= _OLD_CLASSES]
         return Subset({it: truth[breeds[it]] for it in paths}, old if name == "train" else None)
-
-    def subset_in(self, file: Path) -> str | None:
-        return next((name for name in self.subsets() if self._list(name) == file), None)
 
     def _list(self, name: str) -> Path:
         file = self.root / f"{name}_list.mat"

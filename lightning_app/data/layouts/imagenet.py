@@ -8,7 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from lightning_app.data.images.formats import SUFFIXES, suffix_of
-from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing, read_lines, read_mat
+from lightning_app.data.layouts.layout import (
+    Layout,
+    Listing,
+    Subset,
+    Truth,
+    parsing,
+    read_lines,
+    read_mat,
+)
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.class_names import SYNSET_NAME, plain_class_name
 
@@ -29,14 +37,11 @@ class ImageNet(Layout):
         rf"{_DEVKIT}(/.*|\.tar\.gz)|meta\.bin|LOC_\w+\.\w+|ILSVRC/(Annotations|ImageSets)/.*"
     )
 
-    def subsets(self) -> list[str]:
-        found = [
-            split for split in ("train", "val") if self._synsets(split) or self._is_flat(split)
-        ]
-        return found + [f"{split}100" for split in found]
-
-    def flat_folders(self) -> dict[str, str]:
-        return {"val": self._folder("val")} if self._is_flat("val") else {}
+    def subsets(self) -> dict[str, Listing]:
+        found = {split: Listing() for split in ("train", "val") if self._synsets(split)}
+        if self._is_flat("val"):
+            found["val"] = Listing(folder=self._folder("val"))
+        return found | {f"{split}100": Listing() for split in found}
 
     def read(self, name: str) -> Subset:
         split = name.removesuffix("100")

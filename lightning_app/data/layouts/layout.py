@@ -24,6 +24,13 @@ class Truth(NamedTuple):
     caption: str | None = None
 
 
+class Listing(NamedTuple):
+    """Where a subset is, as far as that is known without reading any file."""
+
+    files: Sequence[Path] = ()  # the annotation files that list this subset and no other
+    folder: str | None = None  # of its images, unless they are in class folders
+
+
 class Subset(NamedTuple):
     """One of a data set's official subsets. Paths are relative to the data set's folder."""
 
@@ -40,8 +47,8 @@ class Layout(ABC):
     own_files: ClassVar[str]  # a regular expression for its annotations' and documents' paths
 
     @abstractmethod
-    def subsets(self) -> list[str]:
-        """Return the names of the subsets that are there. With none, it is not this data set.
+    def subsets(self) -> dict[str, Listing]:
+        """Return the subsets that are there, by name. With none, it is not this data set.
 
         It is called for every folder that a user opens, so it must not read any file.
         """
@@ -49,14 +56,6 @@ class Layout(ABC):
     @abstractmethod
     def read(self, name: str) -> Subset:
         """List a subset's images. Raise `InputError` if its annotations cannot be used."""
-
-    def flat_folders(self) -> dict[str, str]:
-        """Return the folder of each subset whose labels are not the names of class folders."""
-        return {}
-
-    def subset_in(self, file: Path) -> str | None:
-        """Return the name of the subset that a file lists, if that is all that it holds."""
-        return None
 
 
 @contextmanager

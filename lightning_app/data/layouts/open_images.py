@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterator
 from pathlib import Path
 
-from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing
+from lightning_app.data.layouts.layout import Layout, Listing, Subset, Truth, parsing
 from lightning_app.errors import InputError
 
 _FILE_NAMES = {"train": "train", "validation": "val*", "test": "test"}
@@ -20,14 +20,9 @@ class OpenImages(Layout):
     title = "Open Images"
     own_files = r"[^/]*(class-descriptions|-annotations-|-images-)[^/]*\.csv"
 
-    def subsets(self) -> list[str]:
-        return [it for it in _FILE_NAMES if (self.root / it).is_dir() and self._labels(it)]
-
-    def flat_folders(self) -> dict[str, str]:
-        return {name: f"{name}/" for name in self.subsets()}
-
-    def subset_in(self, file: Path) -> str | None:
-        return next((name for name in self.subsets() if self._labels(name)[0] == file), None)
+    def subsets(self) -> dict[str, Listing]:
+        names = [name for name in _FILE_NAMES if (self.root / name).is_dir()]
+        return {it: Listing(files[:1], f"{it}/") for it in names if (files := self._labels(it))}
 
     def read(self, name: str) -> Subset:
         names, file = self._class_names(), self._labels(name)[0]

@@ -54,8 +54,9 @@ def open_subset(name: str) -> AnnotatedFolder | None:
     if name.endswith((".json", ".mat", ".csv", ".txt")):
         file = Path(os.path.abspath(os.path.expanduser(name)))  # noqa: PTH100, PTH111
         for layout in _layouts_around(file.parent):
-            if subset := layout.subset_in(file):
-                return _open(layout, subset)
+            for subset, listing in layout.subsets().items():
+                if file in listing.files:
+                    return _open(layout, subset)
     return None
 
 
@@ -120,8 +121,8 @@ def _from_class_folders(keys: Sequence[str]) -> dict[str, Truth]:
 def _from_annotations(layout: Layout, prefix: str, keys: Sequence[str]) -> dict[str, Truth]:
     """Return what a data set's annotations say of the files `prefix + key`, by key."""
     found: dict[str, Truth] = {}
-    for name, folder in layout.flat_folders().items():
-        if inside := [key for key in keys if (prefix + key).startswith(folder)]:
+    for name, (_, folder) in layout.subsets().items():
+        if folder is not None and (inside := [k for k in keys if (prefix + k).startswith(folder)]):
             truth = layout.read(name).truth
             found |= {key: truth[prefix + key] for key in inside if prefix + key in truth}
     return found

@@ -7,7 +7,7 @@ of its repository.
 from pathlib import Path
 
 from lightning_app.data.images.formats import SUFFIXES, suffix_of
-from lightning_app.data.layouts.layout import Layout, Subset, Truth, parsing, read_lines
+from lightning_app.data.layouts.layout import Layout, Listing, Subset, Truth, parsing, read_lines
 
 
 class RamBenchmark(Layout):
@@ -16,14 +16,9 @@ class RamBenchmark(Layout):
     title = "RAM's benchmark"
     own_files = r"\w+(annots|list)\.txt|\w+_descriptions\.json"
 
-    def subsets(self) -> list[str]:
-        return ["test"] if (self.root / "imgs").is_dir() and self._files() else []
-
-    def flat_folders(self) -> dict[str, str]:
-        return {"test": "imgs/"}
-
-    def subset_in(self, file: Path) -> str | None:
-        return "test" if self.subsets() and self._files()[0] == file else None
+    def subsets(self) -> dict[str, Listing]:
+        files = self._files() if (self.root / "imgs").is_dir() else ()
+        return {"test": Listing(files[:1], "imgs/")} if files else {}
 
     def read(self, name: str) -> Subset:
         annotations, tag_list = self._files()
