@@ -1,7 +1,7 @@
 """The processors that this process can really use."""
 
+import logging
 import os
-import sys
 import warnings
 from functools import cache
 
@@ -42,9 +42,9 @@ def best_device() -> torch.device:
 
 @cache
 def warn_if_cuda_is_unusable() -> bool:
-    """Return whether an NVIDIA GPU is present but unusable. If so, print the reason once."""
+    """Return whether an NVIDIA GPU is present but unusable. If so, log the reason once."""
     if problem := cuda_problem():
-        print(f"{problem} Using the CPU.", file=sys.stderr)
+        logging.getLogger(__name__).warning("%s Using the CPU.", problem)
     return problem is not None
 
 

@@ -41,7 +41,7 @@ class ImageEncoder:
     images that have no exact embedding in the cache.
     """
 
-    int8_variant = ""  # the only variant that `load_int8` computes
+    int8_variant = ""  # the only variant that may be approximated
 
     def __init__(self, model: str, runtime: Runtime, variant: str = "") -> None:
         self.pretrained = find_model(model)
@@ -55,10 +55,6 @@ class ImageEncoder:
     def load(self) -> nn.Module:
         """Load the model, in float32 on the CPU."""
         return load_backbone(self.pretrained)
-
-    def load_int8(self) -> nn.Module:
-        """Load the model's approximation, ready for inference."""
-        return quantised.load_quantised(self.pretrained, self.runtime.dtype)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         """Embed normalised pixels [B, 3, H, W]. Later outputs go to `extra_caches`, in order."""
@@ -92,7 +88,9 @@ class ImageEncoder:
     @cached_property
     def backbone(self) -> nn.Module:
         """The model, loaded on first use and prepared for inference."""
-        return self.load_int8() if self.runtime.int8 else self.runtime.prepare(self.load())
+        if self.runtime.int8:
+            return quantised.load_quantised(self.pretrained, self.runtime.dtype)
+        return self.runtime.prepare(self.load())
 
     @cached_property
     def min_side(self) -> int:

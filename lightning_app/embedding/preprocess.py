@@ -20,8 +20,8 @@ class Preprocess:
 
     def __init__(self, pretrained: Pretrained) -> None:
         with loading(pretrained):
-            transform = _transform(pretrained)
-            self._resize, full = transform(normalise=False), transform(normalise=True)
+            self._resize = _transform(pretrained, normalise=False)
+            full = _transform(pretrained, normalise=True)
         # Normalisation is affine in each channel, so a black and a white image determine it.
         black, white = (full(Image.new("RGB", (256, 256), name)) for name in ("black", "white"))
         if black.ndim != 3 or len(black) != 3:
@@ -54,29 +54,23 @@ class Preprocess:
         return vars(self) | {"_affine_by_device": {"cpu": self._affine_by_device["cpu"]}}
 
 
-def _transform(pretrained: Pretrained) -> Callable[..., Callable[[Image.Image], Tensor]]:
-    """Return a function that builds the model's transform, with or without `normalise`."""
+def _transform(pretrained: Pretrained, normalise: bool) -> Callable[[Image.Image], Tensor]:
+    """Return the model's own preprocessing. Without `normalise`, it only resizes."""
     if pretrained.is_open_clip:
-        return partial(open_clip_transform, pretrained)
-    return _timm(pretrained) if pretrained.is_timm else _transformers(pretrained)
+        return open_clip_transform(pretrained, normalise)
+    if pretrained.is_timm:
+        from timm.data import create_transform, resolve_data_config
 
-
-def _timm(pretrained: Pretrained) -> Callable[..., Callable[[Image.Image], Tensor]]:
-    from timm.data import create_transform, resolve_data_config
-
-    settings = resolve_data_config(pretrained_cfg=pretrained.config["pretrained_cfg"])
-    return lambda normalise: create_transform(**settings, normalize=normalise)
-
-
-def _transformers(pretrained: Pretrained) -> Callable[..., Callable[[Image.Image], Tensor]]:
+        settings = resolve_data_config(pretrained_cfg=pretrained.config["pretrained_cfg"])
+        return create_transform(**settings, normalize=normalise)
     if (plain := read_plain_processor(pretrained)) is not None:
-        return lambda normalise: partial(plain, normalise=normalise)
+        return partial(plain, normalise=normalise)
     from transformers import AutoImageProcessor
 
     processor = AutoImageProcessor.from_pretrained(pretrained.folder)
     if pretrained.config.get("model_type") in {"siglip2", "siglip2_vision_model"}:
         processor = _square_naflex(processor)
-    return lambda normalise: partial(_process, processor, normalise)
+    return partial(_process, processor, normalise)
 
 
 def _square_naflex(processor: Any) -> Any:

@@ -4,13 +4,12 @@ An image's V *views* are the embedding of the whole image, followed by one for e
 """
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.cache import NoCache
 from lightning_app.embedding.features import GRID_SIDE, pool_cells
 from lightning_app.embedding.image import ImageEncoder, Inputs
@@ -93,14 +92,8 @@ class RegionEncoder(ImageEncoder):
         if not cache_regions:
             self.cache = NoCache()
 
-    def load(self) -> Regions:
-        return Regions(load_backbone(self.pretrained))
-
-    def load_int8(self) -> Regions:
-        return Regions(super().load_int8())
-
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        pooled, views = cast(Regions, self.backbone).pooled_and_views(pixels)
+        pooled, views = Regions(self.backbone).pooled_and_views(pixels)
         return views, pooled
 
 
@@ -111,14 +104,8 @@ class RegionCachingEncoder(ImageEncoder):
         super().__init__(model, runtime)
         self.extra_caches = [self._cache_for(_VARIANT)]
 
-    def load(self) -> Regions:
-        return Regions(load_backbone(self.pretrained))
-
-    def load_int8(self) -> Regions:
-        return Regions(super().load_int8())
-
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        return cast(Regions, self.backbone).pooled_and_views(pixels)
+        return Regions(self.backbone).pooled_and_views(pixels)
 
 
 def pooled_encoder(

@@ -185,7 +185,6 @@ def test_a_later_call_loads_nothing_and_sees_every_change(
     find(photos, "a dog")
     assert len(reads()) == 4
     monkeypatch.setattr(image, "load_backbone", None)
-    monkeypatch.setattr("lightning_app.embedding.regions.load_backbone", None)
     monkeypatch.setattr(text, "load_text_tower", None)
     find(photos, like=picture("teal"))
     assert len(find(photos, "another dog")) == 4

@@ -239,7 +239,7 @@ def test_the_first_view_is_the_whole_image(model, request):
         request.getfixturevalue(model), Runtime(torch.device("cpu"), torch.float32)
     )
     pixels = encoder.preprocess(Image.effect_noise((40, 40), 60).convert("RGB"))[None]
-    views, pooled = encoder.forward(pixels)[0], encoder.backbone.backbone(pixels).pooled
+    views, pooled = encoder.forward(pixels)[0], encoder.backbone(pixels).pooled
     assert views.shape == (1, 1 + 4 * 4, pooled.shape[1])
     torch.testing.assert_close(views[:, 0], F.normalize(pooled))
     torch.testing.assert_close(views.norm(dim=-1), torch.ones(1, 17))
@@ -247,7 +247,7 @@ def test_the_first_view_is_the_whole_image(model, request):
 
 def test_a_siglip_region_is_its_pooling_head_on_that_cell_alone(tiny_siglip):
     encoder = RegionEncoder(tiny_siglip, Runtime(torch.device("cpu"), torch.float32))
-    pixels, backbone = torch.randn(1, 3, 32, 32), encoder.backbone.backbone
+    pixels, backbone = torch.randn(1, 3, 32, 32), encoder.backbone
     expected = backbone.tower.head(backbone(pixels).tokens.transpose(0, 1))
     torch.testing.assert_close(encoder.forward(pixels)[0][0, 1:], F.normalize(expected))
 
