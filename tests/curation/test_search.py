@@ -21,7 +21,7 @@ from lightning_app.data import folder
 from lightning_app.data.images.sample import stamp_of
 from lightning_app.data.sources import open_source
 from lightning_app.embedding import image, text
-from lightning_app.embedding.digests import DigestMemo
+from lightning_app.embedding.digests import DigestMemo, Hashes
 from lightning_app.embedding.hub import find_model
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.query import MappedTextTower
@@ -214,8 +214,8 @@ def test_a_file_that_changed_just_now_is_read_again(find, photos, reads, monkeyp
 def test_a_file_that_changes_while_it_is_read_is_not_remembered(photos):
     stamps = [stamp_of(str(photos / name)) for name in ("blue.bmp", "green.bmp")]
     (photos / "blue.bmp").write_bytes(b"other")
-    DigestMemo().put(dict.fromkeys(stamps, b"digest"))
-    assert DigestMemo().get(stamps) == {stamps[1]: b"digest"}
+    DigestMemo().put([(stamp, Hashes(b"digest", "picture")) for stamp in stamps])
+    assert DigestMemo().get(stamps) == {stamps[1]: (b"digest", "picture")}
 
 
 def test_the_memo_changes_no_batch(photos, tiny_dino, tiny_clip, reads, empty_cache):
