@@ -22,8 +22,7 @@ _DAMPING = 1e-2  # keeps an image with no detail where it is
 def search(fixed: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
     """Roughly align grey images [B, 1, S, S], which may be mirrored, rotated or cropped.
 
-    Returns:
-        The transforms [B, 2, 3], and the correlations [B] of the aligned images.
+    Returns the transforms [B, 2, 3], and the correlations [B] of the aligned images.
     """
     fixed, moving = (resize(images, (_SEARCH_SIDE,) * 2) for images in (fixed, moving))
     starts, samplers = _starts()
@@ -68,9 +67,7 @@ def refine(
 def warp(images: Tensor, transforms: Tensor, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """Resample moving images [B, C, h, w] into the fixed images' frame, of `size` (H, W).
 
-    Returns:
-        The images [B, C, H, W], and each pixel's distance [B, 1, H, W] from the moving image's
-        edge, which is negative outside it.
+    Also return each pixel's distance [B, 1, H, W] from the moving image's edge, negative outside.
     """
     grid = (_positions(size) @ transforms.mT).view(-1, *size, 2)
     warped = F.grid_sample(images, grid, padding_mode="border", align_corners=False)

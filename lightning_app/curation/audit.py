@@ -86,31 +86,22 @@ class AuditResult:
         return f"{sentence}."
 
 
-class Auditor:
-    """Finds duplicates, label errors and outliers among embedded images.
+def run_audit(
+    images: EmbeddedImages, source: Source, labels: Mapping[str, str] | None, encoder: TextEncoder
+) -> AuditResult:
+    """Find duplicates, label errors and outliers. Given `labels`, they replace the source's.
 
-    Args:
-        source: The images. Copies are read again, to choose the one to keep.
-        labels: The labels to check by key, in place of those in `source`.
-        text_encoder: Encodes the classes' names.
+    The copies of an image count once, and are no evidence for its label.
     """
-
-    def __init__(
-        self, source: Source, labels: Mapping[str, str] | None, text_encoder: TextEncoder
-    ) -> None:
-        self._source, self._labels, self._text_encoder = source, labels, text_encoder
-
-    def __call__(self, images: EmbeddedImages) -> AuditResult:
-        """Run the three checks. The copies of an image count once, and cannot vouch for it."""
-        keys, embeddings, features = images.keys, images.embeddings, images.features
-        classes, splits = classes_and_splits(self._source, keys, images.truth, self._labels)
-        finder = DuplicateFinder([UnitRows(embeddings), UnitRows(features)], self._source, keys)
-        prompts = list(map(prompt, classes.names))
-        texts = embed_texts(self._text_encoder, prompts) if len(prompts) > 1 else None
-        errors = find_label_errors(classes.labels, embeddings, features, texts, finder.groups())
-        # Of equally good copies, one with a good label is kept, then one with none.
-        copies = _list_copies(finder, 2 * errors.flags + (classes.labels == UNLABELLED))
-        return AuditResult(images, classes, splits, copies, errors, finder.outliers())
+    keys, embeddings, features = images.keys, images.embeddings, images.features
+    classes, splits = classes_and_splits(source, keys, images.truth, labels)
+    finder = DuplicateFinder([UnitRows(embeddings), UnitRows(features)], source, keys)
+    prompts = list(map(prompt, classes.names))
+    texts = embed_texts(encoder, prompts) if len(prompts) > 1 else None
+    errors = find_label_errors(classes.labels, embeddings, features, texts, finder.groups())
+    # Of equally good copies, one with a good label is kept, then one with none.
+    copies = _list_copies(finder, 2 * errors.flags + (classes.labels == UNLABELLED))
+    return AuditResult(images, classes, splits, copies, errors, finder.outliers())
 
 
 def _list_copies(finder: DuplicateFinder, penalties: np.ndarray) -> list[list[Copy]]:

@@ -53,11 +53,7 @@ def classes_and_splits(
 ) -> tuple[Classes, list[str]]:
     """Return the classes of N images, and each one's split: "train", "validation", "test" or "".
 
-    Args:
-        source: The images.
-        keys: Their keys.
-        own: The labels that `source` gave them: a folder's name, a shard's label, or "".
-        given: The user's labels by key, which replace those.
+    `own` has each image's label from the source, or "". The user's `given` labels replace those.
     """
     folders = _folders(source, keys)
     places = find_places(set(folders))

@@ -31,15 +31,8 @@ _PIXEL_TOLERANCE = 1.03
 class DuplicateFinder:
     """Finds the copies among N images. The result is the same on every run.
 
-    Args:
-        views: The images' embeddings from each model, on the CPU.
-        source: The images, of which the likely copies are read again.
-        keys: Each row's key in `source`.
-
-    Attributes:
-        pictures: The images that were read.
-        similar: The very similar images, which include all copies.
-        info: Returns the `FileInfo` of a row that has a similar image.
+    `views` are their embeddings from each model, on the CPU, and `keys` their keys in `source`.
+    `info(row)` describes any row that has a `similar` image.
     """
 
     def __init__(self, views: Sequence[UnitRows], source: Source, keys: Sequence[str]) -> None:
@@ -57,9 +50,8 @@ class DuplicateFinder:
     ) -> dict[int, int]:
         """Return the row to keep for each duplicate's row. Each pair is confirmed by its pixels.
 
-        Args:
-            among: The rows to consider. By default, all.
-            penalties: Int [N]. Of two copies that are equally good, the lower penalty is kept.
+        Only the rows `among` count, if given. Of two equally good copies, the one with the lower of
+        the `penalties` [N] is kept.
         """
         links = self.similar.links
         penalties = np.zeros(len(self._keys)) if penalties is None else penalties
@@ -73,7 +65,7 @@ class DuplicateFinder:
             # The links of a copy lead to more candidates, but each is compared with `kept`.
             queue, seen, own = list(links[kept]), {kept, *links[kept]}, set()
             for row in queue:
-                # An image that was kept before gives way only together with its copies.
+                # An image that was kept before is replaced only if all its copies are too.
                 group = [row, *copies.get(row, ())]
                 if row not in dropped and all(self._replaces(kept, it) for it in group):
                     queue += [other for other in links[row] if other not in seen]

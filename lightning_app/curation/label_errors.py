@@ -77,7 +77,7 @@ def find_label_errors(
     views = [UnitRows(view.cpu(), rows) for view in (embeddings, features) if view is not None]
     points = project(views, _DIMENSIONS)
     scores, likelier, checked = _score(points, views[0], texts, classes, trusted)
-    # Wrong labels of one kind vouch for each other, so score again without the suspects.
+    # Similar wrong labels support each other, so score again without the suspected ones.
     trusted &= scores < _MAX_TRUSTED_SCORE
     rescores, relikelier, rechecked = _score(points, views[0], texts, classes, trusted)
     scores, likelier = rescores.where(rechecked, scores), relikelier.where(rechecked, likelier)
@@ -100,7 +100,7 @@ def _score(
         evidence = torch.cat([evidence, _text_evidence(embeddings, texts.cpu(), candidates)], 2)
     sizes = classes.bincount(trusted.float())[candidates]
     logits = _weigh(evidence, sizes, _confusions(sums, candidates), classes, checked)
-    # A rarer class needs more evidence to win. A commoner one gets no bonus, to spare tiny classes.
+    # A rarer class needs more evidence to win. A commoner one gets no bonus, to protect tiny ones.
     logits += (sizes.clamp(min=1) / sizes[:, :1].clamp(min=1)).log().clamp(max=0)
     best = logits[:, 1:].max(1)
     scores = (best.values - logits[:, 0]).sigmoid()
@@ -119,11 +119,8 @@ def _visual_evidence(
 ) -> tuple[Tensor, Tensor]:
     """Compare unit vectors [M, R] with the other trusted images of K candidate classes.
 
-    `sums` [C, R] are the sums of each class's trusted images.
-
-    Returns:
-        Each image's candidates [M, K], its own class first. And its similarities [M, K, 2] to each
-        one's mean and to its nearest images.
+    `sums` [C, R] are the sums of each class's trusted images. Returns the candidates [M, K], own
+    class first, and the similarities [M, K, 2] to each one's mean and to its nearest images.
     """
     count = len(sums)
     means, rivals = F.normalize(sums), min(_RIVALS, count - 1)
@@ -138,10 +135,10 @@ def _visual_evidence(
 
     shuffled = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
     shuffled = shuffled[trusted[shuffled]]
-    members, askers = _by_class(classes[shuffled], count), _by_class(candidates.flatten(), count)
+    members, queries = _by_class(classes[shuffled], count), _by_class(candidates.flatten(), count)
     for number in tqdm(range(count), "Checking labels", delay=5, leave=False):
         exemplars = shuffled[members[number][:_MAX_EXEMPLARS]]
-        for cells in askers[number].split(CHUNK_ROWS):
+        for cells in queries[number].split(CHUNK_ROWS):
             nearest = _nearest_similarity(points, cells // (rivals + 1), exemplars)
             evidence.view(-1, 2)[cells, 1] = nearest
     return candidates, evidence
@@ -153,7 +150,7 @@ def _by_class(classes: Tensor, count: int) -> tuple[Tensor, ...]:
 
 
 def _nearest_similarity(points: Tensor, rows: Tensor, exemplars: Tensor) -> Tensor:
-    """Return the mean similarity of each of `rows` to its nearest `exemplars`, bar itself."""
+    """Return the mean similarity of each of `rows` to its nearest `exemplars`, except itself."""
     similarities = (points[rows] @ points[exemplars].T).masked_fill_(
         rows[:, None] == exemplars, -torch.inf
     )

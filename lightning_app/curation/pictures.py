@@ -26,19 +26,15 @@ _MIN_GRAPHIC_SHARE = 0.85  # of the pixels in a graphic's three commonest grey l
 class Pictures:
     """Reads a source's images by row. Pixels are held in temporary files, to save memory.
 
-    Attributes:
-        thumbnails: Uint8 [N, 3, S, S]. Only the rows that were read take any space.
-        digests: The hash of each file that could be read, by row.
-        graphics: The rows that have few colours, such as text, icons and masks.
-        blanks: The rows that have no content.
+    `thumbnails` is uint8 [N, 3, S, S]. Only the rows that were read take any space.
     """
 
     def __init__(self, source: Source, keys: Sequence[str]) -> None:
         self._source, self._keys = source, keys
         self._files = TemporaryDirectory()
-        self.digests: dict[int, bytes] = {}
-        self.graphics: set[int] = set()
-        self.blanks: set[int] = set()
+        self.digests: dict[int, bytes] = {}  # the hash of each file that could be read
+        self.graphics: set[int] = set()  # with few colours, such as text, icons and masks
+        self.blanks: set[int] = set()  # with no content
         shape = (max(len(keys), 1), 3, _THUMBNAIL_SIDE, _THUMBNAIL_SIDE)  # No map can be empty.
         with TemporaryFile() as file:
             self.thumbnails = np.memmap(file, np.uint8, "w+", shape=shape)

@@ -56,15 +56,10 @@ class Match(NamedTuple):
 
 
 class SimilarImages:
-    """The graph of very similar images among N.
+    """The graph of very similar images among N, given their embeddings from each model.
 
-    Args:
-        views: The images' embeddings from each model, on the CPU.
-        pictures: Their pixels.
-
-    Attributes:
-        links: For each row, the rows that it is directly similar to.
-        groups: Int [N], the lowest row that each is linked to, directly or not.
+    `links` has the rows that each row is directly similar to, and `groups` [N] the lowest row that
+    it is linked to, directly or not.
     """
 
     def __init__(self, views: Sequence[UnitRows], pictures: Pictures) -> None:

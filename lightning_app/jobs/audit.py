@@ -6,7 +6,7 @@ from pathlib import Path
 from scipy.sparse import csr_array
 
 from lightning_app.collectives import gather_to_rank_zero, run_on_rank_zero
-from lightning_app.curation.audit import Auditor, AuditResult, Finding
+from lightning_app.curation.audit import AuditResult, Finding, run_audit
 from lightning_app.data.labels import read_labels
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.embedding.image import ImageEncoder
@@ -55,7 +55,7 @@ class AuditJob(RecordingJob[AuditSettings]):
         assert self.source
         images, self._parts = EmbeddedImages.concatenate(self._parts), []
         text_encoder = TextEncoder(self.settings.vision_language, self.runtime)
-        self.result = Auditor(self.source, self._labels, text_encoder)(images)
+        self.result = run_audit(images, self.source, self._labels, text_encoder)
         no_scores = csr_array((len(images.keys), 0))
         self.found = Run(
             "audit", images.keys, images.pictures, [], no_scores, skipped=images.skipped
