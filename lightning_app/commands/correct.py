@@ -16,7 +16,7 @@ def register(commands: Commands) -> None:
         "report. Exports and later runs keep them. It loads no model.",
     )
     parser.add_argument(
-        "folder", type=Path, metavar="RUN", help="a folder that `discover` or `tag` wrote"
+        "folder", type=Path, metavar="RUN", help="a folder that `discover`, `tag` or `audit` wrote"
     )
     parser.add_argument(
         "file",

@@ -76,8 +76,6 @@ def _export(options: argparse.Namespace) -> None:
         return _write_data_set(folder, selection, options.format, options.out)
     if selection != Selection():
         raise InputError("Filters and splits are for data sets: leave them out for --format xmp.")
-    if folder.state.command == "audit":
-        raise InputError("An audit has no keywords to write: export it as a data set.")
     return write_sidecars(folder, options.dry_run)
 
 
@@ -85,6 +83,8 @@ def write_sidecars(folder: "RunFolder", dry_run: bool) -> None:
     """Write a run's keywords beside its images, and print what changed."""
     from lightning_app.outputs.keywords import write_for_unchanged
 
+    if folder.state.command == "audit":
+        raise InputError("An audit has no keywords to write: export it as a data set.")
     print_outcomes(write_for_unchanged(folder.results(), folder.source, dry_run), dry_run)
 
 

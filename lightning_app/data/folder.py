@@ -37,7 +37,7 @@ _EXIFTOOL_COPIES = {
 _SIDECAR_SUFFIXES = {"aae", "cls", "dop", "json", "pp3", "txt"}
 _RESULT_FILES = re.compile(  # and the backups of edited ones
     r"(catalogue\.npz|config\.yaml|metrics\.json|report\.html|tags\.jsonl"
-    r"|(categories|failures|findings|images|skipped)\.csv)((\.\d+)?\.bak)?"
+    r"|(categories|decided|failures|findings|images|skipped)\.csv)((\.\d+)?\.bak)?"
 )
 _READING_ERRORS = (UnreadableImageError, MemoryError, OSError)
 # Apple Photos, iPhoto, Aperture, Capture One and Lightroom

@@ -16,7 +16,8 @@ from lightning_app.embedding.stage import Batch
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.jobs.job import RecordingJob
 from lightning_app.jobs.settings import AuditSettings
-from lightning_app.outputs.findings_page import write_findings_page
+from lightning_app.outputs.report.findings_page import page_content
+from lightning_app.outputs.report.html import write_report
 from lightning_app.outputs.tables import format_counts
 from lightning_app.results.run import Run
 from lightning_app.sheets import write_csv
@@ -65,7 +66,7 @@ class AuditJob(RecordingJob[AuditSettings]):
         assert self.source
         rows = (it._replace(score=round(it.score, 4)) for it in self.result.findings())
         write_csv(stage / "findings.csv", Finding._fields, rows)
-        write_findings_page(stage / "report.html", self.result, self.source, notice)
+        write_report(stage, out, results, page_content(self.result, results), self.source, notice)
 
     def _summary(self, results: Run) -> str:
         counts = [(_HEADINGS[kind], count) for kind, count in self.result.counts().items()]

@@ -1,6 +1,6 @@
 """What a finished run's folder does not hold: its images' embeddings, and an audit's labels."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from lightning_app.outputs.exports.embeddings import RunVectors
 from lightning_app.outputs.exports.splits import TRAIN
 from lightning_app.outputs.locating import CHANGED, moved_keys
 from lightning_app.outputs.run_folder import RunFolder
+from lightning_app.results.decisions import Decision, latest
 from lightning_app.results.following import Graph
 from lightning_app.results.run import Run
 from lightning_app.tagging.checkpoint import read_header
@@ -31,7 +32,7 @@ from lightning_app.tagging.checkpoint_file import read_checkpoint
 
 
 def audited_run(folder: RunFolder) -> Run:
-    """Return the user's own labels and splits, for the images that an audit did not flag."""
+    """Return the user's own labels and splits, without what an audit flagged or they dropped."""
     findings, (source, pictures) = folder.tables(), folder.located
     moves = moved_keys(folder.found, pictures)  # A finding follows its picture.
     reasons = {moves.get(key, key): reason for key, reason in findings.skipped}
@@ -50,17 +51,35 @@ def audited_run(folder: RunFolder) -> Run:
     file = folder.config["model"].get("init_args", {}).get("labels")
     given = read_labels(Path(folder.find_file(file))) if file else None
     classes, found_splits = classes_and_splits(source, keys, [own[key] for key in keys], given)
-    if not classes.names:
+    holding = {
+        it.picture: it for it in latest(folder.decisions()).values() if it.command == "audit"
+    }
+    decided = {key: holding[pictures[key]] for key in keys if pictures[key] in holding}
+    kept = {key: it for key, it in decided.items() if it.verdict in ("kept", "relabelled")}
+    reasons = {key: reason for key, reason in reasons.items() if key not in kept}
+    reasons |= {key: "you dropped it" for key, it in decided.items() if it.verdict == "dropped"}
+    duplicates = _without_kept(duplicates, kept)
+    if not classes.names and not any(decision.name for decision in kept.values()):
         raise InputError("The images have no labels: audit class folders, or give audit --labels.")
     labels, splits = {}, {}
     for row, key in enumerate(keys):
-        if not (name := classes.name_of(row)):
+        if not (name := (key in kept and kept[key].name) or classes.name_of(row)):
             reasons.setdefault(key, "it has no label")
         elif key not in reasons:
             labels[key], splits[key] = [((name,), 1.0)], found_splits[row] or TRAIN
     run = Run.of("audit", labels, outliers=np.zeros(len(labels), bool), duplicates=duplicates)
     splits = splits if len(set(splits.values())) > 1 else {}
     return replace(run, skipped=list(reasons.items()), splits=splits)
+
+
+def _without_kept(duplicates: Mapping[str, str], kept: Mapping[str, Decision]) -> dict[str, str]:
+    """Take the images that the user kept out of `duplicates`: one file of each picture."""
+    copies = sorted(kept.keys() & {*duplicates, *duplicates.values()})
+    copies.sort(key=lambda key: (key != kept[key].key, key in duplicates))
+    files = {kept[key].picture: key for key in reversed(copies)}
+    chosen = {key: files[kept[key].picture] for key in copies}
+    originals = {key: chosen.get(best, best) for key, best in duplicates.items()} | chosen
+    return {key: original for key, original in originals.items() if key != original}
 
 
 def embed_run(folder: RunFolder, keys: Container[str]) -> RunVectors:

@@ -103,7 +103,7 @@ class TagJob(RecordingJob[TagSettings]):
         assert self.folder
         present, decided = (
             set(self.found.pictures),
-            {it.picture for it in self.recorded if it.subject},
+            {it.picture for it in self.recorded if it.command == "tag"},
         )
         others = sorted(self.folder.last_pictures() - decided)[
             : max(_MAX_EARLIER - len(present), 0)

@@ -1,7 +1,9 @@
 """Applying a file of decisions to the run in a folder."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from lightning_app.errors import InputError
 from lightning_app.files import folder_lock
@@ -20,6 +22,9 @@ from lightning_app.results.merging import (
 from lightning_app.results.run import Run
 from lightning_app.results.saved_files import read_decisions
 
+# What each command's decisions correct, and its field in the data of the report.
+_FIELDS = {"discover": "categories", "tag": "tags", "audit": "findings"}
+
 log = logging.getLogger(__name__)
 
 
@@ -30,11 +35,9 @@ def correct_run(folder: RunFolder, file: Path) -> tuple[Run, list[Decision]]:
         The results, and the decisions that were new.
     """
     given, command = read_decisions(file), folder.state.command
-    if command == "audit":
-        raise InputError(f"{folder.path} holds an audit: name one that `discover` or `tag` wrote.")
-    if not any(bool(decision.subject) == (command == "tag") for decision in given):
-        what, other = ("categories", "discover") if command == "tag" else ("tags", "tag")
-        raise InputError(f"{file} corrects {what}: name the folder that `{other}` wrote.")
+    if given and not any(decision.command == command for decision in given):
+        other = given[0].command
+        raise InputError(f"{file} corrects {_FIELDS[other]}: name the folder that `{other}` wrote.")
     with folder_lock(folder.path):
         found, record = folder.found, folder.decisions()
         pictures = {key: it for key, it in zip(found.keys, found.pictures, strict=True) if it}
@@ -53,9 +56,8 @@ def correct_run(folder: RunFolder, file: Path) -> tuple[Run, list[Decision]]:
 def rewrite(folder: RunFolder, new: list[Decision]) -> Run:
     """Add decisions to a run's record, rewrite its tables and report, and return the results."""
     found, page = folder.found, read_page(folder.path)
-    field = "tags" if found.command == "tag" else "categories"
     with folder.updating(found, new) as (stage, results):
-        if page and field in page and set(page["keys"]) <= set(found.keys):
+        if page and is_page_of(page, found):
             write_page(stage, results, page)
         else:
             log.warning(
@@ -64,6 +66,11 @@ def rewrite(folder: RunFolder, new: list[Decision]) -> Run:
             )
         remove_result(folder.path / "metrics.json")
     return results
+
+
+def is_page_of(page: Mapping[str, Any], found: Run) -> bool:
+    """Return whether a report's data is that of this run, and in the present format."""
+    return _FIELDS[found.command] in page and set(page["keys"]) <= set(found.keys)
 
 
 def _check_same_images(file: Path, given: list[Decision], known: set[str]) -> None:

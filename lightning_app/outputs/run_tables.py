@@ -27,7 +27,7 @@ _json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def write_tables(folder: Path, run: Run) -> None:
-    """Write the tables of `discover` or `tag` in an existing folder."""
+    """Write the tables that decisions change in an existing folder."""
     if run.command == "tag":
         # backslashreplace turns a file name that is not UTF-8 into JSON's own escapes.
         with (folder / "tags.jsonl").open("w", encoding="utf-8", errors="backslashreplace") as file:
@@ -47,6 +47,10 @@ def write_tables(folder: Path, run: Run) -> None:
             for it, size in zip(run.labels, run.sizes.tolist(), strict=True)
         ]
         write_csv(folder / "categories.csv", header, rows)
+    else:
+        decided = [(key, it.verdict, it.name) for key, [it] in run.decisions.items()]
+        in_force = [row for row in decided if row[1] != "reopened"]
+        write_csv(folder / "decided.csv", ["key", "decision", "label"], in_force)
 
 
 def read_tables(folder: Path, command: Command) -> Run:

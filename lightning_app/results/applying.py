@@ -16,8 +16,12 @@ from lightning_app.taxonomy.wordnet import normalise
 
 def apply_decisions(found: Run, decisions: Iterable[Decision]) -> Run:
     """Return a run as the user decided it. Decisions about other pictures have no effect."""
-    if found.command == "tag":
-        by_row = _by_row(found.pictures, (it for it in decisions if it.subject))
+    if found.command != "discover":
+        by_row = _by_row(found.pictures, (it for it in decisions if it.command == found.command))
+        if found.command == "audit":  # The findings stay, and an export follows the decisions.
+            return replace(
+                found, decisions={found.keys[row]: it[-1:] for row, it in by_row.items()}
+            )
         return _apply_to_tags(found, by_row) if by_row else found
     holding = holding_categories(found.keys, found.pictures, decisions)
     return decide_categories(found, holding)[0] if holding and found.labels else found

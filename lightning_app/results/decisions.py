@@ -1,7 +1,7 @@
 """Decisions: what the user said about a picture, and the append-only record that keeps them.
 
-Of the decisions on one subject, the latest holds. The subject is a picture's category, or one tag
-of one picture. An undo is a later decision, so records and saved files merge in any order.
+Of the decisions on one subject, the latest holds. The subject is a picture's category, one of its
+tags, or its audit. An undo is a later decision, so records and saved files merge in any order.
 
 The record is JSON Lines. Each line is one atomic append: `{"version", "decisions"}`, in which a
 decision has the fields of `Decision`, and `pictures`, the [key, picture] pairs that share it.
@@ -21,6 +21,7 @@ from lightning_app.errors import InputError
 RECORD = "decisions.jsonl"
 FORMAT_VERSION = 1
 
+Command = Literal["discover", "tag", "audit"]
 TagPath = tuple[str, ...]
 CategoryVerdict = Literal[
     "placed",  # The user moved the picture to this category, or confirmed it there.
@@ -35,6 +36,13 @@ TagVerdict = Literal[  # Decisions of the same time apply in this order.
     "absent",  # It lacks the tag, and so its descendants.
     "present",  # It has the tag, and so its ancestors.
 ]
+AuditVerdict = Literal[
+    "kept",  # Export it despite any finding. Of identical files, export the decision's key.
+    "relabelled",  # The same, with another label.
+    "dropped",  # Leave it out, and so its identical files.
+    "reopened",  # The user undid a decision.
+]
+AUDIT_VERDICTS: tuple[AuditVerdict, ...] = get_args(AuditVerdict)
 CATEGORY_VERDICTS: tuple[CategoryVerdict, ...] = get_args(CategoryVerdict)
 TAG_VERDICTS: tuple[TagVerdict, ...] = get_args(TagVerdict)
 ABOUT_ONE_IMAGE = ("placed", "example", "answered")
@@ -48,7 +56,7 @@ class Decision(NamedTuple):
     Attributes:
         time: When, in Unix milliseconds. It is 0 for a picture that was only shown.
         verdict: What.
-        path: A tag's names from the top level down, or a category's name alone.
+        path: A tag's names from the top level down, or one name: a category or a new label.
         picture: The image's `picture_id`, or "" in a file that has only keys.
         key: The image's key at that time.
         synset: The WordNet ID of a category whose name the user kept.
@@ -58,7 +66,7 @@ class Decision(NamedTuple):
     """
 
     time: int
-    verdict: CategoryVerdict | TagVerdict
+    verdict: CategoryVerdict | TagVerdict | AuditVerdict
     path: TagPath
     picture: str
     key: str
@@ -72,9 +80,16 @@ class Decision(NamedTuple):
         return self.path[-1]
 
     @property
+    def command(self) -> Command:
+        """The command whose results it corrects."""
+        if self.verdict in AUDIT_VERDICTS:
+            return "audit"
+        return "tag" if self.verdict in TAG_VERDICTS else "discover"
+
+    @property
     def subject(self) -> TagPath:
-        """What it decides about its picture: a tag's path, or () for the category."""
-        return self.path if self.verdict in TAG_VERDICTS else ()
+        """What it decides about its picture: a tag's path, () for the category, or its audit."""
+        return {"discover": (), "tag": self.path, "audit": ("",)}[self.command]
 
 
 def latest(decisions: Iterable[Decision]) -> dict[tuple[str, TagPath], Decision]:

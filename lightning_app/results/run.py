@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from lightning_app.results.decisions import Decision, TagPath
+from lightning_app.results.decisions import Command, Decision, TagPath
 from lightning_app.results.following import Graph
 from lightning_app.results.labels import Label
 from lightning_app.strings import Strings
@@ -17,7 +17,6 @@ from lightning_app.strings import Strings
 if TYPE_CHECKING:
     from torch import Tensor
 
-Command = Literal["discover", "tag", "audit"]
 Skipped = list[tuple[str, str]]  # the key of each image that is left out, and the reason
 
 

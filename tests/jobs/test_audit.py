@@ -4,14 +4,12 @@ import csv
 import io
 from pathlib import Path
 
-import lxml.html
 import numpy as np
 import pytest
 from PIL import Image
 
 from imagetaxa import InputError, audit
 from lightning_app.data.folder import find_files
-from lightning_app.outputs import findings_page
 
 CLASSES = {"Deep_Red": "red", "n0123": "green", "=<b>Sea & sky": "blue"}
 SEA = "=<b>Sea & sky"
@@ -86,15 +84,6 @@ def test_the_command_and_the_api_find_the_same_faults(imagetaxa, photos, tiny, m
     assert others(found, "label") == {"train/Deep_Red/wrong.png": SEA}
     assert found.skipped.key.tolist() == ["bad.jpg"]
 
-    page = lxml.html.parse("runs/audit/report.html")
-    assert page.xpath("//*[@id='duplicates']//*[@class='keep']//code/text()") == [*COPIES.values()]
-    assert page.xpath("//mark/text()") == ["in test and train"]
-    assert page.xpath("//*[@id='labels']//h3/b/text()") == ["Deep_Red", SEA]
-    shown = page.xpath("//*[@id='labels']//code/text()")
-    assert [key.split("/")[1] for key in shown] == ["Deep_Red", "Deep_Red", SEA]
-    assert page.xpath("//*[@id='outliers']//code/text()") == ["odd.png"]
-    assert [source[:11] for source in page.xpath("//@src")] == ["data:image/"] * 8
-
     imagetaxa("predict", "--config", "runs/audit/config.yaml", "--out", "again")
     assert table("again/findings.csv") == [header, *rows]
 
@@ -136,13 +125,6 @@ def test_a_list_of_folders_is_audited_as_the_command_does(photos, models):
     found = audit(["photos/train/", Path("photos/test")], **models)
     assert others(found, "label")["train/Deep_Red/wrong.png"] == SEA
     assert found.skipped.empty and "in 28 images" in repr(found)
-
-
-def test_a_long_report_says_what_it_leaves_out(imagetaxa, photos, tiny, monkeypatch):
-    monkeypatch.setattr(findings_page, "_MAX_FINDINGS", 1)
-    imagetaxa("audit", "photos", *tiny)
-    assert "the first 1 of 2 groups" in Path("runs/audit/report.html").read_text(encoding="utf-8")
-    assert len(table("runs/audit/findings.csv")) == 5
 
 
 def test_exact_copies_in_bare_splits_are_found_and_nothing_is_labelled(

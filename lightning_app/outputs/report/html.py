@@ -24,14 +24,15 @@ MAX_IMAGES = 100_000
 MAX_THUMBNAILS = 3000  # about 25 MB
 _MAX_SKIPPED = 10_000
 _TEMPLATES = Path(__file__).parent / "templates"
+_MAP = ("gestures.js", "map.js")
 _SCRIPTS = {  # They run after the shared ones, and all share one scope.
-    "discover": ("corrections.js", "labels.js", "editing.js", "categories.js"),
-    "tag": ("tag_corrections.js", "tag_editing.js", "tags.js"),
+    "discover": (*_MAP, "corrections.js", "labels.js", "editing.js", "categories.js"),
+    "tag": (*_MAP, "tag_corrections.js", "tag_editing.js", "tags.js"),
+    "audit": ("audit_corrections.js", "audit.js"),
 }
 _SHARED_SCRIPTS = (
     *("elements.js", "data.js", "address.js", "places.js", "originals.js", "pictures.js"),
     *("similar.js", "viewer.js", "tree.js", "query.js", "search.js", "shell.js"),
-    *("gestures.js", "map.js"),
     *("decisions.js", "tools.js", "naming.js", "selecting.js", "reviewing.js"),
 )
 
@@ -74,13 +75,14 @@ def _decided_content(keys: Sequence[str], results: Run) -> dict[str, Any]:
     pictures = dict(zip(results.keys, results.pictures, strict=True))
     # Images with equal IDs share decisions, so each unknown picture needs its own.
     hexadecimal = "".join(pictures[key] or fingerprint(key) for key in keys)
+    needs_keys = results.command == "audit"
     return {
         "identity": results.identity,  # A browser stores unsaved decisions under it.
         "pictures": np.frombuffer(bytes.fromhex(hexadecimal), np.uint8),
         "decisions": [
-            (image, decision.verdict, decision.path, decision.time)
+            (image, it.verdict, it.path, it.time, *([it.key] if needs_keys else []))
             for image, key in enumerate(keys)
-            for decision in results.decisions.get(key, ())
+            for it in results.decisions.get(key, ())
         ],
         "followed": _followed(keys, results),
     }

@@ -4,6 +4,7 @@
 //
 // A decision is { id, verdict, path, time }: a picture's content ID, what the user said about a
 // category or tag, and when, in Unix milliseconds. The latest decision on a subject wins.
+// In an audit it also has a `key`, which chooses one of several identical files.
 
 const VERDICT_ORDER = ["withdrawn", "absent", "present"]; // of decisions with the same time
 
@@ -65,7 +66,7 @@ const undo = () => reverseLast(done, undone, "Undone: ");
 const redo = () => reverseLast(undone, done, "Redone: ");
 
 // localStorage holds about 5 MB, so decisions that differ only in their picture are stored together.
-const pack = decisions => [...Map.groupBy(decisions, it => JSON.stringify([it.verdict, it.path, it.time])).values()]
+const pack = decisions => [...Map.groupBy(decisions, it => JSON.stringify([it.verdict, it.path, it.time, it.key])).values()]
   .map(group => ({ ...group[0], id: undefined, ids: group.map(it => it.id) }));
 const unpack = groups => groups.flatMap(({ ids, ...shared }) => ids.map(id => ({ ...shared, id })));
 const storageKey = () => `imagetaxa-${report.search.noun}-decisions-v1-${data.identity}`;
@@ -95,7 +96,7 @@ function readStoredDecisions() {
 }
 
 function loadDecisions() {
-  for (const [image, verdict, path, time] of data.decisions) merge({ id: pictureId(image), verdict, path, time });
+  for (const [image, verdict, path, time, key] of data.decisions) merge({ id: pictureId(image), verdict, path, time, key });
   applied = new Map(decided);
   readStoredDecisions();
   storeDecisions();

@@ -13,24 +13,24 @@ function picture(image, sources = [thumbnails.get(image), original(image)]) {
   return h("img", { alt: "", loading: "lazy", decoding: "async", draggable: false, onerror, src });
 }
 
-/** Create a grid of clickable images. `caption(image)` returns the text under an image. */
-function grid(images, caption = () => "") {
-  return lazyList("div.grid", images, image => h(
-    "button.tile",
-    {
-      id: `image-${image}`, image, title: data.keys[image], ariaPressed: selected.has(image) || null,
-      onclick: () => openImage(image),
-    },
-    picture(image),
-    h("span.unseen", {}, data.keys[image], " "),
-    report.isOutlier?.(image) && h("span.badge", {}, "outlier"),
-    h("span.caption", {}, caption(image)),
-  ));
-}
+/** Create a button that opens an image. `caption(image)` returns the text under it. */
+const tile = (image, caption, properties) => h(
+  "button.tile",
+  {
+    id: `image-${image}`, image, title: data.keys[image], ariaPressed: selected.has(image) || null,
+    onclick: () => openImage(image), ...properties,
+  },
+  picture(image),
+  h("span.unseen", {}, data.keys[image], " "),
+  report.isOutlier?.(image) && h("span.badge", {}, "outlier"),
+  h("span.caption", {}, caption(image)),
+);
+
+const grid = (images, caption = () => "") => lazyList("div.grid", images, image => tile(image, caption));
 
 const grids = () => [...main.querySelectorAll(".grid")];
 /** Return the images of all the view's grids in order, whether or not they are rendered yet. */
-const listedImages = () => grids().flatMap(list => list.items);
+const listedImages = () => report.listed?.() ?? grids().flatMap(list => list.items);
 
 const MAX_TILES_AT_ONCE = 2000;
 
@@ -40,7 +40,7 @@ function tileOf(image) {
   const at = list?.items.indexOf(image);
   const missing = at + 1 - list?.children.length;
   if (missing > 0 && missing <= MAX_TILES_AT_ONCE) list.grow(missing);
-  return list?.children[at];
+  return document.getElementById(`image-${image}`);
 }
 
 const MAX_EXAMPLES = 12;

@@ -1,4 +1,4 @@
-// The frame that both reports share: drawing the address's view, and the list of skipped files.
+// The frame that all reports share: drawing the address's view, and the list of skipped files.
 
 /**
  * Each report defines `roots`, the top level of its tree, `imagesOf(node)`, for a category or a tag,
@@ -11,6 +11,7 @@
  *               `card(node, used)` and the `text` that describes it
  *   caption(i)  the text under an image in search results
  *   isOutlier(i)     whether an image gets a badge, if any can
+ *   listed()         the images of a view, if they are not those of its grids
  *   names()          the names to offer while the user types one
  *   selectionForm()  the form that corrects the selected images
  *   saving           the save dialog's `title`, and the name and the `text()` of its `file`
