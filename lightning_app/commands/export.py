@@ -1,6 +1,7 @@
 """`imagetaxa export`: convert a run's results for other programs."""
 
 import argparse
+import json
 from collections import Counter
 from dataclasses import fields
 from functools import cache
@@ -10,24 +11,28 @@ from typing import TYPE_CHECKING
 from lightning_app.commands.arguments import Commands, add_keep_metadata, add_moved_images
 from lightning_app.commands.xmp import print_outcomes
 from lightning_app.errors import InputError
+from lightning_app.files import write_atomic
 
 if TYPE_CHECKING:
     from lightning_app.outputs.exports.embeddings import RunVectors
     from lightning_app.outputs.exports.selection import Selection
     from lightning_app.outputs.run_folder import RunFolder
 
-_FORMATS = ["imagefolder", "parquet", "fiftyone", "embeddings", "xmp"]
+_FORMATS = ["imagefolder", "parquet", "fiftyone", "embeddings", "onnx", "xmp"]
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "export",
-        help="write a run's results as a data set, or for a photo manager",
+        help="write a run's results as a data set or a model, or for a photo manager",
         description="Write a run's results as a data set for torchvision, Hugging Face's datasets "
-        "or FiftyOne, as a file of embeddings, or as XMP sidecars beside the images.",
+        "or FiftyOne, as a file of embeddings, as an ONNX model, or as XMP sidecars.",
     )
     parser.add_argument(
-        "folder", type=Path, metavar="RUN", help="a folder that `discover`, `tag` or `audit` wrote"
+        "folder",
+        type=Path,
+        metavar="RUN",
+        help="a folder that `discover`, `tag` or `audit` wrote, or for onnx a checkpoint",
     )
     parser.add_argument("--format", choices=_FORMATS, required=True)
     parser.add_argument(
@@ -38,7 +43,7 @@ def register(commands: Commands) -> None:
         "--dry-run", action="store_true", help="for xmp, list the changes without making them"
     )
     add_keep_metadata(parser)
-    group = parser.add_argument_group("choosing the images, for all formats but xmp")
+    group = parser.add_argument_group("choosing the images of a data set")
     group.add_argument(
         "--min-score", type=float, default=0, metavar="S", help="leave out labels that score less"
     )
@@ -71,11 +76,15 @@ def _export(options: argparse.Namespace) -> None:
     from lightning_app.outputs.run_folder import RunFolder
 
     selection = Selection(**{it.name: getattr(options, it.name) for it in fields(Selection)})
+    if options.format in ("onnx", "xmp") and selection != Selection():
+        raise InputError(
+            f"Filters and splits are for data sets: leave them out for --format {options.format}."
+        )
     folder = RunFolder(options.folder, options.images)
+    if options.format == "onnx":
+        return _write_model(folder, options.out)
     if options.format != "xmp":
         return _write_data_set(folder, selection, options.format, options.out)
-    if selection != Selection():
-        raise InputError("Filters and splits are for data sets: leave them out for --format xmp.")
     return write_sidecars(folder, options.dry_run)
 
 
@@ -123,3 +132,32 @@ def _write_data_set(folder: "RunFolder", selection: "Selection", format: str, ou
     if data.splits:
         print(format_counts(sorted(Counter(data.splits[key] for key in exported).items())))
     print(f"Exported {len(exported):,} images ({len(skipped):,} skipped): {out}")
+    _write_accuracy(folder, out)
+
+
+def _write_model(folder: "RunFolder", out: Path) -> None:
+    """Export the model of a run, or of the checkpoint that is in place of its folder."""
+    from lightning_app.jobs.deploying import scorer_of_run, tag_scorer
+    from lightning_app.jobs.settings import TagSettings
+    from lightning_app.outputs.exports.onnx_model import require_onnx, write_onnx
+    from lightning_app.outputs.exports.staging import check_new_folder
+
+    check_new_folder(out)
+    require_onnx()
+    is_run = folder.path.is_dir()
+    scorer = (
+        scorer_of_run(folder) if is_run else tag_scorer(TagSettings(checkpoint=str(folder.path)))
+    )
+    write_onnx(scorer, out)
+    print(f"Exported a model of {len(scorer.names):,} labels: {out / 'model.onnx'}")
+    if is_run:
+        _write_accuracy(folder, out)
+
+
+def _write_accuracy(folder: "RunFolder", out: Path) -> None:
+    """Write and print the estimate of a review's spot check, if the run has one."""
+    from lightning_app.review.spot_check import accuracy_of
+
+    if accuracy := accuracy_of(folder):
+        write_atomic(out / "accuracy.json", json.dumps({"version": 1, **accuracy._asdict()}))
+        print(f"By a spot check of {accuracy.answers:,} images, the labels are {accuracy}.")

@@ -134,8 +134,7 @@ class Classifier:
         hashes, units = _hashes(embeddings), UnitRows(embeddings)
         points, best = self.space(units, UnitRows(features)), []
         for rows in in_chunks(torch.arange(len(embeddings)), self.centres):
-            logits = points[rows] @ self.centres.T + self._name_scores(units[rows])
-            best.append(logits.div_(TEMPERATURE).softmax(1).max(1))
+            best.append(self._probabilities(points[rows], units[rows]).max(1))
         scores, assignments = map(torch.cat, zip(*best, strict=True))
         positions = torch.searchsorted(self.seen, hashes).clamp(max=len(self.seen) - 1)
         is_seen = self.seen[positions] == hashes
@@ -144,6 +143,15 @@ class Classifier:
         cosines = (points * self.centres[assignments]).sum(1)
         outliers = self.outliers[positions].where(is_seen, cosines < self.least_fit)
         return Assigned(assignments, scores, outliers, cosines)
+
+    def probabilities(self, embeddings: Tensor, features: Tensor) -> Tensor:
+        """Return the categories' probabilities [M, K] for new images. ONNX models trace this."""
+        units = F.normalize(embeddings)
+        centred = self.space.centred(units, F.normalize(features))
+        return self._probabilities(F.normalize(centred @ self.space.projection), units)
+
+    def _probabilities(self, points: Tensor, units: Tensor) -> Tensor:
+        return ((points @ self.centres.T + self._name_scores(units)) / TEMPERATURE).softmax(1)
 
     def _name_scores(self, embeddings: Tensor) -> Tensor:
         return F.linear(embeddings, self.names[:, :-1], self.names[:, -1])

@@ -53,9 +53,12 @@ class Space(NamedTuple):
         for out, embedding_chunk, feature_chunk in zip(
             points.split(CHUNK_ROWS), embeddings.split(), features.split(), strict=True
         ):
-            joint = _joint(embedding_chunk - self.image_mean, feature_chunk - self.feature_mean)
-            F.normalize(joint @ self.projection, out=out)
+            out.copy_(F.normalize(self.centred(embedding_chunk, feature_chunk) @ self.projection))
         return points
+
+    def centred(self, embeddings: Tensor, features: Tensor) -> Tensor:
+        """Return the projection's input [N, D + F], for unit embeddings and features."""
+        return _joint(embeddings - self.image_mean, features - self.feature_mean)
 
 
 def choose_sample(problem: Problem, k: int, seed: int) -> Tensor:

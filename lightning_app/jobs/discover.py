@@ -49,10 +49,19 @@ from lightning_app.jobs.earlier_runs import (
     with_user_categories,
 )
 from lightning_app.jobs.job import RecordingJob
+from lightning_app.jobs.reviewed import (
+    answers_among,
+    has_absent_class,
+    is_reviewed,
+    last_labels,
+    reviewed_classifier,
+)
 from lightning_app.jobs.settings import DiscoverySettings
+from lightning_app.jobs.stored_runs import embed_all, with_points
 from lightning_app.outputs.report.categories_page import page_content
 from lightning_app.outputs.report.html import write_report
 from lightning_app.outputs.results_folder import remove_result
+from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.outputs.tables import format_metrics, write_metrics
 from lightning_app.results.applying import apply_decisions, holding_categories
 from lightning_app.results.decisions import Decision, latest_categories
@@ -84,6 +93,10 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         self.earlier, self._earlier_decisions = load_earlier(settings.into, settings.fresh)
         self._encoders: Mapping[str, ImageEncoder] = {}
         self._size = 0  # the number of images, readable or not
+        if self.earlier and isinstance(settings.into, str):
+            folder = RunFolder(Path(settings.into))
+            if is_reviewed(folder):
+                self.earlier = reviewed_classifier(self.earlier, folder, self.encoders())
 
     def start(self, source: Source | None, out: Path | None = None) -> None:
         settings = self.settings
@@ -133,10 +146,19 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
             own = run_on_every_rank(lambda: assign_all(classifier, map(_as_images, again())))
             if shares := gather_to_rank_zero(own):
                 self.found = with_sample(shares, self.sample)
+        if self.source and answers_among(self.recorded) and not (self.earlier or self.truth):
+            run_on_rank_zero(self._add_points)
 
     def catalogue(self) -> Classifier:
         """Return the classifier to save, with the digests of its models."""
         return replace(self.classifier(), models=_spaces(self.encoders()))
+
+    def _add_points(self) -> None:
+        """Let the images follow the answers of an earlier review."""
+        assert self.source
+        is_whole = self.found is self.sample
+        images = self.images if is_whole else embed_all(self.source, self.encoders())
+        self.found = with_points(self.found, images)
 
     def _fit(self, images: EmbeddedImages) -> None:
         """Find the sample's categories, and keep the user's."""
@@ -149,6 +171,11 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
                 self.new_decisions += with_pictures(given, self.recorded, pictures)
         decisions = [] if self.truth else self.recorded + self.new_decisions
         classifier: Callable[[], Classifier]
+        if not has_absent_class(answers_among(decisions), images.pictures):
+            decisions = [it for it in decisions if it.verdict != "answered"]  # See `_add_points`.
+        elif self.folder:  # Images cannot follow absent examples, so keep their categories.
+            self.new_decisions += (shown := last_labels(self.folder, decisions))
+            decisions += shown
         if earlier := self.earlier:
             found, classifier = earlier.sort(images), lambda: earlier
         else:

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from lightning_app.curation.classes import classes_and_splits
 from lightning_app.data.labels import read_labels
-from lightning_app.data.sources import deferred
+from lightning_app.data.sources import Source, deferred
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.embedding.defaults import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.image import ImageEncoder
@@ -19,16 +19,15 @@ from lightning_app.embedding.stage import embed
 from lightning_app.embedding.tuned import TunedEncoder
 from lightning_app.errors import InputError
 from lightning_app.jobs.checkpoints import find_checkpoint
-from lightning_app.jobs.graphs import build_graph
 from lightning_app.outputs.exports.embeddings import RunVectors
 from lightning_app.outputs.exports.splits import TRAIN
 from lightning_app.outputs.locating import CHANGED, moved_keys
 from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.results.decisions import Decision, latest
-from lightning_app.results.following import Graph
 from lightning_app.results.run import Run
 from lightning_app.tagging.checkpoint import read_header
 from lightning_app.tagging.checkpoint_file import read_checkpoint
+from lightning_app.vectors.graph import embed_graph
 
 
 def audited_run(folder: RunFolder) -> Run:
@@ -84,6 +83,18 @@ def _without_kept(duplicates: Mapping[str, str], kept: Mapping[str, Decision]) -
 
 def embed_run(folder: RunFolder, keys: Container[str]) -> RunVectors:
     """Embed the images in `keys` with the run's models. They are normally all in the cache."""
+    encoders, models = encoders_of(folder)
+    images = embed_all(folder.source, encoders)
+    in_run = np.array([key in keys for key in images.keys])
+    if not in_run.any():
+        raise InputError("None of the run's images can be read: restore the files.")
+    rows: Any = slice(None) if in_run.all() else in_run  # A slice makes no copy.
+    features = images.features[rows] if "features" in models else None
+    return RunVectors(images.keys[rows], images.embeddings[rows], features, folder.source, models)
+
+
+def encoders_of(folder: RunFolder) -> tuple[dict[str, ImageEncoder], dict[str, str]]:
+    """Return a run's encoders of "embeddings" and any "features", and their models' names."""
     settings = folder.config["model"].get("init_args", {})
     runtime = Runtime.create(precision=settings.get("precision", "auto"))
     models = {"embeddings": settings.get("vision_language", DEFAULT_VISION_LANGUAGE)}
@@ -98,21 +109,24 @@ def embed_run(folder: RunFolder, keys: Container[str]) -> RunVectors:
     elif settings.get("self_supervised") and settings.get("method") != "zero-shot":
         models["features"] = settings["self_supervised"]
         encoders["features"] = ImageEncoder(folder.find_file(models["features"]), runtime)
-    batches = embed(folder.source, encoders).with_progress("Embedding")
-    images = EmbeddedImages.concatenate(list(map(EmbeddedImages.from_batch, batches)))
-    in_run = np.array([key in keys for key in images.keys])
-    if not in_run.any():
-        raise InputError("None of the run's images can be read: restore the files.")
-    rows: Any = slice(None) if in_run.all() else in_run  # A slice makes no copy.
-    features = images.features[rows] if "features" in models else None
-    return RunVectors(images.keys[rows], images.embeddings[rows], features, folder.source, models)
+    return encoders, models
 
 
-def graph_of(folder: RunFolder) -> Graph:
-    """Build the graph of a finished discovery's images."""
-    pictures = {key: picture for key, picture in folder.located[1].items() if picture}
-    images = embed_run(folder, pictures)
-    rows = {pictures[key]: row for row, key in enumerate(images.keys)}
-    features = images.embeddings if images.features is None else images.features
-    own_rows = np.array([rows.get(picture, -1) for picture in folder.found.pictures])
-    return build_graph(images.embeddings, features, own_rows)
+def embed_all(source: Source, encoders: Mapping[str, ImageEncoder]) -> EmbeddedImages:
+    """Embed a whole collection in this process."""
+    batches = embed(source, encoders).with_progress("Embedding")
+    return EmbeddedImages.concatenate(list(map(EmbeddedImages.from_batch, batches)))
+
+
+def with_points(found: Run, images: EmbeddedImages) -> Run:
+    """Return a discovery with its `points`. Those of a picture that `images` lacks are zeros."""
+    rows = {picture: row for row, picture in enumerate(images.pictures)}
+    own_rows = np.array([rows.get(picture, -1) for picture in found.pictures])
+    # Exact copies share a row, so that they do not fill each other's neighbourhoods.
+    present, positions = np.unique(own_rows[own_rows >= 0], return_inverse=True)
+    if not len(present):
+        raise InputError("None of the run's images can be found: say where they are with --images.")
+    distinct = embed_graph(images.embeddings[present], images.features[present]).numpy()
+    points = np.zeros((len(own_rows), distinct.shape[1]), np.float16)
+    points[own_rows >= 0] = distinct[positions]
+    return replace(found, points=points)

@@ -3,15 +3,25 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from lightning_app.results.decisions import ABOUT_ONE_IMAGE, TAG_VERDICTS, Decision
-from lightning_app.results.following import class_probabilities
+from lightning_app.results.following import Prediction, predict
 from lightning_app.results.labels import Label, TagIndex, category_named
 from lightning_app.results.run import Run, sparse_rows
 from lightning_app.taxonomy.wordnet import normalise
+
+
+class Decided(NamedTuple):
+    """A discovery of N images with the user's decisions, and what a review needs to go on."""
+
+    results: Run
+    labels: Sequence[Label]  # the C found and decided categories, including empty ones
+    examples: np.ndarray  # [N], the category that the user gave each image itself, or -1
+    prediction: Prediction | None  # of those C, if the run has `points`
 
 
 def apply_decisions(found: Run, decisions: Iterable[Decision]) -> Run:
@@ -24,7 +34,7 @@ def apply_decisions(found: Run, decisions: Iterable[Decision]) -> Run:
             )
         return _apply_to_tags(found, by_row) if by_row else found
     holding = holding_categories(found.keys, found.pictures, decisions)
-    return decide_categories(found, holding)[0] if holding and found.labels else found
+    return decide_categories(found, holding).results if holding and found.labels else found
 
 
 def holding_categories(
@@ -62,38 +72,38 @@ def decided_categories(found: Iterable[Label], decisions: Iterable[Decision]) ->
     return {name: describe(decision, known.get(name)) for name, decision in by_name.items()}
 
 
-def decide_categories(
-    found: Run, holding: Mapping[int, Decision]
-) -> tuple[Run, list[Label], np.ndarray]:
-    """Apply the result of `holding_categories`. Undecided images follow a review's answers.
-
-    Returns:
-        The results, the C found and decided categories, and the learner's probabilities [N, C] of
-        them. Those are empty for a run that was never reviewed.
-    """
+def decide_categories(found: Run, holding: Mapping[int, Decision]) -> Decided:
+    """Apply the result of `holding_categories`. Undecided images follow a review's answers."""
     assert found.outliers is not None
     labels = {normalise(label.name): label for label in found.labels}
     labels |= decided_categories(found.labels, holding.values())
     columns = {name: column for column, name in enumerate(labels)}
     assignments = np.array([columns[normalise(it.name)] for it in found.labels])[found.assignments]
-    is_decided, is_example = np.zeros((2, len(assignments)), bool)
+    examples, is_named = np.full(len(assignments), -1), np.zeros(len(assignments), bool)
     for row, decision in holding.items():
-        if decision.verdict != "shown":
-            assignments[row] = columns[normalise(decision.name)]
-            is_decided[row], is_example[row] = True, decision.verdict in ABOUT_ONE_IMAGE
+        if decision.verdict in ABOUT_ONE_IMAGE:
+            examples[row] = columns[normalise(decision.name)]
+        elif decision.verdict == "named":
+            assignments[row], is_named[row] = columns[normalise(decision.name)], True
 
-    scores, outliers, probabilities = found.scores.data, found.outliers, np.empty(0)
-    if found.graph:
-        known = found.assignments, is_example, assignments
-        probabilities = class_probabilities(found.graph, *known, len(labels))
-        if any(decision.verdict == "answered" for decision in holding.values()):
-            assignments = np.where(is_decided, assignments, probabilities.argmax(1))
-            scores = probabilities[np.arange(len(assignments)), assignments]
-    scores = np.where(is_example, 1, scores)
-    decisions = {found.keys[row]: [it] for row, it in holding.items() if it.time}
-    decided = found.with_categories(list(labels.values()), assignments, scores)
-    decided = replace(decided, outliers=outliers & ~is_example, decisions=decisions, graph=None)
-    return decided, list(labels.values()), probabilities
+    scores, prediction = found.scores.data, None
+    if found.points is not None:
+        prediction = predict(found.points, assignments, examples, len(labels))
+    if prediction and any(decision.verdict == "answered" for decision in holding.values()):
+        assignments = np.where(is_named, assignments, prediction.classes)
+        scores = prediction.probabilities[np.arange(len(assignments)), assignments]
+    is_example, categories = examples >= 0, list(labels.values())
+    assignments, scores = (
+        np.where(is_example, examples, assignments),
+        np.where(is_example, 1, scores),
+    )
+    results = replace(
+        found.with_categories(categories, assignments, scores),
+        outliers=found.outliers & ~is_example,
+        decisions={found.keys[row]: [it] for row, it in holding.items() if it.time},
+        points=None,
+    )
+    return Decided(results, categories, examples, prediction)
 
 
 def _by_row(pictures: Sequence[str], decisions: Iterable[Decision]) -> dict[int, list[Decision]]:

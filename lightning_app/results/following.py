@@ -1,25 +1,59 @@
-"""The learner with which all of a run's images follow the user's answers."""
+"""The learner with which a run's images follow the user's answers: weighted ridge regression.
+
+Its input is `embed_graph`'s points, so labels also spread along chains of similar images. The
+user's examples weigh 1 each. The images of each found category are weak examples of it, so that
+one corrected image does not rename its whole category.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
+
+from lightning_app.results.run import one_hot
+
+# benchmarks/quality/review.py measures these.
+RIDGE = 0.3
+_TRUSTED_WEIGHT = 2.0  # of a whole found category, if the user's names are all found ones
+_UNSEEN_WEIGHT = 0.15  # added for a category that has no example yet
+_TEMPERATURE = 0.1
 
 
-class Graph(NamedTuple):
-    """What the learner knows about N images."""
+class Prediction(NamedTuple):
+    """The learner's results for N images and C classes."""
 
-    points: np.ndarray  # float16 [N, R], unit vectors. An image that could not be read has zeros.
-    neighbours: np.ndarray  # [N, k], the rows of each image's nearest others
+    classes: np.ndarray  # [N]
+    fits: np.ndarray  # [N, C], the regression's outputs
+    probabilities: np.ndarray  # [N, C]
 
 
-def class_probabilities(
-    graph: Graph, groups: np.ndarray, is_example: np.ndarray, classes: np.ndarray, count: int
-) -> np.ndarray:
-    """Return the probabilities [N, `count`] of the images' classes."""
-    points = graph.points.astype(np.float32)
-    weights = np.where(is_example, 1, 0.05 * ~np.isin(groups, groups[is_example]))
-    weighted = points * weights[:, None].astype(np.float32)
-    targets = np.eye(count, dtype=np.float32)[classes]
-    gram = weighted.T @ points + 0.3 * np.eye(points.shape[1], dtype=np.float32)
-    odds = np.exp(15 * points @ np.linalg.solve(gram, weighted.T @ targets))
-    return odds / odds.sum(1, keepdims=True)
+def predict(
+    points: np.ndarray, categories: np.ndarray, examples: np.ndarray, count: int
+) -> Prediction:
+    """Give each image either its own category or a class of which the user gave an example.
+
+    Args:
+        points: [N, R], from `embed_graph`. An image that could not be read has zeros.
+        categories: [N], the class that was found for each image, or that the user renamed it to.
+        examples: [N], the class that the user gave each image itself, or -1.
+        count: The number of classes, C.
+    """
+    points, is_example = points.astype(np.float32), examples >= 0
+    taught = np.unique(examples[is_example])
+    # A user who answers with other names than the found ones has other classes in mind.
+    trust = (np.isin(taught, categories).sum() + 1) / (len(taught) + 1)
+    is_unseen = ~np.isin(categories, categories[is_example])
+    weights = _TRUSTED_WEIGHT * trust**2 + _UNSEEN_WEIGHT * is_unseen
+    weights = np.where(is_example, 1, weights / np.bincount(categories)[categories])
+    weights = weights.astype(np.float32)
+
+    targets = one_hot(np.where(is_example, examples, categories), weights, count)
+    scaled = points * np.sqrt(weights)[:, None]
+    gram = scaled.T @ scaled + RIDGE * np.eye(points.shape[1], dtype=np.float32)
+    fits = points @ np.linalg.solve(gram, (targets.T @ points).T)
+
+    rows, classes = np.arange(len(points)), categories
+    if len(taught):
+        best = taught[fits[:, taught].argmax(1)]
+        classes = np.where(fits[rows, best] > fits[rows, categories], best, categories)
+    return Prediction(classes, fits, softmax(fits / _TEMPERATURE, axis=1))

@@ -10,7 +10,6 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from lightning_app.results.decisions import Command, Decision, TagPath
-from lightning_app.results.following import Graph
 from lightning_app.results.labels import Label
 from lightning_app.strings import Strings
 
@@ -49,7 +48,8 @@ class Run:
         duplicates: The image to keep in place of each duplicate that an audit found, by key.
         decisions: The user's decisions that are in force, by key, the earliest first.
         identity: Stays the same for all the runs in a folder, until `--fresh`.
-        graph: For what the models found, once it is reviewed: how the images follow the answers.
+        points: Float16 [N, R], by which images follow answers. Only what the models found has them,
+            and only once it is reviewed.
     """
 
     command: Command
@@ -65,7 +65,7 @@ class Run:
     duplicates: Mapping[str, str] = field(default_factory=dict)
     decisions: Mapping[str, Sequence[Decision]] = field(default_factory=dict)
     identity: str = ""
-    graph: Graph | None = None
+    points: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -146,10 +146,9 @@ class Run:
 
     def subset(self, rows: np.ndarray) -> Self:
         """Return the run of the images in `rows`, with the same labels."""
-        names = ("keys", "pictures", "scores", "outliers", "typicality", "embeddings")
+        names = ("keys", "pictures", "scores", "outliers", "typicality", "embeddings", "points")
         columns = {name: getattr(self, name) for name in names}
-        columns = {name: it[rows] for name, it in columns.items() if it is not None}
-        return replace(self, **columns, graph=None)
+        return replace(self, **{name: it[rows] for name, it in columns.items() if it is not None})
 
     def without(self, reasons: Mapping[str, str]) -> Self:
         """Return the run with some images moved to `skipped`. `reasons` is by key."""

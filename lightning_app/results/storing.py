@@ -11,7 +11,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lightning_app.errors import InputError
-from lightning_app.results.following import Graph
 from lightning_app.results.labels import Label
 from lightning_app.results.run import Run
 from lightning_app.strings import Strings
@@ -19,6 +18,7 @@ from lightning_app.strings import Strings
 FORMAT_VERSION = 1
 _LABEL_FIELDS = ("name", "synset", "definition", "confidence", "runners_up", "aliases", "ancestors")
 _SPARSE_ARRAYS = ("data", "indices", "indptr")
+_OPTIONAL_ARRAYS = ("outliers", "points")
 
 
 def save_run(path: Path, run: Run) -> None:
@@ -32,8 +32,7 @@ def save_run(path: Path, run: Run) -> None:
     }
     arrays = {name: getattr(run.scores, name) for name in _SPARSE_ARRAYS}
     arrays |= {"keys": run.keys, "pictures": run.pictures, "header": json.dumps(header).encode()}
-    if run.outliers is not None:
-        arrays["outliers"] = run.outliers
+    arrays |= {name: it for name in _OPTIONAL_ARRAYS if (it := getattr(run, name)) is not None}
     np.savez(path, **arrays)
 
 
@@ -47,10 +46,8 @@ def load_run(path: Path) -> Run:
             keys, pictures = (Strings.from_bytes(file[name]) for name in ("keys", "pictures"))
             labels = [Label(*fields) for fields in header["labels"]]
             scores = csr_array(tuple(file[it] for it in _SPARSE_ARRAYS), (len(keys), len(labels)))
-            outliers, skipped = file.get("outliers"), list(map(tuple, header["skipped"]))
-            graph = Graph(*(file[it] for it in Graph._fields)) if "points" in file else None
+            optional = {name: file.get(name) for name in _OPTIONAL_ARRAYS}
+            skipped = list(map(tuple, header["skipped"]))
     except (FileNotFoundError, BadZipFile, EOFError, KeyError, ValueError):
         raise InputError(f"{path} is missing or damaged: run the command again.") from None
-    return Run(
-        header["command"], keys, pictures, labels, scores, outliers, skipped=skipped, graph=graph
-    )
+    return Run(header["command"], keys, pictures, labels, scores, skipped=skipped, **optional)

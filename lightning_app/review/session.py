@@ -13,12 +13,11 @@ import numpy as np
 
 from lightning_app.errors import InputError
 from lightning_app.files import folder_lock
-from lightning_app.jobs.stored_runs import graph_of
+from lightning_app.jobs.stored_runs import embed_all, encoders_of, with_points
 from lightning_app.outputs.correcting import rewrite
 from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.results.applying import decide_categories, holding_categories
 from lightning_app.results.decisions import (
-    ABOUT_ONE_IMAGE,
     RECORD,
     Decision,
     append_to_record,
@@ -27,7 +26,7 @@ from lightning_app.results.decisions import (
 )
 from lightning_app.results.merging import unrecorded
 from lightning_app.results.run import Run
-from lightning_app.review.questions import priorities
+from lightning_app.review.questions import usefulness
 from lightning_app.review.spot_check import Accuracy, SpotCheck
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.wordnet import normalise
@@ -58,12 +57,14 @@ class Review:
         with folder_lock(self._path):
             folder = RunFolder(self._path, images)
             found = folder.found
-            if found.graph is None:
-                found = replace(found, graph=graph_of(folder))
+            if found.points is None:
+                found = with_points(found, embed_all(folder.source, encoders_of(folder)[0]))
             with folder.updating(found) as (_, results):  # It records any edits of the tables.
                 self._found = replace(found, identity=results.identity)
             self._decisions = read_record(self._path / RECORD)
             self._record_size = self._size_of_record()
+        assert found.points is not None
+        self._points, self._is_readable = found.points, found.points.any(1)
         self._rows = {key: row for row, key in enumerate(found.keys)}
         self._check = SpotCheck.load(self._path, self._found.identity)
         self._skipped: set[int] = set()
@@ -91,11 +92,12 @@ class Review:
 
     def next(self) -> str | None:
         """Return the key of the image whose answer would teach the most, or None at the end."""
-        usefulness = priorities(self._found, self._probabilities, self._is_example)
+        if not len(rows := np.setdiff1d(self._unlabelled(), list(self._skipped))):
+            return None
+        values = usefulness(self._points, self._prediction.fits, self._examples)
         # Answering only the hard images of a spot check would bias it, so they come last.
-        usefulness[[self._rows[key] for key in self.unchecked]] = usefulness.min() - 1
-        rows = np.setdiff1d(self._unlabelled(), list(self._skipped))
-        return self._found.keys[rows[usefulness[rows].argmax()]] if len(rows) else None
+        values[[self._rows[key] for key in self.unchecked]] = -1
+        return self._found.keys[rows[values[rows].argmax()]]
 
     def skip(self, key: str) -> None:
         """Keep `next` from asking about an image again, until the review is reopened."""
@@ -106,9 +108,10 @@ class Review:
         row, run = self._row(key), self.results
         names = {run.labels[run.assignments[row]].name: float(run.scores.data[row])}
         in_use = {label.name for label in run.labels}
-        for column in np.argsort(-self._probabilities[row]).tolist():
+        probabilities = self._prediction.probabilities[row]
+        for column in np.argsort(-probabilities).tolist():
             if (name := self._labels[column].name) in in_use:
-                names.setdefault(name, float(self._probabilities[row, column]))
+                names.setdefault(name, float(probabilities[column]))
         return list(names.items())[:count]
 
     def label(self, key: str, name: str) -> None:
@@ -150,7 +153,7 @@ class Review:
             self._record_size = self._size_of_record()
         self._update()
 
-    def spot_check(self, n: int = 50) -> list[str]:
+    def spot_check(self, n: int = 50, seed: int = 0) -> list[str]:
         """Draw `n` keys at random from the images without an answer, to answer with `label`.
 
         Answer them in order. If nothing else was decided since the last draw, this one adds to it
@@ -163,7 +166,7 @@ class Review:
             labels = run.pictures, Strings(run.names()), float(self._is_example.mean())
             check = SpotCheck(self._found.identity, len(self._decisions), Strings(), *labels)
         self._check = check
-        generator = np.random.default_rng([int(check.identity, 16), check.start, len(check.drawn)])
+        generator = np.random.default_rng([seed, check.start, len(check.drawn)])
         shuffled = dict.fromkeys(run.pictures[generator.permutation(self._unlabelled())])
         drawn = set(check.drawn)
         added = [it for it in shuffled if it not in drawn][: max(n - len(self.unchecked), 0)]
@@ -189,10 +192,10 @@ class Review:
     def _update(self) -> None:
         found = self._found
         self._holding = holding_categories(found.keys, found.pictures, self._decisions)
-        self.results, self._labels, self._probabilities = decide_categories(found, self._holding)
-        self._is_example = np.zeros(len(found.keys), bool)
-        for row, decision in self._holding.items():
-            self._is_example[row] = decision.verdict in ABOUT_ONE_IMAGE
+        decided = decide_categories(found, self._holding)
+        self.results, self._labels, self._examples, prediction = decided
+        assert prediction
+        self._prediction, self._is_example = prediction, self._examples >= 0
 
     def _is_current(self, check: SpotCheck) -> bool:
         """Return whether only a spot check's own answers have changed the run since its draw."""
@@ -202,8 +205,7 @@ class Review:
 
     def _unlabelled(self) -> np.ndarray:
         """Return the rows that a question may be about."""
-        assert self._found.graph
-        return np.flatnonzero(~self._is_example & (self._found.graph.points[:, 0] != 0))
+        return np.flatnonzero(~self._is_example & self._is_readable)
 
     def _rows_of(self, pictures: Iterable[str]) -> list[int]:
         rows = {picture: row for row, picture in enumerate(self._found.pictures)}

@@ -8,6 +8,8 @@ import numpy as np
 
 from lightning_app.errors import InputError
 from lightning_app.files import staged
+from lightning_app.outputs.run_folder import RunFolder
+from lightning_app.results.applying import apply_decisions
 from lightning_app.results.decisions import ABOUT_ONE_IMAGE, Decision
 from lightning_app.results.run import Run
 from lightning_app.strings import Strings
@@ -104,6 +106,14 @@ class SpotCheck(NamedTuple):
         # Images added since may all be wrong. The user's labels, and changed ones, may be right.
         low, high = checked * low, min(high + self.labelled * (1 - high) + changed, 1.0)
         return Accuracy(right / len(outcomes), low, high, len(outcomes), changed)
+
+
+def accuracy_of(folder: RunFolder) -> Accuracy | None:
+    """Return the estimate of a folder's latest spot check, if it has answers."""
+    if not (check := SpotCheck.load(folder.path, folder.state.identity)):
+        return None
+    decisions = folder.decisions()
+    return check.accuracy(apply_decisions(folder.found, decisions), decisions)
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:

@@ -61,14 +61,15 @@ class ImageTagger:
 
     def score(self, batch: Batch) -> Tensor:
         """Return probabilities [B, T] for a batch of `embed(source, {"views": encoders.image})`."""
-        return self._score(self.encoders.views(batch, self.trained))
+        return self.score_views(self.encoders.views(batch, self.trained))
 
     def score_and_embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return `score`, and the whole images' embeddings [B, D] in float16 on the CPU."""
         views = self.encoders.views(batch, self.trained)
-        return self._score(views), views[:, 0].to("cpu", torch.float16, copy=True)
+        return self.score_views(views), views[:, 0].to("cpu", torch.float16, copy=True)
 
-    def _score(self, views: Tensor) -> Tensor:
+    def score_views(self, views: Tensor) -> Tensor:
+        """Return probabilities [B, T] for views [B, V, C]. ONNX models trace this."""
         scores = self._scorer(views)
         return self._corrector(views[:, 0], scores) if self._corrector else scores
 
