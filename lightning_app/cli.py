@@ -16,6 +16,7 @@ from lightning_app.commands import (
     export,
     jobs,
     pack,
+    review,
     score,
     search,
     taxonomy,
@@ -68,6 +69,7 @@ def main(args: Sequence[str] | None = None) -> None:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in (
         jobs,
+        review,
         correct,
         search,
         taxonomy,

@@ -26,14 +26,21 @@ _MAX_SKIPPED = 10_000
 _TEMPLATES = Path(__file__).parent / "templates"
 _MAP = ("gestures.js", "map.js")
 _SCRIPTS = {  # They run after the shared ones, and all share one scope.
-    "discover": (*_MAP, "corrections.js", "labels.js", "editing.js", "categories.js"),
+    "discover": (
+        *_MAP,
+        "corrections.js",
+        "labels.js",
+        "editing.js",
+        "questions.js",
+        "categories.js",
+    ),
     "tag": (*_MAP, "tag_corrections.js", "tag_editing.js", "tags.js"),
     "audit": ("audit_corrections.js", "audit.js"),
 }
 _SHARED_SCRIPTS = (
     *("elements.js", "data.js", "address.js", "places.js", "originals.js", "pictures.js"),
     *("similar.js", "viewer.js", "tree.js", "query.js", "search.js", "shell.js"),
-    *("decisions.js", "tools.js", "naming.js", "selecting.js", "reviewing.js"),
+    *("decisions.js", "server.js", "tools.js", "naming.js", "selecting.js", "reviewing.js"),
 )
 
 
@@ -84,11 +91,11 @@ def _decided_content(keys: Sequence[str], results: Run) -> dict[str, Any]:
             for image, key in enumerate(keys)
             for it in results.decisions.get(key, ())
         ],
-        "followed": _followed(keys, results),
+        "followed": followed_content(keys, results),
     }
 
 
-def _followed(keys: Sequence[str], results: Run) -> dict[str, Any] | None:
+def followed_content(keys: Sequence[str], results: Run) -> dict[str, Any] | None:
     """Return the categories and scores that a review's answers give the page's images, if any."""
     if not any(own[-1].verdict == "answered" for own in results.decisions.values()):
         return None
@@ -103,18 +110,27 @@ def _followed(keys: Sequence[str], results: Run) -> dict[str, Any] | None:
 
 def write_page(stage: Path, results: Run, data: Mapping[str, Any]) -> None:
     """Write report.html from the decisions in `results`, and `data` such as `read_page` gives."""
-    data = {**data, **_decided_content(data["keys"], results), "version": FORMAT_VERSION}
+    (stage / "report.html").write_bytes(render_page(results, data)[0].encode())
+
+
+def render_page(results: Run, data: Mapping[str, Any], is_served: bool = False) -> tuple[str, str]:
+    """Return a report's HTML, and the content security policy that it holds."""
+    data = {**data, **_decided_content(data["keys"], results)}
+    data |= {"version": FORMAT_VERSION, "isServed": is_served}
     scripts = _SCRIPTS[results.command]
     style, script = _read("report.css"), "\n".join(map(_read, (*_SHARED_SCRIPTS, *scripts)))
-    page = Template(_read("page.html")).substitute(
-        style=style,
-        script=script,
-        style_hash=_csp_hash(style),
-        script_hash=_csp_hash(script),
-        # Escape <, so that no name can close the <script> element.
-        data=json.dumps(data, separators=(",", ":"), default=_encode_array).replace("<", "\\u003c"),
+    sources = "img-src data: 'self'; connect-src 'self'" if is_served else "img-src data: file:"
+    policy = (
+        f"default-src 'none'; {sources}; style-src 'sha256-{_csp_hash(style)}'; "
+        f"script-src 'sha256-{_csp_hash(script)}'; base-uri 'none'; form-action 'none'"
     )
-    (stage / "report.html").write_bytes(page.encode())
+    page = Template(_read("page.html"))
+    return page.substitute(style=style, script=script, policy=policy, data=to_json(data)), policy
+
+
+def to_json(value: Any) -> str:
+    """Encode a value for the scripts. < is escaped, so that no name can close an element."""
+    return json.dumps(value, separators=(",", ":"), default=_encode_array).replace("<", "\\u003c")
 
 
 def read_page(folder: Path) -> dict[str, Any] | None:

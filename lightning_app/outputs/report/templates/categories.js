@@ -105,6 +105,7 @@ start({
   title: () => `${counted(current.length, "category", "categories")} in ${counted(data.total, "image")}`,
   links: () => [
     ["#", "Categories", current.length],
+    ...(data.isServed ? [["#review", "Review"], ["#check", "Spot check"]] : []),
     ["#map", "Map"],
     ["#doubtful", "Doubtful", everyImage.filter(isDoubtful).length],
   ],
@@ -113,6 +114,8 @@ start({
     heading: headingView,
     category: categoryView,
     doubtful: doubtfulView,
+    review: () => questionsView("What is this?", reviewParts),
+    check: () => questionsView("Spot check", checkParts),
     map: () => mapView("Similar images are close together.", categoryOf),
   },
   search: {
@@ -127,6 +130,7 @@ start({
   },
   caption: categoryName,
   isOutlier,
+  onSaved,
   names: () => current.map(category => category.name),
   selectionForm: moveSelectedForm,
   saving: { title: "Save labels", file: "labels.csv", text: labelsFile },

@@ -9,7 +9,7 @@
 const NO_DECISION = "shown";
 const subjectOf = () => "category";
 
-if (data.followed) data.scores = data.followed.scores;
+const foundScores = data.scores;
 const foundImages = data.categories.map(() => []);
 data.assignments.forEach((category, image) => foundImages[category].push(image));
 
@@ -38,6 +38,7 @@ const imagesOf = category => [...category.placed, ...category.images];
 
 /** Recompute the categories and their images from the found ones and the decisions. */
 function replay() {
+  data.scores = data.followed?.scores ?? foundScores;
   const all = new Map();
   const named = (name, found) => {
     const key = normalise(name);

@@ -3,15 +3,21 @@
 
 const ARRAYS = { uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, float32: Float32Array };
 
-const data = JSON.parse($("#data").textContent);
-$("#data").remove();
-for (const [name, value] of Object.entries(data)) {
-  if (!value?.dtype) continue;
-  const text = atob(value.base64);
-  const bytes = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-  data[name] = new ARRAYS[value.dtype](bytes.buffer);
+/** Replace an object's encoded arrays with typed ones, and return it. */
+function decodeArrays(object) {
+  for (const [name, value] of Object.entries(object)) {
+    if (!value?.dtype) continue;
+    const text = atob(value.base64);
+    const bytes = new Uint8Array(text.length);
+    for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+    object[name] = new ARRAYS[value.dtype](bytes.buffer);
+  }
+  return object;
 }
+
+const data = decodeArrays(JSON.parse($("#data").textContent));
+if (data.followed) decodeArrays(data.followed);
+$("#data").remove();
 
 const everyImage = data.keys.map((_, image) => image);
 

@@ -44,10 +44,11 @@ function commit({ message, decisions }, reversals, next, prefix = "") {
   const now = Date.now();
   const reversal = [...Map.groupBy(decisions, it => it.id)].flatMap(([id, own]) => decideOn(id, own, now));
   reversals.push({ message, decisions: pack(reversal) });
-  const warning = storeDecisions() ? "" : " This browser cannot store changes: save them before you leave.";
+  const warning = storeDecisions() || data.isServed ? "" : " This browser cannot store changes: save them before you leave.";
   replay();
   redraw(next);
   announce(`${prefix}${message}.${warning}`);
+  sendDecisions();
 }
 
 function correct(edit, next) {
@@ -84,9 +85,9 @@ function storeDecisions() {
   });
 }
 
-/** Merge in the stored decisions. An edit that the run's record has since received is not undoable. */
+/** Merge in the stored decisions. In a file, an edit that the run has since received is not undoable. */
 function readStoredDecisions() {
-  const isPending = edit => !unpack(edit.decisions).some(it => latestOn(it, applied)?.time > it.time);
+  const isPending = edit => data.isServed || !unpack(edit.decisions).some(it => latestOn(it, applied)?.time > it.time);
   try {
     const [pending, ...histories] = JSON.parse(localStorage.getItem(storageKey()));
     unpack(pending).forEach(merge);
@@ -100,6 +101,7 @@ function loadDecisions() {
   applied = new Map(decided);
   readStoredDecisions();
   storeDecisions();
+  sendDecisions();
 }
 
 // The same report may be open in another tab.
@@ -107,4 +109,5 @@ addEventListener("storage", ({ key }) => {
   if (key !== storageKey()) return;
   readStoredDecisions();
   redraw();
+  sendDecisions();
 });

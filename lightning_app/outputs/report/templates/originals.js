@@ -17,8 +17,8 @@ function crc32(bytes) {
 const imageFolder = data.originals && location.protocol === "file:" && new URL(data.originals.url, location);
 const FOLDER_ANSWER = `same-images-${data.originals?.checksum}-${imageFolder}`;
 const isSameFolder = imageFolder && crc32(unescape(imageFolder.pathname)) === data.originals.checksum;
-/** Whether the folder holds this report's images, or null until the user has said so. */
-let hasOriginals = imageFolder ? isSameFolder || tabMemory.get(FOLDER_ANSWER) : false;
+/** Whether the page can load this report's images, or null until the user has said so. */
+let hasOriginals = imageFolder ? isSameFolder || tabMemory.get(FOLDER_ANSWER) : data.isServed;
 
 function fileUrl(image) {
   // A lone surrogate represents a byte of a file name that is not UTF-8.
@@ -28,8 +28,11 @@ function fileUrl(image) {
   return imageFolder + data.keys[image].replace(/[^/\w.]/gu, escape);
 }
 
-/** Return the URL of an image's file, or null if it is not known to be that image. */
-const original = image => (hasOriginals ? fileUrl(image) : null);
+/** Return the URL of an image's file, or null if it is not known to be that image. A server takes a `query`. */
+function original(image, query = "") {
+  if (data.isServed) return `image/${pictureId(image)}${query}`;
+  return hasOriginals ? fileUrl(image) : null;
+}
 
 /** Create the question for a moved report. It is hidden unless a file of the same name loads. */
 function folderQuestion() {

@@ -6,7 +6,7 @@ const describeImages = images => (images.length === 1 ? fileName(images[0]) : co
 const canShow = image => hasOriginals || Boolean(thumbnails.get(image));
 
 /** Create an <img> that shows the first source that loads, or the file name if none does. */
-function picture(image, sources = [thumbnails.get(image), original(image)]) {
+function picture(image, sources = [thumbnails.get(image), original(image, "?side=192")]) {
   const [src, ...rest] = sources.filter(Boolean);
   if (!src) return h("span.missing", {}, fileName(image));
   const onerror = ({ target }) => target.replaceWith(picture(image, rest));

@@ -89,6 +89,8 @@ function searchView(encoded = "") {
   const skipped = isPlain ? data.skipped.filter(row => matches(row.join(" "))) : [];
   const count = images.length + byKey.length;
   const caption = image => [fileName(image), small(report.caption(image))];
+  const bySentence = data.isServed && query.trim() && sentenceSection(query, caption);
+  if (bySentence && !count && !nodes.length && !skipped.length) return [title("Search ", small(`for ${query}`)), bySentence];
   return [
     title(count || !nodes.length ? counted(count, "image") : report.search.kind, query && [" ", small(`for ${query}`)]),
     data.keys.length < data.total &&
@@ -99,8 +101,11 @@ function searchView(encoded = "") {
     section("Images", images.length, grid(images, caption)),
     section("By file name", byKey.length, grid(byKey, caption)),
     section("Skipped", skipped.length, skippedList(skipped)),
+    bySentence,
   ];
 }
+
+if (data.isServed) searchBox.placeholder = searchBox.ariaLabel = "Search names and files, or describe an image";
 
 searchBox.oninput = () => {
   const query = searchBox.value.trim();

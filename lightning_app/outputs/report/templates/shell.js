@@ -14,6 +14,7 @@
  *   listed()         the images of a view, if they are not those of its grids
  *   names()          the names to offer while the user types one
  *   selectionForm()  the form that corrects the selected images
+ *   onSaved(reply)   takes the server's reply to the latest decisions, if it needs it
  *   saving           the save dialog's `title`, and the name and the `text()` of its `file`
  */
 let report;

@@ -4,7 +4,8 @@ function drawTools() {
   const count = new Set(pendingDecisions().map(it => it.id)).size;
   $("#undo").ariaDisabled = $("#viewer-undo").ariaDisabled = !done.length;
   $("#redo").ariaDisabled = !undone.length;
-  fill($("#save"), report.saving.title, count && h("span.count", {}, number(count)));
+  if (data.isServed) drawSaveState(count);
+  else fill($("#save"), report.saving.title, count && h("span.count", {}, number(count)));
   fill($("#pending"), counted(count, "image"));
   for (const element of document.querySelectorAll(".file")) fill(element, report.saving.file);
   fill($("#names"));
@@ -12,7 +13,7 @@ function drawTools() {
 
 $("#undo").onclick = $("#viewer-undo").onclick = undo;
 $("#redo").onclick = redo;
-$("#save").onclick = () => $("#saving").showModal();
+$("#save").onclick = () => (!data.isServed || saveError) && $("#saving").showModal();
 $("#download").onclick = () => {
   const { file, text } = report.saving;
   h("a", { href: URL.createObjectURL(new Blob([text()])), download: file }).click();

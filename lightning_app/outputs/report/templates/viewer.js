@@ -63,16 +63,18 @@ function syncViewer() {
 const MIN_REPEAT_MS = 150;
 let lastKeyTime = 0;
 
-// A key works the control that has it as its shortcut. Only the arrows repeat.
-viewer.onkeydown = event => {
-  const control = viewer.querySelector(`[aria-keyshortcuts="${CSS.escape(event.key)}" i]`);
-  if (!control || event.defaultPrevented || hasModifier(event) || event.target.matches("input")) return;
+/** Work the control in `scope` that has the pressed key as its shortcut. Only the arrows repeat. */
+function pressShortcut(event, scope) {
+  const control = scope.querySelector(`[aria-keyshortcuts="${CSS.escape(event.key)}" i]`);
+  if (!control || control.closest("[inert]") || event.defaultPrevented || hasModifier(event) || event.target.matches("input")) return;
   event.preventDefault();
   if (event.repeat && (!event.key.startsWith("Arrow") || event.timeStamp - lastKeyTime < MIN_REPEAT_MS)) return;
   lastKeyTime = event.timeStamp;
   if (control.matches("input")) control.focus();
   else control.click();
-};
+}
+
+viewer.onkeydown = event => pressShortcut(event, viewer);
 $("#previous").onclick = () => stepViewer(-1);
 $("#next").onclick = () => stepViewer(1);
 $("#close").onclick = closeViewer;
