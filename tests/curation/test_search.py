@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,7 +16,6 @@ from PIL import Image
 from imagetaxa import InputError, search
 from lightning_app.curation.search import rank_sentence
 from lightning_app.curation.sentences import clean_query, parse_sentence
-from lightning_app.data import folder
 from lightning_app.data.images.sample import stamp_of
 from lightning_app.data.sources import open_source
 from lightning_app.embedding import image, text
@@ -58,13 +56,19 @@ def command(imagetaxa, tiny_siglip, photos):
 @pytest.fixture
 def reads(monkeypatch):
     """Returns the names of the files that were read since it was last called."""
-    monkeypatch.setattr(folder, "_image_bytes", spy := Mock(wraps=folder._image_bytes))
+    open_file, opened = Path.open, []
+
+    def recording(path, mode="r", *args, **kwargs):
+        if path.suffix == ".bmp" and mode == "rb":
+            opened.append(path.name)
+        return open_file(path, mode, *args, **kwargs)
 
     def names():
-        found = sorted(call.args[0].name for call in spy.call_args_list)
-        spy.reset_mock()
+        found = sorted(opened)
+        opened.clear()
         return found
 
+    monkeypatch.setattr(Path, "open", recording)
     return names
 
 

@@ -89,7 +89,6 @@ def test_discovery_encodes_only_the_likely_names_and_a_rerun_none(encoder, monke
     stored = stored_as_exact(encoder, texts)
     assert all(stored[NAMES.index(name)] for name in names)
     assert sum(stored) < 40
-    monkeypatch.setattr(encoder, "_tower", None)
-    monkeypatch.setattr(encoder, "packed_tower", None)
+    monkeypatch.setattr(encoder.cache, "put", None)  # Encoding any text now fails.
     again, same_names = discover()
     assert again.equal(vectors) and same_names == names

@@ -136,18 +136,18 @@ def test_the_error_for_a_damaged_cache_names_its_file(empty_cache):
         cache.get([b"a"])
 
 
-def test_interrupted_text_encoding_resumes(tiny_siglip, empty_cache):
+def test_interrupted_text_encoding_resumes(tiny_siglip, empty_cache, monkeypatch):
     texts = [f"name {i}" for i in range(70)]
     encoder = TextEncoder(tiny_siglip, AUTO)
-    tower, seen = encoder._tower, []
+    forward, seen = TextTower.forward, []
 
-    def stops_once(batch):
+    def stops_once(tower, batch):
         seen.append(batch)
         if len(seen) == 2:
             raise KeyboardInterrupt
-        return tower(batch)
+        return forward(tower, batch)
 
-    encoder._tower = stops_once
+    monkeypatch.setattr(TextTower, "forward", stops_once)
     with pytest.raises(KeyboardInterrupt):
         encoder(texts)
     assert len(encoder(texts)) == 70

@@ -209,19 +209,22 @@ def test_a_killed_run_resumes_and_repeats_no_finished_request(imagetaxa, command
 
 def test_a_local_run_resumes_too(imagetaxa, command, tmp_path, monkeypatch):
     args = [*command, "--verifier", save_tiny_smolvlm(tmp_path / "vlm")]
-    read, images = local.Local._inputs, []
+    send, answered = local.Local.send, []
 
-    def interrupted(self, text, image):
-        images.append(image.key)
-        if len(images) == 3:
-            raise SystemExit
-        return read(self, text, image)
+    def interrupted(backend, requests, receive):
+        def receive_and_stop(replies):
+            receive(replies)
+            answered.extend({request.image.key for request, _ in replies})
+            if len(answered) == 2:
+                raise SystemExit
 
-    monkeypatch.setattr(local.Local, "_inputs", interrupted)
+        send(backend, requests, receive_and_stop)
+
+    monkeypatch.setattr(local.Local, "send", interrupted)
     with pytest.raises(SystemExit):
         imagetaxa(*args, "--out=out")
     imagetaxa(*args, "--out=out")
-    assert len(images) == 9 and len(set(images)) == 8
+    assert len(answered) == len(set(answered)) == 8
     monkeypatch.setenv("IMAGETAXA_CACHE", str(tmp_path / "fresh"))
     imagetaxa(*args, "--out=whole")
     assert shards("out") == shards("whole") and not rows("out/failures.csv")

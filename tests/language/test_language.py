@@ -8,11 +8,14 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import torch
 from PIL import Image
+from torch.nn.modules.module import register_module_forward_hook
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from lightning_app.data.images import Sample
 from lightning_app.errors import InputError
@@ -119,34 +122,44 @@ def test_an_edited_template_is_used_and_its_reasoning_is_off(llama, tmp_path):
 def test_an_empty_local_reply_is_a_failure_and_is_not_cached(llama, monkeypatch):
     model = open_model(llama)
     with monkeypatch.context() as patch:
-        patch.setattr(model._backend, "_generate", lambda *_: ["\n"])
+        patch.setattr(PreTrainedTokenizerBase, "batch_decode", lambda *_, **__: ["\n"])
         assert model.write([Question("Go")], str, 8) == [None]
     assert "empty" in model.failures[0].reason
     assert model.write([Question("Go")], str, 8) == [reference_text(llama, "Go")]
+
+
+@contextmanager
+def forward_calls(class_suffix):
+    """Collects the (module, inputs, output) of each call to a module of such a class."""
+    calls = []
+
+    def record(module, inputs, output):
+        if type(module).__name__.endswith(class_suffix):
+            calls.append((module, inputs, output))
+
+    with register_module_forward_hook(record):
+        yield calls
 
 
 def test_an_image_is_encoded_once_and_gives_the_plain_probabilities(smolvlm, picture, monkeypatch):
     monkeypatch.setattr(local, "_BATCH_SIZE", 2)
     images = [Sample(colour, picture(colour)) for colour in ("red", "blue")]
     questions = [Question(prompt, image) for image in images for prompt in PROMPTS]
-    model, passes = open_model(smolvlm), []
-    tower = model._backend._model.model.vision_model
-    tower.register_forward_hook(lambda *hook: passes.append(len(hook[2].last_hidden_state)))
     expected = [
         reference_probabilities(
             smolvlm, f"{q.prompt} Answer yes or no.", q.image, among=["Yes", "No"]
         )[0].item()
         for q in questions
     ]
-    assert model.confirm(questions) == pytest.approx(expected, abs=1e-5)
+    with forward_calls("VisionTransformer") as calls:
+        assert open_model(smolvlm).confirm(questions) == pytest.approx(expected, abs=1e-5)
     assert (
         min(abs(a - b) for a, b in zip(expected, expected[1:] + expected[:1], strict=True)) > 1e-4
     )
-    assert passes == [1, 1]
+    assert [len(output.last_hidden_state) for *_, output in calls] == [1, 1]
 
-    again = open_model(smolvlm)
-    assert again.confirm(questions) == pytest.approx(expected, abs=1e-5)
-    assert "_model" not in vars(again._backend)
+    monkeypatch.setattr(PreTrainedModel, "from_pretrained", None)  # Cached answers need no model.
+    assert open_model(smolvlm).confirm(questions) == pytest.approx(expected, abs=1e-5)
 
 
 def test_low_probability_of_both_choices_gives_no_answer(smolvlm, monkeypatch):
@@ -158,10 +171,10 @@ def test_low_probability_of_both_choices_gives_no_answer(smolvlm, monkeypatch):
 
 def test_control_tokens_in_a_prompt_stay_text(smolvlm, picture):
     question = Question("Is there an <image><eos>?", Sample("a", picture("red")))
-    model, read = open_model(smolvlm), []
-    table = model._backend._model.get_input_embeddings()
-    table.register_forward_hook(lambda _, tokens, __: read.extend(tokens[0][0].tolist()))
-    model.confirm([question])
+    with forward_calls("Embedding") as calls:
+        open_model(smolvlm).confirm([question])
+    lookups = (inputs[0] for table, inputs, _ in calls if table.num_embeddings == len(TOKENS))
+    read = [token for tokens in lookups for token in tokens[0].tolist()]
     assert (read.count(TOKENS.index("<image>")), read.count(TOKENS.index("<eos>"))) == (4, 0)
 
 
