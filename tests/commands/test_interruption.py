@@ -112,6 +112,10 @@ def contents(workdir):
     return found
 
 
+def final_name(name):
+    return name.replace(".imagetaxa-commit/", "") if isinstance(name, str) else name
+
+
 def reset(workdir):
     """Undo all runs. The images are kept, since their timestamps are part of some cache keys."""
     for folder in [
@@ -153,7 +157,9 @@ def test_a_run_killed_at_any_moment_resumes(run, tmp_path, picture, tiny_siglip,
         assert run(discover, reset(workdir), args, kill_point) == -signal.SIGKILL, kill_point
         killed = contents(workdir)
         assert killed.keys() >= before.keys(), kill_point
-        partial = dict(killed.items() - before.items() - after.items())
+        # A committed file that has not yet moved into place must already be whole.
+        placed = {(final_name(name), content) for name, content in killed.items()}
+        partial = dict(placed - before.items() - after.items())
         assert partial.keys() <= {f"photos/run/{MANIFEST}"}, kill_point
         assert run(discover, workdir, args, never) == 0, kill_point
         assert not dict(contents(workdir).items() ^ after.items()).keys(), kill_point
