@@ -143,6 +143,7 @@ def test_a_run_killed_at_any_moment_resumes(run, tmp_path, picture, tiny_siglip,
     args += ["--data.batch_size=4"]
     never = 0, 0
 
+    assert run(discover, workdir, args, never) == 0  # Only this run also writes Python's bytecode.
     before = contents(reset(workdir))
     assert run(discover, workdir, args, never) == 0
     after, writes = contents(workdir), int((tmp_path / "writes").read_text())

@@ -15,7 +15,7 @@ import pytest
 import torch
 from PIL import Image
 from torch.nn.modules.module import register_module_forward_hook
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import Idefics3VisionTransformer, PreTrainedModel, PreTrainedTokenizerBase
 
 from lightning_app.data.images import Sample
 from lightning_app.errors import InputError
@@ -129,12 +129,12 @@ def test_an_empty_local_reply_is_a_failure_and_is_not_cached(llama, monkeypatch)
 
 
 @contextmanager
-def forward_calls(class_suffix):
-    """Collects the (module, inputs, output) of each call to a module of such a class."""
+def forward_calls(module_class):
+    """Collects the (module, inputs, output) of each call to a module of this class."""
     calls = []
 
     def record(module, inputs, output):
-        if type(module).__name__.endswith(class_suffix):
+        if isinstance(module, module_class):
             calls.append((module, inputs, output))
 
     with register_module_forward_hook(record):
@@ -151,7 +151,7 @@ def test_an_image_is_encoded_once_and_gives_the_plain_probabilities(smolvlm, pic
         )[0].item()
         for q in questions
     ]
-    with forward_calls("VisionTransformer") as calls:
+    with forward_calls(Idefics3VisionTransformer) as calls:
         assert open_model(smolvlm).confirm(questions) == pytest.approx(expected, abs=1e-5)
     assert (
         min(abs(a - b) for a, b in zip(expected, expected[1:] + expected[:1], strict=True)) > 1e-4
@@ -171,9 +171,9 @@ def test_low_probability_of_both_choices_gives_no_answer(smolvlm, monkeypatch):
 
 def test_control_tokens_in_a_prompt_stay_text(smolvlm, picture):
     question = Question("Is there an <image><eos>?", Sample("a", picture("red")))
-    with forward_calls("Embedding") as calls:
+    with forward_calls(torch.nn.Embedding) as calls:
         open_model(smolvlm).confirm([question])
-    lookups = (inputs[0] for table, inputs, _ in calls if table.num_embeddings == len(TOKENS))
+    lookups = (inputs[0] for table, inputs, _ in calls if len(table.weight) == len(TOKENS))
     read = [token for tokens in lookups for token in tokens[0].tolist()]
     assert (read.count(TOKENS.index("<image>")), read.count(TOKENS.index("<eos>"))) == (4, 0)
 
