@@ -512,6 +512,20 @@ def test_saved_corrections_apply_to_a_run_and_its_report(command, file, table, n
 
 
 @second_release
+def test_a_corrected_run_is_reviewed_and_keeps_its_corrections():
+    from imagetaxa import Review
+
+    before = names_in("runs/discover-corrected")
+    review = Review("runs/discover-corrected")
+    review.label(key := review.next(), "Neu")
+    review.save()
+    after = names_in("runs/discover-corrected")
+    corrected = {it for it, name in before.items() if name == "Hunde"} - {key}
+    assert after[key] == "Neu" and {after[it] for it in corrected} == {"Hunde"}
+    assert "Neu" in Path("runs/discover-corrected/report.html").read_text(encoding="utf-8")
+
+
+@second_release
 def test_saved_labels_give_the_next_run_their_categories():
     run(f"discover library --labels saved/labels.csv --vocabulary names.txt {BOTH} --out out")
     assert names_in("out") == names_in("runs/discover-corrected")

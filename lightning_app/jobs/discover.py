@@ -171,8 +171,9 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
                 self.new_decisions += with_pictures(given, self.recorded, pictures)
         decisions = [] if self.truth else self.recorded + self.new_decisions
         classifier: Callable[[], Classifier]
-        if not has_absent_class(answers_among(decisions), images.pictures):
-            decisions = [it for it in decisions if it.verdict != "answered"]  # See `_add_points`.
+        if not has_absent_class(answers := answers_among(decisions), images.pictures):
+            answered = {it.picture for it in answers}  # They take effect through `_add_points`.
+            decisions = [it for it in decisions if it.picture not in answered]
         elif self.folder:  # Images cannot follow absent examples, so keep their categories.
             self.new_decisions += (shown := last_labels(self.folder, decisions))
             decisions += shown

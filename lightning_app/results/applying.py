@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from lightning_app.results.decisions import ABOUT_ONE_IMAGE, TAG_VERDICTS, Decision
-from lightning_app.results.following import Prediction, predict
+from lightning_app.results.following import Prediction, chances, predict
 from lightning_app.results.labels import Label, TagIndex, category_named
 from lightning_app.results.run import Run, sparse_rows
 from lightning_app.taxonomy.wordnet import normalise
@@ -57,13 +57,14 @@ def decided_categories(found: Iterable[Label], decisions: Iterable[Decision]) ->
         decisions: The latest one on each picture's category.
     """
     known = {normalise(label.name): label for label in found}
-    by_name = {}  # Of the decisions that use a name, the latest that named a category describes it.
-    for decision in sorted(decisions, key=lambda it: (it.verdict == "named", it.time)):
+    by_name = {}  # A name is described by its latest rename, or else by its latest answer.
+    ranks = {"answered": 1, "named": 2}
+    for decision in sorted(decisions, key=lambda it: (ranks.get(it.verdict, 0), it.time)):
         if decision.verdict != "shown":
             by_name[normalise(decision.name)] = decision
 
     def describe(decision: Decision, old: Label | None) -> Label:
-        if old and decision.verdict != "named":
+        if old and decision.verdict not in ranks:
             return old
         if old and old.name == decision.name and decision.synset in ("", old.synset):
             return replace(old, confidence=1.0)
@@ -91,7 +92,7 @@ def decide_categories(found: Run, holding: Mapping[int, Decision]) -> Decided:
         prediction = predict(found.points, assignments, examples, len(labels))
     if prediction and any(decision.verdict == "answered" for decision in holding.values()):
         assignments = np.where(is_named, assignments, prediction.classes)
-        scores = prediction.probabilities[np.arange(len(assignments)), assignments]
+        scores = chances(prediction.fits, assignments)
     is_example, categories = examples >= 0, list(labels.values())
     assignments, scores = (
         np.where(is_example, examples, assignments),

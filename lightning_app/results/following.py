@@ -8,15 +8,14 @@ one corrected image does not rename its whole category.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from lightning_app.results.run import one_hot
 
 # benchmarks/quality/review.py measures these.
 RIDGE = 0.3
 _TRUSTED_WEIGHT = 2.0  # of a whole found category, if the user's names are all found ones
-_UNSEEN_WEIGHT = 0.15  # added for a category that has no example yet
-_TEMPERATURE = 0.1
+_UNSEEN_WEIGHT = 0.1  # the least that is added for a category that has no example yet
+_SLOPE, _INTERCEPT = 7.2, -1.1  # Platt scaling, from a margin to the log-odds of being right
 
 
 class Prediction(NamedTuple):
@@ -24,7 +23,6 @@ class Prediction(NamedTuple):
 
     classes: np.ndarray  # [N]
     fits: np.ndarray  # [N, C], the regression's outputs
-    probabilities: np.ndarray  # [N, C]
 
 
 def predict(
@@ -39,11 +37,13 @@ def predict(
         count: The number of classes, C.
     """
     points, is_example = points.astype(np.float32), examples >= 0
-    taught = np.unique(examples[is_example])
+    taught, counts = np.unique(examples[is_example], return_counts=True)
     # A user who answers with other names than the found ones has other classes in mind.
     trust = (np.isin(taught, categories).sum() + 1) / (len(taught) + 1)
+    # The Good-Turing chance of a new name. While it is high, other categories must not be absorbed.
+    novelty = ((counts == 1).sum() + 1) / (counts.sum() + 1)
     is_unseen = ~np.isin(categories, categories[is_example])
-    weights = _TRUSTED_WEIGHT * trust**2 + _UNSEEN_WEIGHT * is_unseen
+    weights = _TRUSTED_WEIGHT * trust**2 + (_UNSEEN_WEIGHT + novelty**2) * is_unseen
     weights = np.where(is_example, 1, weights / np.bincount(categories)[categories])
     weights = weights.astype(np.float32)
 
@@ -56,4 +56,11 @@ def predict(
     if len(taught):
         best = taught[fits[:, taught].argmax(1)]
         classes = np.where(fits[rows, best] > fits[rows, categories], best, categories)
-    return Prediction(classes, fits, softmax(fits / _TEMPERATURE, axis=1))
+    return Prediction(classes, fits)
+
+
+def chances(fits: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return the probability [N] that each of `classes` [N] is right, given `fits` [N, C]."""
+    is_own = np.arange(fits.shape[1]) == classes[:, None]
+    margins = fits[is_own] - fits.max(1, where=~is_own, initial=0)
+    return 1 / (1 + np.exp(-_SLOPE * margins - _INTERCEPT))

@@ -24,6 +24,7 @@ from lightning_app.results.decisions import (
     now,
     read_record,
 )
+from lightning_app.results.following import chances
 from lightning_app.results.merging import unrecorded
 from lightning_app.results.run import Run
 from lightning_app.review.questions import usefulness
@@ -33,6 +34,8 @@ from lightning_app.taxonomy.wordnet import normalise
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+_CONTROL = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029]")  # with every kind of line break
 
 
 class Review:
@@ -50,12 +53,13 @@ class Review:
 
     results: Run
 
-    def __init__(self, run: str | PathLike[str], images: str | None = None) -> None:
-        self._path, self._images = Path(run).absolute(), images
-        if (command := RunFolder(Path(run)).state.command) != "discover":
+    def __init__(self, run: str | PathLike[str], images: str | PathLike[str] | None = None) -> None:
+        self._path = Path(run).expanduser().absolute()
+        self._images = str(images) if images else None
+        if (command := RunFolder(self._path).state.command) != "discover":
             raise InputError(f"`{command}` wrote {run}: name a folder that `discover` wrote.")
         with folder_lock(self._path):
-            folder = RunFolder(self._path, images)
+            folder = RunFolder(self._path, self._images)
             found = folder.found
             if found.points is None:
                 found = with_points(found, embed_all(folder.source, encoders_of(folder)[0]))
@@ -108,16 +112,16 @@ class Review:
         row, run = self._row(key), self.results
         names = {run.labels[run.assignments[row]].name: float(run.scores.data[row])}
         in_use = {label.name for label in run.labels}
-        probabilities = self._prediction.probabilities[row]
-        for column in np.argsort(-probabilities).tolist():
-            if (name := self._labels[column].name) in in_use:
-                names.setdefault(name, float(probabilities[column]))
-        return list(names.items())[:count]
+        fits = self._prediction.fits[[row]]
+        for column in np.argsort(-fits[0]):
+            if len(names) < count and (name := self._labels[column].name) in in_use:
+                names.setdefault(name, chances(fits, column[None]).item())
+        return list(names.items())
 
     def label(self, key: str, name: str) -> None:
         """Answer that an image is a `name`, which may be new. It is saved at once."""
         row, run = self._row(key), self.results
-        if not isinstance(name, str) or not normalise(name) or re.search(r"[\0-\x1f\x7f]", name):
+        if not isinstance(name, str) or not normalise(name) or _CONTROL.search(name):
             raise InputError(f"A name must be one line of text, got {name!r:.80}.")
         predicted = ""
         if self._check and self._found.pictures[row] in self._check.drawn:

@@ -1,13 +1,16 @@
 """A review of photos in four colours, which discovery put in two categories."""
 
 import csv
+import json
+import shutil
 from pathlib import Path
 
 import pytest
 
-from imagetaxa import Review
+from imagetaxa import InputError, Review
 from lightning_app.files import write_atomic
 from lightning_app.outputs.report.html import read_page
+from lightning_app.results.decisions import Decision, now
 
 COLOURS = ["red", "blue", "lime", "yellow"]
 RUN = "runs/discover"
@@ -66,6 +69,10 @@ def are_right(labels):
     return labels == {key: truth(key) for key in labels}
 
 
+def pictures(review):
+    return dict(zip(review.results.keys, review.results.pictures, strict=True))
+
+
 def test_answers_find_merged_classes_and_reach_the_export_unsaved(review, imagetaxa):
     assert names(review) == table()
     answer(review, 8)
@@ -103,3 +110,75 @@ def test_the_spot_check_scores_the_label_before_each_answer(review):
     answer(review, 3)
     accuracy = Review(RUN).accuracy()
     assert (accuracy.estimate, accuracy.answers) == (right / 10, 10)
+
+
+def test_a_spot_check_reaches_the_export_and_ignores_undone_answers(review, imagetaxa):
+    answer(review, 8)
+    keys = review.spot_check(12)
+    assert len(set(keys) - set(review.answers)) == 12
+    assert review.next() not in keys
+    for key in keys[:8]:
+        review.label(key, "a slip")
+        review.label(key, truth(key))
+    review.label(keys[8], "a slip")
+    review.undo()
+    assert Review(RUN).unchecked == keys[8:] == review.spot_check(4)
+    imagetaxa("export", RUN, "--format=parquet", "--out=set")
+    saved = json.loads(Path("set/accuracy.json").read_text())
+    assert saved == {"version": 1, **review.accuracy()._asdict()}
+    assert str(review.accuracy()) == "100% right (68 to 100)"
+
+
+def test_named_and_placed_images_stay_and_names_keep_their_spelling(review):
+    ids, found = pictures(review), names(review)["red-00.png"]
+    named = [key for key in ids if key.startswith("blue")]
+    review.decide(Decision(now(), "named", ("Meer",), ids[key], key) for key in named)
+    review.decide([Decision(now(), "placed", ("odd",), ids["lime-00.png"], "lime-00.png")])
+    for colour in COLOURS:
+        review.label(f"{colour}-01.png", found.upper() if colour == "red" else colour)
+    labels = names(review)
+    assert [labels[key] for key in named] == ["Meer", "blue", *["Meer"] * 10]
+    assert (labels["lime-00.png"], labels["red-05.png"]) == ("odd", found.upper())
+    assert review.suggestions("red-05.png", 3)[0][0] == found.upper()
+
+
+def test_later_runs_follow_the_answers(review, discover, add_photos):
+    answer(review, 8)
+    discover()
+    assert table() == names(review)
+    add_photos(range(12, 18))
+    discover()
+    assert len(table()) == 72 and are_right(table())
+    shutil.rmtree("photos")
+    add_photos(range(18, 24))
+    discover()
+    assert len(table()) == 24 and are_right(table())
+    discover("--fresh")
+    assert not any(name.endswith("Ding") for name in table().values())
+
+
+def test_two_reviews_keep_each_others_answers(review):
+    other = Review(RUN)
+    review.label("red-00.png", "a")
+    other.label("blue-00.png", "b")
+    assert other.answers == Review(RUN).answers == ["red-00.png", "blue-00.png"]
+
+
+def test_a_tiny_collection_ends_and_a_deleted_photo_is_not_asked(discover, add_photos):
+    add_photos([0], colours=COLOURS[:3])
+    discover()
+    Path("photos/lime-00.png").unlink()
+    answer(review := Review(RUN), 2)
+    assert sorted(review.answers) == ["blue-00.png", "red-00.png"]
+    assert review.next() is None and review.spot_check(5) == []
+
+
+def test_bad_input_saves_nothing(review):
+    for key, name in [("no.png", "a"), *(("red-00.png", it) for it in (" _", "a\nb", None, 3))]:
+        with pytest.raises(InputError):
+            review.label(key, name)
+    with pytest.raises(InputError, match="at least 1"):
+        review.spot_check(0)
+    with pytest.raises(InputError, match="missing"):
+        Review("photos")
+    assert Review(RUN).answers == []

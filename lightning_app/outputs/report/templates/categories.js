@@ -84,7 +84,7 @@ function doubtfulView() {
   images.sort((a, b) => data.outliers[b] - data.outliers[a] || data.scores[a] - data.scores[b]);
   return [
     title("Doubtful images"),
-    muted("Outliers, which fit no category well, and then images that score under 0.5. Open one to review them, with a key for each decision."),
+    muted(`Outliers, which fit no category well, and then images that score under ${doubtfulScore() / 100}. Open one to review them, with a key for each decision.`),
     grid(images, categoryName),
   ];
 }

@@ -33,7 +33,8 @@ const formerMembers = new Map(); // by href: an image of each category that ther
 const categoryOf = image => categoryByImage[image];
 const isPlaced = image => ["placed", "example", "answered"].includes(verdicts[image]);
 const isOutlier = image => data.outliers[image] === 1 && !isPlaced(image);
-const isDoubtful = image => (data.outliers[image] === 1 || data.scores[image] < 50) && !isPlaced(image);
+const doubtfulScore = () => (data.followed ? 80 : 50); // A review's scores are calibrated, and so lower.
+const isDoubtful = image => (data.outliers[image] === 1 || data.scores[image] < doubtfulScore()) && !isPlaced(image);
 const imagesOf = category => [...category.placed, ...category.images];
 
 /** Recompute the categories and their images from the found ones and the decisions. */
@@ -51,7 +52,7 @@ function replay() {
   for (const { id, verdict, path: [name] } of [...decided.values()].flat().sort(inOrder)) {
     for (const image of verdict === NO_DECISION ? [] : imagesWith(id)) {
       [categoryByImage[image], verdicts[image]] = [named(name), verdict];
-      if (verdict === "named") Object.assign(categoryOf(image), { name, confirmed: true });
+      if (verdict === "named" || verdict === "answered") Object.assign(categoryOf(image), { name, confirmed: true });
     }
   }
   for (const image of everyImage) categoryOf(image)[isPlaced(image) ? "placed" : "images"].push(image);
