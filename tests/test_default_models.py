@@ -4,21 +4,24 @@ The first run downloads the models. The expected words are model-written, from t
 """
 
 import io
+from functools import partial
 from importlib.resources import files
 
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from imagetaxa import discover, search, tag
 from lightning_app.data.demo import demo_shard
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE, find_model
 from lightning_app.embedding.image import ImageEncoder
-from lightning_app.embedding.index import SHIPPED, Index
+from lightning_app.embedding.index import SHIPPED, Index, embed_texts
 from lightning_app.embedding.query import load_query_encoder
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.embedding.vit import load_image_tower
+from lightning_app.tagging.zero_shot.translation import translate
+from lightning_app.taxonomy.tree import Tag
 
 AUTO = Runtime.create(torch.device("cpu"))
 TAGS = {
@@ -94,6 +97,34 @@ def test_tags_may_be_in_other_languages():
         "motorcycle_left.png": {"motocicleta"},
         "coffee.png": {"コーヒー"},
     }
+
+
+def test_a_foreign_list_scores_as_the_english_one():
+    lists = ["Katze", "Frau", "Mann", "Kind", "Strand"], ["cat", "woman", "man", "child", "beach"]
+    photos = list(map(photo, TAGS))
+    german, english = (tag(photos, tree=it, threshold=0).tags["score"].tolist() for it in lists)
+    assert german == pytest.approx(english)
+
+
+@pytest.mark.parametrize(
+    "names", ["Anna, Luca, Rex, Bella, Max", "ok, defect, nok", "roter Ball, Oma", "dogs, cars"]
+)
+def test_first_names_phrases_and_english_are_not_translated(names):
+    tags = list(map(Tag, names.split(", ")))
+    encode = partial(embed_texts, TextEncoder(DEFAULT_VISION_LANGUAGE, AUTO))
+    assert translate(tags, encode) == tags
+
+
+def test_a_chart_gets_its_kind_and_not_the_things_in_its_labels():
+    chart = Image.new("RGB", (480, 360), "white")
+    draw = ImageDraw.Draw(chart)
+    draw.line([(40, 20), (40, 320), (460, 320)], "black")
+    for step, name in enumerate(["dog", "pizza", "guitar", "horse"]):
+        draw.rectangle((60 + 100 * step, 250 - 60 * step, 130 + 100 * step, 320), "steelblue")
+        draw.text((65 + 100 * step, 325), name, "black", font_size=20)
+        draw.text((10, 240 - 60 * step), f"{step + 1}0", "black", font_size=16)
+    found = set(tag([chart]).tags["name"])
+    assert "chart" in found and not found & {"animal", "food", "guitar"}
 
 
 def test_a_query_finds_its_photo_in_several_languages():

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 from lightning_app.tagging.zero_shot.alternatives import Alternatives
 from lightning_app.tagging.zero_shot.relations import ancestors, locate
+from lightning_app.tagging.zero_shot.rivals import Rivals
 from lightning_app.tagging.zero_shot.tagger import ZeroShotTagger
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tag, Tree
@@ -84,6 +85,39 @@ def test_the_shares_of_alternatives_by_hand():
     share = Alternatives(positions, tree.names, ancestors(tree, positions), torch.device("cpu"))
     fits = torch.tensor([1.0, 2, 5, 100]).log().expand(1, 3, 4)
     torch.testing.assert_close(share(fits), torch.tensor([[3 / 8, 2 / 8, 5 / 8, 1]]))
+
+
+@pytest.mark.parametrize("names", [["man", "boy"], ["apple", "pomegranate"], ["edamame", "pea"]])
+def test_rivals_share_one_thing_but_not_two(names):
+    first, second = names
+    assert passing(scores(names, photo({first: 1.5, second: 1.4}))) == {first}
+    assert passing(scores(names, photo({first: 1.4, second: 1.5}))) == {second}
+    assert passing(scores(names, photo({first: 1.5}, {second: 1.4}))) == {first, second}
+
+
+def test_the_probabilities_of_rivals_by_hand():
+    positions = [locate(Tag(name)) for name in ("dog", "beagle", "cat", "grass")]
+    similarities = torch.tensor([1.0, 6, 1, 100]).log().expand(1, 3, 4)
+    found = Rivals(positions, torch.device("cpu"))(torch.tensor([[0.9, 0.5, 1, 0.7]]), similarities)
+    torch.testing.assert_close(found, torch.tensor([[3 / 4, 0.5, 1 / 4, 0.7]]))
+
+
+def test_a_subtype_needs_no_help_from_its_entry_level_word():
+    assert passing(scores(["pasta", "ramen"], photo({"ramen": 1.5}))) == {"pasta", "ramen"}
+
+
+def test_a_chart_gets_its_kind_and_only_what_a_page_can_be():
+    names = ["picture", "chart", "screenshot", "text", "table", "dog", "money", "xqzzy"]
+    mentioned = [{name: 1.5} for name in names[3:]]
+    assert passing(scores(names, photo(*mentioned))) == set(names[3:])
+    found = passing(scores(names, photo(*mentioned, *[{"a bar chart": 0.6}] * 4)))
+    assert found == {"picture", "chart", "text", "table", "xqzzy"}
+
+
+def test_scores_do_not_depend_on_the_batch():
+    views = F.normalize(torch.randn(5, 10, WIDTH, generator=torch.manual_seed(0)), dim=-1)
+    tagger = ZeroShotTagger(Tree(map(Tag, ["man", "beagle", "chart", "apple"])), encode)
+    torch.testing.assert_close(tagger(views), torch.cat(list(map(tagger, views.split(1)))))
 
 
 def test_a_tag_outside_wordnet_is_scored():

@@ -68,9 +68,8 @@ class Alternatives:
 
         The first view is the whole image. A tag that has no family gets 1.
         """
-        selected = similarities[..., self.tags]
-        whole, best_region = selected[:, 0], selected[:, 1:].amax(1)
-        logits = torch.lerp(best_region, whole, _WHOLE_IMAGE_WEIGHT) + self.margins
+        mixed = similarities[:, 1:].amax(1).lerp(similarities[:, 0], _WHOLE_IMAGE_WEIGHT)
+        logits = mixed[:, self.tags] + self.margins
         families = self.families.expand_as(logits)
         zeros = logits.new_zeros(len(similarities), self.family_count)
         peaks = zeros.scatter_reduce(1, families, logits, "amax", include_self=False)

@@ -24,8 +24,9 @@ _WHOLE_SCENE_WEIGHT = 0.7  # for a scene or an activity
 _FACET_BIASES = {"things": -3.2, "scene": -3.9, "activity": -3.9}
 _DEFAULT_BIAS = -3.55  # for the other facets
 _FREQUENCY_WEIGHT = 0.4  # added to an entry-level word's bias, per Zipf unit of word frequency
-_RARE_TAG_PENALTY = 0.5  # times log(rare tags / 100), subtracted from their biases if over 100
+_RARE_TAG_PENALTY = 0.5  # times log(rare tags / 100), subtracted from their logits if over 100
 _CALIBRATION_GAIN = 1.5  # scales logits to calibrated log-odds
+_MAX_LOGIT = 70  # Its exponential is a normal float32.
 
 
 class Detector:
@@ -48,12 +49,18 @@ class Detector:
         scene_extra = _WHOLE_SCENE_WEIGHT - _WHOLE_IMAGE_WEIGHT
         self.whole_weight = _WHOLE_IMAGE_WEIGHT + scene_extra * is_scene
 
-        # A large tree has many near misses for each thing in a photo, so its rare tags are
-        # penalised. Subtypes of an entry-level word are exempt, since they share one probability.
-        is_rare = tensor([not (it.is_entry_level or it.family in words) for it in positions])
-        discount = _RARE_TAG_PENALTY * math.log(max(float(is_rare.sum()) / 100, 1))
         self.bias = tensor([_FACET_BIASES.get(own, _DEFAULT_BIAS) for own in facets])
-        self.bias += _FREQUENCY_WEIGHT * commonness - discount * is_rare
+        self.bias += _FREQUENCY_WEIGHT * commonness
+
+        # A large tree has many near misses for each thing in a photo, so its rare tags are
+        # penalised. A subtype, such as `beagle`, is spared as far as its word `dog` is detected.
+        column_of = {node: column for column, node in enumerate(words)}
+        own_words = [column_of.get(it.family, column) for column, it in enumerate(positions)]
+        self.word_columns = tensor(own_words, dtype=torch.long)
+        self.is_subtype = tensor([it.family in words for it in positions], dtype=torch.bool)
+        is_fine = tensor([not it.is_entry_level for it in positions])
+        rare_count = float(is_fine[~self.is_subtype].sum())
+        self.penalty = is_fine * _RARE_TAG_PENALTY * math.log(max(rare_count / 100, 1))
 
         # Most columns have the same competitors as others, so each distinct set is summed once. A
         # finer tag has competitors in every facet, or any dog would be evidence of `dog racing`.
@@ -74,18 +81,20 @@ class Detector:
         )
 
     def __call__(self, similarities: Tensor) -> Tensor:
-        """Return probabilities [B, C] for scaled similarities [B, V, C].
+        """Return probabilities [B, C] for scaled, centred similarities [B, V, C].
 
         The first of the V views is the whole image, and the others are its regions.
         """
-        words = similarities[..., : self.competitor_weights.shape[1]]
-        peak = words.amax(-1, keepdim=True)
-        competitors = ((words - peak).exp() @ self.competitor_weights.T).log() + peak
-        normaliser = torch.logaddexp(similarities, competitors[..., self.competitor_rows])
-        logits = similarities - _COMPETITION_WEIGHT * normaliser
-        best_region = _REGION_TEMPERATURE * (logits[:, 1:] / _REGION_TEMPERATURE).logsumexp(1)
-        combined = torch.lerp(best_region, logits[:, 0], self.whole_weight)
-        return (_CALIBRATION_GAIN * (combined + self.bias)).sigmoid()
+        # These tensors are large, so the steps work in place.
+        odds = similarities.clamp(-_MAX_LOGIT, _MAX_LOGIT).exp_()
+        competitors = odds[..., : self.competitor_weights.shape[1]] @ self.competitor_weights.T
+        normalisers = odds.add_(competitors.gather(2, self.competitor_rows.expand_as(odds))).log_()
+        logits = normalisers.mul_(-_COMPETITION_WEIGHT).add_(similarities)
+        regions = logits[:, 1:].div_(_REGION_TEMPERATURE).clamp_(-_MAX_LOGIT, _MAX_LOGIT)
+        best_region = _REGION_TEMPERATURE * regions.exp_().sum(1).log()
+        logits = torch.lerp(best_region, logits[:, 0], self.whole_weight) + self.bias
+        supported = logits.minimum(logits[:, self.word_columns]).where(self.is_subtype, -torch.inf)
+        return (_CALIBRATION_GAIN * (logits - self.penalty).maximum(supported)).sigmoid()
 
 
 def word_commonness(positions: Sequence[Position]) -> Tensor:

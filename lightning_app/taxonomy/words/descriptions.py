@@ -5,6 +5,30 @@ from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.words.entry_level import entry_words
 from lightning_app.taxonomy.words.vocabulary import prompt
 
+# Model-written texts for the default tree's kinds of image that consist of text and lines.
+KIND_TEXTS = {
+    "chart": [
+        *("a chart", "a bar chart", "a line graph", "a pie chart", "a scatter plot"),
+        *("a heat map with axes", "a plot of data with axes and labels"),
+    ],
+    "diagram": ["a diagram", "a flow chart", "a technical drawing"],
+    "screenshot": [
+        *("a screenshot", "a screenshot of a website", "a screenshot of a mobile app"),
+        *("a screenshot of a chat", "a screenshot of a software window or dashboard"),
+        "a screenshot of a social media post",
+    ],
+    "document": [
+        *("a scanned document", "a page of printed text", "a printed form", "a presentation slide"),
+        *("a receipt or an invoice", "a table of words and numbers", "a page of handwriting"),
+    ],
+}
+OTHER_KIND_TEXTS = [
+    *("a photo", "a close-up photo of a surface", "an aerial photo"),
+    *(f"a photo of {it}" for it in ("a person", "an animal", "an object", "a place", "food")),
+    *(f"a photo of a {it}" for it in ("room", "product in its package", "sign")),
+    *("a photo of a computer on a desk", "a painting", "a drawing", "a cartoon"),
+]
+
 
 def describe(tag: Tag, entry_level: bool = False) -> list[str]:
     """Return the texts that represent a tag for the text encoder.
@@ -22,7 +46,8 @@ def describe(tag: Tag, entry_level: bool = False) -> list[str]:
 def default_texts() -> set[str]:
     """Return every text needed to tag with the default tree, including its sensitive tags."""
     tags = enumerate(default_tree(sensitive=True).tags)
-    return {text for index, tag in tags for text in describe(tag, index in entry_words())}
+    texts = {text for index, tag in tags for text in describe(tag, index in entry_words())}
+    return texts.union(OTHER_KIND_TEXTS, *KIND_TEXTS.values())
 
 
 def background_names() -> list[str]:

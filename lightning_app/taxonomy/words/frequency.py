@@ -33,3 +33,15 @@ def zipf(name: str, sense: Synset | None = None) -> float:
     lemmas = sense.lemmas() if sense else []
     count = sum(lemma.count() for lemma in lemmas if normalise(lemma.name()).split() == words)
     return max(min(frequency, _MAX_UNSEEN_ZIPF + math.log10(1 + count)), 0)
+
+
+def zipf_by_language(words: set[str]) -> dict[str, dict[str, float]]:
+    """Return each case-folded word's Zipf frequency in the languages in which it is above 3."""
+    from wordfreq import available_languages, cB_to_zipf, read_cBpack
+
+    found: dict[str, dict[str, float]] = {}
+    for language, path in available_languages("small").items():
+        for centibels, bucket in enumerate(read_cBpack(path)):  # It keeps no list in memory.
+            for word in words.intersection(bucket):
+                found.setdefault(word, {})[language] = cB_to_zipf(-centibels)
+    return found
