@@ -156,7 +156,6 @@ def test_bad_labels_are_refused_and_nothing_is_written(imagetaxa, photos, tiny, 
 
 
 @pytest.mark.parametrize("on_two_ranks", ["one node"], indirect=True)
-@pytest.mark.parametrize("on_two_ranks", ["one node"], indirect=True)
 def test_two_ranks_equal_one(imagetaxa, photos, tiny, on_two_ranks):
     imagetaxa("pack", "photos", "--out", "shards", "--shard-size", 10)
     imagetaxa("audit", "shards", *tiny, "--out", "one")
