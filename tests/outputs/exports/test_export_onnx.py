@@ -78,22 +78,31 @@ def assert_same_tags(scores):
     assert not scores
 
 
-def test_a_tag_run_agrees_with_tag(imagetaxa, tiny_siglip):
+def save_rex():
+    images = [{"key": f"red-{number}.png", "present": [["Rex"]]} for number in range(3)]
+    saved = {"format": "imagetaxa tag corrections", "version": 1, "images": images}
+    Path("saved.json").write_text(json.dumps(saved))
+    return "saved.json"
+
+
+def test_a_tag_run_agrees_with_tag_and_has_the_users_tags(imagetaxa, tiny_siglip):
     settings = f"--vision-language={tiny_siglip}", "--tree=tree.txt", "--precision=float32"
+    imagetaxa("tag", "photos", "--out=corrected", *settings)
+    imagetaxa("correct", "corrected", save_rex())
+    scores = exported_scores(imagetaxa, "corrected")
+    with_rex = [key for key, own in scores.items() if own.pop("Rex") > 0.5]
+    assert len(with_rex) > 3 and all(key.startswith("red") for key in with_rex)
     imagetaxa("tag", "new", "--threshold=0", *settings)
-    assert_same_tags(exported_scores(imagetaxa, "runs/tag"))
+    assert_same_tags(scores)
 
 
 @pytest.mark.parametrize("config", ["hitag", "corrections"])
 def test_a_checkpoint_agrees_with_tag(imagetaxa, tiny_siglip, config):
     keys = [path.name for path in Path("photos").iterdir()]
     Path("labels.csv").write_text("".join(f"{key},{key.split('-')[0]}\n" for key in keys))
-    images = [{"key": f"red-{number}.png", "present": [["Rex"]]} for number in range(3)]
-    saved = {"format": "imagetaxa tag corrections", "version": 1, "images": images}
-    Path("saved.json").write_text(json.dumps(saved))
     own = {
         "hitag": ["--data.labels=labels.csv", "--trainer.max_epochs=1"],
-        "corrections": ["--model.corrections=saved.json", "--model.tree=tree.txt"],
+        "corrections": [f"--model.corrections={save_rex()}", "--model.tree=tree.txt"],
     }
     shared = f"--model.vision_language={tiny_siglip}", "--data.images=photos", "--out=fit"
     imagetaxa("fit", f"--config={config}.yaml", *shared, *own[config], "--trainer.devices=1")
