@@ -27,7 +27,8 @@ from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.strings import Strings
 
 DOMAINS = ["scenes", "food", "aerial", "groceries", "actions", "leaves", "textures", "defects"]
-COLUMNS = ["chosen", "true names", "random", "right", "score", "doubtful", "errors", "covered"]
+COLUMNS = ["chosen", "true names", "random", "right", "score"]
+COLUMNS += ["doubtful", "errors", "covered", "width"]
 DOUBTFUL = 0.8  # as in the report
 
 
@@ -50,13 +51,15 @@ def outcomes(review, truth):
     return (images.name == images.key.map(truth)).to_numpy(), images.score.to_numpy()
 
 
-def is_covered(run, truth, seed):
+def spot_check(run, truth, seed):
+    """Return whether a spot check's interval holds the accuracy, and its width."""
     review = Review(copy_of(run))
     before = outcomes(review, truth)[0].mean()
     for key in review.spot_check(50, seed):
         review.label(key, truth[key])
     _, low, high, *_ = review.accuracy()
-    return all(low <= it <= high for it in (before, outcomes(review, truth)[0].mean()))
+    after = outcomes(review, truth)[0].mean()
+    return low <= min(before, after) and max(before, after) <= high, high - low
 
 
 def measure(images, run, trials):
@@ -76,7 +79,7 @@ def measure(images, run, trials):
     is_doubtful = scores < DOUBTFUL
     errors_found = np.nan if is_right.all() else is_doubtful[~is_right].mean()
     row += [is_right.mean(), scores.mean(), is_doubtful.mean(), errors_found]
-    row.append(np.mean([is_covered(chosen, codes, seed) for seed in range(trials)]))
+    row += list(np.mean([spot_check(chosen, codes, seed) for seed in range(trials)], 0))
     return row, (is_right, scores)
 
 

@@ -119,7 +119,8 @@ def write_onnx(scorer: ImageScorer, out: Path) -> None:
 def _trace(traced: nn.Module, sides: dict[str, int]) -> Any:
     """Convert a module to a `ModelProto`. `sides` has the side of each named input's pixels."""
     pixels = tuple(torch.zeros(1, 3, side, side) for side in sides.values())
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         program: Any = torch.onnx.export(
             traced, pixels, input_names=list(sides), opset_version=_OPSET, verbose=False
