@@ -15,6 +15,7 @@ from lightning_app.errors import InputError
 from lightning_app.files import folder_lock
 from lightning_app.jobs.stored_runs import embed_all, encoders_of, with_points
 from lightning_app.outputs.correcting import rewrite
+from lightning_app.outputs.locating import Images
 from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.results.applying import decide_categories, holding_categories
 from lightning_app.results.decisions import (
@@ -53,9 +54,9 @@ class Review:
 
     results: Run
 
-    def __init__(self, run: str | PathLike[str], images: str | PathLike[str] | None = None) -> None:
+    def __init__(self, run: str | PathLike[str], images: Images | PathLike[str] = None) -> None:
         self._path = Path(run).expanduser().absolute()
-        self._images = str(images) if images else None
+        self._images = str(images) if isinstance(images, PathLike) else images
         if (command := RunFolder(self._path).state.command) != "discover":
             raise InputError(f"`{command}` wrote {run}: name a folder that `discover` wrote.")
         with folder_lock(self._path):

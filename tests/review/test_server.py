@@ -61,9 +61,9 @@ def discovered(tmp_path_factory, picture, discover):
 
 
 @contextmanager
-def serving(run, folder=None):
+def serving(*args, folder=None):
     settings = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "BROWSER": ""}
-    command = [sys.executable, ROOT / "cli.py", "review", run]
+    command = [sys.executable, ROOT / "cli.py", "review", *args]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=folder, env=os.environ | settings, **pipes) as process:
         try:
@@ -79,7 +79,7 @@ def serve(discovered, imagetaxa, tmp_path):
     """Starts a server in a copy of the discovered folder."""
     shutil.copytree(discovered, tmp_path, dirs_exist_ok=True)
     with ExitStack() as servers:
-        yield lambda run=RUN: servers.enter_context(serving(run))
+        yield lambda run=RUN, *args: servers.enter_context(serving(run, *args))
 
 
 def truth(key):
@@ -165,9 +165,11 @@ def test_answers_relabel_the_rest_and_a_spot_check_measures_them(page, serve):
 
 
 def test_a_killed_server_loses_nothing(page, serve, imagetaxa):
-    server = serve()
+    Path("photos").rename("moved")
+    server = serve(RUN, "--images=moved")
     page.goto(server.address + "#review")
     keys = [answer(page) for _ in range(3)]
+    expect(page.locator(".asked figure img")).to_have_js_property("naturalWidth", 48)
     asked(page)
     server.process.kill()
     server.process.wait()
@@ -177,7 +179,7 @@ def test_a_killed_server_loses_nothing(page, serve, imagetaxa):
     file = save(page, "labels.csv")
 
     page.on("dialog", lambda warning: warning.accept())
-    page.goto(serve().address + "#review")
+    page.goto(serve(RUN, "--images=moved").address + "#review")
     expect(page.locator(".meter")).to_contain_text("3 answers")
     names = {row["key"]: row["name"] for row in table(f"{RUN}/images.csv")}
     assert all(names[key] == truth(key) for key in keys[:3])
@@ -231,7 +233,7 @@ def audit(tmp_path_factory, picture, tiny_siglip, tiny_dino):
             write_atomic(Path("photos", key), data)
         models = [f"--vision-language={tiny_siglip}", f"--self-supervised={tiny_dino}"]
         main(["audit", "photos", *models])
-    with serving("runs/audit", folder) as server:
+    with serving("runs/audit", folder=folder) as server:
         server.folder, server.run = folder, folder / "runs/audit"
         server.pictures = {key: picture_id(data) for key, data in files.items()}
         yield server

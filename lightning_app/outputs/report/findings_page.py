@@ -18,7 +18,12 @@ def page_content(audit: AuditResult, results: Run) -> dict[str, Any]:
     The page holds only the images that are flagged, shown as evidence, or decided in `results`.
     """
     errors, outliers, labels = audit.label_errors, audit.outliers, audit.classes.labels
-    groups = sorted(audit.copies, key=lambda group: _priority(group, audit))[:_MAX_FINDINGS]
+    groups = sorted(audit.copies, key=lambda group: _priority(group, audit))
+    # The page must know a flagged image's copies, so that the last one is not dropped unasked.
+    flags = errors.flags | outliers.flags
+    groups[_MAX_FINDINGS:] = [
+        group for group in groups[_MAX_FINDINGS:] if any(flags[copy.row] for copy in group)
+    ]
     suspects = flagged_rows(errors)[:_MAX_FINDINGS]
     strays = flagged_rows(outliers)[:_MAX_FINDINGS]
     surest = _examples(audit)
@@ -44,7 +49,7 @@ def page_content(audit: AuditResult, results: Run) -> dict[str, Any]:
         "classes": audit.classes.names,
         "labels": [audit.classes.name_of(row) for row in rows],
         "splits": [audit.splits[row] for row in rows],
-        "flagged": (errors.flags | outliers.flags)[rows].astype(np.uint8),
+        "flagged": flags[rows].astype(np.uint8),
         "groups": [
             [(image[row], size.width, size.height, size.file_size) for row, _, size in group]
             for group in groups

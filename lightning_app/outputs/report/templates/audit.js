@@ -79,6 +79,8 @@ const groupPanel = group => h(
 function suspectPanel({ image, likelier, examples }) {
   const example = (other, at) => tile(other, () => `Example of ${data.labels[other]}`, {
     id: `example-${image}-${at}`,
+    className: "example", // It cannot be selected.
+    ariaPressed: null,
     onclick: () => view({ images: [image, ...examples], at: at + 1, origin: placeOf(image) }),
   });
   return h(

@@ -79,8 +79,8 @@ function reviewParts({ key, answers }) {
   return [
     progressBar(
       learned, current.length,
-      counted(answers, "answer"), `${learned} of ${counted(current.length, "category", "categories")} have enough`,
-      followers !== null && `${counted(followers, "other image")} followed the last`,
+      counted(answers, "answer"), `${learned} of ${counted(current.length, "category", "categories")} have ${ANSWERS_PER_CATEGORY}`,
+      followers !== null && `the last moved ${counted(followers, "other image")}`,
     ),
     learned === current.length && h("p.done", {}, "Go on, or ", h("a", { href: "#check" }, "measure the accuracy with a spot check"), "."),
     !key && muted("No image is left to ask about."),
@@ -93,7 +93,7 @@ function checkParts({ key, checked, unchecked, accuracy }) {
   return [
     accuracy && h("p.accuracy", { role: "status" }, accuracy),
     muted(accuracy
-      ? `Of ${counted(checked, "random image")}, this share had the right label before you answered. The range is its 95% interval.`
+      ? `That is the share of ${counted(checked, "random image")} whose label was right before you answered, with its 95% interval.`
       : "Name images that are drawn at random, to estimate how many of all the labels are right."),
     h("div", {}, button(text, () => fetchQuestion(SPOT_CHECK_SIZE), { id: "draw", className: "primary" }), " ", accuracy && keyButton("U", "Undo", undo)),
   ];

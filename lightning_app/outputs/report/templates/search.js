@@ -105,7 +105,7 @@ function searchView(encoded = "") {
   ];
 }
 
-if (data.isServed) searchBox.placeholder = searchBox.ariaLabel = "Search names and files, or describe an image";
+if (data.isServed) searchBox.placeholder = searchBox.ariaLabel = "Search by name, file or sentence";
 
 searchBox.oninput = () => {
   const query = searchBox.value.trim();

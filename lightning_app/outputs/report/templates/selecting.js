@@ -5,11 +5,12 @@ const SELECTION_KEY = `selection-${data.identity}`;
 const selected = new Set(tabMemory.get(SELECTION_KEY)?.flatMap(imagesWith));
 const selection = $(".selection");
 
+const SELECTABLE = ".tile:not(.example)";
 let lastSelected; // the tile at which a range starts
 
 function select(images, on) {
   for (const image of images) selected[on ? "add" : "delete"](image);
-  for (const tile of main.querySelectorAll(".tile")) tile.ariaPressed = selected.has(tile.image) || null;
+  for (const tile of main.querySelectorAll(SELECTABLE)) tile.ariaPressed = selected.has(tile.image) || null;
   $("#selected").textContent = `${number(selected.size)} selected`;
   tabMemory.set(SELECTION_KEY, [...selected].map(pictureId));
 }
@@ -35,10 +36,10 @@ function correctSelected(editOf) {
 }
 
 main.addEventListener("click", event => {
-  const tile = event.target.closest(".tile");
+  const tile = event.target.closest(SELECTABLE);
   if (selection.hidden || !tile) return;
   event.stopPropagation();
-  const tiles = [...main.querySelectorAll(".tile")];
+  const tiles = [...main.querySelectorAll(SELECTABLE)];
   const from = event.shiftKey && lastSelected?.isConnected ? lastSelected : tile;
   const [first, last] = [from, tile].map(end => tiles.indexOf(end)).sort((a, b) => a - b);
   select(tiles.slice(first, last + 1).map(({ image }) => image), !selected.has(tile.image));
