@@ -28,6 +28,11 @@ IGNORED = {"a", "an", "the", "of", "in", "on", "at", "and", "with", "by", "to"}
 NOUNS = """man dog person girl woman boy child water shirt snow ball grass bike rock field beach
 player street mountain dress fence skateboard crowd building jacket wall sand park hill stick"""
 MOST_TAGS = 8
+PEOPLE = {"man", "woman", "boy", "girl"}
+SEVERAL = (
+    r"(?i)\b(men|women|boys|girls|children|kids|people|two|three|four|group|crowd|another|others?"
+    r"|couple|players|friends|family)\b"
+)
 
 
 @cache
@@ -78,6 +83,17 @@ def plain_recall(tags, captions):
     return fmean(recalls)
 
 
+def second_person_share(tags, captions):
+    """Of the photos whose captions speak of one person, the share with two or more of `PEOPLE`."""
+    nouns = stems(" ".join([*PEOPLE, "child", "baby", "lady", "toddler"]))
+    return fmean(
+        len(PEOPLE & {tag["name"] for tag in tags[key]}) > 1
+        for key, own in captions.items()
+        if PEOPLE & stems(" ".join(own))
+        and not any(re.search(SEVERAL, text) or len(stems(text) & nouns) > 1 for text in own)
+    )
+
+
 def most_specific(tags):
     above = {name for tag in tags for name in tag["path"][:-1]}
     return [tag["name"] for tag in tags if tag["name"] not in above][:MOST_TAGS]
@@ -120,6 +136,7 @@ def main():
         "plain recall": f"{plain_recall(tags, captions):.1%}",
         "most specific tags that are said": f"{fmean(specific):.1%}",
         "most specific tags a photo": f"{len(specific) / len(tags):.1f}",
+        "one person, two of man, woman, boy, girl": f"{second_person_share(tags, captions):.1%}",
         "COCO's things from the default tree: F1": f"{100 * f1:.1f}",
         "their precision": f"{precision:.1%}",
         "mAP with COCO's flat list": f"{precisions(data, out / 'flat').nanmean():.1f}",

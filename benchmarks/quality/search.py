@@ -2,10 +2,11 @@
 
 python -m benchmarks.quality.search recall DATA [--captions N]
 python -m benchmarks.quality.search languages DATA
+python -m benchmarks.quality.search negation DATA
 python -m benchmarks.quality.search speed [--photos 10000] [--side 1600] [--repeats 3]
 
-DATA holds everyday/, whose photos have five captions each. `speed` needs a temporary folder with
-room for the photos and 1 GB of cache.
+DATA holds everyday/, whose photos have five captions each, and coco-val/. `speed` needs a
+temporary folder with room for the photos and 1 GB of cache.
 """
 
 import argparse
@@ -47,6 +48,12 @@ WORDS = {  # model-written translations
     "Hindi": ["कुत्ता", "साइकिल", "बर्फ", "समुद्र तट"],
     "Chinese": ["狗", "自行车", "雪", "海滩"],
     "Japanese": ["犬", "自転車", "雪", "浜辺"],
+}
+NEGATIONS = {
+    "no people": (None, "person"),
+    "a car without people": ("car", "person"),
+    "a dining table with no chairs": ("dining table", "chair"),
+    "a person, not a car": ("person", "car"),
 }
 
 
@@ -92,6 +99,17 @@ def languages(options):
             found = search(embeddings, word, top=len(true))["key"].astype(int)
             cells.append(f"`{word}` {len(true.intersection(found))}")
         print(f"| {language} |", " | ".join(cells), "|")
+
+
+def negation(options):
+    """Of the best 12 photos for a sentence, those that COCO says have each of its two things."""
+    truth = read_field(options.data / "coco-val", "tags")
+    keys, embeddings = embedded(options.data / "coco-val")
+    print("| sentence | wanted | unwanted |\n|---|---|---|")
+    for sentence, things in NEGATIONS.items():
+        rows = search(embeddings, sentence, top=12)["key"].astype(int)
+        counts = (sum(thing in truth[keys[row]] for row in rows) for thing in things)
+        print(f"| {sentence} |", " | ".join(map(str, counts)), "|")
 
 
 def make_folder(folder, count, side):
@@ -144,7 +162,7 @@ def speed(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parts = parser.add_subparsers(required=True)
-    for part in (recall, languages):
+    for part in (recall, languages, negation):
         (sub := parts.add_parser(part.__name__)).set_defaults(run=part)
         add_data(sub)
         if part is recall:
