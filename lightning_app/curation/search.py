@@ -22,7 +22,7 @@ from lightning_app.errors import InputError
 # The user's names, each with the IDs of the images that have it: their rows, or their pictures.
 Names = Mapping[str, Collection[Any]]
 
-_NEGATION_WEIGHT = 0.6  # At 1, what a negated phrase shares with the wanted one is lost too.
+_NEGATION_WEIGHT = 0.9  # Higher weights find fewer unwanted images, and fewer wanted ones.
 
 
 class Query(NamedTuple):
