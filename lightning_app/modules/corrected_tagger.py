@@ -46,7 +46,7 @@ class CorrectedTaggerModule(HyperbolicTaggerModule):
                 "with `correct`, export the run, and train on that with hitag.yaml."
             )
         if self.settings.checkpoint:
-            return self._named_checkpoint()
+            return TrainedTagger.from_checkpoint(self._named_checkpoint())
         return self._untrained_tagger(self.tree or default_tree(self.settings.sensitive))
 
     def configure_optimizers(self) -> Any:

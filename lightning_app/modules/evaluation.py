@@ -14,6 +14,7 @@ from lightning_app.errors import InputError
 from lightning_app.metrics.tagging import TaggingMetrics
 from lightning_app.outputs.results_folder import staged_results
 from lightning_app.outputs.tables import write_metrics, write_skipped
+from lightning_app.tagging.pipeline import ImageTagger
 from lightning_app.taxonomy.tree import Tree
 
 log = logging.getLogger(__name__)
@@ -64,14 +65,15 @@ class TrueTags:
 class Evaluation:
     """Accumulates the tagging metrics over the images whose true tags are known."""
 
-    def __init__(self, tree: Tree, threshold: float, device: torch.device) -> None:
-        self.tree = tree
+    def __init__(self, tagger: ImageTagger, threshold: float, device: torch.device) -> None:
+        self.tagger = tagger
         self.true_tags = TrueTags()
-        self.metrics = TaggingMetrics(tree, threshold, device)
+        self.metrics = TaggingMetrics(tagger.tree, threshold, device)
 
-    def add(self, batch: Batch, scores: Tensor) -> None:
-        """Add a batch and its predicted probabilities [B, T]."""
-        true, tagged = self.true_tags.read(self.tree, batch, scores.device)
+    def add(self, batch: Batch) -> None:
+        """Tag a batch, and compare the result with its true tags."""
+        scores = self.tagger.score(batch)
+        true, tagged = self.true_tags.read(self.tagger.tree, batch, scores.device)
         self.metrics.update(scores[tagged], true[tagged])
 
     def compute(self) -> dict[str, float]:

@@ -10,6 +10,7 @@ model, and does not run when a fit stops within an epoch.
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -27,6 +28,9 @@ class Score(Protocol):
     @property
     def mean(self) -> float:
         """The figure that models are ranked by. Higher is better."""
+
+    def _asdict(self) -> dict[str, Any]:
+        """Return its parts by name, as a `NamedTuple` does. The floats are logged."""
 
 
 class Validator(Protocol):
@@ -55,6 +59,12 @@ class Snapshot(NamedTuple):
     name: str
     step: int
     weights: dict[str, Tensor]
+
+
+def kept_model(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Return the `name` and the `step` of the model in a checkpoint's `state_dict`."""
+    step = checkpoint.get("global_step", 0)
+    return checkpoint.get("best", {"name": f"step {step:,}", "step": step})
 
 
 class KeepBest(Callback):
@@ -86,8 +96,7 @@ class KeepBest(Callback):
 
     def resume(self, checkpoint: dict[str, Any]) -> None:
         """Take the best model out of a checkpoint, and leave the latest one in it."""
-        weights, step = checkpoint["state_dict"], checkpoint["global_step"]
-        best = checkpoint.get("best", {"name": f"step {step:,}", "step": step})
+        weights, best = checkpoint["state_dict"], kept_model(checkpoint)
         checkpoint["state_dict"] = checkpoint.pop("latest_state_dict", weights)
         if self._validator and best["step"]:
             trained = {name: weights[name].cpu() for name in self._start.weights}
@@ -112,7 +121,10 @@ class KeepBest(Callback):
             epoch = trainer.current_epoch + 1
             name = f"epoch {epoch}" if trainer.is_last_batch else f"step {self._step:,}"
             score = self._compare(self._snapshot(name, self._step))
-            pl_module.log("held_out/score", score.mean, prog_bar=True, batch_size=1)
+            log = partial(pl_module.log_dict, on_step=False, on_epoch=True, batch_size=1)
+            parts = score._asdict().items()
+            log({f"held_out/{name}": it for name, it in parts if isinstance(it, float)})
+            log({"held_out/score": score.mean}, prog_bar=True)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not (self._validator and self.best and trainer.is_global_zero):

@@ -23,7 +23,7 @@ from lightning_app.jobs.checkpoints import find_checkpoint
 from lightning_app.jobs.tag import TagJob
 from lightning_app.modules.evaluation import Evaluation, TrueTags
 from lightning_app.modules.job import JobModule
-from lightning_app.modules.keep_best import KeepBest
+from lightning_app.modules.keep_best import KeepBest, kept_model
 from lightning_app.modules.tagger_settings import TaggerSettings
 from lightning_app.modules.tagger_validation import CLASS_MEANS, TaggerValidator
 from lightning_app.tagging.checkpoint import TrainedTagger, read_header
@@ -49,6 +49,8 @@ class HyperbolicTaggerModule(JobModule):
         self.losses, self.recipe = self.settings.used_losses(), self.settings.recipe()
         self.trained: TrainedTagger | None = None  # from `fit`, or from a checkpoint
         self._keeper, self._is_fitting = KeepBest(), False
+        self._checkpoint: dict[str, Any] = {}  # the one that is being scored
+        self._step_metrics: dict[str, Tensor] = {}
 
     @cached_property
     def encoders(self) -> TaggerEncoders:
@@ -67,7 +69,7 @@ class HyperbolicTaggerModule(JobModule):
         if self._is_fitting and self.trained is None:
             self._use(self._initial_tagger())
         elif settings.checkpoint:
-            self._use(self._named_checkpoint())
+            self._load(self._named_checkpoint())
         can_validate = isinstance(data, TrainingDataModule) and (data.val_images or data.held_out)
         if self._is_fitting and settings.keep_best and can_validate:
             self._validator = TaggerValidator(self)
@@ -91,9 +93,8 @@ class HyperbolicTaggerModule(JobModule):
             self.architecture, self.background = trained.architecture, trained.background
             vars(self).pop("encoders", None)
 
-    def _named_checkpoint(self) -> TrainedTagger:
-        path = find_checkpoint(self.settings.checkpoint)
-        return TrainedTagger.from_checkpoint(read_checkpoint(path))
+    def _named_checkpoint(self) -> dict[str, Any]:
+        return read_checkpoint(find_checkpoint(self.settings.checkpoint))
 
     def _initial_tagger(self) -> TrainedTagger:
         """Return the tagger that `fit` starts from."""
@@ -131,6 +132,11 @@ class HyperbolicTaggerModule(JobModule):
             self._keeper.resume(checkpoint)
             if "best" in checkpoint:  # The fit chose its class means, and does so again.
                 checkpoint.pop("prototypes", None)
+        self._load(checkpoint)
+
+    def _load(self, checkpoint: dict[str, Any]) -> None:
+        if not self._is_fitting:
+            self._checkpoint = {k: it for k, it in checkpoint.items() if k != "optimizer_states"}
         self._use(TrainedTagger.from_checkpoint(checkpoint))
 
     # Training
@@ -165,9 +171,13 @@ class HyperbolicTaggerModule(JobModule):
         logged["curvature"] = self.tagger.curvature()
         self.log("loss", total, prog_bar=True, sync_dist=True, batch_size=1)
         self.log_dict(logged, sync_dist=True, batch_size=1)
+        self._step_metrics = {name: it.detach() for name, it in (logged | {"loss": total}).items()}
         return total
 
     def on_train_epoch_end(self) -> None:
+        # Log each epoch's last step, or a fit that is shorter than the interval would log nothing.
+        if (interval := self.trainer.log_every_n_steps) and self.global_step % interval:
+            self.log_dict(self._step_metrics, sync_dist=True)
         if self.trainer.is_last_batch and not self.tagger.trained.any():
             raise InputError(f"No readable image has a tag of the tree: {HOW_TO_TAG}")
 
@@ -177,18 +187,48 @@ class HyperbolicTaggerModule(JobModule):
     # Evaluation
 
     def on_test_start(self) -> None:
-        self._scorer = self._image_tagger()
-        if self.trained is None and self.trainer.is_global_zero:
-            log.warning("No --ckpt_path was given: this is the untrained tagger.")
-        self.evaluation = Evaluation(self._scorer.tree, self.settings.threshold, self.device)
+        taggers = {"": self._image_tagger()}  # by the prefix of their metrics
+        if "latest_state_dict" in self._checkpoint and not kept_model(self._checkpoint)["step"]:
+            taggers["trained/"] = self._latest_tagger()
+        if self.trainer.is_global_zero and not self._is_fitting:
+            self._name_scored_models(has_both=len(taggers) > 1)
+        self._evaluations = {
+            prefix: Evaluation(tagger, self.settings.threshold, self.device)
+            for prefix, tagger in taggers.items()
+        }
 
     def test_step(self, batch: Batch) -> None:
-        self.evaluation.add(batch, self._scorer.score(batch))
+        for evaluation in self._evaluations.values():
+            evaluation.add(batch)
 
     def on_test_epoch_end(self) -> None:
-        self.metrics = self.evaluation.compute()
+        self.metrics = {
+            prefix + name: value
+            for prefix, evaluation in self._evaluations.items()
+            for name, value in evaluation.compute().items()
+        }
         self.log_dict(self.metrics)
-        self.evaluation.true_tags.report(Path(self.trainer.default_root_dir), self.metrics)
+        self._evaluations[""].true_tags.report(Path(self.trainer.default_root_dir), self.metrics)
+
+    def _latest_tagger(self) -> ImageTagger:
+        """Return the tagger with the checkpoint's last weights, and without its class means."""
+        weights = self._checkpoint["latest_state_dict"]
+        latest = TrainedTagger.from_checkpoint(self._checkpoint | {"state_dict": weights})
+        latest.prototypes = None
+        latest.modules().to(self.device).eval()
+        return ImageTagger(self.encoders, latest, self.tree, self.settings.sensitive)
+
+    def _name_scored_models(self, has_both: bool) -> None:
+        kept, trained = kept_model(self._checkpoint), f"trained {self.architecture.geometry} model"
+        if self.trained is None:
+            log.warning("No --ckpt_path was given: this is the untrained tagger.")
+        elif self.trained.examples:
+            log.info("Scoring the tagger with its learned corrections.")
+        elif kept["step"]:
+            log.info("Scoring the %s of %s.", trained, kept["name"])
+        else:
+            also = f" The metrics under trained/ are those of the last {trained}." * has_both
+            log.info("Scoring %s, which the fit kept.%s", kept["name"], also)
 
     on_validation_start = on_test_start
     validation_step = test_step
@@ -197,6 +237,6 @@ class HyperbolicTaggerModule(JobModule):
         if not self._is_fitting:
             self.on_test_epoch_end()
         elif not self.trainer.sanity_checking:
-            metrics = self.evaluation.compute()
+            metrics = self._evaluations[""].compute()
             self.log("val/mAP", metrics.pop("mAP"), prog_bar=True)
             self.log_dict({f"val/{name}": value for name, value in metrics.items()})

@@ -153,6 +153,7 @@ def test_fit_learns_and_test_with_no_arguments_scores_it(imagetaxa, fit, trained
     assert found["mAP"] == 1 and found["Jaccard"] > 0.9
     printed = capsys.readouterr()
     assert "mAP      1.0000" in printed.out and "the training images" in printed.err
+    assert "Scoring the trained hyperbolic model of step 90." in printed.err
     assert Path("runs/newer/config.yaml").read_text() == config
 
 
@@ -182,6 +183,9 @@ def test_testing_does_not_overwrite_the_config_of_a_fit(imagetaxa, fit, trained)
 def test_fit_runs_on_the_demo(imagetaxa, tiny_siglip):
     model = f"--model.vision_language={tiny_siglip}"
     imagetaxa("fit", "--config=hitag.yaml", model, "--trainer.max_epochs=1", "--trainer.devices=1")
+    rows = logged("runs/hitag")  # Its two steps are fewer than the logging interval.
+    for name in ("loss", "loss/tag", "loss/parent_child", "held_out/f1", "held_out/mean_ap"):
+        assert sum(bool(row[name]) for row in rows) == 1
     imagetaxa("tag", "--checkpoint=last", "--threshold=0")
     first = json.loads(Path("runs/tag/tags.jsonl").read_text().splitlines()[0])
     assert {tag["name"]: tag["path"][0] for tag in first["tags"]}["cat"] == "animal"

@@ -56,6 +56,20 @@ def test_class_folders_with_meaningless_names_teach_the_tagger(fit, imagetaxa, c
     assert tags_of_new_images(tree=["rex"]) == [("Rex", "rex")] * 2
 
 
+def test_test_also_scores_the_trained_model_if_the_class_means_were_kept(fit, imagetaxa, capsys):
+    def metrics(run):
+        imagetaxa("test", f"--ckpt_path={run}/last.ckpt", "--data.images=new")
+        return json.loads(Path(run, "test/metrics.json").read_text())
+
+    fit("--out=kept")
+    fit("--out=latest", "--model.keep_best=false")
+    both = metrics("kept")
+    assert re.search("Scoring the class means.*trained hyperbolic model", capsys.readouterr().err)
+    trained = {f"trained/{name}": value for name, value in metrics("latest").items()}
+    assert len(trained) == 5 and trained.items() <= both.items()
+    assert both["Jaccard"] == 1 > both["trained/Jaccard"]
+
+
 def test_a_labels_file_with_one_name_replaces_the_folders_names(fit, imagetaxa):
     Path("labels.csv").write_text("key,name\n" + "".join(f"2/{n}.png,part 7\n" for n in range(3)))
     fit("--data.labels=labels.csv")
