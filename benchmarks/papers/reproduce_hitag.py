@@ -1,10 +1,10 @@
 """Reproduce a table of "HiTag", and print it beside the published figures.
 
     python -m benchmarks.papers.reproduce_hitag 3 --train cc3m-tagged --tree tree.txt \\
-        --ram recognize-anything/datasets
+        --ram recognize-anything/datasets --hitag HiTag/datasets
 
 It trains with hitag_paper.yaml, or resumes an earlier fit. Other arguments go to `fit`, such as
-`--trainer.devices 4`. The authors' annotations are unpublished: see docs/reproduce.md.
+`--trainer.devices 4`. See docs/reproduce.md for the data.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.papers.published import print_table
+from lightning_app.data.layouts.ram import benchmark_files
 from lightning_app.data.sources import open_source
 from lightning_app.errors import InputError
 from lightning_app.files import read_text, write_atomic
@@ -68,18 +69,22 @@ def score(checkpoint, images, tree, name):
 
 def flat_tree(folder, out):
     """Write a benchmark's tag list as JSON, in which `/` and brackets are only text."""
-    lists = [*folder.glob("*_ram_taglist.txt"), *folder.glob("*_1000_taglist.txt")]
-    if not lists:
-        raise InputError(f"{folder} has no tag list: copy it from RAM's repository.")
-    tree = Tree(map(Tag, distinct(line.strip() for line in read_text(lists[0]).splitlines())))
+    if not (files := benchmark_files(folder)):
+        raise InputError(f"{folder} has no tag list: copy it from its repository.")
+    tree = Tree(map(Tag, distinct(line.strip() for line in read_text(files[1]).splitlines())))
     write_atomic(path := out / f"{folder.name}.json", json.dumps(tree.to_dict()))
     return path
 
 
 def tagging_table(options, settings):
-    folders = {title: options.ram / name for title, (name, _) in BENCHMARKS.items()}
-    if not (folders := {title: it for title, it in folders.items() if (it / "imgs").is_dir()}):
-        raise InputError(f"No benchmark in {options.ram} has images: link them as its `imgs`.")
+    folders = {
+        title: root / name
+        for title, (name, _) in BENCHMARKS.items()
+        for root in (options.ram, options.hitag)  # HiTag's own copy wins.
+        if root and (root / name / "imgs").is_dir()
+    }
+    if not folders:
+        raise InputError("No benchmark in --ram or --hitag has images: link them as its `imgs`.")
     trees = {title: flat_tree(folder, options.out) for title, folder in folders.items()}
     for folder in folders.values():
         open_source(f"{folder}:test")  # Find mistakes before training.
@@ -91,17 +96,13 @@ def tagging_table(options, settings):
 
 
 def hierarchy_table(options, settings):
-    images = options.test or f"{options.ram / 'openimages_common_214'}:test"
+    images = options.test or f"{options.hitag / 'hier_openimage_common'}:test"
     open_source(images)  # Find mistakes before training.
     rows = [
         (row, score(fit(options, settings, row), images, options.tree, "tree"), ABLATION[row][1])
         for row in (ABLATION if options.table == 4 else ["HiTag"])
     ]
     print_table(f"Table {options.table}", ["TED", "Jaccard", "P_H", "R_H"], rows, digits=2)
-    if not options.test:
-        print(
-            "\nNot comparable: the truth here is RAM's tags and their ancestors, not the paper's."
-        )
 
 
 def main(args=None):
@@ -114,11 +115,12 @@ def main(args=None):
     parser.add_argument("--train", required=True, metavar="IMAGES", help="tagged training images")
     parser.add_argument("--tree", required=True, metavar="FILE", help="the tree to train on")
     parser.add_argument("--ram", type=Path, metavar="DIR", help="`datasets` in RAM's repository")
-    parser.add_argument("--test", metavar="IMAGES", help="for tables 2 and 4, in place of RAM's")
+    parser.add_argument("--hitag", type=Path, metavar="DIR", help="the same in HiTag's")
+    parser.add_argument("--test", metavar="IMAGES", help="for tables 2 and 4, in place of HiTag's")
     parser.add_argument("--out", type=Path, default=Path("runs/reproduce-hitag"))
     options, settings = parser.parse_known_args(args)
-    if not options.ram and (options.table == 3 or not options.test):
-        parser.error("this table needs --ram")
+    if options.table != 3 and not (options.hitag or options.test):
+        parser.error("this table needs --hitag or --test")
     (tagging_table if options.table == 3 else hierarchy_table)(options, settings)
 
 

@@ -18,7 +18,7 @@ model:
     # The paper's text encoder is HyCoCLIP's, a CLIP text tower under a non-commercial licence.
     vision_language: openai/clip-vit-base-patch16
     backbone: timm/swin_large_patch4_window7_224.ms_in22k
-    train_backbone: true
+    train_backbone: true  # on whole images, resized to 224 x 224
     head: attention  # equations 16 and 17 as printed; `grounded` is more accurate
     tree: null
     losses: [tag, caption, tag_image, caption_image, tag_caption, parent_child]
@@ -27,10 +27,10 @@ model:
     learning_rate: 1.0e-4
     rate_decay: 0.9  # the paper's "weight decay of 0.9"
     weight_decay: 0.05
-    warmup_steps: 3000  # The paper gives neither this nor the batch size.
+    warmup_steps: 3000  # This and the batch size are from the authors' code.
 data:
   class_path: lightning_app.datamodules.training.TrainingDataModule
   init_args:
     images: null
     val_images: null
-    batch_size: 52
+    batch_size: 80  # on each GPU

@@ -11,14 +11,17 @@ from torch import Tensor
 
 from lightning_app.embedding.hub import Pretrained, loading
 from lightning_app.embedding.open_clip_towers import open_clip_transform
-from lightning_app.embedding.processor import read_plain_processor
+from lightning_app.embedding.processor import PlainProcessor, read_plain_processor
 from lightning_app.errors import InputError
 
 
 class Preprocess:
-    """Resizes and normalises images as a pretrained model expects. A call does both."""
+    """Resizes and normalises images as a pretrained model expects. A call does both.
 
-    def __init__(self, pretrained: Pretrained) -> None:
+    With `whole_image`, an image is stretched to the model's square instead of being cropped.
+    """
+
+    def __init__(self, pretrained: Pretrained, whole_image: bool = False) -> None:
         with loading(pretrained):
             self._resize = _transform(pretrained, normalise=False)
             full = _transform(pretrained, normalise=True)
@@ -30,6 +33,10 @@ class Preprocess:
                 "model of fixed resolution."
             )
         self.side = black.shape[-1]  # of a resized image, in pixels
+        if whole_image:
+            self._resize = partial(
+                PlainProcessor(self.side, None, "bilinear", [], []), normalise=False
+            )
         self._affine_by_device = {
             "cpu": torch.stack([black, (white - black) / 255])[:, :, :1, :1].clone()
         }

@@ -14,6 +14,7 @@ from lightning_app.embedding.cache import NoCache
 from lightning_app.embedding.features import GRID_SIDE, pool_cells
 from lightning_app.embedding.image import ImageEncoder, Inputs
 from lightning_app.embedding.open_clip_towers import OpenClipBackbone
+from lightning_app.embedding.preprocess import Preprocess
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.vit import ImageTower
 
@@ -120,9 +121,9 @@ def pooled_encoder(
 class PixelEncoder(ImageEncoder):
     """Returns resized uint8 pixels instead of embeddings, for a backbone that is being trained."""
 
-    def __init__(self, model: str, runtime: Runtime) -> None:
+    def __init__(self, model: str, runtime: Runtime, whole_image: bool) -> None:
         super().__init__(model, runtime)
-        self.cache = NoCache()
+        self.cache, self.preprocess = NoCache(), Preprocess(self.pretrained, whole_image)
 
     def submit(self, inputs: Inputs) -> Callable[[], Tensor]:
         return lambda: inputs.pixels

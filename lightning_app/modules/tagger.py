@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -123,12 +124,14 @@ class HyperbolicTaggerModule(JobModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         fitted = self.trained if self._is_fitting else None
-        if fitted and read_header(checkpoint)[:2] != (fitted.architecture, fitted.tree):
-            raise InputError(
-                "The checkpoint was trained on another tree or model: resume it with its original "
-                "settings, or start a new fit."
-            )
         if fitted:
+            stored, tree, _ = read_header(checkpoint)  # A fit keeps its preprocessing.
+            wanted = replace(fitted.architecture, whole_image=stored.whole_image)
+            if (stored, tree) != (wanted, fitted.tree):
+                raise InputError(
+                    "The checkpoint was trained on another tree or model: resume it with its "
+                    "original settings, or start a new fit."
+                )
             self._keeper.resume(checkpoint)
             if "best" in checkpoint:  # The fit chose its class means, and does so again.
                 checkpoint.pop("prototypes", None)

@@ -16,7 +16,7 @@ class TaggerSettings(TagSettings):
 
     Args:
         backbone: Any transformers or timm model, to use as the image encoder instead.
-        train_backbone: Train the image encoder too. A frozen one encodes each image once.
+        train_backbone: Train the image encoder too, on uncropped images. A frozen one is cached.
         geometry: `euclidean` has no entailment cones, so it drops the entailment losses.
         head: The alignment head. `grounded` is the most accurate. `attention` follows the paper's
             equations 16 and 17. `distance` scores by the geometry's distance, and `cone` also by
@@ -57,7 +57,8 @@ class TaggerSettings(TagSettings):
 
     def architecture(self) -> Architecture:
         models = self.vision_language, self.backbone, self.train_backbone
-        return Architecture(*models, self.geometry, self.head, self.dimensions)
+        head = self.geometry, self.head, self.dimensions
+        return Architecture(*models, *head, whole_image=self.train_backbone)
 
     def used_losses(self) -> list[Loss]:
         """Return the losses to train with. Euclidean space has no entailment losses."""

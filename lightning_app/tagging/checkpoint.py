@@ -15,7 +15,8 @@ from lightning_app.tagging.hitag.model import Geometry, Head, Tagger
 from lightning_app.taxonomy.tree import Tree
 
 FORMAT_KEY = "imagetaxa_tagger_format"
-FORMAT_VERSION = 2  # Version 1 has no `examples`, `prototypes`, `dimensions` or distance heads.
+# Version 2 has no `whole_image`. Version 1 also lacks `examples`, `prototypes` and `dimensions`.
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Architecture:
     geometry: Geometry = "hyperbolic"
     head: Head = "grounded"
     dimensions: int | None = None
+    whole_image: bool = False  # whether a trained backbone sees images without a centre crop
 
     def __post_init__(self) -> None:
         if self.head == "cone" and self.geometry == "euclidean":

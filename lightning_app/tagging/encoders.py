@@ -39,7 +39,7 @@ class TaggerEncoders:
         self.architecture, self.device = architecture, runtime.device
         self.text = TextEncoder(architecture.vision_language, runtime)
         self.image = (
-            PixelEncoder(architecture.image_model, runtime)
+            PixelEncoder(architecture.image_model, runtime, architecture.whole_image)
             if architecture.train_backbone
             else RegionEncoder(architecture.image_model, runtime, cache_regions)
         )

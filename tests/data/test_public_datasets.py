@@ -199,6 +199,18 @@ def test_rams_benchmarks_have_their_listed_images_and_tags():
     assert values("tags", "ram/imagenet_multi:test") == multi
 
 
+def test_hitags_benchmarks_have_their_trees_and_tags():
+    mock_ups.hitag(Path("hitag"))
+    trees = [("being", "person", "dog"), ("being", "dog", "hot dog"), ()]
+    assert values("tags", "hitag/hier_openimage_common:test") == trees
+    assert values("tags", "hitag/hier_openimage_common") == [*trees, None]
+    multi = [(), ("ski", "sunglasses"), ("kite (bird)",)]
+    assert values("tags", "hitag/imagenet_multi:test") == multi
+    Path("hitag/hier_openimage_common/hier_openimage_common_taglist.txt").write_text("being")
+    with pytest.raises(InputError, match="not in the expected format"):
+        open_source("hitag/hier_openimage_common:test")
+
+
 def test_pack_keeps_the_names_tags_captions_and_split(imagetaxa):
     mock_ups.coco(Path("coco"))
     imagetaxa("pack", "coco:val2017", "--out", "packed")

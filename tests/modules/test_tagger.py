@@ -12,13 +12,16 @@ from pathlib import Path
 import pytest
 import torch
 from lightning import Callback
+from PIL import Image
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lightning_app.cli import main
 from lightning_app.data.images import Sample
 from lightning_app.data.shards import write_shards
 from lightning_app.embedding.regions import Regions
+from lightning_app.embedding.runtime import Runtime
 from lightning_app.modules.tagger import HyperbolicTaggerModule
+from lightning_app.tagging.pipeline import load_tagger
 from lightning_app.taxonomy.default_tree import default_tree
 from tests.support import ROOT
 
@@ -259,6 +262,27 @@ def test_the_papers_recipe_trains_a_swin(imagetaxa, tag, data, tiny_clip, tiny_t
     Path("other.txt").write_text("red\nviolet\n")
     tagged = tag("--checkpoint=last", "--tree=other.txt", "--threshold=0")
     assert len({scores(tags)["violet"] for tags in tagged.values()}) > 1
+
+
+def test_a_trained_backbone_sees_the_whole_image_unless_it_was_trained_on_crops(
+    imagetaxa, fit, tiny_timm
+):
+    def sees_the_edge():
+        image = Image.new("RGB", (400, 100))
+        image.paste("white", (0, 0, 40, 100))
+        encoders = load_tagger(Path("runs/hitag/last.ckpt"), Runtime.create()).encoders
+        return bool(encoders.image.preprocess.resize(image).any())
+
+    fit = [*fit, f"--model.backbone={tiny_timm}", "--model.train_backbone=true"]
+    imagetaxa(*fit, "--trainer.max_epochs=1")
+    assert sees_the_edge()
+    older = torch.load("runs/hitag/last.ckpt", weights_only=True)
+    del older["architecture"]["whole_image"]
+    torch.save(older | {"imagetaxa_tagger_format": 2}, "runs/hitag/last.ckpt")
+    assert not sees_the_edge()
+    imagetaxa(*fit, "--trainer.max_epochs=2", "--ckpt_path=last")
+    assert torch.load("runs/hitag/last.ckpt", weights_only=True)["global_step"] == 6
+    assert not sees_the_edge()
 
 
 def test_a_backbone_outside_the_text_space_cannot_tag_until_trained(

@@ -166,6 +166,31 @@ def open_images(root):
     return write(root, files | {f"test/{image:016x}.jpg": jpeg(image) for image in (1, 2, 3)})
 
 
+def hitag(root):
+    """HiTag's `datasets` folder, for the tree `being > dog, person` and `hot dog`."""
+
+    def node(index, level, *children):
+        return {"cate_index": index, "level": level, "children": children}
+
+    trees = {
+        f"/data/openimages_common_214/imgs/test/{0:016x}": node(0, 0, node(2, 1), node(1, 1)),
+        f"datasets/imgs/test/{1:016x}": node(-1, 0, node(0, 0, node(1, 1)), node(3, 0)),
+        f"test/{2:016x}": node(-1, 0),
+    }
+    stem = "hier_openimage_common/hier_openimage_common"
+    images = [f"ILSVRC2012_val_{number:08d}.JPEG" for number in range(1, 4)]
+    rows = [images[0], f"{images[1]},ski,sunglasses,sunglasses", f"{images[2]},kite (bird)"]
+    files = {
+        f"{stem}_tree_annots.json": json.dumps(trees),
+        f"{stem}_taglist.txt": "being\ndog\nperson\nhot dog",
+        "imagenet_multi/imagenet_multi_1000_annots_cate_name.txt": lines(rows),
+        "imagenet_multi_1000/imagenet_multi_1000_taglist.txt": "kite (bird)\nski\nsunglasses",
+    }
+    files |= {f"hier_openimage_common/imgs/test/{n:016x}.jpg": jpeg(n) for n in range(4)}
+    files |= {f"imagenet_multi/imgs/{it}": jpeg(n) for n, it in enumerate(images)}
+    return write(root, files)
+
+
 def ram(root):
     """RAM's `datasets` folder. Each benchmark lists three of its four images."""
     tag_lists = {"common_214": ["dog", "pet", "teddy"], "rare_200": ["Ale", "Close-up", "Soba"]}
