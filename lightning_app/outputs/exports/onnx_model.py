@@ -4,6 +4,7 @@ import logging
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from lightning_app.outputs.exports.staging import as_utf8
 
 _OPSET = 20
 _MAX_WEIGHT_BYTES = 1.9e9  # An ONNX file holds 2 GiB.
-_MAX_PROBE_ERROR = 6  # the mean difference between two resizings of the same kind, of 255
+_MAX_PROBE_ERROR = 8  # in mean pixel value. Libraries differ by a pixel in where they crop.
 
 # Pillow's and torch's resizing, of one image. Theirs has the cubic coefficient -0.5.
 _RESIZE = """
@@ -134,16 +135,14 @@ def _trace(traced: nn.Module, sides: dict[str, int]) -> Any:
 def _resizer(encoder: ImageEncoder) -> PlainProcessor:
     """Find how a model resizes images, whichever library does it, by trying each common way."""
     side = encoder.preprocess.side
-    noise = np.random.default_rng(0).integers(0, 256, (16, 24, 3), np.uint8)
+    noise = np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8)
     probe = Image.fromarray(noise).resize((side * 3 // 4, side // 2), Image.Resampling.BICUBIC)
     expected = encoder.preprocess.resize(probe).float()
-    errors = {
-        (shorter, mode): (PlainProcessor(side, shorter, mode, [], [])(probe, False) - expected)
-        .abs()
-        .mean()
-        for shorter in (None, *range(side, math.ceil(1.4 * side)))
-        for mode in ("bilinear", "bicubic")
-    }
+    sides = None, *range(side, math.ceil(1.4 * side))
+    errors = {}
+    for shorter, mode in product(sides, ("bilinear", "bicubic")):
+        resizer = PlainProcessor(side, shorter, mode, [], [])
+        errors[shorter, mode] = float((resizer(probe, normalise=False) - expected).abs().mean())
     if min(errors.values()) > _MAX_PROBE_ERROR:
         raise InputError(f"{encoder.pretrained.name} resizes images in a way that ONNX lacks.")
     return PlainProcessor(side, *min(errors, key=errors.__getitem__), [], [])
