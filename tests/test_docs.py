@@ -139,6 +139,11 @@ def test_the_export_examples_run(run_page, after_tutorial):
     assert len(run_page("exports.md", only=lambda args: args[0] == "export")["data"]) == 48
 
 
+def test_the_reviews_examples_run(run_page, after_tutorial):
+    variables = run_page("review.md", only=lambda args: args[0] == "export")
+    assert "pear" in variables["names"] and variables["review"].accuracy().answers == 5
+
+
 def test_the_default_trees_coverage_example_runs(run_page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("hitag-tree.txt").write_text("dog\nsocial role\n")
@@ -148,7 +153,7 @@ def test_the_default_trees_coverage_example_runs(run_page, tmp_path, monkeypatch
 
 def test_no_other_page_has_python_examples():
     with_python = {page.name for page in PAGES if "```python" in read(page)}
-    assert with_python == {"tutorial.md", "python.md", "exports.md", "trees.md"}
+    assert with_python == {"tutorial.md", "python.md", "exports.md", "trees.md", "review.md"}
 
 
 @each_page

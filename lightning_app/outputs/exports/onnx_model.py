@@ -82,7 +82,9 @@ def require_onnx() -> None:
     try:
         import onnxscript  # noqa: F401
     except ImportError:
-        raise InputError("Writing ONNX needs an extra: run pip install 'imagetaxa[onnx]'") from None
+        raise InputError(
+            "Writing ONNX needs the extra `onnx`: run pip install onnxscript"
+        ) from None
 
 
 def write_onnx(scorer: ImageScorer, out: Path) -> None:
