@@ -475,7 +475,9 @@ def test_a_checkpoint_of_version_2_gives_the_same_scores(tagger):
     run(f"tag shards --threshold 0 --checkpoint runs/{tagger}/last.ckpt {CPU} --out out")
     new, old = scores_in("out"), scores_in(f"runs/tag-{tagger}")
     for tag in new.keys() | old.keys():  # A score that rounds to 0 is not listed.
-        if tagger == "examples" and tag[-1] != "beach":  # It stores examples, which are refitted.
+        is_refitted = tagger == "examples" and tag[-1] != "beach"  # It stores only examples.
+        is_untrained = tagger == "class-means" and tag[-1] == "animal"  # It has no class mean.
+        if is_refitted or is_untrained:
             assert (new.get(tag, 0) >= 0.5) == (old.get(tag, 0) >= 0.5), tag
         else:
             assert new.get(tag, 0) == pytest.approx(old.get(tag, 0), abs=TOLERANCE), tag

@@ -54,7 +54,7 @@ class Detector:
 
         # A large tree has many near misses for each thing in a photo, so its rare tags are
         # penalised. A subtype, such as `beagle`, is spared as far as its word `dog` is detected.
-        column_of = {node: column for column, node in enumerate(words)}
+        column_of: dict[int | None, int] = {node: column for column, node in enumerate(words)}
         own_words = [column_of.get(it.family, column) for column, it in enumerate(positions)]
         self.word_columns = tensor(own_words, dtype=torch.long)
         self.is_subtype = tensor([it.family in words for it in positions], dtype=torch.bool)
