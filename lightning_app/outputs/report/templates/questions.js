@@ -79,7 +79,7 @@ function reviewParts({ key, answers }) {
   return [
     progressBar(
       learned, current.length,
-      counted(answers, "answer"), `${learned} of ${counted(current.length, "category", "categories")} have ${ANSWERS_PER_CATEGORY}`,
+      counted(answers, "answer"), `${learned} of ${counted(current.length, "category", "categories")} have ${ANSWERS_PER_CATEGORY} answers`,
       followers !== null && `the last moved ${counted(followers, "other image")}`,
     ),
     learned === current.length && h("p.done", {}, "Go on, or ", h("a", { href: "#check" }, "measure the accuracy with a spot check"), "."),
