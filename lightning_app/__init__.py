@@ -10,26 +10,18 @@ __all__ = [
     "Catalogue",
     "Categories",
     "InputError",
+    "Review",
     "Tagger",
     "Tags",
     "audit",
     "discover",
+    "load",
     "search",
     "tag",
 ]
 
 if TYPE_CHECKING:
-    from lightning_app.api import (
-        Audit,
-        Catalogue,
-        Categories,
-        Tagger,
-        Tags,
-        audit,
-        discover,
-        search,
-        tag,
-    )
+    from lightning_app.api import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:

@@ -2,7 +2,7 @@
 
 from lightning_app.api.auditing import Audit, audit
 from lightning_app.api.discovery import Catalogue, discover
-from lightning_app.api.results import Categories, Tags
+from lightning_app.api.results import Categories, Tags, load
 from lightning_app.api.search import search
 from lightning_app.api.tagging import Tagger, tag
 from lightning_app.review.session import Review
@@ -16,6 +16,7 @@ __all__ = [
     "Tags",
     "audit",
     "discover",
+    "load",
     "search",
     "tag",
 ]

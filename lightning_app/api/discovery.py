@@ -3,6 +3,7 @@
 import copy
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from lightning_app.api import inputs
 from lightning_app.api.calls import public_call, settings_from, takes
 from lightning_app.api.inputs import Embeddings, File, Images
 from lightning_app.api.results import MODEL_SETTINGS, Categories
+from lightning_app.discovery.catalogue import Classifier
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
@@ -99,11 +101,18 @@ class Catalogue:
     @public_call()
     def save(self, folder: File) -> None:
         """Write catalogue.npz in `folder`, for `Catalogue(folder)` or `discover --into`."""
+        models = {name: getattr(self._job.settings, name) for name in MODEL_SETTINGS}
+        names = {name: _model_name(model) for name, model in models.items() if model}
         with staged_results(Path(folder).expanduser()) as stage:
-            self._classifier.save(stage)
+            replace(self._classifier, model_names=names).save(stage)
 
     def __repr__(self) -> str:
         return f"<catalogue of {len(self.names):,} categories>"
+
+
+def _model_name(model: File) -> str:
+    """Return a hub name as it is, and a path in a form that works from any folder."""
+    return str(Path(model).absolute() if Path(model).exists() else model)
 
 
 def _job(keywords: dict[str, Any]) -> DiscoveryJob:
@@ -118,6 +127,8 @@ def _job(keywords: dict[str, Any]) -> DiscoveryJob:
 
 def _earlier_run(earlier: File | Categories) -> dict[str, Any]:
     """Return the settings that name an earlier run's catalogue and its models."""
+    if isinstance(earlier, Categories) and earlier._folder:
+        earlier = earlier._folder
     if isinstance(earlier, Categories):
         if not earlier._as_earlier:
             raise InputError("A result of embeddings has no catalogue: discover from the images.")
@@ -129,7 +140,7 @@ def _earlier_run(earlier: File | Categories) -> dict[str, Any]:
     with suppress(InputError, LookupError):
         stored = folder.config["model"]["init_args"]
         models = {name: folder.find_file(stored[name]) for name in MODEL_SETTINGS if stored[name]}
-    return models | {"into": folder.path}
+    return {**models, **Classifier.load(folder.path).model_names, "into": folder.path}
 
 
 def _discover(job: DiscoveryJob, images: Any, features: Embeddings | None) -> Categories:
@@ -137,7 +148,7 @@ def _discover(job: DiscoveryJob, images: Any, features: Embeddings | None) -> Ca
         if features is not None:
             raise InputError("`features` is only for precomputed embeddings: leave it out.")
         run_job(job, inputs.source(images))
-        return Categories(job)
+        return Categories.of(job, job.source, job.images)
     embedded = _precomputed(images, features)
     if not job.earlier:
         inputs.check_width(embedded.embeddings, job.text_encoder)
@@ -147,7 +158,7 @@ def _discover(job: DiscoveryJob, images: Any, features: Embeddings | None) -> Ca
             "give the images.".format(*widths)
         )
     run_batches(job, [embedded])
-    return Categories(job, embedded)
+    return Categories.of(job, None, embedded)
 
 
 def _widths(images: EmbeddedImages) -> tuple[int, int]:

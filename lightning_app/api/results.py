@@ -1,11 +1,12 @@
 """The API's results, as DataFrames with methods to export them."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
 from lightning_app.jobs.discover import DiscoveryJob
 from lightning_app.jobs.settings import DiscoverySettings
+from lightning_app.jobs.stored_runs import embed_run
 from lightning_app.outputs.exports.datasets import write_fiftyone, write_image_folder
 from lightning_app.outputs.exports.embeddings import RunVectors, unit_array
 from lightning_app.outputs.exports.parquet import write_parquet
@@ -29,10 +31,16 @@ from lightning_app.outputs.exports.selection import Selection, select
 from lightning_app.outputs.exports.staging import DataSet, check_new_folder
 from lightning_app.outputs.keywords import write_for_unchanged
 from lightning_app.outputs.locating import relocated
+from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.outputs.xmp.sidecars import Outcome
 from lightning_app.results.run import Run, Skipped, best_first
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 MODEL_SETTINGS = ("vision_language", "self_supervised", "checkpoint")
+
+log = logging.getLogger(__name__)
 
 
 class ExportOptions(TypedDict, total=False):
@@ -59,8 +67,8 @@ class ExportOptions(TypedDict, total=False):
 class _Results(ABC):
     """What `Categories` and `Tags` share: skipped images, row order, embeddings and exports."""
 
-    def __init__(self, run: Run, source: Source | None) -> None:
-        self._found, self._source = run, source
+    def __init__(self, run: Run, source: Source | None, folder: Path | None = None) -> None:
+        self._found, self._source, self._folder = run, source, folder
         self.skipped = skipped_frame(run.skipped)
 
     @cached_property
@@ -73,6 +81,29 @@ class _Results(ABC):
         """The images' embeddings, as float32 [N, D] of unit length. Edits do not change them."""
         rows = {key: row for row, key in enumerate(self._embedded.keys)}
         return unit_array(self._embedded.embeddings, [rows[key] for key in self.keys], np.float32)
+
+    @public_call()
+    def show(
+        self, names: str | Sequence[str] | None = None, columns: int = 8, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw a contact sheet, with a row of the best images for each name.
+
+        Args:
+            names: The categories or tags to show. By default, the 20 most common.
+            columns: The number of images in a row.
+            ax: The matplotlib axes to draw on, and to return. By default, a new figure's.
+        """
+        from lightning_app.api.plots import contact_sheet
+
+        names = [names] if isinstance(names, str) else None if names is None else list(names)
+        return contact_sheet(self._as_edited(), self._images(), names, columns, ax)
+
+    @public_call()
+    def plot_map(self, ax: "Axes | None" = None) -> "Axes":
+        """Plot up to 6,000 images as points, with similar ones close. `ax` is as for `show`."""
+        from lightning_app.api.plots import plot_map
+
+        return plot_map(self._as_edited(), self._embedded, ax)
 
     def to_fiftyone(self, out: File, **options: Unpack[ExportOptions]) -> pd.DataFrame:
         """Export the results as a `FiftyOneImageClassificationDataset`.
@@ -128,13 +159,17 @@ class _Results(ABC):
 
     @cached_property
     def _embedded(self) -> RunVectors:
+        if self._folder:
+            return embed_run(RunFolder(self._folder), set(self._found.keys), self._source)
         assert self._found.embeddings is not None
         return RunVectors(self._found.keys, self._found.embeddings, source=self._source)
 
+    def _as_edited(self) -> Run:
+        return self._edited(replace(self._found, skipped=(), embeddings=None))
+
     def _to_export(self) -> Run:
         """Return the edited results, without the images that have changed since."""
-        edited = self._edited(replace(self._found, skipped=(), embeddings=None))
-        return relocated(edited, pictures_in(self._images()))
+        return relocated(self._as_edited(), pictures_in(self._images()))
 
     @public_call()
     def _export(
@@ -149,6 +184,10 @@ class _Results(ABC):
         return skipped_frame(write(data, source, folder))
 
     def _images(self) -> Source:
+        if self._source is None and self._folder:
+            raise InputError(
+                "The run's images were not found: give `load` their place as `images`."
+            )
         if self._source is None:
             raise InputError("Results of embeddings have no images to export: pass the images.")
         return self._source
@@ -159,7 +198,8 @@ class _Results(ABC):
         rows = {key: row for row, key in enumerate(self._found.keys)}
         if isinstance(self._source, Listed):
             return np.array([rows[key] for key in self._source.images if key in rows])
-        return np.array([rows[key] for key in (rows if self._source else sorted(rows, key=int))])
+        is_array = not (self._source or self._folder)
+        return np.array([rows[key] for key in (sorted(rows, key=int) if is_array else rows)])
 
     def _key_column(self, rows: np.ndarray) -> pd.Series:
         # Arrow-backed strings reject a file name that is not valid UTF-8.
@@ -186,15 +226,14 @@ class Categories(_Results):
         embeddings: Their embeddings, as a float32 array [N, D] of unit length.
     """
 
-    def __init__(self, job: DiscoveryJob, precomputed: EmbeddedImages | None = None) -> None:
-        super().__init__(run := job.results(), job.source)
+    _images_in_memory: EmbeddedImages
+
+    def __init__(self, run: Run, source: Source | None, folder: Path | None = None) -> None:
+        super().__init__(run, source, folder)
         assert run.outliers is not None
-        self._images_in_memory, rows = precomputed or job.images, self._order
+        rows = self._order
         # The settings that sort more images into these categories. The job holds loaded models.
         self._as_earlier: dict[str, Any] = {}
-        if job.source or job.earlier:
-            self._as_earlier = {name: getattr(job.settings, name) for name in MODEL_SETTINGS}
-            self._as_earlier |= {"into": job.catalogue(), "precision": job.settings.precision}
         self.categories = _categories_frame(run)
         assignments = self.categories.iloc[run.assignments[rows]].reset_index()
         self.images = pd.DataFrame(
@@ -207,12 +246,24 @@ class Categories(_Results):
             }
         )
 
+    @classmethod
+    def of(cls, job: DiscoveryJob, source: Source | None, images: EmbeddedImages) -> Self:
+        """Return a finished job's results. `images` has the embeddings that are in memory."""
+        found = cls(job.results(), source)
+        found._images_in_memory = images
+        if job.source or job.earlier:
+            found._as_earlier = {name: getattr(job.settings, name) for name in MODEL_SETTINGS}
+            found._as_earlier |= {"into": job.catalogue(), "precision": job.settings.precision}
+        return found
+
     def __repr__(self) -> str:
         return f"<{len(self._found.labels):,} categories in {self._count_images()}>"
 
     @cached_property
     def _embedded(self) -> RunVectors:
         """The embeddings. Those of a large collection are read from the cache when first needed."""
+        if self._folder:
+            return super()._embedded
         images = self._images_in_memory
         if len(images.keys) < len(self._found.keys):
             settings = DiscoverySettings(**self._as_earlier)
@@ -240,8 +291,8 @@ class Tags(_Results):
         embeddings: Their embeddings, as a float32 array [N, D] of unit length.
     """
 
-    def __init__(self, run: Run, source: Source | None) -> None:
-        super().__init__(run, source)
+    def __init__(self, run: Run, source: Source | None, folder: Path | None = None) -> None:
+        super().__init__(run, source, folder)
         ordered = run.scores[self._order]
         tags, scores = best_first(ordered)
         labels = [run.labels[tag] for tag in tags.tolist()]
@@ -259,6 +310,32 @@ class Tags(_Results):
 
     def _edited(self, run: Run) -> Run:
         return edited_tags(run, self.tags)
+
+
+@public_call()
+def load(run: File, images: File | None = None) -> Categories | Tags:
+    """Read the folder that the command `discover` or `tag` wrote, with your corrections.
+
+    Args:
+        run: The folder.
+        images: Where its images are, if they have moved. Without them, only the DataFrames work.
+
+    Raises:
+        InputError: If the folder holds no such run, or `images` holds none of its images.
+    """
+    path = Path(run).expanduser().absolute()
+    folder, source = RunFolder(path, str(Path(images).absolute()) if images else None), None
+    if folder.state.command == "audit":
+        raise InputError(f"{run} is an audit: read its findings.csv.")
+    try:
+        results, source = folder.results(), folder.source
+        results = replace(results, skipped=[*folder.found.skipped, *results.skipped])
+    except InputError as error:
+        if images:
+            raise
+        log.warning("Reading only the run's tables. %s", error)
+        results = folder.tables()
+    return (Tags if results.command == "tag" else Categories)(results, source, path)
 
 
 def _categories_frame(run: Run) -> pd.DataFrame:

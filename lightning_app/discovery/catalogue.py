@@ -6,7 +6,7 @@ and the categories' texts. The other arrays are the fields of `Space` and of `Cl
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 from zipfile import BadZipFile
@@ -65,6 +65,7 @@ class Classifier:
         assignments: [N], their categories, in the order of `seen`.
         scores: [N], their scores.
         outliers: Bool [N], which of them are outliers.
+        model_names: The settings that name the models, if no config.yaml has them.
     """
 
     models: Mapping[str, str]
@@ -77,6 +78,7 @@ class Classifier:
     assignments: Tensor
     scores: Tensor
     outliers: Tensor
+    model_names: Mapping[str, str] = field(default_factory=dict, kw_only=True)
 
     @classmethod
     def fit(cls, problem: Problem, run: Run, tuning: Tuning) -> Self:
@@ -160,6 +162,7 @@ class Classifier:
         """Write catalogue.npz in `folder`."""
         texts = [{name: getattr(label, name) for name in _TEXTS} for label in self.categories]
         header = {"version": FORMAT_VERSION, "models": self.models, "categories": texts}
+        header["model_names"] = self.model_names
         arrays = self.space._asdict() | {
             name: getattr(self, "assignments" if name == "homes" else name) for name in _ARRAYS
         }
@@ -182,7 +185,8 @@ class Classifier:
             ) from None
         categories = [Label(*(texts[name] for name in _TEXTS)) for texts in header["categories"]]
         split = len(Space._fields)
-        return cls(header["models"], categories, Space(*arrays[:split]), *arrays[split:])
+        space, names = Space(*arrays[:split]), header.get("model_names", {})
+        return cls(header["models"], categories, space, *arrays[split:], model_names=names)
 
 
 def _name_vectors(lexicon: Lexicon, categories: Sequence[Label]) -> Tensor:

@@ -81,16 +81,16 @@ def _without_kept(duplicates: Mapping[str, str], kept: Mapping[str, Decision]) -
     return {key: original for key, original in originals.items() if key != original}
 
 
-def embed_run(folder: RunFolder, keys: Container[str]) -> RunVectors:
+def embed_run(folder: RunFolder, keys: Container[str], source: Source | None = None) -> RunVectors:
     """Embed the images in `keys` with the run's models. They are normally all in the cache."""
     encoders, models = encoders_of(folder)
-    images = embed_all(folder.source, encoders)
+    images = embed_all(source := source or folder.source, encoders)
     in_run = np.array([key in keys for key in images.keys])
     if not in_run.any():
         raise InputError("None of the run's images can be read: restore the files.")
     rows: Any = slice(None) if in_run.all() else in_run  # A slice makes no copy.
     features = images.features[rows] if "features" in models else None
-    return RunVectors(images.keys[rows], images.embeddings[rows], features, folder.source, models)
+    return RunVectors(images.keys[rows], images.embeddings[rows], features, source, models)
 
 
 def encoders_of(folder: RunFolder) -> tuple[dict[str, ImageEncoder], dict[str, str]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning import Callback
@@ -179,7 +179,7 @@ class HyperbolicTaggerModule(JobModule):
 
     def on_train_epoch_end(self) -> None:
         # Log each epoch's last step, or a fit that is shorter than the interval would log nothing.
-        if (interval := self.trainer.log_every_n_steps) and self.global_step % interval:
+        if (interval := cast(Any, self.trainer).log_every_n_steps) and self.global_step % interval:
             self.log_dict(self._step_metrics, sync_dist=True)
         if self.trainer.is_last_batch and not self.tagger.trained.any():
             raise InputError(f"No readable image has a tag of the tree: {HOW_TO_TAG}")
