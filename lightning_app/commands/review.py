@@ -48,10 +48,10 @@ def _review(options: argparse.Namespace) -> None:
             serve(run, listener, _show)
 
 
-def _show(address: str) -> None:
+def _show(address: str, single_use_address: str) -> None:
     """Print the report's address, and open it if there is a display."""
     print(address, flush=True)
     print("Each decision is saved as you make it. Press Ctrl+C to stop.", file=sys.stderr)
     has_display = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
     if (has_display or sys.platform in ("darwin", "win32")) and os.environ.get("BROWSER") != "":
-        Thread(target=webbrowser.open, args=[address], daemon=True).start()  # It may block.
+        Thread(target=webbrowser.open, args=[single_use_address], daemon=True).start()

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import uvicorn
 from fastapi import Body, FastAPI, Query, Request, Response
-from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 
 from lightning_app.data.images import UnreadableImageError
 from lightning_app.errors import InputError
@@ -29,10 +29,16 @@ _HEADERS = {
 }
 
 
-def serve(run: ServedRun, listener: socket.socket, on_start: Callable[[str], object]) -> None:
-    """Serve a run on a listening socket until it is interrupted. `on_start` gets its address."""
+def serve(run: ServedRun, listener: socket.socket, on_start: Callable[[str, str], object]) -> None:
+    """Serve a run on a listening socket until it is interrupted.
+
+    `on_start` gets its address, and one that leads there only once. That one is for starting a
+    browser, whose command line other users of the machine can read.
+    """
     host, token = "{}:{}".format(*listener.getsockname()), secrets.token_urlsafe(24)
-    app = _create_app(run, token, lambda: on_start(f"http://{host}/{token}/"))
+    unused = [single_use := secrets.token_urlsafe(24)]
+    addresses = f"http://{host}/{token}/", f"http://{host}/{single_use}/"
+    app = _create_app(run, token, lambda: on_start(*addresses))
 
     # The token is in the path. A cookie would also be sent to every other port of this machine.
     @app.middleware("http")
@@ -42,6 +48,9 @@ def serve(run: ServedRun, listener: socket.socket, on_start: Callable[[str], obj
         is_own_page = request.headers.get("origin", origin) == origin
         if secrets.compare_digest(given, token.encode()) and is_local and is_own_page:
             response = await answer(request)
+        elif unused and secrets.compare_digest(given, single_use.encode()) and is_local:
+            unused.clear()
+            response = RedirectResponse(f"/{token}/")
         else:
             response = PlainTextResponse("Open the address that `imagetaxa review` printed.", 403)
         for name, value in _HEADERS.items():

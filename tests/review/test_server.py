@@ -61,8 +61,8 @@ def discovered(tmp_path_factory, picture, discover):
 
 
 @contextmanager
-def serving(*args, folder=None):
-    settings = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "BROWSER": ""}
+def serving(*args, folder=None, **variables):
+    settings = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "BROWSER": ""} | variables
     command = [sys.executable, ROOT / "cli.py", "review", *args]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=folder, env=os.environ | settings, **pipes) as process:
@@ -297,3 +297,13 @@ def test_a_used_port_and_a_run_without_its_report_are_explained(serve, imagetaxa
     Path(RUN, "report.html").unlink()
     with pytest.raises(SystemExit, match="run `discover` again"):
         imagetaxa("review", RUN)
+
+
+def test_the_browsers_command_line_has_an_address_that_works_once(serve):
+    Path("browser.py").write_text("import os, sys; os.mkdir(sys.argv[1].split('/')[3] + '.seen')")
+    with serving(RUN, DISPLAY=":0", BROWSER=f"{sys.executable} browser.py %s") as server:
+        [seen] = wait_for(lambda: list(Path().glob("*.seen")))
+        assert seen.stem not in server.address
+        first, second = (call(server, path=f"/{seen.stem}/") for _ in range(2))
+        assert (first.status, second.status) == (307, 403)
+        assert server.address.endswith(first.getheader("Location"))
