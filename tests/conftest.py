@@ -17,6 +17,8 @@ pytest_plugins = [
     "tests.support.tiny_models",
 ]
 
+os.environ["IMAGETAXA_SENTENCE_MODEL"] = ""  # No test downloads it.
+
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)

@@ -10,19 +10,16 @@ import statistics
 from functools import lru_cache
 from pathlib import Path
 
-import torch
-
 from benchmarks.quality.discovery_sets import Case, embed
 from lightning_app.discovery.catalogue import Classifier
 from lightning_app.discovery.describe import describe
 from lightning_app.discovery.method import find_method
-from lightning_app.discovery.methods import default
+from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.options import Options, PaperOptions
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.solving import solve
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.metrics.discovery import score_discovery
-from lightning_app.taxonomy.wordnet import normalise
 from lightning_app.vectors.rows import UnitRows
 
 prepared = lru_cache(maxsize=9)(Case.prepare)
@@ -43,7 +40,7 @@ def method(name, given_k=True, as_split=False, **options):
 def default_without(idea):
     def run(case):
         problem, score = prepared(case.but(plain=True))
-        return score(default.discover(problem, case.classes, "normal", 0, Tuning(**{idea: 0})))
+        return score(solve(problem, Default(Tuning(**{idea: 0})), Options(case.classes)))
 
     return run
 
@@ -86,9 +83,16 @@ def methods(cases, options):
 def ideas(cases, options):
     """Up to 5,000 images, the default does not use its seed."""
     table = Table("default without", cases, ["sACC", "Soft-sACC", "ACC"], seeds=1)
-    for idea in vars(Tuning()):
-        if idea != "misleading":  # It needs labels.
-            table.row(idea, default_without(idea))
+    for idea in (
+        "vision_language",
+        "whitening",
+        "semantic",
+        "text",
+        "centring",
+        "familiarity",
+        "rerank",
+    ):
+        table.row(idea, default_without(idea))
 
 
 def unknown_k(cases, options):
@@ -105,7 +109,7 @@ def labels(cases, options):
     table.row("paper", method("paper"), labelled=True)
     table.row("default, split's labels unused", method("default", as_split=True))
     table.row("default", method("default"), labelled=True)
-    table.row("default without misleading", default_without("misleading"), labelled=True)
+    table.row("default without the penalty on rivals", default_without("rival"), labelled=True)
     table = Table("GCD split, K found", cases, ["K", "sACC", "ACC"], options.seeds)
     for name in ("paper", "default"):
         table.row(name, method(name, given_k=False), labelled=True)
@@ -135,25 +139,6 @@ def gcd(cases, options):
         table.row(f"{name}, fine-tuned", method(name), checkpoint=options.checkpoint)
 
 
-def confidence(cases, options):
-    """How often a category's name is its commonest true one, by the confidence that it got."""
-    outcomes = []
-    for case in cases.values():
-        problem, _ = prepared(case.but(plain=True))
-        images = embed(case.images)
-        found = solve(problem, find_method("default"), Options(case.classes, "normal", 0))
-        run = describe(problem, found, images, Tuning())
-        for category, rows in zip(run.labels, run.members(), strict=True):
-            commonest = statistics.mode(map(normalise, images.truth[rows]))
-            outcomes.append((category.confidence, normalise(category.name) == commonest))
-    stated, right = torch.tensor(outcomes).T
-    print("\n| confidence | categories | mean confidence | named rightly |\n|---|---|---|---|")
-    for low, high in [(0, 0.4), (0.4, 0.6), (0.6, 0.8), (0.8, 1)]:
-        rows = (low < stated) & (stated <= high)
-        means = f"{stated[rows].mean():.0%} | {right[rows].mean():.0%}"
-        print(f"| {low} to {high} | {rows.sum()} | {means} |")
-
-
 def into(cases, options):
     """Half of each set is sorted into the categories that were found in the other half."""
     print("\n| | sACC, first half | second half | its outliers | birds' or dogs' outliers |")
@@ -176,8 +161,7 @@ def into(cases, options):
 
 
 TABLES = {
-    table.__name__: table
-    for table in (methods, ideas, unknown_k, labels, ablations, gcd, confidence, into)
+    table.__name__: table for table in (methods, ideas, unknown_k, labels, ablations, gcd, into)
 }
 
 

@@ -20,7 +20,11 @@ from lightning_app.jobs.discover import DiscoveryJob
 from lightning_app.jobs.settings import DiscoverySettings
 from lightning_app.metrics.discovery import score_discovery
 from lightning_app.strings import Strings
-from lightning_app.taxonomy.words.vocabulary import distinct, load_vocabulary
+from lightning_app.taxonomy.words.vocabulary import (
+    default_candidates,
+    listed_candidates,
+    load_candidates,
+)
 
 
 @cache
@@ -48,7 +52,7 @@ class Case:
     long_tailed: bool = False
     true_names: bool = False
     checkpoint: str | None = None
-    plain: bool = False  # WordNet as the default method takes it
+    plain: bool = False  # the default method's vocabulary, and not WordNet
 
     def prepare(self):
         """The problem, and a function from its answer to the figures."""
@@ -57,12 +61,14 @@ class Case:
         keys, truth = [keys[row] for row in rows], [truth[row] for row in rows]
         split = gcd_split(dict(zip(keys, truth, strict=True)), self.seed)
         labels = [split.get(key) if self.labelled else None for key in keys]
-        names = distinct(sorted(truth)) if self.true_names else _names(self.vocabulary)
-        from_wordnet = not (self.vocabulary or self.true_names)
+        is_users = bool(self.vocabulary or self.true_names)
+        names = listed_candidates(sorted(truth)) if self.true_names else _names(self.vocabulary)
+        if self.plain and not is_users:
+            names = default_candidates("subject", sensitive=False)
         encoder = TextEncoder(DEFAULT_VISION_LANGUAGE, Runtime.create())
         embedded = EmbeddedImages.numbered(images[rows], features[rows])
         problem = build_problem(
-            embedded, labels, names, encoder, from_wordnet=from_wordnet, plain=self.plain
+            embedded, labels, names, encoder, is_users=is_users, may_draft=self.plain
         )
 
         def score(found, as_split=self.labelled):
@@ -86,7 +92,7 @@ class Case:
 
 @cache
 def _names(file):
-    return load_vocabulary(file, sensitive=False)
+    return load_candidates(file, sensitive=False)
 
 
 def _long_tail(truth, seed):

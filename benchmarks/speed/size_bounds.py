@@ -12,7 +12,7 @@ import time
 import torch
 import torch.nn.functional as F
 
-from lightning_app.discovery.constrained import SizeBounds, min_cost_flow, sinkhorn
+from lightning_app.discovery.paper.constrained import SizeBounds, min_cost_flow, sinkhorn
 from lightning_app.metrics.discovery import score_discovery
 from lightning_app.vectors.kmeans import cluster_means, kmeans
 

@@ -26,7 +26,6 @@ from lightning_app.discovery.tuning import Tuning
 from lightning_app.errors import InputError
 from lightning_app.results.labels import Label
 from lightning_app.results.run import Run
-from lightning_app.taxonomy.words.vocabulary import prompt
 from lightning_app.vectors.kmeans import cluster_sums
 from lightning_app.vectors.neighbours import in_chunks
 from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
@@ -85,11 +84,12 @@ class Classifier:
         """Build the classifier of a method's result. It has no `models` yet."""
         sample = choose_sample(problem, 0, 0)
         space = Space.fit(problem.embeddings[sample], problem.features[sample], tuning)
-        weights = space.image_mean.new_zeros(len(run.labels), len(space.image_mean))
+        names = space.image_mean.new_zeros(len(run.labels), len(space.image_mean) + 1)
         if tuning.text:
-            weights = tuning.text * _name_vectors(problem.lexicon, run.labels)
-        biases = -weights @ (tuning.centring * problem.embeddings.mean)
-        names = torch.cat([weights, biases[:, None]], 1)
+            tuning = problem.lexicon.adapt(tuning)
+            vectors, priors = _name_vectors(problem.lexicon, run.labels)
+            biases = priors - vectors @ (tuning.centring * problem.embeddings.mean)
+            names = tuning.text * torch.cat([vectors, biases[:, None]], 1)
         return cls._of(problem.embeddings, problem.features, run, space, names)
 
     def refit(self, images: EmbeddedImages, run: Run, space: Space | None = None) -> Self:
@@ -189,14 +189,15 @@ class Classifier:
         return cls(header["models"], categories, space, *arrays[split:], model_names=names)
 
 
-def _name_vectors(lexicon: Lexicon, categories: Sequence[Label]) -> Tensor:
-    """Return the names' text embeddings [K, D]. Phrases are not in the lexicon, so are encoded."""
-    rows = {name: row for row, name in enumerate(lexicon.names)}
-    vectors = lexicon.vectors[[rows.get(category.name, 0) for category in categories]]
-    if phrases := [index for index, category in enumerate(categories) if category.name not in rows]:
-        texts = [prompt(categories[index].name) for index in phrases]
-        vectors[phrases] = lexicon.encode(texts).to(vectors)
-    return vectors
+def _name_vectors(lexicon: Lexicon, categories: Sequence[Label]) -> tuple[Tensor, Tensor]:
+    """Return the names' text embeddings [K, D] and priors [K]. A phrase has its subject's."""
+    rows = {lexicon.names[row]: row for row in lexicon.priors.argsort().tolist()}
+    own = []
+    for name in (category.name for category in categories):
+        while name not in rows:
+            name = name[:-1]
+        own.append(rows[name])
+    return lexicon.vectors[own], lexicon.priors[own]
 
 
 def _hashes(embeddings: Tensor) -> Tensor:

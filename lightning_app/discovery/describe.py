@@ -1,8 +1,10 @@
 """Turns a method's result into a `Run`, by adding senses, confidence, runners-up and outliers."""
 
+import torch
+from torch import Tensor
+
 from lightning_app.data.sources import Source
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.confidence import confidence_and_runners_up
 from lightning_app.discovery.naming import Namer
 from lightning_app.discovery.outliers import typicality_and_outliers
 from lightning_app.discovery.problem import Discovery, Problem
@@ -11,6 +13,9 @@ from lightning_app.discovery.tuning import Tuning
 from lightning_app.results.labels import Label
 from lightning_app.results.run import Run
 from lightning_app.taxonomy.wordnet import synset_id
+
+_MAX_RUNNERS_UP = 4
+_MAX_IMAGES = 64  # of each category, that its name is checked on
 
 
 def describe(
@@ -39,23 +44,51 @@ def describe(
         namer, counted = Namer(problem, tuning), clusters
     else:
         namer, counted = Namer(problem.subset(found.counted), tuning), clusters[found.counted]
-    confidence, runners_up = confidence_and_runners_up(namer, counted, names)
+    confidence, runners_up = _confidence_and_runners_up(namer, counted, names)
     order = sizes.argsort(descending=True, stable=True)
-    senses = choose_senses(problem.lexicon, names[order].tolist(), namer.means(counted)[order])
+    means = namer.means(counted)[order]
+    senses = choose_senses(problem.lexicon, names[order].tolist(), means, tuning)
     if found.qualifiers:  # A phrase is no synonym of its subject, and WordNet has no sense for it.
         pairs = zip(senses, used[order].tolist(), strict=True)
         senses = [None if found.qualifiers[cluster] else sense for sense, cluster in pairs]
 
     typicality, outliers = typicality_and_outliers(measured, clusters, images.keys, source)
-
+    definitions = [problem.lexicon.candidates[name].definition for name in names.tolist()]
     categories = [
         Label(
             name=titles[int(used[cluster])],
             synset=synset_id(sense) if sense else "",
-            definition=sense.definition() if sense else "",
+            definition=sense.definition() if sense else definitions[cluster],
             confidence=float(confidence[cluster]),
             runners_up=[problem.lexicon.names[name] for name in runners_up[cluster]],
         )
         for cluster, sense in zip(order.tolist(), senses, strict=True)
     ]
     return images.as_run(categories, order.argsort()[clusters], found.scores, outliers, typicality)
+
+
+def _confidence_and_runners_up(
+    namer: Namer, clusters: Tensor, names: Tensor
+) -> tuple[Tensor, list[list[int]]]:
+    """Compare the name in `names` [K] of each category in `clusters` [N] with its shortlist.
+
+    Returns:
+        Each name's confidence [K], and each category's next best names. The confidence is the
+        name's posterior, times the share of the images that it describes. A label's is 1.
+    """
+    tuning, means, sizes = namer.tuning, namer.means(clusters), clusters.bincount()
+    shortlist = namer.reranked(means, sizes)
+    cluster_rows = clusters.argsort(stable=True).split(sizes.tolist())
+    confidence, runners_up = [], []
+    for name, mean, rows, listed, scores in zip(
+        names, means, cluster_rows, *shortlist, strict=True
+    ):
+        is_own = listed == name
+        own = scores[is_own] if is_own.any() else namer.scores(mean, name[None])
+        posterior = (torch.cat([own, scores[~is_own]]) / tuning.confidence_temperature).softmax(0)
+        images = namer.problem.embeddings[rows[:: -(-len(rows) // _MAX_IMAGES)]] - namer.offset
+        leads = namer.scores(images, listed).amax(1) - namer.scores(images, name[None])[:, 0]
+        coverage = ((tuning.coverage_margin - leads) / tuning.confidence_temperature).sigmoid()
+        confidence.append(posterior[0] * coverage.mean())
+        runners_up.append(listed[~is_own][:_MAX_RUNNERS_UP].tolist())
+    return torch.stack(confidence).where(names >= namer.problem.known, 1), runners_up

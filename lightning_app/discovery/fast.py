@@ -2,20 +2,17 @@
 
 The images are split into many small groups by their self-supervised features, and each group's most
 typical image is embedded. Kernel ridge regression from the features then estimates the other
-images' embeddings, and the default method clusters with those. They are too smooth for choosing
-names, since unlike images would seem to agree on one. For that, each is blended with the embedding
-of the nearest typical image.
+images' embeddings. Those estimates are too smooth, so that unlike images would seem to agree on a
+name. Each is therefore blended with the embedding of the nearest typical image.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.discovery.hierarchy import Hierarchy
-from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.options import Options
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.refine import move_to_nearest
@@ -25,31 +22,25 @@ from lightning_app.vectors.copies import find_originals
 from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums, nearest
 from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
 
-FEATURES_ONLY = Tuning(vision_language=0, text=0)
+FEATURES_ONLY = Tuning(vision_language=False, text=0)
 _EMBEDDED_SHARE = 0.15  # of the images that the hierarchy is built on
 _MIN_EMBEDDED = 64
 _MIN_PER_CATEGORY = 2  # on average, if their number is given
-_BANDWIDTH = 1.0  # of the kernel, in units of cosine distance
 _RIDGE = 0.1
 _NEAREST_WEIGHT = 0.75  # of the nearest typical image's embedding, in the blend
 
 
 def estimate_embeddings(
     problem: Problem, embed: Callable[[list[int]], Tensor], options: Options
-) -> tuple[Problem, Default]:
-    """Embed a few typical images, and estimate the embeddings of the others.
+) -> UnitRows:
+    """Embed a few typical images, and estimate the embeddings [N, D] of all.
 
     Args:
         problem: Its `embeddings` are only its features again.
         embed: Returns the vision-language embeddings [M, D] of the images in M sorted rows.
         options: The user's settings.
-
-    Returns:
-        The problem with the estimated embeddings, and the method to solve it with.
     """
-    # The estimates of different images can be very close, so copies are found first.
-    originals = find_originals(problem.views, problem.labels)
-    counted = originals.unique()
+    counted = find_originals(problem.views, problem.labels).unique()
     sample = counted[choose_sample(problem.subset(counted), options.k or 0, options.seed)]
     space = Space.fit(problem.embeddings[sample], problem.features[sample], FEATURES_ONLY)
     points = space(problem.embeddings, problem.features)
@@ -59,8 +50,8 @@ def estimate_embeddings(
     known = UnitRows(embed(rows.tolist()).to(points.device))[:]
     estimates = UnitRows(regress(points, rows, known))
     pairs = zip(estimates.split(), nearest(points, points[rows]).split(CHUNK_ROWS), strict=True)
-    blended = torch.cat([part.lerp(known[own], _NEAREST_WEIGHT).half() for part, own in pairs])
-    return replace(problem, embeddings=UnitRows(blended), estimates=estimates), Default(originals)
+    blended = [part.lerp(known[own], _NEAREST_WEIGHT).half() for part, own in pairs]
+    return UnitRows(torch.cat(blended))
 
 
 def typical_rows(points: Tensor, labels: Tensor, count: int) -> Tensor:
@@ -74,7 +65,7 @@ def typical_rows(points: Tensor, labels: Tensor, count: int) -> Tensor:
         count: At most N.
     """
     no_labels = torch.full_like(labels, UNLABELLED)
-    groups = Hierarchy(smooth(points, FEATURES_ONLY.smoothing), no_labels).cut(count)
+    groups = Hierarchy(smooth(points, FEATURES_ONLY), no_labels).cut(count)
     rows = _medoids(points, move_to_nearest(points, groups, no_labels).clusters)
     missing = ((labels != UNLABELLED) & ~torch.isin(labels, labels[rows])).nonzero()[:, 0]
     if len(missing):
@@ -92,7 +83,7 @@ def regress(points: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
     known, mean = points[rows], targets.mean(0)
 
     def kernel(queries: Tensor) -> Tensor:
-        return ((queries @ known.T - 1) / _BANDWIDTH).exp()
+        return (queries @ known.T - 1).exp()
 
     ridge = _RIDGE * torch.eye(len(rows), device=points.device)
     weights = torch.linalg.solve(kernel(known) + ridge, targets - mean)

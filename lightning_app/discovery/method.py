@@ -24,9 +24,9 @@ class Method(ABC):
 
     clusters: ClassVar[bool] = True
     # These are internal to the built-in methods.
-    plain_names: ClassVar[bool] = False  # Use a `PlainLexicon` for WordNet's names.
+    plain_names: ClassVar[bool] = False  # Use `default_candidates`, and not WordNet's names.
     true_names: ClassVar[bool] = False  # Use the images' true labels as the vocabulary.
-    tuning: ClassVar[Tuning] = Tuning(rerank=0)  # for the confidence and the runners-up
+    tuning = Tuning(rerank=0)  # for the priors, the confidence and the runners-up
 
     @abstractmethod
     def discover(self, problem: Problem, options: Options) -> Discovery:

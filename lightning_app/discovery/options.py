@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Aspect = Literal["subject", "place", "activity", "colour", "material", "texture", "kind"]
 Granularity = Literal["coarse", "normal", "fine"]
 
 

@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor
 
-from lightning_app.discovery.plain import PlainLexicon
+from lightning_app.discovery.lexicon import Lexicon
+from lightning_app.discovery.tuning import Tuning
+from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.words import entry_level
 
 # Model-written templates. `_` is replaced by each of the entry-level words that follow.
 _SETTINGS = {
@@ -19,12 +22,6 @@ _SETTINGS = {
     "with a _": "ball, stick, frisbee, toy, dog, cat, child, baby, man, woman, flower, book, cake",
 }
 _PHRASES_PER_CLUSTER = 6
-_SUBJECT_CENTRING = 0.5  # the share of the subject's mean that is subtracted to expose the setting
-# Penalties, in units of the cosine similarity between an image and a text.
-_PHRASE_COST = 0.002  # for a phrase, relative to the bare name
-_SPECIFIC_PHRASE_COST = 0.01  # higher for a specific name, as the second best breed may be right
-_DEFICIT_WEIGHT = 0.5  # times the amount by which a setting scores below the best setting
-
 _WORDS = [
     (word.lower(), form.replace("_", word.lower()))
     for form, words in _SETTINGS.items()
@@ -34,28 +31,39 @@ QUALIFIERS = ["", *(phrase for _, phrase in _WORDS)]
 
 
 def propose_phrases(
-    lexicon: PlainLexicon, means: Tensor, subjects: Tensor
+    lexicon: Lexicon, means: Tensor, subjects: Tensor, tuning: Tuning
 ) -> tuple[Tensor, Tensor]:
     """Find the qualifiers, such as `on a beach`, that best describe each cluster's setting.
 
     Args:
-        lexicon: The vocabulary.
+        lexicon: The vocabulary. Only the default method's own, for subjects, has phrases.
         means: [K, D], the clusters' mean image embeddings.
         subjects: [K], their best names, as indices into the vocabulary.
+        tuning: The cost of a phrase.
 
     Returns:
         The qualifiers [K, P], as indices into `QUALIFIERS`, and the costs [K, P] to subtract from
         the subject's score. They are infinite if the subject is not a thing or a person.
     """
-    rows = {word.tag.name.lower(): row for row, word in lexicon.entry_words.items()}
-    words = subjects.new_tensor([rows[word] for word, _ in _WORDS])
+    rows = {
+        it.text: row for row, it in enumerate(lexicon.candidates) if it.zipf and not it.template
+    }
+    if lexicon.aspect != "subject" or not rows:
+        return subjects[:, None][:, :0], means[:, :0]
+    words = subjects.new_tensor([rows.get(word, 0) for word, _ in _WORDS])
+    # Subtracting half of what the clusters of one subject share exposes their settings.
     same_subject = (subjects[:, None] == subjects).float()
-    shared = _SUBJECT_CENTRING * same_subject @ means / same_subject.sum(1, keepdim=True)
-    similarities = (means - shared) @ lexicon.vectors[words].T
-    broader = lexicon.broader(subjects)
-    similarities[words == broader[:, None]] = -torch.inf
+    shared = same_subject @ means / same_subject.sum(1, keepdim=True)
+    similarities = (means - shared / 2) @ lexicon.vectors[words].T
+    costs = []
+    for subject, own in zip(subjects.tolist(), similarities, strict=True):
+        candidate = lexicon.candidates[subject]
+        node = entry_level.find(candidate.name)
+        lineage = () if node is None else entry_level.lineage(node)
+        broader = {default_tree(sensitive=True).names[it].lower() for it in lineage}
+        own[[word in broader or word not in rows for word, _ in _WORDS]] = -torch.inf
+        is_thing = node is not None and entry_level.facet(node) in {"things", "people"}
+        # The second best name of a specific category, such as another breed, may well be right.
+        costs.append((1 if candidate.zipf else 3) * tuning.phrase_cost if is_thing else torch.inf)
     best, settings = similarities.topk(_PHRASES_PER_CLUSTER)
-    is_entry = torch.isin(subjects, subjects.new_tensor(list(lexicon.entry_words)))
-    costs = torch.where(is_entry, _PHRASE_COST, _SPECIFIC_PHRASE_COST)
-    costs[~is_entry.new_tensor(list(map(lexicon.is_subject, subjects.tolist())))] = torch.inf
-    return settings + 1, costs[:, None] + _DEFICIT_WEIGHT * (best[:, :1] - best)
+    return settings + 1, means.new_tensor(costs)[:, None] + (best[:, :1] - best) / 2

@@ -1,7 +1,7 @@
 """The input and the output of every discovery method."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -23,14 +23,12 @@ class Problem:
         labels: [N], each image's label as an index into the vocabulary, or -1 if it has none.
         lexicon: The vocabulary, as `names` and their text embeddings `vectors` [V, D]. It starts
             with the user's labels, so a label is both a class number and a name.
-        estimates: Internal to `fast`: smooth estimates [N, D] of the embeddings, to cluster with.
     """
 
     embeddings: UnitRows
     features: UnitRows
     labels: Tensor
     lexicon: Lexicon
-    estimates: UnitRows | None = None
 
     @property
     def views(self) -> tuple[UnitRows, UnitRows]:
@@ -50,19 +48,12 @@ class Problem:
     @property
     def most_categories(self) -> int:
         """The maximum number of categories, given that each needs an image and a name."""
-        return min(self.known + int(self.unlabelled.sum()), len(self.lexicon.names))
+        return min(self.known + int(self.unlabelled.sum()), len(set(self.lexicon.names)))
 
     def subset(self, rows: Tensor) -> "Problem":
         """Return the problem for the images in `rows`, which must cover every labelled class."""
         embeddings, features = self.embeddings.subset(rows), self.features.subset(rows)
-        estimates = self.estimates and self.estimates.subset(rows)
-        return replace(
-            self,
-            embeddings=embeddings,
-            features=features,
-            labels=self.labels[rows],
-            estimates=estimates,
-        )
+        return Problem(embeddings, features, self.labels[rows], self.lexicon)
 
 
 class Discovery(NamedTuple):

@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_app.discovery.tuning import Tuning
 from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums
 from lightning_app.vectors.rows import CHUNK_ROWS, in_chunks
 
-TEMPERATURE = 0.1
+TEMPERATURE = Tuning.temperature
 
 
 class Reassignment(NamedTuple):

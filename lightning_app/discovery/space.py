@@ -16,9 +16,6 @@ from lightning_app.vectors.whitening import Whitening
 _SAMPLE_SIZE = 5000
 _SAMPLES_PER_CATEGORY = 10  # if that gives a larger sample
 _MAX_DIMENSIONS = 128  # kept by PCA
-_NEIGHBOURS = 4  # of each point, to estimate the whitening
-_SMOOTHING_TEMPERATURE = 0.1
-_NAME_TEMPERATURE = 0.01
 
 
 class Space(NamedTuple):
@@ -42,7 +39,7 @@ class Space(NamedTuple):
         joint = _joint(embeddings - means[0], features - means[1]) * weights
         axes = _principal_axes(joint)
         points = F.normalize(joint @ axes)
-        neighbours = points[best_matches(points, points, _NEIGHBOURS + 1)]
+        neighbours = points[best_matches(points, points, tuning.neighbours + 1)]
         differences = (points[:, None] - neighbours).flatten(0, 1)
         whitening = Whitening.fit(points.mean(0), differences, tuning.whitening)
         return cls(*means, whitening.shrink(weights[:, None] * axes))
@@ -78,31 +75,26 @@ def choose_sample(problem: Problem, k: int, seed: int) -> Tensor:
     return chosen.unique()
 
 
-def append_name_features(points: Tensor, affinities: Tensor, weight: float) -> Tensor:
-    """Append features that encode each image's likely names, and normalise the result.
+def append_name_features(points: Tensor, scores: Tensor, tuning: Tuning) -> Tensor:
+    """Append each image's likely names to its unit vector in `points` [N, R], and normalise.
 
-    Args:
-        points: [N, R], unit vectors.
-        affinities: [N, C], the images' scores for C candidate names. The features are the principal
-            components of the square root of their softmax.
-        weight: The length of the appended part, relative to `points`.
+    They are the principal components of the square root of a softmax of its `scores` [N, C].
     """
-    name_features = (affinities / _NAME_TEMPERATURE).softmax(1).sqrt()
-    name_features = name_features - name_features.mean(0)
-    return F.normalize(
-        torch.cat([points, weight * F.normalize(name_features @ _principal_axes(name_features))], 1)
-    )
+    names = (scores / tuning.name_temperature).softmax(1).sqrt()
+    names = names - names.mean(0)
+    names = tuning.semantic * F.normalize(names @ _principal_axes(names))
+    return F.normalize(torch.cat([points, names], 1))
 
 
-def smooth(points: Tensor, neighbours: int) -> Tensor:
+def smooth(points: Tensor, tuning: Tuning) -> Tensor:
     """Replace each of `points` [N, R] with a weighted mean of itself and its nearest neighbours.
 
     Nearer neighbours weigh more, so that very small groups stay separate.
     """
-    nearest = points[best_matches(points, points, neighbours + 1)]
+    nearest = points[best_matches(points, points, tuning.neighbours + 1)]
     similarities = torch.einsum("nd,nkd->nk", points, nearest)
     similarities[:, 0] = similarities[:, :2].amin(1)  # Its own weight is its nearest neighbour's.
-    weights = (similarities / _SMOOTHING_TEMPERATURE).softmax(1)
+    weights = (similarities / tuning.temperature).softmax(1)
     return F.normalize(torch.einsum("nk,nkd->nd", weights, nearest))
 
 

@@ -71,7 +71,7 @@ class TextTower(nn.Module):
         from transformers import AutoTokenizer
 
         super().__init__()
-        with loading(pretrained), _quiet_transformers():
+        with loading(pretrained), quiet_transformers():
             model = _from_transformers(pretrained)
             self.tokenizer = AutoTokenizer.from_pretrained(pretrained.folder)
         self.tower = model.text_model
@@ -125,7 +125,7 @@ def load_backbone(pretrained: Pretrained) -> nn.Module:
 def _from_transformers(pretrained: Pretrained) -> Any:
     from transformers import AutoModel
 
-    with _quiet_transformers():
+    with quiet_transformers():
         model, report = AutoModel.from_pretrained(
             pretrained.folder, dtype="float32", trust_remote_code=False, output_loading_info=True
         )
@@ -135,7 +135,7 @@ def _from_transformers(pretrained: Pretrained) -> Any:
 
 
 @contextmanager
-def _quiet_transformers() -> Iterator[None]:
+def quiet_transformers() -> Iterator[None]:
     """Hide the library's loading bars and reports, then restore the caller's settings."""
     from transformers.utils import logging
 

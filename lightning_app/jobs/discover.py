@@ -28,7 +28,7 @@ from lightning_app.discovery.chosen import embed_chosen
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import describe
 from lightning_app.discovery.fast import FEATURES_ONLY, estimate_embeddings
-from lightning_app.discovery.method import find_method
+from lightning_app.discovery.method import Method, find_method
 from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.options import Options
 from lightning_app.discovery.sampling import DEFAULT_SAMPLE_SIZE, Reservoir, Sampler
@@ -67,7 +67,13 @@ from lightning_app.results.applying import apply_decisions, holding_categories
 from lightning_app.results.decisions import Decision, latest_categories
 from lightning_app.results.merging import unrecorded, with_pictures
 from lightning_app.results.run import Run
-from lightning_app.taxonomy.words.vocabulary import distinct, load_vocabulary
+from lightning_app.taxonomy.words.vocabulary import (
+    Candidate,
+    default_candidates,
+    distinct,
+    listed_candidates,
+    load_candidates,
+)
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +94,9 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         self.method = find_method(settings.method)
         if settings.fast and type(self.method) is not Default:
             raise InputError("`fast` works only with the default method: leave out one of them.")
-        self.names = [] if settings.into else _read_names(settings)
+        if settings.by != "subject" and not self.method.plain_names:
+            raise InputError("`by` works only with the default method: leave out one of them.")
+        self.vocabulary = [] if settings.into else _read_vocabulary(settings, self.method)
         self._given = read_given_labels(settings.labels)
         self.earlier, self._earlier_decisions = load_earlier(settings.into, settings.fresh)
         self._encoders: Mapping[str, ImageEncoder] = {}
@@ -104,7 +112,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
             self._size = len(source)
             _check_k(settings.k, self._size)
         if settings.k and self.method.clusters and not (self._given or settings.gcd_split):
-            require_names(len(self.names), settings.k)
+            require_names(len({it.name for it in self.vocabulary}), settings.k)
         super().start(source, out)
         self.new_decisions = unrecorded(self._earlier_decisions, self.recorded)
         self.labels: Mapping[str, str] = {}
@@ -209,16 +217,17 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         problem = measured = build_problem(
             images,
             [self.labels.get(key) for key in images.keys],
-            true_names or self.names,
+            [*map(Candidate, true_names)] if true_names else self.vocabulary,
             self.text_encoder,
-            from_wordnet=settings.vocabulary is None and not method.true_names,
+            is_users=settings.vocabulary is not None or method.true_names,
             sensitive=settings.sensitive,
-            plain=method.plain_names,
+            aspect=settings.by,
+            may_draft=method.plain_names,
         )
         options = Options(k, settings.granularity, settings.seed, settings.paper)
         if settings.fast:
             embed_rows = partial(self._embed_rows, images.keys)
-            problem, method = estimate_embeddings(measured, embed_rows, options)
+            problem = replace(problem, embeddings=estimate_embeddings(problem, embed_rows, options))
         solution = solve(problem, method, options)
         if k and solution.counted is not None and len(solution.counted) < k:
             log.warning(
@@ -285,10 +294,12 @@ def _joined(parts: list[EmbeddedImages]) -> EmbeddedImages:
     return images
 
 
-def _read_names(settings: DiscoverySettings) -> Sequence[str]:
+def _read_vocabulary(settings: DiscoverySettings, method: Method) -> Sequence[Candidate]:
+    if settings.vocabulary is None and method.plain_names:
+        return default_candidates(settings.by, settings.sensitive)
     if isinstance(settings.vocabulary, str | None):
-        return load_vocabulary(settings.vocabulary, settings.sensitive)
-    return settings.vocabulary
+        return load_candidates(settings.vocabulary, settings.sensitive)
+    return listed_candidates(settings.vocabulary)
 
 
 def _check_k(k: int | None, count: int) -> None:

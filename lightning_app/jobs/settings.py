@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
-from lightning_app.discovery.options import Granularity, PaperOptions
+from lightning_app.discovery.options import Aspect, Granularity, PaperOptions
 from lightning_app.embedding.defaults import (
     DEFAULT_SELF_SUPERVISED,
     DEFAULT_VISION_LANGUAGE,
@@ -91,7 +91,9 @@ class DiscoverySettings(SidecarSettings):
     Args:
         k: The number of categories, labelled ones included. By default, it is estimated.
         granularity: Without `k`, find fewer and broader, or more and narrower categories.
-        vocabulary: The names to choose from, one on each line of a file. By default, our own.
+        by: What to group and name the images by. `kind` is the kind of picture, such as a chart.
+        vocabulary: The names to choose from, one `name` or `name: definition` on each line of a
+            file. A short list also says what to group by. By default, our own.
         labels: Names for some of the images, as a CSV file of key,name.
         into: An earlier run. Sort the images into its categories, and find no new ones.
         method: `default` is the most accurate. `paper` is the published method, and `zero-shot`
@@ -111,6 +113,7 @@ class DiscoverySettings(SidecarSettings):
 
     k: int | None = None
     granularity: Granularity = "normal"
+    by: Aspect = "subject"
     vocabulary: NamesFile | None = None
     labels: LabelsFile | None = None
     into: RunPath | None = None
@@ -127,6 +130,8 @@ class DiscoverySettings(SidecarSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_positive(sample_size=self.sample_size)
+        if self.by != "subject" and (self.vocabulary or self.into):
+            raise InputError("`by` has its own names: leave out `vocabulary` and `into`, or `by`.")
         if self.into and (self.k or self.labels or self.vocabulary or self.gcd_split):
             raise InputError(
                 "`into` reuses an earlier run's categories: leave out k, labels and vocabulary."

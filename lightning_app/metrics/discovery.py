@@ -6,8 +6,10 @@ from collections.abc import Collection, Sequence
 import torch
 from torchmetrics import Metric
 
+from lightning_app.collectives import broadcast_from_rank_zero
 from lightning_app.metrics.clustering import ClusteringAccuracy
 from lightning_app.metrics.semantic import NameIoU, SemanticAccuracy, SoftSemanticAccuracy
+from lightning_app.metrics.similarity import SemanticSimilarity, embed_names, sentence_model
 from lightning_app.taxonomy.class_names import plain_class_names
 from lightning_app.taxonomy.wordnet import normalise
 
@@ -19,7 +21,7 @@ def score_discovery(
     share: slice = slice(None),
     device: torch.device | str = "cpu",
 ) -> dict[str, float | None]:
-    """Compute sACC, Soft-sACC, ACC and the IoU of name sets.
+    """Compute sACC, Soft-sACC, semantic similarity, ACC and the IoU of name sets.
 
     Args:
         predicted: Each unlabelled image's predicted name. Images of one name are one cluster.
@@ -43,6 +45,9 @@ def score_discovery(
     groups = {"": set(class_of)}
     if labelled:
         groups |= {" Old": labelled, " New": set(class_of) - labelled}
+    embeddings = None
+    if sentence_model():
+        embeddings = broadcast_from_rank_zero(lambda: embed_names([*cluster_of, *class_of]))
     predicted, true = predicted[share], true[share]
     clusters = torch.tensor(
         [cluster_of[name] for name in predicted], dtype=torch.long, device=device
@@ -61,6 +66,9 @@ def score_discovery(
         among = torch.tensor([name in members for name in class_of], dtype=torch.bool)
         results[f"sACC{suffix}"] = measure(SemanticAccuracy(), *names)
         results[f"Soft-sACC{suffix}"] = measure(SoftSemanticAccuracy(), *names)
+        if sentence_model():
+            similarity = measure(SemanticSimilarity(embeddings), *names) if embeddings else None
+            results[f"Similarity{suffix}"] = similarity
         accuracy = ClusteringAccuracy(len(cluster_of), len(class_of), among)
         results[f"ACC{suffix}"] = measure(accuracy, clusters, classes)
     return results | {"IoU": measure(NameIoU([*cluster_of, *class_of]), predicted, true)}

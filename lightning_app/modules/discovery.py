@@ -46,5 +46,6 @@ class CategoryDiscoveryModule(JobModule):
         predicted, true = [names[key] for key in keys], [truth[key] for key in keys]
         if not (self.settings.into or job.method.true_names):
             # A method may also give names that it has composed or that it knows as synonyms.
-            warn_of_missing_names(true, [*job.names, *old, *set(predicted)])
+            offered = (candidate.name for candidate in job.vocabulary)
+            warn_of_missing_names(true, [*offered, *old, *set(predicted)])
         return predicted, true, old

@@ -21,8 +21,8 @@ from lightning_app.data.layouts import published_labels
 from lightning_app.data.sources import Source
 from lightning_app.datamodules.images import data_of
 from lightning_app.datamodules.training import TrainingDataModule
-from lightning_app.discovery.contrastive import gcd_losses
-from lightning_app.discovery.held_out import HeldOut
+from lightning_app.discovery.paper.contrastive import gcd_losses
+from lightning_app.discovery.paper.held_out import HeldOut
 from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, find_model
 from lightning_app.embedding.preprocess import Preprocess

@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_app.collectives import broadcast_from_rank_zero
 from lightning_app.data.images import UnreadableImageError
 from lightning_app.data.sources import Source
-from lightning_app.discovery.held_out import MIN_IMAGES, HeldOut, Retrieval
+from lightning_app.discovery.paper.held_out import MIN_IMAGES, HeldOut, Retrieval
 from lightning_app.embedding.preprocess import Preprocess
 from lightning_app.modules.keep_best import START, Score
 

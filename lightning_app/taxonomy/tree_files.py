@@ -36,14 +36,21 @@ def read_tree(path: str | Path, *, allow_repeats: bool = False) -> Tree:
         return found if isinstance(found, Tree) else _build_tree(found, allow_repeats)
 
 
-def read_names(path: str | Path) -> list[str]:
+def read_definitions(path: str | Path) -> list[tuple[str, str]]:
     """Read a vocabulary: the names at every level of any file that `read_tree` reads.
 
     Names may repeat, and there may be more than a tree can hold.
+
+    Returns:
+        Each name and its definition. That is empty if the name has none, or has a WordNet sense.
+
+    Raises:
+        InputError: If the file is invalid. The message gives the file and, if known, the line.
     """
     with _reading(Path(path)) as text:
         found = _parse(Path(path), text, names_only=True)
-        return found.names if isinstance(found, Tree) else [entry.name for entry in found]
+        tags = found.tags if isinstance(found, Tree) else found
+        return [(tag.name, "" if tag.synset else tag.definition) for tag in tags]
 
 
 def write_tree(tree: Tree, path: str | Path) -> None:

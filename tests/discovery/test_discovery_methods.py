@@ -5,20 +5,23 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
-from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.cluster.hierarchy import fcluster, linkage, to_tree
 
 from lightning_app.discovery import space
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.contrastive import contrastive_loss, gcd_losses
 from lightning_app.discovery.describe import describe
-from lightning_app.discovery.estimate import estimate_k
-from lightning_app.discovery.hierarchy import Hierarchy, silhouette
+from lightning_app.discovery.hierarchy import Hierarchy
 from lightning_app.discovery.lexicon import Lexicon
 from lightning_app.discovery.method import find_method
 from lightning_app.discovery.methods import paper
+from lightning_app.discovery.objective import best_cut, category_cost
 from lightning_app.discovery.options import Options, PaperOptions
+from lightning_app.discovery.paper.contrastive import contrastive_loss, gcd_losses
+from lightning_app.discovery.paper.estimate import estimate_k
+from lightning_app.discovery.senses import choose_senses
 from lightning_app.discovery.solving import solve
 from lightning_app.discovery.tuning import Tuning
+from lightning_app.taxonomy.words.vocabulary import Candidate
 from lightning_app.vectors.kmeans import UNLABELLED
 from tests.support.problems import DEVICES, run, synthetic_problem
 
@@ -84,7 +87,6 @@ def test_k_is_found_for_many_classes_long_tails_and_large_classes(sizes, device)
 
 def test_granularity_changes_the_number_of_categories():
     problem, _ = synthetic_problem([15] * 12)
-    problem = replace(problem, lexicon=replace(problem.lexicon, from_wordnet=True))
     counts = [len(run(problem, granularity=g).unique()) for g in ("coarse", "normal", "fine")]
     assert counts[0] < counts[1] == 12 < counts[2]
 
@@ -92,6 +94,7 @@ def test_granularity_changes_the_number_of_categories():
 @pytest.mark.parametrize("granularity", ["coarse", "normal", "fine"])
 def test_classes_that_match_only_the_same_name_become_one_category(granularity):
     problem, _ = synthetic_problem([15] * 6)
+    problem = replace(problem, lexicon=replace(problem.lexicon, is_users=True))
     problem.embeddings.raw.copy_(
         F.normalize(problem.embeddings[:] + 3 * problem.lexicon.vectors[40])
     )
@@ -137,7 +140,7 @@ def test_an_outlier_is_flagged_and_a_close_runner_up_lowers_confidence():
     by_name = {category.name: category for category in findings.labels}
     contested = by_name.get("name 0") or by_name["name 50"]
     assert {contested.name, contested.runners_up[0]} == {"name 0", "name 50"}
-    assert contested.confidence < 0.7 < 0.99 < by_name["name 1"].confidence
+    assert contested.confidence < 0.7 < 0.9 < by_name["name 1"].confidence
 
 
 @pytest.mark.parametrize(("word", "sense"), [("bird", "n02012849"), ("lifts", "n03126707")])
@@ -145,20 +148,40 @@ def test_the_images_choose_the_sense(word, sense):
     def encode(texts):
         return torch.tensor([[float(word in text), 0] for text in texts])
 
-    lexicon = Lexicon(["crane"], torch.eye(1, 2), encode, from_wordnet=True)
-    [(found, _)] = lexicon.best_senses([0], torch.eye(1, 2))
+    lexicon = Lexicon([Candidate("crane")], torch.eye(1, 2), encode)
+    [found] = choose_senses(lexicon, [0], torch.eye(1, 2), Tuning())
     assert f"n{found.offset():08d}" == sense
 
 
-def test_everyday_things_are_preferred_and_slurs_are_not_senses():
-    names = ["sofa", "irony", "abelard", "genus canis", "frog"]
-    lexicon = Lexicon(names, torch.eye(5), None, from_wordnet=True, sensitive=False)
-    thing, abstract, person, genus = lexicon.priors(torch.arange(4)).tolist()
-    assert thing > 0 > person > genus
-    assert abstract < 0
-    users = Lexicon(names, torch.eye(5), None, sensitive=False)
-    assert not users.priors(torch.arange(5)).any()
-    assert not any("French" in sense.definition() for sense in users.senses(4))
+@pytest.mark.parametrize(("name", "sense"), [("car", "car.n.01"), ("frog", "frog.n.01")])
+def test_a_rare_sense_needs_a_clear_lead(name, sense):
+    def encode(texts):
+        return torch.tensor([[0.02 * ("ride up" in text or "French" in text), 0] for text in texts])
+
+    lexicon = Lexicon([Candidate(name)], torch.eye(1, 2), encode, sensitive=False)
+    assert choose_senses(lexicon, [0], torch.eye(1, 2), Tuning())[0].name() == sense
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_best_cut_equals_a_search_of_all_cuts(seed):
+    generator, tuning = torch.Generator().manual_seed(seed), Tuning(cost_per_image=0)
+    points = F.normalize(torch.randn(12, 3, generator=generator))
+    scores = 0.05 * torch.randn(12, 4, generator=generator)
+
+    def objective(clusters):
+        names = sum(scores[rows].sum(0).max() for rows in clusters)
+        centres = sum(points[rows].sum(0).norm() for rows in clusters)
+        return centres + tuning.name_weight * names - len(clusters) * category_cost(12, 1, tuning)
+
+    def cuts(node):
+        yield [node.pre_order()]
+        if not node.is_leaf():
+            yield from (left + right for left in cuts(node.left) for right in cuts(node.right))
+
+    expected = max(cuts(to_tree(linkage(points, "ward"))), key=objective)
+    found = best_cut(Hierarchy(points, torch.full((12,), UNLABELLED)), points, scores, tuning)
+    clusters = [(found == cluster).nonzero()[:, 0].tolist() for cluster in found.unique()]
+    assert sorted(clusters) == sorted(map(sorted, expected))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -173,14 +196,6 @@ def test_cuts_equal_scipys_and_respect_labels(seed):
         found = Hierarchy(points, labels).cut(k)
         assert found[:9].equal(labels[:9])
         assert found.unique().tolist() == list(range(k))
-
-
-def test_silhouette_by_hand():
-    points = torch.tensor([[0.0], [1], [5]])
-    expected = (4 / 5 + 3 / 4 + 0) / 3
-    assert silhouette(torch.cdist(points, points), torch.tensor([0, 0, 1])) == pytest.approx(
-        expected
-    )
 
 
 def test_the_contrastive_loss_equals_a_loop():

@@ -12,6 +12,7 @@ import imagetaxa as api
 from lightning_app.data.sources import open_source
 from lightning_app.discovery import fast
 from lightning_app.discovery.chosen import embed_chosen
+from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.options import Options
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.runtime import Runtime
@@ -49,8 +50,8 @@ def test_a_few_embeddings_name_every_class(k, known, device):
         return problem.embeddings.raw[rows]
 
     features_only = replace(problem, embeddings=problem.features)
-    estimated, method = fast.estimate_embeddings(features_only, embed, Options(k))
-    found = method.discover(estimated, Options(k))
+    estimates = fast.estimate_embeddings(features_only, embed, Options(k))
+    found = Default().discover(replace(problem, embeddings=estimates), Options(k))
     assert found.names[found.assignments].cpu().equal(truth)
     assert 90 <= len(set(asked)) == len(asked) <= 90 + known
 

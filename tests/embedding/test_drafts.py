@@ -14,7 +14,7 @@ from lightning_app.discovery.solving import build_problem, solve
 from lightning_app.embedding import draft_tower, drafts, text_tower
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder, text_digests
-from lightning_app.taxonomy.words.vocabulary import prompt
+from lightning_app.taxonomy.words.vocabulary import listed_candidates, prompt
 
 AUTO = Runtime.create(torch.device("cpu"))
 pytestmark = pytest.mark.skipif(not AUTO.int8, reason="int8 needs an x86 processor with AVX2.")
@@ -81,7 +81,7 @@ def test_discovery_encodes_only_the_likely_names_and_a_rerun_none(encoder, monke
 
     def discover():
         labels = [NAMES[7]] + [None] * 29
-        problem = build_problem(images, labels, NAMES, encoder, plain=True)
+        problem = build_problem(images, labels, listed_candidates(NAMES), encoder, may_draft=True)
         found = solve(problem, find_method("default"), Options(3))
         return problem.lexicon.vectors, found.titles(problem.lexicon)
 

@@ -12,6 +12,7 @@ from lightning_app.metrics.clustering import ClusteringAccuracy
 from lightning_app.metrics.discovery import score_discovery
 from lightning_app.metrics.semantic import NameIoU, SemanticAccuracy, name_similarity
 from lightning_app.taxonomy import wordnet
+from tests.support.tiny_models import letter_tokenizer, save
 
 
 def test_sacc_ignores_case_and_separators_but_rejects_synonyms():
@@ -75,3 +76,30 @@ def test_the_lemma_index_is_the_one_that_nltk_parses():
     WordNetCorpusReader._load_lemma_pos_offset_map(parsed)
     assert dict(reader._lemma_pos_offset_map) == parsed._lemma_pos_offset_map
     assert reader.synsets("no such word") == []
+
+
+def test_semantic_similarity_is_the_cosine_of_mean_token_embeddings(tmp_path, monkeypatch):
+    from transformers import BertConfig, BertModel
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    model, tokenizer = (
+        BertModel(BertConfig(vocab_size=40, num_hidden_layers=1, **sizes)),
+        letter_tokenizer(),
+    )
+    monkeypatch.setenv("IMAGETAXA_SENTENCE_MODEL", save(tmp_path, model, tokenizer))
+    ox, cat = (
+        model.eval()(**tokenizer(name, return_tensors="pt")).last_hidden_state.mean(1).detach()
+        for name in ("ox", "tabby cat")
+    )
+    cosine = float(torch.cosine_similarity(ox, cat))
+    figures = score_discovery(["Ox", "ox"], ["ox", "tabby_cat"], old=["ox"])
+    found = [figures[f"Similarity{group}"] for group in ("", " Old", " New")]
+    assert cosine < 0.99 and found == pytest.approx([(1 + cosine) / 2, 1, cosine], abs=1e-5)
+
+
+def test_semantic_similarity_is_absent_without_its_model(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("IMAGETAXA_SENTENCE_MODEL", str(tmp_path))
+    figures = score_discovery(["ox"], ["ox"])
+    assert (figures["Similarity"], figures["sACC"]) == (None, 1)
+    assert "The semantic similarity is absent" in caplog.text

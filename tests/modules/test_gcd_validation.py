@@ -11,7 +11,7 @@ from torchmetrics.functional.retrieval import retrieval_average_precision
 
 from lightning_app.data.images import Sample
 from lightning_app.data.labels import read_labels
-from lightning_app.discovery.held_out import HeldOut, Retrieval
+from lightning_app.discovery.paper.held_out import HeldOut, Retrieval
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.tuned import TunedEncoder

@@ -8,6 +8,7 @@ from lightning_app.discovery.method import find_method
 from lightning_app.discovery.options import Options, PaperOptions
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.solving import solve
+from lightning_app.taxonomy.words.vocabulary import Candidate
 from lightning_app.vectors.kmeans import UNLABELLED
 from lightning_app.vectors.rows import UnitRows
 
@@ -29,9 +30,10 @@ def synthetic_problem(sizes, known=0, seed=0, noise=0.6, device="cpu"):
     images, features = (F.normalize(x[truth] + noise * draw(len(truth))) for x in (names, centres))
     labels = truth.where((truth < known) & (torch.arange(len(truth)) % 2 == 0), UNLABELLED)
     lexicon = Lexicon(
-        [f"name {i}" for i in range(60)],
+        [Candidate(f"name {i}") for i in range(60)],
         names.to(device),
         lambda texts: names[[int(text.split()[1]) for text in texts]],
+        is_users=False,
     )
     views = UnitRows(images.to(device)), UnitRows(features.to(device))
     return Problem(*views, labels.to(device), lexicon), truth

@@ -9,10 +9,13 @@ import torch.nn.functional as F
 
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import describe
-from lightning_app.discovery.methods import default
-from lightning_app.discovery.plain import PlainLexicon, plain_names
+from lightning_app.discovery.lexicon import Lexicon
+from lightning_app.discovery.methods.default import Default
+from lightning_app.discovery.options import Options
 from lightning_app.discovery.problem import Problem
+from lightning_app.discovery.solving import solve
 from lightning_app.discovery.tuning import Tuning
+from lightning_app.taxonomy.words.vocabulary import Candidate, default_candidates, listed_candidates
 from lightning_app.vectors.kmeans import UNLABELLED
 from lightning_app.vectors.rows import UnitRows
 
@@ -42,15 +45,18 @@ def encode(texts):
     return torch.stack([*map(meaning, names)])
 
 
-def find(photos, k=None, labels=(), sensitive=False):
+def find(photos, k=None, labels=(), sensitive=False, by="subject", vocabulary=None):
     """Run the default method, and return the problem and the findings.
 
     Each photo is given as the words that it shows, joined by " + ". The first photos get `labels`.
     """
     known = list(dict.fromkeys(labels))
-    vocabulary = plain_names([*BREEDS, *GUESSES], sensitive)
-    names = known + [name for name in vocabulary if name not in known]
-    lexicon = PlainLexicon(names, encode(names), encode, True, sensitive, len(known))
+    own = listed_candidates(vocabulary) if vocabulary else default_candidates(by, sensitive)
+    if by == "subject" and not vocabulary:  # A few names are enough, and quicker.
+        own = [it for it in own if it.zipf or it.name.lower() in {*BREEDS, *GUESSES}]
+    candidates = [*map(Candidate, known), *(it for it in own if it.name not in known)]
+    vectors = encode([candidate.text for candidate in candidates])
+    lexicon = Lexicon(candidates, vectors, encode, bool(vocabulary), sensitive, len(known), by)
     generator = torch.Generator().manual_seed(0)
     shown = torch.stack([sum(map(meaning, photo.split(" + "))) for photo in photos])
     noise = F.normalize(torch.randn(2, *shown.shape, generator=generator), dim=2)
@@ -59,5 +65,5 @@ def find(photos, k=None, labels=(), sensitive=False):
     features = F.normalize(shown + 0.7 * noise[1])
     classes = [*map(known.index, labels), *[UNLABELLED] * (len(photos) - len(labels))]
     problem = Problem(UnitRows(images), UnitRows(features), torch.tensor(classes), lexicon)
-    found = default.discover(problem, k, "normal", 0, Tuning())
+    found = solve(problem, Default(), Options(k))
     return problem, describe(problem, found, EmbeddedImages.numbered(images, features), Tuning())

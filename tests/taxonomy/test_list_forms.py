@@ -8,7 +8,8 @@ from lightning_app.commands.taxonomy_inputs import read_arguments
 from lightning_app.data.labels import read_labels
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.tree import Tag, Tree
-from lightning_app.taxonomy.tree_files import read_names, read_tree
+from lightning_app.taxonomy.tree_files import read_tree
+from tests.support.vocabularies import read_names
 
 TREE = Tree([Tag("animal"), Tag("dog", 0), Tag("pug", 1), Tag("cat", 0), Tag("food")])
 PATHS = "animal > dog > pug\nanimal > cat\nfood\n"

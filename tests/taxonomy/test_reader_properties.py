@@ -11,7 +11,8 @@ from lightning_app.data.labels import read_labels
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.io import exports
 from lightning_app.taxonomy.tree import Tag, Tree
-from lightning_app.taxonomy.tree_files import read_names, read_tree
+from lightning_app.taxonomy.tree_files import read_tree
+from tests.support.vocabularies import read_names
 
 NAMES = ["7 Up", "AC/DC", "3.5 inch disk", "Junco (Oregon)", "Rüppell's Griffon", "猫", "16:9"]
 NAMES += ["St. Helena Rail", "t-shirt", "#sunset", "C++", '5" disk', "R&B", "Pigeon [feral]"]

@@ -1,120 +1,119 @@
 """The default method: cluster on visual features and likely names, then name each cluster."""
 
-from functools import partial
-
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from lightning_app.discovery.initial import GRANULARITY_SCALES, initial_clusters
-from lightning_app.discovery.merging import has_one_subject, merge_by_name
+from lightning_app.discovery.hierarchy import Hierarchy
 from lightning_app.discovery.method import Method
-from lightning_app.discovery.naming import Namer, Shortlist
-from lightning_app.discovery.options import Granularity, Options
-from lightning_app.discovery.plain import PlainLexicon
+from lightning_app.discovery.naming import Namer
+from lightning_app.discovery.objective import best_cut, merge_namesakes, only_name, split_dissimilar
+from lightning_app.discovery.options import Options
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.discovery.refine import Reassignment, move_to_nearest
+from lightning_app.discovery.space import Space, append_name_features, choose_sample, smooth
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.vectors.copies import find_originals
+from lightning_app.vectors.kmeans import cluster_sums, nearest
 
-_MIN_NAME_GAIN = 0.005  # See `merge_by_name`.
-_CONVERGENCE_TOLERANCE = 0.001  # Refinement stops when no more than this share of images moves.
+_GRANULARITY_SCALES = {"coarse": 0.5, "fine": 2}  # multiply the estimated K
+# These lists name no subject. Images that share such a name may still differ in ways that it lacks.
+_QUALITIES = {"condition", "material", "texture"}
+_MIN_GROUPS = 40  # whose best names are the candidates
+_MAX_ROUNDS = 10
+_TOLERANCE = 0.001  # Refinement stops when no more than this share of the images moves.
 
 
 class Default(Method):
-    """Clusters with Ward's method, refines the clusters, and matches names to their means.
+    """Cuts Ward's hierarchy where one objective is highest, and matches names to the clusters.
 
-    docs/discovery.md describes each step.
-
-    Args:
-        originals: The result of `find_originals` for the problem, if it is known already.
+    docs/discovery.md describes each step. One image represents each group of copies, so there may
+    be fewer than `k` categories.
     """
 
     plain_names = True
-    tuning = Tuning()
 
-    def __init__(self, originals: Tensor | None = None) -> None:
-        self.originals = originals
+    def __init__(self, tuning: Tuning | None = None) -> None:
+        self.tuning = tuning or Tuning()
 
     def discover(self, problem: Problem, options: Options) -> Discovery:
-        settings = options.k, options.granularity, options.seed
-        return discover(problem, *settings, self.tuning, self.originals)
+        counted, copies = find_originals(problem.views, problem.labels).unique(return_inverse=True)
+        namer = Namer(problem.subset(counted), self.tuning)
+        clusters, scores = _refine(namer, *_initial_clusters(namer, options))
+        names, qualifiers = namer.assign(clusters)
+        scores = scores[copies].where(problem.unlabelled, 1)
+        has_copies = len(counted) < len(copies)
+        return Discovery(
+            names, clusters[copies], scores, qualifiers, counted if has_copies else None
+        )
 
 
-def discover(
-    problem: Problem,
-    k: int | None,
-    granularity: Granularity,
-    seed: int,
-    tuning: Tuning,
-    originals: Tensor | None = None,
-) -> Discovery:
-    """Run the default method, with one image representing each group of copies.
+def _initial_clusters(namer: Namer, options: Options) -> tuple[Tensor, Tensor, Tensor]:
+    """Cluster a sample, and give the other images their nearest clusters.
 
-    Copies stay in one category, so there may be fewer than `k` categories.
-
-    Args:
-        problem: The embeddings, any labels and the vocabulary.
-        k: The number of categories, or None to estimate it.
-        granularity: Scales the estimated number.
-        seed: Chooses the sample of a large collection.
-        tuning: The method's hyperparameters.
-        originals: The result of `find_originals`, if it is known already.
+    Returns:
+        Each image's point [N, R] in the visual space, its cluster [N], and the candidate names [C].
     """
-    originals = find_originals(problem.views, problem.labels) if originals is None else originals
-    counted, copies = originals.unique(return_inverse=True)
-    if len(counted) == len(copies):
-        return _discover(Namer(problem, tuning), k, granularity, seed)
-    found = _discover(Namer(problem.subset(counted), tuning), k, granularity, seed)
-    scores = found.scores[copies].where(problem.unlabelled, 1)
-    return found._replace(assignments=found.assignments[copies], scores=scores, counted=counted)
+    problem, lexicon, tuning = namer.problem, namer.lexicon, namer.tuning
+    rows = choose_sample(problem, options.k or 0, options.seed)
+    sample = problem.subset(rows)
+    space = Space.fit(sample.embeddings[:], sample.features[:], tuning)
+    visual = space(problem.embeddings, problem.features)
+    sampled = Namer(sample, tuning)
+    names = _candidate_names(sampled, visual[rows], options.k or 1)
+    scores = sampled.scores(sample.embeddings[:] - sampled.offset, names)
+    points = append_name_features(visual[rows], scores, tuning)
+    hierarchy = Hierarchy(smooth(points, tuning), sample.labels)
+
+    def merged(clusters: Tensor) -> Tensor:
+        clusters = split_dissimilar(points, clusters, sample.labels, tuning)
+        clusters = _refine(sampled, points, clusters, names).clusters
+        if not (problem.known or lexicon.is_short):
+            name = only_name(scores, clusters, tuning)
+            if name is not None and _QUALITIES.isdisjoint(lexicon.candidates[names[name]].topics):
+                return torch.zeros_like(clusters)
+        always = lexicon.is_broad[names]
+        return merge_namesakes(points, scores, clusters, problem.known, tuning, always)
+
+    def cut(k: float) -> Tensor:
+        clusters = hierarchy.cut(min(max(round(k), problem.known, 1), sample.most_categories))
+        return move_to_nearest(points, clusters, sample.labels).clusters
+
+    clusters = cut(options.k) if options.k else merged(best_cut(hierarchy, points, scores, tuning))
+    if not options.k and (scale := _GRANULARITY_SCALES.get(options.granularity)):
+        clusters = cut(scale * (int(clusters.max()) + 1))
+        if lexicon.is_users:  # It may have no second name for a subject.
+            clusters = merged(clusters)
+    centres = F.normalize(cluster_sums(visual[rows], clusters, int(clusters.max()) + 1))
+    assignments = nearest(visual, centres).index_copy(0, rows, clusters)
+    return visual, assignments.where(problem.unlabelled, problem.labels), names
 
 
-def _discover(namer: Namer, k: int | None, granularity: Granularity, seed: int) -> Discovery:
-    """Cluster and name a collection that has no copies."""
-    # Each step frees its memory before the next, since reranking may load the text model.
-    if k is None and isinstance(namer.lexicon, PlainLexicon):
-        clusters, scores = _cluster_by_name(namer, granularity, seed)
-    else:
-        clusters, scores = _refine(namer, *initial_clusters(namer, k, granularity, seed))
-    means, sizes = namer.means(clusters), clusters.bincount()
-    shortlist = namer.rerank(means, namer.candidates(clusters), sizes)
-    names, qualifiers = namer.assign_phrases(means, shortlist, sizes)
-    return Discovery(names, clusters, scores, qualifiers)
+def _candidate_names(namer: Namer, points: Tensor, min_groups: int) -> Tensor:
+    """Return the labels and the best names [C] of many small groups of `points` [N, R], sorted."""
+    problem, lexicon = namer.problem, namer.lexicon
+    if lexicon.aspect != "subject":
+        return (lexicon.is_basic & lexicon.priors.isfinite()).nonzero()[:, 0]
+    count = max(
+        len(points) // (namer.tuning.neighbours + 1), problem.known, min_groups, _MIN_GROUPS
+    )
+    groups = Hierarchy(points, problem.labels).cut(min(count, problem.most_categories))
+    best = namer.shortlist(namer.means(groups)).names.flatten()
+    return torch.cat([torch.arange(problem.known).to(best), best]).unique()
 
 
-def _cluster_by_name(namer: Namer, granularity: Granularity, seed: int) -> Reassignment:
-    """Cluster with an estimated K, then merge the clusters that one name describes.
+def _refine(namer: Namer, points: Tensor, clusters: Tensor, names: Tensor) -> Reassignment:
+    """Alternate between choosing each cluster's best of `names` [C], and moving the images."""
+    problem = namer.problem
 
-    `coarse` and `fine` cluster again, with half or twice the resulting number of clusters.
-    """
-    points, clusters = initial_clusters(namer, None, "normal", seed)
-    clusters, scores = _refine(namer, points, clusters)
-    if not namer.problem.known and has_one_subject(namer, clusters):
-        merged = torch.zeros_like(clusters)
-    else:
-        merged = merge_by_name(namer, clusters, _MIN_NAME_GAIN)
-    while merged.max() < clusters.max():  # Merging can create new duplicate names.
-        clusters, scores = _refine(namer, points, merged)
-        merged = merge_by_name(namer, clusters)
-    if granularity == "normal":
-        return Reassignment(clusters, scores)
-    k = round(GRANULARITY_SCALES[granularity] * (int(clusters.max()) + 1))
-    return _refine(namer, *initial_clusters(namer, k, "normal", seed))
+    def name_scores(rows: Tensor) -> Tensor:
+        return namer.tuning.text * namer.scores(problem.embeddings[rows] - namer.offset, best)
 
-
-def _refine(namer: Namer, points: Tensor, clusters: Tensor) -> Reassignment:
-    """Alternate between naming the clusters and reassigning images by features and names."""
-    namer = namer.for_clustering()
-    problem, scores = namer.problem, torch.ones_like(points[:, 0])
-    candidates = None
-    for _ in tqdm(range(namer.tuning.refinements), "Refining", delay=5, leave=False):
-        means, previous = namer.means(clusters), clusters
-        candidates = namer.shortlist(means).names if candidates is None else candidates
-        shortlist = Shortlist(candidates, namer.score_names(means, candidates))
-        names = namer.assign(means, shortlist, clusters.bincount())
-        name_scores = partial(namer.text_scores, problem.lexicon.vectors[names])
+    for _ in tqdm(range(_MAX_ROUNDS), "Refining", delay=5, leave=False):
+        best, previous = names[namer.scores(namer.means(clusters), names).argmax(1)], clusters
+        best[: problem.known] = names[: problem.known]
         clusters, scores = move_to_nearest(points, clusters, problem.labels, name_scores)
-        if (clusters != previous).float().mean() <= _CONVERGENCE_TOLERANCE:
+        if (clusters != previous).float().mean() <= _TOLERANCE:
             break
     return Reassignment(clusters, scores)

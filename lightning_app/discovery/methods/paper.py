@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from lightning_app.discovery.constrained import SizeBounds
-from lightning_app.discovery.estimate import estimate_k
 from lightning_app.discovery.matching import NAMELESS, match_names
 from lightning_app.discovery.method import Method
-from lightning_app.discovery.methods import default
+from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.methods.zero_shot import classify
 from lightning_app.discovery.options import Options, PaperOptions
+from lightning_app.discovery.paper.constrained import SizeBounds
+from lightning_app.discovery.paper.estimate import estimate_k
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.errors import InputError
 from lightning_app.vectors.kmeans import kmeans
@@ -28,11 +28,10 @@ class Paper(Method):
 
         The paper gives no estimate without labels.
         """
-        granularity, seed = options.granularity, options.seed
-        if problem.known > 1 and granularity == "normal":
-            k = estimate_k(_points(problem, options.paper), problem.labels, seed)
+        if problem.known > 1 and options.granularity == "normal":
+            k = estimate_k(_points(problem, options.paper), problem.labels, options.seed)
             return min(k, problem.most_categories)
-        return len(default.discover(problem, None, granularity, seed, self.tuning).names)
+        return len(Default(self.tuning).discover(problem, options).names)
 
 
 def discover(problem: Problem, k: int, seed: int, options: PaperOptions) -> Discovery:

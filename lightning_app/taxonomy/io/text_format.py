@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,6 +17,7 @@ _TABLE_SUFFIXES = {".csv", ".tsv"}
 _YAML_SUFFIXES = {".yaml", ".yml"}
 # Joined files have a byte-order mark in the middle, and copied text has other invisible marks.
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060\xad]")
+_SENSE = re.compile(r"n\d{8}|\S+\.n\.\d\d")
 _HEADING_ABOVE_BULLET = re.compile(r"^# .*\n\n?[-*+] ", re.MULTILINE)
 
 
@@ -60,7 +62,7 @@ def _read_vocabulary(path: Path, text: str, is_table: bool) -> list[Entry]:
     checks.check_one_column(entries, {line.number for line, was in unquoted if was}, is_table)
     if checks.has_title(entries):
         warn(path, f"reading {entries[0].name!r:.80} as a name. If it is a title, remove it.")
-    return _restore_colons(path, entries)
+    return restore_colons(entries)
 
 
 def _numbered(text: str) -> Iterable[tuple[int, str]]:
@@ -97,21 +99,29 @@ def _without_header(path: Path, lines: list[Line], is_table: bool) -> list[Line]
     return lines[start:]
 
 
-def _restore_colons(path: Path, entries: list[Entry]) -> list[Entry]:
+def restore_colons(entries: list[Entry]) -> list[Entry]:
     """Put the text after a colon back in the name, unless most such texts are definitions."""
     defined = [entry for entry in entries if entry.definition]
-    if 2 * sum(_is_definition(entry.definition) for entry in defined) > len(defined):
-        warn(path, f"ignoring the definitions after ': ', from line {defined[0].line} on.")
-        return entries
+    counts = Counter(entry.name for entry in defined)
+    if 2 * sum(_is_definition(entry, counts[entry.name]) for entry in defined) > len(defined):
+        return [
+            entry._replace(definition="") if _SENSE.fullmatch(entry.definition) else entry
+            for entry in entries
+        ]
     return [
-        entry._replace(name=f"{entry.name}: {entry.definition}") if entry.definition else entry
+        entry._replace(name=f"{entry.name}: {entry.definition}", definition="")
+        if entry.definition
+        else entry
         for entry in entries
     ]
 
 
-def _is_definition(text: str) -> bool:
-    """Return whether text is a WordNet sense, or a phrase that is not a title like `The Return`."""
-    first, *others = text.split()
-    if others:
-        return first.islower() or others[-1].islower()
-    return bool(re.fullmatch(r"n\d{8}|\S+\.n\.\d\d", first))
+def _is_definition(entry: Entry, repeats: int) -> bool:
+    """Return whether the text is no subtitle like `The Return`, and no kind like `bird: robin`."""
+    first, *others = entry.definition.split()
+    if others and (first.islower() or others[-1].islower()):
+        return True
+    is_code = re.fullmatch(r"\S*\d\S*", entry.name)
+    return bool(
+        _SENSE.fullmatch(first) or (repeats == 1 and (is_code or entry.definition.islower()))
+    )
