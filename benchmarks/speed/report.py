@@ -23,9 +23,9 @@ from skimage import data
 
 from lightning_app.data.folder import ImageFolder
 from lightning_app.data.images import Sample
+from lightning_app.data.thumbnails import thumbnails
 from lightning_app.outputs.report import categories_page, tags_page
 from lightning_app.outputs.report.html import write_report
-from lightning_app.outputs.report.thumbnails import thumbnails
 from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.results.labels import Label, labels_of
 from lightning_app.results.run import Run, one_hot

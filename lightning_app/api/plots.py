@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 from PIL import Image, ImageOps
 
 from lightning_app.data.sources import Source
+from lightning_app.data.thumbnails import thumbnails
 from lightning_app.errors import InputError
 from lightning_app.outputs.exports.embeddings import RunVectors, unit_array
 from lightning_app.outputs.report.layout import MAX_MAP_POINTS, layout_map
-from lightning_app.outputs.report.thumbnails import thumbnails
 from lightning_app.outputs.summaries import without_ancestors
 from lightning_app.results.run import Run
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from lightning_app.data.images import UnreadableImageError
 from lightning_app.data.images.contents import BLANK_SIDE, is_blank
 from lightning_app.data.sources import Source
+from lightning_app.data.thumbnails import uniform_images
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.refine import cosine_to_own_cluster
 from lightning_app.vectors.copies import find_originals
@@ -28,7 +29,8 @@ def typicality_and_outliers(
 ) -> tuple[Tensor, Tensor]:
     """Return each image's cosine [N] to the rest of its category, and the outliers, bool [N].
 
-    Copies count once, and blank frames not at all. A labelled image is never an outlier.
+    Blank frames do not count. Copies count once, except in a category that has nothing but copies,
+    such as a few bursts. A labelled image is never an outlier.
 
     Args:
         problem: The images' embeddings and labels.
@@ -49,8 +51,14 @@ def typicality_and_outliers(
         real = (~blank).nonzero()[:, 0]
         typicality[real] = _typicality([view.subset(real) for view in views], clusters[real])
         typicality[blank] = _BLANK_TYPICALITY
-    outliers = typicality < OUTLIER_RATIO * typicality[~blank].median()
-    return typicality[places], outliers[places] & problem.unlabelled
+    outliers = (typicality < OUTLIER_RATIO * typicality[~blank].median())[places]
+    has_single_images = clusters.bincount((places.bincount() == 1).float()) > 0
+    if (is_all_copies := (~has_single_images[clusters] & ~blank)[places]).any():
+        with_copies = _typicality(problem.views, clusters[places])
+        outliers = (with_copies < OUTLIER_RATIO * with_copies.median()).where(
+            is_all_copies, outliers
+        )
+    return typicality[places], outliers & problem.unlabelled
 
 
 def counted_rows(
@@ -87,7 +95,7 @@ def _blanks(keys: list[str], clusters: Tensor, typicality: Tensor, source: Sourc
     while queues:
         wanted = {keys[row]: row for rows in queues for row in rows[depth // 2 : depth]}
         new = set()
-        for sample in source.fetch(wanted):
+        for sample in source.fetch(uniform_images(source, wanted)):
             with suppress(UnreadableImageError):  # It has changed since it was embedded.
                 if is_blank(sample, sample.decode(BLANK_SIDE)):
                     new.add(wanted[sample.key])

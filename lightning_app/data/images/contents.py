@@ -89,12 +89,17 @@ def _alpha(image: Image.Image) -> Image.Image | None:
     return None if alpha.getextrema() == (255, 255) else alpha
 
 
-def is_blank(sample: Sample, image: Image.Image) -> bool:
-    """Return whether a file has no content. `image` is its decoded form."""
+def is_uniform(image: Image.Image, tolerance: int = 0) -> bool:
+    """Return whether an RGB image is one colour but for noise and `tolerance` grey levels."""
     small = image.resize((_SMOOTHED_SIDE,) * 2, Image.Resampling.BOX)
     lows, highs = np.transpose(small.getextrema())  # of red, green and blue
     spread, is_coloured = max(highs - lows), np.ptp(highs) > _MAX_RANGE
-    if spread > (_MAX_COLOURED_RANGE if is_coloured else _MAX_RANGE):
+    return bool(spread <= tolerance + (_MAX_COLOURED_RANGE if is_coloured else _MAX_RANGE))
+
+
+def is_blank(sample: Sample, image: Image.Image) -> bool:
+    """Return whether a file has no content. `image` is its decoded form."""
+    if not is_uniform(image):
         return False
     grey = np.asarray(image.convert("L"))
     if np.ptp(grey) > _MAX_RANGE + _MAX_NOISE_RANGE * grey.std():

@@ -15,8 +15,8 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 import numpy as np
 
 from lightning_app.data.sources import Source
+from lightning_app.data.thumbnails import thumbnails
 from lightning_app.files import fingerprint
-from lightning_app.outputs.report.thumbnails import thumbnails
 from lightning_app.results.run import Run
 
 FORMAT_VERSION = 2  # of the page's data, which `read_page` reads

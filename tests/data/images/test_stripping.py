@@ -18,7 +18,7 @@ from PIL import Image, PngImagePlugin
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.images.identity import picture_id
 from lightning_app.data.images.stripping import without_metadata
-from lightning_app.outputs.report.thumbnails import thumbnails
+from lightning_app.data.thumbnails import thumbnails
 from tests.support.photo_forms import colour_forms, grey_forms, saved, with_orientation
 
 SECRET = b"Ann Secret"

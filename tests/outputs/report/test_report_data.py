@@ -13,13 +13,13 @@ from scipy.spatial import KDTree
 
 from lightning_app.data.folder import ImageFolder
 from lightning_app.data.images import Sample
+from lightning_app.data.thumbnails import thumbnails
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.errors import InputError
 from lightning_app.outputs.report import categories_page
 from lightning_app.outputs.report.headings import headings
 from lightning_app.outputs.report.layout import layout_map
 from lightning_app.outputs.report.similarity import embedding_codes, score_codes
-from lightning_app.outputs.report.thumbnails import thumbnails
 from lightning_app.results.labels import Label
 
 

@@ -1,4 +1,4 @@
-"""The thumbnails that are embedded in a report, cached by image content."""
+"""Thumbnails for reports and for finding blank frames, cached by image content."""
 
 import base64
 import io
@@ -8,9 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
+import imagecodecs
+from PIL import Image
 from tqdm import tqdm
 
 from lightning_app.data.images import Sample, UnreadableImageError
+from lightning_app.data.images.contents import is_uniform
+from lightning_app.data.sources import Source
 from lightning_app.files import cache_database, cache_folder
 from lightning_app.hardware import usable_cores
 
@@ -19,6 +23,7 @@ Fetch = Callable[[Collection[str]], Iterable[Sample]]
 FORMAT_VERSION = 1  # Also increase it when the side or the quality changes.
 _DIGEST_VERSION = 2  # Increase it when `Sample.digest` changes.
 _SIDE, _QUALITY = 192, 65
+_JPEG_ERROR = 2  # the grey levels by which compression may vary one colour
 _URI_PREFIX = "data:image/jpeg;base64,"
 _BATCH_SIZE = 32  # files in memory at a time
 _MAX_THREADS = 4
@@ -46,6 +51,14 @@ def thumbnails(fetch: Fetch, keys: Collection[str], root: Path | None = None) ->
             while batch := list(islice(samples, _BATCH_SIZE)):
                 jpegs |= _get_or_make(batch, stamps, db, threads)
     return {key: _URI_PREFIX + base64.b64encode(jpeg).decode() for key, jpeg in jpegs.items()}
+
+
+def uniform_images(source: Source, keys: Collection[str]) -> list[str]:
+    """Return the keys whose thumbnails are of one colour. A cached image is not decoded again."""
+    found = thumbnails(source.fetch, keys, source.root)
+    jpegs = {key: base64.b64decode(uri.removeprefix(_URI_PREFIX)) for key, uri in found.items()}
+    pixels = {key: imagecodecs.jpeg8_decode(jpeg) for key, jpeg in jpegs.items()}
+    return [key for key, it in pixels.items() if is_uniform(Image.fromarray(it), _JPEG_ERROR)]
 
 
 def _get_or_make(
