@@ -22,7 +22,7 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.hyperbolic import cones, lorentz
 from lightning_app.modules.tagger import HyperbolicTaggerModule
-from lightning_app.tagging.hitag.model import ENTAILMENT, Tagger, TagTexts
+from lightning_app.tagging.hitag.model import ENTAILMENT, HiTagModel, TagTexts
 from lightning_app.tagging.scoring import embed_tree
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tree
@@ -43,14 +43,14 @@ def coco_tree(names: list[str]) -> Tree:
     return Tree(tags).restricted_to(places)
 
 
-def inside(tagger: Tagger, texts: TagTexts) -> float:
+def inside(tagger: HiTagModel, texts: TagTexts) -> float:
     """The percentage of parent-child pairs whose child lies inside the parent's cone."""
     parents, children = tagger.embed_tags(texts)[texts.edges]
     return 100 * cones.entails(parents, children, tagger.curvature()).float().mean().item()
 
 
 @torch.no_grad()
-def draw(taggers: dict[str, Tagger], texts: TagTexts, tree: Tree, path: Path) -> None:
+def draw(taggers: dict[str, HiTagModel], texts: TagTexts, tree: Tree, path: Path) -> None:
     """Each tag keeps its distance from the origin. Its angle is from the directions' PCA."""
     figure, panels = plt.subplots(1, len(taggers), figsize=(13, 6.8), layout="constrained")
     for panel, (title, tagger) in zip(panels, taggers.items(), strict=True):
@@ -87,7 +87,7 @@ def main() -> None:
     write_tree(tree, out / "tree.json")
     encoder = TextEncoder(DEFAULT_VISION_LANGUAGE, Runtime.create(torch.device("cpu")))
     texts = embed_tree(tree, [], encoder)
-    untrained = Tagger(len(tree), texts.descriptions.shape[-1])
+    untrained = HiTagModel(len(tree), texts.descriptions.shape[-1])
 
     def scored(folder: Path, *settings: str) -> list[float]:
         if not (folder / "metrics.json").exists():

@@ -21,7 +21,7 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.hyperbolic.losses import asymmetric_loss
 from lightning_app.modules.tagger import HyperbolicTaggerModule
-from lightning_app.tagging.hitag.model import ENTAILMENT, Tagger, TagTexts, Targets
+from lightning_app.tagging.hitag.model import ENTAILMENT, HiTagModel, TagTexts, Targets
 from lightning_app.tagging.zero_shot.tagger import ZeroShotTagger
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tag, Tree
@@ -88,7 +88,7 @@ def main() -> None:
     texts = TagTexts(units(TAGS, 2), torch.ones(TAGS, 2).bool(), background, edges)
     views, true = units(batch, VIEWS), tree.close(torch.rand(batch, TAGS) < 5 / TAGS)
     targets = Targets(true, torch.ones(batch).bool(), units(batch), torch.arange(batch))
-    tagger = Tagger(TAGS, WIDTH)
+    tagger = HiTagModel(TAGS, WIDTH)
     decoder = nn.ModuleList([DecoderLayer(), DecoderLayer(), nn.Linear(WIDTH, 1)])
 
     def ours() -> Tensor:

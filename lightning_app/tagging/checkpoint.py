@@ -11,7 +11,7 @@ from lightning_app.embedding.regions import Regions
 from lightning_app.errors import InputError
 from lightning_app.tagging.corrections import Examples
 from lightning_app.tagging.few_shot import Prototypes
-from lightning_app.tagging.hitag.model import Geometry, Head, Tagger
+from lightning_app.tagging.hitag.model import Geometry, Head, HiTagModel
 from lightning_app.taxonomy.tree import Tree
 
 FORMAT_KEY = "imagetaxa_tagger_format"
@@ -80,7 +80,7 @@ class TrainedTagger:
         geometry, head = architecture.geometry, architecture.head
         if (dimensions := architecture.dimensions) and dimensions > text_width:
             raise InputError(f"dimensions must be at most {text_width}, the texts' own width.")
-        self.tagger = Tagger(len(tree), text_width, image_width, geometry, head, dimensions)
+        self.tagger = HiTagModel(len(tree), text_width, image_width, geometry, head, dimensions)
         self.backbone: Regions | None = None  # only if it is trained
         self.prototypes: Prototypes | None = None  # only if they did better than the weights
         self.examples: Examples | None = None  # only if it has learned from corrections

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.tagging.few_shot import Prototypes
-from lightning_app.tagging.hitag.model import Tagger, TagTexts
+from lightning_app.tagging.hitag.model import HiTagModel, TagTexts
 from lightning_app.tagging.zero_shot.tagger import prepare_zero_shot
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.words.descriptions import describe
@@ -61,7 +61,7 @@ class Scorer:
         tree: Tree,
         embed: Callable[[Tree], TagTexts],
         encode: Callable[[list[str]], Tensor],
-        tagger: Tagger | None = None,
+        tagger: HiTagModel | None = None,
         learned: Tree | None = None,
         in_text_space: bool = True,
         prototypes: Prototypes | None = None,

@@ -19,7 +19,7 @@ from lightning_app.tagging.hitag.heads import (
     Queries,
     competition,
 )
-from lightning_app.tagging.hitag.model import ENTAILMENT, Tagger, TagTexts, Targets
+from lightning_app.tagging.hitag.model import ENTAILMENT, HiTagModel, TagTexts, Targets
 from lightning_app.tagging.hitag.shortlist import edges_among, shortlist
 from lightning_app.tagging.scoring import Scorer
 from lightning_app.taxonomy.tree import Tag, Tree
@@ -77,7 +77,7 @@ def perturbed(tagger):
 
 @pytest.mark.parametrize("geometry", ["hyperbolic", "euclidean"])
 def test_aggregation_equals_equations_5_and_6(geometry):
-    tagger, texts = perturbed(Tagger(len(TREE), WIDTH, geometry=geometry)), embed(TREE)
+    tagger, texts = perturbed(HiTagModel(len(TREE), WIDTH, geometry=geometry)), embed(TREE)
     images, descriptions = tagger.embed_images(units(2, 1))[1], tagger.embed_descriptions(texts)
     found, k = summed(tagger.aggregate(images, descriptions, texts.present)), tagger.curvature()
     for i, image in enumerate(images):
@@ -139,7 +139,7 @@ def test_a_shortlist_gives_nearly_the_gradient_of_all_the_tags():
     tree = Tree(Tag(f"tag {number}") for number in range(400))
     descriptions = F.normalize(units(400, 1) + 0.3 * units(400, 2), dim=-1)
     texts = TagTexts(descriptions, torch.ones(400, 2).bool(), units(3), torch.zeros(2, 0).long())
-    tagger, views, true = Tagger(len(tree), WIDTH), units(4, 5), torch.eye(400)[:4].bool()
+    tagger, views, true = HiTagModel(len(tree), WIDTH), units(4, 5), torch.eye(400)[:4].bool()
     tagger.tag_head.bias.data.fill_(-4)
     targets = Targets(true, torch.ones(4).bool(), units(0), torch.full([4], -1))
     terms = [tagger.losses(views, texts, targets, ["tag"], it)["tag"] for it in (None, 100)]
@@ -149,7 +149,7 @@ def test_a_shortlist_gives_nearly_the_gradient_of_all_the_tags():
 
 
 def test_unknown_tags_add_no_loss():
-    tagger, texts, views = Tagger(len(TREE), WIDTH), embed(TREE), units(1, 5)
+    tagger, texts, views = HiTagModel(len(TREE), WIDTH), embed(TREE), units(1, 5)
     true, unknown = torch.tensor([[[1, 0, 0, 0]], [[0, 1, 1, 0]]]).bool()
     targets = Targets(true, torch.tensor([True]), units(0), torch.tensor([-1]))
     every = tagger.losses(views, texts, targets, ["tag"])["tag"]
@@ -173,7 +173,7 @@ def test_one_region_is_enough_evidence():
 
 
 def test_a_new_tagger_gives_the_scores_of_the_frozen_text_embeddings():
-    tagger, texts, views = Tagger(len(TREE), WIDTH), embed(TREE), units(3, 5)
+    tagger, texts, views = HiTagModel(len(TREE), WIDTH), embed(TREE), units(3, 5)
     tagger.log_radius["image"].data.fill_(-9)  # so all descriptions get equal weights
     found = tagger(views, texts, tagger.embed_descriptions(texts))
     expected = grounded(views, texts.descriptions.sum(1), texts.background)
@@ -181,7 +181,7 @@ def test_a_new_tagger_gives_the_scores_of_the_frozen_text_embeddings():
 
 
 def test_each_loss_has_a_term_for_each_of_its_pairs():
-    tagger, texts, views = perturbed(Tagger(len(TREE), WIDTH)), embed(TREE), units(3, 5)
+    tagger, texts, views = perturbed(HiTagModel(len(TREE), WIDTH)), embed(TREE), units(3, 5)
     tags = torch.tensor([[1, 1, 0, 0], [0, 0, 0, 1], [0, 0, 0, 0]]).bool()
     targets = Targets(tags, torch.tensor([True, True, False]), units(2), torch.tensor([1, -1, 0]))
     terms = tagger.losses(views, texts, targets, ["tag", "caption", *ENTAILMENT])
@@ -201,7 +201,7 @@ def test_each_loss_has_a_term_for_each_of_its_pairs():
 
 
 def test_the_parent_child_loss_brings_children_into_their_cones():
-    tagger, texts = Tagger(len(TREE), WIDTH), embed(TREE)
+    tagger, texts = HiTagModel(len(TREE), WIDTH), embed(TREE)
     none = Targets(torch.zeros(1, 4).bool(), torch.tensor([False]), units(0), torch.tensor([-1]))
     optimizer, history = torch.optim.Adam(tagger.parameters(), 0.01), []
     for _ in range(40):
@@ -214,7 +214,7 @@ def test_the_parent_child_loss_brings_children_into_their_cones():
 
 
 def test_tags_that_were_never_trained_keep_their_untrained_scores():
-    tagger, views = perturbed(Tagger(len(TREE), WIDTH)), units(11, 5)
+    tagger, views = perturbed(HiTagModel(len(TREE), WIDTH)), units(11, 5)
     tagger.trained[:2] = True
     tree = Tree(map(Tag, ["boat", "Hound", "cat"]))
     scores = Scorer(tree, embed, encode, tagger, TREE)(views)
@@ -226,7 +226,7 @@ def test_tags_that_were_never_trained_keep_their_untrained_scores():
 
 
 def test_a_projected_backbone_scores_new_tags_with_the_trained_tagger():
-    tagger, views = Tagger(len(TREE), WIDTH, image_width=7), torch.randn(3, 5, 7)
+    tagger, views = HiTagModel(len(TREE), WIDTH, image_width=7), torch.randn(3, 5, 7)
     tree = Tree([Tag("vehicle"), Tag("boat", 0), Tag("car", 0)])
     scores = Scorer(tree, embed, encode, tagger, TREE, in_text_space=False)(views)
     assert scores.shape == (3, 3) and scores[:, 1].unique().numel() == 3

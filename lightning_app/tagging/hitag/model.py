@@ -61,7 +61,7 @@ class Targets(NamedTuple):
     unknown: Tensor | None = None  # bool [B, T]; single tags that are neither present nor absent
 
 
-class Tagger(nn.Module):
+class HiTagModel(nn.Module):
     """Scores tags against images, and computes HiTag's losses (§3.2 and §3.3).
 
     Args:
