@@ -5,7 +5,7 @@ They are sACC (equation 3), Soft-sACC (equation 4) and the IoU of name sets (app
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import torch
 from nltk.corpus.reader.wordnet import Synset
@@ -13,9 +13,10 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.wordnet import named_synsets, normalise, synset_by_id
+from lightning_app.taxonomy.wordnet import named_synsets, normalise, senses, synset_by_id
 from lightning_app.taxonomy.words.entry_level import lineage
 from lightning_app.taxonomy.words.spellings import heads, subject
+from lightning_app.taxonomy.words.vocabulary import default_candidates
 
 _DEPTH = 19  # the maximum depth of WordNet 3.0's nouns; nltk takes 17 s to compute it
 
@@ -43,7 +44,7 @@ def _synsets(name: str) -> list[Synset]:
 
     The default method also gives other names. A tag of the default tree has its own synset, or its
     nearest ancestor's, or those of its last words. A phrase such as "dog on a beach" has those of
-    its subject.
+    its subject. A name of the model-written lists has its own senses, or those of its last words.
     """
     if found := named_synsets(name):
         return found
@@ -52,7 +53,14 @@ def _synsets(name: str) -> list[Synset]:
         ids = (tree.tags[node].synset for node in lineage(tag))
         nearest = [synset_by_id(identifier) for identifier in ids if identifier][:1]
         return nearest or next(filter(None, map(named_synsets, heads(name))), [])
+    if name in _listed_names():
+        return next(filter(None, map(senses, [name, *heads(name)])), [])
     return [] if subject(name) == name else _synsets(subject(name))
+
+
+@cache
+def _listed_names() -> set[str]:
+    return {normalise(it.name) for it in default_candidates("subject", True) if it.topics}
 
 
 def set_iou(predicted: Tensor, true: Tensor) -> Tensor:

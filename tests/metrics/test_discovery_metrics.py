@@ -60,8 +60,8 @@ def test_all_old_and_new_share_one_matching():
 
 
 def test_soft_sacc_scores_the_default_methods_plain_names_and_phrases():
-    names = ["trash can", "dog on a beach", "door handle"]
-    scores = score_discovery(names, ["ashcan", "dog", "handle"])
+    names = ["trash can", "dog on a beach", "door handle", "rough collie"]
+    scores = score_discovery(names, ["ashcan", "dog", "handle", "collie"])
     assert (scores["sACC"], scores["Soft-sACC"]) == (0, 1)
 
 
