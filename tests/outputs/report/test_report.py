@@ -4,6 +4,8 @@ import base64
 import csv
 import io
 import itertools
+import random
+from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from lightning_app.data.labels import read_labels
 from lightning_app.outputs.report import categories_page, tags_page
 from lightning_app.outputs.report.html import read_page
 from lightning_app.results.labels import Label
+from lightning_app.sheets import write_csv
 from lightning_app.taxonomy.tree import Tag, Tree
 from tests.support.reports import (
     PHONE,
@@ -75,6 +78,16 @@ def test_saved_labels_are_escaped_and_every_key_round_trips(report, tmp_path):
             [" two\r\nlines.png", "'=1+1"],
             ["caf\\udce9 #1?%.png", "'=1+1"],
         ]
+
+
+def test_the_page_writes_the_same_cells_as_python(page, tmp_path):
+    rng = random.Random(0)
+    rows = [["".join(rng.choices("ab ;|\t\n'\"=+-@,", k=6)) for _ in "12"] for _ in range(2000)]
+    write_csv(tmp_path / "python.csv", ["key", "name"], rows)
+    page.add_script_tag(content=(files("lightning_app.outputs.report") / "templates/labels.js").read_text())
+    written = page.evaluate("rows => csv(rows)", [["key", "name"], *rows])
+    assert written == (tmp_path / "python.csv").read_bytes().decode("utf-8-sig")
+    assert page.evaluate("csv([['a.jpg', 'a;=1+1']])") == 'a.jpg,"a;\'=1+1"\r\n'
 
 
 def test_moving_selected_images_is_one_undoable_edit(report, tmp_path):

@@ -3,16 +3,21 @@
 const LABELS_FORMAT = 2;
 const LABELS_COLUMNS = "key name status score was synset confidence imagetaxa_format picture decision time saved_as".split(" ");
 
-/** Escape formulas and non-UTF-8 bytes in a CSV cell, as Python's `escape_cell` does. */
-function escapeCell(cell = "") {
-  const text = String(cell).replace(/\p{Cs}/gu, byte => `\\u${byte.charCodeAt(0).toString(16)}`);
-  return /^'*[=+\-@\t\r]/.test(text) ? `'${text}` : text;
+// The patterns of Python's `escape_cell`: where a spreadsheet could start a formula.
+const FORMULA = /^(?='*[=+\-@\t\r])|(?<=[;|\t\r\n])(?=['"]*(?:[=+\-@]|$))|(?<= )(?=['"]*(?:[=+\-@](?! )|$))/g;
+const FORMULA_IN_FIRST_CELL = new RegExp(String.raw`^(?='*[=+\-@\t\r])|(?:${FORMULA.source})(?=')`, "g");
+const NEEDS_QUOTES = /[",;|\t\r\n]|^ | $| [=+\-@](?! )/;
+
+/** Return a CSV cell with its formulas and non-UTF-8 bytes escaped, in quotes if it needs them. */
+function escapeCell(cell = "", column) {
+  const text = String(cell)
+    .replace(/\p{Cs}/gu, byte => `\\u${byte.charCodeAt(0).toString(16)}`)
+    .replace(column === 0 ? FORMULA_IN_FIRST_CELL : FORMULA, "'");
+  return NEEDS_QUOTES.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
-/** Return rows as RFC 4180 CSV. Cells with ; | or tabs are quoted too, for spreadsheets. */
 function csv(rows) {
-  const quote = text => (/[",;|\t\r\n]|^ | $/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
-  return rows.map(row => `${row.map(escapeCell).map(quote).join(",")}\r\n`).join("");
+  return rows.map(row => `${row.map(escapeCell).join(",")}\r\n`).join("");
 }
 
 function statusOf(image) {
