@@ -36,12 +36,10 @@ TAGS = {
 }
 NAMES = {  # for the demo's eight crops of each photo, in its order
     "astronaut": {"astronaut", "spacesuit", "woman"},
-    "brick": {"brick", "wall", "sidewalk"},
     "camera": {"camera", "cameraman", "photographer", "man", "person"},
     "chelsea": {"cat", "tabby"},
     "coffee": {"coffee", "espresso", "cup"},
     "coins": {"coin"},
-    "grass": {"grass"},
     "rocket": {"rocket"},
 }
 
@@ -156,9 +154,9 @@ def test_the_quick_query_encoder_equals_transformers():
 
 
 def test_the_demos_categories_get_plain_names():
-    names = discover(demo_shard(), k=len(NAMES)).images["name"].to_numpy().reshape(len(NAMES), -1)
+    names = discover(demo_shard()).images["name"].to_numpy().reshape(len(NAMES), -1)
     right = [set(own) <= accepted for own, accepted in zip(names, NAMES.values(), strict=True)]
-    assert sum(right) >= 7
+    assert all(right)
 
 
 def test_copies_of_one_photo_are_one_category():

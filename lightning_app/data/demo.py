@@ -18,15 +18,12 @@ NOTICE = "This is the demo: crops of a few sample photos. It shows that everythi
 # the label.
 _PHOTOS = {
     "astronaut.png": (("astronaut", "flag"), "a smiling astronaut in an orange suit"),
-    "brick.png": (("brick", "wall"), "a grey brick wall"),
     "camera.png": (("photographer", "camera", "tripod"), "a man with a camera on a tripod"),
     "chelsea.png": (("cat",), "the face of a tabby cat"),
     "coffee.png": (("espresso", "cup", "saucer", "spoon"), "a cup of espresso on a red saucer"),
     "coins.png": (("coin",), "old coins in rows"),
-    "grass.png": (("grass",), None),
     "rocket.jpg": (("rocket", "tower"), None),
 }
-CATEGORIES = len(_PHOTOS)
 _CROPS_PER_PHOTO = 8
 
 
@@ -37,10 +34,10 @@ def notice_for(images: object) -> str:
 
 def demo_shard() -> Path:
     """Return the path of the demo shard, and create it in the cache on first use."""
-    folder = cache_folder() / "demo-v1"
+    folder = cache_folder() / "demo-v2"
     if not (folder / "000000.tar").exists():
         with staged(folder) as stage:
-            write_shards(_samples(), stage, CATEGORIES * _CROPS_PER_PHOTO)
+            write_shards(_samples(), stage, len(_PHOTOS) * _CROPS_PER_PHOTO)
     return folder / "000000.tar"
 
 

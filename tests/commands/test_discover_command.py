@@ -90,7 +90,7 @@ def test_two_ranks_equal_one(imagetaxa, photos, tiny, monkeypatch, on_two_ranks,
 @pytest.mark.parametrize("config", ["discover", "scd_unsup.yaml", "scd_partial.yaml"])
 def test_bundled_configs_run_on_the_demo_and_say_so(imagetaxa, tiny, config, capsys):
     imagetaxa("predict", "--config", config, "--out", "out", *tiny)
-    assert len(table("out/images.csv")) == 64
+    assert len(table("out/images.csv")) == 48
     assert "This is the demo" in capsys.readouterr().err
     assert "This is the demo" in Path("out/report.html").read_text()
 
