@@ -47,22 +47,18 @@ def print_row(title, names, truth):
 
 
 def domains(data):
-    """Then the confidence, against the share of images whose name is the true one, or is said."""
+    """Then the confidence, against the share of images whose name is the true one."""
     figures, outcomes = [], []
     for name in [*DOMAINS, "imagenette", "mini-imagenet", "dogs", "birds"]:
         vocabulary = data / "bird-names.txt" if name == "birds" else None
         found = discover(images := embed(str(data / name)), vocabulary=vocabulary)
         figures.append(print_row(name, found.name, images.truth))
         is_right = found.name.map(normalise) == list(map(normalise, images.truth))
-        outcomes.append(found.assign(right=is_right, sets="labelled"))
+        outcomes.append(found.assign(right=is_right))
     means = (100 * fmean(it[name] for it in figures[:8]) for name in ("ACC", "Similarity", "sACC"))
     print("| domain sets' mean | | | {:.1f} | {:.1f} | {:.1f} |".format(*means))
-    captions = read_field(data / "everyday", "captions")
-    found = discover(images := embed(str(data / "everyday")))
-    said = [is_said(name, captions[key]) for name, key in zip(found.name, images.keys, strict=True)]
-    print(f"\neveryday: {found.name.nunique()} categories, {fmean(said):.1%} said")
-    table = pd.concat([*outcomes, found.assign(right=said, sets="everyday")])
-    bands = table.groupby(["sets", pd.cut(table.confidence, [-1, 0.4, 0.6, 0.8, 1])], observed=True)
+    table = pd.concat(outcomes)
+    bands = table.groupby(pd.cut(table.confidence, [-1, 0.4, 0.6, 0.8, 1]), observed=True)
     print(bands[["confidence", "right"]].mean().assign(images=bands.size()).round(2))
 
 

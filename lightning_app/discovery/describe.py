@@ -79,6 +79,9 @@ def _confidence_and_runners_up(
     tuning, means, sizes = namer.tuning, namer.means(clusters), clusters.bincount()
     shortlist = namer.reranked(means, sizes)
     cluster_rows = clusters.argsort(stable=True).split(sizes.tolist())
+    # In mixed photos, the rivals of an entry-level word are often true too: `child` and `boy`.
+    lexicon = namer.lexicon
+    is_mixed = lexicon.aspect == "subject" and lexicon.is_broad.any()
     confidence, runners_up = [], []
     for name, mean, rows, listed, scores in zip(
         names, means, cluster_rows, *shortlist, strict=True
@@ -89,6 +92,9 @@ def _confidence_and_runners_up(
         images = namer.problem.embeddings[rows[:: -(-len(rows) // _MAX_IMAGES)]] - namer.offset
         leads = namer.scores(images, listed).amax(1) - namer.scores(images, name[None])[:, 0]
         coverage = ((tuning.coverage_margin - leads) / tuning.confidence_temperature).sigmoid()
-        confidence.append(posterior[0] * coverage.mean())
+        certainty = 1 if is_mixed and lexicon.is_broad[name] else posterior[0]
+        if is_mixed and "activity" in lexicon.candidates[name].topics:
+            certainty *= tuning.activity_confidence
+        confidence.append(certainty * coverage.mean())
         runners_up.append(listed[~is_own][:_MAX_RUNNERS_UP].tolist())
     return torch.stack(confidence).where(names >= namer.problem.known, 1), runners_up

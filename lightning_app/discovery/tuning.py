@@ -43,6 +43,7 @@ class Tuning:
     # Confidence (describe.py) and senses (senses.py), in cosines
     confidence_temperature: float = 0.005
     coverage_margin: float = 0.015  # An image is half described if its best name leads by this.
+    activity_confidence: float = 0.75  # a factor in mixed photos, where activities are guesses
     usual_sense: float = 0.015  # the prior for the default tree's sense, and for WordNet's first
     label_margin: float = 0.028  # within which a name rivals a label, and a label's sense fits
 
