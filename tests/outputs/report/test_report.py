@@ -84,7 +84,9 @@ def test_the_page_writes_the_same_cells_as_python(page, tmp_path):
     rng = random.Random(0)
     rows = [["".join(rng.choices("ab ;|\t\n'\"=+-@,", k=6)) for _ in "12"] for _ in range(2000)]
     write_csv(tmp_path / "python.csv", ["key", "name"], rows)
-    page.add_script_tag(content=(files("lightning_app.outputs.report") / "templates/labels.js").read_text())
+    page.add_script_tag(
+        content=(files("lightning_app.outputs.report") / "templates/labels.js").read_text()
+    )
     written = page.evaluate("rows => csv(rows)", [["key", "name"], *rows])
     assert written == (tmp_path / "python.csv").read_bytes().decode("utf-8-sig")
     assert page.evaluate("csv([['a.jpg', 'a;=1+1']])") == 'a.jpg,"a;\'=1+1"\r\n'
