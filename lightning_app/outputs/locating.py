@@ -1,10 +1,13 @@
 """Finding a run's images again, by what they held, so that no result goes to another photo."""
 
 import glob
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from lightning_app.data.patterns import expand
 from lightning_app.data.remote import is_url
 from lightning_app.data.sources import Source, open_source
 from lightning_app.errors import InputError
@@ -54,7 +57,7 @@ def best_source(
             continue
         tried.append(images)
         try:
-            source = open_source(images) if isinstance(images, str | Sequence | None) else images
+            source = _open_rest(images) if isinstance(images, str | Sequence | None) else images
         except InputError as error:
             errors.append(error)
             continue
@@ -70,15 +73,19 @@ def best_source(
 def moved_keys(run: Run, pictures: Mapping[str, str]) -> dict[str, str]:
     """Return the new key of each of a run's images that has moved. `pictures` are by new key."""
     own = dict(zip(run.keys, run.pictures, strict=True))
-    elsewhere = {it: key for key, it in pictures.items() if it and own.get(key) != it}
+    new_keys = defaultdict(list)  # by picture, which may have exact copies
+    for key, picture in pictures.items():
+        if picture and own.get(key) != picture:
+            new_keys[picture].append(key)
     lost = (key for key, picture in own.items() if pictures.get(key) != picture)
-    return {key: elsewhere.pop(own[key]) for key in lost if own[key] in elsewhere}
+    return {key: new_keys[own[key]].pop(0) for key in lost if new_keys[own[key]]}
 
 
 def relocated(run: Run, pictures: Mapping[str, str]) -> Run:
     """Return a run under the keys that its pictures have now. The others move to `skipped`."""
     moves, pairs = moved_keys(run, pictures), zip(run.keys, run.pictures, strict=True)
-    lost = [key for key, it in pairs if key not in moves and (not it or pictures.get(key) != it)]
+    in_place = {key for key, picture in pairs if picture and pictures.get(key) == picture}
+    lost = [key for key in run.keys if key not in in_place and key not in moves]
     reasons = {key: CHANGED if key in pictures else GONE for key in lost}
     if lost and len(lost) == len(run.keys):
         raise InputError(
@@ -90,3 +97,15 @@ def relocated(run: Run, pictures: Mapping[str, str]) -> Run:
         moves.get(key, key): run.decisions[key] for key in run.keys if key in run.decisions
     }
     return replace(run, keys=Strings(moves.get(key, key) for key in run.keys), decisions=decisions)
+
+
+def _open_rest(images: Images) -> Source:
+    """Open those of several paths that still exist. A shell's `*` names each photo, for example."""
+    if images is None or isinstance(images, str) or len(images) == 1:
+        return open_source(images)
+    remaining = []
+    for pattern in images:
+        with suppress(InputError):
+            if is_url(pattern) or expand(pattern):
+                remaining.append(pattern)
+    return open_source(remaining or images)

@@ -186,7 +186,7 @@ class RunFolder:
             found: What the models found.
             new: Decisions to add to the record.
             config: The config of a new run. By default, the run is the same.
-            fresh: Set the earlier decisions aside.
+            fresh: Set the earlier decisions aside, except those on other commands' results.
 
         Yields:
             A folder in which to write any more of the run's files, and the results.
@@ -195,7 +195,7 @@ class RunFolder:
         with folder_lock(self.path), staged_results(self.path) as stage:
             record = read_record(self.path / RECORD)
             in_files = self._in_files(record, is_being_replaced=True)
-            earlier = [] if fresh else record + in_files
+            earlier = [it for it in record + in_files if not fresh or it.command != found.command]
             new = unrecorded(new, earlier)
             count, results = len(earlier) + len(new), apply_decisions(found, earlier + new)
             state = self._new_state(found.command, config, Path.cwd()) if config else self.state
@@ -210,7 +210,7 @@ class RunFolder:
             append_to_record(self.path / RECORD, in_files)
             if fresh:
                 set_aside(self.path / RECORD)
-            append_to_record(self.path / RECORD, new)
+            append_to_record(self.path / RECORD, earlier + new if fresh else new)
 
     @property
     def _is_released(self) -> bool:
@@ -241,7 +241,8 @@ class RunFolder:
                 before = apply_decisions(self.found, record[: self.state.in_tables])
                 time = modified_at(self.path / TABLES[self.state.command])
                 edits = unrecorded(changes(before, self.tables(), time), record)
-                return edits + (as_shown(before, record + edits) if edits else [])
+                has_moves = edits and before.command == "discover"
+                return edits + (as_shown(before, record + edits) if has_moves else [])
         return []
 
     def _released_decisions(self, is_being_replaced: bool) -> list[Decision]:

@@ -10,6 +10,7 @@ from lightning_app.errors import InputError
 from lightning_app.results.decisions import (
     ABOUT_ONE_IMAGE,
     Decision,
+    TagVerdict,
     latest,
     latest_categories,
 )
@@ -127,7 +128,10 @@ def changes(before: Run, edited: Run, time: int) -> list[Decision]:
         was, now = {it.path for it in old[key]}, {it.path for it in labels}
         about = pictures[key], key
         if before.command == "tag":
-            decisions += [Decision(time, "withdrawn", path, *about) for path in sorted(was - now)]
+            for path in sorted(was - now):
+                has_descendant = any(other[: len(path)] == path for other in now)
+                verdict: TagVerdict = "withdrawn" if has_descendant else "absent"
+                decisions.append(Decision(time, verdict, path, *about))
             decisions += [Decision(time, "present", path, *about) for path in sorted(now - was)]
         elif labels[0].name != old[key][0].name:
             decisions.append(Decision(time, "placed", (labels[0].name,), *about))

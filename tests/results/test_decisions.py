@@ -53,7 +53,7 @@ class User:
     def discover(self, *args, images="photos", k=3):
         models = [f"--{name.replace('_', '-')}={path}" for name, path in self.models.items()]
         own = [] if "--into" in args else ["--vocabulary=names.txt", f"--k={k}"]
-        self.run("discover", images, *models, *own, *args)
+        self.run("discover", *images.split(), *models, *own, *args)
 
     def tag(self, *args):
         model = f"--vision-language={self.models['vision_language']}"
@@ -240,6 +240,15 @@ def test_fresh_sets_the_record_aside_and_correct_restores_it(renamed):
     assert album("Hunde") == photos_of("red")
 
 
+def test_fresh_keeps_the_decisions_on_another_commands_results(renamed):
+    renamed.tag("--out=runs/discover")
+    renamed.run("correct", "runs/discover", renamed.save_tags("s", ["red-00.png"], present=[REX]))
+    renamed.tag("--out=runs/discover", "--fresh")
+    assert "animal|dog|Rex" not in tags("runs/discover")["red-00.png"]
+    renamed.discover()
+    assert album("Hunde") == photos_of("red")
+
+
 def test_scores_do_not_depend_on_decisions(user):
     for colour in COLOURS:
         user.add(*[colour] * 3, folder=f"classes/{colour}")
@@ -353,6 +362,19 @@ def test_a_name_changed_in_a_spreadsheet_has_its_own_sense_and_is_kept(user):
     assert album("golf ball") == {"red-00.png"}
 
 
+def test_a_tag_deleted_from_the_table_is_rejected_and_nothing_else_is_recorded(user):
+    user.tag()
+    table = Path("runs/tag/tags.jsonl")
+    first, *others = map(json.loads, table.read_text().splitlines())
+    first["tags"] = [tag for tag in first["tags"] if tag["name"] != "cat"]
+    table.write_text("\n".join(map(json.dumps, [first, *others])))
+    user.tag("--xmp")
+    user.tag("--xmp", "--out=elsewhere")
+    assert keywords(f"photos/{first['key']}") == {"animal|dog", "plant|daisy"}
+    [decision] = read_record(Path("runs/tag/decisions.jsonl"))
+    assert (decision.verdict, decision.path) == ("absent", ("animal", "cat"))
+
+
 def test_findings_survive_a_spreadsheet(user):
     for colour in COLOURS:
         user.add(*[colour] * 3, folder=f"classes/{colour}")
@@ -420,6 +442,27 @@ def test_a_run_finds_its_photos_after_a_move(renamed, moved):
     with chdir("third"):
         renamed.run("export", "../elsewhere/runs/discover", "--format=imagefolder", "--out=set")
     assert len(list(Path("third/set/Hunde").iterdir())) == 6
+
+
+def test_every_exact_copy_is_found_after_a_move(user):
+    shutil.copy("photos/red-00.png", "photos/red-copy.png")
+    user.discover()
+    Path("photos").rename("2026")
+    os.renames("2026", "photos/2026")
+    user.run("export", "runs/discover", "--format=xmp")
+    assert keywords("photos/2026/red-00.png") == keywords("photos/2026/red-copy.png") != set()
+
+
+def test_a_run_of_several_paths_is_exported_after_one_is_deleted(user):
+    user.add("red", "blue", folder="more")
+    user.discover(images="photos more")
+    shutil.rmtree("more")
+    user.run("export", "runs/discover", "--format=imagefolder", "--out=set")
+    assert len(list(Path("set").rglob("*.png"))) == 18
+    assert [row["key"] for row in rows("set/skipped.csv")] == [
+        "more/blue-19.png",
+        "more/red-18.png",
+    ]
 
 
 def test_a_result_in_python_leaves_out_a_replaced_photo(user):
