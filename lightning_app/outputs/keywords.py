@@ -16,6 +16,7 @@ from lightning_app.outputs.xmp.sidecars import (
 )
 from lightning_app.results.decisions import Decision
 from lightning_app.results.run import Run, Scored
+from lightning_app.taxonomy.wordnet import normalise
 
 
 def require_files(source: Source) -> dict[str, Path]:
@@ -63,6 +64,9 @@ def write_for_unchanged(run: Run, source: Source, dry_run: bool) -> list[Outcome
 
 def _keyword_decision(decision: Decision, labels: Sequence[Scored]) -> KeywordDecision:
     path, seconds = decision.subject or labels[0].path, decision.time / 1000
-    if decision.verdict in ("shown", "cleared", "withdrawn"):
+    was_split_off = decision.verdict == "named" and normalise(decision.name) != normalise(
+        labels[0].name
+    )
+    if was_split_off or decision.verdict in ("shown", "cleared", "withdrawn"):
         return KeywordDecision(path, "cleared", seconds)
     return KeywordDecision(path, "rejected" if decision.verdict == "absent" else "added", seconds)

@@ -8,7 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from lightning_app.results.decisions import ABOUT_ONE_IMAGE, TAG_VERDICTS, Decision
+from lightning_app.results.decisions import (
+    ABOUT_ONE_IMAGE,
+    TAG_VERDICTS,
+    Decision,
+    latest_categories,
+)
 from lightning_app.results.following import Prediction, chances, predict
 from lightning_app.results.labels import Label, TagIndex, category_named
 from lightning_app.results.run import Run, sparse_rows
@@ -24,7 +29,7 @@ class Decided(NamedTuple):
     prediction: Prediction | None  # of those C, if the run has `points`
 
 
-def apply_decisions(found: Run, decisions: Iterable[Decision]) -> Run:
+def apply_decisions(found: Run, decisions: Sequence[Decision]) -> Run:
     """Return a run as the user decided it. Decisions about other pictures have no effect."""
     if found.command != "discover":
         by_row = _by_row(found.pictures, (it for it in decisions if it.command == found.command))
@@ -34,7 +39,9 @@ def apply_decisions(found: Run, decisions: Iterable[Decision]) -> Run:
             )
         return _apply_to_tags(found, by_row) if by_row else found
     holding = holding_categories(found.keys, found.pictures, decisions)
-    return decide_categories(found, holding).results if holding and found.labels else found
+    if not (holding and found.labels):
+        return found
+    return decide_categories(found, holding, decisions).results
 
 
 def holding_categories(
@@ -73,31 +80,41 @@ def decided_categories(found: Iterable[Label], decisions: Iterable[Decision]) ->
     return {name: describe(decision, known.get(name)) for name, decision in by_name.items()}
 
 
-def decide_categories(found: Run, holding: Mapping[int, Decision]) -> Decided:
-    """Apply the result of `holding_categories`. Undecided images follow a review's answers."""
+def decide_categories(
+    found: Run, holding: Mapping[int, Decision], decisions: Iterable[Decision]
+) -> Decided:
+    """Apply those of the `decisions` that `holding_categories` returned.
+
+    Undecided images follow a review's answers. An image of a named category follows only the later
+    answers about that category's own images, which split it.
+    """
     assert found.outliers is not None
     labels = {normalise(label.name): label for label in found.labels}
     labels |= decided_categories(found.labels, holding.values())
     columns = {name: column for column, name in enumerate(labels)}
-    assignments = np.array([columns[normalise(it.name)] for it in found.labels])[found.assignments]
-    examples, is_named = np.full(len(assignments), -1), np.zeros(len(assignments), bool)
+    as_found = np.array([columns[normalise(it.name)] for it in found.labels])[found.assignments]
+    assignments, examples, named_at = as_found.copy(), np.full(len(as_found), -1), {}
     for row, decision in holding.items():
         if decision.verdict in ABOUT_ONE_IMAGE:
             examples[row] = columns[normalise(decision.name)]
         elif decision.verdict == "named":
-            assignments[row], is_named[row] = columns[normalise(decision.name)], True
+            assignments[row], named_at[row] = columns[normalise(decision.name)], decision.time
 
     scores, prediction = found.scores.data, None
     if found.points is not None:
         prediction = predict(found.points, assignments, examples, len(labels))
-    if prediction and any(decision.verdict == "answered" for decision in holding.values()):
-        assignments = np.where(is_named, assignments, prediction.classes)
-        scores = chances(prediction.fits, assignments)
+    if answers := {row: it for row, it in holding.items() if it.verdict == "answered"}:
+        # Without points, a catalogue that was fitted to the answers has sorted the images.
+        followed = prediction.classes.copy() if prediction else as_found
+        split_at = _split_times(answers, decisions, as_found, columns)
+        for row, time in named_at.items():
+            if time >= split_at.get((assignments[row], followed[row]), 0):
+                followed[row] = assignments[row]
+        assignments = followed
+        scores = chances(prediction.fits, assignments) if prediction else scores
     is_example, categories = examples >= 0, list(labels.values())
-    assignments, scores = (
-        np.where(is_example, examples, assignments),
-        np.where(is_example, 1, scores),
-    )
+    assignments = np.where(is_example, examples, assignments)
+    scores = np.where(is_example, 1, scores)
     results = replace(
         found.with_categories(categories, assignments, scores),
         outliers=found.outliers & ~is_example,
@@ -105,6 +122,24 @@ def decide_categories(found: Run, holding: Mapping[int, Decision]) -> Decided:
         points=None,
     )
     return Decided(results, categories, examples, prediction)
+
+
+def _split_times(
+    answers: Mapping[int, Decision],
+    decisions: Iterable[Decision],
+    as_found: np.ndarray,
+    columns: Mapping[str, int],
+) -> dict[tuple[int, int], int]:
+    """Return when an answer last moved an image between two categories, by (from, to)."""
+    answered = {it.picture for it in answers.values()}
+    own = (it for it in decisions if it.picture in answered and it.verdict != "answered")
+    before, times = latest_categories(own), {}
+    for row, answer in sorted(answers.items(), key=lambda it: it[1].time):
+        last, origin = before.get(answer.picture), int(as_found[row])
+        if last and last.verdict != "shown":
+            origin = columns.get(normalise(last.name), origin)
+        times[origin, columns[normalise(answer.name)]] = answer.time
+    return times
 
 
 def _by_row(pictures: Sequence[str], decisions: Iterable[Decision]) -> dict[int, list[Decision]]:

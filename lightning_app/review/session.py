@@ -197,7 +197,7 @@ class Review:
     def _update(self) -> None:
         found = self._found
         self._holding = holding_categories(found.keys, found.pictures, self._decisions)
-        decided = decide_categories(found, self._holding)
+        decided = decide_categories(found, self._holding, self._decisions)
         self.results, self._labels, self._examples, prediction = decided
         assert prediction
         self._prediction, self._is_example = prediction, self._examples >= 0

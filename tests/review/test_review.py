@@ -134,12 +134,34 @@ def test_named_and_placed_images_stay_and_names_keep_their_spelling(review):
     named = [key for key in ids if key.startswith("blue")]
     review.decide(Decision(now(), "named", ("Meer",), ids[key], key) for key in named)
     review.decide([Decision(now(), "placed", ("odd",), ids["lime-00.png"], "lime-00.png")])
-    for colour in COLOURS:
+    for colour in ("red", "lime", "yellow"):
         review.label(f"{colour}-01.png", found.upper() if colour == "red" else colour)
     labels = names(review)
-    assert [labels[key] for key in named] == ["Meer", "blue", *["Meer"] * 10]
+    assert {labels[key] for key in named} == {"Meer"}
     assert (labels["lime-00.png"], labels["red-05.png"]) == ("odd", found.upper())
     assert review.suggestions("red-05.png", 3)[0][0] == found.upper()
+
+
+def test_later_answers_split_a_renamed_category(review, discover, imagetaxa):
+    ids, found = pictures(review), names(review)
+    named = [key for key in ids if found[key] == found["red-00.png"]]
+    [other] = {key.split("-")[0] for key in named} - {"red"}
+    review.decide(Decision(now(), "named", ("Bunt",), ids[key], key) for key in named)
+    imagetaxa("export", RUN, "--format=xmp")
+    for number in range(2):
+        review.label(f"red-0{number}.png", "Rot")
+        review.label(f"{other}-0{number}.png", "Bunt")
+    split = {key: "Rot" if "red" in key else "Bunt" for key in named}
+    assert split.items() <= names(review).items()
+    imagetaxa("export", RUN, "--format=xmp")
+    assert ">Bunt<" not in Path("photos/red-05.png.xmp").read_text()
+    discover()
+    discover("--into", RUN, "--out=next")
+    assert split.items() <= table().items() and split.items() <= table("next").items()
+    review = Review(RUN)
+    while review.undo():
+        pass
+    assert {names(review)[key] for key in named} == {"Bunt"}
 
 
 def test_later_runs_follow_the_answers(review, discover, add_photos):

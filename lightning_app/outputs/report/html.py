@@ -97,7 +97,8 @@ def _decided_content(keys: Sequence[str], results: Run) -> dict[str, Any]:
 
 def followed_content(keys: Sequence[str], results: Run) -> dict[str, Any] | None:
     """Return the categories and scores that a review's answers give the page's images, if any."""
-    if not any(own[-1].verdict == "answered" for own in results.decisions.values()):
+    times = [own[-1].time for own in results.decisions.values() if own[-1].verdict == "answered"]
+    if not times:
         return None
     row_of = {key: row for row, key in enumerate(results.keys)}
     rows = [row_of[key] for key in keys]
@@ -105,6 +106,7 @@ def followed_content(keys: Sequence[str], results: Run) -> dict[str, Any] | None
         "names": [label.name for label in results.labels],
         "assignments": results.assignments[rows].astype(np.uint32),
         "scores": percent(results.scores.data[rows]),
+        "time": max(times),
     }
 
 

@@ -49,8 +49,10 @@ function replay() {
   const asFound = data.categories.map(found => named(found.name, found));
   const undecided = data.followed?.names.map(name => named(name)) ?? asFound;
   [categoryByImage, verdicts] = [Array.from((data.followed ?? data).assignments, at => undecided[at]), everyImage.map(() => "")];
-  for (const { id, verdict, path: [name] } of [...decided.values()].flat().sort(inOrder)) {
+  for (const { id, verdict, path: [name], time } of [...decided.values()].flat().sort(inOrder)) {
     for (const image of verdict === NO_DECISION ? [] : imagesWith(id)) {
+      const wasSplitOff = verdict === "named" && time < data.followed?.time && categoryOf(image) !== named(name);
+      if (wasSplitOff) continue; // It followed a later answer.
       [categoryByImage[image], verdicts[image]] = [named(name), verdict];
       if (verdict === "named" || verdict === "answered") Object.assign(categoryOf(image), { name, confirmed: true });
     }

@@ -46,7 +46,8 @@ function labelsFile() {
   for (const row of rows) {
     const [latest] = decided.get(row.picture) ?? [];
     Object.assign(row, { imagetaxa_format: LABELS_FORMAT, saved_as: row.name });
-    if (latest) Object.assign(row, { decision: latest.verdict, time: new Date(latest.time).toISOString() });
+    const wasSplitOff = latest?.verdict === "named" && normalise(latest.path[0]) !== normalise(row.name);
+    if (latest && !wasSplitOff) Object.assign(row, { decision: latest.verdict, time: new Date(latest.time).toISOString() });
   }
   return csv([LABELS_COLUMNS, ...rows.map(row => LABELS_COLUMNS.map(column => row[column]))]);
 }
