@@ -145,7 +145,8 @@ def find_files(root: Path, everything: bool = False) -> tuple[list[str], int]:
     """
     real_root = root.resolve()
     keys: list[str] = []
-    folders, visited, ignored = deque([""]), set(real_root.parents), 0
+    folders, ignored = deque([""]), 0
+    visited = set(real_root.parents)  # A link to a folder above `root` is not followed.
     while folders:
         prefix = folders.popleft()
         if (real := (root / prefix).resolve()) in visited:
@@ -159,7 +160,8 @@ def find_files(root: Path, everything: bool = False) -> tuple[list[str], int]:
                 raise
             keys.append(prefix.removesuffix("/"))
             continue
-        wanted = [] if prefix and EXPORT_MARKER in entries else _input_names(entries)
+        is_nested_export = prefix and EXPORT_MARKER in entries
+        wanted = [] if is_nested_export else _input_names(entries)
         if is_in_library(real):
             wanted = [name for name in wanted if not is_library_data(real / name)]
         if everything:

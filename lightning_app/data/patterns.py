@@ -26,12 +26,12 @@ def expand(pattern: str) -> list[Path]:
             "'https://host/{000..099}.tar' or 's3://bucket/shards/'."
         )
     extensions = re.search(r"\*\.\{[^{}]*\}$", pattern)
-    start = extensions.start() if extensions else len(pattern)
+    ending = extensions[0] if extensions else ""  # such as *.{jpg,png}
     paths: list[Path] = []
-    for head in _alternatives(pattern[:start]):
-        names = [head + tail for tail in _alternatives(pattern[start:])]
+    for head in _alternatives(pattern.removesuffix(ending)):
+        names = [head + tail for tail in _alternatives(ending)]
         if not (found := [path for name in names for path in _glob(Path(name).expanduser())]):
-            raise InputError(f"{head}{pattern[start:]} does not exist: check the path.")
+            raise InputError(f"{head}{ending} does not exist: check the path.")
         paths += found
     return paths
 

@@ -67,7 +67,8 @@ class ImageEncoder:
         """
         if not inputs.digests:
             return inputs.cached.clone  # A worker's shared tensor keeps a file open.
-        normalise, _ = self.preprocess.normalise, self.backbone  # Load both before threads start.
+        _ = self.backbone  # Load it, and the preprocessing, before threads start.
+        normalise = self.preprocess.normalise
         wait = self.runtime.submit(
             lambda pixels: self.forward(normalise(pixels).to(self.runtime.dtype)), inputs.pixels
         )

@@ -74,9 +74,10 @@ def audited_run(folder: RunFolder) -> Run:
 def _without_kept(duplicates: Mapping[str, str], kept: Mapping[str, Decision]) -> dict[str, str]:
     """Take the images that the user kept out of `duplicates`: one file of each picture."""
     copies = sorted(kept.keys() & {*duplicates, *duplicates.values()})
+    # Prefer the file that the user decided on, and then the one that the audit would keep.
     copies.sort(key=lambda key: (key != kept[key].key, key in duplicates))
-    files = {kept[key].picture: key for key in reversed(copies)}
-    chosen = {key: files[kept[key].picture] for key in copies}
+    preferred = {kept[key].picture: key for key in reversed(copies)}
+    chosen = {key: preferred[kept[key].picture] for key in copies}
     originals = {key: chosen.get(best, best) for key, best in duplicates.items()} | chosen
     return {key: original for key, original in originals.items() if key != original}
 

@@ -101,14 +101,11 @@ class TagJob(RecordingJob[TagSettings]):
     def _earlier_images(self) -> list[Run]:
         """Return the cached results of the decided pictures that are absent, and of some others."""
         assert self.folder
-        present, decided = (
-            set(self.found.pictures),
-            {it.picture for it in self.recorded if it.command == "tag"},
-        )
-        others = sorted(self.folder.last_pictures() - decided)[
-            : max(_MAX_EARLIER - len(present), 0)
-        ]
-        batch = from_cache(sorted({*decided, *others} - present), self.encoders())
+        present = set(self.found.pictures)
+        decided = {it.picture for it in self.recorded if it.command == "tag"}
+        shortfall = max(_MAX_EARLIER - len(present), 0)
+        undecided = sorted(self.folder.last_pictures() - decided)[:shortfall]
+        batch = from_cache(sorted({*decided, *undecided} - present), self.encoders())
         return [self._tag(batch)] if batch.samples else []
 
     def _write(self, stage: Path, out: Path, results: Run, notice: str) -> None:

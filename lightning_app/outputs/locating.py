@@ -62,8 +62,9 @@ def best_source(
             errors.append(error)
             continue
         pictures = identify(source)
-        found.append((sum(map(bool, pictures.values())), source, pictures))
-        if found[-1][0] >= wanted:
+        matches = sum(map(bool, pictures.values()))
+        found.append((matches, source, pictures))
+        if matches >= wanted:
             break
     if not found:
         raise InputError(f"{errors[0]} Say where the run's images are now with --images.")

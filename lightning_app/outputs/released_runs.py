@@ -21,7 +21,8 @@ _MAX_THUMBNAIL_ERROR = 8  # the mean difference of 16 × 16 pixels, of 255, for 
 def working_folder(folder: Path, config: Mapping[str, Any]) -> Path:
     """Return the folder that the run was started in, if its relative `out` tells."""
     parts, out = folder.resolve().parts, Path(config.get("out") or "/").parts
-    return Path(*parts[: -len(out) or None]) if parts[len(parts) - len(out) :] == out else Path()
+    depth = len(parts) - len(out)
+    return Path(*parts[:depth]) if parts[depth:] == out else Path()
 
 
 def verified_pictures(source: Source, page: Mapping[str, Any] | None) -> dict[str, str]:

@@ -197,12 +197,14 @@ class RunFolder:
             in_files = self._in_files(record, is_being_replaced=True)
             earlier = [it for it in record + in_files if not fresh or it.command != found.command]
             new = unrecorded(new, earlier)
-            count, results = len(earlier) + len(new), apply_decisions(found, earlier + new)
+            decisions = earlier + new
+            results = apply_decisions(found, decisions)
             state = self._new_state(found.command, config, Path.cwd()) if config else self.state
             identity = self._identity(found, fresh)
-            state = replace(state, in_tables=count, identity=identity)
-            text = json.dumps(asdict(replace(state, in_catalogue=count) if config else state))
-            (stage / _STATE).write_text(text, encoding="utf-8")
+            state = replace(state, in_tables=len(decisions), identity=identity)
+            if config:  # Only a new run writes a catalogue.
+                state = replace(state, in_catalogue=len(decisions))
+            (stage / _STATE).write_text(json.dumps(asdict(state)), encoding="utf-8")
             if config or self._is_released or found is not self.found:
                 save_run(stage / _FOUND, found)
             write_tables(stage, results)
@@ -210,10 +212,11 @@ class RunFolder:
             append_to_record(self.path / RECORD, in_files)
             if fresh:
                 set_aside(self.path / RECORD)
-            append_to_record(self.path / RECORD, earlier + new if fresh else new)
+            append_to_record(self.path / RECORD, decisions if fresh else new)
 
     @property
     def _is_released(self) -> bool:
+        """Whether the folder has no state file: version 0.1.0 wrote it, or it holds no run."""
         return not (self.path / _STATE).exists()
 
     def _identity(self, found: Run, fresh: bool) -> str:

@@ -83,7 +83,8 @@ def _json_lines(run: Run) -> Iterator[str]:
         tag: f'{{"name": {_json(label.name)}, "path": {_json(label.path)}, "score": '
         for tag, label in used.items()
     }
-    step = _CHUNK_SCORES * len(run.keys) // (run.scores.nnz + len(run.keys) + 1) + 1
+    scores_per_image = run.scores.nnz // max(len(run.keys), 1) + 1
+    step = _CHUNK_SCORES // scores_per_image + 1
     for start in range(0, len(run.keys), step):
         part = run.scores[start : start + step]
         pairs = zip(*(column.tolist() for column in best_first(part)), strict=True)

@@ -48,14 +48,15 @@ class ImageNet(Layout):
         files = self._flat_files() if self._is_flat(split) else None
         synsets = sorted(files or self._synsets(split))
         if name != split:
-            if missing := set(wanted := imagenet_100()).difference(synsets):
+            wanted = imagenet_100()
+            if missing := set(wanted).difference(synsets):
                 raise InputError(
                     f"{self.root / self._folder(split)} lacks {len(missing)} of ImageNet-100's "
                     f"classes, such as {min(missing)}: unpack them there."
                 )
             synsets = wanted
         truth: dict[str, Truth] = {}
-        old: list[str] = []
+        old: list[str] = []  # the images of GCD's "old" classes, which are the first half
         for index, synset in enumerate(synsets):
             paths = files[synset] if files else self._class_files(split, synset)
             truth |= dict.fromkeys(paths, Truth(plain_class_name(synset)))

@@ -122,9 +122,11 @@ class Embedded:
         """Return the garbled forms in which version 0.1.0 copied the IPTC keywords."""
         values = self._blocks.iptc.get(_IPTC_KEYWORDS, [])
         misread = {SUBJECT.parse(value.decode("cp1252", "replace")) for value in values}
-        with suppress(UnreadableXmpError):
-            return misread.difference(self.flat_keywords([]), map(SUBJECT.parse, self._names))
-        return set()
+        try:
+            correct = [*self.flat_keywords([]), *map(SUBJECT.parse, self._names)]
+        except UnreadableXmpError:  # Without the correct forms, none is known to be garbled.
+            return set()
+        return misread.difference(correct)
 
     def is_overridden_by(self, tag: str) -> bool:
         """Return whether the XMP property `tag`, in a sidecar, would replace a value from EXIF."""
@@ -133,7 +135,10 @@ class Embedded:
         return any(re.search(key, tag) and self._exif_names & _OVERRIDES[key] for key in _OVERRIDES)
 
     def remove_overriding_copies(self, sidecar: Packet, start: bytes) -> None:
-        """Remove the copies of the image's XMP that override EXIF, unless they are from `start`."""
+        """Remove from a sidecar the copies of the image's XMP that would override its EXIF.
+
+        Properties that are in `start`, the XMP that the sidecar was created from, stay.
+        """
         copies = sidecar.properties(skip=Packet(start).has)
         for packet in self.packets:
             for tag, values in packet.properties(skip=is_keyword_field).items():
