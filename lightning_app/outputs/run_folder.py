@@ -243,7 +243,7 @@ class RunFolder:
             if self._has_edited_table():
                 before = apply_decisions(self.found, record[: self.state.in_tables])
                 time = modified_at(self.path / TABLES[self.state.command])
-                edits = unrecorded(changes(before, self.tables(), time), record)
+                edits = unrecorded(changes(before, self.tables(), time, "absent"), record)
                 has_moves = edits and before.command == "discover"
                 return edits + (as_shown(before, record + edits) if has_moves else [])
         return []

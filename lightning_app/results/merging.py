@@ -118,8 +118,13 @@ def as_shown(results: Run, record: Sequence[Decision]) -> list[Decision]:
     return shown
 
 
-def changes(before: Run, edited: Run, time: int) -> list[Decision]:
-    """Return the decisions that a user made by editing a run's table. A dropped image has none."""
+def changes(
+    before: Run, edited: Run, time: int, removed: TagVerdict = "withdrawn"
+) -> list[Decision]:
+    """Return the decisions that a user made by editing a run's table. A dropped image has none.
+
+    `removed` is the verdict on a deleted tag. The default rejects nothing, as suits a filter.
+    """
     pictures, old = dict(zip(before.keys, before.pictures, strict=True)), before.by_key()
     decisions = []
     for key, labels in edited.by_key().items():
@@ -130,7 +135,7 @@ def changes(before: Run, edited: Run, time: int) -> list[Decision]:
         if before.command == "tag":
             for path in sorted(was - now):
                 has_descendant = any(other[: len(path)] == path for other in now)
-                verdict: TagVerdict = "withdrawn" if has_descendant else "absent"
+                verdict: TagVerdict = "withdrawn" if has_descendant else removed
                 decisions.append(Decision(time, verdict, path, *about))
             decisions += [Decision(time, "present", path, *about) for path in sorted(now - was)]
         elif labels[0].name != old[key][0].name:

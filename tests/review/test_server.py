@@ -24,6 +24,7 @@ from lightning_app.data.images.identity import picture_id
 from lightning_app.files import write_atomic
 from lightning_app.outputs.report import categories_page
 from lightning_app.outputs.report.html import read_page
+from lightning_app.results.decisions import read_record
 from lightning_app.review.spot_check import wilson_interval
 from tests.support import ROOT
 from tests.support.browsers import wait_for
@@ -203,6 +204,31 @@ def test_a_rename_reaches_the_images_that_the_page_lacks(page, serve, discover, 
     expect_saved(page)
     expected = dict([("Hunde", members), other])
     wait_for(lambda: stored_images(RUN) == expected)  # while the server runs
+
+
+def test_the_page_shows_a_renamed_category_that_answers_split(page, serve, imagetaxa):
+    server = serve()
+    (old, members), _ = stored_images(RUN).items()
+    page.goto(server.address)
+    rename(page, old, "Bunt")
+    expect_saved(page)
+    page.goto(server.address + "#review")
+    for _ in range(8):
+        answer(page)
+    asked(page)
+    expect_saved(page)
+    page.goto(server.address + "#")
+    colours = {truth(key) for key in members}
+    wait_for(lambda: colours <= stored_images(RUN).keys() and "Bunt" not in stored_images(RUN))
+    split = stored_images(RUN)
+    expect(page.locator(".card", has_text="Bunt")).to_have_count(0)
+    expect(page.locator(".card")).to_have_count(len(split))
+
+    page.goto(Path(RUN, "report.html").absolute().as_uri())
+    rename(page, min(split.keys() - colours), "Other")
+    imagetaxa("correct", RUN, save(page, "labels.csv"))
+    named = {it.name for it in read_record(Path(RUN, "decisions.jsonl")) if it.verdict == "named"}
+    assert named == {"Bunt", "Other"}
 
 
 def test_a_tag_is_saved_and_an_image_in_a_shard_is_shown(page, serve, imagetaxa, tiny_siglip):
