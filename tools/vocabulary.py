@@ -91,8 +91,11 @@ def is_sensitive(name: str, topic: str) -> bool:
     """Return whether a listed name is sensitive in the sense that its list gives it."""
     if topic == "by-colour":  # The user asked for colours.
         return False
-    node = entry_level.find(name)
-    if node is not None and default_tree(sensitive=True).tags[node].sensitive:
+    nodes = [entry_level.find(name)]
+    if name.endswith("ing"):  # `praying` is as sensitive as the activity `prayer`.
+        nouns = (entry_level.find(name.removesuffix("ing") + end) for end in ("", "e", "er"))
+        nodes += [it for it in nouns if it is not None and entry_level.facet(it) == "activity"]
+    if any(it is not None and default_tree(sensitive=True).tags[it].sensitive for it in nodes):
         return True
     return topic not in ("activity", "living") and name.lower() in sensitive_names()
 
@@ -113,9 +116,9 @@ def candidates() -> list[Candidate]:
             known = plain.get(key := normalise(name), Candidate(name))
             sensitive = is_sensitive(name, topic) and (key not in plain or known.sensitive)
             # A row for an aspect's basic word stands apart, since only that aspect uses it.
-            key = key, topic if topic.startswith("by-") else template
-            row = rows.get(key) or replace(known, template=template)
-            rows[key] = replace(
+            place = key, topic if topic.startswith("by-") else template
+            row = rows.get(place) or replace(known, template=template)
+            rows[place] = replace(
                 row,
                 topics=(*row.topics, topic),
                 tier=max(row.tier, int(tier or 2)),

@@ -92,7 +92,7 @@ def _confidence_and_runners_up(
         images = namer.problem.embeddings[rows[:: -(-len(rows) // _MAX_IMAGES)]] - namer.offset
         leads = namer.scores(images, listed).amax(1) - namer.scores(images, name[None])[:, 0]
         coverage = ((tuning.coverage_margin - leads) / tuning.confidence_temperature).sigmoid()
-        certainty = 1 if is_mixed and lexicon.is_broad[name] else posterior[0]
+        certainty = 1.0 if is_mixed and lexicon.is_broad[name] else float(posterior[0])
         if is_mixed and "activity" in lexicon.candidates[name].topics:
             certainty *= tuning.activity_confidence
         confidence.append(certainty * coverage.mean())

@@ -98,15 +98,15 @@ def split_dissimilar(points: Tensor, clusters: Tensor, labels: Tensor, tuning: T
     return clusters.where(~split, clusters + k).unique(return_inverse=True)[1]
 
 
-def only_name(scores: Tensor, clusters: Tensor, tuning: Tuning) -> int | None:
-    """Return one name for all images, if the clusters' own names gain less than a category costs.
+def only_name(scores: Tensor, names: Tensor, clusters: Tensor, tuning: Tuning) -> int | None:
+    """Return one of `names` [C] for all, if the clusters' own gain less than a category costs.
 
     The space is fitted to each collection, so it shows clusters even in the photos of one subject.
     """
     sums = cluster_sums(scores, clusters, int(clusters.max()) + 1)
-    shared, name = sums.sum(0).max(0)
+    shared, best = sums.sum(0).max(0)
     gain = tuning.name_weight * (sums.amax(1).sum() - shared)
-    return int(name) if gain < category_cost(len(scores), 1, tuning) else None
+    return int(names[best]) if gain < category_cost(len(scores), 1, tuning) else None
 
 
 def _best_merges(hierarchy: Hierarchy, singles: np.ndarray, values: np.ndarray) -> list[bool]:

@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,10 @@ class Tuning:
 
 
 # With an aspect or a short list, the names decide the groups more than the looks do.
-_STEERED = {"text": 30.0, "centring": 0.5}
-WITH_ASPECT = _STEERED | {"cost": 0.9}
+_STEERED: dict[str, Any] = {"text": 30.0, "centring": 0.5}
+WITH_ASPECT: dict[str, Any] = _STEERED | {"cost": 0.9}
 WITH_SHORT_LIST = _STEERED | {"name_weight": 20.0}
-WITH_LONG_LIST = {"cost": 0.3}  # So many names ask for fine distinctions.
+WITH_LONG_LIST: dict[str, Any] = {"cost": 0.3}  # So many names ask for fine distinctions.
 # By how much, in cosines, an aspect's word must beat `other`, or for `kind` must beat `photograph`
 MARGINS = {"place": 0.012, "activity": 0.035, "kind": 0.015}
 DEFAULT_MARGIN = -0.01  # Nearly every picture has a colour, a material and a texture.

@@ -59,5 +59,5 @@ def test_the_shipped_table_has_every_list_and_the_indexes_every_prompt():
 
 def test_sensitive_names_of_the_lists_need_the_setting():
     usual, whole = ({it.name for it in vocabulary.default_candidates("subject", s)} for s in (0, 1))
-    assert {"prison cell", "black"} <= whole - usual
+    assert {"prison cell", "black", "praying", "protesting"} <= whole - usual
     assert {"hugging", "polar bear"} <= usual

@@ -70,8 +70,8 @@ def _initial_clusters(namer: Namer, options: Options) -> tuple[Tensor, Tensor, T
         clusters = split_dissimilar(points, clusters, sample.labels, tuning)
         clusters = _refine(sampled, points, clusters, names).clusters
         if not (problem.known or lexicon.is_short):
-            name = only_name(scores, clusters, tuning)
-            if name is not None and _QUALITIES.isdisjoint(lexicon.candidates[names[name]].topics):
+            name = only_name(scores, names, clusters, tuning)
+            if name is not None and _QUALITIES.isdisjoint(lexicon.candidates[name].topics):
                 return torch.zeros_like(clusters)
         always = lexicon.is_broad[names]
         return merge_namesakes(points, scores, clusters, problem.known, tuning, always)
