@@ -2,10 +2,13 @@
 
 import copy
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from lightning_app.api import inputs
 from lightning_app.api.calls import public_call, settings_from, takes
@@ -20,12 +23,17 @@ from lightning_app.jobs.job import run_batches, run_job
 from lightning_app.jobs.settings import DiscoverySettings
 from lightning_app.outputs.results_folder import staged_results
 from lightning_app.outputs.run_folder import RunFolder
+from lightning_app.strings import Strings
 
 
 @takes(DiscoverySettings)
 @public_call()
 def discover(
-    images: Images | Embeddings, *, features: Embeddings | None = None, **settings: Any
+    images: Images | Embeddings,
+    *,
+    features: Embeddings | None = None,
+    keys: Iterable[Any] | None = None,
+    **settings: Any,
 ) -> Categories:
     """Sort images into categories, and name each category.
 
@@ -42,6 +50,7 @@ def discover(
             `vision_language` model.
         features: An [N, F] array of the same images' features from a self-supervised model. Only
             for use with embeddings, which are otherwise clustered alone.
+        keys: With an array of embeddings, the key of each row. A `.npz` file has its own.
 
     Returns:
         A `Categories`, whose DataFrames list the categories, each image's category, and the images
@@ -54,7 +63,7 @@ def discover(
         >>> found = discover("photos/", k=3)
         >>> found.categories[["name", "size", "confidence"]]
     """
-    return _discover(_job(settings), images, features)
+    return _discover(_job(settings), images, features, keys)
 
 
 class Catalogue:
@@ -89,14 +98,18 @@ class Catalogue:
 
     @public_call()
     def __call__(
-        self, images: Images | Embeddings, *, features: Embeddings | None = None
+        self,
+        images: Images | Embeddings,
+        *,
+        features: Embeddings | None = None,
+        keys: Iterable[Any] | None = None,
     ) -> Categories:
         """Sort images into the categories. The arguments are as for `discover`.
 
         Returns:
             A `Categories` that lists only the categories that received an image.
         """
-        return _discover(copy.copy(self._job), images, features)
+        return _discover(copy.copy(self._job), images, features, keys)
 
     @public_call()
     def save(self, folder: File) -> None:
@@ -143,32 +156,14 @@ def _earlier_run(earlier: File | Categories) -> dict[str, Any]:
     return {**models, **Classifier.load(folder.path).model_names, "into": folder.path}
 
 
-def _discover(job: DiscoveryJob, images: Any, features: Embeddings | None) -> Categories:
-    if not inputs.is_embeddings(images):
-        if features is not None:
-            raise InputError("`features` is only for precomputed embeddings: leave it out.")
-        run_job(job, inputs.source(images))
-        return Categories.of(job, job.source, job.images)
-    embedded = _precomputed(images, features)
-    if not job.earlier:
-        inputs.check_width(embedded.embeddings, job.text_encoder)
-    elif (widths := tuple(map(len, job.earlier.space[:2]))) != _widths(embedded):
-        raise InputError(
-            "These categories need embeddings of {} dimensions and `features` of {}: give both, or "
-            "give the images.".format(*widths)
-        )
+def _discover(job: DiscoveryJob, images: Any, features: Any, keys: Any) -> Categories:
+    if not (given := inputs.embedding_rows(images, features, keys)):
+        run_job(job, source := inputs.source(images))
+        return Categories.of(job, source, job.images)
+    job.check_embeddings(given)
+    embeddings = torch.from_numpy(given.embeddings).half()
+    features = embeddings if given.features is None else torch.from_numpy(given.features).half()
+    names = Strings(given.rows)
+    embedded = EmbeddedImages.numbered(embeddings, features)._replace(keys=names, pictures=names)
     run_batches(job, [embedded])
-    return Categories.of(job, None, embedded)
-
-
-def _widths(images: EmbeddedImages) -> tuple[int, int]:
-    return images.embeddings.shape[1], images.features.shape[1]
-
-
-def _precomputed(array: Any, features: Any) -> EmbeddedImages:
-    """Validate the user's embeddings and optional features."""
-    embeddings = inputs.unit_rows(array)
-    features = embeddings if features is None else inputs.unit_rows(features)
-    if len(features) != len(embeddings):
-        raise InputError(f"`features` needs a row for each of the {len(embeddings):,} embeddings.")
-    return EmbeddedImages.numbered(embeddings.half(), features.half())
+    return Categories.of(job, given, embedded)

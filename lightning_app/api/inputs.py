@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from lightning_app.data.embedding_rows import SUFFIXES, EmbeddingRows
 from lightning_app.data.folder import find_files
 from lightning_app.data.listed import Listed
 from lightning_app.data.parquet import is_parquet
@@ -20,13 +19,11 @@ from lightning_app.data.patterns import expand
 from lightning_app.data.remote import is_url
 from lightning_app.data.shards import is_shard
 from lightning_app.data.sources import Source, open_source
-from lightning_app.embedding.index import embed_texts
-from lightning_app.embedding.text import TextEncoder
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.tree_files import read_tree
 from lightning_app.taxonomy.wordnet import normalise
-from lightning_app.taxonomy.words.vocabulary import distinct, prompt
+from lightning_app.taxonomy.words.vocabulary import distinct
 
 File = str | os.PathLike[str]
 OneImage = File | Image.Image | bytes | np.ndarray | Tensor
@@ -37,7 +34,9 @@ _CHANNELS = (1, 3, 4)
 
 
 def is_embeddings(images: Any) -> bool:
-    """Return whether `images` is an array with too few dimensions to be pixels in colour."""
+    """Return whether `images` is a NumPy file, or an array too flat to be pixels in colour."""
+    if isinstance(images, str | os.PathLike):
+        return Path(images).suffix.lower() in SUFFIXES and not Path(images).is_dir()
     return is_array(images) and images.ndim < 3
 
 
@@ -135,28 +134,17 @@ def _from_pixels(array: np.ndarray | Tensor, position: int) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).copy()
 
 
-def unit_rows(array: Any) -> Tensor:
-    """Validate embeddings [N, D], and return a normalised float32 copy on the CPU."""
-    if not is_array(array) or array.ndim != 2 or 0 in array.shape:
-        raise InputError(
-            "An array must hold embeddings of shape [N, D], with a row for each image. "
-            "To pass one grey image, put it in a list."
-        )
-    rows = array.detach() if isinstance(array, Tensor) else torch.from_numpy(array.astype("f4"))
-    rows = rows.to("cpu", torch.float32)
-    if len(bad := (~rows.isfinite().all(1) | ~rows.any(1)).nonzero()):
-        raise InputError(f"Row {int(bad[0])} is all zeros or is not finite: leave it out.")
-    return F.normalize(rows)
+def embedding_rows(images: Any, features: Any = None, keys: Any = None) -> EmbeddingRows | None:
+    """Validate embeddings, given as an array or a file. Return None if `images` are images."""
+    if is_array(images) and is_embeddings(images):
+        return EmbeddingRows.of(_as_numpy(images), _as_numpy(features), keys)
+    if features is not None or keys is not None:
+        raise InputError("`features` and `keys` are only for an array of precomputed embeddings.")
+    return EmbeddingRows.load(Path(images).expanduser()) if is_embeddings(images) else None
 
 
-def check_width(embeddings: Tensor, encoder: TextEncoder) -> None:
-    """Raise `InputError` if the embeddings cannot have come from the encoder's model."""
-    width = embed_texts(encoder, [prompt("dog")]).shape[1]
-    if embeddings.shape[1] != width:
-        raise InputError(
-            f"The embeddings have {embeddings.shape[1]} dimensions, but the model's have {width}: "
-            "pass the model that made them as `vision_language`."
-        )
+def _as_numpy(array: Any) -> Any:
+    return array.float().numpy(force=True) if isinstance(array, Tensor) else array
 
 
 def vocabulary(given: File | Iterable[str] | None) -> str | list[str] | None:

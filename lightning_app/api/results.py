@@ -15,6 +15,7 @@ import torch
 from lightning_app.api.calls import public_call
 from lightning_app.api.edits import edited_categories, edited_tags
 from lightning_app.api.inputs import File
+from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.listed import Listed
 from lightning_app.data.sources import Source
 from lightning_app.discovery.collection import EmbeddedImages
@@ -184,11 +185,11 @@ class _Results(ABC):
         return skipped_frame(write(data, source, folder))
 
     def _images(self) -> Source:
-        if self._source is None and self._folder:
+        if self._source is None:
             raise InputError(
                 "The run's images were not found: give `load` their place as `images`."
             )
-        if self._source is None:
+        if isinstance(self._source, EmbeddingRows):
             raise InputError("Results of embeddings have no images to export: pass the images.")
         return self._source
 
@@ -196,10 +197,9 @@ class _Results(ABC):
     def _order(self) -> np.ndarray:
         """The rows in output order: as given for a list or an array, else sorted by key."""
         rows = {key: row for row, key in enumerate(self._found.keys)}
-        if isinstance(self._source, Listed):
-            return np.array([rows[key] for key in self._source.images if key in rows])
-        is_array = not (self._source or self._folder)
-        return np.array([rows[key] for key in (sorted(rows, key=int) if is_array else rows)])
+        given: Iterable[str] = self._source.images if isinstance(self._source, Listed) else rows
+        given = self._source.rows if isinstance(self._source, EmbeddingRows) else given
+        return np.array([rows[key] for key in given if key in rows])
 
     def _key_column(self, rows: np.ndarray) -> pd.Series:
         # Arrow-backed strings reject a file name that is not valid UTF-8.
@@ -247,7 +247,7 @@ class Categories(_Results):
         )
 
     @classmethod
-    def of(cls, job: DiscoveryJob, source: Source | None, images: EmbeddedImages) -> Self:
+    def of(cls, job: DiscoveryJob, source: Source, images: EmbeddedImages) -> Self:
         """Return a finished job's results. `images` has the embeddings that are in memory."""
         found = cls(job.results(), source)
         found._images_in_memory = images

@@ -1,9 +1,11 @@
 """`search` for notebooks and scripts."""
 
 import os
+from collections.abc import Iterable
 from functools import lru_cache
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -27,6 +29,7 @@ def search(
     top: int = 10,
     *,
     like: OneImage | None = None,
+    keys: Iterable[Any] | None = None,
     run: File | None = None,
     vision_language: File | None = None,
 ) -> pd.DataFrame:
@@ -42,6 +45,7 @@ def search(
             as in "a beach without people", and the names and tags that you gave in `run`.
         top: How many images to return.
         like: An example image, in place of `text`.
+        keys: With an array of embeddings, the key of each row. A `.npz` file has its own.
         run: The folder of a run. By default, runs/discover and runs/tag, if they exist.
         vision_language: A CLIP- or SigLIP-family model, by hub name or folder. By default, SigLIP
             2.
@@ -63,23 +67,22 @@ def search(
     if not isinstance(top, Integral) or top < 1:
         raise InputError(f"`top` must be a positive integer, got {top!r}.")
     text = None if text is None else clean_query(text)
-    is_embedded = inputs.is_embeddings(images)
-    if is_embedded and run is not None:
+    given = inputs.embedding_rows(images, keys=keys)
+    if given and run is not None:
         raise InputError("A run's names cannot be matched to embeddings: pass the images.")
-    collection = inputs.unit_rows(images) if is_embedded else inputs.source(images)
+    collection = given or inputs.source(images)
     model = find_model(os.fspath(vision_language or DEFAULT_VISION_LANGUAGE))
     searcher = _searcher(model, Runtime.create(), cache_folder())
     if text is not None:
-        names = {} if is_embedded else read_own_names([Path(run)] if run else [])
+        names = {} if given else read_own_names([Path(run)] if run else [])
         query = sentence_query(text, searcher.embed_text, names)
     elif len(example := inputs.source([like])) == 1:
         query = Query(searcher.embed_example(example))
     else:
         raise InputError(f"`like` must be one image, but {like} holds {len(example):,}.")
-    if isinstance(collection, torch.Tensor):
-        keys = list(map(str, range(len(collection))))
-        scores = query.scores(collection, keys).tolist()
-        matches = Matches(best_scores(zip(keys, scores, strict=True), int(top)), [])
+    if given:
+        scores = query.scores(torch.from_numpy(given.embeddings), list(given.rows)).tolist()
+        matches = Matches(best_scores(zip(given.rows, scores, strict=True), int(top)), [])
     else:
         matches = searcher.search(collection, query, int(top))
     table = pd.DataFrame(matches.best, columns=["key", "score"])

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from lightning_app.data import embedding_rows
 from lightning_app.data.demo import demo_shard
 from lightning_app.data.folder import ImageFolder, find_files, find_named
 from lightning_app.data.images import Sample
@@ -50,7 +51,7 @@ def open_source(images: str | Sequence[str] | None) -> Source:
     """Open images, shards or Parquet files as a `Source`. None opens the demo.
 
     `images` are files, folders, globs, brace patterns or URLs. Or they are a public data set's
-    subset, as `FOLDER:SUBSET` or by its annotation file.
+    subset, as `FOLDER:SUBSET` or by its annotation file, or a NumPy file of embeddings.
     """
     if images is None:
         return Shards([demo_shard()])
@@ -64,6 +65,8 @@ def open_source(images: str | Sequence[str] | None) -> Source:
     paths = [path for pattern in patterns for path in expand(pattern)]
     if len(paths) == 1 and paths[0].is_dir():
         return _open_files(str(paths[0]), paths[0], *find_files(paths[0]))
+    if len(paths) == 1 and paths[0].suffix.lower() in embedding_rows.SUFFIXES:
+        return embedding_rows.EmbeddingRows.load(paths[0])
     if all(path.is_file() and is_shard(path.name) for path in paths):
         return Shards(paths)
     more = f" and {len(paths) - 1:,} more" if paths[1:] else ""

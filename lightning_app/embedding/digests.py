@@ -43,7 +43,9 @@ def pictures_in(source: Source) -> dict[str, str]:
     while batch := list(islice(samples, _BATCH_SIZE)):
         known, new = memo.get([sample.stamp for sample in batch if sample.stamp]), []
         for sample in batch:
-            if sample.stamp in known:
+            if sample.picture:
+                pictures[sample.key] = sample.picture
+            elif sample.stamp in known:
                 pictures[sample.key] = known[sample.stamp].picture
             elif (sample := read_deferred(sample)).data:
                 new.append((sample.stamp, hashes := hashes_of(sample)))

@@ -8,7 +8,7 @@ that has not changed since it was cached is not even read.
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, dropwhile
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from PIL import Image
@@ -16,6 +16,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from lightning_app.data.batches import RankShare, Share
+from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.folder import read_deferred
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.sources import Source, deferred
@@ -55,6 +56,8 @@ def embed(
     """
     runtime = next(iter(encoders.values())).runtime
     share = source if isinstance(source, Share) else RankShare(source, runtime.batch_size)
+    if isinstance(share.source, EmbeddingRows):
+        return _GivenBatches(replace(share, workers=0), _Collate(encoders, False), on_gpu=False)
     if not keep_bytes:
         share = replace(share, source=deferred(share.source))
     return EmbeddedBatches(share, _Collate(encoders, keep_bytes), runtime.device.type == "cuda")
@@ -104,6 +107,24 @@ class EmbeddedBatches:
         return lambda: Batch(
             decoded.samples, {name: wait() for name, wait in waits.items()}, decoded.skipped
         )
+
+
+class _GivenBatches(EmbeddedBatches):
+    """The batches of a source that has its own embeddings."""
+
+    def __iter__(self) -> Iterator[Batch]:
+        given = cast(EmbeddingRows, self.share.source)
+        return (given_batch(given, it, self.collate.encoders) for it in self.share.loader())
+
+
+def given_batch(given: EmbeddingRows, samples: list[Sample], names: Iterable[str]) -> Batch:
+    """Return some samples' given embeddings, under the names of the encoders that they replace."""
+    rows = [given.rows[sample.key] for sample in samples]
+    whole = torch.from_numpy(given.embeddings[rows])
+    special = {"views": whole[:, None].expand(-1, 2, -1)}  # The whole image is its only region.
+    if given.features is not None:
+        special["features"] = torch.from_numpy(given.features[rows]).half()
+    return Batch(samples, {name: special.get(name, whole.half()) for name in names}, [])
 
 
 @dataclass

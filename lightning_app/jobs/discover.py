@@ -19,6 +19,7 @@ from lightning_app.collectives import (
     run_on_every_rank,
     run_on_rank_zero,
 )
+from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.labels import gcd_split, keep_matching
 from lightning_app.data.layouts import published_labels
 from lightning_app.data.sources import Source
@@ -48,7 +49,7 @@ from lightning_app.jobs.earlier_runs import (
     with_last_names,
     with_user_categories,
 )
-from lightning_app.jobs.job import RecordingJob
+from lightning_app.jobs.job import RecordingJob, check_model
 from lightning_app.jobs.reviewed import (
     answers_among,
     has_absent_class,
@@ -130,6 +131,19 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         self._reservoir = Reservoir(
             sampler, {it.picture for it in examples if it.verdict == "example"}
         )
+
+    def check_embeddings(self, given: EmbeddingRows) -> None:
+        features = given.embeddings if given.features is None else given.features
+        own = given.embeddings.shape[1], features.shape[1]
+        if self.settings.fast and not self.earlier:
+            raise InputError("`fast` only saves time on embedding: leave it out for embeddings.")
+        if not self.earlier:
+            check_model(given, self.settings.vision_language, self.text_encoder)
+        elif (widths := tuple(map(len, self.earlier.space[:2]))) != own:
+            raise InputError(
+                "These categories need embeddings of {} dimensions and `features` of {}: give "
+                "both, or give the images.".format(*widths)
+            )
 
     def encoders(self) -> Mapping[str, ImageEncoder]:
         """Return "embeddings", "features" or both."""
@@ -261,6 +275,8 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         if settings.fast and not is_fast:
             raise InputError(f"{run} was made without `fast`, and needs both models: leave it out.")
         encoders = {} if is_fast else {"embeddings": self._vision_language()}
+        if not earlier and isinstance(self.source, EmbeddingRows) and self.source.features is None:
+            return encoders
         if settings.checkpoint:
             encoders["features"] = TunedEncoder(Path(settings.checkpoint), self.runtime)
         elif "features" in earlier.models if earlier else self.method.clusters:
@@ -274,8 +290,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         return pooled_encoder(model, self.runtime, self.settings.cache_regions, size)
 
     def _embed_rows(self, keys: Sequence[str], rows: list[int]) -> Tensor:
-        if self.source is None:
-            raise InputError("`fast` only saves time on embedding: leave it out for embeddings.")
+        assert self.source
         return embed_chosen(self.source, [keys[row] for row in rows], self._vision_language())
 
     def _gcd_labels(self, images: EmbeddedImages) -> dict[str, str]:

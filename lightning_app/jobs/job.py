@@ -10,10 +10,15 @@ import torch
 from lightning_app.collectives import broadcast_from_rank_zero, run_on_rank_zero
 from lightning_app.data.batches import Share
 from lightning_app.data.demo import notice_for
+from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.sources import Source
+from lightning_app.embedding.defaults import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.image import ImageEncoder
+from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import Batch, EmbeddedBatches, embed
+from lightning_app.embedding.text import TextEncoder
+from lightning_app.errors import InputError
 from lightning_app.jobs.settings import RecordSettings, Settings, SidecarSettings
 from lightning_app.outputs.config_file import config_text
 from lightning_app.outputs.fit_folder import CONFIG
@@ -25,6 +30,7 @@ from lightning_app.outputs.xmp.sidecars import Outcome
 from lightning_app.results.applying import apply_decisions
 from lightning_app.results.decisions import Decision
 from lightning_app.results.run import Run
+from lightning_app.taxonomy.words.vocabulary import prompt
 
 S = TypeVar("S", bound=Settings)
 R = TypeVar("R", bound=RecordSettings)
@@ -51,6 +57,12 @@ class Job(ABC, Generic[S]):
     def start(self, source: Source | None, out: Path | None = None) -> None:
         """Begin a pass over some images. Give `out` if the results will be saved."""
         self.source = source
+        if isinstance(source, EmbeddingRows):
+            self.check_embeddings(source)
+
+    def check_embeddings(self, given: EmbeddingRows) -> None:
+        """Raise `InputError` unless these embeddings can stand in for images."""
+        raise InputError("This command reads the images themselves: give them, not embeddings.")
 
     @abstractmethod
     def encoders(self) -> Mapping[str, ImageEncoder]:
@@ -81,6 +93,18 @@ def run_job(job: Job[Any], share: Source | Share, out: Path | None = None) -> No
     for batch in batches.with_progress("Embedding"):
         job.step(batch)
     job.finish(lambda: batches.with_progress("Assigning"))
+
+
+def check_model(given: EmbeddingRows, model: str, encoder: TextEncoder) -> None:
+    """Raise `InputError` if embeddings cannot be from `model`, whose text encoder is `encoder`."""
+    advice = "pass the model that made them as `vision_language`."
+    if model == DEFAULT_VISION_LANGUAGE and given.model not in ("", model):
+        raise InputError(f"The embeddings are from {given.model}: {advice}")
+    own, width = given.embeddings.shape[1], embed_texts(encoder, [prompt("dog")]).shape[1]
+    if own != width:
+        raise InputError(
+            f"The embeddings have {own} dimensions, but the model's have {width}: {advice}"
+        )
 
 
 def run_batches(job: Job[Any], batches: Sequence[Any]) -> None:

@@ -10,13 +10,15 @@ import torch
 from scipy.sparse import csr_array
 
 from lightning_app.collectives import gather_to_rank_zero, run_on_rank_zero
+from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.images import no_readable_images_error
 from lightning_app.data.sources import Source
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import Batch, from_cache
+from lightning_app.errors import InputError
 from lightning_app.jobs.checkpoints import find_checkpoint
-from lightning_app.jobs.job import RecordingJob
+from lightning_app.jobs.job import RecordingJob, check_model
 from lightning_app.jobs.settings import TagSettings, TreeSettings
 from lightning_app.outputs.report.html import write_report
 from lightning_app.outputs.report.tags_page import page_content
@@ -62,6 +64,14 @@ class TagJob(RecordingJob[TagSettings]):
         self._parts: list[Run] = []
         self._added = [it for it in self.recorded if it.verdict == "present"]
         self._keeps_embeddings = out is None or bool(self._added)
+
+    def check_embeddings(self, given: EmbeddingRows) -> None:
+        encoders = self.tagger.encoders
+        if not encoders.architecture.in_text_space:
+            raise InputError(
+                "This checkpoint has its own image encoder: give images, not embeddings."
+            )
+        check_model(given, encoders.architecture.vision_language, encoders.text)
 
     def encoders(self) -> Mapping[str, ImageEncoder]:
         return {"views": self.tagger.encoders.image}

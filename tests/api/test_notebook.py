@@ -1,5 +1,7 @@
-"""Saved runs and plots."""
+"""Saved runs, plots, and embeddings with the user's own keys."""
 
+import csv
+import json
 import shutil
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from imagetaxa import Catalogue, InputError, discover, load, tag
+from imagetaxa import Catalogue, InputError, discover, load, search, tag
 from lightning_app.files import write_atomic
 
 NAMES = ["red", "green", "blue"]
@@ -85,6 +87,67 @@ def test_tags_are_shown_and_mapped_by_their_most_specific_names(models):
     assert len(untagged.plot_map().collections[0].get_offsets()) == 12
     with pytest.raises(InputError, match="nothing to show"):
         untagged.show()
+
+
+def test_exported_embeddings_give_the_images_results(imagetaxa, run, models, capsys):
+    def names(folder):
+        with Path(folder, "images.csv").open(encoding="utf-8-sig") as file:
+            return {row["key"]: row["name"] for row in csv.DictReader(file)}
+
+    file, model = "out/embeddings.npz", {"vision_language": models["vision_language"]}
+    run("discover", "photos")
+    imagetaxa("export", "runs/discover", "--format=embeddings", "--out=out")
+    run("discover", file, "--out=again")
+    found = discover(file, k=3, vocabulary=NAMES, **model)
+    by_key = dict(zip(found.images.key, found.images.name, strict=True))
+    assert names("again") == names("runs/discover") == by_key
+    assert len(load("again").plot_map().texts) == 3
+
+    run("tag", file)
+    first = json.loads(Path("runs/tag/tags.jsonl").read_text().splitlines()[0])
+    expected = tag(file, tree=NAMES, threshold=0, **model).tags
+    scores = expected[expected.key == first["key"]].score.tolist()
+    assert [it["score"] for it in first["tags"]] == pytest.approx(scores, rel=1e-3)
+    capsys.readouterr()
+    imagetaxa("search", file, "red", "--top=1", f"--vision-language={models['vision_language']}")
+    assert capsys.readouterr().out.split()[0] == search(file, "red", **model).key[0]
+    with pytest.raises(SystemExit, match="not embeddings"):
+        imagetaxa("audit", file, *(f"--model.{name}={it}" for name, it in models.items()))
+
+
+def test_embeddings_keep_the_users_keys_and_order(run, models):
+    model = {"vision_language": models["vision_language"]}
+    array = tag("photos", tree=NAMES, **model).embeddings
+    keys = [f"café {12 - row}" for row in range(12)]
+    found = discover(array, keys=keys, labels={"café 1": "Mine"}, k=3, vocabulary=NAMES, **model)
+    assert found.images.key.tolist() == found.keys == keys
+    assert found.images.name.eq("Mine").tolist() == [False] * 8 + [True] * 4
+    np.testing.assert_allclose(found.embeddings, array, atol=1e-3)
+    tagged = tag(array, keys=pd.Series(keys), tree=NAMES, threshold=0, **model)
+    assert tagged.tags.key.unique().tolist() == keys
+    assert set(search(array, "red", top=12, keys=keys, **model).key) == set(keys)
+
+    np.savez("own.npz", embeddings=array, keys=keys)
+    run("discover", "own.npz")
+    assert load("runs/discover").keys == keys
+    assert Catalogue("runs/discover")("photos").images.name.value_counts().tolist() == [4] * 3
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"vectors": np.eye(2)}, "np.savez"),
+        ({"embeddings": np.eye(2), "keys": np.array(["a", None])}, "np.savez"),
+        ({"embeddings": np.eye(2), "keys": ["a", "a"]}, "repeats 'a'"),
+        ({"embeddings": np.eye(2), "keys": ["a"]}, "each of the 2"),
+        ({"embeddings": np.eye(2), "header": '{"version": 2}'}, "newer"),
+        ({"embeddings": np.eye(2)}, "2 dimensions"),
+    ],
+)
+def test_a_bad_file_of_embeddings_is_refused(imagetaxa, tiny_siglip, arrays, message):
+    np.savez("bad.npz", **arrays)
+    with pytest.raises(InputError, match=message):
+        tag("bad.npz", tree=NAMES, vision_language=tiny_siglip)
 
 
 def test_a_saved_catalogue_remembers_its_models(models, monkeypatch):

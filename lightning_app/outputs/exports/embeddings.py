@@ -12,13 +12,12 @@ import torch
 from torch import Tensor
 
 from lightning_app.curation.duplicates import DuplicateFinder
+from lightning_app.data.embedding_rows import FORMAT_VERSION
 from lightning_app.data.sources import Source
 from lightning_app.outputs.exports.staging import DataSet, staged_export
 from lightning_app.outputs.locating import GONE
 from lightning_app.results.run import Skipped
 from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
-
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)

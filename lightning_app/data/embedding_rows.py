@@ -1,0 +1,96 @@
+"""Embeddings that the user gives in place of images, as arrays or in a NumPy file."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+from zipfile import BadZipFile
+
+import numpy as np
+
+from lightning_app.data.images import Sample
+from lightning_app.data.shuffling import part_of
+from lightning_app.errors import InputError
+from lightning_app.files import fingerprint
+
+FORMAT_VERSION = 1  # of embeddings.npz
+SUFFIXES = (".npz", ".npy")
+
+
+@dataclass(frozen=True)
+class EmbeddingRows:
+    """A `Source` whose samples have embeddings and no pixels."""
+
+    rows: Mapping[str, int]  # by key, in the order given
+    embeddings: np.ndarray  # float32 [N, D] of unit length, from the vision-language model
+    features: np.ndarray | None  # [N, F] likewise, from a self-supervised model
+    model: str = ""  # the name of the vision-language model, if it is known
+    root = None
+
+    @classmethod
+    def of(cls, embeddings: Any, features: Any = None, keys: Any = None, model: str = "") -> Self:
+        """Validate and normalise the user's arrays. By default, a row's number is its key."""
+        embeddings = _unit_rows(embeddings)
+        features = None if features is None else _unit_rows(features)
+        count = len(embeddings)
+        if features is not None and len(features) != count:
+            raise InputError(f"`features` needs a row for each of the {count:,} embeddings.")
+        keys = range(count) if keys is None else keys.tolist() if hasattr(keys, "tolist") else keys
+        if isinstance(keys, str) or not isinstance(keys, Iterable):
+            keys = [keys]
+        keys = [key.decode() if isinstance(key, bytes) else str(key) for key in keys]
+        if len(keys) != count or not all(keys):
+            raise InputError(f"`keys` needs a key for each of the {count:,} embeddings.")
+        if len(rows := {key: row for row, key in enumerate(keys)}) < count:
+            raise InputError(f"`keys` repeats {Counter(keys).most_common(1)[0][0]!r}: rename one.")
+        return cls(rows, embeddings, features, model)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Read a .npy file, or a .npz file with `embeddings` and perhaps `features` and `keys`."""
+        try:
+            with path.open("rb") as file:
+                arrays = np.load(file)
+                if isinstance(arrays, np.ndarray):
+                    return cls.of(arrays)
+                header = json.loads(arrays["header"].item()) if "header" in arrays else {}
+                if header.get("version", 0) > FORMAT_VERSION:
+                    raise InputError(f"{path} is from a newer imagetaxa: upgrade to read it.")
+                model = header.get("models", {}).get("embeddings", "")
+                return cls.of(
+                    arrays["embeddings"], arrays.get("features"), arrays.get("keys"), model
+                )
+        except InputError:
+            raise
+        except (BadZipFile, EOFError, KeyError, ValueError):
+            raise InputError(
+                f"Cannot read embeddings from {path}: write it with np.savez(file, "
+                "embeddings=array, keys=np.array(keys, str))."
+            ) from None
+
+    def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
+        return self.fetch(part_of(list(self.rows), part, parts, seed))
+
+    def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
+        for key in keys:
+            picture = fingerprint(self.embeddings[self.rows[key]].tobytes())
+            yield Sample(key, error="it is an embedding, not an image", picture=picture)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+def _unit_rows(array: Any) -> np.ndarray:
+    is_numeric = isinstance(array, np.ndarray) and array.dtype.kind in "biuf"
+    if not is_numeric or array.ndim != 2 or 0 in array.shape:
+        raise InputError(
+            "An array must hold embeddings of shape [N, D], with a row for each image. "
+            "To pass one grey image, put it in a list."
+        )
+    rows = array.astype(np.float32, order="C")
+    if len(bad := np.flatnonzero(~np.isfinite(rows).all(1) | ~rows.any(1))):
+        raise InputError(f"Row {bad[0]} is all zeros or is not finite: leave it out.")
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)
+    return rows
