@@ -519,10 +519,10 @@ def test_a_corrected_run_is_reviewed_and_keeps_its_corrections():
 
     before = names_in("runs/discover-corrected")
     review = Review("runs/discover-corrected")
-    review.label(key := review.next(), "Neu")
+    corrected = {it for it, name in before.items() if name == "Hunde"}
+    review.label(key := min(before.keys() - corrected), "Neu")
     review.save()
     after = names_in("runs/discover-corrected")
-    corrected = {it for it, name in before.items() if name == "Hunde"} - {key}
     assert after[key] == "Neu" and {after[it] for it in corrected} == {"Hunde"}
     assert "Neu" in Path("runs/discover-corrected/report.html").read_text(encoding="utf-8")
 
