@@ -1,6 +1,7 @@
 """A run's tables: images.csv and categories.csv, or tags.jsonl. Users may edit them."""
 
 import json
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -24,6 +25,8 @@ _FINDINGS = {
     "outlier": "it is an outlier",
 }
 _json = json.JSONEncoder(ensure_ascii=False).encode
+
+log = logging.getLogger(__name__)
 
 
 def write_tables(folder: Path, run: Run) -> None:
@@ -133,15 +136,19 @@ def _read_score(path: Path, line: int, cell: str) -> float:
 
 
 def _read_tags(path: Path) -> Run:
-    scored = {}
+    scored, unlike_paths = {}, []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         try:
             if line.strip():
                 image = json.loads(line)
                 tags = image["tags"]
                 scored[image["key"]] = [(tuple(it["path"]), float(it["score"])) for it in tags]
+                named = (it for it in tags if "name" in it)
+                unlike_paths += [it["name"] for it in named if it["name"] != it["path"][-1]]
         except (LookupError, TypeError, ValueError):
             raise LineError(number, "the results are damaged: run `tag` again.", path) from None
+    if unlike_paths:
+        log.warning(f"In {path}, {unlike_paths[0]!r} is not the end of its path. Only paths count.")
     return Run.of("tag", scored)
 
 

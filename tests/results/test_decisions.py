@@ -20,6 +20,7 @@ import imagetaxa as api
 from lightning_app.data.images.identity import picture_id
 from lightning_app.files import write_atomic
 from lightning_app.outputs.run_folder import RunFolder
+from lightning_app.outputs.run_tables import read_tables
 from lightning_app.results.decisions import Decision, append_to_record, now, read_record
 from lightning_app.results.labels import TagIndex, labels_of
 from lightning_app.taxonomy.default_tree import default_tree
@@ -373,6 +374,13 @@ def test_a_tag_deleted_from_the_table_is_rejected_and_nothing_else_is_recorded(u
     assert keywords(f"photos/{first['key']}") == {"animal|dog", "plant|daisy"}
     [decision] = read_record(Path("runs/tag/decisions.jsonl"))
     assert (decision.verdict, decision.path) == ("absent", ("animal", "cat"))
+
+
+def test_a_name_that_differs_from_its_path_is_reported(tmp_path, caplog):
+    tag = {"name": "Rex", "path": ["animal", "dog"], "score": 1}
+    (tmp_path / "tags.jsonl").write_text(json.dumps({"key": "a.jpg", "tags": [tag]}))
+    assert read_tables(tmp_path, "tag").by_key() == {"a.jpg": [(("animal", "dog"), 1)]}
+    assert "'Rex' is not the end of its path" in caplog.text
 
 
 def test_findings_survive_a_spreadsheet(user):
