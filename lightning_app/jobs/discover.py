@@ -121,16 +121,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         self.truth: TrueLabels | None = None
         if source and settings.gcd_split and not self._given:
             self.labels = published_labels(source)
-        # Other methods have their own rules for assigning images, which a sample would bypass.
-        size = settings.sample_size
-        if size is None and (self.earlier or isinstance(self.method, Default)):
-            size = DEFAULT_SAMPLE_SIZE
-        keys = [*self.labels, *(row.decision.key for row in self._given)]
-        sampler = Sampler(size and max(size, settings.k or 0), settings.seed, keys)
-        examples = latest_categories(self.recorded).values()
-        self._reservoir = Reservoir(
-            sampler, {it.picture for it in examples if it.verdict == "example"}
-        )
+        self._reservoir = self._create_reservoir()
 
     def check_embeddings(self, given: EmbeddingRows) -> None:
         features = given.embeddings if given.features is None else given.features
@@ -175,6 +166,18 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         """Return the classifier to save, with the digests of its models."""
         return replace(self.classifier(), models=_spaces(self.encoders()))
 
+    def _create_reservoir(self) -> Reservoir:
+        """Return the store of this rank's share of the sample, which has every labelled image."""
+        settings, size = self.settings, self.settings.sample_size
+        # Other methods have their own rules for assigning images, which a sample would bypass.
+        if size is None and (self.earlier or isinstance(self.method, Default)):
+            size = DEFAULT_SAMPLE_SIZE
+        labelled_keys = [*self.labels, *(row.decision.key for row in self._given)]
+        decisions = latest_categories(self.recorded).values()
+        labelled_pictures = {it.picture for it in decisions if it.verdict == "example"}
+        sampler = Sampler(size and max(size, settings.k or 0), settings.seed, labelled_keys)
+        return Reservoir(sampler, labelled_pictures)
+
     def _add_points(self) -> None:
         """Let the images follow the answers of an earlier review."""
         assert self.source
@@ -185,20 +188,9 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
     def _fit(self, images: EmbeddedImages) -> None:
         """Find the sample's categories, and keep the user's."""
         if self._given:
-            given = [row.decision for row in self._given]
-            pictures = dict(zip(images.keys, images.pictures, strict=True))
-            if self.truth:
-                self.labels = keep_matching({it.key: it.name for it in given}, pictures)
-            else:
-                self.new_decisions += with_pictures(given, self.recorded, pictures)
-        decisions = [] if self.truth else self.recorded + self.new_decisions
+            self._match_given_labels(images)
+        decisions = [] if self.truth else self._decisions_to_keep(images)
         classifier: Callable[[], Classifier]
-        if not has_absent_class(answers := answers_among(decisions), images.pictures):
-            answered = {it.picture for it in answers}  # They take effect through `_add_points`.
-            decisions = [it for it in decisions if it.picture not in answered]
-        elif self.folder:  # Images cannot follow absent examples, so keep their categories.
-            self.new_decisions += (shown := last_labels(self.folder, decisions))
-            decisions += shown
         if earlier := self.earlier:
             found, classifier = earlier.sort(images), lambda: earlier
         else:
@@ -211,7 +203,29 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
             self._keep_user_categories(decisions)
         self.found = self.sample
 
+    def _match_given_labels(self, images: EmbeddedImages) -> None:
+        """Make `--labels` decisions about these images or, in a scored run, only labels."""
+        given = [row.decision for row in self._given]
+        pictures = dict(zip(images.keys, images.pictures, strict=True))
+        if self.truth:
+            self.labels = keep_matching({it.key: it.name for it in given}, pictures)
+        else:
+            self.new_decisions += with_pictures(given, self.recorded, pictures)
+
+    def _decisions_to_keep(self, images: EmbeddedImages) -> list[Decision]:
+        """Return the decisions that shape the categories. Answers act later, in `_add_points`."""
+        decisions = self.recorded + self.new_decisions
+        answers = answers_among(decisions)
+        if not has_absent_class(answers, images.pictures):
+            answered = {it.picture for it in answers}
+            return [it for it in decisions if it.picture not in answered]
+        # Images cannot follow absent examples, so keep the categories that those had.
+        shown = last_labels(self.folder, decisions) if self.folder else []
+        self.new_decisions += shown
+        return decisions + shown
+
     def _keep_user_categories(self, decisions: Sequence[Decision]) -> None:
+        """Move images into the user's categories, and refit the classifier unless it is reused."""
         base, is_reused = self.classifier(), self.earlier is not None
         if self.folder and not is_reused:
             base = with_last_names(self.catalogue(), self.folder)
@@ -269,6 +283,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         return f"{format_metrics(self.metrics)}\n{totals}" if self.metrics else summary
 
     def _create_encoders(self) -> dict[str, ImageEncoder]:
+        """Return the encoders that the method needs, or those of the run that `into` names."""
         settings, earlier = self.settings, self.earlier
         run = settings.into if isinstance(settings.into, str) else "The earlier run"
         is_fast = "images" not in earlier.models if earlier else settings.fast
@@ -277,9 +292,10 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         encoders = {} if is_fast else {"embeddings": self._vision_language()}
         if not earlier and isinstance(self.source, EmbeddingRows) and self.source.features is None:
             return encoders
+        needs_features = "features" in earlier.models if earlier else self.method.clusters
         if settings.checkpoint:
             encoders["features"] = TunedEncoder(Path(settings.checkpoint), self.runtime)
-        elif "features" in earlier.models if earlier else self.method.clusters:
+        elif needs_features:
             encoders["features"] = ImageEncoder(settings.self_supervised, self.runtime)
         if earlier and earlier.models != _spaces(encoders):
             raise InputError(f"{run} was made with other models: use those in its config.yaml.")
