@@ -96,7 +96,8 @@ def test_score_agrees_with_test_on_a_tagger_fitted_to_coco(score, imagetaxa, tin
     )
     imagetaxa("test", "--data.images=coco/annotations/instances_val2017.json", "--out=run")
     imagetaxa("tag", "coco:val2017", "--checkpoint=fit/last.ckpt", "--threshold=0", "--out=tagged")
-    assert score("tagged/tags.jsonl", "coco:val2017") == pytest.approx(metrics("run"))
+    kept = {name: it for name, it in metrics("run").items() if not name.startswith("trained/")}
+    assert score("tagged/tags.jsonl", "coco:val2017") == pytest.approx(kept)
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_a_setting_is_a_flag_a_config_key_and_a_keyword(imagetaxa, capsys):
     keys = yaml.safe_load(capsys.readouterr().out)["model"]["init_args"].keys()
     assert keys == {field.name for field in dataclasses.fields(DiscoverySettings)}
     assert all(f"--{key.replace('_', '-')}" in flags for key in keys - {"paper"})
-    keywords = inspect.signature(api.discover).parameters.keys() - {"images", "features"}
+    keywords = inspect.signature(api.discover).parameters.keys() - {"images", "keys", "features"}
     assert keywords == keys - {"fresh", "xmp", "dry_run"}
     assert all(f"    {keyword}: " in api.discover.__doc__ for keyword in keywords)
 

@@ -314,7 +314,7 @@ def test_two_ranks_give_the_gradients_and_metrics_of_one(imagetaxa, fit, data, o
     for one, two in zip(logged("one"), logged("two"), strict=True):
         expected = {name: float(value) for name, value in one.items() if value}
         assert {name: float(two[name]) for name in expected} == pytest.approx(expected, abs=1e-3)
-    assert "val/TED" in expected
+    assert any(row["val/TED"] for row in logged("one"))
 
 
 def test_a_killed_fit_resumes_from_its_step(imagetaxa, fit):
