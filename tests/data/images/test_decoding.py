@@ -19,9 +19,7 @@ from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.sheets import unescape_cell
 from tests.support.photo_forms import (
     UNDO_ORIENTATION,
-    colour_forms,
     dng,
-    grey_forms,
     saved,
     tiff,
     with_orientation,
@@ -32,11 +30,6 @@ from tests.support.photo_forms import (
 @pytest.fixture(scope="module")
 def photo():
     return Image.open(files("skimage") / "data" / "coffee.png").resize((192, 128))
-
-
-@pytest.fixture(scope="module")
-def forms(photo):
-    return colour_forms(photo) | grey_forms(photo)
 
 
 def distance(image, expected):

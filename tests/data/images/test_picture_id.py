@@ -5,7 +5,6 @@ import hashlib
 import random
 import shutil
 import subprocess
-from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -13,16 +12,6 @@ from PIL import Image
 
 from lightning_app.data.images.identity import picture_id
 from tests.support.photo_forms import colour_forms, grey_forms, saved, tiff
-
-
-@pytest.fixture(scope="module")
-def photo():
-    return Image.open(files("skimage") / "data" / "coffee.png").resize((96, 64))
-
-
-@pytest.fixture(scope="module")
-def forms(photo):
-    return colour_forms(photo) | grey_forms(photo)
 
 
 def whole(data):

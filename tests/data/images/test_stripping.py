@@ -7,7 +7,6 @@ import shutil
 import struct
 import subprocess
 import tarfile
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -19,20 +18,10 @@ from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.images.identity import picture_id
 from lightning_app.data.images.stripping import without_metadata
 from lightning_app.data.thumbnails import thumbnails
-from tests.support.photo_forms import colour_forms, grey_forms, saved, with_orientation
+from tests.support.photo_forms import saved, with_orientation
 
 SECRET = b"Ann Secret"
 CONVERTED = {"plain.dng", "turned.dng", "raw.tif", "frames.avif", "from jpeg.jxl"}
-
-
-@pytest.fixture(scope="module")
-def photo():
-    return Image.open(files("skimage") / "data" / "coffee.png").resize((96, 64))
-
-
-@pytest.fixture(scope="module")
-def forms(photo):
-    return colour_forms(photo) | grey_forms(photo)
 
 
 def stripped(data, name=""):

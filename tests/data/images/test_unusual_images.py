@@ -3,7 +3,6 @@
 import hashlib
 import io
 import random
-from importlib.resources import files
 
 import imagecodecs
 import numpy as np
@@ -21,11 +20,6 @@ JPEG_OPTIONS = [
     {"restart_marker_blocks": 2},
     {"progressive": True, "restart_marker_rows": 1},
 ]
-
-
-@pytest.fixture(scope="module")
-def photo():
-    return Image.open(files("skimage") / "data" / "coffee.png").resize((96, 64))
 
 
 def pixels(data, at_least=None):
