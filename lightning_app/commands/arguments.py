@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from lightning_app.embedding.defaults import DEFAULT_VISION_LANGUAGE
@@ -23,6 +24,13 @@ def add_images(parser: argparse.ArgumentParser) -> None:
         metavar="IMAGES",
         help="images, shards or Parquet files: their folders, names or URLs, or a pattern "
         "(default: a small demo)",
+    )
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    """Add the `RUN` argument of a command that takes a finished run."""
+    parser.add_argument(
+        "folder", type=Path, metavar="RUN", help="a folder that `discover`, `tag` or `audit` wrote"
     )
 
 

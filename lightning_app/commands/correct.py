@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from lightning_app.commands.arguments import Commands, add_moved_images
+from lightning_app.commands.arguments import Commands, add_moved_images, add_run
 from lightning_app.commands.export import write_sidecars
 
 
@@ -15,9 +15,7 @@ def register(commands: Commands) -> None:
         description="Add a file's corrections to a run's decisions, and rewrite its tables and "
         "report. Exports and later runs keep them. It loads no model.",
     )
-    parser.add_argument(
-        "folder", type=Path, metavar="RUN", help="a folder that `discover`, `tag` or `audit` wrote"
-    )
+    add_run(parser)
     parser.add_argument(
         "file",
         type=Path,

@@ -6,10 +6,9 @@ import socket
 import sys
 import webbrowser
 from contextlib import suppress
-from pathlib import Path
 from threading import Thread
 
-from lightning_app.commands.arguments import Commands, add_moved_images
+from lightning_app.commands.arguments import Commands, add_moved_images, add_run
 from lightning_app.errors import InputError
 
 
@@ -21,9 +20,7 @@ def register(commands: Commands) -> None:
         description="Serve a run's report on 127.0.0.1 until Ctrl+C, and open it in the browser. "
         "For a discovery, it also asks about the most useful images, and estimates the accuracy.",
     )
-    parser.add_argument(
-        "folder", type=Path, metavar="RUN", help="a folder that `discover`, `tag` or `audit` wrote"
-    )
+    add_run(parser)
     parser.add_argument(
         "--port", type=int, default=0, metavar="N", help="the port (default: any free one)"
     )

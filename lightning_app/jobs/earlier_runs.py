@@ -56,10 +56,11 @@ def load_earlier(
         return into or None, []
     folder = RunFolder(Path(into))
     classifier = Classifier.load(folder.path)
-    decisions = [] if fresh else [it for it in folder.decisions() if not it.subject]
+    recorded = [] if fresh else folder.decisions()
+    decisions = [it for it in recorded if not it.subject]
     if not decisions or folder.state.command != "discover":
         return classifier, decisions
-    then = apply_decisions(folder.found, folder.decisions()[: folder.state.in_catalogue])
+    then = apply_decisions(folder.found, recorded[: folder.state.in_catalogue])
     successors = _successors(then, apply_decisions(folder.found, decisions))
     categories = [successors.get(label.name, label) for label in classifier.categories]
     return replace(classifier, categories=categories), decisions
