@@ -8,7 +8,16 @@ from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.index import SHIPPED, Index, write_index
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
-from lightning_app.taxonomy.words.descriptions import default_texts
+from lightning_app.taxonomy.default_tree import default_tree
+from lightning_app.taxonomy.words.descriptions import KIND_TEXTS, OTHER_KIND_TEXTS, describe
+from lightning_app.taxonomy.words.entry_level import entry_words
+
+
+def default_texts() -> set[str]:
+    """Return every text needed to tag with the default tree, including its sensitive tags."""
+    tags = enumerate(default_tree(sensitive=True).tags)
+    texts = {text for index, tag in tags for text in describe(tag, index in entry_words())}
+    return texts.union(OTHER_KIND_TEXTS, *KIND_TEXTS.values())
 
 
 def main() -> None:

@@ -23,7 +23,8 @@ from lightning_app.tagging.hitag.model import ENTAILMENT, HiTagModel, TagTexts, 
 from lightning_app.tagging.hitag.shortlist import edges_among, shortlist
 from lightning_app.tagging.scoring import Scorer
 from lightning_app.taxonomy.tree import Tag, Tree
-from lightning_app.taxonomy.words.descriptions import default_texts, describe
+from lightning_app.taxonomy.words.descriptions import describe
+from tools.tag_index import default_texts
 
 TREE = Tree([Tag("animal"), Tag("dog", 0, aliases=("hound",)), Tag("cat", 0), Tag("car")])
 WIDTH = 256

@@ -1,1 +1,1 @@
-"""Building and growing trees, including the default tree."""
+"""Building and growing trees."""

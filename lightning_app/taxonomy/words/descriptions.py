@@ -2,7 +2,6 @@
 
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tag
-from lightning_app.taxonomy.words.entry_level import entry_words
 from lightning_app.taxonomy.words.vocabulary import prompt
 
 # Model-written texts for the default tree's kinds of image that consist of text and lines.
@@ -41,13 +40,6 @@ def describe(tag: Tag, entry_level: bool = False) -> list[str]:
     meaning = tag.definition.partition(";")[0].strip()
     texts = [prompt(name), f"{name}: {meaning}" if meaning else name, *tag.descriptions]
     return [*texts, name] if entry_level and meaning else texts
-
-
-def default_texts() -> set[str]:
-    """Return every text needed to tag with the default tree, including its sensitive tags."""
-    tags = enumerate(default_tree(sensitive=True).tags)
-    texts = {text for index, tag in tags for text in describe(tag, index in entry_words())}
-    return texts.union(OTHER_KIND_TEXTS, *KIND_TEXTS.values())
 
 
 def background_names() -> list[str]:
