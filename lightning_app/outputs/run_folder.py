@@ -41,6 +41,8 @@ from lightning_app.strings import Strings
 
 FORMAT_VERSION = 1  # of `State`
 _STATE, _FOUND = ".imagetaxa-run.json", ".imagetaxa-found.npz"
+_LEFT = ".imagetaxa-{}.npz"  # a command's results as its table has them, once another has run here
+_EDITABLE: tuple[Command, ...] = ("discover", "tag")
 _IDENTITY_ROWS = 1000
 
 log = logging.getLogger(__name__)
@@ -79,6 +81,7 @@ class RunFolder:
 
     def __init__(self, path: Path, images: Images = None, new_source: Source | None = None) -> None:
         self.path, self._images, self._new_source = path, images, new_source
+        self._tables: dict[Command, Run] = {}
         finish_commit(path)
 
     @cached_property
@@ -152,12 +155,14 @@ class RunFolder:
         stored = ((self.path.resolve() / it).resolve() for it in self.state.working_folders)
         return [*filter(Path.is_dir, stored), Path()]
 
-    def tables(self) -> Run:
-        """Return the run as its tables have it, without its pictures."""
-        try:
-            return read_tables(self.path, self.state.command)
-        except FileNotFoundError as error:
-            raise self._error(f"{error.filename} is missing") from None
+    def tables(self, command: Command | None = None) -> Run:
+        """Return a run as its tables have it, without its pictures. By default, the last run."""
+        if (command := command or self.state.command) not in self._tables:
+            try:
+                self._tables[command] = read_tables(self.path, command)
+            except FileNotFoundError as error:
+                raise self._error(f"{error.filename} is missing") from None
+        return self._tables[command]
 
     def decisions(self) -> list[Decision]:
         """Return the record's decisions, and those in the run's files that it still lacks."""
@@ -167,7 +172,7 @@ class RunFolder:
     def results(self) -> Run:
         """Return what the models found and the user decided, under the images' present keys."""
         run = apply_decisions(self.found, self.decisions())
-        if self._has_edited_table():
+        if self._is_edited(self.state.command):
             run = _as_listed(run, self.tables())
         run.scores.data = run.scores.data.astype(float).round(6 if run.command == "tag" else 4)
         return relocated(replace(run, skipped=()), self.located[1])
@@ -208,6 +213,7 @@ class RunFolder:
             if config or self._is_released or found is not self.found:
                 save_run(stage / _FOUND, found)
             write_tables(stage, results)
+            self._update_other_tables(stage, found.command, record, in_files)
             yield stage, replace(results, identity=identity)
             append_to_record(self.path / RECORD, in_files)
             if fresh:
@@ -230,23 +236,49 @@ class RunFolder:
         names = [label.name for label in found.labels]
         return fingerprint(last, names, *(array.tolist() for array in images))
 
-    def _has_edited_table(self) -> bool:
-        table = self.path / TABLES[self.state.command]
-        is_editable = not self._is_released and self.state.command != "audit"
-        return is_editable and table.exists() and not is_unedited_result(table)
+    def _is_edited(self, command: Command) -> bool:
+        """Return whether the user has changed a command's table."""
+        table, is_editable = self.path / TABLES[command], command in _EDITABLE
+        return (
+            is_editable
+            and not self._is_released
+            and table.exists()
+            and not is_unedited_result(table)
+        )
+
+    def _as_written(self, command: Command, record: list[Decision]) -> Run:
+        """Return the results that a command's table was written from."""
+        if command == self.state.command:
+            return apply_decisions(self.found, record[: self.state.in_tables])
+        return load_run(self.path / _LEFT.format(command))
 
     def _in_files(self, record: list[Decision], is_being_replaced: bool = False) -> list[Decision]:
-        """Return the decisions in an edited table, or in a run that version 0.1.0 corrected."""
+        """Return the decisions in edited tables, or in a run that version 0.1.0 corrected."""
         if self._is_released:
             return unrecorded(self._released_decisions(is_being_replaced), record)
-        with suppress(InputError):  # A table that cannot be read is backed up when it is replaced.
-            if self._has_edited_table():
-                before = apply_decisions(self.found, record[: self.state.in_tables])
-                time = modified_at(self.path / TABLES[self.state.command])
-                edits = unrecorded(changes(before, self.tables(), time, "absent"), record)
-                has_moves = edits and before.command == "discover"
-                return edits + (as_shown(before, record + edits) if has_moves else [])
-        return []
+        decisions = []
+        for command in filter(self._is_edited, _EDITABLE):
+            with suppress(InputError):  # An unreadable table is backed up when it is replaced.
+                before = self._as_written(command, record)
+                time = modified_at(self.path / TABLES[command])
+                edits = unrecorded(changes(before, self.tables(command), time, "absent"), record)
+                decisions += edits
+                if edits and command == "discover":
+                    decisions += as_shown(before, record + edits)
+        return decisions
+
+    def _update_other_tables(
+        self, stage: Path, running: Command, record: list[Decision], in_files: list[Decision]
+    ) -> None:
+        """Keep track of the tables of other commands that share the folder, to see later edits."""
+        for command in set(_EDITABLE) - {running}:
+            edits = [it for it in in_files if it.command == command]
+            with suppress(InputError):
+                if not self._is_released and (edits or command == self.state.command):
+                    results = apply_decisions(self._as_written(command, record), edits)
+                    save_run(stage / _LEFT.format(command), results)
+                    if edits:
+                        write_tables(stage, results)
 
     def _released_decisions(self, is_being_replaced: bool) -> list[Decision]:
         report = self.path / "report.html"

@@ -376,6 +376,34 @@ def test_a_tag_deleted_from_the_table_is_rejected_and_nothing_else_is_recorded(u
     assert (decision.verdict, decision.path) == ("absent", ("animal", "cat"))
 
 
+@pytest.mark.parametrize("last", ["discover", "tag"])
+def test_both_tables_of_a_shared_folder_can_be_edited(user, last):
+    run = {"discover": user.discover, "tag": lambda: user.tag("--out=runs/discover")}
+    [first] = run.keys() - {last}
+
+    def edit(key, name):
+        edits = {key: {"name": name}}
+        as_spreadsheet("runs/discover/images.csv", lambda row: row | edits.get(row["key"], {}))
+        table = Path("runs/discover/tags.jsonl")
+        images = list(map(json.loads, table.read_text().splitlines()))
+        next(it for it in images if it["key"] == key)["tags"].append({"path": [name], "score": 1})
+        table.write_text("\n".join(map(json.dumps, images)))
+
+    run[first]()
+    run[last]()
+    found = names()
+    edit("red-00.png", "Rex")
+    run[last]()
+    edit("blue-01.png", "Tom")
+    run[first]()
+    run[last]()
+    assert names() == found | {"red-00.png": "Rex", "blue-01.png": "Tom"}
+    found_tags = tags("runs/discover")
+    assert found_tags["red-00.png"]["Rex"] == found_tags["blue-01.png"]["Tom"] == 1
+    recorded = read_record(Path("runs/discover/decisions.jsonl"))
+    assert sum(bool(it.time) for it in recorded) == 4
+
+
 def test_a_name_that_differs_from_its_path_is_reported(tmp_path, caplog):
     tag = {"name": "Rex", "path": ["animal", "dog"], "score": 1}
     (tmp_path / "tags.jsonl").write_text(json.dumps({"key": "a.jpg", "tags": [tag]}))
