@@ -218,7 +218,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         answers = answers_among(decisions)
         if not has_absent_class(answers, images.pictures):
             answered = {it.picture for it in answers}
-            return [it for it in decisions if it.picture not in answered]
+            return [it for it in decisions if it.picture not in answered and it.verdict != "split"]
         # Images cannot follow absent examples, so keep the categories that those had.
         shown = last_labels(self.folder, decisions) if self.folder else []
         self.new_decisions += shown

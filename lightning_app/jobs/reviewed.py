@@ -43,9 +43,15 @@ def has_absent_class(answers: Sequence[Decision], pictures: Sequence[str]) -> bo
 
 def last_labels(folder: RunFolder, decisions: Sequence[Decision]) -> list[Decision]:
     """Return decisions that note the categories to which a folder's images followed the answers."""
-    return (
-        as_shown(apply_decisions(folder.found, decisions), decisions) if is_reviewed(folder) else []
-    )
+    if not is_reviewed(folder):
+        return []
+    results, holding = apply_decisions(folder.found, decisions), latest_categories(decisions)
+    notes = as_shown(results, decisions)
+    for key, picture, name in zip(results.keys, results.pictures, results.names(), strict=True):
+        last = holding.get(picture)
+        if last and last.verdict in ("named", "split") and normalise(last.name) != normalise(name):
+            notes.append(Decision(last.time, "split", (name,), picture, key))
+    return notes
 
 
 def reviewed_classifier(

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from lightning_app.results.run import Run
 
 _DEFAULT_RUNS = (Path("runs/discover"), Path("runs/tag"))
-_NAMING_VERDICTS = {"placed", "example", "answered", "named", "present"}
+_NAMING_VERDICTS = {"placed", "example", "answered", "named", "split", "present"}
 _MIN_TAG_SCORE = 0.5
 
 log = logging.getLogger(__name__)

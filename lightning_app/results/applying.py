@@ -48,7 +48,7 @@ def holding_categories(
     keys: Sequence[str], pictures: Sequence[str], decisions: Iterable[Decision]
 ) -> dict[int, Decision]:
     """Return the decision that holds for each image's category, by row."""
-    by_row = _by_row(pictures, (it for it in decisions if not it.subject))
+    by_row = _by_row(pictures, (it for it in decisions if not it.subject and it.verdict != "split"))
     # One file may give exact copies different names, so each copy prefers its own key's.
     return {
         row: max(reversed(own), key=lambda it: (it.time, it.key == keys[row]))
@@ -132,8 +132,8 @@ def _split_times(
 ) -> dict[tuple[int, int], int]:
     """Return when an answer last moved an image between two categories, by (from, to)."""
     answered = {it.picture for it in answers.values()}
-    own = (it for it in decisions if it.picture in answered and it.verdict != "answered")
-    before, times = latest_categories(own), {}
+    others = (it for it in decisions if it.verdict not in ("answered", "split"))
+    before, times = latest_categories(it for it in others if it.picture in answered), {}
     for row, answer in sorted(answers.items(), key=lambda it: it[1].time):
         last, origin = before.get(answer.picture), int(as_found[row])
         if last and last.verdict != "shown":

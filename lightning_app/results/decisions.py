@@ -29,6 +29,7 @@ CategoryVerdict = Literal[
     "answered",  # The same, in a review: similar images follow it.
     "named",  # The user renamed, merged or confirmed its category.
     "shown",  # The user saw it in this category, and decided nothing or undid a decision.
+    "split",  # Answers moved it here from its named category. This counts only while it is absent.
 ]
 TagVerdict = Literal[  # Decisions of the same time apply in this order.
     "cleared",  # The user undid a decision.

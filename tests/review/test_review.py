@@ -11,6 +11,7 @@ from imagetaxa import InputError, Review
 from lightning_app.files import write_atomic
 from lightning_app.outputs.report.html import read_page
 from lightning_app.results.decisions import Decision, now
+from lightning_app.review.served_run import ServedRun
 
 COLOURS = ["red", "blue", "lime", "yellow"]
 RUN = "runs/discover"
@@ -162,6 +163,37 @@ def test_later_answers_split_a_renamed_category(review, discover, imagetaxa):
     while review.undo():
         pass
     assert {names(review)[key] for key in named} == {"Bunt"}
+
+
+@pytest.mark.parametrize("then", ["undo", "rename"])
+def test_absent_photos_count_under_the_name_that_a_split_gave_them(discover, add_photos, then):
+    colours = ["red", "lime", "blue"]
+    add_photos(range(16), colours=colours[:2])
+    add_photos(range(3), colours=colours[2:])
+    discover()
+    review = Review(RUN)
+    named = {key: it for key, it in pictures(review).items() if "lime" not in key}
+    review.decide(Decision(now(), "named", ("Bunt",), it, key) for key, it in named.items())
+    review.label("red-00.png", "Rot")
+    review.label("blue-00.png", "Bunt")
+    split = {key: names(review)[key] for key in named}
+    assert split == {key: "Rot" if "red" in key else "Bunt" for key in named}
+    for start in (20, 40):
+        add_photos(range(start, start + 12), f"new{start}", colours)
+        discover(images=f"new{start}")
+        by_colour = {(key.split("-")[0], name) for key, name in table().items()}
+        assert {it for it in by_colour if it[0] != "lime"} == {("red", "Rot"), ("blue", "Bunt")}
+    if then == "rename":
+        blue = {key: it for key, it in pictures(Review(RUN)).items() if "blue" in key}
+        time = now()
+        ServedRun(Path(RUN)).decide([Decision(time, "named", ("Blau",), blue[k], k) for k in blue])
+    discover()
+    review = Review(RUN)
+    while then == "undo" and review.undo():
+        pass
+    expected = {"Rot": "Rot", "Bunt": "Blau"} if then == "rename" else {"Rot": "Bunt"}
+    for key, name in split.items():
+        assert names(review)[key] == expected.get(name, name)
 
 
 def test_later_runs_follow_the_answers(review, discover, add_photos):
