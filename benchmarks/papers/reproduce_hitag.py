@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.papers.published import print_table
-from lightning_app.data.layouts.ram import benchmark_files
+from lightning_app.data.layouts.tagging import benchmark_files
 from lightning_app.data.sources import open_source
 from lightning_app.errors import InputError
 from lightning_app.files import read_text, write_atomic

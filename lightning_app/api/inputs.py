@@ -137,7 +137,7 @@ def _from_pixels(array: np.ndarray | Tensor, position: int) -> Image.Image:
 def embedding_rows(images: Any, features: Any = None, keys: Any = None) -> EmbeddingRows | None:
     """Validate embeddings, given as an array or a file. Return None if `images` are images."""
     if is_array(images) and is_embeddings(images):
-        return EmbeddingRows.of(_as_numpy(images), _as_numpy(features), keys)
+        return EmbeddingRows(_as_numpy(images), _as_numpy(features), keys)
     if features is not None or keys is not None:
         raise InputError("`features` and `keys` are only for an array of precomputed embeddings.")
     return EmbeddingRows.load(Path(images).expanduser()) if is_embeddings(images) else None

@@ -2,16 +2,15 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 from zipfile import BadZipFile
 
 import numpy as np
 
+from lightning_app.data.base import Source
 from lightning_app.data.images import Sample
-from lightning_app.data.shuffling import part_of
 from lightning_app.errors import InputError
 from lightning_app.files import fingerprint
 
@@ -19,23 +18,22 @@ FORMAT_VERSION = 1  # of embeddings.npz
 SUFFIXES = (".npz", ".npy")
 
 
-@dataclass(frozen=True)
-class EmbeddingRows:
-    """A `Source` whose samples have embeddings and no pixels."""
+class EmbeddingRows(Source):
+    """Samples that have embeddings and no pixels. The user's arrays are validated and normalised.
 
-    rows: Mapping[str, int]  # by key, in the order given
-    embeddings: np.ndarray  # float32 [N, D] of unit length, from the vision-language model
-    features: np.ndarray | None  # [N, F] likewise, from a self-supervised model
-    model: str = ""  # the name of the vision-language model, if it is known
-    root = None
+    Attributes:
+        embeddings: float32 [N, D] of unit length, from the vision-language model.
+        features: [N, F] likewise, from a self-supervised model, or None.
+        rows: The row of each key, in the order given. By default, a row's number is its key.
+        model: The name of the vision-language model, if it is known.
+    """
 
-    @classmethod
-    def of(cls, embeddings: Any, features: Any = None, keys: Any = None, model: str = "") -> Self:
-        """Validate and normalise the user's arrays. By default, a row's number is its key."""
-        embeddings = _unit_rows(embeddings)
-        features = None if features is None else _unit_rows(features)
-        count = len(embeddings)
-        if features is not None and len(features) != count:
+    def __init__(self, embeddings: Any, features: Any = None, keys: Any = None, model: str = ""):
+        self.root, self.model = None, model
+        self.embeddings = _unit_rows(embeddings)
+        self.features = None if features is None else _unit_rows(features)
+        count = len(self.embeddings)
+        if self.features is not None and len(self.features) != count:
             raise InputError(f"`features` needs a row for each of the {count:,} embeddings.")
         keys = range(count) if keys is None else keys.tolist() if hasattr(keys, "tolist") else keys
         if isinstance(keys, str) or not isinstance(keys, Iterable):
@@ -43,9 +41,9 @@ class EmbeddingRows:
         keys = [key.decode() if isinstance(key, bytes) else str(key) for key in keys]
         if len(keys) != count or not all(keys):
             raise InputError(f"`keys` needs a key for each of the {count:,} embeddings.")
-        if len(rows := {key: row for row, key in enumerate(keys)}) < count:
+        self.keys, self.rows = keys, {key: row for row, key in enumerate(keys)}
+        if len(self.rows) < count:
             raise InputError(f"`keys` repeats {Counter(keys).most_common(1)[0][0]!r}: rename one.")
-        return cls(rows, embeddings, features, model)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -54,32 +52,22 @@ class EmbeddingRows:
             with path.open("rb") as file:
                 arrays = np.load(file)
                 if isinstance(arrays, np.ndarray):
-                    return cls.of(arrays)
+                    return cls(arrays)
                 header = json.loads(arrays["header"].item()) if "header" in arrays else {}
                 if header.get("version", 0) > FORMAT_VERSION:
                     raise InputError(f"{path} is from a newer imagetaxa: upgrade to read it.")
                 model = header.get("models", {}).get("embeddings", "")
-                return cls.of(
-                    arrays["embeddings"], arrays.get("features"), arrays.get("keys"), model
-                )
-        except InputError:
-            raise
+                return cls(arrays["embeddings"], arrays.get("features"), arrays.get("keys"), model)
         except (BadZipFile, EOFError, KeyError, ValueError):
             raise InputError(
                 f"Cannot read embeddings from {path}: write it with np.savez(file, "
                 "embeddings=array, keys=np.array(keys, str))."
             ) from None
 
-    def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
-        return self.fetch(part_of(list(self.rows), part, parts, seed))
-
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
         for key in keys:
             picture = fingerprint(self.embeddings[self.rows[key]].tobytes())
             yield Sample(key, error="it is an embedding, not an image", picture=picture)
-
-    def __len__(self) -> int:
-        return len(self.rows)
 
 
 def _unit_rows(array: Any) -> np.ndarray:

@@ -4,12 +4,13 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePath
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from lightning_app.data.base import Source
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.images.formats import (
     MAX_BYTES,
@@ -23,7 +24,6 @@ from lightning_app.data.images.formats import (
 )
 from lightning_app.data.images.sample import stamp_of
 from lightning_app.data.metadata import METADATA_SUFFIXES, read_metadata, sample_fields
-from lightning_app.data.shuffling import part_of
 from lightning_app.files import EXPORT_MARKER
 
 _SYSTEM_NAMES = re.compile(
@@ -31,7 +31,7 @@ _SYSTEM_NAMES = re.compile(
     r"|(eh)?thumbs\.db|desktop\.ini|System Volume Information|lost\+found",
     re.IGNORECASE | re.DOTALL,
 )
-_EXIFTOOL_COPIES = {
+_IGNORED_SUFFIXES = {"lrdata", "xmp"} | {  # with ExifTool's backups
     suffix + ending for suffix in SUFFIXES | {"xmp"} for ending in ("_original", "_exiftool_tmp")
 }
 _SIDECAR_SUFFIXES = {"aae", "cls", "dop", "json", "pp3", "txt"}
@@ -39,7 +39,6 @@ _RESULT_FILES = re.compile(  # and the backups of edited ones
     r"(catalogue\.npz|config\.yaml|metrics\.json|report\.html|tags\.jsonl"
     r"|(categories|decided|failures|findings|images|skipped)\.csv)((\.\d+)?\.bak)?"
 )
-_READING_ERRORS = (UnreadableImageError, MemoryError, OSError)
 # Apple Photos, iPhoto, Aperture, Capture One and Lightroom
 _LIBRARY = re.compile(
     r".+\.(photoslibrary|(migrated)?(photo|ap)library|cocatalog|lrlibrary)|iPhoto Library",
@@ -48,9 +47,18 @@ _LIBRARY = re.compile(
 _ORIGINALS = {"originals", "masters"}
 
 
-@dataclass(frozen=True)
-class ImageFolder:
-    """A `Source` of image files below `root`.
+class Truth(NamedTuple):
+    """What a public data set says of one image."""
+
+    label: str | None = None
+    tags: tuple[str, ...] | None = None
+    caption: str | None = None
+    is_old: bool = False  # whether it has an Old class of a published GCD split
+
+
+@dataclass
+class ImageFolder(Source):
+    """The image files below `root`.
 
     An image's key is its path relative to `root`, and its label is the name of its sub-folder, if
     any, unless a program named that folder. Files that are not images have keys too, so that they
@@ -59,51 +67,48 @@ class ImageFolder:
 
     root: Path
     keys: list[str]
+    truth: Mapping[str, Truth] = field(default_factory=dict)  # by key, in place of folders' names
+    labelled: Sequence[str] = ()  # the keys that GCD's published split labels, if there is one
     defer: bool = False
-
-    def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
-        return self.fetch(part_of(self.keys, part, parts, seed))
-
-    def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
-        return map(self._load, keys)
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def deferred(self) -> Self:
-        """Return the same source, with a `stamp` in place of `data` in each sample that allows it.
-
-        Pass such a sample to `read_deferred` if its bytes turn out to be needed.
-        """
-        return replace(self, defer=True)
-
-    def _load(self, key: str) -> Sample:
-        """Read one file. A failure is returned in the sample's `error`, not raised."""
-        folder, _, name = key.rpartition("/")
-        prefix, label, folder_is_number = _describe_folder(self._absolute_root, folder)
-        try:
-            stamp = stamp_of(prefix + name) if self.defer else None
-            data = b"" if stamp else _image_bytes(Path(prefix, name))
-            if folder_is_number and _is_from_img2dataset(Path(prefix, name)):
-                fields = _sidecar_fields(Path(prefix, name))
-                if "error" in fields:
-                    return Sample(key, **fields)
-                return Sample(key, data, stamp=stamp, **fields)
-            return Sample(key, data, label, stamp=stamp)
-        except _READING_ERRORS as error:
-            return Sample(key, error=_reason(error, Path(prefix, name)))
 
     @cached_property
     def _absolute_root(self) -> Path:
         return self.root.absolute()
+
+    def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
+        return map(self._load, keys)
+
+    def deferred(self) -> Self:
+        return replace(self, defer=True)
+
+    def _load(self, key: str) -> Sample:
+        folder, _, name = key.rpartition("/")
+        prefix, label, folder_is_number = _describe_folder(self._absolute_root, folder)
+        fields: dict[str, Any] = {"label": label}
+        if truth := self.truth.get(key):
+            fields = {"label": truth.label, "tags": truth.tags, "caption": truth.caption}
+        elif folder_is_number and _is_from_img2dataset(Path(prefix, name)):
+            fields = _sidecar_fields(Path(prefix, name))
+        if "error" in fields:
+            return Sample(key, **fields)
+        if self.defer and (stamp := stamp_of(prefix + name)):
+            return Sample(key, stamp=stamp, **fields)
+        file = read_file(key, Path(prefix, name))
+        return file if file.error and not truth else replace(file, **fields)
 
 
 def read_file(key: str, path: Path) -> Sample:
     """Read one image file. A failure is returned in the sample's `error`, not raised."""
     try:
         return Sample(key, _image_bytes(path))
-    except _READING_ERRORS as error:
-        return Sample(key, error=_reason(error, path))
+    except UnreadableImageError as error:
+        return Sample(key, error=str(error))
+    except MemoryError:
+        return Sample(key, error="there is not enough memory to read it")
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and path.is_symlink():
+            return Sample(key, error="the link's target is missing")
+        return Sample(key, error=error.strerror)
 
 
 def read_deferred(sample: Sample) -> Sample:
@@ -120,15 +125,6 @@ def _describe_folder(root: Path, folder: str) -> tuple[str, str | None, bool]:
     path = root / folder
     label = None if is_in_library(path) else Path(folder).name
     return os.path.join(path, ""), label or None, path.name.isdigit()  # noqa: PTH118
-
-
-def _reason(error: Exception, path: Path) -> str | None:
-    """Explain one of `_READING_ERRORS`."""
-    if isinstance(error, MemoryError):
-        return "there is not enough memory to read it"
-    if isinstance(error, FileNotFoundError) and path.is_symlink():
-        return "the link's target is missing"
-    return error.strerror if isinstance(error, OSError) else str(error)
 
 
 def find_files(root: Path, everything: bool = False) -> tuple[list[str], int]:
@@ -198,15 +194,14 @@ def find_named(paths: Sequence[Path]) -> tuple[Path, list[str], int]:
 
 def _input_names(names: Collection[str]) -> list[str]:
     """Return the sorted names, without hidden and system files, sidecars, backups and results."""
-    stems = {name.partition(".")[0] for name in names if suffix_of(name) in SUFFIXES}
+    suffixes = {name: suffix_of(name) for name in names}
+    stems = {name.partition(".")[0] for name in names if suffixes[name] in SUFFIXES}
     return sorted(
         name
-        for name in names
-        if not _SYSTEM_NAMES.fullmatch(name)
-        and suffix_of(name) not in ("lrdata", "xmp")
-        and not _RESULT_FILES.fullmatch(name)
-        and suffix_of(name) not in _EXIFTOOL_COPIES
-        and not (suffix_of(name) in _SIDECAR_SUFFIXES and name.partition(".")[0] in stems)
+        for name, suffix in suffixes.items()
+        if not (_SYSTEM_NAMES.fullmatch(name) or _RESULT_FILES.fullmatch(name))
+        and suffix not in _IGNORED_SUFFIXES
+        and not (suffix in _SIDECAR_SUFFIXES and name.partition(".")[0] in stems)
     )
 
 
@@ -221,17 +216,20 @@ def _is_from_img2dataset(image: Path) -> bool:
     signs = [folder.with_name(f"{folder.name}_stats.json")]
     if len(folder.name) >= 5:
         signs += [image.with_suffix(".json"), image.with_suffix(".txt")]
-    return any(map(Path.exists, signs))
+    return any(map(os.path.exists, signs))
 
 
 def _sidecar_fields(image: Path) -> dict[str, Any]:
     """Return the `Sample` fields that the metadata files beside an image set."""
     paths = {suffix: image.with_suffix(f".{suffix}") for suffix in METADATA_SUFFIXES}
-    return sample_fields(
-        read_metadata(path.read_bytes, path.stat().st_size, suffix)
-        for suffix, path in paths.items()
-        if path.is_file()
-    )
+    try:
+        return sample_fields(
+            read_metadata(path.read_bytes, path.stat().st_size, suffix)
+            for suffix, path in paths.items()
+            if path.is_file()
+        )
+    except OSError as error:
+        return {"error": error.strerror}
 
 
 def _image_bytes(path: Path) -> bytes:

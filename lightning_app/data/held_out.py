@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from lightning_app.data.sources import Source, deferred
+from lightning_app.data.sources import Source
 from lightning_app.data.tags import tags_of
 from lightning_app.files import fingerprint
 
@@ -26,7 +26,7 @@ class Survey(NamedTuple):
 
 def survey(source: Source) -> Survey:
     """List a source's images and their tags, in an order that depends only on their keys."""
-    source = deferred(source)
+    source = source.deferred()
     samples, is_complete = source.read(), len(source) <= _MAX_SURVEYED
     if not is_complete:
         parts = (source.read(part, _SURVEYED_PARTS, 0) for part in range(_SURVEYED_PARTS))

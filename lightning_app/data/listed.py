@@ -2,27 +2,22 @@
 
 import io
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image, ImageOps
 
+from lightning_app.data.base import Source
 from lightning_app.data.folder import read_file
 from lightning_app.data.images import Sample
-from lightning_app.data.shuffling import part_of
 
 _PNG_MODES = {"1", "L", "LA", "P", "RGB", "RGBA", "I;16"}
 
 
-@dataclass(frozen=True)
-class Listed:
-    """A `Source` over a mapping from keys to absolute paths, PIL images or files' bytes."""
+class Listed(Source):
+    """Absolute paths, PIL images or files' bytes, by key."""
 
-    images: Mapping[str, Path | Image.Image | bytes]
-    root = None
-
-    def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
-        return self.fetch(part_of(list(self.images), part, parts, seed))
+    def __init__(self, images: Mapping[str, Path | Image.Image | bytes]) -> None:
+        self.root, self.keys, self.images = None, list(images), images
 
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
         for key in keys:
@@ -32,9 +27,6 @@ class Listed:
                 yield Sample(key, image)
             else:
                 yield _encode(key, image)
-
-    def __len__(self) -> int:
-        return len(self.images)
 
 
 def _encode(key: str, image: Image.Image) -> Sample:

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.pool import ThreadPool
 from pathlib import Path, PurePosixPath
@@ -20,7 +20,6 @@ Location = Path | RemoteFile
 _CONNECTIONS = 8
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 
 def by_name(files: Sequence[Location]) -> dict[str, Location]:
@@ -67,9 +66,9 @@ def _relative_paths(files: Sequence[Location]) -> list[str]:
     return [str(path).removeprefix(shared).lstrip("/") for path in paths]
 
 
-def map_files(function: Callable[[T], R], files: Sequence[T], are_remote: bool) -> list[R]:
+def map_files(function: Callable[[Location], T], files: Collection[Location]) -> list[T]:
     """Apply `function` to each file, with a progress bar. Remote files are read concurrently."""
-    if not are_remote:
+    if all(isinstance(file, Path) for file in files):
         return list(map(function, tqdm(files, "Indexing", delay=2)))
     # Unlike an executor, this pool does not wait for the other files after an error or Ctrl-C.
     with ThreadPool(_CONNECTIONS) as pool:

@@ -31,12 +31,14 @@ def read_metadata(read: Callable[[], bytes], size: int, suffix: str) -> dict[str
 
 
 def sample_fields(
-    files: Iterable[dict[str, Any]], class_names: Sequence[str] = ()
+    files: Iterable[dict[str, Any]], read_class_names: Callable[[], Sequence[str]] = list
 ) -> dict[str, Any]:
-    """Merge a sample's `read_metadata` results into arguments for `Sample`. The earlier wins."""
+    """Merge the fields from a sample's files into arguments for `Sample`. The earlier wins."""
     fields: dict[str, Any] = {}
     for file in files:
         fields = file | fields
+    if "error" in fields:
+        fields.pop("data", None)
     if "label" in fields:
         fields["label"] = plain_class_name(fields["label"])
     if "tags" in fields:
@@ -44,7 +46,7 @@ def sample_fields(
     index = fields.pop("index", None)
     if index is None or "label" in fields:
         return fields
-    if 0 <= index < len(class_names) and class_names[index]:
+    if 0 <= index < len(class_names := read_class_names()) and class_names[index]:
         return fields | {"label": class_names[index]}
     return fields | {"label": str(index), "label_is_index": True}
 

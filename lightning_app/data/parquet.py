@@ -3,21 +3,22 @@
 import logging
 import os
 import random
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, chain, groupby, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from lightning_app.data.base import Source
 from lightning_app.data.folder import read_file
 from lightning_app.data.images import Sample
 from lightning_app.data.images.formats import MAX_BYTES, PARQUET_SUFFIXES, TOO_MANY_BYTES
 from lightning_app.data.locations import Location, by_name, full_path, map_files, read_class_names
 from lightning_app.data.metadata import sample_fields
-from lightning_app.data.parquet_columns import Columns, find_columns
+from lightning_app.data.parquet_columns import find_columns
 from lightning_app.data.remote import RemoteFile, is_url
 from lightning_app.data.shuffling import part_of_groups, reorder, shuffle_nearby
 from lightning_app.errors import InputError, first_few
@@ -36,88 +37,68 @@ def is_parquet(name: str) -> bool:
 def rows_with_images(path: Path) -> int:
     """Return the number of images in a file, or 0 if it only describes images or is unreadable."""
     try:
-        table = _Table(path.name, path)
+        table = _Table(path)
     except (InputError, OSError):
         return 0
-    holds_images = table.columns and not table.columns.only_paths
-    return sum(group.rows for group in table.groups) if holds_images else 0
+    return table.starts[-1] if table.columns and not table.columns.only_paths else 0
 
 
-class ParquetImages:
-    """A `Source` over the rows of Parquet files. An image's key is `<file name>/<row number>`.
+class ParquetImages(Source):
+    """The images in the rows of Parquet files. An image's key is `<file name>/<row number>`.
 
     Files are named as shards are. Shuffling orders the row groups of all files, and then nearby
     rows in each group.
     """
 
-    root = None
-
     def __init__(self, paths: Sequence[Location]) -> None:
-        are_remote = any(isinstance(path, RemoteFile) for path in paths)
-        self.files = by_name(paths)
-        tables = map_files(lambda item: _Table(*item), list(self.files.items()), are_remote)
-        self._tables = {table.name: table for table in tables if table.columns}
-        others = [table for table in tables if not table.columns]
-        if not self._tables:
-            listed = first_few(map(repr, others[0].column_names), 8)
+        self.root, self.files = None, by_name(paths)
+        tables = dict(zip(self.files, map_files(_Table, self.files.values()), strict=True))
+        self._tables = {name: table for name, table in tables.items() if table.columns}
+        others = [name for name in tables if name not in self._tables]
+        first = next(iter((self._tables or tables).values()))
+        if not first.columns:
+            listed = first_few(map(repr, first.column_names), 8)
             raise InputError(
-                f"{others[0].path} has no image column, only {listed}: give a file with one image "
+                f"{first.path} has no image column, only {listed}: give a file with one image "
                 "in each row, as bytes or a path. If it lists URLs, download them with img2dataset."
             )
         if others:
             message = "Not reading %d Parquet files that have no image column, such as %s."
-            log.warning(message, len(others), others[0].name)
-        if (columns := next(iter(self._tables.values())).columns) and columns.other_images:
-            unread = first_few(map(repr, columns.other_images))
-            log.warning(
-                "Reading the images in column %r, and not those in %s.", columns.image, unread
-            )
-        self._sizes = {group: group.rows for it in self._tables.values() for group in it.groups}
+            log.warning(message, len(others), others[0])
+        if unread := first_few(map(repr, first.columns.other_images)):
+            message = "Reading the images in column %r, and not those in %s."
+            log.warning(message, first.columns.image, unread)
+        self._sizes = {
+            (name, group): stop - start
+            for name, table in self._tables.items()
+            for group, (start, stop) in enumerate(pairwise(table.starts))
+        }
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
         slices = part_of_groups(self._sizes, part, parts, seed)
-        selected = ((group, group.order(seed)[rows]) for group, rows in slices)
-        for name, groups in groupby(selected, lambda selection: selection[0].table):
-            yield from self._tables[name].load(groups)
+        for name, own in groupby(slices, lambda it: it[0][0]):  # Each file is opened once.
+            table = self._tables[name]
+            groups = (table.order(name, group, seed)[rows] for (_, group), rows in own)
+            yield from table.load(name, chain.from_iterable(groups))
 
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
         wanted: dict[str, list[int]] = {}
         for name, _, row in (key.rpartition("/") for key in set(keys)):
-            if name in self._tables and row.isdecimal() and row == str(int(row)):
+            is_row = name in self._tables and row.isdecimal() and row == str(int(row))
+            if is_row and int(row) < self._tables[name].starts[-1]:
                 wanted.setdefault(name, []).append(int(row))
         for name in sorted(wanted):
-            table, rows = self._tables[name], sorted(wanted[name])
-            yield from table.load((group, group.own(rows)) for group in table.groups)
+            yield from self._tables[name].load(name, sorted(wanted[name]))
 
     def __len__(self) -> int:
         return sum(self._sizes.values())
 
 
-class _RowGroup(NamedTuple):
-    table: str
-    number: int
-    first_row: int
-    rows: int
-    size: int  # in bytes, uncompressed
-
-    def order(self, seed: int | None) -> Sequence[int]:
-        """Return the rows, counted within the group, and shuffled if there is a seed."""
-        if seed is None:
-            return range(self.rows)
-        rng = random.Random(f"{seed}/{self.table!a}/{self.number}")
-        return shuffle_nearby(self.rows, self.size, rng)
-
-    def own(self, rows: list[int]) -> list[int]:
-        """Return those of the file's sorted `rows` that are in this group, counted within it."""
-        start, stop = (bisect_left(rows, self.first_row + n) for n in (0, self.rows))
-        return [row - self.first_row for row in rows[start:stop]]
-
-
 class _Table:
     """One Parquet file. It is open only while it is read, so it can be sent to workers."""
 
-    def __init__(self, name: str, path: Location) -> None:
-        self.name, self.path = name, path
+    def __init__(self, path: Location) -> None:
+        self.path = path
         self._footer: Any = None
         if isinstance(path, RemoteFile):
             size = path.info.size
@@ -130,20 +111,26 @@ class _Table:
             self.columns = find_columns(file, full_path(path).parent.parts)
             self.column_names: list[str] = file.schema_arrow.names
             self._footer = file.metadata
-        self.groups: list[_RowGroup] = []
-        first_row = 0
-        for number in range(self._footer.num_row_groups):
-            group = self._footer.row_group(number)
-            rows, size = group.num_rows, group.total_byte_size
-            self.groups.append(_RowGroup(name, number, first_row, rows, size))
-            first_row += rows
+        groups = list(map(self._footer.row_group, range(self._footer.num_row_groups)))
+        # The first row of each row group, followed by the number of rows
+        self.starts = list(accumulate((group.num_rows for group in groups), initial=0))
+        self._bytes = [group.total_byte_size for group in groups]  # uncompressed
 
-    def load(self, selections: Iterable[tuple[_RowGroup, Sequence[int]]]) -> Iterator[Sample]:
-        """Read the selected rows of each group, in their given order."""
+    def order(self, name: str, group: int, seed: int | None) -> Sequence[int]:
+        """Return the rows of a row group, shuffled if there is a seed."""
+        rows = range(self.starts[group], self.starts[group + 1])
+        if seed is None:
+            return rows
+        rng = random.Random(f"{seed}/{name!a}/{group}")
+        return [rows[index] for index in shuffle_nearby(len(rows), self._bytes[group], rng)]
+
+    def load(self, name: str, rows: Iterable[int]) -> Iterator[Sample]:
+        """Read `rows` in their given order, in which those of one row group come together."""
         with self._open() as file:
-            for group, rows in selections:
-                if rows:
-                    yield from reorder(self._load_rows(file, group, sorted(rows)), rows)
+            for group, in_group in groupby(rows, lambda row: bisect_right(self.starts, row) - 1):
+                order = list(in_group)
+                cells = self._read_rows(file, group, sorted(order))
+                yield from reorder((self._sample(f"{name}/{row}", it) for row, it in cells), order)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -161,24 +148,23 @@ class _Table:
                     f"{self.path} is truncated, damaged or not Parquet ({cause}): copy it again."
                 ) from error
 
-    def _load_rows(self, file: Any, group: _RowGroup, rows: list[int]) -> Iterator[Sample]:
-        """Read a group's sorted `rows`, a few at a time, however large the group is."""
-        columns = self.columns
-        assert columns is not None
-        step = max(1, min(_BATCH_BYTES * group.rows // max(group.size, 1), _MAX_BATCH_ROWS))
-        start = 0
-        for batch in file.iter_batches(step, [group.number], columns.names, use_threads=False):
+    def _read_rows(self, file: Any, group: int, rows: list[int]) -> Iterator[tuple[int, Any]]:
+        """Yield a group's sorted `rows` with their cells. Only a few are in memory at a time."""
+        assert self.columns
+        start, stop = self.starts[group : group + 2]
+        step = _BATCH_BYTES * (stop - start) // max(self._bytes[group], 1)
+        step = max(1, min(step, _MAX_BATCH_ROWS))
+        for batch in file.iter_batches(step, [group], self.columns.names, use_threads=False):
             for row in rows[bisect_left(rows, start) : bisect_left(rows, start + len(batch))]:
-                [cells] = batch.slice(row - start, 1).to_pylist()
-                yield self._sample(f"{self.name}/{group.first_row + row}", cells, columns)
+                yield row, batch.slice(row - start, 1).to_pylist()[0]
             if (start := start + len(batch)) > rows[-1]:
                 return
         raise OSError("it has fewer rows than its footer says")
 
-    def _sample(self, key: str, row: dict[str, Any], columns: Columns) -> Sample:
-        metadata = columns.fields(row)
-        fields = sample_fields([metadata], self._class_names if "index" in metadata else ())
-        image = row[columns.image]
+    def _sample(self, key: str, row: dict[str, Any]) -> Sample:
+        assert self.columns
+        fields = sample_fields([self.columns.fields(row)], lambda: self._class_names)
+        image = row[self.columns.image]
         if isinstance(image, dict):
             image = image.get("bytes") or image.get("path")
         if not image:

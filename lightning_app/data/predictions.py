@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.labels import match_keys, warn_of_unmatched
-from lightning_app.data.sources import Source, deferred
+from lightning_app.data.sources import Source
 from lightning_app.errors import InputError, LineError
 from lightning_app.files import read_text
 from lightning_app.sheets import MissingColumnError, read_number, read_table
@@ -46,7 +46,7 @@ def read_tag_scores(path: Path) -> TagScores | None:
 
 def read_truth(source: Source) -> dict[str, Sample]:
     """Return a source's samples by key, without their images."""
-    samples = tqdm(deferred(source).read(), "Reading the labels", len(source), delay=2)
+    samples = tqdm(source.deferred().read(), "Reading the labels", len(source), delay=2)
     return {sample.key: replace(sample, data=b"", stamp=None) for sample in samples}
 
 

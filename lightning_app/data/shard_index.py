@@ -38,13 +38,9 @@ class Shard:
     path: Location
 
     @property
-    def is_remote(self) -> bool:
-        return isinstance(self.path, RemoteFile)
-
-    @property
     def reads_forwards(self) -> bool:
         """Whether seeking back is slow, because it restarts a transfer or the decompression."""
-        return self.is_remote or self._decompressor is not None
+        return isinstance(self.path, RemoteFile) or self._decompressor is not None
 
     @cached_property
     def class_names(self) -> list[str]:
@@ -133,7 +129,7 @@ class Shard:
         That version stopped at the end of the first archive, and listed masks as samples.
         """
         entries = [TarEntry(*entry) for entry in json.loads(self._cached_line(1, state, 2) or "[]")]
-        spans = [span for entry in entries for span in (entry.image, *entry.metadata) if span]
+        spans = [span for entry in entries for span in entry.spans]
         if not spans or any(suffix_of(entry.key) for entry in entries):
             return []
         tar.seek(max(span[0] + span[1] for span in spans))

@@ -10,11 +10,12 @@ import logging
 import os
 import random
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
-from itertools import chain, islice, pairwise
+from functools import cached_property
+from itertools import groupby, pairwise
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 
+from lightning_app.data.base import Source
 from lightning_app.data.images import Sample
 from lightning_app.data.images.formats import (
     MAX_BYTES,
@@ -26,6 +27,7 @@ from lightning_app.data.images.formats import (
 )
 from lightning_app.data.locations import Location, by_name, map_files
 from lightning_app.data.metadata import HOW_TO_NAME_CLASSES, read_metadata, sample_fields
+from lightning_app.data.remote import RemoteFile
 from lightning_app.data.shard_index import Shard
 from lightning_app.data.shuffling import part_of_groups, reorder, shuffle_nearby
 from lightning_app.data.tars import TarEntry
@@ -33,30 +35,37 @@ from lightning_app.data.tars import TarEntry
 log = logging.getLogger(__name__)
 
 _SHARD_NAME, _SAMPLE_KEY = "{:06d}.tar", "{:09d}"  # of those that `write_shards` writes
-
-_Span = tuple[Any, ...]  # a member's offset and size, and for metadata its suffix
+_NO_IMAGE = "the sample has no image"
 
 
 def is_shard(name: str) -> bool:
     return name.lower().endswith(SHARD_SUFFIXES)
 
 
-class Shards:
-    """A `Source` over WebDataset shards. An image's key is `<shard name>/<sample key>`.
+class Shards(Source):
+    """The images in WebDataset shards. An image's key is `<shard name>/<sample key>`.
 
     A shard's name is its file name. If two shards have the same file name, as in train/ and test/,
     every shard is named by its path relative to their common folder.
     """
 
-    root = None
-
     def __init__(self, paths: Sequence[Location]) -> None:
-        self.files = by_name(paths)
+        self.root, self.files = None, by_name(paths)
         self._shards = {name: Shard(path) for name, path in self.files.items()}
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
+        """Shuffling orders the shards, and each one's samples as far as its storage allows."""
         for name, rows in part_of_groups(self._sizes, part, parts, seed):
-            yield from self._read_shard(name, rows, seed)
+            shard, rng = self._shards[name], random.Random(f"{seed}/".encode() + os.fsencode(name))
+            entries = shard.entries()
+            if seed is not None and isinstance(shard.path, RemoteFile):
+                size = sum(entry.image[1] for entry in entries if entry.image)
+                order = shuffle_nearby(len(entries), size, rng)[rows]
+                yield from reorder(self._load(name, [entries[row] for row in sorted(order)]), order)
+            else:
+                if seed is not None and not shard.reads_forwards:
+                    rng.shuffle(entries)
+                yield from self._load(name, entries[rows])
 
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
         wanted = set(keys)
@@ -74,72 +83,51 @@ class Shards:
 
         This indexes every shard, so a truncated one is found before any image is processed.
         """
+        shards = {shard.path: shard for shard in self._shards.values()}
         # Each rank uses a different order, so it finds many indexes already cached by the others.
-        order = random.SystemRandom().sample(list(self._shards), len(self._shards))
-        shards = [self._shards[name] for name in order]
-        counts = map_files(Shard.count, shards, any(shard.is_remote for shard in shards))
-        sizes = dict(zip(order, counts, strict=True))
+        order = random.SystemRandom().sample(list(shards), len(shards))
+        map_files(lambda path: shards[path].count(), order)
         if extra := next(filter(None, map(Shard.extra_image, self._shards.values())), None):
             log.warning("Reading each sample's main image, and not extra images such as %s.", extra)
         name, shard = next(iter(self._shards.items()))
         if any(sample.label_is_index for sample in self._load(name, shard.entries()[:1])):
             log.warning("The shards' labels are class indices, not names: %s", HOW_TO_NAME_CLASSES)
-        return {name: sizes[name] for name in self._shards}
-
-    def _read_shard(self, name: str, part: slice, seed: int | None) -> Iterator[Sample]:
-        """Read a part of one shard, after shuffling it as far as its storage allows."""
-        shard = self._shards[name]
-        entries, rng = shard.entries(), random.Random(f"{seed}/".encode() + os.fsencode(name))
-        if seed is not None and shard.is_remote:
-            size = sum(entry.image[1] for entry in entries if entry.image)
-            rows = shuffle_nearby(len(entries), size, rng)[part]
-            return reorder(self._load(name, [entries[row] for row in sorted(rows)]), rows)
-        if seed is not None and not shard.reads_forwards:
-            rng.shuffle(entries)
-        return self._load(name, entries[part])
+        return {name: shard.count() for name, shard in self._shards.items()}
 
     def _load(self, name: str, entries: list[TarEntry]) -> Iterator[Sample]:
         """Read the samples at `entries` from the shard called `name`."""
         shard = self._shards[name]
         with shard.open() as file:
-
-            def read(offset: int, size: int) -> bytes:
-                file.seek(offset)
-                if len(data := file.read(size)) < size:
-                    raise EOFError("it is shorter than when it was indexed")
-                return data
-
-            def load(span: _Span) -> Any:
-                if len(span) == 3:
-                    return read_metadata(partial(read, *span[:2]), *span[1:])
-                return read(*span) if span[1] <= MAX_BYTES else b""
-
-            # If the samples' members are mixed up, reading all metadata first avoids seeking back.
-            is_mixed = shard.reads_forwards and not _are_consecutive(entries)
-            spans = {tuple(span) for entry in entries for span in entry.metadata if is_mixed}
-            early = {span[0]: load(span) for span in sorted(spans)}
+            early = _read_mixed_metadata(file, entries) if shard.reads_forwards else {}
             for entry in entries:
-                members = {s[0]: early[s[0]] if s[0] in early else load(s) for s in _spans(entry)}
-                files = [members[offset] for offset, _, _ in entry.metadata]
-                has_index = any("index" in file for file in files)
-                fields = sample_fields(files, shard.class_names if has_index else ())
-                if entry.image is None:
-                    fields["error"] = "the sample has no image"
-                elif entry.image[1] > MAX_BYTES:
-                    fields["error"] = TOO_MANY_BYTES
-                data = members[entry.image[0]] if entry.image and "error" not in fields else b""
-                yield Sample(f"{name}/{entry.key}", data, **fields)
+                found = {it: early[it] if it in early else _read(file, *it) for it in entry.spans}
+                image = found[tuple(entry.image)] if entry.image else {"error": _NO_IMAGE}
+                members = [image, *(found[tuple(span)] for span in entry.metadata)]
+                fields = sample_fields(members, lambda: shard.class_names)
+                yield Sample(f"{name}/{entry.key}", **fields)
 
 
-def _spans(entry: TarEntry) -> list[_Span]:
-    """Return the spans of a sample's members, in stored order."""
-    return sorted(span for span in (entry.image, *entry.metadata) if span)
+def _read(file: IO[bytes], offset: int, size: int, suffix: str = "") -> dict[str, Any]:
+    """Return the fields that a member gives its sample. Only a metadata file has a `suffix`."""
+
+    def read() -> bytes:
+        file.seek(offset)
+        if len(data := file.read(size)) < size:
+            raise EOFError("it is shorter than when it was indexed")
+        return data
+
+    if suffix:
+        return read_metadata(read, size, suffix)
+    return {"data": read()} if size <= MAX_BYTES else {"error": TOO_MANY_BYTES}
 
 
-def _are_consecutive(entries: list[TarEntry]) -> bool:
-    """Return whether each sample's members all come before the next sample's."""
-    offsets = [span[0] for entry in entries for span in _spans(entry)]
-    return all(first < second for first, second in pairwise(offsets))
+def _read_mixed_metadata(file: IO[bytes], entries: list[TarEntry]) -> dict[Any, dict[str, Any]]:
+    """If the samples' members are mixed up, read all metadata now, to avoid seeking back later."""
+    offsets = [span[0] for entry in entries for span in entry.spans]
+    if all(first < second for first, second in pairwise(offsets)):
+        return {}
+    spans = {tuple(span) for entry in entries for span in entry.metadata}
+    return {span: _read(file, *span) for span in sorted(spans)}
 
 
 def write_shards(
@@ -155,14 +143,13 @@ def write_shards(
     """
     from webdataset.writer import TarWriter  # Imported late, because it imports torch.
 
-    numbered, written = enumerate(samples), 0
-    while first := next(numbered, None):
-        with (
-            (folder / _SHARD_NAME.format(written // shard_size)).open("wb") as file,
-            TarWriter(file, encoder=False, mtime=0) as writer,
-        ):
-            for number, sample in chain([first], islice(numbered, shard_size - 1)):
-                writer.write(_tar_members(number, sample, extra_fields))
+    written = 0
+    for shard, numbered in groupby(enumerate(samples), lambda it: it[0] // shard_size):
+        path = folder / _SHARD_NAME.format(shard)
+        with path.open("wb") as file, TarWriter(file, encoder=False, mtime=0) as writer:
+            for number, sample in numbered:
+                members = _tar_members(sample, extra_fields)
+                writer.write({"__key__": _SAMPLE_KEY.format(number)} | members)
                 written += 1
     return written
 
@@ -172,10 +159,8 @@ def packed_key(number: int, shard_size: int) -> str:
     return f"{_SHARD_NAME.format(number // shard_size)}/{_SAMPLE_KEY.format(number)}"
 
 
-def _tar_members(
-    number: int, sample: Sample, extra_fields: Mapping[str, Any] | None
-) -> dict[str, Any]:
-    """Return a sample as the dictionary that webdataset's `TarWriter` takes."""
+def _tar_members(sample: Sample, extra_fields: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the contents of a sample's members, by suffix."""
     fields = {
         "source": sample.key,
         "label": int(sample.label) if sample.label and sample.label_is_index else sample.label,
@@ -186,7 +171,6 @@ def _tar_members(
     if format_of(sample.data) == "jpg" and suffix != "jpeg":  # It may have been converted.
         suffix = "jpg"
     members = {
-        "__key__": _SAMPLE_KEY.format(number),
         suffix if suffix in SUFFIXES else format_of(sample.data) or "jpg": sample.data,
         "json": json.dumps({k: v for k, v in fields.items() if v is not None}).encode(),
     }

@@ -9,20 +9,13 @@ from lightning_app.data.images import Sample
 _WINDOW_BYTES = 32 << 20
 _MAX_WINDOW_SAMPLES = 1024  # A column's stored size hides its repeated values.
 
-
 T = TypeVar("T")
-
-
-def part_of(keys: Sequence[str], part: int, parts: int, seed: int | None) -> Sequence[str]:
-    """Return the keys that `Source.read` yields for these arguments."""
-    keys = keys if seed is None else random.Random(seed).sample(keys, len(keys))
-    return keys[len(keys) * part // parts : len(keys) * (part + 1) // parts]
 
 
 def part_of_groups(
     sizes: Mapping[T, int], part: int, parts: int, seed: int | None
 ) -> Iterator[tuple[T, slice]]:
-    """Do the same for samples that are stored in groups, such as shards, of the given sizes.
+    """Select the part that `Source.read` yields, if the samples are in groups such as shards.
 
     Only the groups are shuffled. Each group in the part is yielded with its slice of samples.
     """

@@ -1,16 +1,15 @@
-"""The `Source` interface, and opening a source from the `IMAGES` argument."""
+"""Opening a source from the `IMAGES` argument."""
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 from lightning_app.data import embedding_rows
+from lightning_app.data.base import Source
 from lightning_app.data.demo import demo_shard
 from lightning_app.data.folder import ImageFolder, find_files, find_named
-from lightning_app.data.images import Sample
 from lightning_app.data.images.formats import SUFFIXES, suffix_of
 from lightning_app.data.layouts import annotate, is_subset, open_subset
 from lightning_app.data.listed import Listed
@@ -25,26 +24,6 @@ from lightning_app.errors import InputError, first_few
 log = logging.getLogger(__name__)
 
 _MAX_LOOSE_IMAGES = 10  # A data set's folder may hold a few pictures for its README.
-
-
-class Source(Protocol):
-    """A collection of images that can be read in parts or by key."""
-
-    @property
-    def root(self) -> Path | None:
-        """The folder that keys are relative to, or None if keys are not file paths."""
-
-    def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
-        """Yield one of `parts` contiguous parts of the samples, shuffled if `seed` is given.
-
-        Of n samples, it yields those from `n * part // parts` up to `n * (part + 1) // parts`.
-        """
-
-    def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
-        """Yield the samples that have these keys, not necessarily in the same order."""
-
-    def __len__(self) -> int:
-        """Return the number of samples, including unreadable ones."""
 
 
 def open_source(images: str | Sequence[str] | None) -> Source:
@@ -80,11 +59,6 @@ def open_collection(images: str | Sequence[str] | None) -> Source:
     return source
 
 
-def deferred(source: Source) -> Source:
-    """Return the source so that it reads a file only when needed, if it can. See `ImageFolder`."""
-    return source.deferred() if hasattr(source, "deferred") else source
-
-
 def image_files(source: Source) -> dict[str, Path]:
     """Return the path of each of a source's images that is a file of its own, by key."""
     if isinstance(source, ImageFolder):
@@ -108,7 +82,7 @@ def _open_remote(patterns: Sequence[str]) -> Source:
     if 0 < len(tables) < len(files):
         raise InputError("Shards and Parquet files cannot be read together: give only one kind.")
     # Find a missing file now, not after streaming all the others.
-    map_files(lambda file: file.info, [f for f in files if isinstance(f, RemoteFile)], True)
+    map_files(lambda file: isinstance(file, RemoteFile) and file.info, files)
     source = ParquetImages(files) if tables else Shards(files)
     if not len(source):
         raise InputError(f"No images in {files[0]}: give files that contain images.")

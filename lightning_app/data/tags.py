@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from lightning_app.data.images import Sample
 from lightning_app.data.metadata import HOW_TO_NAME_CLASSES
-from lightning_app.data.sources import Source, deferred
+from lightning_app.data.sources import Source
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tag, Tree
@@ -34,7 +34,7 @@ def tree_from_tags(source: Source, is_demo: bool) -> Tree:
 
     The demo's tags are known to be in the default tree, so it gets that subtree instead.
     """
-    source = deferred(source)
+    source = source.deferred()
     samples = tqdm(source.read(), "Listing the tags", len(source), delay=2)
     names = distinct(sorted({name for sample in samples for name in tags_of(sample) or ()}))
     if not names and any(sample.label_is_index for sample in islice(source.read(), 100)):

@@ -2,7 +2,6 @@
 
 import re
 import tarfile
-from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 from lightning_app.data.images.formats import SUFFIXES, suffix_of
@@ -26,6 +25,11 @@ class TarEntry(NamedTuple):
     image: tuple[int, int] | None  # offset and size
     metadata: list[tuple[int, int, str]]  # offset, size and suffix
 
+    @property
+    def spans(self) -> list[tuple[Any, ...]]:
+        """The image's and the metadata files' locations, in stored order."""
+        return sorted(tuple(span) for span in (self.image, *self.metadata) if span)
+
 
 def list_samples(file: IO[bytes]) -> tuple[list[TarEntry], list[str]]:
     """List the samples in a tar stream, which may be several archives joined end to end.
@@ -33,8 +37,9 @@ def list_samples(file: IO[bytes]) -> tuple[list[TarEntry], list[str]]:
     Also return the names of extra images, such as masks. A key that a later archive repeats gets
     the suffix `~2`, `~3` and so on. A truncated or damaged stream raises `tarfile.TarError`.
     """
-    groups: list[_Members] = [{}]
-    for members in _archives(file):
+    groups = [_members(file)]
+    while skip_padding(file):  # tarfile's `ignore_zeros` would also hide damage.
+        members = _members(file)
         # A sample may span archives, unless they reuse names, as when each counts from 0.
         if groups[-1].keys().isdisjoint(members):
             groups[-1] |= members
@@ -74,13 +79,6 @@ class _LimitedReader:
         if not 0 <= size <= _MAX_HEADER_BYTES:
             raise tarfile.ReadError("a header is too large")
         return self._read(size)
-
-
-def _archives(file: IO[bytes]) -> Iterator[_Members]:
-    """Yield the members of each archive. tarfile's `ignore_zeros` would also hide damage."""
-    yield _members(file)
-    while skip_padding(file):
-        yield _members(file)
 
 
 def _members(file: IO[bytes]) -> _Members:

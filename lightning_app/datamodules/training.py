@@ -10,11 +10,11 @@ from typing import Any
 from lightning import Trainer
 
 from lightning_app.collectives import broadcast_from_rank_zero
+from lightning_app.data.base import SelectedImages
 from lightning_app.data.batches import EpochShare
 from lightning_app.data.held_out import Survey, choose_held_out, survey
 from lightning_app.data.labels import keep_matching, read_labels
-from lightning_app.data.selection import SelectedImages
-from lightning_app.data.sources import Source, deferred, open_collection
+from lightning_app.data.sources import Source, open_collection
 from lightning_app.datamodules.images import ImageDataModule
 from lightning_app.errors import InputError
 
@@ -140,5 +140,5 @@ class TrainingDataModule(ImageDataModule):
 
     def _read_labels(self) -> dict[str, str]:
         assert self.labels is not None
-        labels, samples = read_labels(Path(self.labels)), deferred(self.source).read()
+        labels, samples = read_labels(Path(self.labels)), self.source.deferred().read()
         return keep_matching(labels, {sample.key for sample in samples if sample.error is None})

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_app.data.selection import SelectedImages
+from lightning_app.data.base import SelectedImages
 from lightning_app.data.sources import Source
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.stage import embed

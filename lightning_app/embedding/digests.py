@@ -13,7 +13,7 @@ from lightning_app.data.folder import read_deferred
 from lightning_app.data.images import Sample
 from lightning_app.data.images.identity import picture_id
 from lightning_app.data.images.sample import Stamp, stamp_of
-from lightning_app.data.sources import Source, deferred
+from lightning_app.data.sources import Source
 from lightning_app.files import cache_database, cache_folder
 
 FORMAT_VERSION = 1  # Raise it when `Sample.digest` or the fields of `Stamp` change.
@@ -39,7 +39,7 @@ def hashes_of(sample: Sample) -> Hashes:
 def pictures_in(source: Source) -> dict[str, str]:
     """Return the picture of each image file by key. Only new and changed files are read."""
     memo, pictures = DigestMemo(), {}
-    samples = iter(tqdm(deferred(source).read(), "Checking the images", len(source), delay=2))
+    samples = iter(tqdm(source.deferred().read(), "Checking the images", len(source), delay=2))
     while batch := list(islice(samples, _BATCH_SIZE)):
         known, new = memo.get([sample.stamp for sample in batch if sample.stamp]), []
         for sample in batch:

@@ -19,7 +19,7 @@ from lightning_app.data.batches import RankShare, Share
 from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.folder import read_deferred
 from lightning_app.data.images import Sample, UnreadableImageError
-from lightning_app.data.sources import Source, deferred
+from lightning_app.data.sources import Source
 from lightning_app.embedding.digests import DigestMemo, Hashes, hashes_of
 from lightning_app.embedding.image import MIN_DECODED_SIDE, ImageEncoder, Inputs
 from lightning_app.embedding.threads import in_threads
@@ -59,7 +59,7 @@ def embed(
     if isinstance(share.source, EmbeddingRows):
         return _GivenBatches(replace(share, workers=0), _Collate(encoders, False), on_gpu=False)
     if not keep_bytes:
-        share = replace(share, source=deferred(share.source))
+        share = replace(share, source=share.source.deferred())
     return EmbeddedBatches(share, _Collate(encoders, keep_bytes), runtime.device.type == "cuda")
 
 

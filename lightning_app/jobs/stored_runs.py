@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from lightning_app.curation.classes import classes_and_splits
 from lightning_app.data.labels import read_labels
-from lightning_app.data.sources import Source, deferred
+from lightning_app.data.sources import Source
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.embedding.defaults import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.image import ImageEncoder
@@ -38,7 +38,7 @@ def audited_run(folder: RunFolder) -> Run:
     duplicates = {moves.get(a, a): moves.get(b, b) for a, b in findings.duplicates.items()}
     reasons |= {key: CHANGED for key in folder.found.keys if pictures.get(key) == ""}
     own, unreadable = {}, {}
-    for sample in tqdm(deferred(source).read(), "Reading", len(source), delay=1):
+    for sample in tqdm(source.deferred().read(), "Reading", len(source), delay=1):
         if sample.key in pictures:
             own[sample.key] = sample.label or ""
         else:  # As in the audit, a folder of other files is not a class.

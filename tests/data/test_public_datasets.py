@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 from timm.data import ImageNetInfo
 
-from lightning_app.data.folder import ImageFolder
 from lightning_app.data.labels import read_labels
 from lightning_app.data.layouts import published_labels
-from lightning_app.data.layouts.cub import OLD_CLASSES
+from lightning_app.data.layouts.classification import CUB_OLD_CLASSES
 from lightning_app.data.sources import open_source
 from lightning_app.errors import InputError
 from tests.support import mock_ups
@@ -79,7 +78,7 @@ def test_ids_in_class_folders_give_true_names(names):
 def test_an_ordinary_folder_is_read_as_it_is(files):
     write(Path("photos"), {it: jpeg(0) if it.endswith(".jpg") else "{}" for it in files})
     source = open_source("photos")
-    assert (type(source), source.keys) == (ImageFolder, sorted(files))
+    assert (source.truth, source.keys) == ({}, sorted(files))
 
 
 def test_a_users_folder_inside_a_data_set_keeps_its_labels():
@@ -141,7 +140,7 @@ def test_cub_has_gcds_split():
     train = [f"images/{it}/{it[4:]}_{n:04d}_7.jpg" for it in BIRDS.values() for n in (4, 3, 2, 1)]
     assert_split("cub:train", train, old=train[:4] + train[8:12])
     assert len(open_source("cub")) == len(open_source("cub/images")) == 25
-    assert len(OLD_CLASSES & set(range(1, 201))) == 100
+    assert len(CUB_OLD_CLASSES & set(range(1, 201))) == 100
 
 
 def assert_split(subset, paths, old):

@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
+from lightning_app.data.base import SelectedImages
 from lightning_app.data.batches import EpochShare
 from lightning_app.data.folder import ImageFolder
 from lightning_app.data.held_out import choose_held_out, survey
 from lightning_app.data.images import Sample
-from lightning_app.data.selection import SelectedImages
 from lightning_app.data.tags import below_most_specific, most_specific, true_tags
 from lightning_app.taxonomy.tree import Tag, Tree
 

@@ -1,27 +1,15 @@
-"""The interface of a data set's layout, and the folder of images that it annotates."""
+"""The interface of a data set's layout, and what its readers share."""
 
-import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-import numpy as np
-
-from lightning_app.data.folder import ImageFolder
-from lightning_app.data.images import Sample
+from lightning_app.data.folder import Truth
 from lightning_app.errors import InputError
 from lightning_app.files import read_text
-
-
-class Truth(NamedTuple):
-    """What a data set says of one image. The fields are those of `Sample`."""
-
-    label: str | None = None
-    tags: tuple[str, ...] | None = None
-    caption: str | None = None
 
 
 class Listing(NamedTuple):
@@ -29,13 +17,6 @@ class Listing(NamedTuple):
 
     files: Sequence[Path] = ()  # the annotation files that list this subset and no other
     folder: str | None = None  # of its images, unless they are in class folders
-
-
-class Subset(NamedTuple):
-    """One of a data set's official subsets. Paths are relative to the data set's folder."""
-
-    truth: dict[str, Truth]  # by path, in the order in which GCD's code lists the images
-    old: list[str] | None = None  # the images of GCD's Old classes, if a split is published
 
 
 @dataclass(frozen=True)
@@ -54,8 +35,11 @@ class Layout(ABC):
         """
 
     @abstractmethod
-    def read(self, name: str) -> Subset:
-        """List a subset's images. Raise `InputError` if its annotations cannot be used."""
+    def read(self, name: str) -> dict[str, Truth]:
+        """List a subset's images by their paths in `root`, in the order of GCD's code.
+
+        Raise `InputError` if its annotations cannot be used.
+        """
 
 
 @contextmanager
@@ -72,33 +56,6 @@ def parsing(file: Path) -> Iterator[None]:
         ) from error
 
 
-def read_mat(data: bytes) -> dict[str, np.ndarray]:
-    """Return a MATLAB file's arrays by name, without their axes of length 1."""
-    from scipy.io import loadmat  # Imported late, so that other folders open quickly.
-
-    variables = loadmat(io.BytesIO(data), squeeze_me=True)
-    return {name: np.atleast_1d(value) for name, value in variables.items()}
-
-
 def read_lines(file: Path) -> list[str]:
     """Return a text file's non-blank lines, trimmed."""
     return [line.strip() for line in read_text(file).split("\n") if line.strip()]
-
-
-@dataclass(frozen=True)
-class AnnotatedFolder(ImageFolder):
-    """An `ImageFolder` in which `truth` replaces the labels that the folders' names would give."""
-
-    truth: Mapping[str, Truth] = field(default_factory=dict)  # by key
-    labelled: Sequence[str] = ()  # the keys that GCD's published split labels, if there is one
-
-    def _load(self, key: str) -> Sample:
-        sample = super()._load(key)
-        return replace(sample, **self.truth[key]._asdict()) if key in self.truth else sample
-
-
-def published_labels(source: object) -> dict[str, str]:
-    """Return the labels of a source's published GCD split by key. It is empty if there is none."""
-    if not isinstance(source, AnnotatedFolder):
-        return {}
-    return {key: label for key in source.labelled if (label := source.truth[key].label)}
