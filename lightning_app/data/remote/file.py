@@ -1,19 +1,18 @@
 """A remote file as a seekable binary file, streamed with retries that resume."""
 
 import io
-from collections.abc import Generator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, Any, NamedTuple
 
 from lightning_app.data.remote.retries import with_retries
 from lightning_app.data.remote.urls import Url
 from lightning_app.errors import InputError
 
-# Blocks grow while reading goes on, and shrink when requests keep failing.
 _FIRST_BLOCK_BYTES, _MIN_BLOCK_BYTES, _MAX_BLOCK_BYTES = 1 << 18, 1 << 9, 1 << 24
 _MAX_SKIP_BYTES = 1 << 20  # A longer seek is faster as a new request.
-_LOOK_BACK_BYTES = 1 << 16  # Listing a tar's members seeks back a little.
+_LOOK_BACK_BYTES = 1 << 18  # Listing a tar's members seeks back a little.
 # What the stores call a value that changes with the content, the most reliable first
 _VERSION_FIELDS = ("ETag", "etag", "blob_id", "Last-Modified", "mtime", "modify", "created")
 
@@ -60,61 +59,51 @@ class RemoteFile:
 
     def open(self, mode: str = "rb") -> IO[bytes]:
         """Open the file for reading, as `Path.open` does. Failures raise `InputError`."""
-        return cast(IO[bytes], _Reader(self))
+        return io.BufferedReader(_Reader(self))
 
-    def stream(self, offset: int) -> Generator[bytes, None, None]:
+    def stream(self, offset: int) -> Iterator[bytes]:
         """Yield the bytes from `offset` to the end. Any progress resets the count of retries."""
-        return self._stream_ranges(offset) if self.has_ranges else self._stream_whole(offset)
+        transfer: Iterator[bytes] | None = None
+        failures, ends = 0, {-1}
 
-    def _stream_ranges(self, offset: int) -> Generator[bytes, None, None]:
-        block_size, failures = _FIRST_BLOCK_BYTES, 0
-
-        def next_block() -> bytes:
-            nonlocal block_size, failures
-            if failures >= 2:  # A cut connection loses its whole block.
-                block_size = max(min(block_size, _FIRST_BLOCK_BYTES) // 16, _MIN_BLOCK_BYTES)
+        def next_chunk() -> bytes:
+            nonlocal transfer, failures
+            if failures or not transfer:
+                transfer = self._blocks(offset, failures) if ranges else self._whole(offset, ends)
             failures += 1
+            return next(transfer, b"")
+
+        ranges = self.has_ranges
+        while chunk := with_retries(self.url, next_chunk):
+            yield chunk
+            offset, failures = offset + len(chunk), 0
+
+    def _blocks(self, offset: int, failures: int) -> Iterator[bytes]:
+        """Request growing blocks. They start smaller after failures, since a cut loses a block."""
+        size = max(_FIRST_BLOCK_BYTES // 16 ** max(failures - 1, 0), _MIN_BLOCK_BYTES)
+        while offset < (self.info.size or 0):
             try:
-                block = self._read_range(offset, block_size)
+                block = self._read_range(offset, size)
             finally:  # A change may also be why the request failed.
                 self._check_unchanged()
             if not block:
                 raise EOFError
-            return block
+            yield block
+            offset, size = offset + len(block), min(size * 4, _MAX_BLOCK_BYTES)
 
-        while offset < (self.info.size or 0):
-            yield (block := with_retries(self.url, next_block))
-            offset += len(block)
-            block_size, failures = min(block_size * 4, _MAX_BLOCK_BYTES), 0
-
-    def _stream_whole(self, offset: int) -> Generator[bytes, None, None]:
-        """Stream from a server without ranges: each transfer starts at byte 0."""
-        transfer, furthest_end = None, -1
-
-        def start_transfer() -> Generator[bytes, None, None]:
-            nonlocal furthest_end
-            system, path = self.url.file_system()
-            with system.open(path, "rb", block_size=0, size=self.info.size) as file:
-                self._check_unchanged()
-                end = 0
-                while chunk := file.read(_MAX_BLOCK_BYTES):
-                    if (end := end + len(chunk)) > offset:
-                        yield chunk[offset - end :]
-            # With no size, an end looks like a cut connection, so it must be seen twice.
-            if end != (furthest_end if self.info.size is None else self.info.size):
-                furthest_end = max(furthest_end, end)
-                raise EOFError
-
-        def next_chunk() -> bytes:
-            nonlocal transfer
-            current, transfer = transfer or start_transfer(), None  # A failed one is dropped.
-            chunk = next(current, b"")
-            transfer = current
-            return chunk
-
-        while chunk := with_retries(self.url, next_chunk):
-            yield chunk
-            offset += len(chunk)
+    def _whole(self, offset: int, ends: set[int]) -> Iterator[bytes]:
+        """Transfer the file from byte 0. `ends` collects the offsets at which transfers stopped."""
+        system, path = self.url.file_system()
+        with system.open(path, "rb", block_size=0, size=self.info.size) as file:
+            self._check_unchanged()
+            end = 0
+            while chunk := file.read(_MAX_BLOCK_BYTES):
+                if (end := end + len(chunk)) > offset:
+                    yield chunk[offset - end :]
+        # With no size, an end looks like a cut connection, so it must be seen twice.
+        if end != (max(ends) if self.info.size is None else self.info.size):
+            ends.add(end)
+            raise EOFError
 
     def _read_range(self, offset: int, size: int) -> bytes:
         system, path = self.url.file_system()
@@ -152,34 +141,21 @@ class _Reader(io.RawIOBase):
         self._position = offset + (0, self._position, self._file.info.size or 0)[whence]
         return self._position
 
-    def read(self, size: int = -1) -> bytes:
-        """Read `size` bytes, or fewer only at the end of the file."""
-        parts, stop = [], self._position + size
-        while (size < 0 or self._position < stop) and self._fill():
-            start = len(self._buffer) - (self._end - self._position)
-            parts.append(self._buffer[start : None if size < 0 else start + stop - self._position])
-            self._position += len(parts[-1])
-        return b"".join(parts)
-
-    def readinto(self, buffer: Any) -> int:
-        data = self.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def close(self) -> None:
-        self._stream.close()
-        super().close()
-
-    def _fill(self) -> bool:
-        """Get the byte at the position into the buffer. Return False at the end of the file."""
+    def readinto(self, target: Any) -> int:
         ahead = self._position - self._end
         if ahead < -len(self._buffer) or (ahead > _MAX_SKIP_BYTES and self._file.has_ranges):
-            self._stream.close()
             self._stream = self._file.stream(self._position)
             self._buffer, self._end = b"", self._position
         while self._end <= self._position:
             if not (chunk := next(self._stream, b"")):
-                return False
+                return 0
             self._buffer = self._buffer[-_LOOK_BACK_BYTES:] + chunk
             self._end += len(chunk)
-        return True
+        data = memoryview(self._buffer)[self._position - self._end :][: len(target)]
+        target[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        self._stream = iter(())  # Dropping the stream closes its connection.
+        super().close()
