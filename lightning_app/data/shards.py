@@ -126,7 +126,7 @@ def _read_mixed_metadata(file: IO[bytes], entries: list[TarEntry]) -> dict[Any, 
     offsets = [span[0] for entry in entries for span in entry.spans]
     if all(first < second for first, second in pairwise(offsets)):
         return {}
-    spans = {tuple(span) for entry in entries for span in entry.metadata}
+    spans: set[Any] = {tuple(span) for entry in entries for span in entry.metadata}
     return {span: _read(file, *span) for span in sorted(spans)}
 
 
