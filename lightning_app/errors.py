@@ -28,6 +28,12 @@ class LineError(InputError):
         return type(self), (self.line, self.problem, self.path)
 
 
+def check_version(path: Path, version: int, latest: int) -> None:
+    """Raise `InputError` if a file's format is newer than the `latest` that this release reads."""
+    if version > latest:
+        raise InputError(f"{path} is from a newer imagetaxa: upgrade to read it.")
+
+
 def first_few(items: Iterable[str], count: int = 5) -> str:
     """List the first `count` items for a message, with an ellipsis if there are more."""
     shown = list(islice(items, count + 1))

@@ -10,14 +10,12 @@ from lightning_app.embedding.regions import Regions
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
 from lightning_app.jobs.discover import DiscoveryJob
-from lightning_app.jobs.earlier_runs import load_earlier
+from lightning_app.jobs.earlier_runs import is_reviewed, load_earlier, reviewed_classifier
 from lightning_app.jobs.job import run_job
-from lightning_app.jobs.reviewed import is_reviewed, reviewed_classifier
 from lightning_app.jobs.settings import DiscoverySettings, TagSettings
 from lightning_app.jobs.tag import TagJob, tagger_for
 from lightning_app.outputs.exports.onnx_model import ImageScorer
 from lightning_app.outputs.run_folder import RunFolder
-from lightning_app.results.applying import apply_decisions
 from lightning_app.results.run import Run
 from lightning_app.tagging.corrections import MAX_SAMPLE, Examples, ExampleScorer, corrections_of
 
@@ -28,7 +26,7 @@ def scorer_of_run(folder: RunFolder) -> ImageScorer:
     """Return the model that scores new images as a discovery's `into`, or a tag run, would."""
     if folder.state.command == "audit":
         raise InputError("An audit has no model: export a run of `discover` or `tag`.")
-    results = apply_decisions(folder.found, folder.decisions())
+    results = folder.decided()
     if folder.state.command == "discover":
         return _category_scorer(folder, {label.name for label in results.labels})
     stored = _settings_of(folder, "vision_language", "checkpoint", "tree")
@@ -92,6 +90,6 @@ def _category_scorer(folder: RunFolder, own_names: set[str]) -> ImageScorer:
 
 def _settings_of(folder: RunFolder, *files: str) -> dict[str, Any]:
     """Return a run's `precision` and `sensitive`, and the settings `files`, as found from here."""
-    stored = folder.config["model"].get("init_args", {})
+    stored = folder.settings
     found = {name: folder.find_file(stored[name]) for name in files if stored.get(name)}
     return found | {name: stored[name] for name in ("precision", "sensitive") if name in stored}

@@ -44,19 +44,16 @@ from lightning_app.embedding.text import TextEncoder
 from lightning_app.embedding.tuned import TunedEncoder
 from lightning_app.errors import InputError
 from lightning_app.jobs.earlier_runs import (
+    answers_among,
+    decisions_to_keep,
+    is_reviewed,
     load_earlier,
     read_given_labels,
+    reviewed_classifier,
     with_last_names,
     with_user_categories,
 )
 from lightning_app.jobs.job import RecordingJob, check_model
-from lightning_app.jobs.reviewed import (
-    answers_among,
-    has_absent_class,
-    is_reviewed,
-    last_labels,
-    reviewed_classifier,
-)
 from lightning_app.jobs.settings import DiscoverySettings
 from lightning_app.jobs.stored_runs import embed_all, with_points
 from lightning_app.outputs.report.categories_page import page_content
@@ -215,14 +212,9 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
     def _decisions_to_keep(self, images: EmbeddedImages) -> list[Decision]:
         """Return the decisions that shape the categories. Answers act later, in `_add_points`."""
         decisions = self.recorded + self.new_decisions
-        answers = answers_among(decisions)
-        if not has_absent_class(answers, images.pictures):
-            answered = {it.picture for it in answers}
-            return [it for it in decisions if it.picture not in answered and it.verdict != "split"]
-        # Images cannot follow absent examples, so keep the categories that those had.
-        shown = last_labels(self.folder, decisions) if self.folder else []
-        self.new_decisions += shown
-        return decisions + shown
+        decisions, new = decisions_to_keep(decisions, images.pictures, self.folder)
+        self.new_decisions += new
+        return decisions
 
     def _keep_user_categories(self, decisions: Sequence[Decision]) -> None:
         """Move images into the user's categories, and refit the classifier unless it is reused."""

@@ -1,4 +1,4 @@
-"""What a discovery takes over from before: `labels`, `into`, and the user's categories."""
+"""What a discovery takes over from before: `labels`, `into`, the user's categories, a review."""
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,18 +9,22 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from lightning_app.discovery.catalogue import Classifier
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.keeping import Memory, keep_categories
+from lightning_app.discovery.space import Space
+from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
+from lightning_app.jobs.stored_runs import embed_all
 from lightning_app.outputs.results_folder import is_unedited_result
 from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.results.applying import apply_decisions, decided_categories
 from lightning_app.results.decisions import ABOUT_ONE_IMAGE, Decision, latest_categories, now
 from lightning_app.results.labels import Label
-from lightning_app.results.merging import most_common_by
+from lightning_app.results.merging import as_shown, most_common_by
 from lightning_app.results.run import Run
 from lightning_app.results.saved_files import (
     SavedRow,
@@ -29,8 +33,11 @@ from lightning_app.results.saved_files import (
     saved_categories,
 )
 from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.vectors.rows import UnitRows
 
 _MAX_ABSENT = 20_000  # earlier pictures to take from the cache
+_MAX_FITTED = 50_000  # images for `reviewed_classifier`
+_RIDGE = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +119,70 @@ def with_user_categories(
     earlier = EmbeddedImages.concatenate(parts) if any(part.keys for part in parts) else None
     moved = keep_categories(found, images, Memory(holding, kept, earlier), classifier, is_reused)
     return _with_saved_scores(moved, saved)
+
+
+def answers_among(decisions: Sequence[Decision]) -> list[Decision]:
+    """Return a review's answers that still hold."""
+    return [it for it in latest_categories(decisions).values() if it.verdict == "answered"]
+
+
+def is_reviewed(folder: RunFolder) -> bool:
+    """Return whether the images of a folder's run follow some answers."""
+    has_answers = bool(answers_among(folder.decisions()) and folder.last_pictures())
+    return has_answers and folder.found.points is not None
+
+
+def decisions_to_keep(
+    decisions: list[Decision], pictures: Sequence[str], folder: RunFolder | None
+) -> tuple[list[Decision], list[Decision]]:
+    """Return the decisions that shape the categories of `pictures`, and any new ones.
+
+    A review's answers are left out, since the images follow them afterwards. But they cannot follow
+    a class whose examples are all absent. Then the categories of the last run are noted, and kept.
+    """
+    answers = answers_among(decisions)
+    present = set(pictures) if answers else set()
+    with_example = {normalise(it.name) for it in answers if it.picture in present}
+    if all(normalise(it.name) in with_example for it in answers):
+        answered = {it.picture for it in answers}
+        return [it for it in decisions if it.picture not in answered and it.verdict != "split"], []
+    if not (folder and is_reviewed(folder)):
+        return decisions, []
+    results, holding = apply_decisions(folder.found, decisions), latest_categories(decisions)
+    notes = as_shown(results, decisions)
+    for key, picture, name in zip(results.keys, results.pictures, results.names(), strict=True):
+        last = holding.get(picture)
+        if last and last.verdict in ("named", "split") and normalise(last.name) != normalise(name):
+            notes.append(Decision(last.time, "split", (name,), picture, key))
+    return decisions + notes, notes
+
+
+def reviewed_classifier(
+    classifier: Classifier, folder: RunFolder, encoders: Mapping[str, ImageEncoder]
+) -> Classifier:
+    """Fit a run's catalogue again, to the categories that its images have now.
+
+    The user's classes may differ in ways that the catalogue's space hides. So ridge regression
+    from the embeddings to the classes adds a dimension for each class to that space.
+    """
+    results, images = folder.results(), embed_all(folder.source, encoders)
+    results = results.subset(np.flatnonzero(np.isin(results.keys, images.keys)))
+    results = results.subset(results.keys.argsort())
+    results = results.with_categories(results.labels, results.assignments, results.scores.data)
+    images = images.subset(np.flatnonzero(np.isin(images.keys, results.keys)))
+    space = _with_class_axes(classifier.space, images, torch.from_numpy(results.assignments).long())
+    fitted = classifier.refit(images, results, space)
+    return replace(fitted, names=torch.zeros_like(fitted.names))  # The user's names may be codes.
+
+
+def _with_class_axes(space: Space, images: EmbeddedImages, classes: torch.Tensor) -> Space:
+    rows = slice(None, None, len(classes) // _MAX_FITTED + 1)
+    joint = space.centred(UnitRows(images.embeddings)[rows], UnitRows(images.features)[rows])
+    targets = F.one_hot(classes[rows], int(classes.max()) + 1).float()
+    gram = joint.T @ joint + _RIDGE * torch.eye(joint.shape[1])
+    class_axes = torch.linalg.solve(gram, joint.T @ targets)
+    length = (joint @ space.projection).norm(dim=1).mean().clamp(min=1e-6)
+    return space._replace(projection=torch.cat([class_axes, space.projection / length], 1))
 
 
 def _successors(then: Run, now: Run) -> dict[str, Label]:

@@ -47,7 +47,7 @@ def audited_run(folder: RunFolder) -> Run:
     if audited and audited.isdisjoint([*own, *unreadable]):
         raise InputError(f"The audit's images, such as {min(audited)}, are gone: audit them again.")
     keys, reasons = sorted(own), unreadable | reasons
-    file = folder.config["model"].get("init_args", {}).get("labels")
+    file = folder.settings.get("labels")
     given = read_labels(Path(folder.find_file(file))) if file else None
     classes, found_splits = classes_and_splits(source, keys, [own[key] for key in keys], given)
     holding = {
@@ -96,7 +96,7 @@ def embed_run(folder: RunFolder, keys: Container[str], source: Source | None = N
 
 def encoders_of(folder: RunFolder) -> tuple[dict[str, ImageEncoder], dict[str, str]]:
     """Return a run's encoders of "embeddings" and any "features", and their models' names."""
-    settings = folder.config["model"].get("init_args", {})
+    settings = folder.settings
     runtime = Runtime.create(precision=settings.get("precision", "auto"))
     models = {"embeddings": settings.get("vision_language", DEFAULT_VISION_LANGUAGE)}
     checkpoint = settings.get("checkpoint") or folder.config.get("ckpt_path")

@@ -11,14 +11,8 @@ from lightning_app.outputs.report.html import read_page, write_page
 from lightning_app.outputs.results_folder import remove_result
 from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.results.applying import apply_decisions
-from lightning_app.results.decisions import Decision
-from lightning_app.results.merging import (
-    as_shown,
-    count_outdated,
-    for_whole_categories,
-    unrecorded,
-    with_pictures,
-)
+from lightning_app.results.decisions import Decision, latest
+from lightning_app.results.merging import as_shown, for_whole_categories, unrecorded, with_pictures
 from lightning_app.results.run import Run
 from lightning_app.results.saved_files import read_decisions
 
@@ -42,13 +36,15 @@ def correct_run(folder: RunFolder, file: Path) -> tuple[Run, list[Decision]]:
         found, record = folder.found, folder.decisions()
         pictures = {key: it for key, it in zip(found.keys, found.pictures, strict=True) if it}
         given = with_pictures(given, record, pictures)
-        _check_same_images(file, given, {*pictures.values(), *(it.picture for it in record)})
+        known = {*pictures.values(), *(decision.picture for decision in record)}
+        if known.isdisjoint(decision.picture for decision in given):
+            raise InputError(f"{file} is about other images: name the run whose report saved it.")
         if command == "discover":
             before = apply_decisions(found, record)
             given += for_whole_categories([it for it in given if not it.subject], record, before)
             given += as_shown(before, record + unrecorded(given, record))
-        new = unrecorded(given, record)
-        if outdated := count_outdated(given, record):
+        new, holding = unrecorded(given, record), latest(record + given)
+        if outdated := sum(0 < it.time < holding[it.picture, it.subject].time for it in given):
             log.warning(f"{outdated:,} decisions in {file} are older than the run's, which stay.")
         return rewrite(folder, new), [decision for decision in new if decision.time]
 
@@ -71,8 +67,3 @@ def rewrite(folder: RunFolder, new: list[Decision]) -> Run:
 def is_page_of(page: Mapping[str, Any], found: Run) -> bool:
     """Return whether a report's data is that of this run, and in the present format."""
     return _FIELDS[found.command] in page and set(page["keys"]) <= set(found.keys)
-
-
-def _check_same_images(file: Path, given: list[Decision], known: set[str]) -> None:
-    if known.isdisjoint(decision.picture for decision in given):
-        raise InputError(f"{file} is about other images: name the run whose report saved it.")

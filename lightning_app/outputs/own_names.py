@@ -19,16 +19,16 @@ _MIN_TAG_SCORE = 0.5
 log = logging.getLogger(__name__)
 
 
-def own_names(run: "Run") -> dict[str, list[int]]:
-    """Return the rows that have each name that the user gave, in a run with decisions applied."""
+def own_names(run: "Run") -> dict[str, set[str]]:
+    """Return the pictures that have each name that the user gave, in a run with their decisions."""
     decisions = (it for own in run.decisions.values() for it in own)
     given = {it.name.casefold() for it in decisions if it.verdict in _NAMING_VERDICTS}
-    scores, rows = run.scores.tocoo(), defaultdict[str, list[int]](list)
+    scores, pictures = run.scores.tocoo(), defaultdict[str, set[str]](set)
     is_kept = scores.data >= (_MIN_TAG_SCORE if run.command == "tag" else 0)
     for column, label in enumerate(run.labels):
         if label.name.casefold() in given:
-            rows[label.name] += scores.row[is_kept & (scores.col == column)].tolist()
-    return dict(rows)
+            pictures[label.name].update(run.pictures[scores.row[is_kept & (scores.col == column)]])
+    return pictures
 
 
 def read_own_names(folders: Sequence[Path] = ()) -> dict[str, set[str]]:
@@ -46,17 +46,14 @@ def read_own_names(folders: Sequence[Path] = ()) -> dict[str, set[str]]:
 
 
 def _named_pictures(path: Path) -> Iterator[tuple[str, str]]:
-    # These import SciPy, which a search without runs does not need.
-    from lightning_app.outputs.run_folder import RunFolder
-    from lightning_app.results.applying import apply_decisions
+    from lightning_app.outputs.run_folder import RunFolder  # A search without runs needs no SciPy.
 
     folder = RunFolder(path)
     if folder.state.command == "audit" or not (decisions := folder.decisions()):
         return
-    run = apply_decisions(folder.found, decisions)
-    for name, rows in own_names(run).items():
-        yield from ((name, run.pictures[row]) for row in rows)
-    in_run = set(run.pictures)
+    for name, pictures in own_names(folder.decided()).items():
+        yield from ((name, picture) for picture in pictures)
+    in_run = set(folder.found.pictures)
     for decision in latest(it for it in decisions if it.picture not in in_run).values():
         if decision.verdict in _NAMING_VERDICTS:
             yield decision.name, decision.picture

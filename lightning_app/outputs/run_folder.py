@@ -16,7 +16,7 @@ import yaml
 
 from lightning_app.data.sources import Source
 from lightning_app.embedding.digests import pictures_in
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, check_version
 from lightning_app.files import fingerprint, folder_lock, read_text
 from lightning_app.outputs import released_runs
 from lightning_app.outputs.fit_folder import CONFIG
@@ -36,7 +36,6 @@ from lightning_app.results.decisions import (
 )
 from lightning_app.results.merging import as_shown, changes, unrecorded
 from lightning_app.results.run import Command, Run
-from lightning_app.results.storing import load_run, save_run
 from lightning_app.strings import Strings
 
 FORMAT_VERSION = 1  # of `State`
@@ -97,6 +96,11 @@ class RunFolder:
             pass
         raise self._error(f"The results in {self.path} are damaged")
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings of the run's job."""
+        return self.config["model"].get("init_args", {})
+
     @cached_property
     def state(self) -> State:
         if self._is_released:
@@ -104,8 +108,7 @@ class RunFolder:
             return self._new_state(self._released_command(), self.config, started_in)
         try:
             fields = json.loads((self.path / _STATE).read_bytes())
-            if fields["version"] > FORMAT_VERSION:
-                raise InputError(f"{self.path} is from a newer imagetaxa: upgrade to read it.")
+            check_version(self.path, fields["version"], FORMAT_VERSION)
             return State(**fields)
         except (LookupError, TypeError, ValueError):
             raise self._error(f"The results in {self.path} are damaged") from None
@@ -114,7 +117,7 @@ class RunFolder:
     def found(self) -> Run:
         """What the models found."""
         if not self._is_released:
-            return load_run(self.path / _FOUND)
+            return Run.load(self.path / _FOUND)
         run = self.tables()
         return replace(run, pictures=Strings(self.located[1].get(key, "") for key in run.keys))
 
@@ -169,9 +172,13 @@ class RunFolder:
         record = read_record(self.path / RECORD)
         return record + self._in_files(record)
 
+    def decided(self) -> Run:
+        """Return what the models found and the user decided, under the keys of the run."""
+        return replace(apply_decisions(self.found, self.decisions()), identity=self.state.identity)
+
     def results(self) -> Run:
-        """Return what the models found and the user decided, under the images' present keys."""
-        run = apply_decisions(self.found, self.decisions())
+        """Return the `decided` run to export: as its table lists it, under the present keys."""
+        run = self.decided()
         if self._is_edited(self.state.command):
             run = _as_listed(run, self.tables())
         run.scores.data = run.scores.data.astype(float).round(6 if run.command == "tag" else 4)
@@ -211,7 +218,7 @@ class RunFolder:
                 state = replace(state, in_catalogue=len(decisions))
             (stage / _STATE).write_text(json.dumps(asdict(state)), encoding="utf-8")
             if config or self._is_released or found is not self.found:
-                save_run(stage / _FOUND, found)
+                found.save(stage / _FOUND)
             write_tables(stage, results)
             self._update_other_tables(stage, found.command, record, in_files)
             yield stage, replace(results, identity=identity)
@@ -250,7 +257,7 @@ class RunFolder:
         """Return the results that a command's table was written from."""
         if command == self.state.command:
             return apply_decisions(self.found, record[: self.state.in_tables])
-        return load_run(self.path / _LEFT.format(command))
+        return Run.load(self.path / _LEFT.format(command))
 
     def _in_files(self, record: list[Decision], is_being_replaced: bool = False) -> list[Decision]:
         """Return the decisions in edited tables, or in a run that version 0.1.0 corrected."""
@@ -276,7 +283,7 @@ class RunFolder:
             with suppress(InputError):
                 if not self._is_released and (edits or command == self.state.command):
                     results = apply_decisions(self._as_written(command, record), edits)
-                    save_run(stage / _LEFT.format(command), results)
+                    results.save(stage / _LEFT.format(command))
                     if edits:
                         write_tables(stage, results)
 
@@ -286,7 +293,7 @@ class RunFolder:
         decisions = released_runs.applied_corrections(read_page(self.path), time)
         pictures: Mapping[str, str] = {}
         with suppress(InputError):
-            if decisions and self.config["model"].get("init_args", {}).get("gcd_split"):
+            if decisions and self.settings.get("gcd_split"):
                 return []  # Its labels are a benchmark's.
             pictures = self.located[1] if decisions else {}
         lost = {it.key for it in decisions if it.time and not pictures.get(it.key)}
@@ -299,13 +306,11 @@ class RunFolder:
         return [it._replace(picture=pictures[it.key]) for it in decisions if pictures.get(it.key)]
 
     def _released_command(self) -> Command:
-        model, has_tags = self.config["model"], (self.path / "tags.jsonl").exists()
-        if model.get("class_path", "").endswith("AuditModule"):
+        if self.config["model"].get("class_path", "").endswith("AuditModule"):
             return "audit"
-        if not (self.path / "images.csv").exists():
-            return "tag" if has_tags else "discover"
         # If both commands wrote here, config.yaml is the later one's. Only tagging has a tree.
-        return "tag" if has_tags and "tree" in model.get("init_args", {}) else "discover"
+        may_be_tag = "tree" in self.settings or not (self.path / "images.csv").exists()
+        return "tag" if may_be_tag and (self.path / "tags.jsonl").exists() else "discover"
 
     def _new_state(self, command: Command, config: Mapping[str, Any], started_in: Path) -> State:
         folders = [str(started_in)]

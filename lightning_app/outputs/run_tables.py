@@ -18,7 +18,6 @@ from lightning_app.sheets import read_name, read_number, read_table, write_csv
 from lightning_app.taxonomy.wordnet import normalise
 
 TABLES = {"discover": "images.csv", "tag": "tags.jsonl", "audit": "findings.csv"}
-_CHUNK_ROWS = 8192
 _CHUNK_SCORES = 200_000  # the average number of scores that are formatted at a time
 _FINDINGS = {
     "label": "its label is probably wrong: it looks like {}",
@@ -36,20 +35,7 @@ def write_tables(folder: Path, run: Run) -> None:
         with (folder / "tags.jsonl").open("w", encoding="utf-8", errors="backslashreplace") as file:
             file.writelines(_json_lines(run))
     elif run.command == "discover":
-        write_csv(folder / "images.csv", ["key", "name", "synset", "score", "outlier"], _rows(run))
-        header = ["name", "synset", "definition", "size", "runners_up", "confidence"]
-        rows = [
-            (
-                it.name,
-                it.synset,
-                it.definition,
-                size,
-                "; ".join(it.runners_up),
-                round(it.confidence, 4),
-            )
-            for it, size in zip(run.labels, run.sizes.tolist(), strict=True)
-        ]
-        write_csv(folder / "categories.csv", header, rows)
+        _write_categories(folder, run)
     else:
         decided = [(key, it.verdict, it.name) for key, [it] in run.decisions.items()]
         in_force = [row for row in decided if row[1] != "reopened"]
@@ -62,20 +48,19 @@ def read_tables(folder: Path, command: Command) -> Run:
     return read(folder / TABLES[command])
 
 
-def _rows(run: Run) -> Iterator[tuple[str, str, str, float, int]]:
-    """Yield the rows of images.csv, in chunks to limit the memory used."""
+def _write_categories(folder: Path, run: Run) -> None:
     assert run.outliers is not None
-    for start in range(0, len(run.keys), _CHUNK_ROWS):
-        rows = slice(start, start + _CHUNK_ROWS)
-        labels = [run.labels[category] for category in run.assignments[rows].tolist()]
-        yield from zip(
-            run.keys[rows],
-            (label.name for label in labels),
-            (label.synset for label in labels),
-            run.scores.data[rows].astype(float).round(4).tolist(),
-            run.outliers[rows].astype(int).tolist(),
-            strict=True,
-        )
+    labels = map(run.labels.__getitem__, run.assignments)
+    scores = map(float, run.scores.data.astype(float).round(4))
+    columns = zip(run.keys, labels, scores, map(int, run.outliers), strict=True)
+    images = ((key, label.name, label.synset, *values) for key, label, *values in columns)
+    write_csv(folder / "images.csv", ["key", "name", "synset", "score", "outlier"], images)
+    header = ["name", "synset", "definition", "size", "runners_up", "confidence"]
+    categories = [
+        (it.name, it.synset, it.definition, size, "; ".join(it.runners_up), round(it.confidence, 4))
+        for it, size in zip(run.labels, run.sizes.tolist(), strict=True)
+    ]
+    write_csv(folder / "categories.csv", header, categories)
 
 
 def _json_lines(run: Run) -> Iterator[str]:
@@ -116,9 +101,8 @@ def _read_categories(path: Path) -> Run:
 
 def _read_descriptions(path: Path) -> dict[str, Label]:
     labels = {}
-    for line, row in read_table(
-        path, ["name"], ["synset", "definition", "runners_up", "confidence"]
-    ):
+    optional = ["synset", "definition", "runners_up", "confidence"]
+    for line, row in read_table(path, ["name"], optional):
         texts = row["name"], row["synset"], row["definition"]
         runners_up = list(filter(None, row["runners_up"].split("; ")))
         labels[row["name"]] = Label(*texts, _read_score(path, line, row["confidence"]), runners_up)

@@ -16,7 +16,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
-from lightning_app.errors import InputError
+from lightning_app.errors import check_version
 
 RECORD = "decisions.jsonl"
 FORMAT_VERSION = 1
@@ -130,8 +130,7 @@ def read_record(path: Path) -> list[Decision]:
     for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else [], 1):
         try:
             entry = json.loads(line)
-            if entry["version"] > FORMAT_VERSION:
-                raise InputError(f"{path} is from a newer imagetaxa: upgrade to read it.")
+            check_version(path, entry["version"], FORMAT_VERSION)
             decisions += [it for group in entry["decisions"] for it in _ungroup(**group)]
         except (LookupError, TypeError, ValueError):
             if line.strip():

@@ -16,6 +16,7 @@ RIDGE = 0.3
 _TRUSTED_WEIGHT = 2.0  # of a whole found category, if the user's names are all found ones
 _UNSEEN_WEIGHT = 0.1  # the least that is added for a category that has no example yet
 _SLOPE, _INTERCEPT = 7.2, -1.1  # Platt scaling, from a margin to the log-odds of being right
+_MARGIN_SCALE = 0.2  # An image's doubt falls by a factor of e with this margin between two classes.
 
 
 class Prediction(NamedTuple):
@@ -48,8 +49,7 @@ def predict(
     weights = weights.astype(np.float32)
 
     targets = one_hot(np.where(is_example, examples, categories), weights, count)
-    scaled = points * np.sqrt(weights)[:, None]
-    gram = scaled.T @ scaled + RIDGE * np.eye(points.shape[1], dtype=np.float32)
+    gram = _ridge_gram(points * np.sqrt(weights)[:, None])
     fits = points @ np.linalg.solve(gram, (targets.T @ points).T)
 
     rows, classes = np.arange(len(points)), categories
@@ -64,3 +64,36 @@ def chances(fits: np.ndarray, classes: np.ndarray) -> np.ndarray:
     is_own = np.arange(fits.shape[1]) == classes[:, None]
     margins = fits[is_own] - fits.max(1, where=~is_own, initial=0)
     return 1 / (1 + np.exp(-_SLOPE * margins - _INTERCEPT))
+
+
+def usefulness(points: np.ndarray, fits: np.ndarray, examples: np.ndarray) -> np.ndarray:
+    """Return how much an answer about each image would teach, [N].
+
+    Ridge regression is the mean of a Gaussian process. The best question removes the most of that
+    process's variance, summed over the images and weighted by the doubt about each. So the first
+    questions are typical images of large groups that have no answer, including groups that
+    discovery merged or missed. Later ones lie between classes.
+
+    Args:
+        points: [N, R], as for `predict`.
+        fits: [N, C], from `predict`.
+        examples: [N], as for `predict`.
+    """
+    points, is_example = points.astype(np.float32), examples >= 0
+    taught = np.pad(fits[:, np.unique(examples[is_example])], ((0, 0), (0, 2)))
+    second, first = np.partition(taught, -2)[:, -2:].T
+    doubt = np.exp((second - first) / _MARGIN_SCALE)
+
+    covariance = RIDGE * np.linalg.inv(_ridge_gram(points[is_example]))  # of the weights
+    doubtful = points * np.sqrt(doubt)[:, None]
+    # Σ over images i of doubt(i) × covariance(i, question)², without forming an N × N matrix
+    removed = _quadratic_forms(points, covariance @ (doubtful.T @ doubtful) @ covariance)
+    return removed / (_quadratic_forms(points, covariance) + RIDGE)
+
+
+def _ridge_gram(points: np.ndarray) -> np.ndarray:
+    return points.T @ points + RIDGE * np.eye(points.shape[1], dtype=np.float32)
+
+
+def _quadratic_forms(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return np.einsum("nr,nr->n", points @ matrix, points)

@@ -7,13 +7,7 @@ from typing import TypeVar
 
 from lightning_app.data.labels import match_keys, warn_of_unmatched
 from lightning_app.errors import InputError
-from lightning_app.results.decisions import (
-    ABOUT_ONE_IMAGE,
-    Decision,
-    TagVerdict,
-    latest,
-    latest_categories,
-)
+from lightning_app.results.decisions import ABOUT_ONE_IMAGE, Decision, TagVerdict, latest_categories
 from lightning_app.results.run import Run
 from lightning_app.taxonomy.wordnet import normalise
 
@@ -141,13 +135,6 @@ def changes(
         elif labels[0].name != old[key][0].name:
             decisions.append(Decision(time, "placed", (labels[0].name,), *about))
     return decisions
-
-
-def count_outdated(new: Sequence[Decision], record: Sequence[Decision]) -> int:
-    """Return how many of the `new` decisions have no effect, because of later ones."""
-    holding = latest([*record, *new])
-    decided = (it for it in new if it.time)
-    return sum(holding[it.picture, it.subject].time > it.time for it in decided)
 
 
 def most_common_by(groups: Iterable[G], values: Iterable[V]) -> dict[G, V]:

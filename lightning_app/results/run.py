@@ -1,20 +1,30 @@
 """`Run`, the one type that holds the results of `discover` and `tag`."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from operator import attrgetter
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from zipfile import BadZipFile
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from lightning_app.errors import InputError, check_version
 from lightning_app.results.decisions import Command, Decision, TagPath
 from lightning_app.results.labels import Label
 from lightning_app.strings import Strings
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+FORMAT_VERSION = 1  # of the file that `Run.save` writes
+_SPARSE_ARRAYS = ("data", "indices", "indptr")
+_OPTIONAL_ARRAYS = ("outliers", "points")
+_label_fields = attrgetter(*Label.__dataclass_fields__)
 
 Skipped = list[tuple[str, str]]  # the key of each image that is left out, and the reason
 
@@ -104,6 +114,32 @@ class Run:
             embeddings=joined("embeddings", torch.cat),
             skipped=[pair for part in parts for pair in part.skipped],
         )
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Read the file of `save`."""
+        try:
+            with np.load(path) as file:
+                header = json.loads(file["header"].item())
+                check_version(path.parent, header["version"], FORMAT_VERSION)
+                keys, pictures = (Strings.from_bytes(file[name]) for name in ("keys", "pictures"))
+                labels = [Label(*fields) for fields in header["labels"]]
+                sparse = tuple(file[name] for name in _SPARSE_ARRAYS)
+                scores = csr_array(sparse, (len(keys), len(labels)))
+                optional = {name: file.get(name) for name in _OPTIONAL_ARRAYS}
+                skipped = list(map(tuple, header["skipped"]))
+        except (FileNotFoundError, BadZipFile, EOFError, KeyError, ValueError):
+            raise InputError(f"{path} is missing or damaged: run the command again.") from None
+        return cls(header["command"], keys, pictures, labels, scores, skipped=skipped, **optional)
+
+    def save(self, path: Path) -> None:
+        """Write a NumPy archive of the arrays, without the embeddings, and a JSON `header`."""
+        header = {"version": FORMAT_VERSION, "command": self.command, "skipped": self.skipped}
+        header["labels"] = list(map(_label_fields, self.labels))
+        arrays = {name: getattr(self.scores, name) for name in _SPARSE_ARRAYS}
+        arrays |= {name: it for name in _OPTIONAL_ARRAYS if (it := getattr(self, name)) is not None}
+        text = json.dumps(header).encode()
+        np.savez(path, header=text, keys=self.keys, pictures=self.pictures, **arrays)
 
     @property
     def assignments(self) -> np.ndarray:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from lightning_app.data.labels import read_labels
 from lightning_app.data.layouts import is_subset
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, LineError, check_version
 from lightning_app.files import read_text
 from lightning_app.results.decisions import (
     CATEGORY_VERDICTS,
@@ -66,7 +66,7 @@ def read_saved_labels(path: Path, plain: CategoryVerdict) -> list[SavedRow]:
             if cells["key"] in names:
                 rows.append(_parse_row(cells, names[cells["key"]], blank))
         except ValueError as error:
-            raise InputError(f"{path}, line {line}: {error}.") from None
+            raise LineError(line, f"{error}.", path) from None
     return rows
 
 
@@ -91,8 +91,7 @@ def read_tag_decisions(path: Path) -> list[Decision]:
         document = json.loads(read_text(path))
         if document["format"] != TAGS_FORMAT:
             raise ValueError
-        if document["version"] > FORMAT_VERSION:
-            raise InputError(f"{path} is from a newer imagetaxa: upgrade to read it.")
+        check_version(path, document["version"], FORMAT_VERSION)
         blank = from_file(path)
         decisions = [it for image in document["images"] for it in _parse_image(image, blank)]
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError):

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,6 @@ from lightning_app.outputs.locating import Images
 from lightning_app.outputs.own_names import own_names
 from lightning_app.outputs.report.html import followed_content, read_page, render_page
 from lightning_app.outputs.run_folder import RunFolder
-from lightning_app.results.applying import apply_decisions
 from lightning_app.results.decisions import RECORD, Decision, append_to_record, now, read_record
 from lightning_app.results.merging import as_shown, for_whole_categories, unrecorded
 from lightning_app.results.run import Run
@@ -96,10 +94,8 @@ class ServedRun:
                 review.skip(key)
             drawn = review.spot_check(draw) if draw else review.unchecked
             left = [key for key in drawn if key not in skipped]
-            asked, accuracy = (
-                next(iter(left), None) if is_check else review.next(),
-                review.accuracy(),
-            )
+            asked = next(iter(left), None) if is_check else review.next()
+            accuracy = review.accuracy()
             return {
                 "key": asked,
                 "picture": asked and self._found_pictures[asked],
@@ -114,12 +110,9 @@ class ServedRun:
         """Return the pictures of the page that best match a sentence, best first."""
         searcher, pictures, embeddings = self._index
         with folder_lock(self._path):
-            run = self._results()
+            named = own_names(self._results())
         rows = {picture: row for row, picture in enumerate(pictures)}
-        names = {
-            name: [rows[run.pictures[it]] for it in own if run.pictures[it] in rows]
-            for name, own in own_names(run).items()
-        }
+        names = {name: sorted(rows[it] for it in own & rows.keys()) for name, own in named.items()}
         best = rank_sentence(embeddings, text, searcher.embed_text, names, _MAX_MATCHES)
         return [pictures[row] for row, _ in best]
 
@@ -141,9 +134,7 @@ class ServedRun:
     def _results(self) -> Run:
         if self._review:
             return self._review.results
-        folder = RunFolder(self._path, self._images)
-        run = apply_decisions(self._folder.found, folder.decisions())
-        return replace(run, identity=folder.state.identity)
+        return RunFolder(self._path, self._images).decided()
 
     def _completed(self, decisions: Sequence[Decision], review: Review) -> list[Decision]:
         """Add to the page's decisions on categories what only the whole run can tell."""

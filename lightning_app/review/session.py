@@ -18,17 +18,10 @@ from lightning_app.outputs.correcting import rewrite
 from lightning_app.outputs.locating import Images
 from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.results.applying import decide_categories, holding_categories
-from lightning_app.results.decisions import (
-    RECORD,
-    Decision,
-    append_to_record,
-    now,
-    read_record,
-)
-from lightning_app.results.following import chances
+from lightning_app.results.decisions import RECORD, Decision, append_to_record, now, read_record
+from lightning_app.results.following import chances, usefulness
 from lightning_app.results.merging import unrecorded
 from lightning_app.results.run import Run
-from lightning_app.review.questions import usefulness
 from lightning_app.review.spot_check import Accuracy, SpotCheck
 from lightning_app.strings import Strings
 from lightning_app.taxonomy.wordnet import normalise
@@ -92,7 +85,8 @@ class Review:
     @property
     def unchecked(self) -> list[str]:
         """The keys that `spot_check` drew and that have no answer yet, in the order to ask them."""
-        rows = self._rows_of(self._check.drawn if self._check else ())
+        row_of = {picture: row for row, picture in enumerate(self._found.pictures)}
+        rows = [row_of[it] for it in self._check.drawn if it in row_of] if self._check else []
         return [self._found.keys[row] for row in rows if not self._is_example[row]]
 
     def next(self) -> str | None:
@@ -211,10 +205,6 @@ class Review:
     def _unlabelled(self) -> np.ndarray:
         """Return the rows that a question may be about."""
         return np.flatnonzero(~self._is_example & self._is_readable)
-
-    def _rows_of(self, pictures: Iterable[str]) -> list[int]:
-        rows = {picture: row for row, picture in enumerate(self._found.pictures)}
-        return [rows[picture] for picture in pictures if picture in rows]
 
     def _row(self, key: str) -> int:
         if key not in self._rows:

@@ -1,15 +1,13 @@
 """The spot check: images drawn at random, whose answers estimate the accuracy of a run's labels."""
 
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from lightning_app.errors import InputError
+from lightning_app.errors import check_version
 from lightning_app.files import staged
 from lightning_app.outputs.run_folder import RunFolder
-from lightning_app.results.applying import apply_decisions
 from lightning_app.results.decisions import ABOUT_ONE_IMAGE, Decision
 from lightning_app.results.run import Run
 from lightning_app.strings import Strings
@@ -17,7 +15,6 @@ from lightning_app.taxonomy.wordnet import normalise
 
 FILE = ".imagetaxa-spot-check.npz"
 FORMAT_VERSION = 1
-_Z = 1.959964  # the standard normal distribution's 97.5% quantile
 _MAX_CHANGED = 0.1  # If more of the labels have changed, the user is told to check again.
 
 
@@ -74,8 +71,7 @@ class SpotCheck(NamedTuple):
         if not (folder / FILE).exists():
             return None
         with np.load(folder / FILE) as file:
-            if file["version"] > FORMAT_VERSION:
-                raise InputError(f"{folder} is from a newer imagetaxa: upgrade to read it.")
+            check_version(folder, file["version"], FORMAT_VERSION)
             arrays = (file[name] for name in cls._fields)
             check = cls._make(Strings.from_bytes(it) if it.ndim else it.item() for it in arrays)
         return check if check.identity == identity else None
@@ -94,10 +90,14 @@ class SpotCheck(NamedTuple):
         """Estimate the accuracy of `results`, or return None if no drawn image has an answer."""
         if not (outcomes := self.outcomes(decisions)):
             return None
-        right, skipped = sum(outcomes.values()), _count_skipped(self.drawn, outcomes)
+        from scipy.stats import binomtest  # It takes half a second to import.
+
+        # Draws before the last answered one were skipped. Stopping early skips none.
+        asked = 1 + max(at for at, picture in enumerate(self.drawn) if picture in outcomes)
+        right, skipped = sum(outcomes.values()), asked - len(outcomes)
         # A user may skip the hard images, so the interval allows for any outcome of those.
-        low = wilson_interval(right, len(outcomes) + skipped)[0]
-        high = wilson_interval(right + skipped, len(outcomes) + skipped)[1]
+        low = float(binomtest(right, asked).proportion_ci(method="wilson").low)
+        high = float(binomtest(right + skipped, asked).proportion_ci(method="wilson").high)
 
         then = dict(zip(self.pictures, self.names, strict=True))
         now = zip(results.pictures, results.names(), strict=True)
@@ -110,21 +110,5 @@ class SpotCheck(NamedTuple):
 
 def accuracy_of(folder: RunFolder) -> Accuracy | None:
     """Return the estimate of a folder's latest spot check, if it has answers."""
-    if not (check := SpotCheck.load(folder.path, folder.state.identity)):
-        return None
-    decisions = folder.decisions()
-    return check.accuracy(apply_decisions(folder.found, decisions), decisions)
-
-
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    """Return the 95% Wilson score interval of a proportion."""
-    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
-    variance = successes * (trials - successes) / trials
-    radius = _Z * (variance + _Z**2 / 4) ** 0.5 / (trials + _Z**2)
-    return max(centre - radius, 0.0), min(centre + radius, 1.0)
-
-
-def _count_skipped(drawn: Iterable[str], outcomes: Mapping[str, bool]) -> int:
-    """Count the unanswered draws before the last answered one. Stopping early skips none."""
-    last = max(at for at, picture in enumerate(drawn) if picture in outcomes)
-    return last + 1 - len(outcomes)
+    check = SpotCheck.load(folder.path, folder.state.identity)
+    return check.accuracy(folder.decided(), folder.decisions()) if check else None

@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from scipy.stats import binomtest
 
 from lightning_app.results.decisions import Decision
-from lightning_app.results.following import RIDGE, chances, predict
+from lightning_app.results.following import RIDGE, chances, predict, usefulness
 from lightning_app.results.run import Run
-from lightning_app.review.questions import usefulness
-from lightning_app.review.spot_check import SpotCheck, wilson_interval
+from lightning_app.review.spot_check import SpotCheck
 from lightning_app.strings import Strings
 from lightning_app.vectors.graph import embed_graph
 
@@ -62,10 +60,13 @@ def test_a_chance_comes_from_the_margin_over_the_best_other_class():
     assert chances(fits, np.array([0, 0, 1])) == pytest.approx([0.668, 0.668, 0.052], abs=1e-3)
 
 
-@pytest.mark.parametrize("counts", [(48, 50), (0, 7), (1, 1), (13, 40)])
-def test_the_interval_is_scipys(counts):
-    expected = binomtest(*counts).proportion_ci(method="wilson")
-    assert wilson_interval(*counts) == pytest.approx(tuple(expected), abs=1e-6)
+def test_the_interval_is_wilsons():
+    keys = Strings(map(str, range(50)))
+    run = Run.of("discover", {key: [(("a",), 1)] for key in keys}, pictures=keys)
+    names = dict.fromkeys(keys, "a") | {"3": "b", "7": "b"}
+    answers = [Decision(1, "answered", (it,), key, key, predicted="a") for key, it in names.items()]
+    accuracy = SpotCheck("", 0, keys, keys, Strings(run.names()), 0).accuracy(run, answers)
+    assert accuracy[:3] == pytest.approx((0.96, 0.8654, 0.9890), abs=1e-4)
 
 
 @pytest.mark.parametrize(("accuracy", "skips_errors"), [(0.6, False), (0.9, False), (0.7, True)])

@@ -25,7 +25,6 @@ from lightning_app.files import write_atomic
 from lightning_app.outputs.report import categories_page
 from lightning_app.outputs.report.html import read_page
 from lightning_app.results.decisions import read_record
-from lightning_app.review.spot_check import wilson_interval
 from tests.support import ROOT
 from tests.support.browsers import wait_for
 from tests.support.colour_photos import table
@@ -150,8 +149,7 @@ def test_answers_relabel_the_rest_and_a_spot_check_measures_them(page, serve):
     assert len(drawn) == 50 and not set(drawn) & set(keys)
     assert [answer(page) for _ in range(49)] == drawn[:49]
     answer(page, "another thing")
-    low = round(100 * wilson_interval(49, 50)[0])
-    expect(page.locator(".accuracy")).to_contain_text(f"98% right ({low} to 100)")
+    expect(page.locator(".accuracy")).to_contain_text("98% right (90 to 100)")
 
     server.process.send_signal(signal.SIGINT)
     assert server.process.wait() == 0
