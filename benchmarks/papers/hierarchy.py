@@ -16,6 +16,7 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.common import add_data
@@ -31,6 +32,7 @@ from lightning_app.tagging.few_shot import Prototypes
 from lightning_app.tagging.hitag.model import Targets
 from lightning_app.tagging.hitag.training import Recipe, reduce_losses, unknown_tags
 from lightning_app.tagging.scoring import Scorer
+from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.words.descriptions import background_names
 
 Score = Callable[[Tensor], Tensor]  # from views [B, V, D] to probabilities [B, T]
@@ -97,6 +99,16 @@ def scores_of(task: Task, score: Score, images: Images) -> Tensor:
     return scores.masked_fill(below_most_specific(task.tree, images.true), -1)
 
 
+def mistake_severity(tree: Tree, predicted: Tensor, true: Tensor) -> Tensor:
+    """Count the levels [B] from each true tag up to its lowest ancestor above the predicted one.
+
+    It takes one tag's index [B] for each image. A sibling costs 1, and the true tag itself or a
+    descendant 0.
+    """
+    predicted, true = (tree.close(F.one_hot(it, len(tree)).bool()) for it in (predicted, true))
+    return (true & ~predicted).sum(-1).float()
+
+
 def figures(task: Task, score: Score, seed: int, on_test: bool) -> dict[str, float]:
     tree, scores, true = task.tree, scores_of(task, score, task.validation), task.validation.true
     if not on_test:
@@ -118,7 +130,7 @@ def figures(task: Task, score: Score, seed: int, on_test: bool) -> dict[str, flo
         "Jaccard": 100 * tree_metrics.tree_jaccard(tree, predicted, true).mean(),
         "P_H": 100 * tree_metrics.hierarchical_precision(tree, predicted, true).mean(),
         "R_H": 100 * tree_metrics.hierarchical_recall(tree, predicted, true).mean(),
-        "severity": tree_metrics.mistake_severity(tree, best, own)[best != own].mean(),
+        "severity": mistake_severity(tree, best, own)[best != own].mean(),
     }
     return {name: value.item() for name, value in found.items()}
 

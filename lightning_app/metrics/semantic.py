@@ -12,6 +12,7 @@ from nltk.corpus.reader.wordnet import Synset
 from torch import Tensor
 from torchmetrics import Metric
 
+from lightning_app.metrics.mean import MeanOverImages
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.wordnet import named_synsets, normalise, senses, synset_by_id
 from lightning_app.taxonomy.words.entry_level import lineage
@@ -19,11 +20,6 @@ from lightning_app.taxonomy.words.spellings import heads, subject
 from lightning_app.taxonomy.words.vocabulary import default_candidates
 
 _DEPTH = 19  # the maximum depth of WordNet 3.0's nouns; nltk takes 17 s to compute it
-
-
-def same_name(predicted: str, true: str) -> bool:
-    """Return whether two names are equal, ignoring case, `_` and `-`. Synonyms are not equal."""
-    return normalise(predicted) == normalise(true)
 
 
 @lru_cache(maxsize=2**16)
@@ -63,38 +59,20 @@ def _listed_names() -> set[str]:
     return {normalise(it.name) for it in default_candidates("subject", True) if it.topics}
 
 
-def set_iou(predicted: Tensor, true: Tensor) -> Tensor:
-    """Compute the intersection over union of two sets, given as boolean masks of one shape."""
-    return (predicted & true).sum() / (predicted | true).sum()
-
-
-class SemanticAccuracy(Metric):
+class SemanticAccuracy(MeanOverImages):
     """sACC: the share of images whose predicted name is their true name.
 
     Case, `_` and `-` are ignored. A synonym counts as wrong.
     """
 
-    higher_is_better = True
-    full_state_update = False
-    credit: Tensor
-    count: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.add_state("credit", torch.tensor(0, dtype=torch.float64), "sum")
-        self.add_state("count", torch.tensor(0), "sum")
+    precision = torch.float64
 
     def update(self, predicted: Sequence[str], true: Sequence[str]) -> None:
         """Add a batch of images' predicted and true names."""
-        self.credit += sum(self._score(*pair) for pair in zip(predicted, true, strict=True))
-        self.count += len(true)
-
-    def compute(self) -> Tensor:
-        """Return the mean score of the images, as a scalar from 0 to 1."""
-        return self.credit / self.count
+        self.add([self._score(*pair) for pair in zip(predicted, true, strict=True)])
 
     def _score(self, predicted: str, true: str) -> float:
-        return same_name(predicted, true)
+        return normalise(predicted) == normalise(true)
 
 
 class SoftSemanticAccuracy(SemanticAccuracy):
@@ -131,4 +109,5 @@ class NameIoU(Metric):
 
     def compute(self) -> Tensor:
         """Return the IoU as a scalar from 0 to 1."""
-        return set_iou(*(self.counts > 0))
+        predicted, true = self.counts > 0
+        return (predicted & true).sum() / (predicted | true).sum()

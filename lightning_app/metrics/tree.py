@@ -8,11 +8,10 @@ image, and the classes average over the images.
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torchmetrics import Metric
 
 from lightning_app.metrics.edit_distance import edit_distance, zss_edit_distance
+from lightning_app.metrics.mean import MeanOverImages
 from lightning_app.taxonomy.tree import Tree
 
 
@@ -45,52 +44,22 @@ def hierarchical_recall(tree: Tree, predicted: Tensor, true: Tensor) -> Tensor:
     return _count_nodes(predicted & true) / _count_nodes(true)
 
 
-def mistake_severity(tree: Tree, predicted: Tensor, true: Tensor) -> Tensor:
-    """Count the levels [B] from each true tag up to its lowest ancestor above the predicted one.
+class _TreeMetric(MeanOverImages):
+    """Call `update(predicted, true)` with bool [B, T] tensors, for the T tags of `tree`.
 
-    Unlike the other functions, it takes one tag's index [B] for each image. A sibling costs 1, and
-    the true tag itself or a descendant 0.
+    Ancestors and the root are added to both. `kwargs` are passed to `torchmetrics.Metric`.
     """
-    predicted, true = (tree.close(F.one_hot(it, len(tree)).bool()) for it in (predicted, true))
-    return (true & ~predicted).sum(-1).float()
-
-
-class _MeanOverImages(Metric):
-    """A metric that averages a score over the images."""
-
-    full_state_update = False
-    is_differentiable = False
-    higher_is_better = True
-    images: Tensor
 
     def __init__(self, tree: Tree, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.tree = tree
-        # Give each class its own state name. A MetricCollection permanently merges metrics whose
-        # states have equal names and values after one batch, as Jaccard and precision do when no
-        # true tag is missed.
-        self._total = f"total_{type(self).__name__}"
-        self.add_state(self._total, torch.tensor(0.0), dist_reduce_fx="sum")
-        self.add_state("images", torch.tensor(0), dist_reduce_fx="sum")
-
-    def compute(self) -> Tensor:
-        return getattr(self, self._total) / self.images
-
-    def _add(self, scores: Tensor) -> None:
-        setattr(self, self._total, getattr(self, self._total) + scores.sum())
-        self.images = self.images + len(scores)
 
 
-class TreeEditDistance(_MeanOverImages):
+class TreeEditDistance(_TreeMetric):
     """TED: the mean number of node edits between an image's predicted and true trees of tags.
 
     Each insertion, deletion and rename costs 1, and the count is not normalised. Lower is better.
-    Call `update(predicted, true)` with bool [B, T] tensors. Ancestors are added to both.
-
-    Args:
-        tree: The T tags.
-        fast: Use the vectorised algorithm. If false, use the zss library, which gives equal values.
-        **kwargs: Passed to `torchmetrics.Metric`.
+    `fast=False` uses the zss library instead of the vectorised algorithm, and gives equal values.
     """
 
     higher_is_better = False
@@ -100,52 +69,28 @@ class TreeEditDistance(_MeanOverImages):
         self.fast = fast
 
     def update(self, predicted: Tensor, true: Tensor) -> None:
-        self._add(tree_edit_distance(self.tree, predicted, true, self.fast))
+        self.add(tree_edit_distance(self.tree, predicted, true, self.fast))
 
 
-class TreeJaccard(_MeanOverImages):
-    """The mean Jaccard index of an image's predicted and true tags (HiTag, equation 12).
-
-    Call `update(predicted, true)` with bool [B, T] tensors. Ancestors and the root are added to
-    both.
-
-    Args:
-        tree: The T tags.
-        **kwargs: Passed to `torchmetrics.Metric`.
-    """
+class TreeJaccard(_TreeMetric):
+    """The mean Jaccard index of an image's predicted and true tags (HiTag, equation 12)."""
 
     def update(self, predicted: Tensor, true: Tensor) -> None:
-        self._add(tree_jaccard(self.tree, predicted, true))
+        self.add(tree_jaccard(self.tree, predicted, true))
 
 
-class HierarchicalPrecision(_MeanOverImages):
-    """P_H: the mean share of an image's predicted tags that are true (HiTag, equation 13).
-
-    Call `update(predicted, true)` with bool [B, T] tensors. Ancestors and the root are added to
-    both.
-
-    Args:
-        tree: The T tags.
-        **kwargs: Passed to `torchmetrics.Metric`.
-    """
+class HierarchicalPrecision(_TreeMetric):
+    """P_H: the mean share of an image's predicted tags that are true (HiTag, equation 13)."""
 
     def update(self, predicted: Tensor, true: Tensor) -> None:
-        self._add(hierarchical_precision(self.tree, predicted, true))
+        self.add(hierarchical_precision(self.tree, predicted, true))
 
 
-class HierarchicalRecall(_MeanOverImages):
-    """R_H: the mean share of an image's true tags that are predicted (HiTag, equation 14).
-
-    Call `update(predicted, true)` with bool [B, T] tensors. Ancestors and the root are added to
-    both.
-
-    Args:
-        tree: The T tags.
-        **kwargs: Passed to `torchmetrics.Metric`.
-    """
+class HierarchicalRecall(_TreeMetric):
+    """R_H: the mean share of an image's true tags that are predicted (HiTag, equation 14)."""
 
     def update(self, predicted: Tensor, true: Tensor) -> None:
-        self._add(hierarchical_recall(self.tree, predicted, true))
+        self.add(hierarchical_recall(self.tree, predicted, true))
 
 
 def _with_ancestors(tree: Tree, predicted: Tensor, true: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,10 +7,16 @@ from collections import defaultdict
 import pytest
 import torch
 from nltk.corpus.reader.wordnet import WordNetCorpusReader
+from torchmetrics import MetricCollection
 
 from lightning_app.metrics.clustering import ClusteringAccuracy
 from lightning_app.metrics.discovery import score_discovery
-from lightning_app.metrics.semantic import NameIoU, SemanticAccuracy, name_similarity
+from lightning_app.metrics.semantic import (
+    NameIoU,
+    SemanticAccuracy,
+    SoftSemanticAccuracy,
+    name_similarity,
+)
 from lightning_app.taxonomy import wordnet
 from tests.support.tiny_models import letter_tokenizer, save
 
@@ -26,6 +32,14 @@ def test_soft_sacc_by_hand():
     assert name_similarity("dog", "cat") == pytest.approx(2.0281 / math.log(38), abs=1e-4)
     assert name_similarity("Dog", "dog") == pytest.approx(1)
     assert math.isnan(name_similarity("dog", "Green Kingfisher"))
+
+
+def test_a_collection_keeps_sacc_and_soft_sacc_apart_after_a_batch_without_mistakes():
+    metrics = MetricCollection([SemanticAccuracy(), SoftSemanticAccuracy()])
+    metrics.update(["dog"], ["dog"])
+    metrics.update(["dog"], ["cat"])
+    soft = (1 + name_similarity("dog", "cat")) / 2
+    assert [value.item() for value in metrics.compute().values()] == pytest.approx([0.5, soft])
 
 
 def test_soft_sacc_equals_nltks_over_the_closest_senses():

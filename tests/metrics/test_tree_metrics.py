@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torchmetrics import MetricCollection
 from torchmetrics.functional.classification import multilabel_average_precision
 
+from benchmarks.papers.hierarchy import mistake_severity
 from lightning_app.metrics.average_precision import MeanAveragePrecision, average_precision
 from lightning_app.metrics.edit_distance import edit_distance, zss_edit_distance
 from lightning_app.metrics.tree import (
@@ -18,7 +19,6 @@ from lightning_app.metrics.tree import (
     TreeJaccard,
     hierarchical_precision,
     hierarchical_recall,
-    mistake_severity,
     tree_edit_distance,
     tree_jaccard,
 )
