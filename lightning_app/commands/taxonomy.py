@@ -118,7 +118,7 @@ def _grow(tree: Tree | None, tags: list[Tag], options: argparse.Namespace) -> No
 
     refiner = None
     if options.language_model:
-        from lightning_app.language.model import open_model
+        from lightning_app.language import open_model
         from lightning_app.refinement.refiner import Refiner
 
         refiner = Refiner(open_model(options.language_model, options.endpoint), tags, tree)

@@ -13,11 +13,12 @@ from lightning_app.errors import InputError
 from lightning_app.jobs.job import Job
 from lightning_app.jobs.settings import DEFAULT_VERIFIER, AnnotationSettings
 from lightning_app.jobs.tag import tagger_for
-from lightning_app.language.model import open_model
+from lightning_app.language import open_model
 from lightning_app.outputs.annotations import FORMAT_VERSION, Annotations, check_folder
 from lightning_app.outputs.config_file import config_text
-from lightning_app.tagging.annotation.discovered import read_discovered
-from lightning_app.tagging.annotation.evidence import Annotator
+from lightning_app.sheets import MissingColumnError, read_table
+from lightning_app.tagging.annotation import Annotator
+from lightning_app.taxonomy.tree import Tree
 
 
 class AnnotationJob(Job[AnnotationSettings]):
@@ -36,7 +37,8 @@ class AnnotationJob(Job[AnnotationSettings]):
         check_folder(out, source)
         out.mkdir(parents=True, exist_ok=True)
         settings, tree, name = self.settings, self.tagger.tree, self._verifier_name
-        categories = self._categories(source)
+        folder = settings.discovered
+        categories = {} if folder is None else _read_discovered(Path(folder), tree, source)
         self._verifier = open_model(name, settings.endpoint, settings.concurrency) if name else None
         self._annotate = Annotator(tree, settings.threshold, categories, self._verifier)
         self.annotations = Annotations(tree, settings.keep_metadata)
@@ -66,13 +68,23 @@ class AnnotationJob(Job[AnnotationSettings]):
         details = self.settings.shard_size, provenance, config_text(config)
         return self.annotations.write(out, self.source, *details)
 
-    def _categories(self, source: Source) -> dict[str, int]:
-        """Return each image's discovered category as a tag index, by key."""
-        if (folder := self.settings.discovered) is None:
-            return {}
-        found = read_discovered(Path(folder), self.tagger.tree)
-        if not any(sample.data for sample in source.fetch(found)):
-            raise InputError(
-                f"{folder} was made from other images: run `discover` on these images."
-            )
-        return found
+
+def _read_discovered(folder: Path, tree: Tree, source: Source) -> dict[str, int]:
+    """Return each image's discovered category as a tag index, by key. Outliers are left out."""
+    path = folder / "images.csv"
+    try:
+        rows = read_table(path, ["key", "name"], ["outlier"])
+    except (FileNotFoundError, NotADirectoryError, MissingColumnError):
+        raise InputError(
+            f"{path} is missing or damaged: give a folder that `discover` wrote."
+        ) from None
+    names = {row["key"]: row["name"] for _, row in rows if row["outlier"] != "1"}
+    tags = {name: tag for name in set(names.values()) if (tag := tree.find(name)) is not None}
+    if missing := sorted(set(names.values()) - set(tags)):
+        raise InputError(
+            f"The tree lacks {len(missing)} of the discovered names, such as {missing[0]!r}: "
+            f"run `taxonomy add {folder} --out tree.json`, and give --tree tree.json."
+        )
+    if not any(sample.data for sample in source.fetch(names)):
+        raise InputError(f"{folder} was made from other images: run `discover` on these images.")
+    return {key: tags[name] for key, name in names.items()}

@@ -1,4 +1,4 @@
-"""The back end for a model at an OpenAI-compatible endpoint."""
+"""A chat model at an OpenAI-compatible endpoint."""
 
 import base64
 import io
@@ -15,7 +15,7 @@ import openai
 from lightning_app.data.images import Sample
 from lightning_app.errors import InputError
 from lightning_app.files import fingerprint
-from lightning_app.language.requests import NoReply, Receive, Request
+from lightning_app.language.model import LanguageModel, NoReply, Question, Receive
 
 TIMEOUT_S = 120.0
 RETRIES = 5  # after rate limits, time-outs and server errors, with backoff
@@ -26,12 +26,12 @@ _REASONING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _UNSUPPORTED = re.compile(r"unsupported|not support|deprecated", re.IGNORECASE)
 
 
-class Endpoint:
+class Endpoint(LanguageModel):
     """Sends chat completion requests to `url`, with the key in OPENAI_API_KEY."""
 
-    def __init__(self, model: str, url: str, concurrency: int) -> None:
-        self.model, self.url, self.concurrency = model, _validate_url(url), concurrency
-        self.identity = fingerprint("endpoint", self.url, model)
+    def __init__(self, name: str, url: str, concurrency: int) -> None:
+        self.url, self.concurrency = _validate_url(url), concurrency
+        super().__init__(name, fingerprint("endpoint", self.url, name))
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError("OPENAI_API_KEY contains an invalid character: set it again.")
@@ -46,37 +46,37 @@ class Endpoint:
         self._refused: set[str] = set()  # the parameters that it does not support
         self._reasons = False
 
-    def send(self, requests: Sequence[Request], receive: Receive) -> None:
-        """Send the requests concurrently, passing each reply to `receive` as it arrives."""
+    def send(self, questions: Sequence[Question], receive: Receive) -> None:
+        """Send the questions concurrently, passing each reply to `receive` as it arrives."""
 
-        def ask(request: Request) -> None:
-            reply = self._complete(request)
-            receive([(request, reply)])
+        def ask(question: Question) -> None:
+            reply = self._complete(question)
+            receive([question], [reply])
             self._stop_if_broken(reply)
 
         pool = ThreadPoolExecutor(self.concurrency)
         try:
-            for done in as_completed([pool.submit(ask, request) for request in requests]):
+            for done in as_completed([pool.submit(ask, question) for question in questions]):
                 done.result()
         finally:  # Running requests are already paid for, so wait until their replies are cached.
             pool.shutdown(cancel_futures=True)
 
-    def _complete(self, request: Request) -> str | NoReply:
+    def _complete(self, question: Question) -> str | NoReply:
         """Send one request and return its text, or NoReply if only this request failed.
 
         Errors that would affect every request raise InputError.
         """
-        content: Any = request.prompt
-        if request.image:
-            image = {"type": "image_url", "image_url": {"url": _data_url(request.image)}}
-            content = [image, {"type": "text", "text": request.prompt}]
+        content: Any = question.prompt
+        if question.image:
+            image = {"type": "image_url", "image_url": {"url": _data_url(question.image)}}
+            content = [image, {"type": "text", "text": question.prompt}]
         try:
-            return self._answer(content, request)
+            return self._answer(content, question)
         except (openai.AuthenticationError, openai.PermissionDeniedError):
             raise InputError(f"{self.url} refused access: check OPENAI_API_KEY.") from None
         except openai.NotFoundError:
             raise InputError(
-                f"{self.url} has no model {self.model}: check its name, and the URL, which "
+                f"{self.url} has no model {self.name}: check its name, and the URL, which "
                 "usually ends in /v1."
             ) from None
         except openai.APITimeoutError:
@@ -88,13 +88,13 @@ class Endpoint:
         except (ValueError, TypeError, AttributeError, LookupError):  # a malformed response
             return NoReply("the reply is not a chat completion")
 
-    def _answer(self, content: Any, request: Request) -> str | NoReply:
+    def _answer(self, content: Any, question: Question) -> str | NoReply:
         """Return the text of a completion, without any reasoning.
 
         A model that reaches the token limit before it answers is asked again, with room to reason.
         """
         for reasons in (self._reasons, True):
-            choice = self._create(content, request, reasons).choices[0]
+            choice = self._create(content, question, reasons).choices[0]
             if text := self._redact_key(_REASONING.sub("", choice.message.content or "")):
                 self._reasons |= reasons
                 return text
@@ -104,19 +104,19 @@ class Endpoint:
                 break
         return NoReply("the reply is empty: the model used all its tokens before it answered")
 
-    def _create(self, content: Any, request: Request, reasons: bool) -> Any:
+    def _create(self, content: Any, question: Question, reasons: bool) -> Any:
         """Request a completion, replacing or dropping the parameters that the model refuses."""
         while True:
             options: dict[str, Any] = {}
             if "max_tokens" in self._refused:  # as OpenAI's reasoning models do
-                options["max_completion_tokens"] = request.max_tokens + _REASONING_TOKENS
+                options["max_completion_tokens"] = question.max_tokens + _REASONING_TOKENS
             else:
-                options["max_tokens"] = request.max_tokens + _REASONING_TOKENS * reasons
+                options["max_tokens"] = question.max_tokens + _REASONING_TOKENS * reasons
             if "temperature" not in self._refused:
-                options["temperature"] = request.temperature
+                options["temperature"] = question.temperature
             try:
                 return self._client.chat.completions.create(
-                    model=self.model, messages=[{"role": "user", "content": content}], **options
+                    model=self.name, messages=[{"role": "user", "content": content}], **options
                 )
             except openai.BadRequestError as error:
                 optional = options.keys() & {"max_tokens", "temperature"}
@@ -127,10 +127,11 @@ class Endpoint:
 
     def _stop_if_broken(self, reply: str | NoReply) -> None:
         """Count consecutive failures, and raise InputError if there are too many."""
-        self._consecutive_failures = (
-            self._consecutive_failures + 1 if isinstance(reply, NoReply) else 0
-        )
-        if isinstance(reply, NoReply) and self._consecutive_failures >= _MAX_CONSECUTIVE_FAILURES:
+        if not isinstance(reply, NoReply):
+            self._consecutive_failures = 0
+            return
+        self._consecutive_failures += 1
+        if self._consecutive_failures >= _MAX_CONSECUTIVE_FAILURES:
             raise InputError(
                 f"{self.url} fails every request ({reply.reason}): fix that and run again. "
                 "The answers so far are cached."

@@ -1,6 +1,6 @@
-"""The back end for a chat model that runs locally through transformers."""
+"""A chat model that runs locally through transformers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
 from itertools import groupby, takewhile
@@ -12,62 +12,66 @@ from lightning_app.data.images import Sample
 from lightning_app.embedding.hub import file_digest, find_model, loading
 from lightning_app.embedding.runtime import choose_dtype
 from lightning_app.errors import InputError
-from lightning_app.files import fingerprint
+from lightning_app.files import cache_folder, fingerprint, write_atomic
 from lightning_app.hardware import best_device
-from lightning_app.language.requests import Receive, Reply, Request, with_template
+from lightning_app.language.model import FORMAT_VERSION, LanguageModel, Question, Receive, Reply
 
 _BATCH_SIZE = 16
 _PLACEHOLDER = "IMAGETAXA_PROMPT"
 
 
-class Local:
-    """Runs a model given by hub name or folder. The weights load on the first uncached request."""
+class Local(LanguageModel):
+    """Runs a model given by hub name or folder. Its weights load on the first uncached question."""
 
-    def __init__(self, model: str) -> None:
-        self.pretrained = find_model(model)
+    def __init__(self, name: str) -> None:
+        self.pretrained = find_model(name)
         self.device = best_device()
         self.dtype = choose_dtype("auto", self.device)
-        self.identity = fingerprint("local", self.pretrained.digest, self.dtype)
-        if (template := self.pretrained.folder / "chat_template.jinja").exists():
-            self.identity = with_template(self.identity, file_digest(template))
         self._has_vision = "vision_config" in self.pretrained.config
         self._can_share_prefix = True  # until the model's first cache shows otherwise
+        super().__init__(name, self._identity())
+
+    def _identity(self) -> str:
+        """Return a fingerprint of the model, its precision and its chat template's file.
+
+        Version 0.1.0 left that file out, so the first template seen keeps the answers it cached.
+        """
+        identity = fingerprint("local", self.pretrained.digest, self.dtype)
+        if not (file := self.pretrained.folder / "chat_template.jinja").exists():
+            return identity
+        template = file_digest(file)
+        first = cache_folder() / f"templates-v{FORMAT_VERSION}" / identity
+        if not first.exists():
+            write_atomic(first, template)
+        return identity if first.read_text() == template else fingerprint(identity, template)
 
     @torch.no_grad()
-    def send(self, requests: Sequence[Request], receive: Receive) -> None:
-        """Run the requests in batches, passing each batch's replies to `receive`.
+    def send(self, questions: Sequence[Question], receive: Receive) -> None:
+        """Run the questions in batches. Consecutive ones about an image share one pass over it."""
+        for image, group in groupby(questions, lambda question: question.image):
+            self._send_about(image, list(group), receive)
 
-        Consecutive requests about the same image share one forward pass over it.
-        """
-        for (image, *_), run in groupby(requests, lambda r: (r.image, r.max_tokens, r.attempt)):
-            group = list(run)
-            head, tail = self._template_parts(image)
-            start = self._inputs(head.rstrip(" "), image)
-            space = head.removeprefix(head.rstrip(" "))
-            rows = [self._tokens(space + r.prompt, True) + self._tokens(tail) for r in group]
-            done = 0
-            for replies in self._replies(start, rows, group):
-                receive(list(zip(group[done : done + len(replies)], replies, strict=True)))
-                done += len(replies)
-
-    def _replies(
-        self, start: Any, rows: list[list[int]], requests: list[Request]
-    ) -> Iterator[list[Reply]]:
-        """Yield batches of replies. A prompt is the model inputs `start` and a row of token ids."""
+    def _send_about(self, image: Sample | None, group: list[Question], receive: Receive) -> None:
+        """Answer questions about one image. Each is the inputs `start` and a row of token ids."""
+        head, tail = self._template_parts(image)
+        text, images = head.rstrip(" "), {"images": [image.decode(1024)]} if image else {}
+        start = self._processor(text=text, **images, add_special_tokens=False, return_tensors="pt")
+        space = head.removeprefix(text)
+        rows = [self._tokens(space + each.prompt, True) + self._tokens(tail) for each in group]
         # With an image, no prompt tokens are shared. A resumed job may send only the later
         # batches, and a different prefix would change their floating-point rounding.
-        shared = [] if requests[0].image else _common_prefix(rows)[:-1]
+        shared = [] if image else _common_prefix(rows)[:-1]
         prefix = self._extend(start, shared)
         kv_cache = self._prefill(prefix) if self._can_share_prefix else {}
         self._can_share_prefix = bool(kv_cache)
         if not kv_cache:
-            for row, request in zip(rows, requests, strict=True):
-                yield self._generate(self._extend(start, row), [request])
+            for row, question in zip(rows, group, strict=True):
+                receive([question], self._generate(self._extend(start, row), question))
             return
         for first in range(0, len(rows), _BATCH_SIZE):
             suffixes = [row[len(shared) :] for row in rows[first : first + _BATCH_SIZE]]
             inputs = self._batch(prefix["input_ids"][0].tolist(), kv_cache, suffixes)
-            yield self._generate(inputs, requests[first : first + _BATCH_SIZE])
+            receive(group[first : first + _BATCH_SIZE], self._generate(inputs, group[first]))
 
     def _template_parts(self, image: Sample | None) -> list[str]:
         """Return the chat template's text before and after the prompt.
@@ -86,11 +90,6 @@ class Local:
                 chat, add_generation_prompt=True, tokenize=False, **options
             )
         return text.split(_PLACEHOLDER)
-
-    def _inputs(self, text: str, image: Sample | None) -> Any:
-        """Return the model inputs for a text and an optional image."""
-        images = {"images": [image.decode(1024)]} if image else {}
-        return self._processor(text=text, **images, add_special_tokens=False, return_tensors="pt")
 
     def _tokens(self, text: str, plain: bool = False) -> list[int]:
         """Tokenize a text. With `plain`, special tokens in it are treated as ordinary text."""
@@ -143,30 +142,29 @@ class Local:
             name: repeated,
         }
 
-    def _generate(self, inputs: dict[str, Any], requests: list[Request]) -> list[Reply]:
-        """Generate a batch of replies: text, or the next-token probabilities of any choices."""
-        request = requests[0]
-        sampling = {"temperature": request.temperature} if request.temperature else {}
+    def _generate(self, inputs: dict[str, Any], question: Question) -> list[Reply]:
+        """Generate a batch of replies: text, or the next-token probabilities of any choices.
+
+        The rows differ from `question` only in their prompts.
+        """
+        sampling = {"temperature": question.temperature} if question.temperature else {}
         with torch.random.fork_rng():
-            torch.manual_seed(request.attempt)
+            torch.manual_seed(question.attempt)
             output = self._model.generate(
                 **inputs,
-                max_new_tokens=1 if request.choices else request.max_tokens,
+                max_new_tokens=1 if question.choices else question.max_tokens,
                 do_sample=bool(sampling),
                 **sampling,
                 pad_token_id=self._tokenizer.eos_token_id,
-                output_logits=bool(request.choices),
+                output_logits=bool(question.choices),
                 return_dict_in_generate=True,
             )
-        if not request.choices:
+        if not question.choices:
             generated = output.sequences[:, inputs["input_ids"].shape[1] :]
             return self._tokenizer.batch_decode(generated, skip_special_tokens=True)
-        return [
-            [probabilities[self._token_ids_for(choice)].sum().item() for choice in request.choices]
-            for request, probabilities in zip(
-                requests, output.logits[0].float().softmax(-1), strict=True
-            )
-        ]
+        choices = list(map(self._token_ids_for, question.choices))
+        probabilities = output.logits[0].float().softmax(-1)
+        return [[row[ids].sum().item() for ids in choices] for row in probabilities]
 
     def _token_ids_for(self, word: str) -> list[int]:
         """Return the ids of single tokens that spell the word, with or without a leading space."""

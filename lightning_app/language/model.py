@@ -1,25 +1,26 @@
-"""Ask a model questions, with caching, validation and retries."""
+"""Ask a model questions, with caching, validation and retries.
 
+The cache is one SQLite file per model. Replies are stored before validation, so an invalid reply is
+not paid for twice. An empty reply is asked for again. Prompts and images are stored only as hashes.
+"""
+
+import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from tqdm import tqdm
 
 from lightning_app.data.images import Sample
-from lightning_app.language.requests import (
-    AnswerCache,
-    Backend,
-    NoReply,
-    Reply,
-    Request,
-    digest,
-    is_empty,
-)
+from lightning_app.files import cache_database, cache_folder, fingerprint
 
 T = TypeVar("T")
 
+FORMAT_VERSION = 1
+_TABLE = "answers (request TEXT PRIMARY KEY, reply)"
 _MAX_ATTEMPTS = 3
 _CHOICES, _CHOICE_TOKENS = ("Yes", "No"), 16
 # The word must stand alone: "No, it is a cat" counts, but "No idea" does not.
@@ -31,10 +32,30 @@ _MIN_CHOICE_PROBABILITY = 0.05
 
 @dataclass(frozen=True)
 class Question:
-    """A prompt, and optionally the image that it is about. The image must be decodable."""
+    """A prompt, and optionally the image that it is about. `LanguageModel` sets the rest."""
 
     prompt: str
-    image: Sample | None = None
+    image: Sample | None = None  # It must be decodable.
+    max_tokens: int = 0
+    choices: tuple[str, ...] = ()  # the allowed answers, or empty for free text
+    attempt: int = 0  # It rises after an invalid reply.
+
+    @property
+    def temperature(self) -> float:
+        """The sampling temperature: 0 at first, and higher on retries so that the reply differs."""
+        return 0.7 if self.attempt else 0.0
+
+    @cached_property
+    def digest(self) -> str:
+        """The key in the cache. It depends on the image's content, not on its name."""
+        image = self.image and self.image.digest()
+        return fingerprint(self.prompt, image, self.max_tokens, self.choices, self.attempt)
+
+
+class NoReply(NamedTuple):
+    """The result of a request that failed. It is not cached."""
+
+    reason: str
 
 
 class Failure(NamedTuple):
@@ -45,18 +66,22 @@ class Failure(NamedTuple):
     reason: str
 
 
-class LanguageModel:
+# Generated text, or the probability of each choice if the model's logits can be read.
+Reply = str | list[float] | NoReply
+Receive = Callable[[Sequence[Question], Sequence[Reply]], None]
+
+
+class LanguageModel(ABC):
     """A cached interface to a chat model. Create one with `open_model`.
 
     Pass many questions per call: they are batched locally, and sent concurrently to an endpoint.
-    Every reply is cached as it arrives.
+    `identity` is a fingerprint of everything that affects a reply, apart from the question.
     """
 
-    def __init__(self, name: str, backend: Backend) -> None:
+    def __init__(self, name: str, identity: str) -> None:
         self.name = name
         self.failures: list[Failure] = []  # the questions so far that got no valid answer
-        self._backend = backend
-        self._cache = AnswerCache(backend.identity)
+        self.cache = cache_folder() / f"answers-v{FORMAT_VERSION}" / f"{identity}.sqlite"
 
     def write(
         self, questions: Sequence[Question], parse: Callable[[str], T], max_tokens: int = 128
@@ -65,76 +90,80 @@ class LanguageModel:
 
         If `parse` raises ValueError, the question is retried. The answer is None if all tries fail.
         """
-        requests = [Request(each.prompt, each.image, max_tokens) for each in questions]
-        return self._ask(requests, lambda reply: parse(reply.strip()))
+        limited = [replace(each, max_tokens=max_tokens) for each in questions]
+        return self._ask(limited, lambda reply: parse(reply.strip()))
 
     def confirm(self, questions: Sequence[Question]) -> list[float | None]:
         """Ask yes/no questions. Return the probability of yes for each, or None if invalid.
 
         An endpoint returns only text, so its probabilities are 0 or 1.
         """
-        requests = [
-            Request(f"{each.prompt} Answer yes or no.", each.image, _CHOICE_TOKENS, _CHOICES)
+        closed = [
+            Question(f"{each.prompt} Answer yes or no.", each.image, _CHOICE_TOKENS, _CHOICES)
             for each in questions
         ]
-        return self._ask(requests, _probability_of_yes)
+        return self._ask(closed, _probability_of_yes)
 
-    def _ask(self, requests: list[Request], parse: Callable[[Any], T]) -> list[T | None]:
-        """Get and parse a reply to each request, retrying text replies that `parse` rejects."""
-        answers: list[T | None] = [None] * len(requests)
-        pending = dict(enumerate(requests))
+    @abstractmethod
+    def send(self, questions: Sequence[Question], receive: Receive) -> None:
+        """Run the model, calling `receive` (from any thread) as soon as replies are ready."""
+
+    def _ask(self, questions: list[Question], parse: Callable[[Any], T]) -> list[T | None]:
+        """Get and parse a reply to each question, retrying text replies that `parse` rejects."""
+        answers: list[T | None] = [None] * len(questions)
+        pending = dict(enumerate(questions))
         while pending:
             asked, pending = pending, {}
             replies = self._replies(list(asked.values()))
-            for (row, request), reply in zip(asked.items(), replies, strict=True):
+            for (row, question), reply in zip(asked.items(), replies, strict=True):
                 if isinstance(reply, NoReply):
-                    self._record_failure(request, reply.reason)
+                    self._record_failure(question, reply.reason)
                     continue
                 try:
-                    if is_empty(reply):
+                    if _is_empty(reply):
                         raise ValueError("it is empty")
                     answers[row] = parse(reply)
                 except ValueError as error:
-                    if isinstance(reply, str) and request.attempt + 1 < _MAX_ATTEMPTS:
-                        pending[row] = replace(request, attempt=request.attempt + 1)
+                    if isinstance(reply, str) and question.attempt + 1 < _MAX_ATTEMPTS:
+                        pending[row] = replace(question, attempt=question.attempt + 1)
                     else:
-                        self._record_failure(request, f"invalid answer ({error}): {reply!r:.200}")
+                        self._record_failure(question, f"invalid answer ({error}): {reply!r:.200}")
         return answers
 
-    def _replies(self, requests: list[Request]) -> list[Reply | NoReply]:
-        """Return a reply to each request, sending only the distinct ones that are not cached."""
-        digests = [digest(request) for request in requests]
-        cached = zip(digests, self._cache.get(requests), strict=True)
-        known: dict[str, Reply | NoReply] = {k: v for k, v in cached if v is not None}
-        new = {k: request for k, request in zip(digests, requests, strict=True) if k not in known}
+    def _replies(self, questions: list[Question]) -> list[Reply]:
+        """Return a reply to each question, sending only the distinct ones that are not cached."""
+        with cache_database(self.cache, _TABLE) as db:
+            query = "SELECT request, reply FROM answers WHERE request = ?"
+            rows = [db.execute(query, (each.digest,)).fetchone() for each in questions]
+        known = {digest: json.loads(reply) for digest, reply in filter(None, rows)}
+        # Version 0.1.0 stored empty replies.
+        new = {each.digest: each for each in questions if _is_empty(known.get(each.digest, ""))}
 
-        def receive(replies: Sequence[tuple[Request, Reply | NoReply]]) -> None:
-            self._cache.put([(q, reply) for q, reply in replies if not isinstance(reply, NoReply)])
-            known.update((digest(request), reply) for request, reply in replies)
+        def receive(asked: Sequence[Question], replies: Sequence[Reply]) -> None:
+            with cache_database(self.cache, _TABLE) as db:
+                for question, reply in zip(asked, replies, strict=True):
+                    known[question.digest] = reply
+                    if not (isinstance(reply, NoReply) or _is_empty(reply)):
+                        row = question.digest, json.dumps(reply)
+                        db.execute("INSERT OR REPLACE INTO answers VALUES (?, ?)", row)
             progress.update(len(replies))
 
         if new:
             with tqdm(desc=f"Asking {self.name}", total=len(new), delay=2, leave=False) as progress:
-                self._backend.send(list(new.values()), receive)
-        return [known[key] for key in digests]
+                self.send(list(new.values()), receive)
+        return [known[each.digest] for each in questions]
 
-    def _record_failure(self, request: Request, reason: str) -> None:
-        key = request.image.key if request.image else ""
-        self.failures.append(Failure(key, request.prompt, reason))
-
-
-def open_model(name: str, endpoint: str | None = None, concurrency: int = 8) -> LanguageModel:
-    """Open a chat model by hub name or folder, or by its name at an OpenAI-compatible URL."""
-    if endpoint is not None:
-        from lightning_app.language.endpoint import Endpoint
-
-        return LanguageModel(name, Endpoint(name, endpoint, concurrency))
-    from lightning_app.language.local import Local
-
-    return LanguageModel(name, Local(name))
+    def _record_failure(self, question: Question, reason: str) -> None:
+        key = question.image.key if question.image else ""
+        self.failures.append(Failure(key, question.prompt, reason))
 
 
-def _probability_of_yes(reply: Reply) -> float:
+def _is_empty(reply: Reply) -> bool:
+    """Return whether a reply is blank text, which is never an answer."""
+    return isinstance(reply, str) and not reply.strip()
+
+
+def _probability_of_yes(reply: str | list[float]) -> float:
     """Return P(yes) / (P(yes) + P(no)). Raise ValueError if the reply is neither."""
     if isinstance(reply, str):
         word = _FIRST_WORD.match(reply.strip().lower())

@@ -7,15 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lightning_app.language.model import LanguageModel
-from lightning_app.refinement.describing import ASPECTS, write_descriptions
-from lightning_app.refinement.edges import (
-    KNOWN_EDGES,
-    MIN_CORRECT,
-    Edge,
-    check_edges,
-    count_correct,
-)
-from lightning_app.refinement.placing import place_names
+from lightning_app.refinement import questions
+from lightning_app.refinement.questions import ASPECTS, KNOWN_EDGES, MIN_CORRECT, Edge, check_edges
 from lightning_app.taxonomy.build.candidates import FROM_DESCRIPTION
 from lightning_app.taxonomy.build.choices import Choice
 from lightning_app.taxonomy.tree import Tag, Tree
@@ -34,7 +27,8 @@ class Refiner:
         self._model, self._tags, self._tree = model, tags, tree
         self._old_size = len(tree) if tree else 0
         self._positions = {tag.name: position for position, tag in enumerate(tags)}
-        self._correct = count_correct(model)
+        verdicts = dict(zip(KNOWN_EDGES, check_edges(model, list(KNOWN_EDGES)), strict=True))
+        self._correct = len(verdicts.items() & KNOWN_EDGES.items())
         self._summary: list[str] = []
 
     def revise(self, choices: Sequence[Choice]) -> list[Choice]:
@@ -54,7 +48,7 @@ class Refiner:
         }
         rejected = self._rejected(edges)
         wanted = [position for position in guesses if position not in edges or position in rejected]
-        senses = place_names(self._model, [self._tags[position].name for position in wanted])
+        senses = questions.place_names(self._model, [self._tags[at].name for at in wanted])
         placed = {at: Choice(sense) for at, sense in zip(wanted, senses, strict=True) if sense}
         self._summary.append(f"placed {len(placed):,} of {len(wanted):,} unknown names")
         return [placed.get(position, choice) for position, choice in enumerate(choices)]
@@ -87,7 +81,7 @@ class Refiner:
             for index, tag in enumerate(tags[self._old_size :], self._old_size)
             if not tag.descriptions and (tag.definition or tag.parent >= 0)
         ]
-        written = write_descriptions(self._model, [tags[index] for index in undescribed])
+        written = questions.write_descriptions(self._model, [tags[at] for at in undescribed])
         for index, descriptions in zip(undescribed, written, strict=True):
             tags[index] = replace(tags[index], descriptions=descriptions)
         count = sum(map(len, written))

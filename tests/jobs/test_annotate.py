@@ -16,10 +16,8 @@ import torch
 
 from lightning_app.data.images import Sample
 from lightning_app.data.shards import write_shards
-from lightning_app.language import local
-from lightning_app.language.model import open_model
-from lightning_app.tagging.annotation.captions import mentioned
-from lightning_app.tagging.annotation.evidence import Annotator
+from lightning_app.language import local, open_model
+from lightning_app.tagging.annotation import Annotator, mentioned
 from lightning_app.taxonomy.tree import Tag, Tree
 from tests.support import ROOT
 from tests.support.language_tools import mock_endpoint, save_tiny_smolvlm
@@ -211,14 +209,14 @@ def test_a_local_run_resumes_too(imagetaxa, command, tmp_path, monkeypatch):
     args = [*command, "--verifier", save_tiny_smolvlm(tmp_path / "vlm")]
     send, answered = local.Local.send, []
 
-    def interrupted(backend, requests, receive):
-        def receive_and_stop(replies):
-            receive(replies)
-            answered.extend({request.image.key for request, _ in replies})
+    def interrupted(model, questions, receive):
+        def receive_and_stop(asked, replies):
+            receive(asked, replies)
+            answered.extend({question.image.key for question in asked})
             if len(answered) == 2:
                 raise SystemExit
 
-        send(backend, requests, receive_and_stop)
+        send(model, questions, receive_and_stop)
 
     monkeypatch.setattr(local.Local, "send", interrupted)
     with pytest.raises(SystemExit):

@@ -20,9 +20,8 @@ from transformers import Idefics3VisionTransformer, PreTrainedModel, PreTrainedT
 from lightning_app.data.images import Sample
 from lightning_app.errors import InputError
 from lightning_app.files import cache_database
-from lightning_app.language import endpoint, local
-from lightning_app.language.model import Question, open_model
-from lightning_app.language.requests import Request, digest
+from lightning_app.language import endpoint, local, open_model
+from lightning_app.language.model import Question
 from tests.support.language_tools import (
     TOKENS,
     mock_endpoint,
@@ -99,7 +98,7 @@ def test_a_hybrid_model_equals_plain_generation(family, tmp_path):
 
 def test_images_work_without_a_shared_prefix(smolvlm, picture):
     image, model = Sample("a", picture("red")), open_model(smolvlm)
-    model._backend._can_share_prefix = False
+    model._can_share_prefix = False
     expected = [
         reference_probabilities(smolvlm, f"{p} Answer yes or no.", image, among=["Yes", "No"])
         for p in PROMPTS
@@ -324,8 +323,8 @@ def test_only_empty_replies_stop_the_job():
 def test_an_empty_reply_that_the_first_release_cached_is_replaced():
     with mock_endpoint(lambda _: "Yes") as server:
         model = open_model("m", server.url)
-        with cache_database(model._cache.path, "answers (request TEXT PRIMARY KEY, reply)") as db:
-            db.execute("INSERT INTO answers VALUES (?, ?)", (digest(Request("Go", None, 8)), '""'))
+        with cache_database(model.cache, "answers (request TEXT PRIMARY KEY, reply)") as db:
+            db.execute("INSERT INTO answers VALUES (?, ?)", (Question("Go", None, 8).digest, '""'))
         assert [model.write([Question("Go")], str, 8) for _ in range(2)] == [["Yes"], ["Yes"]]
     assert [request.body["temperature"] for request in server.seen] == [0]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lightning_app.refinement.edges import KNOWN_EDGES
+from lightning_app.refinement.questions import KNOWN_EDGES
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.tree_files import read_tree
 from lightning_app.taxonomy.words.descriptions import describe

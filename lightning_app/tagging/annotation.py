@@ -15,8 +15,8 @@ from torch import Tensor
 
 from lightning_app.data.images import Sample
 from lightning_app.language.model import LanguageModel, Question
-from lightning_app.tagging.annotation.captions import mentioned
 from lightning_app.taxonomy.tree import Tag, Tree
+from lightning_app.taxonomy.words.spellings import singulars
 
 # In log-odds.
 _CAPTION_BONUS = 3.0  # added to a tag that the caption mentions
@@ -26,6 +26,7 @@ _MIN_LOG_ODDS = -3.0  # for a candidate; a probability of about 5%
 
 _DEFAULT_CANDIDATES = 8  # The limit on candidates, unless more tags than this are likely.
 _MAX_CANDIDATES = 30  # as in the paper's prompt
+_MAX_PHRASE_WORDS = 5  # in a name that a caption mentions
 
 
 @dataclass
@@ -51,9 +52,10 @@ class Annotator:
             Each image's tag indices, ancestors included. An image gets None if a question about it
             went unanswered, because training would wrongly treat that tag as absent.
         """
-        log_odds = torch.stack(
-            [self._candidate_log_odds(*pair) for pair in zip(samples, scores, strict=True)]
-        )
+        # A tag that only inherits its best child's score is not a candidate itself.
+        specific = scores > self._best_child(scores)
+        rows = map(self._candidate_log_odds, samples, scores, specific)
+        log_odds = torch.stack(list(rows))
         probabilities = self._verified(samples, log_odds) if self.verifier else log_odds.sigmoid()
         tags = self.tree.close((probabilities >= self.threshold) & log_odds.isfinite())
         unknown = (probabilities.isnan() & ~tags).any(1)
@@ -62,11 +64,9 @@ class Annotator:
             for row, is_unknown in zip(tags, unknown, strict=True)
         ]
 
-    def _candidate_log_odds(self, sample: Sample, scores: Tensor) -> Tensor:
+    def _candidate_log_odds(self, sample: Sample, scores: Tensor, specific: Tensor) -> Tensor:
         """Return log-odds [T] for one image's candidate tags, and -inf for all other tags."""
         log_odds = scores.logit(eps=1e-6)
-        # A tag that only inherits its best child's score is not a candidate itself.
-        specific = scores > self._best_child(scores)
         category = self.discovered.get(sample.key)
         if category is not None:
             log_odds[self._categories & ~self._with_ancestors([category])] += _OTHER_CATEGORY_SHIFT
@@ -104,16 +104,10 @@ class Annotator:
         return self.tree.close(torch.isin(torch.arange(len(self.tree)), torch.tensor(tags)))
 
     def _best_child(self, scores: Tensor) -> Tensor:
-        """Return the highest score [T] among each tag's children, or -1 for a leaf."""
-        best = scores.new_full((len(scores) + 1,), -1).scatter_reduce(
-            0, self._parent_slots, scores, "amax"
-        )
-        return best[1:]
-
-    @cached_property
-    def _parent_slots(self) -> Tensor:
-        """Each tag's parent index plus 1 [T], so that the root is 0."""
-        return torch.tensor(self.tree.parents) + 1
+        """Return the highest of the scores [B, T] among each tag's children, or -1 for a leaf."""
+        parents = torch.tensor(self.tree.parents) + 1  # so that the root is 0
+        best = scores.new_full((len(scores), len(self.tree) + 1), -1)
+        return best.scatter_reduce(1, parents.expand_as(scores), scores, "amax")[:, 1:]
 
     @cached_property
     def _categories(self) -> Tensor:
@@ -126,3 +120,25 @@ def question(tag: Tag) -> str:
     name = " ".join(tag.name.replace("_", " ").split())
     article = "an" if re.match("[aeiou]", name, re.IGNORECASE) else "a"
     return f"Is there {article} {name} in this image?"
+
+
+def mentioned(caption: str, tree: Tree) -> set[int]:
+    """Return the indices of the tags that a caption mentions by name, alias or plural.
+
+    The longest matching phrase wins, so "hot dog" does not also match `dog`.
+    """
+    found = set()
+    for clause in re.split(r"[,;:!?()\"]|\.\s", caption):
+        words = re.findall(r"[^\W_]+(?:'[^\W_]+)?", clause.replace("’", "'"))
+        while words:
+            for length in range(min(len(words), _MAX_PHRASE_WORDS), 0, -1):
+                if (tag := _find(" ".join(words[:length]), tree)) is not None:
+                    found.add(tag)
+                    break
+            words = words[length:]
+    return found
+
+
+def _find(phrase: str, tree: Tree) -> int | None:
+    forms = [phrase, phrase.removesuffix("'s"), *singulars(phrase)]
+    return next((tag for tag in map(tree.find, forms) if tag is not None), None)

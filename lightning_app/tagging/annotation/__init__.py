@@ -1,1 +1,0 @@
-"""Model-labelled tags for images: candidates are proposed from evidence, then verified."""
