@@ -2,7 +2,6 @@
 
 import argparse
 import atexit
-import errno
 import gc
 import io
 import logging
@@ -24,7 +23,7 @@ from lightning_app.commands import (
     vocabulary,
     xmp,
 )
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, file_error
 from lightning_app.redaction import RedactingFormatter, redact
 from lightning_app.version import __version__
 
@@ -96,11 +95,6 @@ def main(args: Sequence[str] | None = None) -> None:
         # An error from a DataLoader worker has a traceback before its message.
         sys.exit(f"imagetaxa: {str(error).rpartition('InputError: ')[2].strip()}")
     except OSError as error:
-        if error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}:
-            advice = "free some space, or write elsewhere"
-        else:
-            advice = "check the path and its permissions"
-        path_prefix = f"{error.filename}: " if error.filename else ""
-        sys.exit(redact(f"imagetaxa: {path_prefix}{error.strerror or error}: {advice}."))
+        sys.exit(f"imagetaxa: {file_error(error)}")
     except KeyboardInterrupt:
         sys.exit(130)

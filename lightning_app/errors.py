@@ -1,5 +1,6 @@
 """The errors for problems that the user can fix."""
 
+import errno
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -38,3 +39,13 @@ def first_few(items: Iterable[str], count: int = 5) -> str:
     """List the first `count` items for a message, with an ellipsis if there are more."""
     shown = list(islice(items, count + 1))
     return ", ".join(shown[:count] + ["…"] * len(shown[count:]))
+
+
+def file_error(error: OSError) -> InputError:
+    """Return the error to report when a file cannot be read or written."""
+    if error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}:
+        advice = "free some space, or write elsewhere"
+    else:
+        advice = "check the path and its permissions"
+    place = f"{error.filename}: " if error.filename else ""
+    return InputError(f"{place}{error.strerror or error}: {advice}.")

@@ -18,9 +18,8 @@ from umap import UMAP
 
 from benchmarks.common import add_data
 from benchmarks.quality.discovery_sets import Case, embed
-from lightning_app.discovery.method import find_method
+from lightning_app.discovery.method import find_method, solve
 from lightning_app.discovery.options import Options
-from lightning_app.discovery.solving import solve
 from lightning_app.metrics.discovery import score_discovery
 
 

@@ -13,11 +13,10 @@ from pathlib import Path
 from benchmarks.quality.discovery_sets import Case, embed
 from lightning_app.discovery.catalogue import Classifier
 from lightning_app.discovery.describe import describe
-from lightning_app.discovery.method import find_method
+from lightning_app.discovery.method import find_method, solve
 from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.options import Options, PaperOptions
 from lightning_app.discovery.problem import Problem
-from lightning_app.discovery.solving import solve
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.metrics.discovery import score_discovery
 from lightning_app.vectors.rows import UnitRows

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from lightning_app.data.labels import gcd_split
 from lightning_app.data.sources import open_source
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.solving import build_problem
+from lightning_app.discovery.problem import build_problem
 from lightning_app.embedding import stage
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.runtime import Runtime
@@ -56,7 +56,7 @@ class Case:
 
     def prepare(self):
         """The problem, and a function from its answer to the figures."""
-        keys, truth, images, features, *_ = embed(self.images, self.checkpoint)
+        keys, truth, *_ = embed(self.images, self.checkpoint)
         rows = _long_tail(truth, self.seed) if self.long_tailed else list(range(len(keys)))
         keys, truth = [keys[row] for row in rows], [truth[row] for row in rows]
         split = gcd_split(dict(zip(keys, truth, strict=True)), self.seed)
@@ -66,7 +66,7 @@ class Case:
         if self.plain and not is_users:
             names = default_candidates("subject", sensitive=False)
         encoder = TextEncoder(DEFAULT_VISION_LANGUAGE, Runtime.create())
-        embedded = EmbeddedImages.numbered(images[rows], features[rows])
+        embedded = embed(self.images, self.checkpoint).subset(rows)
         problem = build_problem(
             embedded, labels, names, encoder, is_users=is_users, may_draft=self.plain
         )

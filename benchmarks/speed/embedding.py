@@ -20,6 +20,7 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModel
 
 from benchmarks.common import add_data
+from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.sources import open_source
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.embedding.backbones import TransformersBackbone
@@ -27,7 +28,7 @@ from lightning_app.embedding.regions import Regions
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import Batch, embed
 from lightning_app.jobs.discover import DiscoveryJob
-from lightning_app.jobs.job import run_batches
+from lightning_app.jobs.job import run_job
 from lightning_app.jobs.settings import DiscoverySettings
 from lightning_app.metrics.average_precision import average_precision
 from lightning_app.metrics.discovery import score_discovery
@@ -86,7 +87,8 @@ def rates(data, out):
     def row(title, rate, images=None):
         accuracy = "–"
         if images:
-            run_batches(discoverer, [images])
+            arrays = images.embeddings.numpy(), images.features.numpy()
+            run_job(discoverer, EmbeddingRows(*arrays, images.keys))
             names = discoverer.found.names()
             accuracy = "{sACC:.1%} / {ACC:.1%}".format(**score_discovery(names, truth, ()))
         print(f"| {title} | {rate:.2f} | {ours / rate:.2f} | {accuracy} |", flush=True)

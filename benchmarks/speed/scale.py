@@ -2,7 +2,7 @@
 
 python -m benchmarks.speed.scale [ours] [peer] [million] [ten-million]
 
-K is 1,000, and the vocabulary is WordNet. Each run has its own process and an empty text cache,
+K is 1,000, and the vocabulary is the default. Each run has its own process and an empty text cache,
 and is timed in CPU seconds. `ours` and `peer` are timed from 100,000 embeddings in memory to every
 image's name. The millions are generated batch by batch, pass through the code that the command runs
 on each rank, and are timed until all the files are written, without the generation.
@@ -17,23 +17,23 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 
+from lightning_app.data.embedding_rows import EmbeddingRows
+from lightning_app.data.images import Sample
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.stage import Batch
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.jobs.discover import DiscoveryJob
-from lightning_app.jobs.job import run_batches
+from lightning_app.jobs.job import run_job
 from lightning_app.jobs.settings import DiscoverySettings
-from lightning_app.strings import Strings
 from lightning_app.taxonomy.words.depictable import depictable_senses
-from lightning_app.taxonomy.words.vocabulary import prompt
 
 K = 1000
 BATCH = 1000
@@ -41,7 +41,7 @@ NOISES = 0.45, 0.7
 
 
 def name_vectors(discoverer):
-    return embed_texts(discoverer.text_encoder, [prompt(name) for name in discoverer.names])
+    return embed_texts(discoverer.text_encoder, [it.prompt for it in discoverer.vocabulary])
 
 
 def units(*shape):
@@ -59,7 +59,8 @@ class Synthetic:
         torch.manual_seed(0)
         names = name_vectors(discoverer)
         shuffled = torch.randperm(len(names)).tolist()
-        allowed = (row for row in shuffled if depictable_senses(discoverer.names[row], False))
+        words = [candidate.name for candidate in discoverer.vocabulary]
+        allowed = (row for row in shuffled if depictable_senses(words[row], False))
         self.names = torch.tensor([*islice(allowed, K)])
         self.centres = (
             units(1, 768) + 0.4 * F.normalize(names[self.names] - names.mean(0)),
@@ -70,8 +71,15 @@ class Synthetic:
         self.classes = torch.randint(K, (n,))
         self.seconds = 0.0  # spent on generating batches
 
+    root = None  # With the next two methods, it is a source that has no files.
+
+    def __len__(self):
+        return len(self.classes)
+
+    def fetch(self, keys):
+        return []
+
     def __iter__(self):
-        no_truth = Strings([""] * BATCH)
         for number, classes in enumerate(self.classes.split(BATCH)):
             start, random, views = time.process_time(), torch.Generator().manual_seed(number), []
             for centres, poses, noise, scale in zip(
@@ -81,26 +89,31 @@ class Synthetic:
                 weights = F.normalize(torch.randn(BATCH, 32, generator=random))
                 view = centres.index_select(0, classes).addcmul_(noise, signs, value=scale)
                 views.append(view.addmm_(weights, poses, alpha=scale).half())
-            keys = Strings(f"{number:06d}.tar/{row:09d}" for row in range(BATCH))
-            pictures = Strings(f"{number * BATCH + row:032x}" for row in range(BATCH))
+            samples = [
+                Sample(f"{number:06d}.tar/{row:09d}", picture=f"{number * BATCH + row:032x}")
+                for row in range(BATCH)
+            ]
             self.seconds += time.process_time() - start
-            yield EmbeddedImages(keys, no_truth, *views, pictures)
+            yield Batch(samples, {"embeddings": views[0], "features": views[1]}, [])
 
 
 def name_rows(job):
-    number = {name: row for row, name in enumerate(job.names)}
+    number = {it.name: row for row, it in enumerate(job.vocabulary)}
     names = [number.setdefault(label.name, len(number)) for label in job.found.labels]
     return np.array(names)[job.found.assignments]
 
 
 def ours(job, images):
-    run_batches(job, [images])
+    arrays = images.embeddings.numpy(), images.features.numpy()
+    run_job(job, EmbeddingRows(*arrays, images.keys))
     return name_rows(job)
 
 
 def streamed(job, batches):
-    run_batches(job, batches)
-    job.source = SimpleNamespace(root=None, fetch=lambda keys: [])
+    job.start(batches)
+    for batch in batches:
+        job.step(batch)
+    job.finish(lambda: batches)
     with tempfile.TemporaryDirectory() as out:
         job.save(Path(out), {"model": {}, "data": {"init_args": {"images": out}}})
     return name_rows(job)
@@ -125,7 +138,8 @@ def measure(method, n):
         settings = DiscoverySettings(k=K, cache_regions=False)
         discoverer = DiscoveryJob(settings, Runtime.create(torch.device("cpu")))
         data = Synthetic(n, discoverer)
-        images = data if method is streamed else EmbeddedImages.concatenate(list(data))
+        parts = map(EmbeddedImages.from_batch, data)
+        images = data if method is streamed else EmbeddedImages.concatenate(list(parts))
         encoding, encode = [0.0], TextEncoder.__call__
 
         def timed(*args, **kwargs):

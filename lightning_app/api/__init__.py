@@ -1,10 +1,8 @@
-"""The API for notebooks and programs. It runs the same pipelines as the commands."""
+"""The API for notebooks and programs. It runs the same jobs as the commands."""
 
-from lightning_app.api.auditing import Audit, audit
-from lightning_app.api.discovery import Catalogue, discover
-from lightning_app.api.results import Categories, Tags, load
+from lightning_app.api.jobs import Catalogue, Tagger, audit, discover, tag
+from lightning_app.api.results import Audit, Categories, Tags, load
 from lightning_app.api.search import search
-from lightning_app.api.tagging import Tagger, tag
 from lightning_app.review.session import Review
 
 __all__ = [

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from lightning_app.errors import InputError
+from lightning_app.api.inputs import as_setting
+from lightning_app.errors import file_error
 from lightning_app.jobs.settings import Settings, help_texts
 from lightning_app.redaction import redact
 
@@ -29,10 +30,8 @@ def public_call() -> Iterator[None]:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             yield
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        raise InputError(
-            f"{place}{error.strerror or error}: check the path, permissions and free disk space."
-        ) from (error if redact(place) == place else None)
+        has_secret = redact(str(error)) != str(error)
+        raise file_error(error) from (None if has_secret else error)
 
 
 def takes(settings: type[Settings]) -> Callable[[F], F]:
@@ -61,4 +60,4 @@ def settings_from(settings: type[S], keywords: Mapping[str, Any]) -> S:
     known = {field.name for field in fields(settings)} - _NEED_A_FOLDER
     if unknown := sorted(keywords.keys() - known):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
-    return settings(**keywords)
+    return settings(**{name: as_setting(name, value) for name, value in keywords.items()})

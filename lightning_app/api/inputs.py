@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,6 @@ from lightning_app.data.shards import is_shard
 from lightning_app.data.sources import Source, open_source
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.tree import Tag, Tree
-from lightning_app.taxonomy.tree_files import read_tree
 from lightning_app.taxonomy.wordnet import normalise
 from lightning_app.taxonomy.words.vocabulary import distinct
 
@@ -33,60 +33,59 @@ Embeddings = np.ndarray | Tensor
 _CHANNELS = (1, 3, 4)
 
 
-def is_embeddings(images: Any) -> bool:
-    """Return whether `images` is a NumPy file, or an array too flat to be pixels in colour."""
-    if isinstance(images, str | os.PathLike):
-        return Path(images).suffix.lower() in SUFFIXES and not Path(images).is_dir()
-    return is_array(images) and images.ndim < 3
+def source(images: Any, features: Any = None, keys: Any = None) -> Source:
+    """Open folders, patterns, shards, embeddings, or a list of paths and images in memory."""
+    if _is_array(images) and images.ndim < 3:  # It is too flat to be pixels in colour.
+        return EmbeddingRows(_as_numpy(images), _as_numpy(features), keys)
+    if features is not None or keys is not None:
+        raise InputError("`features` and `keys` are only for an array of precomputed embeddings.")
+    if not len(opened := _open(images)):
+        raise InputError("There are no images: give at least one.")
+    return opened
 
 
-def is_array(images: object) -> bool:
-    """Return whether `images` is a tensor or a numeric array. An array of paths is not."""
-    if isinstance(images, np.ndarray):
-        return images.dtype.kind not in "OU"
-    return isinstance(images, Tensor)
+def _open(images: Any) -> Source:
+    """Open images. A list that names only folders, patterns or shards is as on the command line.
 
-
-def source(images: Any) -> Source:
-    """Open folders, patterns, shards, or a list of paths and images in memory, as a `Source`.
-
-    In a list that has single images, a path's key is the path as it was given, and so is the start
-    of the keys in a folder. Any other image's key is its position.
+    In any other list, a path's key is the path as it was given, and so is the start of the keys in
+    a folder. An image in memory has its position as its key.
     """
     if isinstance(images, str | os.PathLike):
-        if is_url(images) or not Path(images).expanduser().is_file():
-            return _require_images(open_source(_absolute(images)))
-        images = [images]
-    listed: dict[str, Path | Image.Image | bytes] = {}
+        path = Path(images).expanduser()
+        if is_url(images) or path.suffix.lower() in SUFFIXES or not path.is_file():
+            return open_source(_absolute(images))
     # Iterating over a table or a dict yields its keys, which could be mistaken for paths.
     is_list = isinstance(images, Iterable) and not isinstance(
-        images, pd.DataFrame | Mapping | bytes | bytearray | memoryview
+        images, str | pd.DataFrame | Mapping | bytes | bytearray | memoryview
     )
-    if is_array(images):
+    if _is_array(images):
         is_list = images.ndim > 3
-    for position, image in enumerate(images if is_list else [images]):
-        if isinstance(image, Image.Image):
-            listed[str(position)] = image
-        elif isinstance(image, bytes | bytearray | memoryview):
-            listed[str(position)] = bytes(image)
-        elif is_array(image):
-            listed[str(position)] = _from_pixels(image, position)
-        elif isinstance(image, str | os.PathLike):
-            listed[str(os.fspath(image))] = Path(_absolute(image))
-        else:
-            raise InputError(
-                f"Image {position} is of type {type(image).__name__}: give paths, PIL images, "
-                "bytes, arrays of pixels, or one array of embeddings."
-            )
+    listed = dict(starmap(_with_key, enumerate(images if is_list else [images])))
     if any(map(is_url, listed)):
-        return _require_images(open_source(list(map(_absolute, listed))))
+        return open_source(list(map(_absolute, listed)))
     matches = {key: found for key, it in listed.items() if (found := _matches(key, it))}
     if listed and all(key in matches or is_shard(key) or is_parquet(key) for key in listed):
-        return _require_images(open_source(list(map(_absolute, listed))))
+        return open_source(list(map(_absolute, listed)))
     expanded: dict[str, Path | Image.Image | bytes] = {}
     for key, image in listed.items():
         expanded |= _files_in(matches[key]) if key in matches else {key: image}
-    return _require_images(Listed(expanded))
+    return Listed(expanded)
+
+
+def _with_key(position: int, image: Any) -> tuple[str, Path | Image.Image | bytes]:
+    """Return the key of an image in a list, and the image in a form that `Listed` takes."""
+    if isinstance(image, str | os.PathLike):
+        return str(os.fspath(image)), Path(_absolute(image))
+    if isinstance(image, Image.Image):
+        return str(position), image
+    if isinstance(image, bytes | bytearray | memoryview):
+        return str(position), bytes(image)
+    if _is_array(image):
+        return str(position), _from_pixels(image, position)
+    raise InputError(
+        f"Image {position} is of type {type(image).__name__}: give paths, PIL images, bytes, "
+        "arrays of pixels, or one array of embeddings."
+    )
 
 
 def _matches(key: str, image: object) -> list[Path]:
@@ -110,10 +109,7 @@ def _from_pixels(array: np.ndarray | Tensor, position: int) -> Image.Image:
 
     The channels may come first or last. If both fit, a tensor's are first and an array's are last.
     """
-    if isinstance(array, Tensor):
-        pixels = (array.float() if array.is_floating_point() else array).numpy(force=True)
-    else:
-        pixels = array
+    pixels = _as_numpy(array)
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     elif pixels.ndim == 3 and pixels.shape[0] in _CHANNELS:
@@ -134,41 +130,35 @@ def _from_pixels(array: np.ndarray | Tensor, position: int) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).copy()
 
 
-def embedding_rows(images: Any, features: Any = None, keys: Any = None) -> EmbeddingRows | None:
-    """Validate embeddings, given as an array or a file. Return None if `images` are images."""
-    if is_array(images) and is_embeddings(images):
-        return EmbeddingRows(_as_numpy(images), _as_numpy(features), keys)
-    if features is not None or keys is not None:
-        raise InputError("`features` and `keys` are only for an array of precomputed embeddings.")
-    return EmbeddingRows.load(Path(images).expanduser()) if is_embeddings(images) else None
+def _is_array(images: object) -> bool:
+    """Return whether `images` is a tensor or a numeric array. An array of paths is not."""
+    is_numeric = isinstance(images, np.ndarray) and images.dtype.kind not in "OU"
+    return is_numeric or isinstance(images, Tensor)
 
 
 def _as_numpy(array: Any) -> Any:
-    return array.float().numpy(force=True) if isinstance(array, Tensor) else array
+    if not isinstance(array, Tensor):
+        return array
+    return (array.float() if array.is_floating_point() else array).numpy(force=True)
 
 
-def vocabulary(given: File | Iterable[str] | None) -> str | list[str] | None:
-    """Convert the `vocabulary` argument to a file's path or a list of distinct names."""
-    if isinstance(given, str | os.PathLike):
-        return os.fspath(given)
-    return None if given is None else _names(given, "vocabulary")
+def as_setting(name: str, given: Any) -> Any:
+    """Convert a keyword argument that is a list or a mapping, in place of a file's name."""
+    if name not in ("labels", "vocabulary", "tree") or isinstance(given, str | os.PathLike | None):
+        return given
+    if name == "labels":
+        return _labels(given)
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else []
+    if not (all(isinstance(it, str) for it in listed) and (names := distinct(map(str, listed)))):
+        raise InputError(f"`{name}` must be a file, or a list of names as strings.")
+    if name == "vocabulary":
+        return names
+    parts = (text.partition(": ") for text in names)
+    return Tree(Tag(tag, definition=definition) for tag, _, definition in parts)
 
 
-def tree(given: File | Iterable[str] | None) -> Tree | None:
-    """Read a tree file, or build a flat tree from tags given as `name` or `name: definition`."""
-    if given is None or isinstance(given, str | os.PathLike):
-        return read_tree(os.fspath(given)) if given else None
-    parts = (text.partition(": ") for text in _names(given, "tree"))
-    return Tree(Tag(name, definition=definition) for name, _, definition in parts)
-
-
-def labels(given: File | Mapping[Any, str] | None) -> str | dict[str, str] | None:
-    """Convert the `labels` argument to a file's path or a dict of names by key.
-
-    Keys, which may be paths or positions, become strings. None, NaN and blank names are dropped.
-    """
-    if given is None or isinstance(given, str | os.PathLike):
-        return os.fspath(given) if given else None
+def _labels(given: Any) -> dict[str, str]:
+    """Return names by key, with the keys as strings. None, NaN and blank names are dropped."""
     if not hasattr(given, "items"):
         raise InputError("`labels` must map keys to names: give a dict, a Series or a CSV file.")
     present = {str(key): name for key, name in given.items() if name is not None and name == name}
@@ -177,22 +167,8 @@ def labels(given: File | Mapping[Any, str] | None) -> str | dict[str, str] | Non
     return {key: name for key, name in present.items() if normalise(name)}
 
 
-def _names(given: Any, argument: str) -> list[str]:
-    """Return the distinct names in a non-empty list of strings, or raise `InputError`."""
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else []
-    if all(isinstance(name, str) for name in listed) and (kept := distinct(map(str, listed))):
-        return kept
-    raise InputError(f"`{argument}` must be a file, or a list of names as strings.")
-
-
 def _absolute(path: File) -> str:
     """Make a path absolute, so that exports still work after the caller changes directory."""
     if is_url(path) or (str(path).startswith("pipe:") and not Path(path).exists()):
         return str(path)
     return str(Path(path).expanduser().absolute())
-
-
-def _require_images(source: Source) -> Source:
-    if not len(source):
-        raise InputError("There are no images: give at least one.")
-    return source

@@ -15,6 +15,7 @@ import torch
 from lightning_app.api.calls import public_call
 from lightning_app.api.edits import edited_categories, edited_tags
 from lightning_app.api.inputs import File
+from lightning_app.curation.audit import AuditResult, Finding
 from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.listed import Listed
 from lightning_app.data.sources import Source
@@ -24,7 +25,7 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
 from lightning_app.jobs.discover import DiscoveryJob
 from lightning_app.jobs.settings import DiscoverySettings
-from lightning_app.jobs.stored_runs import embed_run
+from lightning_app.jobs.stored_runs import embed_all, embed_run
 from lightning_app.outputs.exports.datasets import write_fiftyone, write_image_folder
 from lightning_app.outputs.exports.embeddings import RunVectors, unit_array
 from lightning_app.outputs.exports.parquet import write_parquet
@@ -70,7 +71,7 @@ class _Results(ABC):
 
     def __init__(self, run: Run, source: Source | None, folder: Path | None = None) -> None:
         self._found, self._source, self._folder = run, source, folder
-        self.skipped = skipped_frame(run.skipped)
+        self.skipped = _skipped_frame(run.skipped)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -162,6 +163,8 @@ class _Results(ABC):
     def _embedded(self) -> RunVectors:
         if self._folder:
             return embed_run(RunFolder(self._folder), set(self._found.keys), self._source)
+        if isinstance(given := self._source, EmbeddingRows):
+            return RunVectors(list(given.rows), torch.from_numpy(given.embeddings))
         assert self._found.embeddings is not None
         return RunVectors(self._found.keys, self._found.embeddings, source=self._source)
 
@@ -182,7 +185,7 @@ class _Results(ABC):
         selection, source = Selection(**options), self._images()
         check_new_folder(folder := Path(out).expanduser())
         data = select(self._to_export(), selection, lambda: self._embedded)
-        return skipped_frame(write(data, source, folder))
+        return _skipped_frame(write(data, source, folder))
 
     def _images(self) -> Source:
         if self._source is None:
@@ -226,7 +229,7 @@ class Categories(_Results):
         embeddings: Their embeddings, as a float32 array [N, D] of unit length.
     """
 
-    _images_in_memory: EmbeddedImages
+    _sample: EmbeddedImages  # the embeddings that the job had in memory
 
     def __init__(self, run: Run, source: Source | None, folder: Path | None = None) -> None:
         super().__init__(run, source, folder)
@@ -247,11 +250,11 @@ class Categories(_Results):
         )
 
     @classmethod
-    def of(cls, job: DiscoveryJob, source: Source, images: EmbeddedImages) -> Self:
-        """Return a finished job's results. `images` has the embeddings that are in memory."""
-        found = cls(job.results(), source)
-        found._images_in_memory = images
-        if job.source or job.earlier:
+    def of(cls, job: DiscoveryJob) -> Self:
+        """Return a finished job's results."""
+        found = cls(job.results(), job.source)
+        found._sample = job.images
+        if job.earlier or not isinstance(job.source, EmbeddingRows):
             found._as_earlier = {name: getattr(job.settings, name) for name in MODEL_SETTINGS}
             found._as_earlier |= {"into": job.catalogue(), "precision": job.settings.precision}
         return found
@@ -262,14 +265,12 @@ class Categories(_Results):
     @cached_property
     def _embedded(self) -> RunVectors:
         """The embeddings. Those of a large collection are read from the cache when first needed."""
-        if self._folder:
+        if self._folder or isinstance(self._source, EmbeddingRows):
             return super()._embedded
-        images = self._images_in_memory
-        if len(images.keys) < len(self._found.keys):
+        if len((images := self._sample).keys) < len(self._found.keys):
             settings = DiscoverySettings(**self._as_earlier)
             job = DiscoveryJob(settings, Runtime.create(precision=settings.precision))
-            batches = job.batches(self._images())
-            images = EmbeddedImages.concatenate(list(map(EmbeddedImages.from_batch, batches)))
+            images = embed_all(self._images(), job.encoders())
         features = None if torch.equal(images.features, images.embeddings) else images.features
         return RunVectors(images.keys, images.embeddings, features, self._source)
 
@@ -312,6 +313,27 @@ class Tags(_Results):
         return edited_tags(run, self.tags)
 
 
+class Audit:
+    """The result of `audit`, as pandas DataFrames.
+
+    Attributes:
+        findings: The rows of findings.csv: `key`, `kind`, `other` and `score` (from 0 to 1). `kind`
+            is "duplicate" (`other` is the key of the image to keep), "label" (`other` is the
+            likelier name) or "outlier" (`other` is empty). An image may have a row of each kind.
+        skipped: A row for each image that could not be read: `key`, `reason`.
+    """
+
+    def __init__(self, result: AuditResult) -> None:
+        # Arrow-backed strings reject a file name that is not valid UTF-8.
+        findings = pd.DataFrame(list(result.findings()), columns=Finding._fields, dtype=object)
+        self.findings = findings.astype({"score": float})
+        self.skipped = _skipped_frame(result.images.skipped)
+        self._summary = f"{result.summary()}. {result.label_coverage()}"
+
+    def __repr__(self) -> str:
+        return f"<{self._summary}>"
+
+
 @public_call()
 def load(run: File, images: File | None = None) -> Categories | Tags:
     """Read the folder that the command `discover` or `tag` wrote, with your corrections.
@@ -348,6 +370,6 @@ def _categories_frame(run: Run) -> pd.DataFrame:
     )
 
 
-def skipped_frame(pairs: Iterable[tuple[str, str]]) -> pd.DataFrame:
+def _skipped_frame(pairs: Iterable[tuple[str, str]]) -> pd.DataFrame:
     """Return (key, reason) pairs as a DataFrame."""
     return pd.DataFrame(sorted(pairs), columns=["key", "reason"], dtype=object)

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 
 from lightning_app.api import inputs
 from lightning_app.api.calls import public_call
 from lightning_app.api.inputs import Embeddings, File, Images, OneImage
-from lightning_app.curation.search import Matches, Query, Searcher, best_scores, sentence_query
+from lightning_app.curation.search import Query, Searcher
 from lightning_app.curation.sentences import clean_query
+from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE, Pretrained, find_model
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
@@ -67,26 +67,22 @@ def search(
     if not isinstance(top, Integral) or top < 1:
         raise InputError(f"`top` must be a positive integer, got {top!r}.")
     text = None if text is None else clean_query(text)
-    given = inputs.embedding_rows(images, keys=keys)
-    if given and run is not None:
+    source = inputs.source(images, keys=keys)
+    if isinstance(source, EmbeddingRows) and run is not None:
         raise InputError("A run's names cannot be matched to embeddings: pass the images.")
-    collection = given or inputs.source(images)
     model = find_model(os.fspath(vision_language or DEFAULT_VISION_LANGUAGE))
     searcher = _searcher(model, Runtime.create(), cache_folder())
     if text is not None:
-        names = {} if given else read_own_names([Path(run)] if run else [])
-        query = sentence_query(text, searcher.embed_text, names)
+        runs = [Path(run)] if run else []
+        names = {} if isinstance(source, EmbeddingRows) else read_own_names(runs)
+        query = Query.of(text, searcher.embed_text, names)
     elif len(example := inputs.source([like])) == 1:
         query = Query(searcher.embed_example(example))
     else:
         raise InputError(f"`like` must be one image, but {like} holds {len(example):,}.")
-    if given:
-        scores = query.scores(torch.from_numpy(given.embeddings), list(given.rows)).tolist()
-        matches = Matches(best_scores(zip(given.rows, scores, strict=True), int(top)), [])
-    else:
-        matches = searcher.search(collection, query, int(top))
-    table = pd.DataFrame(matches.best, columns=["key", "score"])
-    table.attrs["skipped"] = dict(matches.skipped)
+    best, skipped = searcher.search(source, query, int(top))
+    table = pd.DataFrame(best, columns=["key", "score"])
+    table.attrs["skipped"] = dict(skipped)
     return table
 
 

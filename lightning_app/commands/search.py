@@ -7,7 +7,7 @@ import sys
 from decimal import Decimal
 from pathlib import Path
 
-from lightning_app.commands.arguments import Commands, positive
+from lightning_app.commands.arguments import Commands, add_vision_language, positive
 from lightning_app.commands.output import print_lines
 from lightning_app.errors import InputError
 from lightning_app.sheets import format_row
@@ -45,22 +45,17 @@ def register(commands: Commands) -> None:
         "--top", type=positive, default=10, metavar="N", help="how many to print (default: 10)"
     )
     parser.add_argument("--csv", action="store_true", help="print CSV with the columns key,score")
-    parser.add_argument(
-        "--vision-language",
-        metavar="MODEL",
-        help="a CLIP- or SigLIP-family model, by hub name or folder (default: SigLIP 2)",
-    )
+    add_vision_language(parser)
     parser.set_defaults(run=_search)
 
 
 def _search(options: argparse.Namespace) -> None:
     patterns, text = _split_arguments([options.images, *options.rest], options.like)
 
-    from lightning_app.curation.search import Query, Searcher, sentence_query
+    from lightning_app.curation.search import Query, Searcher
     from lightning_app.curation.sentences import clean_query
     from lightning_app.data.listed import Listed
     from lightning_app.data.sources import open_source
-    from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE
     from lightning_app.embedding.runtime import Runtime
     from lightning_app.hardware import limit_threads
     from lightning_app.outputs.own_names import read_own_names
@@ -68,12 +63,12 @@ def _search(options: argparse.Namespace) -> None:
     limit_threads()
     text = None if text is None else clean_query(text)
     source = open_source(patterns)
-    searcher = Searcher(options.vision_language or DEFAULT_VISION_LANGUAGE, Runtime.create())
+    searcher = Searcher(options.vision_language, Runtime.create())
     if text is None:
         example = Listed({options.like: Path(options.like).expanduser()})
         query = Query(searcher.embed_example(example))
     else:
-        query = sentence_query(text, searcher.embed_text, read_own_names(options.runs or ()))
+        query = Query.of(text, searcher.embed_text, read_own_names(options.runs or ()))
     best, skipped = searcher.search(source, query, options.top)
     if skipped:
         first = "{} ({})".format(*skipped[0])

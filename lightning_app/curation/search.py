@@ -3,13 +3,14 @@
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.curation.sentences import parse_sentence
+from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.images import no_readable_images_error
 from lightning_app.data.sources import Source
 from lightning_app.embedding.image import ImageEncoder
@@ -19,8 +20,7 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import embed
 from lightning_app.errors import InputError
 
-# The user's names, each with the IDs of the images that have it: their rows, or their pictures.
-Names = Mapping[str, Collection[Any]]
+Matches = list[tuple[str, float]]  # the keys and scores of the best images, best first
 
 _NEGATION_WEIGHT = 0.9  # Higher weights find fewer unwanted images, and fewer wanted ones.
 
@@ -31,14 +31,27 @@ class Query(NamedTuple):
     Attributes:
         wanted: The embedding [D] of a text or an example. None if everything is negated.
         unwanted: The embedding [D] of each negated phrase.
-        conditions: The images' IDs for each of the user's names, and whether that name is wanted.
+        conditions: The pictures of each of the user's names, and whether that name is wanted.
     """
 
     wanted: Tensor | None
     unwanted: Sequence[Tensor] = ()
-    conditions: Sequence[tuple[Collection[Any], bool]] = ()
+    conditions: Sequence[tuple[Collection[str], bool]] = ()
 
-    def scores(self, embeddings: Tensor, ids: Sequence[Any]) -> Tensor:
+    @classmethod
+    def of(
+        cls, text: str, embed_text: Callable[[str], Tensor], names: Mapping[str, Iterable[str]]
+    ) -> Self:
+        """Read a sentence, such as "Rex on a beach without people". `names` has their pictures."""
+        wanted, unwanted, mentioned = parse_sentence(text, names)
+        conditions = [(set(names[name]), is_wanted) for name, is_wanted in mentioned.items()]
+        return cls(embed_text(wanted) if wanted else None, [*map(embed_text, unwanted)], conditions)
+
+    def best(self, embeddings: Tensor, pictures: Sequence[str], top: int) -> Matches:
+        """Return the `top` of some pictures, given their embeddings [N, D]."""
+        return _top(zip(pictures, self.scores(embeddings, pictures), strict=True), top)
+
+    def scores(self, embeddings: Tensor, pictures: Sequence[str]) -> list[float]:
         """Score images [N, D]. Those that meet more of the conditions score higher."""
         units = F.normalize(embeddings.float())
         scores = torch.ones(len(units)) if self.wanted is None else _cosines(units, self.wanted)
@@ -46,39 +59,8 @@ class Query(NamedTuple):
             negated = torch.stack([_cosines(units, vector) for vector in self.unwanted])
             scores -= _NEGATION_WEIGHT * negated.amax(0)
         for members, is_wanted in self.conditions:
-            scores += torch.tensor([(it in members) == is_wanted for it in ids])
-        return scores / (1 + len(self.conditions))
-
-
-def sentence_query(text: str, embed_text: Callable[[str], Tensor], names: Names) -> Query:
-    """Return the query for a sentence, which may have negations and the user's names."""
-    wanted, unwanted, mentioned = parse_sentence(text, names)
-    conditions = [(set(names[name]), is_wanted) for name, is_wanted in mentioned.items()]
-    return Query(embed_text(wanted) if wanted else None, [*map(embed_text, unwanted)], conditions)
-
-
-def rank_sentence(
-    embeddings: Tensor, text: str, embed_text: Callable[[str], Tensor], names: Names, top: int
-) -> list[tuple[int, float]]:
-    """Return the rows and scores of the `top` images for a sentence, best first.
-
-    Args:
-        embeddings: [N, D], the whole images' embeddings by the vision-language model.
-        text: A sentence, such as "Rex on a beach without people". It must not be blank.
-        embed_text: That model's `Searcher.embed_text`.
-        names: The rows that have each of the user's names, as `own_names` gives them.
-        top: How many images to return.
-    """
-    rows = range(len(embeddings))
-    scores = sentence_query(text, embed_text, names).scores(embeddings, rows)
-    return best_scores(zip(rows, scores.tolist(), strict=True), top)
-
-
-class Matches(NamedTuple):
-    """The result of a search."""
-
-    best: list[tuple[str, float]]  # the keys and scores of the best images, best first
-    skipped: list[tuple[str, str]]  # the key of each unreadable image, and the reason
+            scores += torch.tensor([(it in members) == is_wanted for it in pictures])
+        return (scores / (1 + len(self.conditions))).tolist()
 
 
 class Searcher:
@@ -93,9 +75,10 @@ class Searcher:
         self.model, self.runtime = model, runtime
         self._encoder = RegionCachingEncoder(model, runtime)  # so that `tag` encodes nothing again
 
-    def embed_text(self, text: str) -> Tensor:
-        """Return the embedding [D] of a text."""
-        return self._text_encoder(text)
+    @cached_property
+    def embed_text(self) -> Callable[[str], Tensor]:
+        """The function from a text to its embedding [D]."""
+        return load_query_encoder(self.model, self.runtime)
 
     def embed_example(self, example: Source) -> Tensor:
         """Return the embedding [D] of a source's only image, or raise `InputError`."""
@@ -104,12 +87,16 @@ class Searcher:
             raise InputError(f"Cannot read the example {key} ({reason}): give an image file.")
         return batch.embeddings[""][0]
 
-    def search(self, source: Source, query: Query, top: int) -> Matches:
-        """Find the `top` images of a source for a query, which identifies images by picture.
+    def search(
+        self, source: Source, query: Query, top: int
+    ) -> tuple[Matches, list[tuple[str, str]]]:
+        """Return a source's `top` images, and the key and the reason of each unreadable one.
 
         Raises:
             InputError: If no image can be read.
         """
+        if isinstance(source, EmbeddingRows) and not query.conditions:  # Batches are slower.
+            return query.best(torch.from_numpy(source.embeddings), list(source.rows), top), []
         is_large = len(source) > MAX_IMAGES_WITH_REGIONS
         batches = embed(source, {"": self._pooled_encoder if is_large else self._encoder})
         skipped: list[tuple[str, str]] = []
@@ -119,22 +106,18 @@ class Searcher:
                 skipped.extend(batch.skipped)
                 if samples := batch.samples:
                     scores = query.scores(batch.embeddings[""], [it.picture for it in samples])
-                    yield from zip((it.key for it in samples), scores.tolist(), strict=True)
+                    yield from zip((it.key for it in samples), scores, strict=True)
 
-        if not (best := best_scores(scored(), top)):
+        if not (best := _top(scored(), top)):
             raise no_readable_images_error(skipped)
-        return Matches(best, sorted(skipped))
-
-    @cached_property
-    def _text_encoder(self) -> Callable[[str], Tensor]:
-        return load_query_encoder(self.model, self.runtime)
+        return best, sorted(skipped)
 
     @cached_property
     def _pooled_encoder(self) -> ImageEncoder:
         return ImageEncoder(self.model, self.runtime)
 
 
-def best_scores(scored: Iterable[tuple[Any, float]], top: int) -> list[tuple[Any, float]]:
+def _top(scored: Iterable[tuple[str, float]], top: int) -> Matches:
     """Return the `top` (key, score) pairs, with ties in key order and scores clipped to [0, 1]."""
     best = heapq.nsmallest(top, ((-score, key) for key, score in scored))
     return [(key, min(max(0.0, -cost), 1.0)) for cost, key in best]

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from lightning_app.errors import InputError
 
@@ -18,22 +17,13 @@ _QUOTED = r'["“„][^"“”]+["“”]'
 _JOINER = "\n"  # Joins the words of a name or a quotation. A clean query has no line break.
 
 
-class Sentence(NamedTuple):
-    """The parts of a search sentence.
+def parse_sentence(text: str, names: Iterable[str]) -> tuple[str, list[str], dict[str, bool]]:
+    """Split a sentence at its English negations, except inside quotes and the user's `names`.
 
-    Attributes:
-        wanted: The sentence without its negations. It may be empty.
-        unwanted: The negated phrases.
-        names: For each of the user's names that it mentions, whether that name is wanted.
+    Returns:
+        The sentence without its negations, which may be empty; the negated phrases; and for each
+        name that it mentions, whether that name is wanted.
     """
-
-    wanted: str
-    unwanted: list[str]
-    names: dict[str, bool]
-
-
-def parse_sentence(text: str, names: Iterable[str] = ()) -> Sentence:
-    """Split a sentence at its English negations, except inside quotes and the user's `names`."""
     text, patterns = clean_query(text), {}
     for name in sorted(names, key=len, reverse=True):  # `Rex junior` is found before `Rex`.
         words = list(map(re.escape, re.split(r"[\s_]+", unicodedata.normalize("NFC", name))))
@@ -49,7 +39,7 @@ def parse_sentence(text: str, names: Iterable[str] = ()) -> Sentence:
         for name, pattern in patterns.items()
         if re.search(pattern, phrase)
     }
-    return Sentence(" ".join(wanted.split()), [" ".join(it.split()) for it in unwanted], mentioned)
+    return " ".join(wanted.split()), [" ".join(it.split()) for it in unwanted], mentioned
 
 
 def clean_query(text: str) -> str:

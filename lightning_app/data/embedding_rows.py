@@ -1,5 +1,6 @@
 """Embeddings that the user gives in place of images, as arrays or in a NumPy file."""
 
+import hashlib
 import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -12,7 +13,6 @@ import numpy as np
 from lightning_app.data.base import Source
 from lightning_app.data.images import Sample
 from lightning_app.errors import InputError
-from lightning_app.files import fingerprint
 
 FORMAT_VERSION = 1  # of embeddings.npz
 SUFFIXES = (".npz", ".npy")
@@ -66,7 +66,7 @@ class EmbeddingRows(Source):
 
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
         for key in keys:
-            picture = fingerprint(self.embeddings[self.rows[key]].tobytes())
+            picture = hashlib.sha256(self.embeddings[self.rows[key]]).hexdigest()[:32]
             yield Sample(key, error="it is an embedding, not an image", picture=picture)
 
 

@@ -4,32 +4,32 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from lightning_app.discovery.catalogue import Classifier
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.pile import Pile
-from lightning_app.results.run import Run, one_hot
+from lightning_app.embedding.stage import Batch
+from lightning_app.results.run import Run
 
 _BLOCK_ROWS = 2048
 
 
-def assign_all(classifier: Classifier, batches: Iterable[EmbeddedImages]) -> list[Run]:
+def assign_all(classifier: Classifier, batches: Iterable[Batch]) -> list[Run]:
     """Assign images, with only one block of embeddings in memory at a time.
 
     Returns:
         Their results in a few parts, whose labels are all the classifier's categories.
     """
-    pile = Pile(Run.concatenate)
-    for block in _blocks(batches):
+    parts: list[Run] = []
+    for block in _blocks(map(EmbeddedImages.from_batch, batches)):
         # Rounding depends on a matrix's shape, which must not depend on the number of ranks.
-        padded = classifier.assign(_padded(block.embeddings), _padded(block.features))
-        categories, scores, outliers, cosines = (it[: len(block.keys)].numpy() for it in padded)
-        sparse = one_hot(categories, scores, len(classifier.categories))
-        columns = classifier.categories, sparse, outliers, cosines
-        pile.add(Run("discover", block.keys, block.pictures, *columns))
-    return pile.pieces
+        rows = np.arange(len(block.keys))
+        padded = block.subset(np.resize(rows, _BLOCK_ROWS))
+        parts.append(classifier.assign(padded).subset(rows))
+        # Join parts of equal size. Thousands of small arrays would each stop the allocator from
+        # reusing the large temporary one that it was placed in, which wastes gigabytes.
+        while len(parts) > 1 and len(parts[-2].keys) == len(parts[-1].keys):
+            parts[-2:] = [Run.concatenate(parts[-2:])]
+    return parts
 
 
 def with_sample(parts: list[Run], sample: Run) -> Run:
@@ -58,8 +58,3 @@ def _blocks(batches: Iterable[EmbeddedImages]) -> Iterator[EmbeddedImages]:
                 waiting, space = [], _BLOCK_ROWS
     if waiting:
         yield EmbeddedImages.concatenate(waiting)
-
-
-def _padded(rows: Tensor) -> Tensor:
-    missing = _BLOCK_ROWS - len(rows)
-    return torch.cat([rows, rows[:1].expand(missing, -1)]) if missing else rows

@@ -8,7 +8,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 from zipfile import BadZipFile
 
 import numpy as np
@@ -17,18 +17,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.lexicon import Lexicon
 from lightning_app.discovery.outliers import OUTLIER_RATIO, counted_rows
-from lightning_app.discovery.problem import Problem
+from lightning_app.discovery.problem import Lexicon, Problem
 from lightning_app.discovery.refine import TEMPERATURE, cosine_to_own_cluster
 from lightning_app.discovery.space import Space, choose_sample
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.errors import InputError
 from lightning_app.results.labels import Label
-from lightning_app.results.run import Run
-from lightning_app.vectors.kmeans import cluster_sums
-from lightning_app.vectors.neighbours import in_chunks
-from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
+from lightning_app.results.run import Run, one_hot
+from lightning_app.vectors.kmeans import cluster_means, cluster_sums
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, in_chunks
 
 FILE = "catalogue.npz"
 _UNCORRECTED_FILE = "catalogue.uncorrected.npz"  # its name in a run that 0.1.0 corrected
@@ -36,15 +34,6 @@ FORMAT_VERSION = 1
 # The arrays' names in the file. `homes` holds the field `assignments`.
 _ARRAYS = ("centres", "names", "least_fit", "seen", "homes", "scores", "outliers")
 _TEXTS = ("name", "synset", "definition", "confidence", "runners_up")
-
-
-class Assigned(NamedTuple):
-    """The places of M images in a catalogue."""
-
-    assignments: Tensor  # [M]
-    scores: Tensor  # [M]
-    outliers: Tensor  # bool [M]
-    cosines: Tensor  # [M], to the centres of their categories
 
 
 @dataclass(frozen=True)
@@ -98,16 +87,12 @@ class Classifier:
         A user's name may mean nothing to the text model. So a category that this classifier lacks
         is scored by whichever of this one's names fits its images best.
         """
-        embeddings, features = UnitRows(images.embeddings), UnitRows(images.features)
-        assignments = torch.from_numpy(run.assignments).long()
-        parts = zip(embeddings.split(), assignments.split(CHUNK_ROWS), strict=True)
-        sums = torch.stack([cluster_sums(*part, len(run.labels)) for part in parts]).sum(0)
-        best = self._name_scores(sums / torch.from_numpy(run.sizes)[:, None]).argmax(1).tolist()
+        embeddings, features = images.views
+        means = cluster_means(embeddings, torch.from_numpy(run.assignments).long(), len(run.labels))
+        best = self._name_scores(means).argmax(1).tolist()
         own = {label.name: row for row, label in enumerate(self.categories)}
-        names = self.names[
-            [own.get(it.name, row) for it, row in zip(run.labels, best, strict=True)]
-        ]
-        classifier = self._of(embeddings, features, run, space or self.space, names)
+        rows = [own.get(label.name, row) for label, row in zip(run.labels, best, strict=True)]
+        classifier = self._of(embeddings, features, run, space or self.space, self.names[rows])
         return replace(classifier, models=self.models)
 
     @classmethod
@@ -129,13 +114,14 @@ class Classifier:
 
     def sort(self, images: EmbeddedImages) -> Run:
         """Assign images to the categories. Each image's result is independent of the others."""
-        return images.as_run(self.categories, *self.assign(images.embeddings, images.features))
+        run = replace(self.assign(images), embeddings=images.embeddings, skipped=images.skipped)
+        return run.with_categories(run.labels, run.assignments, run.scores.data)
 
-    def assign(self, embeddings: Tensor, features: Tensor) -> Assigned:
-        """Return the results of `sort` for `embeddings` [M, D] and `features` [M, F]."""
-        hashes, units = _hashes(embeddings), UnitRows(embeddings)
-        points, best = self.space(units, UnitRows(features)), []
-        for rows in in_chunks(torch.arange(len(embeddings)), self.centres):
+    def assign(self, images: EmbeddedImages) -> Run:
+        """Return the results of `sort`, with all of `categories` as the labels, in their order."""
+        hashes, (units, features) = _hashes(images.embeddings), images.views
+        points, best = self.space(units, features), []
+        for rows in in_chunks(torch.arange(len(points)), self.centres):
             best.append(self._probabilities(points[rows], units[rows]).max(1))
         scores, assignments = map(torch.cat, zip(*best, strict=True))
         positions = torch.searchsorted(self.seen, hashes).clamp(max=len(self.seen) - 1)
@@ -144,7 +130,9 @@ class Classifier:
         scores = self.scores[positions].where(is_seen, scores)
         cosines = (points * self.centres[assignments]).sum(1)
         outliers = self.outliers[positions].where(is_seen, cosines < self.least_fit)
-        return Assigned(assignments, scores, outliers, cosines)
+        sparse = one_hot(assignments.numpy(), scores.numpy(), len(self.categories))
+        columns = self.categories, sparse, outliers.numpy(), cosines.numpy()
+        return Run("discover", images.keys, images.pictures, *columns)
 
     def probabilities(self, embeddings: Tensor, features: Tensor) -> Tensor:
         """Return the categories' probabilities [M, K] for new images. ONNX models trace this."""
@@ -171,10 +159,9 @@ class Classifier:
     @classmethod
     def load(cls, folder: Path) -> Self:
         """Read catalogue.npz from `folder`. Raises `InputError` if it is missing or damaged."""
+        path = folder / (FILE if (folder / FILE).exists() else _UNCORRECTED_FILE)
         try:
-            with np.load(
-                folder / (FILE if (folder / FILE).exists() else _UNCORRECTED_FILE)
-            ) as file:
+            with np.load(path) as file:
                 header = json.loads(file["header"].item())
                 if header["version"] > FORMAT_VERSION:
                     raise InputError(f"{folder} is from a newer imagetaxa: upgrade to read it.")

@@ -1,6 +1,6 @@
 """The embeddings of a whole collection, joined from its batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,10 +8,14 @@ import torch
 from torch import Tensor
 
 from lightning_app.data.images import no_readable_images_error
+from lightning_app.data.labels import require_truth
+from lightning_app.data.metadata import HOW_TO_NAME_CLASSES
 from lightning_app.embedding.stage import Batch
+from lightning_app.errors import InputError
 from lightning_app.results.labels import Label
 from lightning_app.results.run import Run, as_categories
 from lightning_app.strings import Strings
+from lightning_app.vectors.rows import UnitRows
 
 
 class EmbeddedImages(NamedTuple):
@@ -36,11 +40,14 @@ class EmbeddedImages(NamedTuple):
         pictures = Strings(sample.picture for sample in batch.samples)
         return cls(keys, truth, embeddings, features, pictures, batch.skipped, has_indices)
 
-    @classmethod
-    def numbered(cls, embeddings: Tensor, features: Tensor) -> Self:
-        """Wrap embeddings that came without images. A row's number is its key and its picture."""
-        keys = Strings(map(str, range(len(embeddings))))
-        return cls(keys, Strings([""] * len(keys)), embeddings, features, keys)
+    @property
+    def views(self) -> tuple[UnitRows, UnitRows]:
+        """The embeddings and the features, as unit vectors."""
+        return UnitRows(self.embeddings), UnitRows(self.features)
+
+    def true_labels(self) -> dict[str, str]:
+        """Return each image's true name, by key."""
+        return true_labels(zip(self.keys, self.truth, strict=True), self.truth_has_indices)
 
     def subset(self, rows: np.ndarray | slice) -> Self:
         """Return some of the readable images, and all the skipped ones."""
@@ -83,6 +90,13 @@ class EmbeddedImages(NamedTuple):
             skipped,
             any(part.truth_has_indices for part in parts),
         )
+
+
+def true_labels(pairs: Iterable[tuple[str, str | None]], has_indices: bool) -> dict[str, str]:
+    """Check (key, true label) pairs, and sort them. A class's number cannot serve as a name."""
+    if has_indices:
+        raise InputError(f"The true labels are class indices, not names: {HOW_TO_NAME_CLASSES}")
+    return require_truth(dict(sorted(pairs)))
 
 
 def _cat_in_order(parts: list[Tensor], order: np.ndarray) -> Tensor:

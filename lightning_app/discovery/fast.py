@@ -12,12 +12,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_app.data.base import SelectedImages
+from lightning_app.data.sources import Source
 from lightning_app.discovery.hierarchy import Hierarchy
 from lightning_app.discovery.options import Options
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.refine import move_to_nearest
 from lightning_app.discovery.space import Space, choose_sample, smooth
 from lightning_app.discovery.tuning import Tuning
+from lightning_app.embedding import stage
+from lightning_app.embedding.image import ImageEncoder
+from lightning_app.errors import InputError
+from lightning_app.strings import Strings
 from lightning_app.vectors.copies import find_originals
 from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums, nearest
 from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
@@ -54,6 +60,18 @@ def estimate_embeddings(
     return UnitRows(torch.cat(blended))
 
 
+def embed_chosen(source: Source, encoder: ImageEncoder, keys: Strings, rows: list[int]) -> Tensor:
+    """Return the embeddings [len(rows), D] of some of the `keys`, which were readable earlier."""
+    chosen, found = list(keys[rows]), {}
+    batches = stage.embed(SelectedImages(source, chosen), {"only": encoder})
+    for batch in batches.with_progress("Embedding typical images"):
+        for sample, embedding in zip(batch.samples, batch.embeddings["only"], strict=True):
+            found[sample.key] = embedding
+    if missing := [key for key in chosen if key not in found]:
+        raise InputError(f"{missing[0]} changed or disappeared during the run: run it again.")
+    return torch.stack([found[key] for key in chosen])
+
+
 def typical_rows(points: Tensor, labels: Tensor, count: int) -> Tensor:
     """Return the sorted rows of the most typical point in each of `count` clusters.
 
@@ -66,7 +84,7 @@ def typical_rows(points: Tensor, labels: Tensor, count: int) -> Tensor:
     """
     no_labels = torch.full_like(labels, UNLABELLED)
     groups = Hierarchy(smooth(points, FEATURES_ONLY), no_labels).cut(count)
-    rows = _medoids(points, move_to_nearest(points, groups, no_labels).clusters)
+    rows = _medoids(points, move_to_nearest(points, groups, no_labels)[0])
     missing = ((labels != UNLABELLED) & ~torch.isin(labels, labels[rows])).nonzero()[:, 0]
     if len(missing):
         classes = labels[missing].unique(return_inverse=True)[1]

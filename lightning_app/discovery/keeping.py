@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
 from lightning_app.discovery.catalogue import Classifier
 from lightning_app.discovery.collection import EmbeddedImages
@@ -25,7 +24,6 @@ from lightning_app.results.merging import most_common_by
 from lightning_app.results.run import Run
 from lightning_app.taxonomy.wordnet import normalise
 from lightning_app.vectors.kmeans import cluster_sums
-from lightning_app.vectors.rows import UnitRows
 
 # A cluster is a new category if its images' cosines to the earlier categories are, on average, less
 # than this share of the cosine that those categories' own images have.
@@ -93,14 +91,14 @@ def _classify_new(
     Returns:
         `found`, with the scores of the new images that join a kept category, and the names.
     """
-    assert memory.images and found.outliers is not None
+    assert memory.images
     seen = _as_seen(memory.images, memory.decisions)
     space = classifier.space if is_reused else _fit_space(memory.images)
-    earlier = classifier.refit(memory.images, seen, space)
-    assigned = earlier.assign(images.embeddings, images.features)
+    assigned = classifier.refit(memory.images, seen, space).assign(images)
+    assert found.outliers is not None and assigned.outliers is not None
     is_new = np.array([picture not in memory.decisions for picture in found.pictures])
     if is_reused:
-        fits = ~assigned.outliers.numpy()
+        fits = ~assigned.outliers
     else:
         fit = np.where(is_new, _relative_fit(images, memory.images, seen, assigned.assignments), 1)
         cluster_fit = np.bincount(found.assignments, fit) / found.sizes
@@ -109,9 +107,9 @@ def _classify_new(
     names = [it.name if (it := memory.decisions.get(picture)) else "" for picture in found.pictures]
     scores, outliers = found.scores.copy(), found.outliers.copy()
     for row in np.flatnonzero(is_new & fits).tolist():
-        names[row] = seen.labels[int(assigned.assignments[row])].name
+        names[row] = seen.labels[assigned.assignments[row]].name
         if normalise(names[row]) in memory.kept:
-            scores.data[row], outliers[row] = assigned.scores[row], assigned.outliers[row]
+            scores.data[row], outliers[row] = assigned.scores.data[row], assigned.outliers[row]
     return replace(found, scores=scores, outliers=outliers), names
 
 
@@ -127,11 +125,12 @@ def _as_seen(images: EmbeddedImages, decisions: Mapping[str, Decision]) -> Run:
 
 def _fit_space(images: EmbeddedImages) -> Space:
     rows = slice(None, None, len(images.keys) // _MAX_ROWS_FOR_SPACE + 1)
-    return Space.fit(UnitRows(images.embeddings)[rows], UnitRows(images.features)[rows], Tuning())
+    embeddings, features = images.views
+    return Space.fit(embeddings[rows], features[rows], Tuning())
 
 
 def _relative_fit(
-    images: EmbeddedImages, earlier: EmbeddedImages, seen: Run, nearest: Tensor
+    images: EmbeddedImages, earlier: EmbeddedImages, seen: Run, nearest: np.ndarray
 ) -> np.ndarray:
     """Return each image's cosine [N] to an earlier category, over that of a typical earlier image.
 
@@ -146,12 +145,9 @@ def _relative_fit(
     present = set(images.pictures)
     absent = earlier.subset(np.flatnonzero([it not in present for it in earlier.pictures]))
     space = _fit_space(EmbeddedImages.concatenate([images, absent]) if absent.keys else images)
-    points, earlier_points = (
-        space(UnitRows(it.embeddings), UnitRows(it.features)) for it in (images, earlier)
-    )
+    points, earlier_points = space(*images.views), space(*earlier.views)
     categories = torch.from_numpy(seen.assignments).long()
     sums = cluster_sums(earlier_points, categories, len(seen.labels))
-    typical = (
-        cosine_to_own_cluster(earlier_points, categories, sums).median().clamp(min=_MIN_TYPICAL)
-    )
-    return ((points * F.normalize(sums)[nearest]).sum(1) / typical).numpy()
+    typical = float(cosine_to_own_cluster(earlier_points, categories, sums).median())
+    cosines = (points * F.normalize(sums)[nearest]).sum(1)
+    return (cosines / max(typical, _MIN_TYPICAL)).numpy()

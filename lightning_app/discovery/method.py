@@ -1,11 +1,14 @@
-"""The interface of a discovery method, and its lookup by name or class path."""
+"""The interface of a discovery method, and how one is found and run."""
 
 import pkgutil
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+import torch
+
 from lightning_app.discovery import methods
 from lightning_app.discovery.options import Options
+from lightning_app.discovery.priors import fit_priors
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.errors import InputError
@@ -65,3 +68,28 @@ def find_method(method: str | Method) -> Method:
     if not (isinstance(found, type) and issubclass(found, Method)) or found.__abstractmethods__:
         raise InputError(f"{path} must be a subclass of Method that implements `discover`.")
     return found()
+
+
+def solve(problem: Problem, method: Method, options: Options) -> Discovery:
+    """Check that `options.k` is feasible, and run the method. Labelled images keep their labels."""
+    fit_priors(problem, method.tuning, options.seed)
+    if not problem.unlabelled.any():
+        names = problem.labels.unique()
+        return Discovery(names, problem.labels, torch.ones_like(problem.labels, dtype=torch.float))
+    if method.clusters and (k := options.k) is not None:
+        require_names(len(set(problem.lexicon.names)), k)
+        known, unlabelled = problem.known, int(problem.unlabelled.sum())
+        if not known <= k <= problem.most_categories:
+            raise InputError(
+                f"{known:,} labelled classes and {unlabelled:,} unlabelled images cannot make "
+                f"{k:,} categories: choose a k from {known:,} to {problem.most_categories:,}."
+            )
+    return method.discover(problem, options)
+
+
+def require_names(names: int, k: int) -> None:
+    """Raise `InputError` if there are fewer names than categories."""
+    if k > names:
+        raise InputError(
+            f"{names:,} names are too few for {k:,} categories: lower k, or add to the vocabulary."
+        )

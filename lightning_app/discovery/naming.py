@@ -5,12 +5,11 @@ name is an index into the vocabulary. Its score is its cosine similarity to the 
 prior.
 """
 
-from typing import NamedTuple
-
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from torch import Tensor
 
-from lightning_app.discovery.matching import NAMELESS, match_names
 from lightning_app.discovery.phrases import QUALIFIERS, propose_phrases
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.senses import prompts
@@ -18,15 +17,9 @@ from lightning_app.discovery.tuning import Tuning
 from lightning_app.vectors.kmeans import cluster_means
 from lightning_app.vectors.rows import in_chunks
 
+NAMELESS = -1
 SHORTLIST_LENGTH = 16
 _MAX_RERANKED = 400  # A CPU encodes 10 to 40 texts a second.
-
-
-class Shortlist(NamedTuple):
-    """Each cluster's likeliest names, best first."""
-
-    names: Tensor  # [K, S]
-    scores: Tensor  # [K, S]
 
 
 class Namer:
@@ -50,14 +43,14 @@ class Namer:
         """Score centred embeddings [M, D] against `names` [C], giving [M, C]."""
         return centred @ self.lexicon.vectors[names].T + self.lexicon.priors[names]
 
-    def shortlist(self, means: Tensor) -> Shortlist:
-        """Return the best names for each of `means` [K, D]."""
+    def shortlist(self, means: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the best names [K, S] for each of `means` [K, D], and their scores, best first."""
         length = min(SHORTLIST_LENGTH, int(self.lexicon.priors.isfinite().sum()))
         parts = (self.scores(part).topk(length) for part in in_chunks(means, self.lexicon.vectors))
         scores, names = map(torch.cat, zip(*parts, strict=True))
-        return Shortlist(names, scores)
+        return names, scores
 
-    def reranked(self, means: Tensor, sizes: Tensor) -> Shortlist:
+    def reranked(self, means: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
         """Return the shortlist, with close names rescored by two more prompts, as one is noisy.
 
         If too many names are close, only the largest clusters, by `sizes` [K], are reranked.
@@ -80,7 +73,7 @@ class Namer:
             mean_changes = changes.sum(1, keepdim=True) / close.sum(1, keepdim=True).clamp(min=1)
             scores += self.tuning.rerank * (changes - mean_changes) * close
         scores, order = scores.sort(descending=True, stable=True)
-        return Shortlist(names.gather(1, order), scores)
+        return names.gather(1, order), scores
 
     def assign(self, clusters: Tensor) -> tuple[Tensor, list[str]]:
         """Give each cluster a different name or phrase, by linear assignment weighted by size.
@@ -107,3 +100,27 @@ class Namer:
             ranked = self.scores(means[cluster]).argsort(descending=True, stable=True)
             chosen[cluster] = ranked[~torch.isin(ranked, chosen)][0]
         return chosen % count, [QUALIFIERS[number] for number in (chosen // count).tolist()]
+
+
+def match_names(clusters: Tensor, names: Tensor, weights: Tensor, k: int) -> Tensor:
+    """Give each cluster a different name, so that the total weight is greatest.
+
+    This is linear assignment, as by the Hungarian algorithm (SCD paper §3.2.2).
+
+    Args:
+        clusters: [E], the cluster of each allowed (cluster, name) pair.
+        names: [E], the name of each pair.
+        weights: [E], the weight of each pair, above 0.
+        k: The number of clusters.
+
+    Returns:
+        [K], each cluster's name. It is `NAMELESS` if all its allowed names went to other clusters.
+    """
+    distinct, columns = names.cpu().unique(return_inverse=True)
+    dummies = torch.arange(k)  # A dummy column for each cluster, so that a full matching exists.
+    values = torch.cat([weights.cpu().double(), torch.zeros(k)]) + 1  # SciPy reads 0 as no edge.
+    rows = torch.cat([clusters.cpu(), dummies])
+    columns = torch.cat([columns, dummies + len(distinct)])
+    graph = coo_array((values.numpy(), (rows.int().numpy(), columns.int().numpy())))
+    _, chosen = min_weight_full_bipartite_matching(graph.tocsr(), maximize=True)
+    return torch.cat([distinct, torch.full((k,), NAMELESS)])[chosen].to(names.device)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_app.discovery.lexicon import Lexicon
+from lightning_app.discovery.problem import Lexicon
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.words import entry_level

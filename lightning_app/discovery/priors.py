@@ -7,9 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_app.discovery.lexicon import Lexicon
 from lightning_app.discovery.naming import SHORTLIST_LENGTH, Namer
-from lightning_app.discovery.problem import Problem
+from lightning_app.discovery.problem import Lexicon, Problem
 from lightning_app.discovery.space import choose_sample
 from lightning_app.discovery.tuning import DEFAULT_MARGIN, MARGINS, Tuning
 from lightning_app.embedding.drafts import MIN_TEXTS

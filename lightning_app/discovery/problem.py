@@ -1,15 +1,82 @@
 """The input and the output of every discovery method."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import zip_longest
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from lightning_app.discovery.lexicon import Lexicon
+from lightning_app.discovery.collection import EmbeddedImages
+from lightning_app.discovery.tuning import WITH_ASPECT, WITH_LONG_LIST, WITH_SHORT_LIST, Tuning
+from lightning_app.embedding.drafts import DraftedTexts, draft_if_faster
+from lightning_app.embedding.index import embed_texts
+from lightning_app.embedding.text import TextEncoder
+from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.taxonomy.words.vocabulary import USUAL_SUBJECTS, Candidate, distinct, prompt
 from lightning_app.vectors.kmeans import UNLABELLED
 from lightning_app.vectors.rows import UnitRows
+
+_MAX_SHORT = 100  # A user's vocabulary of up to this many names says what to group the images by.
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    """The V names that a category can take. Methods refer to a name by its index.
+
+    Attributes:
+        candidates: The names, with what is known about each.
+        vectors: [V, D], their text embeddings, of unit length.
+        encode: Embeds any other texts as unit vectors.
+        is_users: Whether the user chose the names.
+        sensitive: Whether sensitive senses, such as slurs, are allowed.
+        known: The number of the user's labels. They are the first names.
+        aspect: What the names describe, such as the "subject" or the "place".
+        drafts: If some of `vectors` may be approximate, what makes them exact, in place.
+    """
+
+    candidates: Sequence[Candidate]
+    vectors: Tensor
+    encode: Callable[[list[str]], Tensor]
+    is_users: bool = True
+    sensitive: bool = True
+    known: int = 0
+    aspect: str = "subject"
+    drafts: DraftedTexts | None = None
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [candidate.name for candidate in self.candidates]
+
+    @cached_property
+    def priors(self) -> Tensor:
+        """[V], added to the names' scores. `fit_priors` sets them for a collection, in place."""
+        return self.vectors.new_zeros(len(self.candidates))
+
+    @cached_property
+    def is_broad(self) -> Tensor:
+        """Bool [V]: the names whose clusters always merge. `fit_priors` sets them too."""
+        return self.vectors.new_zeros(len(self.candidates)).bool()
+
+    @cached_property
+    def is_basic(self) -> Tensor:
+        """Bool [V]: the few words that an aspect groups images by, and the labels."""
+        basic = {candidate.name for candidate in self.candidates if candidate.is_basic}
+        flags = [row < self.known or name in basic for row, name in enumerate(self.names)]
+        return self.vectors.new_tensor(flags).bool()
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the names are a user's short list."""
+        return self.is_users and len(self.names) <= _MAX_SHORT
+
+    def adapt(self, tuning: Tuning) -> Tuning:
+        """Return the weights for these names. An aspect or a short list steers the groups."""
+        if self.is_users:
+            return replace(tuning, **(WITH_SHORT_LIST if self.is_short else WITH_LONG_LIST))
+        return tuning if self.aspect == "subject" else replace(tuning, **WITH_ASPECT)
 
 
 @dataclass(frozen=True)
@@ -79,3 +146,59 @@ class Discovery(NamedTuple):
         names = [lexicon.names[name] for name in self.names.tolist()]
         pairs = zip_longest(names, self.qualifiers)
         return [f"{name} {qualifier}" if qualifier else name for name, qualifier in pairs]
+
+
+def build_problem(
+    images: EmbeddedImages,
+    labels: Sequence[str | None],
+    vocabulary: Sequence[Candidate],
+    encoder: TextEncoder,
+    *,
+    is_users: bool = True,
+    sensitive: bool = False,
+    aspect: str = "subject",
+    may_draft: bool = False,
+) -> Problem:
+    """Encode the names, and build a `Problem` on the device that discovery runs on.
+
+    Args:
+        images: N embedded images.
+        labels: The name that the user gave each image, or None. These come first in the lexicon,
+            as the user spelled them.
+        vocabulary: The other names. A label that is among them takes its definition.
+        encoder: The text encoder of the model that made `images.embeddings`.
+        is_users: Whether the vocabulary is the user's own.
+        sensitive: Allow WordNet's sensitive senses. A user's own names may always have them.
+        aspect: What the vocabulary describes.
+        may_draft: Only draft a long list of the user's. `solve` encodes the likely names exactly.
+    """
+    known = distinct(label for label in labels if label)
+    class_of = {normalise(name): index for index, name in enumerate(known)}
+    candidates = list(vocabulary)
+    if known:
+        first = {normalise(candidate.name): candidate for candidate in reversed(vocabulary)}
+        own = [replace(first.get(normalise(it), Candidate(it)), name=it) for it in known]
+        candidates = own + [it for it in vocabulary if normalise(it.name) not in class_of]
+    texts = [candidate.prompt for candidate in candidates]
+    if drafts := draft_if_faster(encoder, texts) if may_draft and is_users else None:
+        vectors = drafts.vectors
+    else:
+        vectors = encoder(texts) if is_users else embed_texts(encoder, texts)
+    if aspect == "place":
+        vectors = _without_subjects(vectors, embed_texts(encoder, [*map(prompt, USUAL_SUBJECTS)]))
+    classes = [class_of[normalise(label)] if label else UNLABELLED for label in labels]
+    device = encoder.device if encoder.device.type == "cuda" else "cpu"  # MPS has no float64.
+    settings = is_users, sensitive or is_users, len(known), aspect, drafts
+    return Problem(
+        UnitRows(images.embeddings.to(device)),
+        UnitRows(images.features.to(device)),
+        torch.tensor(classes, device=device),
+        Lexicon(candidates, vectors.to(device), partial(embed_texts, encoder), *settings),
+    )
+
+
+def _without_subjects(vectors: Tensor, subjects: Tensor) -> Tensor:
+    """Project `subjects` [S, D] out of names [V, D], so that not every dog is at a `kennel`."""
+    mean = vectors.mean(0)
+    axes = torch.linalg.qr((subjects - mean).T).Q
+    return vectors - (vectors - mean) @ axes @ axes.T

@@ -1,7 +1,6 @@
 """Reassignment of points to their nearest clusters, with leave-one-out centres."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,11 +11,6 @@ from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums
 from lightning_app.vectors.rows import CHUNK_ROWS, in_chunks
 
 TEMPERATURE = Tuning.temperature
-
-
-class Reassignment(NamedTuple):
-    clusters: Tensor  # [N]
-    scores: Tensor  # [N], the softmax probability of each point's new cluster
 
 
 def cosine_to_own_cluster(points: Tensor, clusters: Tensor, sums: Tensor) -> Tensor:
@@ -38,7 +32,7 @@ def move_to_nearest(
     clusters: Tensor,
     labels: Tensor,
     extra_scores: Callable[[Tensor], Tensor] | None = None,
-) -> Reassignment:
+) -> tuple[Tensor, Tensor]:
     """Move each unlabelled point to its most similar cluster, once. No cluster becomes empty.
 
     Args:
@@ -46,6 +40,9 @@ def move_to_nearest(
         clusters: [N], each point's current cluster. Clusters of one or two points keep them.
         labels: [N], each point's class, or `UNLABELLED`. Labelled points stay, and score 1.
         extra_scores: Maps rows [R] to scores [R, K] that are added to their cosines to the centres.
+
+    Returns:
+        Each point's new cluster [N], and that cluster's softmax probability [N].
     """
     sizes = clusters.bincount()
     sums = cluster_sums(points, clusters, len(sizes))
@@ -66,4 +63,4 @@ def move_to_nearest(
     stays = (labels != UNLABELLED) | (sizes[clusters] <= 2) | (nearest == clusters)
     stays |= (clusters[stays].bincount(minlength=len(sizes)) == 0)[clusters]
     scores = torch.where(stays, current_scores, scores).where(labels == UNLABELLED, 1)
-    return Reassignment(torch.where(stays, clusters, nearest), scores)
+    return torch.where(stays, clusters, nearest), scores

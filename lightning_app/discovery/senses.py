@@ -5,7 +5,7 @@ from functools import cache
 from nltk.corpus.reader.wordnet import Synset
 from torch import Tensor
 
-from lightning_app.discovery.lexicon import Lexicon
+from lightning_app.discovery.problem import Lexicon
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.default_tree import default_tree

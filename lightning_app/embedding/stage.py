@@ -25,6 +25,7 @@ from lightning_app.embedding.image import MIN_DECODED_SIDE, ImageEncoder, Inputs
 from lightning_app.embedding.threads import in_threads
 
 _MAX_DECODING_THREADS = 8  # A photo that is not a JPEG takes its full size in memory.
+_EMBEDDINGS_PER_BATCH = 2048  # that the user gave; 60 MB of scores for the default tree
 _MAX_GROUP_BYTES = 64 << 20  # of files that a worker holds at once, whatever the batch size
 
 
@@ -54,10 +55,12 @@ def embed(
     The result is lazy. The encoders share a runtime, and their keys are those of
     `Batch.embeddings`. With `keep_bytes`, the batches' samples keep their files' bytes.
     """
+    if isinstance(source, EmbeddingRows):
+        source = RankShare(source, _EMBEDDINGS_PER_BATCH)
+    if isinstance(source, Share) and isinstance(source.source, EmbeddingRows):
+        return _GivenBatches(replace(source, workers=0), _Collate(encoders, False), on_gpu=False)
     runtime = next(iter(encoders.values())).runtime
     share = source if isinstance(source, Share) else RankShare(source, runtime.batch_size)
-    if isinstance(share.source, EmbeddingRows):
-        return _GivenBatches(replace(share, workers=0), _Collate(encoders, False), on_gpu=False)
     if not keep_bytes:
         share = replace(share, source=share.source.deferred())
     return EmbeddedBatches(share, _Collate(encoders, keep_bytes), runtime.device.type == "cuda")
@@ -114,17 +117,14 @@ class _GivenBatches(EmbeddedBatches):
 
     def __iter__(self) -> Iterator[Batch]:
         given = cast(EmbeddingRows, self.share.source)
-        return (given_batch(given, it, self.collate.encoders) for it in self.share.loader())
-
-
-def given_batch(given: EmbeddingRows, samples: list[Sample], names: Iterable[str]) -> Batch:
-    """Return some samples' given embeddings, under the names of the encoders that they replace."""
-    rows = [given.rows[sample.key] for sample in samples]
-    whole = torch.from_numpy(given.embeddings[rows])
-    special = {"views": whole[:, None].expand(-1, 2, -1)}  # The whole image is its only region.
-    if given.features is not None:
-        special["features"] = torch.from_numpy(given.features[rows]).half()
-    return Batch(samples, {name: special.get(name, whole.half()) for name in names}, [])
+        for samples in self.share.loader():
+            rows = [given.rows[sample.key] for sample in samples]
+            whole = torch.from_numpy(given.embeddings[rows])
+            found = dict.fromkeys(["embeddings", *self.collate.encoders], whole.half())
+            found["views"] = whole[:, None].expand(-1, 2, -1)  # The whole image is its only region.
+            if given.features is not None:
+                found["features"] = torch.from_numpy(given.features[rows]).half()
+            yield Batch(samples, found, [])
 
 
 @dataclass

@@ -31,9 +31,9 @@ class AnnotationJob(Job[AnnotationSettings]):
         self.tagger = tagger_for(settings, runtime)
         self._verifier_name = (settings.verifier or DEFAULT_VERIFIER) if settings.verify else None
 
-    def start(self, source: Source | None, out: Path | None = None) -> None:
+    def start(self, source: Source, out: Path | None = None) -> None:
         super().start(source, out)
-        assert source and out
+        assert out
         check_folder(out, source)
         out.mkdir(parents=True, exist_ok=True)
         settings, tree, name = self.settings, self.tagger.tree, self._verifier_name
@@ -56,7 +56,6 @@ class AnnotationJob(Job[AnnotationSettings]):
         self.annotations.gather(self._verifier.failures if self._verifier else [])
 
     def save(self, out: Path, config: Mapping[str, Any]) -> str:
-        assert self.source
         provenance = {
             "version": FORMAT_VERSION,
             "tags": "model-labelled",

@@ -38,7 +38,7 @@ class AuditJob(RecordingJob[AuditSettings]):
 
     def encoders(self) -> Mapping[str, ImageEncoder]:
         """Return the same encoders as discovery has, so that they share their caches."""
-        settings, size = self.settings, len(self.source or ())
+        settings, size = self.settings, len(self.source)
         model = settings.vision_language
         return {
             "embeddings": pooled_encoder(model, self.runtime, settings.cache_regions, size),
@@ -53,7 +53,6 @@ class AuditJob(RecordingJob[AuditSettings]):
         run_on_rank_zero(self._audit)
 
     def _audit(self) -> None:
-        assert self.source
         images, self._parts = EmbeddedImages.concatenate(self._parts), []
         text_encoder = TextEncoder(self.settings.vision_language, self.runtime)
         self.result = run_audit(images, self.source, self._labels, text_encoder)
@@ -63,7 +62,6 @@ class AuditJob(RecordingJob[AuditSettings]):
         )
 
     def _write(self, stage: Path, out: Path, results: Run, notice: str) -> None:
-        assert self.source
         rows = (it._replace(score=round(it.score, 4)) for it in self.result.findings())
         write_csv(stage / "findings.csv", Finding._fields, rows)
         write_report(stage, out, results, page_content(self.result, results), self.source, notice)

@@ -10,8 +10,6 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from torch import Tensor
-
 from lightning_app.collectives import (
     broadcast_from_rank_zero,
     gather_to_all_ranks,
@@ -25,16 +23,14 @@ from lightning_app.data.layouts import published_labels
 from lightning_app.data.sources import Source
 from lightning_app.discovery.assigning import assign_all, with_sample
 from lightning_app.discovery.catalogue import Classifier
-from lightning_app.discovery.chosen import embed_chosen
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import describe
-from lightning_app.discovery.fast import FEATURES_ONLY, estimate_embeddings
-from lightning_app.discovery.method import Method, find_method
+from lightning_app.discovery.fast import FEATURES_ONLY, embed_chosen, estimate_embeddings
+from lightning_app.discovery.method import Method, find_method, require_names, solve
 from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.options import Options
-from lightning_app.discovery.sampling import DEFAULT_SAMPLE_SIZE, Reservoir, Sampler
-from lightning_app.discovery.solving import build_problem, require_names, solve
-from lightning_app.discovery.truth import TrueLabels
+from lightning_app.discovery.problem import build_problem
+from lightning_app.discovery.sampling import DEFAULT_SAMPLE_SIZE, Reservoir
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.regions import pooled_encoder
@@ -80,7 +76,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
     """Finds and names the categories of a collection.
 
     Attributes:
-        truth: Set it after `start` to score the run. The method is then given no decisions.
+        is_scored: Set it after `start` to score the run. The method is then given no decisions.
         labels: The labels that the method was given, by key.
         images: The sample's embeddings.
         sample: What was found for those images.
@@ -98,25 +94,22 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         self._given = read_given_labels(settings.labels)
         self.earlier, self._earlier_decisions = load_earlier(settings.into, settings.fresh)
         self._encoders: Mapping[str, ImageEncoder] = {}
-        self._size = 0  # the number of images, readable or not
         if self.earlier and isinstance(settings.into, str):
             folder = RunFolder(Path(settings.into))
             if is_reviewed(folder):
                 self.earlier = reviewed_classifier(self.earlier, folder, self.encoders())
 
-    def start(self, source: Source | None, out: Path | None = None) -> None:
+    def start(self, source: Source, out: Path | None = None) -> None:
         settings = self.settings
-        if source:
-            self._size = len(source)
-            _check_k(settings.k, self._size)
+        _check_k(settings.k, len(source))
         if settings.k and self.method.clusters and not (self._given or settings.gcd_split):
             require_names(len({it.name for it in self.vocabulary}), settings.k)
         super().start(source, out)
         self.new_decisions = unrecorded(self._earlier_decisions, self.recorded)
         self.labels: Mapping[str, str] = {}
         self.metrics: Mapping[str, float | None] = {}
-        self.truth: TrueLabels | None = None
-        if source and settings.gcd_split and not self._given:
+        self.is_scored = False
+        if settings.gcd_split and not self._given:
             self.labels = published_labels(source)
         self._reservoir = self._create_reservoir()
 
@@ -142,21 +135,19 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
     def text_encoder(self) -> TextEncoder:
         return TextEncoder(self.settings.vision_language, self.runtime)
 
-    def step(self, batch: Batch | EmbeddedImages) -> None:
-        self._reservoir.add(images := _as_images(batch))
-        if self.truth:
-            self.truth.add(images)
+    def step(self, batch: Batch) -> None:
+        self._reservoir.add(EmbeddedImages.from_batch(batch))
 
-    def finish(self, again: Callable[[], Iterable[Batch | EmbeddedImages]]) -> None:
+    def finish(self, again: Callable[[], Iterable[Batch]]) -> None:
         total, parts = sum(gather_to_all_ranks([self._reservoir.seen])), self._reservoir.gather()
         run_on_rank_zero(lambda: self._fit(_joined(parts)))
         is_sample = broadcast_from_rank_zero(lambda: len(self.images.keys) < total)
         if is_sample:
             classifier = broadcast_from_rank_zero(lambda: self.classifier())
-            own = run_on_every_rank(lambda: assign_all(classifier, map(_as_images, again())))
+            own = run_on_every_rank(lambda: assign_all(classifier, again()))
             if shares := gather_to_rank_zero(own):
                 self.found = with_sample(shares, self.sample)
-        if self.source and answers_among(self.recorded) and not (self.earlier or self.truth):
+        if answers_among(self.recorded) and not (self.earlier or self.is_scored):
             run_on_rank_zero(self._add_points)
 
     def catalogue(self) -> Classifier:
@@ -172,12 +163,11 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         labelled_keys = [*self.labels, *(row.decision.key for row in self._given)]
         decisions = latest_categories(self.recorded).values()
         labelled_pictures = {it.picture for it in decisions if it.verdict == "example"}
-        sampler = Sampler(size and max(size, settings.k or 0), settings.seed, labelled_keys)
-        return Reservoir(sampler, labelled_pictures)
+        size = size and max(size, settings.k or 0)
+        return Reservoir(size, settings.seed, labelled_keys, labelled_pictures)
 
     def _add_points(self) -> None:
         """Let the images follow the answers of an earlier review."""
-        assert self.source
         is_whole = self.found is self.sample
         images = self.images if is_whole else embed_all(self.source, self.encoders())
         self.found = with_points(self.found, images)
@@ -186,7 +176,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         """Find the sample's categories, and keep the user's."""
         if self._given:
             self._match_given_labels(images)
-        decisions = [] if self.truth else self._decisions_to_keep(images)
+        decisions = [] if self.is_scored else self._decisions_to_keep(images)
         classifier: Callable[[], Classifier]
         if earlier := self.earlier:
             found, classifier = earlier.sort(images), lambda: earlier
@@ -204,7 +194,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         """Make `--labels` decisions about these images or, in a scored run, only labels."""
         given = [row.decision for row in self._given]
         pictures = dict(zip(images.keys, images.pictures, strict=True))
-        if self.truth:
+        if self.is_scored:
             self.labels = keep_matching({it.key: it.name for it in given}, pictures)
         else:
             self.new_decisions += with_pictures(given, self.recorded, pictures)
@@ -221,7 +211,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         base, is_reused = self.classifier(), self.earlier is not None
         if self.folder and not is_reused:
             base = with_last_names(self.catalogue(), self.folder)
-        cached = partial(from_cache, encoders=self.encoders()) if self.source else None
+        cached = partial(from_cache, encoders=self.encoders())
         self.sample = with_user_categories(
             self.sample, self.images, decisions, self._given, base, cached, is_reused
         )
@@ -233,7 +223,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         """Run the method. Return its result, and a function that fits a classifier to it."""
         settings, method, k = self.settings, self.method, self.settings.k
         _check_k(k, len(images.keys))
-        true_names = method.true_names and distinct(sorted(TrueLabels(images).by_key().values()))
+        true_names = method.true_names and distinct(sorted(images.true_labels().values()))
         problem = measured = build_problem(
             images,
             [self.labels.get(key) for key in images.keys],
@@ -246,7 +236,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         )
         options = Options(k, settings.granularity, settings.seed, settings.paper)
         if settings.fast:
-            embed_rows = partial(self._embed_rows, images.keys)
+            embed_rows = partial(embed_chosen, self.source, self._vision_language(), images.keys)
             problem = replace(problem, embeddings=estimate_embeddings(problem, embed_rows, options))
         solution = solve(problem, method, options)
         if k and solution.counted is not None and len(solution.counted) < k:
@@ -259,7 +249,6 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         return found, cache(partial(Classifier.fit, measured, found, tuning))
 
     def _write(self, stage: Path, out: Path, results: Run, notice: str) -> None:
-        assert self.source
         write_report(
             stage, out, results, page_content(self.sample, self.found), self.source, notice
         )
@@ -282,9 +271,11 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         if settings.fast and not is_fast:
             raise InputError(f"{run} was made without `fast`, and needs both models: leave it out.")
         encoders = {} if is_fast else {"embeddings": self._vision_language()}
-        if not earlier and isinstance(self.source, EmbeddingRows) and self.source.features is None:
-            return encoders
         needs_features = "features" in earlier.models if earlier else self.method.clusters
+        if isinstance(self.source, EmbeddingRows) and not earlier:
+            if self.source.features is None:
+                return encoders
+            needs_features = True
         if settings.checkpoint:
             encoders["features"] = TunedEncoder(Path(settings.checkpoint), self.runtime)
         elif needs_features:
@@ -294,20 +285,12 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         return encoders
 
     def _vision_language(self) -> ImageEncoder:
-        model, size = self.settings.vision_language, self._size
+        model, size = self.settings.vision_language, len(self.source)
         return pooled_encoder(model, self.runtime, self.settings.cache_regions, size)
-
-    def _embed_rows(self, keys: Sequence[str], rows: list[int]) -> Tensor:
-        assert self.source
-        return embed_chosen(self.source, [keys[row] for row in rows], self._vision_language())
 
     def _gcd_labels(self, images: EmbeddedImages) -> dict[str, str]:
         wanted = self.settings.gcd_split and not self._given
-        return gcd_split(TrueLabels(images).by_key(), self.settings.seed) if wanted else {}
-
-
-def _as_images(batch: Batch | EmbeddedImages) -> EmbeddedImages:
-    return EmbeddedImages.from_batch(batch) if isinstance(batch, Batch) else batch
+        return gcd_split(images.true_labels(), self.settings.seed) if wanted else {}
 
 
 def _joined(parts: list[EmbeddedImages]) -> EmbeddedImages:

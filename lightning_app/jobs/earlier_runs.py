@@ -91,7 +91,7 @@ def with_user_categories(
     decisions: Sequence[Decision],
     saved: list[SavedRow],
     classifier: Classifier,
-    from_cache: Callable[[Collection[str]], Batch] | None,
+    from_cache: Callable[[Collection[str]], Batch],
     is_reused: bool,
 ) -> Run:
     """Return a method's result with the user's categories, and the new images that fit them.
@@ -114,7 +114,7 @@ def with_user_categories(
     if not kept:
         return found
     parts = [images.subset(np.flatnonzero([it in holding for it in images.pictures]))]
-    if from_cache and (absent := sorted(holding.keys() - set(images.pictures))[:_MAX_ABSENT]):
+    if absent := sorted(holding.keys() - set(images.pictures))[:_MAX_ABSENT]:
         parts.append(EmbeddedImages.from_batch(from_cache(absent)))
     earlier = EmbeddedImages.concatenate(parts) if any(part.keys for part in parts) else None
     moved = keep_categories(found, images, Memory(holding, kept, earlier), classifier, is_reused)

@@ -11,6 +11,7 @@ from lightning_app.collectives import broadcast_from_rank_zero, run_on_rank_zero
 from lightning_app.data.batches import Share
 from lightning_app.data.demo import notice_for
 from lightning_app.data.embedding_rows import EmbeddingRows
+from lightning_app.data.listed import Listed
 from lightning_app.data.sources import Source
 from lightning_app.embedding.defaults import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.image import ImageEncoder
@@ -48,13 +49,13 @@ class Job(ABC, Generic[S]):
     """
 
     keep_bytes = False  # whether the batches keep the bytes of the image files
-    source: Source | None = None  # None if the user gave embeddings
+    source: Source = Listed({})  # empty until `start`
     outcomes: Sequence[Outcome] | None = None  # of any sidecars that `save` wrote
 
     def __init__(self, settings: S, runtime: Runtime) -> None:
         self.settings, self.runtime = settings, runtime
 
-    def start(self, source: Source | None, out: Path | None = None) -> None:
+    def start(self, source: Source, out: Path | None = None) -> None:
         """Begin a pass over some images. Give `out` if the results will be saved."""
         self.source = source
         if isinstance(source, EmbeddingRows):
@@ -70,7 +71,8 @@ class Job(ABC, Generic[S]):
 
     def batches(self, share: Source | Share) -> EmbeddedBatches:
         """Return the batches of a collection, or of one rank's share of it."""
-        return embed(share, self.encoders(), self.keep_bytes)
+        encoders = {} if isinstance(self.source, EmbeddingRows) else self.encoders()
+        return embed(share, encoders, self.keep_bytes)
 
     @abstractmethod
     def step(self, batch: Batch) -> None:
@@ -107,14 +109,6 @@ def check_model(given: EmbeddingRows, model: str, encoder: TextEncoder) -> None:
         )
 
 
-def run_batches(job: Job[Any], batches: Sequence[Any]) -> None:
-    """Run a job on embeddings that the user gave."""
-    job.start(None)
-    for batch in batches:
-        job.step(batch)
-    job.finish(lambda: batches)
-
-
 class RecordingJob(Job[R]):
     """A job whose folder keeps the user's decisions, and whose result is a `Run`.
 
@@ -126,12 +120,12 @@ class RecordingJob(Job[R]):
 
     found: Run
 
-    def start(self, source: Source | None, out: Path | None = None) -> None:
+    def start(self, source: Source, out: Path | None = None) -> None:
         super().start(source, out)
         self.recorded: list[Decision] = []
         self.new_decisions: list[Decision] = []
         self.folder = RunFolder(out, new_source=source) if out else None
-        if out and source:
+        if out:
             run_on_rank_zero(lambda: self._check_outputs(source, out))
         if self.folder and not self.settings.fresh:
             self.recorded = broadcast_from_rank_zero(self.folder.decisions)
@@ -141,7 +135,6 @@ class RecordingJob(Job[R]):
         return apply_decisions(self.found, self.recorded + self.new_decisions)
 
     def save(self, out: Path, config: Mapping[str, Any]) -> str:
-        assert self.source
         settings = self.settings
         if isinstance(settings, SidecarSettings) and settings.dry_run:
             self.outcomes = write_keywords(results := self.results(), self.source, dry_run=True)

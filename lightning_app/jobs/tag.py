@@ -59,7 +59,7 @@ class TagJob(RecordingJob[TagSettings]):
         self.tagger = tagger or tagger_for(settings, runtime)
         self._labels = labels_of(self.tagger.tree)
 
-    def start(self, source: Source | None, out: Path | None = None) -> None:
+    def start(self, source: Source, out: Path | None = None) -> None:
         super().start(source, out)
         self._parts: list[Run] = []
         self._added = [it for it in self.recorded if it.verdict == "present"]
@@ -119,5 +119,4 @@ class TagJob(RecordingJob[TagSettings]):
         return [self._tag(batch)] if batch.samples else []
 
     def _write(self, stage: Path, out: Path, results: Run, notice: str) -> None:
-        assert self.source
         write_report(stage, out, results, page_content(self.found), self.source, notice)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from lightning_app.collectives import broadcast_from_rank_zero
+from lightning_app.collectives import broadcast_from_rank_zero, gather_to_rank_zero
 from lightning_app.data.labels import warn_of_missing_names
-from lightning_app.discovery.truth import TrueLabels
+from lightning_app.discovery.collection import true_labels
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
 from lightning_app.jobs.discover import DiscoveryJob
@@ -23,14 +23,18 @@ class CategoryDiscoveryModule(JobModule):
         self.settings = DiscoverySettings(**settings)
 
     def on_test_start(self) -> None:
-        self.job.truth = TrueLabels()
+        self.job.is_scored, self._has_indices = True, False
+        self._truth: list[tuple[str, str | None]] = []  # (key, label)
 
     def test_step(self, batch: Batch) -> None:
         self.predict_step(batch)
+        self._truth += [(sample.key, sample.label) for sample in batch.samples]
+        self._has_indices |= any(sample.label_is_index for sample in batch.samples)
 
     def on_test_epoch_end(self) -> None:
         self.on_predict_epoch_end()
-        self.job.truth.gather()
+        self._truth = gather_to_rank_zero(self._truth)
+        self._has_indices = any(gather_to_rank_zero([self._has_indices]))
         predicted, true, old = broadcast_from_rank_zero(self._names_to_score)
         rows = slice(self.global_rank, None, self.trainer.world_size)
         device = self.device if self.device.type == "cuda" else "cpu"
@@ -39,7 +43,7 @@ class CategoryDiscoveryModule(JobModule):
     def _names_to_score(self) -> tuple[list[str], list[str], set[str]]:
         """Return the unlabelled images' predicted names, their true names, and the labels used."""
         job = self.job
-        truth, old = job.truth.by_key(), set(job.labels.values())
+        truth, old = true_labels(self._truth, self._has_indices), set(job.labels.values())
         names = dict(zip(job.found.keys, job.found.names(), strict=True))
         if not (keys := [key for key in names if key not in job.labels]):
             raise InputError("Every image is labelled, so none can be scored: give fewer labels.")

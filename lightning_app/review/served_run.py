@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from lightning_app.curation.search import Searcher, rank_sentence
+from lightning_app.curation.search import Query, Searcher
 from lightning_app.data.images.identity import picture_id
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
@@ -110,11 +110,9 @@ class ServedRun:
         """Return the pictures of the page that best match a sentence, best first."""
         searcher, pictures, embeddings = self._index
         with folder_lock(self._path):
-            named = own_names(self._results())
-        rows = {picture: row for row, picture in enumerate(pictures)}
-        names = {name: sorted(rows[it] for it in own & rows.keys()) for name, own in named.items()}
-        best = rank_sentence(embeddings, text, searcher.embed_text, names, _MAX_MATCHES)
-        return [pictures[row] for row, _ in best]
+            names = own_names(self._results())
+        query = Query.of(text, searcher.embed_text, names)
+        return [picture for picture, _ in query.best(embeddings, pictures, _MAX_MATCHES)]
 
     def update_files(self) -> None:
         """Rewrite the run's tables and report, if they lack any decision."""

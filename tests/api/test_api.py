@@ -134,7 +134,7 @@ def test_tags_of_embeddings_depend_on_neither_scale_nor_batch(
 ):
     embeddings = embed(tiny_siglip, photos).float().numpy()
     whole = tag(embeddings).tags
-    monkeypatch.setattr("lightning_app.api.tagging._EMBEDDINGS_PER_BATCH", 5)
+    monkeypatch.setattr("lightning_app.embedding.stage._EMBEDDINGS_PER_BATCH", 5)
     pd.testing.assert_frame_equal(tag(embeddings * 2**20).tags, whole)
     assert whole["key"].unique().tolist() == list(map(str, range(12)))
     cut = whole["score"].median()

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 from imagetaxa import InputError, search
-from lightning_app.curation.search import rank_sentence
+from lightning_app.curation.search import Query
 from lightning_app.curation.sentences import clean_query, parse_sentence
 from lightning_app.data.images.sample import stamp_of
 from lightning_app.data.sources import open_source
@@ -79,7 +79,8 @@ def ranked(sentence, **names):
     def embed_text(text):
         return torch.tensor([2.0 * ("dog" in text), "grass" in text])
 
-    return tuple(zip(*rank_sentence(embeddings, sentence, embed_text, names, 9), strict=True))
+    best = Query.of(sentence, embed_text, names).best(embeddings, range(5), 9)
+    return tuple(zip(*best, strict=True))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from lightning_app.discovery.matching import NAMELESS, match_names
+from lightning_app.discovery.naming import NAMELESS, match_names
 from lightning_app.discovery.paper import constrained
 from lightning_app.discovery.paper.constrained import SizeBounds, min_cost_flow, sinkhorn
 from lightning_app.errors import InputError

@@ -8,22 +8,20 @@ import torch.nn.functional as F
 from scipy.cluster.hierarchy import fcluster, linkage, to_tree
 
 from lightning_app.discovery import space
-from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import describe
 from lightning_app.discovery.hierarchy import Hierarchy
-from lightning_app.discovery.lexicon import Lexicon
-from lightning_app.discovery.method import find_method
+from lightning_app.discovery.method import find_method, solve
 from lightning_app.discovery.methods import paper
 from lightning_app.discovery.objective import best_cut, category_cost
 from lightning_app.discovery.options import Options, PaperOptions
 from lightning_app.discovery.paper.contrastive import contrastive_loss, gcd_losses
 from lightning_app.discovery.paper.estimate import estimate_k
+from lightning_app.discovery.problem import Lexicon
 from lightning_app.discovery.senses import choose_senses
-from lightning_app.discovery.solving import solve
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.taxonomy.words.vocabulary import Candidate
 from lightning_app.vectors.kmeans import UNLABELLED
-from tests.support.problems import DEVICES, run, synthetic_problem
+from tests.support.problems import DEVICES, numbered_images, run, synthetic_problem
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -127,7 +125,7 @@ def test_tiny_and_identical_collections_get_an_answer(method, noise, sizes):
 
 
 def images_of(problem):
-    return EmbeddedImages.numbered(problem.embeddings.raw, problem.features.raw)
+    return numbered_images(problem.embeddings.raw, problem.features.raw)
 
 
 def test_an_outlier_is_flagged_and_a_close_runner_up_lowers_confidence():

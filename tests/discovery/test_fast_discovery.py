@@ -11,13 +11,13 @@ import torch.nn.functional as F
 import imagetaxa as api
 from lightning_app.data.sources import open_source
 from lightning_app.discovery import fast
-from lightning_app.discovery.chosen import embed_chosen
 from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.options import Options
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
 from lightning_app.outputs.report.html import read_page
+from lightning_app.strings import Strings
 from tests.support.colour_photos import table
 from tests.support.problems import DEVICES, synthetic_problem
 
@@ -113,4 +113,5 @@ def test_fast_rejects_what_it_cannot_do(imagetaxa, photos, tiny, tiny_siglip):
         imagetaxa("discover", photos, "--fast", "--into=old", *tiny[:2])
     encoder = ImageEncoder(tiny_siglip, Runtime.create())
     with pytest.raises(InputError, match=r"red/gone\.png changed or disappeared"):
-        embed_chosen(open_source(str(photos)), ["red/0.png", "red/gone.png"], encoder)
+        keys = Strings(["red/0.png", "red/gone.png"])
+        fast.embed_chosen(open_source(str(photos)), encoder, keys, [0, 1])

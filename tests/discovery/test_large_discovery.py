@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,13 +16,15 @@ import torch.distributed as dist
 
 import imagetaxa as api
 from lightning_app import collectives
+from lightning_app.data.images import Sample
 from lightning_app.data.labels import match_keys
 from lightning_app.discovery import assigning
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.pile import Pile
-from lightning_app.discovery.sampling import Reservoir, Sampler
+from lightning_app.discovery.sampling import Reservoir
+from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
 from lightning_app.outputs.report.html import read_page
+from lightning_app.results.labels import Label
 from lightning_app.strings import Strings
 from tests.support.colour_photos import results, table
 
@@ -44,12 +47,12 @@ def sizes(folder):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_reservoir_keeps_the_lowest_hashes_and_the_labelled_images(seed):
     rng, keys = random.Random(seed), list(map(str, range(300)))
-    sampler = Sampler(size := rng.randint(1, 60), seed, labelled := rng.sample(keys, 7))
-    priority = dict(zip(keys, Sampler(None, seed).priorities(keys), strict=True))
+    size, labelled = rng.randint(1, 60), rng.sample(keys, 7)
+    priority = dict(zip(keys, Reservoir(None, seed).priorities(batch(keys)), strict=True))
     expected = sorted([*labelled, *sorted(set(keys) - set(labelled), key=priority.get)[:size]])
 
     rng.shuffle(keys)
-    reservoir, step = Reservoir(sampler), rng.randint(1, 40)
+    reservoir, step = Reservoir(size, seed, labelled), rng.randint(1, 40)
     for start in range(0, 300, step):
         reservoir.add(batch(keys[start : start + step])._replace(skipped=[(f"bad{start}", "")]))
         assert sum(len(part.keys) for part, _ in reservoir._parts) <= 1.2 * size + 7
@@ -63,7 +66,8 @@ def test_the_sample_includes_images_whose_labels_spell_their_keys_otherwise():
     keys = ["a/Cafe\u0301 1.jpg", "b/x\udce9.png", *map(str, range(200))]
     given = [".\\A\\CAFÉ  1.JPG ", "b/x\ufffd.png"]
     assert list(match_keys(given, keys).values()) in (keys[:2], keys[1::-1])
-    assert np.flatnonzero(Sampler(1, 0, given).priorities(keys) < 0).tolist() == [0, 1]
+    images = SimpleNamespace(keys=keys)
+    assert np.flatnonzero(Reservoir(1, 0, given).priorities(images) < 0).tolist() == [0, 1]
 
 
 def test_a_sample_that_holds_every_readable_image_changes_nothing(imagetaxa, photos, tiny):
@@ -124,12 +128,18 @@ def test_into_keeps_every_result_and_lists_categories_that_the_sample_lacks(
     assert {it["name"]: it["size"] for it in page["categories"]} == sizes("old")
 
 
-def test_a_pile_keeps_its_parts_in_order_and_in_few_pieces():
-    pile = Pile("".join)
-    for count in range(1, 70):
-        pile.add(f"{count},")
-        assert "".join(pile.pieces) == "".join(f"{number + 1}," for number in range(count))
-        assert len(pile.pieces) == count.bit_count()
+def test_assigned_blocks_stay_in_order_and_in_few_parts(monkeypatch):
+    def assign(images):
+        zeros = torch.zeros(len(images.keys))
+        return images.as_run([Label("one")], zeros.long(), zeros + 1, zeros.bool(), zeros)
+
+    monkeypatch.setattr(assigning, "_BLOCK_ROWS", 2)
+    keys = [f"{number:03}" for number in range(70)]
+    batches = [Batch([Sample(key)], {"": torch.ones(1, 3)}, []) for key in keys]
+    for blocks in range(1, 35):
+        parts = assigning.assign_all(SimpleNamespace(assign=assign), batches[: 2 * blocks])
+        assert [key for part in parts for key in part.keys] == keys[: 2 * blocks]
+        assert len(parts) == blocks.bit_count()
 
 
 def test_a_sample_size_must_be_positive():

@@ -5,12 +5,12 @@ from collections import Counter
 import pytest
 
 from lightning_app.discovery.catalogue import Classifier
-from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.taxonomy.build.growth import grow
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import synset_id
 from lightning_app.taxonomy.words.depictable import depictable_senses
+from tests.support.problems import numbered_images
 from tests.support.word_directions import BREEDS, GUESSES, find
 
 
@@ -45,7 +45,7 @@ def test_one_subject_in_two_settings_gets_a_phrase_and_no_synonym():
     tree, _ = grow(Tree([Tag("dog")]), [Tag(phrase, synset=by_name[phrase].synset or None)])
     assert tree.path(tree.find(phrase)) == ["dog", phrase]
     views = problem.embeddings.raw + 1e-3, problem.features.raw  # so their hashes differ
-    later = Classifier.fit(problem, findings, Tuning()).sort(EmbeddedImages.numbered(*views))
+    later = Classifier.fit(problem, findings, Tuning()).sort(numbered_images(*views))
     assert later.assignments.tolist() == findings.assignments.tolist()
 
 

@@ -7,14 +7,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.discovery.method import find_method
+from lightning_app.discovery.method import find_method, solve
 from lightning_app.discovery.options import Options
-from lightning_app.discovery.solving import build_problem, solve
+from lightning_app.discovery.problem import build_problem
 from lightning_app.embedding import draft_tower, drafts, text_tower
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder, text_digests
 from lightning_app.taxonomy.words.vocabulary import listed_candidates, prompt
+from tests.support.problems import numbered_images
 
 AUTO = Runtime.create(torch.device("cpu"))
 pytestmark = pytest.mark.skipif(not AUTO.int8, reason="int8 needs an x86 processor with AVX2.")
@@ -77,7 +77,7 @@ def test_discovery_encodes_only_the_likely_names_and_a_rerun_none(encoder, monke
     exact = F.normalize(encoder.packed_tower(texts))
     noise = torch.randn(30, 32, generator=torch.Generator().manual_seed(0))
     points = F.normalize(exact[true] - exact.mean(0)) + noise / 30
-    images = EmbeddedImages.numbered(points, points)
+    images = numbered_images(points, points)
 
     def discover():
         labels = [NAMES[7]] + [None] * 29

@@ -3,11 +3,11 @@
 import torch
 import torch.nn.functional as F
 
-from lightning_app.discovery.lexicon import Lexicon
-from lightning_app.discovery.method import find_method
+from lightning_app.discovery.collection import EmbeddedImages
+from lightning_app.discovery.method import find_method, solve
 from lightning_app.discovery.options import Options, PaperOptions
-from lightning_app.discovery.problem import Problem
-from lightning_app.discovery.solving import solve
+from lightning_app.discovery.problem import Lexicon, Problem
+from lightning_app.strings import Strings
 from lightning_app.taxonomy.words.vocabulary import Candidate
 from lightning_app.vectors.kmeans import UNLABELLED
 from lightning_app.vectors.rows import UnitRows
@@ -37,6 +37,12 @@ def synthetic_problem(sizes, known=0, seed=0, noise=0.6, device="cpu"):
     )
     views = UnitRows(images.to(device)), UnitRows(features.to(device))
     return Problem(*views, labels.to(device), lexicon), truth
+
+
+def numbered_images(embeddings, features):
+    """Wrap embeddings. A row's number is its key and its picture."""
+    keys = Strings(map(str, range(len(embeddings))))
+    return EmbeddedImages(keys, Strings([""] * len(keys)), embeddings, features, keys)
 
 
 def run(problem, method="default", k=None, granularity="normal", **options):

@@ -7,17 +7,16 @@ from functools import cache
 import torch
 import torch.nn.functional as F
 
-from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.describe import describe
-from lightning_app.discovery.lexicon import Lexicon
+from lightning_app.discovery.method import solve
 from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.options import Options
-from lightning_app.discovery.problem import Problem
-from lightning_app.discovery.solving import solve
+from lightning_app.discovery.problem import Lexicon, Problem
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.taxonomy.words.vocabulary import Candidate, default_candidates, listed_candidates
 from lightning_app.vectors.kmeans import UNLABELLED
 from lightning_app.vectors.rows import UnitRows
+from tests.support.problems import numbered_images
 
 WIDTH = 512
 BREEDS = """beagle poodle collie pug dalmatian whippet basenji samoyed borzoi saluki keeshond vizsla
@@ -66,4 +65,4 @@ def find(photos, k=None, labels=(), sensitive=False, by="subject", vocabulary=No
     classes = [*map(known.index, labels), *[UNLABELLED] * (len(photos) - len(labels))]
     problem = Problem(UnitRows(images), UnitRows(features), torch.tensor(classes), lexicon)
     found = solve(problem, Default(), Options(k))
-    return problem, describe(problem, found, EmbeddedImages.numbered(images, features), Tuning())
+    return problem, describe(problem, found, numbered_images(images, features), Tuning())

@@ -11,7 +11,7 @@ from lightning_app.discovery.naming import Namer
 from lightning_app.discovery.objective import best_cut, merge_namesakes, only_name, split_dissimilar
 from lightning_app.discovery.options import Options
 from lightning_app.discovery.problem import Discovery, Problem
-from lightning_app.discovery.refine import Reassignment, move_to_nearest
+from lightning_app.discovery.refine import move_to_nearest
 from lightning_app.discovery.space import Space, append_name_features, choose_sample, smooth
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.vectors.copies import find_originals
@@ -68,7 +68,7 @@ def _initial_clusters(namer: Namer, options: Options) -> tuple[Tensor, Tensor, T
 
     def merged(clusters: Tensor) -> Tensor:
         clusters = split_dissimilar(points, clusters, sample.labels, tuning)
-        clusters = _refine(sampled, points, clusters, names).clusters
+        clusters, _ = _refine(sampled, points, clusters, names)
         if not (problem.known or lexicon.is_short):
             name = only_name(scores, names, clusters, tuning)
             if name is not None and _QUALITIES.isdisjoint(lexicon.candidates[name].topics):
@@ -78,7 +78,7 @@ def _initial_clusters(namer: Namer, options: Options) -> tuple[Tensor, Tensor, T
 
     def cut(k: float) -> Tensor:
         clusters = hierarchy.cut(min(max(round(k), problem.known, 1), sample.most_categories))
-        return move_to_nearest(points, clusters, sample.labels).clusters
+        return move_to_nearest(points, clusters, sample.labels)[0]
 
     clusters = cut(options.k) if options.k else merged(best_cut(hierarchy, points, scores, tuning))
     if not options.k and (scale := _GRANULARITY_SCALES.get(options.granularity)):
@@ -99,11 +99,11 @@ def _candidate_names(namer: Namer, points: Tensor, min_groups: int) -> Tensor:
         len(points) // (namer.tuning.neighbours + 1), problem.known, min_groups, _MIN_GROUPS
     )
     groups = Hierarchy(points, problem.labels).cut(min(count, problem.most_categories))
-    best = namer.shortlist(namer.means(groups)).names.flatten()
-    return torch.cat([torch.arange(problem.known).to(best), best]).unique()
+    best, _ = namer.shortlist(namer.means(groups))
+    return torch.cat([torch.arange(problem.known).to(best), best.flatten()]).unique()
 
 
-def _refine(namer: Namer, points: Tensor, clusters: Tensor, names: Tensor) -> Reassignment:
+def _refine(namer: Namer, points: Tensor, clusters: Tensor, names: Tensor) -> tuple[Tensor, Tensor]:
     """Alternate between choosing each cluster's best of `names` [C], and moving the images."""
     problem = namer.problem
 
@@ -116,4 +116,4 @@ def _refine(namer: Namer, points: Tensor, clusters: Tensor, names: Tensor) -> Re
         clusters, scores = move_to_nearest(points, clusters, problem.labels, name_scores)
         if (clusters != previous).float().mean() <= _TOLERANCE:
             break
-    return Reassignment(clusters, scores)
+    return clusters, scores

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from lightning_app.discovery.matching import NAMELESS, match_names
 from lightning_app.discovery.method import Method
 from lightning_app.discovery.methods.default import Default
 from lightning_app.discovery.methods.zero_shot import classify
+from lightning_app.discovery.naming import NAMELESS, match_names
 from lightning_app.discovery.options import Options, PaperOptions
 from lightning_app.discovery.paper.constrained import SizeBounds
 from lightning_app.discovery.paper.estimate import estimate_k

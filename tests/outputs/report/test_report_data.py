@@ -14,20 +14,20 @@ from scipy.spatial import KDTree
 from lightning_app.data.folder import ImageFolder
 from lightning_app.data.images import Sample
 from lightning_app.data.thumbnails import thumbnails
-from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.errors import InputError
 from lightning_app.outputs.report import categories_page
 from lightning_app.outputs.report.headings import headings
 from lightning_app.outputs.report.layout import layout_map
 from lightning_app.outputs.report.similarity import embedding_codes, score_codes
 from lightning_app.results.labels import Label
+from tests.support.problems import numbered_images
 
 
 def page_content(sizes):
     assignments = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
     ones, labels = torch.ones(len(assignments), 4), [Label(f"c{n}") for n in range(len(sizes))]
     columns = assignments, ones[:, 0] / 2, ones[:, 0] < 0, ones[:, 0]
-    run = EmbeddedImages.numbered(ones, ones).as_run(labels, *columns)
+    run = numbered_images(ones, ones).as_run(labels, *columns)
     return categories_page.page_content(run, run)
 
 

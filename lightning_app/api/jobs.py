@@ -1,29 +1,27 @@
-"""`discover`, and `Catalogue`, which sorts new images into the categories that it found."""
+"""`discover`, `tag` and `audit`, and the objects that keep their models loaded between calls."""
 
 import copy
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from lightning_app.api import inputs
 from lightning_app.api.calls import public_call, settings_from, takes
 from lightning_app.api.inputs import Embeddings, File, Images
-from lightning_app.api.results import MODEL_SETTINGS, Categories
+from lightning_app.api.results import MODEL_SETTINGS, Audit, Categories, Tags
 from lightning_app.discovery.catalogue import Classifier
-from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
+from lightning_app.jobs.audit import AuditJob
 from lightning_app.jobs.discover import DiscoveryJob
-from lightning_app.jobs.job import run_batches, run_job
-from lightning_app.jobs.settings import DiscoverySettings
+from lightning_app.jobs.job import run_job
+from lightning_app.jobs.settings import AuditSettings, DiscoverySettings, TagSettings
+from lightning_app.jobs.tag import TagJob
 from lightning_app.outputs.results_folder import staged_results
 from lightning_app.outputs.run_folder import RunFolder
-from lightning_app.strings import Strings
 
 
 @takes(DiscoverySettings)
@@ -63,7 +61,8 @@ def discover(
         >>> found = discover("photos/", k=3)
         >>> found.categories[["name", "size", "confidence"]]
     """
-    return _discover(_job(settings), images, features, keys)
+    run_job(job := _discovery_job(settings), inputs.source(images, features, keys))
+    return Categories.of(job)
 
 
 class Catalogue:
@@ -86,7 +85,7 @@ class Catalogue:
 
     @public_call()
     def __init__(self, earlier: File | Categories, **settings: Any) -> None:
-        self._job = _job(settings | {"into": earlier})
+        self._job = _discovery_job(settings | {"into": earlier})
         self._job.encoders()  # Check the models now, and share them between calls.
         assert self._job.earlier
         self._classifier = self._job.earlier
@@ -109,7 +108,8 @@ class Catalogue:
         Returns:
             A `Categories` that lists only the categories that received an image.
         """
-        return _discover(copy.copy(self._job), images, features, keys)
+        run_job(job := copy.copy(self._job), inputs.source(images, features, keys))
+        return Categories.of(job)
 
     @public_call()
     def save(self, folder: File) -> None:
@@ -123,15 +123,106 @@ class Catalogue:
         return f"<catalogue of {len(self.names):,} categories>"
 
 
-def _model_name(model: File) -> str:
-    """Return a hub name as it is, and a path in a form that works from any folder."""
-    return str(Path(model).absolute() if Path(model).exists() else model)
+@takes(TagSettings)
+@public_call()
+def tag(images: Images | Embeddings, *, keys: Iterable[Any] | None = None, **settings: Any) -> Tags:
+    """Tag each image with the names in a tree or a list.
+
+    A tag never scores higher than its parent, so an image that gets a tag also gets its ancestors.
+    Embeddings are cached, and shared with `discover`. Nothing else is written. To tag many times
+    without loading the models again, use `Tagger`. `tree` may also be a list of tags, each "name"
+    or "name: definition".
+
+    Args:
+        images: A folder, a glob pattern or WebDataset shards; a path, a PIL image, a file's
+            bytes, an array of pixels, or a list of them; or an [N, D] array of embeddings from the
+            `vision_language` model. Embeddings have no regions, so they give fewer tags.
+        keys: With an array of embeddings, the key of each row. A `.npz` file has its own.
+
+    Returns:
+        A `Tags`, whose DataFrames list each image's tags, and the images that could not be read.
+
+    Raises:
+        InputError: If an argument or a file cannot be used. The message says what to change.
+
+    Example:
+        >>> tagged = tag("photos/", tree=["dog", "church", "parachute"])
+        >>> tagged.tags.pivot(index="key", columns="name", values="score")
+    """
+    own = settings_from(TagSettings, settings)
+    source = inputs.source(images, keys=keys)  # A mistake is reported before the tags are encoded.
+    run_job(job := TagJob(own, Runtime.create(precision=own.precision)), source)
+    return Tags(job.found, source)
 
 
-def _job(keywords: dict[str, Any]) -> DiscoveryJob:
+class Tagger:
+    """A tagger that is loaded once, and then called on any number of images.
+
+    It takes the keyword arguments of `tag`. In a service that sees each image only once, give
+    `cache_regions=False`.
+
+    Example:
+        >>> tagger = Tagger(tree=["dog", "church", "parachute"])
+        >>> tagger(Path("new.jpg").read_bytes()).tags
+    """
+
+    @public_call()
+    def __init__(self, **settings: Any) -> None:
+        own = settings_from(TagSettings, settings)
+        self._job = TagJob(own, Runtime.create(precision=own.precision))
+
+    @property
+    def names(self) -> list[str]:
+        """The names of all the tags, with each parent before its children."""
+        return list(self._job.tagger.tree.names)
+
+    @public_call()
+    def __call__(
+        self,
+        images: Images | Embeddings,
+        *,
+        threshold: float | None = None,
+        keys: Iterable[Any] | None = None,
+    ) -> Tags:
+        """Tag images. The arguments and the result are as for `tag`."""
+        job = copy.copy(self._job)  # The copy shares the models, so that calls may overlap.
+        if threshold is not None:
+            job.settings = replace(job.settings, threshold=threshold)
+        run_job(job, inputs.source(images, keys=keys))
+        return Tags(job.found, job.source)
+
+    def __repr__(self) -> str:
+        return f"<tagger of {len(self.names):,} tags>"
+
+
+@takes(AuditSettings)
+@public_call()
+def audit(images: Images, **settings: Any) -> Audit:
+    """Find duplicates, labels that are probably wrong, and outliers.
+
+    Embeddings are cached, and shared with `discover` and `tag`. Nothing else is written. `labels`
+    may also be a mapping from key to name.
+
+    Args:
+        images: A folder, a glob pattern or shards, or a list of images.
+
+    Returns:
+        An `Audit`, whose DataFrames list the findings, and the images that could not be read.
+
+    Raises:
+        InputError: If an argument or a file cannot be used. The message says what to change.
+
+    Example:
+        >>> findings = audit("photos/").findings
+        >>> findings[findings.kind == "label"]
+    """
+    own = settings_from(AuditSettings, settings)
+    run_job(job := AuditJob(own, Runtime.create(precision=own.precision)), inputs.source(images))
+    return Audit(job.result)
+
+
+def _discovery_job(keywords: Mapping[str, Any]) -> DiscoveryJob:
     given = {name: value for name, value in keywords.items() if value is not None}
-    given["vocabulary"] = inputs.vocabulary(given.get("vocabulary"))
-    given["labels"] = inputs.labels(given.get("labels"))
     if "into" in given:
         given = _earlier_run(given.pop("into")) | given
     settings = settings_from(DiscoverySettings, given)
@@ -140,12 +231,12 @@ def _job(keywords: dict[str, Any]) -> DiscoveryJob:
 
 def _earlier_run(earlier: File | Categories) -> dict[str, Any]:
     """Return the settings that name an earlier run's catalogue and its models."""
-    if isinstance(earlier, Categories) and earlier._folder:
-        earlier = earlier._folder
     if isinstance(earlier, Categories):
-        if not earlier._as_earlier:
+        if earlier._as_earlier:
+            return earlier._as_earlier
+        if not earlier._folder:
             raise InputError("A result of embeddings has no catalogue: discover from the images.")
-        return earlier._as_earlier
+        earlier = earlier._folder
     if not isinstance(earlier, str | os.PathLike):
         raise InputError("Give a result of `discover`, or the folder that it wrote.")
     folder, models = RunFolder(Path(earlier).expanduser()), {}
@@ -156,14 +247,6 @@ def _earlier_run(earlier: File | Categories) -> dict[str, Any]:
     return {**models, **Classifier.load(folder.path).model_names, "into": folder.path}
 
 
-def _discover(job: DiscoveryJob, images: Any, features: Any, keys: Any) -> Categories:
-    if not (given := inputs.embedding_rows(images, features, keys)):
-        run_job(job, source := inputs.source(images))
-        return Categories.of(job, source, job.images)
-    job.check_embeddings(given)
-    embeddings = torch.from_numpy(given.embeddings).half()
-    features = embeddings if given.features is None else torch.from_numpy(given.features).half()
-    names = Strings(given.rows)
-    embedded = EmbeddedImages.numbered(embeddings, features)._replace(keys=names, pictures=names)
-    run_batches(job, [embedded])
-    return Categories.of(job, given, embedded)
+def _model_name(model: File) -> str:
+    """Return a hub name as it is, and a path in a form that works from any folder."""
+    return str(Path(model).absolute() if Path(model).exists() else model)
