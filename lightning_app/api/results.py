@@ -16,11 +16,11 @@ from lightning_app.api.calls import public_call
 from lightning_app.api.edits import edited_categories, edited_tags
 from lightning_app.api.inputs import File
 from lightning_app.curation.audit import AuditResult, Finding
+from lightning_app.data.digests import pictures_in
 from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.listed import Listed
 from lightning_app.data.sources import Source
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.embedding.digests import pictures_in
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
 from lightning_app.jobs.discover import DiscoveryJob

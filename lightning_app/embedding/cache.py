@@ -1,8 +1,4 @@
-"""The embedding cache: one SQLite file for each encoder, from a content digest to an array.
-
-SQLite's transactions make it safe against interruption and concurrent processes. No connection is
-kept open, so a cache can be passed to forked or spawned workers.
-"""
+"""The embedding cache: one SQLite file for each encoder, from a content digest to an array."""
 
 import io
 import math
@@ -13,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_app.files import cache_database, cache_folder
+from lightning_app.data.cache_table import CacheTable
 
 FORMAT_VERSION = 1
 _TABLE = "embeddings (digest BLOB PRIMARY KEY, array BLOB)"
@@ -26,22 +22,18 @@ class EmbeddingCache:
     """
 
     def __init__(self, identity: str) -> None:
-        self.path = cache_folder() / f"embeddings-v{FORMAT_VERSION}" / f"{identity}.sqlite"
+        self._table = CacheTable(f"embeddings-v{FORMAT_VERSION}/{identity}.sqlite", _TABLE)
+        self.path = self._table.path
 
     def get(self, digests: Sequence[bytes]) -> list[Tensor | None]:
         """Return the stored tensor for each digest, or None where it is missing or damaged."""
-        with cache_database(self.path, _TABLE) as db:
-            db.execute("BEGIN")  # Take the lock once for all the queries.
-            query = "SELECT array FROM embeddings WHERE digest = ?"
-            rows = [db.execute(query, (digest,)).fetchone() for digest in digests]
-        return [_from_npy(row[0]) if row else None for row in rows]
+        rows = self._table.get(digests)
+        return [_from_npy(*rows[digest]) if digest in rows else None for digest in digests]
 
     def put(self, digests: Sequence[bytes], embeddings: Tensor) -> Tensor:
         """Store a row for each digest, and return the rows in float16, as `get` will."""
         embeddings = embeddings.to("cpu", torch.float16)
-        rows = zip(digests, _to_npy(embeddings), strict=True)
-        with cache_database(self.path, _TABLE) as db:
-            db.executemany("INSERT OR REPLACE INTO embeddings VALUES (?, ?)", rows)
+        self._table.put(list(zip(digests, _to_npy(embeddings), strict=True)))
         return embeddings
 
 

@@ -16,11 +16,11 @@ from torch import Tensor
 from tqdm import tqdm
 
 from lightning_app.data.batches import RankShare, Share
+from lightning_app.data.digests import DigestMemo, Hashes, hashes_of
 from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.folder import read_deferred
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.sources import Source
-from lightning_app.embedding.digests import DigestMemo, Hashes, hashes_of
 from lightning_app.embedding.image import MIN_DECODED_SIDE, ImageEncoder, Inputs
 from lightning_app.embedding.threads import in_threads
 
@@ -189,8 +189,8 @@ class _Collate:
 
     def _prepare(self, samples: list[Sample]) -> list[_Image]:
         """Find each sample's cached embeddings, and read its file only if one is missing."""
-        hashes = self.memo.get([sample.stamp for sample in samples if sample.stamp])
-        known = [_Image(it, *hashes[it.stamp]) for it in samples if it.stamp in hashes]
+        hashes = self.memo.get({sample.key: sample.stamp for sample in samples})
+        known = [_Image(it, *hashes[it.key]) for it in samples if it.key in hashes]
         self.look_up(known)
         ready = {image.sample.key: image for image in known if self._is_cached(image)}
         others = (read_deferred(sample) for sample in samples if sample.key not in ready)

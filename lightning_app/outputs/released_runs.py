@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from lightning_app.data.digests import pictures_in
 from lightning_app.data.images import Sample, UnreadableImageError
 from lightning_app.data.sources import Source
-from lightning_app.embedding.digests import pictures_in
 from lightning_app.results.decisions import Decision
 
 _MAX_THUMBNAIL_ERROR = 8  # the mean difference of 16 × 16 pixels, of 255, for the same photo

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import yaml
 
+from lightning_app.data.digests import pictures_in
 from lightning_app.data.sources import Source
-from lightning_app.embedding.digests import pictures_in
 from lightning_app.errors import InputError, check_version
 from lightning_app.files import fingerprint, folder_lock, read_text
 from lightning_app.outputs import released_runs

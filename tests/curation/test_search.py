@@ -16,10 +16,10 @@ from PIL import Image
 from imagetaxa import InputError, search
 from lightning_app.curation.search import Query
 from lightning_app.curation.sentences import clean_query, parse_sentence
+from lightning_app.data.digests import DigestMemo, Hashes
 from lightning_app.data.images.sample import stamp_of
 from lightning_app.data.sources import open_source
 from lightning_app.embedding import image, text
-from lightning_app.embedding.digests import DigestMemo, Hashes
 from lightning_app.embedding.hub import find_model
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.query import MappedTextTower
@@ -220,7 +220,7 @@ def test_a_file_that_changes_while_it_is_read_is_not_remembered(photos):
     stamps = [stamp_of(str(photos / name)) for name in ("blue.bmp", "green.bmp")]
     (photos / "blue.bmp").write_bytes(b"other")
     DigestMemo().put([(stamp, Hashes(b"digest", "picture")) for stamp in stamps])
-    assert DigestMemo().get(stamps) == {stamps[1]: (b"digest", "picture")}
+    assert DigestMemo().get(dict(enumerate(stamps))) == {1: (b"digest", "picture")}
 
 
 def test_the_memo_changes_no_batch(photos, tiny_dino, tiny_clip, reads, empty_cache):

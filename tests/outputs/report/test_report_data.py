@@ -11,6 +11,7 @@ from PIL import Image
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
+from lightning_app.data.digests import pictures_in
 from lightning_app.data.folder import ImageFolder
 from lightning_app.data.images import Sample
 from lightning_app.data.thumbnails import thumbnails
@@ -95,15 +96,17 @@ def test_thumbnails_are_small_and_decoded_once(empty_cache, monkeypatch):
     assert thumbnails(lambda _: [Sample("renamed", photo)], ["renamed"]) == {"renamed": found["a"]}
 
 
-def test_a_file_is_read_again_only_if_it_has_changed(empty_cache, tmp_path):
+def test_a_file_is_read_again_only_if_it_has_changed(empty_cache, tmp_path, monkeypatch):
     def run():
         found = thumbnails(fetch, keys, tmp_path)
+        pictures_in(ImageFolder(tmp_path, keys))  # As in any run, this stores the files' hashes.
         return {key: round(np.mean(opened(uri))) for key, uri in found.items()}
 
     def fetch(wanted):
         reads.append(list(wanted))
         return ImageFolder(tmp_path, keys).fetch(wanted)
 
+    monkeypatch.setattr("lightning_app.data.images.sample._SETTLING_NS", 0)
     keys, reads = ["a.bmp", "b.bmp", "gone.bmp"], []
     Image.new("L", (8, 8), 0).save(tmp_path / "a.bmp")
     Image.new("L", (8, 8), 0).save(tmp_path / "b.bmp")
