@@ -57,7 +57,7 @@ def original_of(data: bytes, image: Embedded, start: bytes) -> bytes | None:
         return data
     if written_hash == _hash(rest := sidecar.to_bytes()):  # Nobody has edited it.
         return None if stored == _NO_FILE else _decompress(stored, rest)
-    if stored == _NO_FILE and not image_digest:
+    if stored == _NO_FILE and not image_digest:  # Version 1 copied dates that override EXIF.
         image.remove_overriding_copies(sidecar, start)
     may_be_deleted = stored in ("", _NO_FILE) and not keywords.deleted(sidecar, "copied")
     keywords.remove_added(sidecar, image.misread_keywords())
@@ -72,7 +72,7 @@ def refreshed(data: bytes, image: Embedded, start: bytes, has_only_copies: bool)
     """Return a sidecar in which our copies of the image's metadata are right and up to date."""
     sidecar = Packet(data)
     _, stored, image_digest = _pop_record(sidecar)
-    if stored == _NO_FILE and not image_digest:
+    if stored == _NO_FILE and not image_digest:  # Version 1 copied dates that override EXIF.
         image.remove_overriding_copies(sidecar, start)
     if has_only_copies and image_digest != image.digest:
         new = image.seed(start)
@@ -105,10 +105,8 @@ def _pop_record(sidecar: Packet) -> tuple[str, str, str]:
 def _only_repeats(sidecar: Packet, new: Packet, image: Embedded) -> bool:
     """Return whether `sidecar` has just what a `new` one has, and the image's own keywords."""
     copies = keywords.user_keywords([new, *image.packets], image.flat_keywords([new]))
-    same_properties = sidecar.properties(keywords.is_keyword_field) == new.properties(
-        keywords.is_keyword_field
-    )
-    return same_properties and set(copies).issuperset(keywords.user_keywords([sidecar]))
+    own, copied = (it.properties(skip=keywords.is_keyword_field) for it in (sidecar, new))
+    return own == copied and set(copies).issuperset(keywords.user_keywords([sidecar]))
 
 
 def _hash(data: bytes) -> str:

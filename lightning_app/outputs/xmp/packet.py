@@ -14,6 +14,7 @@ from lxml import etree
 MAX_BYTES = 64 << 20  # of metadata, once it is decompressed
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 _RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
+_ITEM = f"{_RDF}li"
 _ARRAYS = (f"{_RDF}Bag", f"{_RDF}Seq", f"{_RDF}Alt")
 EMPTY = f"""<?xml version="1.0" encoding="UTF-8"?>
 <x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{_RDF[1:-1]}"/></x:xmpmeta>""".encode()
@@ -95,29 +96,25 @@ class Packet:
 
     def read(self, field: Field) -> list[Keyword]:
         """Return the field's distinct keywords, in document order."""
-        texts = []
-        for description in self._descriptions():
-            texts.append(description.get(field.tag, ""))
-            for element in description.findall(field.tag):
-                array = _array(element)
-                texts += map(_value, [element] if array is None else array.findall(f"{_RDF}li"))
-        return list(dict.fromkeys(filter(None, map(field.parse, texts))))
+        keywords = (field.parse(_value(it)) for it in self._items(field) if it.tag == _ITEM)
+        return list(dict.fromkeys(filter(None, keywords)))
 
     def edit(self, field: Field, add: Iterable[Keyword], remove: Collection[Keyword]) -> None:
-        """Add and remove keywords in a field. The field is deleted if it becomes empty."""
+        """Add and remove keywords in a field. The field is deleted if it becomes empty.
+
+        A changed field is written once, since Adobe's parser refuses repeats, and in its own kind
+        of array, since darktable flattens a hierarchy that is in a Seq.
+        """
         present = set(self.read(field))
         new = [keyword for keyword in dict.fromkeys(add) if keyword not in present]
         if not new and present.isdisjoint(remove):
             return
-        array = self._merge_into_one_array(field)
-        for item in array.findall(f"{_RDF}li"):
-            if field.parse(_value(item)) in remove:
-                array.remove(item)
-        for keyword in new:
-            etree.SubElement(array, f"{_RDF}li").text = field.format(keyword)
-        element = array.getparent()
-        if not len(array) and len(element) == 1:
-            element.getparent().remove(element)
+        old = self._items(field)
+        items = [it for it in old if it.tag != _ITEM or field.parse(_value(it)) not in remove]
+        items += map(_item, map(field.format, new))
+        self.pop(field.tag)
+        if items:
+            etree.SubElement(self._new_property(field), _RDF + field.array).extend(items)
 
     def has(self, tag: str) -> bool:
         """Return whether the packet has the property `tag`."""
@@ -134,7 +131,7 @@ class Packet:
         array, is_alt = etree.SubElement(element, _RDF + field.array), field.array == "Alt"
         for text in texts[:1] if is_alt else texts:
             attributes = {_LANGUAGE: "x-default"} if is_alt else {}
-            etree.SubElement(array, f"{_RDF}li", attributes).text = text
+            etree.SubElement(array, _ITEM, attributes).text = text
 
     def pop(self, tag: str) -> str:
         """Remove a property, and return its text, which is empty if it is a list or is missing."""
@@ -188,38 +185,25 @@ class Packet:
         namespaces = {field.prefix: field.namespace}
         return etree.SubElement(self._first_description(), field.tag, nsmap=namespaces)
 
-    def _merge_into_one_array(self, field: Field) -> etree._Element:
-        """Gather a field's attributes, plain texts and repeats in one RDF array, and return it."""
-        descriptions = self._descriptions()
-        elements = [element for each in descriptions for element in each.findall(field.tag)]
-        texts = [description.attrib.pop(field.tag, "") for description in descriptions]
-        arrays = []
-        for element in elements:
-            if (array := _array(element)) is None:
-                texts.append(_value(element))
-                element.getparent().remove(element)
-            else:
-                arrays.append(array)
-        if not arrays:
-            arrays = [etree.SubElement(self._new_property(field), _ARRAYS[0])]
-        first, *others = arrays
-        first.tag = _RDF + field.array  # darktable flattens a hierarchy that is in a Seq.
-        for text in filter(str.strip, texts):
-            etree.SubElement(first, f"{_RDF}li").text = text
-        for other in others:  # Adobe's parser refuses a property that occurs twice.
-            first.extend(other)
-            other.getparent().getparent().remove(other.getparent())
-        return first
+    def _items(self, field: Field) -> Iterator[etree._Element]:
+        """Yield a field's list items and comments. An attribute or a plain text is one item."""
+        for description in self._descriptions():
+            if text := description.get(field.tag, "").strip():
+                yield _item(text)
+            for element in description.findall(field.tag):
+                children = element.findall("*")
+                if len(children) == 1 and children[0].tag in _ARRAYS:
+                    yield from children[0]
+                elif children or any(name.startswith(_RDF) for name in element.attrib):
+                    raise UnreadableXmpError(f"its {field.name} is not a list")
+                elif text := _value(element).strip():
+                    yield _item(text)
 
 
-def _array(element: etree._Element) -> etree._Element | None:
-    """Return a property's Bag, Seq or Alt element, or None if its value is plain text."""
-    children = element.findall("*")
-    if len(children) == 1 and children[0].tag in _ARRAYS:
-        return children[0]
-    if children or any(name.startswith(_RDF) for name in element.attrib):
-        raise UnreadableXmpError(f"its {etree.QName(element).localname} is not a list")
-    return None
+def _item(text: str) -> etree._Element:
+    item = etree.Element(_ITEM)
+    item.text = text
+    return item
 
 
 def _statements(element: etree._Element, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
@@ -232,7 +216,7 @@ def _statements(element: etree._Element, path: tuple[str, ...]) -> Iterator[tupl
     elif path and (text := (element.text or "").strip()):
         yield (*path, text)
     for index, child in enumerate(children):
-        step = str(index) if child.tag == f"{_RDF}li" else child.tag
+        step = str(index) if child.tag == _ITEM else child.tag
         yield from _statements(child, path if step == f"{_RDF}Description" else (*path, step))
 
 

@@ -113,8 +113,10 @@ def _update(command: str, item: ImageKeywords, paths: list[Path], dry_run: bool)
     has_keywords = leaves or any(it.verdict != "cleared" for it in given)
     if not (has_keywords or any(keywords.has_records(Packet(data)) for data in old.values())):
         return []
+
+    # Read everything first, so that an unreadable file leaves all the image's sidecars alone.
     starts = {path: _start(path, paths) for path in paths}
-    originals: dict[Path, bytes | None] = dict.fromkeys(paths)
+    originals: dict[Path, bytes | None] = dict.fromkeys(paths)  # what undo restores
     with _attribute_errors_to(item.image):
         image = Embedded(item.image)
         sidecars = {path: image.seed(starts[path]) for path in paths if path not in old}
@@ -125,8 +127,9 @@ def _update(command: str, item: ImageKeywords, paths: list[Path], dry_run: bool)
     with _attribute_errors_to(item.image):
         existing = _find_existing([sidecars[path] for path in paths], image)
     stored = [decision for path in paths for decision in decisions.read(sidecars[path])]
+
     obstacle, outcomes = places.why_not_writable(item.image.parent), []
-    for path, new in originals.items():
+    for path, new in originals.items():  # A sidecar that needs nothing of ours is restored.
         _merge(sidecar := sidecars[path], command, leaves, stored, given, existing)
         if path in old and history.is_same(sidecar, old[path]):
             new = old[path]
@@ -224,9 +227,9 @@ def _save(
     before, after = (Packet(data or EMPTY).read(keywords.LIGHTROOM) for data in (old, new))
     changes = ["+" + " > ".join(keyword.names) for keyword in after if keyword not in before]
     changes += ["-" + " > ".join(keyword.names) for keyword in before if keyword not in after]
-    return Outcome(
-        path, ("updated" if new else "removed") if old else "created", ", ".join(changes)
-    )
+    if not old:
+        return Outcome(path, "created", ", ".join(changes))
+    return Outcome(path, "updated" if new else "removed", ", ".join(changes))
 
 
 def _replace(path: Path, data: bytes) -> None:

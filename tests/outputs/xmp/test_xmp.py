@@ -116,6 +116,16 @@ def test_embedded_keywords_are_not_hidden(tmp_path, picture, kind):
     ]
 
 
+def test_a_changed_list_keeps_its_comments_and_qualifiers(photo, sidecar):
+    items = '<!-- note --><rdf:li xml:lang="de">Hund</rdf:li>'
+    field = f"<dc:subject><rdf:Bag>{items}</rdf:Bag></dc:subject>"
+    sidecar.write_text(packet(f">{field}</rdf:Description>"))
+    write(photo, "cat")
+    write(photo, "sofa")
+    assert fields(sidecar)[2] == ["Hund", "sofa"]
+    assert all(kept in sidecar.read_text() for kept in ("<!-- note -->", 'xml:lang="de">Hund'))
+
+
 def test_a_name_with_special_characters_stays_one_keyword(photo, sidecar):
     names = ["a|b > c/d", "<b>x</b> & y", "1,2", "bell\x07\n]]>"]
     write(photo, *names)

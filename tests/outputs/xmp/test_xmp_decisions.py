@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 
 from lightning_app.cli import main
+from lightning_app.outputs.xmp.keywords import DIGIKAM, LIGHTROOM, SUBJECT
+from lightning_app.outputs.xmp.packet import Packet
 from lightning_app.outputs.xmp.sidecars import ImageKeywords, KeywordDecision, write_sidecars
 from lightning_app.taxonomy.category_paths import category_path
 
@@ -114,8 +116,10 @@ def test_an_image_has_one_category_spelled_as_the_user_did(run):
 
 def test_a_new_decision_restores_a_keyword_deleted_in_a_photo_manager(run, sidecar):
     def delete():
-        text = sidecar.read_text()
-        sidecar.write_text(text.replace("<rdf:li>Rex</rdf:li>", "", 3))  # The fourth is our record.
+        packet = Packet(sidecar.read_bytes())
+        for field in (SUBJECT, LIGHTROOM, DIGIKAM):
+            packet.edit(field, (), [field.parse("Rex")])
+        sidecar.write_bytes(packet.to_bytes())
 
     run("Rex", "sofa")
     delete()
