@@ -27,11 +27,10 @@ def add_images(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_run(parser: argparse.ArgumentParser) -> None:
+def add_run(parser: argparse.ArgumentParser, more_help: str = "") -> None:
     """Add the `RUN` argument of a command that takes a finished run."""
-    parser.add_argument(
-        "folder", type=Path, metavar="RUN", help="a folder that `discover`, `tag` or `audit` wrote"
-    )
+    text = f"a folder that `discover`, `tag` or `audit` wrote{more_help}"
+    parser.add_argument("folder", type=Path, metavar="RUN", help=text)
 
 
 def add_moved_images(parser: argparse.ArgumentParser) -> None:

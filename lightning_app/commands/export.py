@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lightning_app.commands.arguments import Commands, add_keep_metadata, add_moved_images
+from lightning_app.commands.arguments import Commands, add_keep_metadata, add_moved_images, add_run
 from lightning_app.commands.xmp import print_outcomes
 from lightning_app.errors import InputError
 from lightning_app.files import write_atomic
@@ -28,12 +28,7 @@ def register(commands: Commands) -> None:
         description="Write a run's results as a data set for torchvision, Hugging Face's datasets "
         "or FiftyOne, as a file of embeddings, as an ONNX model, or as XMP sidecars.",
     )
-    parser.add_argument(
-        "folder",
-        type=Path,
-        metavar="RUN",
-        help="a folder that `discover`, `tag` or `audit` wrote, or for onnx a checkpoint",
-    )
+    add_run(parser, ", or for onnx a checkpoint")
     parser.add_argument("--format", choices=_FORMATS, required=True)
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="a new folder, for all formats but xmp"
@@ -73,7 +68,9 @@ def _export(options: argparse.Namespace) -> None:
         raise InputError(f"--format {options.format} needs --out DIR, and has no --dry-run.")
 
     from lightning_app.outputs.exports.selection import Selection
+    from lightning_app.outputs.exports.staging import check_new_folder
     from lightning_app.outputs.run_folder import RunFolder
+    from lightning_app.review.spot_check import accuracy_of
 
     selection = Selection(**{it.name: getattr(options, it.name) for it in fields(Selection)})
     if options.format in ("onnx", "xmp") and selection != Selection():
@@ -81,11 +78,18 @@ def _export(options: argparse.Namespace) -> None:
             f"Filters and splits are for data sets: leave them out for --format {options.format}."
         )
     folder = RunFolder(options.folder, options.images)
+    if options.format == "xmp":
+        return write_sidecars(folder, options.dry_run)
+    check_new_folder(options.out)
     if options.format == "onnx":
-        return _write_model(folder, options.out)
-    if options.format != "xmp":
-        return _write_data_set(folder, selection, options.format, options.out)
-    return write_sidecars(folder, options.dry_run)
+        _write_model(folder, options.out)
+    else:
+        _write_data_set(folder, selection, options.format, options.out)
+    if folder.path.is_dir() and (accuracy := accuracy_of(folder)):
+        document = {"version": 1, **accuracy._asdict()}
+        write_atomic(options.out / "accuracy.json", json.dumps(document))
+        print(f"By a spot check of {accuracy.answers:,} images, the labels are {accuracy}.")
+    return None
 
 
 def write_sidecars(folder: "RunFolder", dry_run: bool) -> None:
@@ -100,7 +104,6 @@ def write_sidecars(folder: "RunFolder", dry_run: bool) -> None:
 def _write_data_set(folder: "RunFolder", selection: "Selection", format: str, out: Path) -> None:
     from lightning_app.outputs.exports import datasets, parquet
     from lightning_app.outputs.exports.selection import select
-    from lightning_app.outputs.exports.staging import check_new_folder
     from lightning_app.outputs.tables import format_counts
 
     @cache
@@ -109,7 +112,6 @@ def _write_data_set(folder: "RunFolder", selection: "Selection", format: str, ou
 
         return embed_run(folder, set(run.keys))
 
-    check_new_folder(out)
     if folder.state.command == "audit":
         from lightning_app.jobs.stored_runs import audited_run
 
@@ -132,7 +134,6 @@ def _write_data_set(folder: "RunFolder", selection: "Selection", format: str, ou
     if data.splits:
         print(format_counts(sorted(Counter(data.splits[key] for key in exported).items())))
     print(f"Exported {len(exported):,} images ({len(skipped):,} skipped): {out}")
-    _write_accuracy(folder, out)
 
 
 def _write_model(folder: "RunFolder", out: Path) -> None:
@@ -140,24 +141,11 @@ def _write_model(folder: "RunFolder", out: Path) -> None:
     from lightning_app.jobs.deploying import scorer_of_run, tag_scorer
     from lightning_app.jobs.settings import TagSettings
     from lightning_app.outputs.exports.onnx_model import require_onnx, write_onnx
-    from lightning_app.outputs.exports.staging import check_new_folder
 
-    check_new_folder(out)
     require_onnx()
-    is_run = folder.path.is_dir()
-    scorer = (
-        scorer_of_run(folder) if is_run else tag_scorer(TagSettings(checkpoint=str(folder.path)))
-    )
+    if folder.path.is_dir():
+        scorer = scorer_of_run(folder)
+    else:
+        scorer = tag_scorer(TagSettings(checkpoint=str(folder.path)))
     write_onnx(scorer, out)
     print(f"Exported a model of {len(scorer.names):,} labels: {out / 'model.onnx'}")
-    if is_run:
-        _write_accuracy(folder, out)
-
-
-def _write_accuracy(folder: "RunFolder", out: Path) -> None:
-    """Write and print the estimate of a review's spot check, if the run has one."""
-    from lightning_app.review.spot_check import accuracy_of
-
-    if accuracy := accuracy_of(folder):
-        write_atomic(out / "accuracy.json", json.dumps({"version": 1, **accuracy._asdict()}))
-        print(f"By a spot check of {accuracy.answers:,} images, the labels are {accuracy}.")

@@ -32,27 +32,15 @@ from lightning_app.vectors.graph import embed_graph
 
 def audited_run(folder: RunFolder) -> Run:
     """Return the user's own labels and splits, without what an audit flagged or they dropped."""
-    findings, (source, pictures) = folder.tables(), folder.located
-    moves = moved_keys(folder.found, pictures)  # A finding follows its picture.
-    reasons = {moves.get(key, key): reason for key, reason in findings.skipped}
-    duplicates = {moves.get(a, a): moves.get(b, b) for a, b in findings.duplicates.items()}
-    reasons |= {key: CHANGED for key in folder.found.keys if pictures.get(key) == ""}
-    own, unreadable = {}, {}
-    for sample in tqdm(source.deferred().read(), "Reading", len(source), delay=1):
-        if sample.key in pictures:
-            own[sample.key] = sample.label or ""
-        else:  # As in the audit, a folder of other files is not a class.
-            unreadable[sample.key] = sample.error or "it is not a readable image"
-    audited = {*reasons, *duplicates, *duplicates.values()}
-    if audited and audited.isdisjoint([*own, *unreadable]):
-        raise InputError(f"The audit's images, such as {min(audited)}, are gone: audit them again.")
-    keys, reasons = sorted(own), unreadable | reasons
-    file = folder.settings.get("labels")
+    source, pictures = folder.located
+    own_labels, reasons, duplicates = _audited_images(folder)
+    keys, file = sorted(own_labels), folder.settings.get("labels")
     given = read_labels(Path(folder.find_file(file))) if file else None
-    classes, found_splits = classes_and_splits(source, keys, [own[key] for key in keys], given)
-    holding = {
-        it.picture: it for it in latest(folder.decisions()).values() if it.command == "audit"
-    }
+    classes, found_splits = classes_and_splits(source, keys, [own_labels[it] for it in keys], given)
+
+    # The user's decisions override the findings.
+    of_audit = (it for it in folder.decisions() if it.command == "audit")
+    holding = {it.picture: it for it in latest(of_audit).values()}
     decided = {key: holding[pictures[key]] for key in keys if pictures[key] in holding}
     kept = {key: it for key, it in decided.items() if it.verdict in ("kept", "relabelled")}
     reasons = {key: reason for key, reason in reasons.items() if key not in kept}
@@ -60,6 +48,7 @@ def audited_run(folder: RunFolder) -> Run:
     duplicates = _without_kept(duplicates, kept)
     if not classes.names and not any(decision.name for decision in kept.values()):
         raise InputError("The images have no labels: audit class folders, or give audit --labels.")
+
     labels, splits = {}, {}
     for row, key in enumerate(keys):
         if not (name := (key in kept and kept[key].name) or classes.name_of(row)):
@@ -69,6 +58,25 @@ def audited_run(folder: RunFolder) -> Run:
     run = Run.of("audit", labels, outliers=np.zeros(len(labels), bool), duplicates=duplicates)
     splits = splits if len(set(splits.values())) > 1 else {}
     return replace(run, skipped=list(reasons.items()), splits=splits)
+
+
+def _audited_images(folder: RunFolder) -> tuple[dict[str, str], dict[str, str], dict[str, str]]:
+    """Return by key: the labels, the reasons to leave out, and each duplicate's original."""
+    findings, (source, pictures) = folder.tables(), folder.located
+    moves = moved_keys(folder.found, pictures)  # A finding follows its picture.
+    reasons = {moves.get(key, key): reason for key, reason in findings.skipped}
+    duplicates = {moves.get(a, a): moves.get(b, b) for a, b in findings.duplicates.items()}
+    reasons |= {key: CHANGED for key in folder.found.keys if pictures.get(key) == ""}
+    labels, unreadable = {}, {}
+    for sample in tqdm(source.deferred().read(), "Reading", len(source), delay=1):
+        if sample.key in pictures:
+            labels[sample.key] = sample.label or ""
+        else:  # As in the audit, a folder of other files is not a class.
+            unreadable[sample.key] = sample.error or "it is not a readable image"
+    audited = {*reasons, *duplicates, *duplicates.values()}
+    if audited and audited.isdisjoint([*labels, *unreadable]):
+        raise InputError(f"The audit's images, such as {min(audited)}, are gone: audit them again.")
+    return labels, unreadable | reasons, duplicates
 
 
 def _without_kept(duplicates: Mapping[str, str], kept: Mapping[str, Decision]) -> dict[str, str]:

@@ -6,6 +6,7 @@ import shutil
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -37,10 +38,7 @@ def write_fiftyone(data: DataSet, source: Source, out: Path) -> Skipped:
     labels: dict[str, dict[str, object]] = defaultdict(dict)  # by split, then by stem
     names = _UniqueNames()
     with staged_export(out, data.left_out) as (folder, skipped):
-        images = exported_images(
-            data.labels, source, skipped, _can_link(folder), data.keep_metadata
-        )
-        for key, suffix, content in images:
+        for key, suffix, content in exported_images(data, source, skipped, link_in=folder):
             split, stem = data.splits.get(key, ""), names.claim(PurePosixPath(key).stem)
             _link_or_write(content, folder / split / "data" / f"{stem}{suffix}")
             own = [_classification(key, label) for label in data.labels[key]]
@@ -64,8 +62,8 @@ def write_image_folder(data: DataSet, source: Source, out: Path) -> Skipped:
     folders = {name: classes.claim(name) for name in ["index.csv", "skipped.csv", *names]}
     with staged_export(out, data.left_out) as (folder, skipped):
         skipped += [(key, "it has no tag") for key in data.labels if key not in specific]
-        images = exported_images(specific, source, skipped, _can_link(folder), data.keep_metadata)
-        for key, suffix, content in images:
+        tagged = replace(data, labels=specific)
+        for key, suffix, content in exported_images(tagged, source, skipped, link_in=folder):
             file_name = stems.claim(PurePosixPath(key).stem) + suffix
             for label in specific[key]:
                 file = PurePosixPath(data.splits.get(key, ""), folders[label.name], file_name)
@@ -97,15 +95,6 @@ def _keep_shared_classes(
     lost = {entry.key for entry in removed} - {entry.key for entry in kept}
     skipped += [(key, "its class has too few images to be in every split") for key in lost]
     return kept
-
-
-def _can_link(folder: Path) -> bool:
-    try:
-        (folder / "link").symlink_to("target")
-    except OSError:  # Windows allows links only in Developer Mode, and exFAT has none.
-        return False
-    (folder / "link").unlink()
-    return True
 
 
 def _link_or_write(content: Path | bytes, path: Path) -> None:

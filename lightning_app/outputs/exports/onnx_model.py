@@ -82,9 +82,7 @@ def require_onnx() -> None:
     try:
         import onnxscript  # noqa: F401
     except ImportError:
-        raise InputError(
-            "Writing ONNX needs the extra `onnx`: run pip install onnxscript"
-        ) from None
+        raise InputError("ONNX needs the extra `onnx`: run pip install onnxscript") from None
 
 
 def write_onnx(scorer: ImageScorer, out: Path) -> None:

@@ -29,18 +29,13 @@ def write_parquet(data: DataSet, source: Source, out: Path) -> Skipped:
             split: stack.enter_context(closing(_SplitWriter(folder / "data", split, schema)))
             for split in set(data.splits.values()) or {TRAIN}
         }
-        images = exported_images(
-            data.labels, source, skipped, link=False, keep_metadata=data.keep_metadata
-        )
-        for key, suffix, content in images:
+        for key, suffix, content in exported_images(data, source, skipped):
             image = {"bytes": content, "path": as_utf8(PurePosixPath(key).stem + suffix)}
             labels = [indices[label.name] for label in data.labels[key]]
             scores = [label.score for label in data.labels[key]]
             values = (labels, scores) if data.multi_label else (labels[0], scores[0])
             row = dict(zip(schema.names, (image, *values, as_utf8(key)), strict=True))
             writers[data.splits.get(key, TRAIN)].add(row)
-        for writer in writers.values():
-            writer.finish()
     return skipped
 
 
@@ -67,7 +62,7 @@ class _SplitWriter:
         self._files: list[Path] = []
         self._writer: pq.ParquetWriter | None = None
         self._rows: list[dict[str, Any]] = []
-        self._group_bytes = self._file_bytes = 0
+        self._group_bytes = 0
 
     def add(self, row: dict[str, Any]) -> None:
         self._rows.append(row)
@@ -75,28 +70,23 @@ class _SplitWriter:
         if len(self._rows) >= _MAX_GROUP_ROWS or self._group_bytes >= _MAX_GROUP_BYTES:
             self._write_group()
 
-    def finish(self) -> None:
+    def close(self) -> None:
         """Write the last rows, and put the number of files in their names."""
         if self._rows:
             self._write_group()
-        self.close()
+        if self._writer:
+            self._writer.close()
         for file in self._files:
             file.rename(f"{file}-of-{len(self._files):05}.parquet")
 
-    def close(self) -> None:
-        if self._writer:
-            self._writer.close()
-        self._writer, self._file_bytes = None, 0
-
     def _write_group(self) -> None:
-        if self._writer is None:
+        if not (self._writer and self._writer.is_open):
             self._files.append(self._folder / f"{self._split}-{len(self._files):05}")
             # Images are compressed already, and hardly ever repeat.
             self._writer = pq.ParquetWriter(
                 self._files[-1], self._schema, compression="none", use_dictionary=False
             )
         self._writer.write_table(pa.Table.from_pylist(self._rows, self._schema))
-        self._file_bytes += self._group_bytes
         self._rows, self._group_bytes = [], 0
-        if self._file_bytes >= _MAX_FILE_BYTES:
-            self.close()
+        if self._files[-1].stat().st_size >= _MAX_FILE_BYTES:
+            self._writer.close()

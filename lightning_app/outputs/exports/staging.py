@@ -1,7 +1,7 @@
 """What the export formats share: the data set, the atomic output folder, and the images."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -63,15 +63,16 @@ def staged_export(out: Path, left_out: Iterable[tuple[str, str]]) -> Iterator[tu
 
 
 def exported_images(
-    keys: Collection[str], source: Source, skipped: Skipped, link: bool, keep_metadata: bool
+    data: DataSet, source: Source, skipped: Skipped, link_in: Path | None = None
 ) -> Iterator[tuple[str, str, Path | bytes]]:
     """Yield each image's key, its extension, and either a file to link to or bytes to write.
 
     The extension is chosen from the content, since the libraries rely on it.
 
-    Images that cannot be read are appended to `skipped`. With `link`, files that need no conversion
-    are yielded as paths.
+    Images that cannot be read are appended to `skipped`. If the folder `link_in` allows links,
+    files that need no conversion are yielded as paths.
     """
+    keys, link = data.labels, link_in and _can_link(link_in)
     not_exported, files = dict.fromkeys(keys, GONE), image_files(source)
     with tqdm(desc="Exporting", total=len(keys), delay=1) as progress:
         for key in filter(files.__contains__, keys if link else ()):
@@ -84,19 +85,28 @@ def exported_images(
         for sample in source.fetch([key for key in not_exported if key in known]):
             try:
                 if _needs_conversion(sample.data):
-                    data = to_jpeg(sample)
+                    content = to_jpeg(sample)
                 else:
-                    data = sample.data if keep_metadata else without_metadata(sample)
+                    content = sample.data if data.keep_metadata else without_metadata(sample)
             except UnreadableImageError as error:
                 not_exported[sample.key] = str(error)
                 continue
             del not_exported[sample.key]
             progress.update()
-            yield sample.key, f".{format_of(data)}", data
+            yield sample.key, f".{format_of(content)}", content
     if len(not_exported) == len(keys):
         example = " ({}: {})".format(*min(not_exported.items())) if not_exported else ""
         raise InputError(f"None of the run's images can be read{example}: restore the files.")
     skipped += not_exported.items()
+
+
+def _can_link(folder: Path) -> bool:
+    try:
+        (folder / "link").symlink_to("target")
+    except OSError:  # Windows allows links only in Developer Mode, and exFAT has none.
+        return False
+    (folder / "link").unlink()
+    return True
 
 
 def _needs_conversion(data: bytes) -> bool:
