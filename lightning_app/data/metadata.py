@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -34,9 +35,7 @@ def sample_fields(
     files: Iterable[dict[str, Any]], read_class_names: Callable[[], Sequence[str]] = list
 ) -> dict[str, Any]:
     """Merge the fields from a sample's files into arguments for `Sample`. The earlier wins."""
-    fields: dict[str, Any] = {}
-    for file in files:
-        fields = file | fields
+    fields = dict(ChainMap(*files))
     if "error" in fields:
         fields.pop("data", None)
     if "label" in fields:

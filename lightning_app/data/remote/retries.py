@@ -30,28 +30,24 @@ class UnavailableInputError(InputError):
 def with_retries(url: Url, attempt: Callable[[], T]) -> T:
     """Return the result of `attempt`, which makes requests for `url`, or raise `InputError`."""
 
+    attempts = len(WAITS_S) + 1
+
     def is_transient(error: BaseException) -> bool:
         return isinstance(error, Exception) and not _permanent_error(url, _original(url, error))
 
     def wait(state: RetryCallState) -> float:
         assert state.outcome
-        asked = _retry_after(_original(url, state.outcome.exception()))
-        return max(WAITS_S[min(state.attempt_number, len(WAITS_S)) - 1], min(asked, _MAX_WAIT_S))
+        asked = min(_retry_after(_original(url, state.outcome.exception())), _MAX_WAIT_S)
+        return max(WAITS_S[min(state.attempt_number, len(WAITS_S)) - 1], asked)
 
-    def report(state: RetryCallState) -> None:
-        if state.upcoming_sleep > max(WAITS_S):
-            log.warning("Waiting %.0f s, as the server of %s asks.", state.upcoming_sleep, url)
+    def sleep(seconds: float) -> None:
+        if seconds > max(WAITS_S):
+            log.warning("Waiting %.0f s, as the server of %s asks.", seconds, url)
+        time.sleep(seconds)
 
-    attempts = len(WAITS_S) + 1
-    retrying = Retrying(
-        retry=retry_if_exception(is_transient),
-        stop=stop_after_attempt(attempts),
-        wait=wait,
-        before_sleep=report,
-        reraise=True,
-    )
+    stop, retry = stop_after_attempt(attempts), retry_if_exception(is_transient)
     try:
-        return retrying(attempt)
+        return Retrying(sleep, stop, wait, retry, reraise=True)(attempt)
     except Exception as caught:  # Each file system has its own error types.
         error = _original(url, caught)
     # This is outside the handler, since the library's error may hold the URL's credentials.
@@ -96,11 +92,9 @@ def _permanent_error(url: Url, error: Exception) -> InputError | None:
 
 def _status(error: Exception) -> int | None:
     """Return the HTTP status in an error of aiohttp, huggingface_hub or gcsfs."""
-    statuses = (
-        getattr(error, "status", None),
-        getattr(getattr(error, "response", None), "status_code", None),
-    )
-    found = next(filter(None, statuses), None) or getattr(error, "code", None)
+    response = getattr(error, "response", None)
+    found = getattr(error, "status", None) or getattr(response, "status_code", None)
+    found = found or getattr(error, "code", None)
     return found if isinstance(found, int) else None
 
 
