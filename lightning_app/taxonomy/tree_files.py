@@ -8,7 +8,6 @@ from pathlib import Path
 
 from lightning_app.errors import InputError, LineError
 from lightning_app.files import read_text, refuse_url, write_atomic
-from lightning_app.taxonomy.io.checks import check_format, check_name, check_suffix
 from lightning_app.taxonomy.io.entries import Entry
 from lightning_app.taxonomy.io.json_format import FORMAT, VERSION, TagError
 from lightning_app.taxonomy.io.text_format import read_entries
@@ -16,6 +15,17 @@ from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.wordnet import normalise
 
 MAX_TAGS, MAX_LINES, MAX_BYTES = 100_000, 1_000_000, 100_000_000
+_SPREADSHEETS = {".xlsx", ".xls", ".ods", ".numbers"}
+_DOCUMENTS = {".docx", ".doc", ".odt", ".pages", ".pdf"}
+_MARKUP_LANGUAGES = {
+    "rich text (RTF)": re.compile(r"\s*\{\\rtf"),
+    "HTML or XML": re.compile(  # A list may have a name such as `<b>bold</b>`, even as its first.
+        r"\s*<(\?xml|!doctype|!--|(html|head|body|meta|[ou]l|table|div|svg|rdf:RDF)\b"
+        r"|(?P<tag>[a-z][\w:]*+)[^\n]*+\n\s*<(?P=tag)\b|[a-z][\w:]*( [^<>]*)?>\s*<\w)",
+        re.IGNORECASE,
+    ),
+    "RDF (Turtle)": re.compile(r"\s*@(prefix|base)\s"),
+}
 _JSON_START = re.compile(r"""\s*(\{|\[\s*["'{\[\]])""")  # Not Lightroom's `[PLACES]`.
 _JSON_STRING_OR_BRACKET = re.compile(r'"(?:\\.|[^"\\])*"|[\[\]{}\n]')
 
@@ -66,7 +76,10 @@ def _reading(path: Path) -> Iterator[str]:
     refuse_url(path)
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB: split it, or check the path.")
-    check_suffix(path)
+    if path.suffix.lower() in _SPREADSHEETS:
+        raise InputError(f"{path} is a spreadsheet: save it as CSV UTF-8.")
+    if path.suffix.lower() in _DOCUMENTS:
+        raise InputError(f"{path} is a document: save it as plain text in UTF-8.")
     text = read_text(path)
     try:
         yield text
@@ -78,7 +91,9 @@ def _reading(path: Path) -> Iterator[str]:
 
 def _parse(path: Path, text: str, names_only: bool) -> Tree | list[Entry]:
     """Detect the format, and parse the text. Only a JSON tree is complete as it is."""
-    check_format(text)
+    for name, start in _MARKUP_LANGUAGES.items():
+        if start.match(text):
+            raise InputError(f"This is {name}: save it as plain text, with one name on each line.")
     if path.suffix.lower() == ".json" or _JSON_START.match(text):
         return _from_json(text)
     if text.count("\n") > MAX_LINES:
@@ -87,10 +102,14 @@ def _parse(path: Path, text: str, names_only: bool) -> Tree | list[Entry]:
 
 
 def _from_json(text: str) -> Tree | list[Entry]:
+    """Parse a tree, or a list of names, none of which is interpreted."""
     try:
         document = json.loads(text)
         if isinstance(document, list) and all(isinstance(name, str) for name in document):
-            return _from_json_list(text)
+            entries = list(map(Entry, _lines_of_tags(text), map(str.strip, document)))
+            for entry in entries:
+                entry.check_name()
+            return entries
         if isinstance(document, dict) and isinstance(document.get("tags"), list):
             _check_count(len(document["tags"]))
         return Tree.from_dict(document)
@@ -103,25 +122,15 @@ def _from_json(text: str) -> Tree | list[Entry]:
         raise LineError(_lines_of_tags(text)[error.index], error.problem) from None
 
 
-def _from_json_list(text: str) -> list[Entry]:
-    """Return the strings of a valid JSON list as names, with their lines. None is interpreted."""
-    entries, line = [], 1
-    for token in _JSON_STRING_OR_BRACKET.findall(text):
-        if token.startswith('"'):
-            entries.append(Entry(line, json.loads(token).strip()))
-            check_name(entries[-1])
-        line += token == "\n"
-    return entries
-
-
 def _lines_of_tags(text: str) -> list[int]:
-    """Return the line where each object in "tags" starts. `json` does not report positions."""
+    """Return the line of each name in a list, or object in "tags". `json` reports no positions."""
+    is_list = text.lstrip().startswith("[")
     lines, line, depth, key = [], 1, 0, ""
     for token in _JSON_STRING_OR_BRACKET.findall(text):
-        if depth == 1 and token.startswith('"'):
-            key = json.loads(token)
-        elif depth == 2 and token == "{" and key == "tags":
+        if (is_list and token.startswith('"')) or (depth, key, token) == (2, "tags", "{"):
             lines.append(line)
+        elif depth == 1 and token.startswith('"'):
+            key = json.loads(token)
         line += token == "\n"
         depth += (token in "[{") - (token in "]}")
     return lines

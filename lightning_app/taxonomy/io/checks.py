@@ -1,62 +1,15 @@
-"""Refuse the files and lines that would be misread as names."""
+"""Refuse the lines that would be misread as names."""
 
 import re
 from collections.abc import Container, Sequence
 from itertools import pairwise
-from pathlib import Path
 
-from lightning_app.errors import InputError, LineError
+from lightning_app.errors import LineError
 from lightning_app.sheets import SEPARATORS
 from lightning_app.taxonomy.io.entries import HEADERS, NAME_HEADERS, Entry
-from lightning_app.taxonomy.io.json_format import MAX_NAME_LENGTH
 
-_SPREADSHEETS = {".xlsx", ".xls", ".ods", ".numbers"}
-_DOCUMENTS = {".docx", ".doc", ".odt", ".pages", ".pdf"}
-_FORMATS = {
-    "rich text (RTF)": re.compile(r"\s*\{\\rtf"),
-    "HTML or XML": re.compile(  # A list may have a name such as `<b>bold</b>`, even as its first.
-        r"\s*<(\?xml|!doctype|!--|(html|head|body|meta|[ou]l|table|div|svg|rdf:RDF)\b"
-        r"|(?P<tag>[a-z][\w:]*+)[^\n]*+\n\s*<(?P=tag)\b|[a-z][\w:]*( [^<>]*)?>\s*<\w)",
-        re.IGNORECASE,
-    ),
-    "RDF (Turtle)": re.compile(r"\s*@(prefix|base)\s"),
-}
 _CSV_ADVICE = "or use the extension .csv"
 _TABLE_ROW = re.compile(r'^".*"$|^[|,;]|[|,;]$')
-_CONTROL = re.compile(r"[\0-\x1f\x7f]")
-_MARKUP = re.compile(r"```|~~~|##+ |[=*]{3,}$|[─-╿]|[\[\]{}(),;]+$|\w+ ?= ?[\[{(]|\[[^\]]*\]\(")
-
-
-def check_suffix(path: Path) -> None:
-    """Raise InputError if the file is in the format of an office program."""
-    if path.suffix.lower() in _SPREADSHEETS:
-        raise InputError(f"{path} is a spreadsheet: save it as CSV UTF-8.")
-    if path.suffix.lower() in _DOCUMENTS:
-        raise InputError(f"{path} is a document: save it as plain text in UTF-8.")
-
-
-def check_format(text: str) -> None:
-    """Raise InputError if the text is in a markup language."""
-    for name, start in _FORMATS.items():
-        if start.match(text):
-            raise InputError(f"This is {name}: save it as plain text, with one name on each line.")
-
-
-def check_name(entry: Entry) -> None:
-    """Raise LineError if the name is too long or has control characters."""
-    if len(entry.name) > MAX_NAME_LENGTH:
-        problem = f"the name has over {MAX_NAME_LENGTH} characters: shorten it."
-    elif _CONTROL.search(entry.name):
-        problem = "the name contains a tab, a line break or a control character: remove it."
-    else:
-        return
-    raise LineError(entry.line, problem)
-
-
-def check_not_markup(entry: Entry) -> None:
-    """Raise LineError if a name in a text file or a table is markup or code."""
-    if _MARKUP.match(entry.name):
-        raise LineError(entry.line, "this is markup, not a name: remove it.")
 
 
 def check_not_row(entry: Entry) -> None:

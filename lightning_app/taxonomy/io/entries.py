@@ -1,9 +1,12 @@
-"""What the parsers of tree and vocabulary files share: a line, a tag and the header words."""
+"""What the parsers of tree and vocabulary files share: a tag and the header words."""
 
 import logging
 import re
 from pathlib import Path
 from typing import NamedTuple
+
+from lightning_app.errors import LineError
+from lightning_app.taxonomy.io.json_format import MAX_NAME_LENGTH
 
 log = logging.getLogger(__name__)
 
@@ -16,14 +19,6 @@ COMMENT = re.compile(r"\s*(#|//)(\s|$)")  # "#sunset" is a tag.
 MAX_TITLE_ROWS = 5  # rows allowed above a header
 
 
-class Line(NamedTuple):
-    """A non-blank line of text, with its indentation set apart."""
-
-    number: int
-    indent: str
-    text: str
-
-
 class Entry(NamedTuple):
     """A tag as read from a file. The fields after `line` match those of the JSON format."""
 
@@ -33,6 +28,15 @@ class Entry(NamedTuple):
     definition: str = ""
     synset: str | None = None
     aliases: tuple[str, ...] = ()
+
+    def check_name(self) -> None:
+        """Raise LineError if the name is too long or has control characters."""
+        if len(self.name) > MAX_NAME_LENGTH:
+            problem = f"the name has over {MAX_NAME_LENGTH} characters: shorten it."
+            raise LineError(self.line, problem)
+        if re.search(r"[\0-\x1f\x7f]", self.name):
+            problem = "the name contains a tab, a line break or a control character: remove it."
+            raise LineError(self.line, problem)
 
 
 def warn(path: Path, message: str) -> None:

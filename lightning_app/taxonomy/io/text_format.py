@@ -3,20 +3,19 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 
+from lightning_app.errors import LineError
 from lightning_app.taxonomy.io import checks, paths
-from lightning_app.taxonomy.io.columns import read_columns
-from lightning_app.taxonomy.io.entries import MAX_TITLE_ROWS, NAME_HEADERS, Entry, Line, warn
-from lightning_app.taxonomy.io.lines import read_lines
-from lightning_app.taxonomy.io.marks import clean_lines, unquote
-from lightning_app.taxonomy.io.tables import find_table, read_outline
+from lightning_app.taxonomy.io.entries import MAX_TITLE_ROWS, NAME_HEADERS, Entry, warn
+from lightning_app.taxonomy.io.lines import Line, clean_lines, read_lines, unquote
+from lightning_app.taxonomy.io.tables import read_outline, read_with_header
 
 _TABLE_SUFFIXES = {".csv", ".tsv"}
 _YAML_SUFFIXES = {".yaml", ".yml"}
 # Joined files have a byte-order mark in the middle, and copied text has other invisible marks.
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060\xad]")
+_MARKUP = re.compile(r"```|~~~|##+ |[=*]{3,}$|[─-╿]|[\[\]{}(),;]+$|\w+ ?= ?[\[{(]|\[[^\]]*\]\(")
 _SENSE = re.compile(r"n\d{8}|\S+\.n\.\d\d")
 _HEADING_ABOVE_BULLET = re.compile(r"^# .*\n\n?[-*+] ", re.MULTILINE)
 
@@ -31,20 +30,17 @@ def read_entries(path: Path, text: str, names_only: bool) -> list[Entry]:
     if not names_only and len(_HEADING_ABOVE_BULLET.findall(text)) > 1:
         warn(path, "'# ' starts a comment. For a parent, remove the # and indent the list below.")
     is_table = path.suffix.lower() in _TABLE_SUFFIXES
-    if table := find_table(path, text, is_table):
-        entries = read_columns(path, *table, names_only)
-    elif names_only:
-        entries = _read_vocabulary(path, text, is_table)
-    else:
-        entries = _read_tree(path, text, is_table)
+    entries = read_with_header(path, text, is_table, names_only)
+    if entries is None:
+        entries = (_read_vocabulary if names_only else _read_tree)(path, text, is_table)
     for entry in entries:
-        checks.check_name(entry)
-        checks.check_not_markup(entry)
+        entry.check_name()
+        if _MARKUP.match(entry.name):
+            raise LineError(entry.line, "this is markup, not a name: remove it.")
     return entries
 
 
 def _read_tree(path: Path, text: str, is_table: bool) -> list[Entry]:
-    numbered: Iterable[tuple[int, str]]
     numbered, has_header = read_outline(path, text) if is_table else (_numbered(text), False)
     entries = _read_hierarchy(path, clean_lines(numbered), strict=True)
     for entry in [] if is_table else entries:
@@ -65,8 +61,8 @@ def _read_vocabulary(path: Path, text: str, is_table: bool) -> list[Entry]:
     return restore_colons(entries)
 
 
-def _numbered(text: str) -> Iterable[tuple[int, str]]:
-    return enumerate(text.split("\n"), 1)
+def _numbered(text: str) -> list[tuple[int, str]]:
+    return list(enumerate(text.split("\n"), 1))
 
 
 def _read_hierarchy(path: Path, lines: list[Line], strict: bool) -> list[Entry]:
