@@ -4,10 +4,9 @@ from functools import cache
 
 from nltk.corpus.reader.wordnet import Synset
 
-from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.senses import find_synset
-from lightning_app.taxonomy.wordnet import first_lemma, normalise, senses, synset_id
-from lightning_app.taxonomy.words.depictable import depictable_senses, tag_named
+from lightning_app.taxonomy.default_tree import default_tree, nearest_tag
+from lightning_app.taxonomy.wordnet import find_synset, first_lemma, normalise, senses, synset_id
+from lightning_app.taxonomy.words.depictable import depictable_senses, is_listed, tag_named
 from lightning_app.taxonomy.words.spellings import singulars, subject
 
 
@@ -48,12 +47,11 @@ def _ancestors(name: str, synset: str) -> list[str]:
     # A capitalised name such as Rex or Max is a personal name, not WordNet's king or drug.
     if not (name.islower() or normalise(first_lemma(sense)) in {normalise(name), *singulars(name)}):
         return []
-    if synset in _tags_by_synset():
-        return tree.path(_tags_by_synset()[synset])[:-1]
-    for hypernym in map(synset_id, sense.closure(_hypernyms)):  # the nearest first
-        if hypernym in _tags_by_synset():
-            return tree.path(_tags_by_synset()[hypernym])
-    return []
+    levels = (sense, *sense.closure(_hypernyms))  # the nearest first
+    if (tag := nearest_tag(it for it in levels if is_listed(it, sensitive=False))) is None:
+        return []
+    path = default_tree(sensitive=True).path(tag)
+    return path[:-1] if is_listed(sense, sensitive=False) else path
 
 
 def _path_of_noun(name: str) -> list[str]:
@@ -66,8 +64,3 @@ def _path_of_noun(name: str) -> list[str]:
 def _hypernyms(sense: Synset) -> list[Synset]:
     """Return a synset's hypernyms, sorted because nltk's order changes with the hash seed."""
     return sorted(sense.hypernyms() + sense.instance_hypernyms(), key=synset_id)
-
-
-@cache
-def _tags_by_synset() -> dict[str | None, int]:
-    return {tag.synset: index for index, tag in reversed(list(enumerate(default_tree().tags)))}

@@ -1,10 +1,16 @@
 """The tree used when the user gives none. `tools/default_tree.py` generates its file."""
 
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.tree_files import read_tree
+from lightning_app.taxonomy.wordnet import synset_id
+
+if TYPE_CHECKING:
+    from nltk.corpus.reader.wordnet import Synset
 
 SHIPPED = Path(__file__).parent / "data" / "default-tree.json"
 
@@ -14,9 +20,14 @@ def default_tree(sensitive: bool = False) -> Tree:
     return _whole() if sensitive else _without_sensitive()
 
 
+def nearest_tag(synsets: Iterable["Synset"]) -> int | None:
+    """Return the index in `default_tree(sensitive=True)` of the first synset that it has."""
+    indices = map(_indices_by_synset().get, map(synset_id, synsets))
+    return next((index for index in indices if index is not None), None)
+
+
 @cache
-def indices_by_synset() -> dict[str | None, int]:
-    """Map each synset id in `default_tree(sensitive=True)` to its tag's index."""
+def _indices_by_synset() -> dict[str, int]:
     return {tag.synset: index for index, tag in enumerate(_whole().tags) if tag.synset}
 
 

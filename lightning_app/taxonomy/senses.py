@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.default_tree import default_tree, indices_by_synset
+from lightning_app.taxonomy.default_tree import default_tree, nearest_tag
 from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.wordnet import find_synset, gloss, hypernyms, normalise
@@ -73,55 +73,48 @@ def default_sense(index: int) -> Sense:
     """Return the sense of the tag at `index` in `default_tree(sensitive=True)`."""
     tag = default_tree(sensitive=True).tags[index]
     synset = find_synset(tag.synset) if tag.synset else None
-    return Sense(replace(tag, parent=-1), _ancestors(synset, tag.parent), True, "default tree")
+    ancestors = _ancestors(synset, tag.parent if tag.parent >= 0 else None)
+    return Sense(replace(tag, parent=-1), ancestors, True, "default tree")
 
 
 @cache
 def wordnet_sense(synset: Synset) -> Sense:
     """Return the sense of a synset, taken from the default tree if it is there."""
+    if (index := nearest_tag([synset])) is not None:
+        return default_sense(index)
     identifier = wordnet.synset_id(synset)
-    if identifier in indices_by_synset():
-        return default_sense(indices_by_synset()[identifier])
     tag = Tag(
         wordnet.first_lemma(synset),
         definition=gloss(synset),
         synset=identifier,
         sensitive=is_sensitive(identifier),
     )
-    parent = _default_ancestor(synset)
+    above = _hypernyms(synset)
+    parent = nearest_tag(above)
     # The default tree does not cover feelings or ideas, so these use WordNet's own headings.
     is_heading = (
-        parent < 0
-        and len(_hypernyms(synset)) >= _MIN_HEADING_DEPTH
-        and synset not in _vague_synsets()
+        parent is None and len(above) >= _MIN_HEADING_DEPTH and synset not in _vague_synsets()
     )
     return Sense(tag, _ancestors(synset, parent), is_heading, "WordNet")
 
 
-def _ancestors(synset: Synset | None, parent: int) -> tuple[Sense, ...]:
+def _ancestors(synset: Synset | None, parent: int | None) -> tuple[Sense, ...]:
     """Return a sense's ancestors, nearest first.
 
     These are its WordNet hypernyms below the default-tree tag `parent`, then that tag and its
-    ancestors. `parent` is -1 if no tag of the default tree is above the sense.
+    ancestors. `parent` is None if no tag of the default tree is above the sense.
     """
     between = [
         wordnet_sense(level)
         for level in (_hypernyms(synset) if synset else ())
-        if wordnet.synset_id(level) not in indices_by_synset()
-        and _default_ancestor(level) == parent
+        if nearest_tag([level]) is None and nearest_tag(_hypernyms(level)) == parent
     ]
-    if parent < 0:
+    if parent is None:
         return tuple(between)
     return (*between, default_sense(parent), *default_sense(parent).ancestors)
 
 
 @cache
-def _default_ancestor(synset: Synset) -> int:
-    """Return the default-tree index of the synset's nearest hypernym in that tree, or -1."""
-    indices = (indices_by_synset().get(wordnet.synset_id(level)) for level in _hypernyms(synset))
-    return next((index for index in indices if index is not None), -1)
-
-
 def _hypernyms(synset: Synset) -> tuple[Synset, ...]:
     """Return all hypernyms, following instance links too (Paris is an instance of a capital)."""
     if kinds := sorted(synset.instance_hypernyms()):

@@ -78,7 +78,8 @@ def named_synsets(name: str) -> list[Synset]:
 
 def senses(name: str) -> list[Synset]:
     """Return every synset that has `name` among its lemmas, most frequent sense first."""
-    spellings = (re.sub(r"\s+", "_", name.strip()), *map(normalise(name).replace, "  ", "_-"))
+    words = normalise(name).split()
+    spellings = ("_".join(name.split()), "_".join(words), "-".join(words))
     lemmas = (wordnet().lemmas(spelling, "n") for spelling in dict.fromkeys(spellings))
     found = [lemma.synset() for own in lemmas for lemma in own]
     return list(dict.fromkeys(found + named_synsets(name)))

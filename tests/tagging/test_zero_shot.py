@@ -15,8 +15,7 @@ from lightning_app.tagging.zero_shot.tagger import ZeroShotTagger
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import senses, synset_by_id
-from lightning_app.taxonomy.words.entry_level import entry_words
-from lightning_app.taxonomy.words.frequency import zipf
+from lightning_app.taxonomy.words.entry_level import entry_words, zipf
 
 WIDTH = 1024
 

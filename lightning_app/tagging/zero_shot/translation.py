@@ -16,7 +16,6 @@ from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.wordnet import normalise
 from lightning_app.taxonomy.words.descriptions import describe
 from lightning_app.taxonomy.words.entry_level import entry_words
-from lightning_app.taxonomy.words.frequency import zipf_by_language
 
 _MIN_UNKNOWN_SHARE = 1 / 3  # A list with fewer names outside the default tree is English.
 # A list's *lead* is how much commoner its median word is in another language, in Zipf units.
@@ -38,7 +37,7 @@ def translate(tags: Sequence[Tag], encode: Callable[[list[str]], Tensor]) -> lis
     }
     if len(unknown) < _MIN_UNKNOWN_SHARE * len(tags):
         return translated
-    zipfs = zipf_by_language(set(unknown.values()))
+    zipfs = _zipf_by_language(set(unknown.values()))
     lead = median_low([max(own.values()) - own.get("en", 2) for own in zipfs.values()] or [0])
     if lead < _MIN_LEAD:
         return translated
@@ -58,3 +57,15 @@ def translate(tags: Sequence[Tag], encode: Callable[[list[str]], Tensor]) -> lis
             taken.add(known.names[node])
             translated[index] = replace(tags[index], name=known.names[node])
     return translated
+
+
+def _zipf_by_language(words: set[str]) -> dict[str, dict[str, float]]:
+    """Return each case-folded word's Zipf frequency in the languages in which it is above 3."""
+    from wordfreq import available_languages, cB_to_zipf, read_cBpack
+
+    found: dict[str, dict[str, float]] = {}
+    for language, path in available_languages("small").items():
+        for centibels, bucket in enumerate(read_cBpack(path)):  # It keeps no list in memory.
+            for word in words.intersection(bucket):
+                found.setdefault(word, {})[language] = cB_to_zipf(-centibels)
+    return found

@@ -10,22 +10,23 @@ from functools import cache
 from nltk.corpus.reader.wordnet import Synset
 
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.default_tree import default_tree, indices_by_synset
+from lightning_app.taxonomy.default_tree import default_tree, nearest_tag
 from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.tree import Tag
+from lightning_app.taxonomy.wordnet import normalise
 from lightning_app.taxonomy.words import entry_level
 
 _THINGS = {*wordnet.THINGS, "noun.substance"}
 _PEOPLE = {"noun.person", "noun.group"}
-_TAXONOMIC_GROUP = "n07992450"
+_TAXONOMIC_GROUP = "n07992450"  # Its hyponyms are genera, families and the like.
 
 
 def tag_named(name: str, sensitive: bool) -> Tag | None:
     """Return the default tree's tag with this name, or None. Aliases do not match."""
     tree = default_tree(sensitive)
-    index = tree.find(name)
-    is_own = index is not None and wordnet.normalise(tree.names[index]) == wordnet.normalise(name)
-    return tree.tags[index] if is_own and index is not None else None
+    if (index := tree.find(name)) is None or normalise(tree.names[index]) != normalise(name):
+        return None
+    return tree.tags[index]
 
 
 @cache
@@ -51,7 +52,7 @@ def is_depictable(sense: Synset, sensitive: bool) -> bool:
     """Return whether a photo can show this sense."""
     if is_listed(sense, sensitive):
         return True
-    if is_taxon(sense):
+    if _TAXONOMIC_GROUP in map(wordnet.synset_id, wordnet.hypernyms(sense)):
         return False
     if sensitive:
         return sense.lexname() in {*_THINGS, *_PEOPLE, "noun.body"} or is_sensitive(sense)
@@ -61,15 +62,8 @@ def is_depictable(sense: Synset, sensitive: bool) -> bool:
 
 def is_listed(sense: Synset, sensitive: bool) -> bool:
     """Return whether the default tree has a tag with this sense."""
-    index = indices_by_synset().get(wordnet.synset_id(sense))
+    index = nearest_tag([sense])
     return index is not None and (sensitive or not _is_sensitive_tag(index))
-
-
-@cache
-def is_taxon(sense: Synset) -> bool:
-    """Return whether the sense is a taxonomic group, such as a genus or a family."""
-    parents = sense.hypernyms()
-    return _TAXONOMIC_GROUP in map(wordnet.synset_id, parents) or any(map(is_taxon, parents))
 
 
 def _is_sensitive_tag(index: int | None) -> bool:

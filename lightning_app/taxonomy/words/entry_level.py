@@ -5,6 +5,7 @@ Every index in this module refers to a tag of `default_tree(sensitive=True)`.
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 from functools import cache
@@ -13,16 +14,17 @@ from typing import TYPE_CHECKING
 
 from lightning_app.files import read_text
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.default_tree import default_tree, indices_by_synset
+from lightning_app.taxonomy.default_tree import default_tree, nearest_tag
 from lightning_app.taxonomy.tree import Tag
-from lightning_app.taxonomy.wordnet import hypernyms
-from lightning_app.taxonomy.words.frequency import zipf
+from lightning_app.taxonomy.wordnet import hypernyms, normalise
 from lightning_app.taxonomy.words.spellings import singulars
 
 if TYPE_CHECKING:
     from nltk.corpus.reader.wordnet import Synset
 
 SHIPPED = Path(__file__).parents[1] / "data" / "entry-level.txt"
+_MAX_UNSEEN_ZIPF = 3.7  # for a sense that never occurs in WordNet's tagged corpus
+_PHRASE_DISCOUNT = 1.2  # for each word after the first
 
 # Facets group the top-level tags. One image region can show a tag from each facet at the same
 # time: a man, a shirt, a beach, surfing.
@@ -64,6 +66,22 @@ def entry_words() -> dict[int, Word]:
     return words
 
 
+def zipf(name: str, sense: Synset | None = None) -> float:
+    """Return the Zipf frequency of `name`, capped by how often it is used in `sense`.
+
+    The scale is log10 of the occurrences per billion words: "dog" is near 5 and "beagle" near 3.
+    Word counts come from wordfreq (Speer 2022), and sense counts from WordNet. The cap stops a tin
+    "can" from being as frequent as the verb. With no sense, the lowest cap applies.
+    """
+    from wordfreq import zipf_frequency  # It takes half a second to import.
+
+    words = normalise(name).split()
+    frequency = zipf_frequency(" ".join(words), "en") - _PHRASE_DISCOUNT * (len(words) - 1)
+    lemmas = sense.lemmas() if sense else []
+    count = sum(lemma.count() for lemma in lemmas if normalise(lemma.name()).split() == words)
+    return max(min(frequency, _MAX_UNSEEN_ZIPF + math.log10(1 + count)), 0)
+
+
 def facet(index: int) -> str:
     """Return the tag's facet: a key of `_FACETS`, or "things" for all other tags."""
     return _FACET_OF.get(default_tree(sensitive=True).path(index)[0], "things")
@@ -88,5 +106,4 @@ def find(name: str) -> int | None:
 
 def find_sense(sense: Synset) -> int | None:
     """Return the index of the tag for this sense or for its nearest hypernym, or None."""
-    found = map(indices_by_synset().get, map(wordnet.synset_id, (sense, *hypernyms(sense))))
-    return next((index for index in found if index is not None), None)
+    return nearest_tag((sense, *hypernyms(sense)))
