@@ -8,12 +8,12 @@ from torchmetrics import Metric
 
 
 class MeanOverImages(Metric):
-    """A subclass's `update` passes its batch's scores to `add`, which sums them in `precision`."""
+    """A subclass's `update` passes its batch's scores to `add`, which sums them in `sum_dtype`."""
 
     full_state_update = False
     is_differentiable = False
     higher_is_better = True
-    precision = torch.float32
+    sum_dtype = torch.float32
     images: Tensor
 
     def __init__(self, **kwargs: Any) -> None:
@@ -22,11 +22,11 @@ class MeanOverImages(Metric):
         # states have equal names and values after one batch, as Jaccard and precision do when no
         # true tag is missed.
         self._total = f"total_{type(self).__name__}"
-        self.add_state(self._total, torch.tensor(0, dtype=self.precision), dist_reduce_fx="sum")
+        self.add_state(self._total, torch.tensor(0, dtype=self.sum_dtype), dist_reduce_fx="sum")
         self.add_state("images", torch.tensor(0), dist_reduce_fx="sum")
 
     def add(self, scores: Tensor | list[float]) -> None:
-        total = torch.as_tensor(scores, dtype=self.precision).sum()
+        total = torch.as_tensor(scores, dtype=self.sum_dtype).sum()
         setattr(self, self._total, getattr(self, self._total) + total)
         self.images = self.images + len(scores)
 

@@ -65,7 +65,7 @@ class SemanticAccuracy(MeanOverImages):
     Case, `_` and `-` are ignored. A synonym counts as wrong.
     """
 
-    precision = torch.float64
+    sum_dtype = torch.float64
 
     def update(self, predicted: Sequence[str], true: Sequence[str]) -> None:
         """Add a batch of images' predicted and true names."""

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from lightning_app.results.decisions import TagPath
 from lightning_app.taxonomy.tree import Tree
-from lightning_app.taxonomy.wordnet import normalise, synset_id
+from lightning_app.taxonomy.wordnet import find_synset, normalise, synset_id
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,6 @@ def category_named(name: str, synset: str = "") -> Label:
 
     Without a `synset`, it has the default tree's sense of that name, unless it is like `Daisy`.
     """
-    from lightning_app.taxonomy.senses import find_synset
     from lightning_app.taxonomy.words.depictable import tag_named
 
     tag = None if synset else tag_named(name, sensitive=False)

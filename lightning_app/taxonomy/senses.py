@@ -9,16 +9,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
+
+from nltk.corpus.reader.wordnet import Synset
 
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.default_tree import default_tree, nearest_tag
 from lightning_app.taxonomy.sensitive import is_sensitive
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.wordnet import find_synset, gloss, hypernyms, normalise
-
-if TYPE_CHECKING:
-    from nltk.corpus.reader.wordnet import Synset
 
 _MIN_HEADING_DEPTH = 4  # Synsets closer to WordNet's root are too vague, such as "attribute".
 

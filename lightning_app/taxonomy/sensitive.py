@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lightning_app.files import read_text
+from lightning_app.taxonomy.wordnet import synset_id
 
 if TYPE_CHECKING:
     from nltk.corpus.reader.wordnet import Synset
@@ -20,7 +21,7 @@ SHIPPED = Path(__file__).parent / "data" / "sensitive.json"
 
 def is_sensitive(synset: "Synset | str") -> bool:
     """Return whether a noun sense (a synset, or an id such as n02084071) is sensitive."""
-    identifier = synset if isinstance(synset, str) else f"n{synset.offset():08d}"
+    identifier = synset if isinstance(synset, str) else synset_id(synset)
     return identifier in _shipped()["synsets"]
 
 

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.default_tree import default_tree
-from lightning_app.taxonomy.senses import find_synset
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.words import entry_level
 from lightning_app.taxonomy.words.entry_level import entry_words, facet, lineage
@@ -54,7 +53,7 @@ def locate(tag: Tag) -> Position | None:
         # A user's own definition may change the meaning: `plant` may be a factory.
         is_same = tag.synset is not None or tag.definition in ("", known[node].definition)
         return Position(node, is_same)
-    for sense in [find_synset(tag.synset)] if tag.synset else wordnet.senses(tag.name):
+    for sense in [wordnet.find_synset(tag.synset)] if tag.synset else wordnet.senses(tag.name):
         if sense and (node := entry_level.find_sense(sense)) is not None:
             return Position(node, known[node].synset == wordnet.synset_id(sense))
     return None
