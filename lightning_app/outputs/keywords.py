@@ -6,17 +6,15 @@ from pathlib import Path
 from lightning_app.data.sources import Source, image_files
 from lightning_app.errors import InputError
 from lightning_app.outputs.locating import CHANGED, GONE
+from lightning_app.outputs.xmp import sidecars
+from lightning_app.outputs.xmp.decisions import KeywordDecision
 from lightning_app.outputs.xmp.places import why_not_writable
-from lightning_app.outputs.xmp.sidecars import (
-    ImageKeywords,
-    KeywordDecision,
-    Outcome,
-    warn_of_first_write,
-    write_sidecars,
-)
+from lightning_app.outputs.xmp.sidecars import ImageKeywords, Outcome
 from lightning_app.results.decisions import Decision
 from lightning_app.results.run import Run, Scored
 from lightning_app.taxonomy.wordnet import normalise
+
+_VERDICTS = {"absent": "rejected"} | dict.fromkeys(("shown", "cleared", "withdrawn"), "cleared")
 
 
 def require_files(source: Source) -> dict[str, Path]:
@@ -36,7 +34,7 @@ def check_sidecars(source: Source) -> None:
     if (obstacle := why_not_writable(folders[0])) and all(map(why_not_writable, folders)):
         folder, cause = obstacle
         raise InputError(f"No sidecar can be written in {folder}: {cause}, or leave out --xmp.")
-    warn_of_first_write(files)
+    sidecars.warn_of_first_write(files)
 
 
 def write_keywords(run: Run, source: Source, dry_run: bool) -> list[Outcome]:
@@ -50,12 +48,12 @@ def write_keywords(run: Run, source: Source, dry_run: bool) -> list[Outcome]:
         )
         for key, labels in run.by_key().items()
     )
-    return write_sidecars("tag" if run.command == "tag" else "discover", images, dry_run)
+    return sidecars.write_sidecars("tag" if run.command == "tag" else "discover", images, dry_run)
 
 
 def write_for_unchanged(run: Run, source: Source, dry_run: bool) -> list[Outcome]:
     """Do as `write_keywords` for a `relocated` run, and list the images that it lost."""
-    warn_of_first_write(require_files(source).values())
+    sidecars.warn_of_first_write(require_files(source).values())
     left_alone = [
         Outcome(Path(key), "failed", it) for key, it in run.skipped if it in (GONE, CHANGED)
     ]
@@ -63,10 +61,8 @@ def write_for_unchanged(run: Run, source: Source, dry_run: bool) -> list[Outcome
 
 
 def _keyword_decision(decision: Decision, labels: Sequence[Scored]) -> KeywordDecision:
-    path, seconds = decision.subject or labels[0].path, decision.time / 1000
-    was_split_off = decision.verdict == "named" and normalise(decision.name) != normalise(
-        labels[0].name
-    )
-    if was_split_off or decision.verdict in ("shown", "cleared", "withdrawn"):
-        return KeywordDecision(path, "cleared", seconds)
-    return KeywordDecision(path, "rejected" if decision.verdict == "absent" else "added", seconds)
+    verdict = _VERDICTS.get(decision.verdict, "added")
+    if decision.verdict == "named" and normalise(decision.name) != normalise(labels[0].name):
+        verdict = "cleared"  # A review has split the image off its named category.
+    keyword = sidecars.keyword_of(decision.subject or labels[0].path)
+    return KeywordDecision(keyword, verdict, decision.time / 1000, decision.command)

@@ -5,7 +5,7 @@ the keyword, as in `1|tag|added|1800000000.0|animal|dog|Rex`.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from lightning_app.outputs.xmp import keywords
 from lightning_app.outputs.xmp.packet import Keyword, Packet, UnreadableXmpError
@@ -20,26 +20,18 @@ class KeywordDecision(NamedTuple):
     A rejection holds for both commands. So to change a category, only add the new one.
     """
 
-    path: tuple[str, ...]
-    verdict: Literal["added", "rejected", "cleared"]
-    time: float  # Unix seconds
-
-
-class StoredDecision(NamedTuple):
-    """A decision as a sidecar keeps it."""
-
-    command: str
-    verdict: str
-    time: float
     keyword: Keyword
+    verdict: str  # added, rejected or cleared
+    time: float  # Unix seconds
+    command: str
 
 
-def read(sidecar: Packet) -> list[StoredDecision]:
+def read(sidecar: Packet) -> list[KeywordDecision]:
     """Return the decisions that a sidecar records."""
     return [_parse(*item.names) for item in keywords.recorded(sidecar, "decisions")]
 
 
-def write(sidecar: Packet, decisions: Iterable[StoredDecision]) -> None:
+def write(sidecar: Packet, decisions: Iterable[KeywordDecision]) -> None:
     """Replace the decisions that a sidecar records."""
     items = [
         (_VERSION, it.command, it.verdict, str(it.time), *it.keyword.names) for it in decisions
@@ -47,7 +39,7 @@ def write(sidecar: Packet, decisions: Iterable[StoredDecision]) -> None:
     keywords.record(sidecar, "decisions", list(map(Keyword.of, items)))
 
 
-def latest(decisions: Iterable[StoredDecision]) -> list[StoredDecision]:
+def latest(decisions: Iterable[KeywordDecision]) -> list[KeywordDecision]:
     """Return the latest decision about each tag, and about the category, the oldest first."""
     in_order = sorted((it for it in decisions if it.keyword), key=lambda it: it.time)
     by_subject = {_normalised(it.keyword) if it.command == "tag" else (): it for it in in_order}
@@ -55,7 +47,7 @@ def latest(decisions: Iterable[StoredDecision]) -> list[StoredDecision]:
 
 
 def apply(
-    decisions: Sequence[StoredDecision], command: str, found: Iterable[Keyword]
+    decisions: Sequence[KeywordDecision], command: str, found: Iterable[Keyword]
 ) -> list[Keyword]:
     """Return the keywords that `command` writes, given the `latest` decisions and its results."""
     rejections = [it for it in decisions if it.verdict == "rejected"]
@@ -79,7 +71,7 @@ def most_specific(paths: Iterable[Keyword]) -> list[Keyword]:
     return [keyword for names, keyword in by_names.items() if names not in ancestors]
 
 
-def _overrides(rejection: StoredDecision, addition: StoredDecision) -> bool:
+def _overrides(rejection: KeywordDecision, addition: KeywordDecision) -> bool:
     """Return whether a rejection is later, and is about the added keyword or an ancestor of it.
 
     On another path the spelling counts, since `dog > Daisy` is not `flower > daisy`.
@@ -93,12 +85,12 @@ def _normalised(keyword: Keyword) -> tuple[str, ...]:
     return tuple(map(normalise, keyword.identity))
 
 
-def _parse(*parts: str) -> StoredDecision:
+def _parse(*parts: str) -> KeywordDecision:
     try:
         version, command, verdict, time, *path = parts
         if version != _VERSION:
             raise ValueError(version)
-        return StoredDecision(command, verdict, float(time), Keyword.of(path))
+        return KeywordDecision(Keyword.of(path), verdict, float(time), command)
     except ValueError:
         problem = "its imagetaxa:decisions is damaged, or needs a newer imagetaxa"
         raise UnreadableXmpError(problem) from None

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from lightning_app.files import folder_lock, staged
 from lightning_app.outputs.xmp import decisions, history, keywords, places
-from lightning_app.outputs.xmp.decisions import KeywordDecision, StoredDecision
+from lightning_app.outputs.xmp.decisions import KeywordDecision
 from lightning_app.outputs.xmp.embedded import Embedded
 from lightning_app.outputs.xmp.packet import EMPTY, Keyword, Packet, UnreadableXmpError
 from lightning_app.taxonomy.io import exports
@@ -40,6 +40,11 @@ class Outcome(NamedTuple):
 
 class _LeftAloneError(Exception):
     """Stops the writing of one image's sidecars. Its argument is the failed `Outcome`."""
+
+
+def keyword_of(path: Iterable[str]) -> Keyword:
+    """Return a label's path as a keyword, without the characters that readers take as syntax."""
+    return Keyword.of(map(exports.keyword, path))
 
 
 def warn_of_first_write(images: Iterable[Path]) -> None:
@@ -104,13 +109,9 @@ def _update(command: str, item: ImageKeywords, paths: list[Path], dry_run: bool)
         from lightning_app.taxonomy.category_paths import with_capitals  # It imports nltk.
 
         found = list(map(with_capitals, found))
-    leaves = decisions.most_specific(map(_keyword, found))
-    given = [
-        StoredDecision(command, verdict, float(time), _keyword(path))
-        for path, verdict, time in item.decisions
-    ]
+    leaves = decisions.most_specific(map(keyword_of, found))
     old = {path: _read(path) for path in paths if os.path.lexists(path)}
-    has_keywords = leaves or any(it.verdict != "cleared" for it in given)
+    has_keywords = leaves or any(it.verdict != "cleared" for it in item.decisions)
     if not (has_keywords or any(keywords.has_records(Packet(data)) for data in old.values())):
         return []
 
@@ -130,7 +131,7 @@ def _update(command: str, item: ImageKeywords, paths: list[Path], dry_run: bool)
 
     obstacle, outcomes = places.why_not_writable(item.image.parent), []
     for path, new in originals.items():  # A sidecar that needs nothing of ours is restored.
-        _merge(sidecar := sidecars[path], command, leaves, stored, given, existing)
+        _merge(sidecar := sidecars[path], command, leaves, stored, item.decisions, existing)
         if path in old and history.is_same(sidecar, old[path]):
             new = old[path]
         elif leaves or keywords.needs_records(sidecar):
@@ -149,8 +150,8 @@ def _merge(
     sidecar: Packet,
     command: str,
     found: list[Keyword],
-    stored: list[StoredDecision],
-    given: list[StoredDecision],
+    stored: list[KeywordDecision],
+    given: Sequence[KeywordDecision],
     existing: keywords.Existing,
 ) -> None:
     """Write the keywords `found` by `command`, and apply all decisions to both commands'."""
@@ -162,10 +163,6 @@ def _merge(
         if each == command:  # If a found `beagle` is rejected, a `dog` written earlier stays.
             own = [*found, *(it for it in own if any(map(it.is_ancestor_of, found)))]
         keywords.merge(sidecar, each, decisions.apply(latest, each, own), existing, newly_added)
-
-
-def _keyword(path: Iterable[str]) -> Keyword:
-    return Keyword.of(map(exports.keyword, path))
 
 
 def _undo(path: Path, data: bytes, names: places.Names, dry_run: bool) -> list[Outcome]:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from lightning_app.cli import main
 from lightning_app.outputs.xmp.keywords import DIGIKAM, LIGHTROOM, SUBJECT
-from lightning_app.outputs.xmp.packet import Packet
+from lightning_app.outputs.xmp.packet import Keyword, Packet
 from lightning_app.outputs.xmp.sidecars import ImageKeywords, KeywordDecision, write_sidecars
 from lightning_app.taxonomy.category_paths import category_path
 
@@ -20,7 +20,7 @@ def items(sidecar, field="hierarchicalSubject"):
 
 
 def decided(verdict, keyword, time):
-    return KeywordDecision(tuple(keyword.split("|")), verdict, time)
+    return KeywordDecision(Keyword.of(keyword.split("|")), verdict, float(time), "tag")
 
 
 @pytest.fixture
@@ -41,7 +41,8 @@ def run(photo, sidecar):
     def run(*given, command="tag"):
         paths = [tuple(it.split("|")) for it in given if isinstance(it, str)]
         found = [path[: depth + 1] for path in paths for depth in range(len(path))]
-        image = ImageKeywords(photo, found, [it for it in given if not isinstance(it, str)])
+        decisions = [it._replace(command=command) for it in given if not isinstance(it, str)]
+        image = ImageKeywords(photo, found, decisions)
         before = sidecar.exists() and sidecar.read_bytes()
         planned = write_sidecars(command, [image], dry_run=True)
         assert before == (sidecar.exists() and sidecar.read_bytes())
@@ -137,7 +138,7 @@ def test_decisions_give_the_same_keywords_in_any_order(run, seed):
     run(decided("added", "mine", 0))
     for decision in rng.sample(history, len(history)):
         run(f"top|{rng.choice(names)}", decision)
-    last = {"|".join(decision.path): decision.verdict for decision in history}
+    last = {"|".join(decision.keyword.names): decision.verdict for decision in history}
     found = {f"top|{name}" for name in rng.sample(names, 2)}
     expected = {it for it in found | last.keys() if last.get(it) == "added"}
     expected |= {it for it in found if last.get(it) != "rejected"}
@@ -165,13 +166,15 @@ def test_a_record_that_cannot_be_read_is_left_alone(run, photo, sidecar, item):
 
 WRITER = """
 import pathlib, sys
-from lightning_app.outputs.xmp.sidecars import ImageKeywords, KeywordDecision, write_sidecars
+from lightning_app.outputs.xmp.decisions import KeywordDecision
+from lightning_app.outputs.xmp.sidecars import ImageKeywords, keyword_of, write_sidecars
 
 def images():
     for path in sorted(pathlib.Path(sys.argv[2]).glob("*.jpg")):
         print(flush=True)
         input()
-        yield ImageKeywords(path, [], [KeywordDecision((sys.argv[1],), "added", 1)])
+        added = KeywordDecision(keyword_of([sys.argv[1]]), "added", 1.0, sys.argv[1])
+        yield ImageKeywords(path, [], [added])
 
 assert all(it.action != "failed" for it in write_sidecars(sys.argv[1], images(), False))
 """
