@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
@@ -22,30 +23,6 @@ from lightning_app.outputs.exports.staging import as_utf8
 _OPSET = 20
 _MAX_WEIGHT_BYTES = 1.9e9  # An ONNX file holds 2 GiB.
 _MAX_PROBE_ERROR = 8  # in mean pixel value. Libraries differ by a pixel in where they crop.
-
-# Pillow's and torch's resizing, of one image. Theirs has the cubic coefficient -0.5.
-_RESIZE = """
-resize (uint8[H, W, 3] rgb) => (float[1, 3, {side}, {side}] {name}) {{
-    zero = Constant<value_float = 0.0>()
-    white = Constant<value_float = 255.0>()
-    first = Constant<value_ints = [0]>()
-    square = Constant<value_ints = [{side}, {side}]>()
-    shorter = Constant<value_int = {shorter}>()
-    edges = Shape<end = 2>(rgb)
-    least = ReduceMin(edges)
-    scaled = Mul(edges, shorter)
-    in_proportion = Div(scaled, least)
-    channels = Transpose<perm = [2, 0, 1]>(rgb)
-    batch = Unsqueeze(channels, first)
-    planes = Cast<to = 1>(batch)
-    resized = Resize<
-        mode = "{mode}", antialias = 1, cubic_coeff_a = -0.5, exclude_outside = 1, axes = [2, 3]
-    >(planes, , , {size})
-    cropped = CenterCropPad<axes = [2, 3]>(resized, square)
-    clipped = Clip(cropped, zero, white)
-    {name} = Round(clipped)
-}}
-"""
 
 
 class ImageScorer(NamedTuple):
@@ -64,17 +41,18 @@ class ImageScorer(NamedTuple):
     score: Callable[..., Tensor]
 
 
-class _Traced(nn.Module):
-    """An `ImageScorer`, from each encoder's resized pixels [1, 3, S, S] to scores [C]."""
+class _OneImage(nn.Module):
+    """An `ImageScorer` with its preprocessing, from a uint8 image [H, W, 3] to scores [C]."""
 
     def __init__(self, scorer: ImageScorer) -> None:
         super().__init__()
         self.backbones, self.score = nn.ModuleList(scorer.backbones), scorer.score
-        self.steps = [encoder.preprocess.normalise for encoder in scorer.encoders]
+        self.steps = [(_resizer(it), it.preprocess.normalise) for it in scorer.encoders]
 
-    def forward(self, *pixels: Tensor) -> Tensor:
-        parts = zip(self.backbones, self.steps, pixels, strict=True)
-        return self.score(*(model(normalise(it)) for model, normalise, it in parts))[0].clamp(0, 1)
+    def forward(self, rgb: Tensor) -> Tensor:
+        pixels = [normalise(_resize(rgb, resizer)) for resizer, normalise in self.steps]
+        outputs = [model(it) for model, it in zip(self.backbones, pixels, strict=True)]
+        return self.score(*outputs)[0].clamp(0, 1)
 
 
 def require_onnx() -> None:
@@ -94,17 +72,11 @@ def write_onnx(scorer: ImageScorer, out: Path) -> None:
     import onnx
     from onnx import TensorProto, helper
 
-    traced = _Traced(scorer).eval()
-    if sum(weights.nbytes for weights in traced.parameters()) > _MAX_WEIGHT_BYTES:
+    module = _OneImage(scorer).eval()
+    if sum(weights.nbytes for weights in module.parameters()) > _MAX_WEIGHT_BYTES:
         raise InputError("The models are too large for an ONNX file of 2 GB: use smaller ones.")
-    resizers = {f"pixels_{at}": _resizer(it) for at, it in enumerate(scorer.encoders)}
-    model = _trace(traced, {name: it.side for name, it in resizers.items()})
-
-    graph, nodes = model.graph, []
-    for name, resizer in resizers.items():
-        nodes += _resize_nodes(name, resizer)
-    one_image = helper.make_tensor_value_info("rgb", TensorProto.UINT8, ["H", "W", 3])
-    body = helper.make_graph([*nodes, *graph.node], "one_image", [one_image], graph.output)
+    graph = (model := _trace(module)).graph
+    body = helper.make_graph(graph.node, "one_image", graph.input, graph.output)
     scan = helper.make_node("Scan", ["image"], ["scores"], body=body, num_scan_inputs=1)
     image = helper.make_tensor_value_info("image", TensorProto.UINT8, ["N", "H", "W", 3])
     scores = helper.make_tensor_value_info("scores", TensorProto.FLOAT, ["N", len(scorer.names)])
@@ -117,14 +89,14 @@ def write_onnx(scorer: ImageScorer, out: Path) -> None:
         (folder / "labels.txt").write_bytes(as_utf8("\n".join(scorer.names) + "\n").encode())
 
 
-def _trace(traced: nn.Module, sides: dict[str, int]) -> Any:
-    """Convert a module to a `ModelProto`. `sides` has the side of each named input's pixels."""
-    pixels = tuple(torch.zeros(1, 3, side, side) for side in sides.values())
+def _trace(module: _OneImage) -> Any:
+    """Convert a module to a `ModelProto` that takes an image of any height and width."""
+    example, edges = torch.zeros(48, 64, 3, dtype=torch.uint8), {0: "height", 1: "width"}
     for library in ("torch.onnx", "onnxscript"):
         logging.getLogger(library).setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         program: Any = torch.onnx.export(
-            traced, pixels, input_names=list(sides), opset_version=_OPSET, verbose=False
+            module, (example,), dynamic_shapes=[edges], opset_version=_OPSET, verbose=False
         )
     model = program.model_proto
     for node in model.graph.node:  # Its stack trace would reveal the user's paths.
@@ -148,19 +120,13 @@ def _resizer(encoder: ImageEncoder) -> PlainProcessor:
     return PlainProcessor(side, *min(errors, key=errors.__getitem__), [], [])
 
 
-def _resize_nodes(name: str, resizer: PlainProcessor) -> list[Any]:
-    """Return the nodes that compute the pixels `name` from the image `rgb`."""
-    import onnx
-
-    text = _RESIZE.format(
-        name=name,
-        side=resizer.side,
-        shorter=resizer.shorter_side or 0,
-        size="in_proportion" if resizer.shorter_side else "square",
-        mode=resizer.mode.removeprefix("bi"),
-    )
-    graph = onnx.parser.parse_graph(text)
-    graph = onnx.compose.add_prefix_graph(
-        graph, f"{name}/", rename_inputs=False, rename_outputs=False
-    )
-    return list(graph.node)
+def _resize(rgb: Tensor, resizer: PlainProcessor) -> Tensor:
+    """Do as `resizer` does, in steps that can be traced for any size. Returns [1, 3, S, S]."""
+    side, edges = resizer.side, rgb.shape[:2]
+    size = [side, side]
+    if resizer.shorter_side:
+        size = [edge * resizer.shorter_side // torch.sym_min(*edges) for edge in edges]
+    planes = rgb.permute(2, 0, 1)[None].float()
+    resized = F.interpolate(planes, size, mode=resizer.mode, antialias=True)
+    rows, columns = (torch.arange(side) + (edge - side) // 2 for edge in size)  # the central crop
+    return resized.index_select(2, rows).index_select(3, columns).clamp(0, 255).round()

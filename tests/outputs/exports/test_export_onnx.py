@@ -2,14 +2,19 @@
 
 import csv
 import json
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from PIL import Image
 
 from imagetaxa import Review
+from lightning_app.embedding.processor import PlainProcessor
+from lightning_app.outputs.exports.onnx_model import ImageScorer, write_onnx
 
 SIZES = [(48, 40), (21, 90), (301, 200)]
 COLOURS = ["red", "blue", "lime"]
@@ -47,6 +52,19 @@ def exported_scores(imagetaxa, run):
         for path, row in zip(paths, rows, strict=True):
             scores[path.name] = dict(zip(names, row, strict=True))
     return scores
+
+
+@pytest.mark.parametrize(("shorter_side", "mode"), [(None, "bilinear"), (18, "bicubic")])
+def test_an_image_of_any_size_is_resized_as_the_models_own_processor_does(shorter_side, mode):
+    resize = partial(PlainProcessor(16, shorter_side, mode, [], []), normalise=False)
+    steps = SimpleNamespace(side=16, resize=resize, normalise=lambda pixels: pixels / 255)
+    encoders, names = [SimpleNamespace(preprocess=steps)], list(map(str, range(3 * 16 * 16)))
+    write_onnx(ImageScorer(names, encoders, [torch.nn.Flatten()], lambda it: it), Path("model"))
+    session, random = onnxruntime.InferenceSession("model/model.onnx"), np.random.default_rng(0)
+    for size in [(1, 1), (1, 40), (16, 16), (18, 18), (18, 31), (90, 21), (600, 900)]:
+        image = random.integers(40, 216, (*size, 3), np.uint8)
+        [[pixels]] = session.run(["scores"], {"image": image[None]})
+        assert 255 * pixels == pytest.approx(resize(Image.fromarray(image)).flatten(), abs=1.01)
 
 
 @pytest.mark.parametrize("is_reviewed", [False, True])
