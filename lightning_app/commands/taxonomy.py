@@ -1,4 +1,4 @@
-"""`imagetaxa taxonomy`: build, extend, print and export trees."""
+"""`imagetaxa taxonomy`: build, extend, print and export trees, and generate the shipped data."""
 
 import argparse
 from collections.abc import Callable
@@ -68,6 +68,16 @@ def register(commands: Commands) -> None:
     export.add_argument(
         "--out", type=Path, required=True, metavar="FILE", help=".ttl for SKOS, .txt for Lightroom"
     )
+
+    default = add_action(
+        "default", _default, "make the default tree from WordNet and the outline of everyday words"
+    )
+    default.add_argument("--out", type=Path, required=True, metavar="FILE", help="a JSON file")
+
+    sensitive = add_action(
+        "sensitive", _sensitive, "derive the sensitive senses and names from WordNet"
+    )
+    sensitive.add_argument("--out", type=Path, required=True, metavar="FILE", help="a JSON file")
 
 
 def _add_growth_options(parser: argparse.ArgumentParser) -> None:
@@ -171,3 +181,19 @@ def _show(options: argparse.Namespace) -> None:
             raise InputError(f"No tag is named {options.under!r}: look for it with --search.")
         lines = indented(tree, top, options.levels)
     print_lines(lines)
+
+
+def _default(options: argparse.Namespace) -> None:
+    from lightning_app.taxonomy.build.default_rules import build_default_tree
+
+    tree = build_default_tree()
+    write_tree(tree, options.out)
+    sensitive = sum(tag.sensitive for tag in tree.tags)
+    print(f"{options.out}: {len(tree)} tags, {sensitive} of them sensitive")
+
+
+def _sensitive(options: argparse.Namespace) -> None:
+    from lightning_app.taxonomy.build.sensitive_rules import write_sensitive
+
+    write_sensitive(options.out)
+    print(options.out)

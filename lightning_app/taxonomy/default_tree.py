@@ -1,4 +1,4 @@
-"""The tree used when the user gives none. `tools/default_tree.py` generates its file."""
+"""The tree used when the user gives none. `build/default_rules.py` generates its file."""
 
 from collections.abc import Iterable
 from functools import cache

@@ -1,7 +1,7 @@
 """Senses and names that are not used as labels unless the user asks for them.
 
 They cover race, ethnicity and nationality, people's religion, sex and sexuality, pregnancy, illness
-and disability, imprisonment, and slurs and insults. `tools/sensitive.py` derives them from
+and disability, imprisonment, and slurs and insults. `build/sensitive_rules.py` derives them from
 WordNet. That takes seconds, so the result is shipped as a file.
 """
 

@@ -1,8 +1,8 @@
 import pytest
 
+from lightning_app.cli import main
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.sensitive import SHIPPED, is_sensitive, sensitive_names
-from tools.sensitive import write_sensitive
 
 
 @pytest.mark.parametrize(
@@ -42,5 +42,5 @@ def test_sensitive_names_are_a_small_part_of_the_vocabulary():
 
 
 def test_the_shipped_file_is_up_to_date(tmp_path):
-    write_sensitive(tmp_path / "made.json")
+    main(["taxonomy", "sensitive", "--out", str(tmp_path / "made.json")])
     assert (tmp_path / "made.json").read_text().split("\n") == SHIPPED.read_text().split("\n")

@@ -1,12 +1,12 @@
 import pytest
 
 from lightning_app.cli import main
+from lightning_app.taxonomy.build.outline import read_outline
 from lightning_app.taxonomy.default_tree import SHIPPED, default_tree
 from lightning_app.taxonomy.sensitive import is_sensitive, sensitive_names
 from lightning_app.taxonomy.tree_files import read_tree
 from lightning_app.taxonomy.wordnet import normalise
 from lightning_app.taxonomy.words.depictable import depictable_senses
-from tools.default_tree import build_default_tree, read_outline
 
 
 def test_size_depth_and_definitions():
@@ -72,8 +72,9 @@ def test_a_tag_that_states_a_sensitive_one_is_hidden_from_tags_and_categories(na
         assert not depictable_senses(name, False)
 
 
-def test_the_shipped_file_is_up_to_date():
-    assert build_default_tree().tags == read_tree(SHIPPED).tags
+def test_the_shipped_file_is_up_to_date(tmp_path):
+    main(["taxonomy", "default", "--out", str(tmp_path / "made.json")])
+    assert read_tree(tmp_path / "made.json").tags == read_tree(SHIPPED).tags
 
 
 def test_an_outline_word_takes_the_sense_of_its_group_unless_overridden(tmp_path):

@@ -1,1 +1,1 @@
-"""Building and growing trees."""
+"""Building and growing trees, including the default tree."""

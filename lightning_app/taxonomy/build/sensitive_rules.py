@@ -1,4 +1,4 @@
-"""Write the sensitive senses and names, from WordNet's hierarchy, usage notes and glosses.
+"""Derive the sensitive senses and names from WordNet's hierarchy, usage notes and glosses.
 
 The roots and exceptions are model-written. In doubt, they mark a word as sensitive.
 """
@@ -11,7 +11,6 @@ from nltk.corpus.reader.wordnet import Synset
 
 from lightning_app.files import write_atomic
 from lightning_app.taxonomy import wordnet
-from lightning_app.taxonomy.sensitive import SHIPPED
 
 # These synsets and all their hyponyms are sensitive.
 _ROOTS = {
@@ -164,8 +163,3 @@ def _with_hyponyms(names: str) -> set[Synset]:
     """Return the synsets with these nltk names, and all their direct and indirect hyponyms."""
     roots = list(map(wordnet.wordnet().synset, names.split()))
     return {*roots, *(below for root in roots for below in root.closure(Synset.hyponyms))}
-
-
-if __name__ == "__main__":
-    write_sensitive(SHIPPED)
-    print(SHIPPED)
