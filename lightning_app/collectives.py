@@ -56,45 +56,32 @@ def gather_to_all_ranks(items: list[T]) -> list[T]:
     return [item for rank_items in gathered for item in rank_items]
 
 
-def broadcast_from_rank_zero(work: Callable[[], T]) -> T:
-    """Run `work` on rank 0 only, and return its result on every rank.
+def run_on_every_rank(work: Callable[[], T]) -> T:
+    """Run `work`, and return this rank's result.
 
-    If it raises an exception, every rank raises it, so that none hangs.
+    An exception on any rank is raised on all, so that none hangs.
     """
-    if not dist.is_initialized():
-        return work()
-    outcome: list[Any] = [None]
-    if dist.get_rank() == 0:
-        try:
-            outcome = [work()]
-        except Exception as error:
-            outcome = [error]
-    dist.broadcast_object_list(outcome, src=0, group=_group())
-    if isinstance(outcome[0], Exception):
-        raise outcome[0]
-    return outcome[0]
+    try:
+        result = work()
+    except Exception as error:
+        gather_to_all_ranks([error])
+        raise
+    if errors := gather_to_all_ranks([]):
+        raise errors[0]
+    return result
 
 
 def run_on_rank_zero(work: Callable[[], T]) -> T | None:
-    """Run `work` on rank 0 only, and return its result there and None on the other ranks.
-
-    This avoids broadcasting a large result. An exception is still raised on every rank.
-    """
-    results: list[T] = []
-    broadcast_from_rank_zero(lambda: results.append(work()))
-    return results[0] if results else None
+    """Return the result of `work` on rank 0, and None on the others. All raise its exception."""
+    is_zero = not dist.is_initialized() or dist.get_rank() == 0
+    return run_on_every_rank(work if is_zero else lambda: None)
 
 
-def run_on_every_rank(work: Callable[[], T]) -> T:
-    """Run `work`, and return this rank's result. An exception on any rank is raised on all."""
-    results: list[T] = []
-    errors: list[Exception] = []
-    try:
-        results.append(work())
-    except Exception as error:
-        errors.append(error)
-    if failures := gather_to_all_ranks(errors):
-        raise (errors or failures)[0]
+def broadcast_from_rank_zero(work: Callable[[], T]) -> T:
+    """Run `work` on rank 0 only, and return its result, or raise its exception, on every rank."""
+    results: list[Any] = [run_on_rank_zero(work)]
+    if dist.is_initialized():
+        dist.broadcast_object_list(results, src=0, group=_group())
     return results[0]
 
 

@@ -37,9 +37,7 @@ def edited_categories(run: Run, found: pd.DataFrame, categories: object, images:
     current, old_names = set(renamed.values()), dict(zip(run.keys, run.names(), strict=True))
     rows = _image_rows(images, "images", old_names)
     if rows is None:
-        rows = pd.DataFrame(
-            {"key": list(old_names), "name": list(old_names.values())}, dtype=object
-        )
+        rows = pd.DataFrame(old_names.items(), columns=["key", "name"], dtype=object)
     names: dict[str, str] = {}
     for key, typed in zip(rows["key"], rows["name"], strict=True):
         # An image follows its category's new name, as does one that was moved to that category.
@@ -47,9 +45,12 @@ def edited_categories(run: Run, found: pd.DataFrame, categories: object, images:
         name = renamed.get(typed) if follows else typed
         if name is not None and names.setdefault(key, name) != name:
             raise InputError(f"`images` names {key} both {names[key]} and {name}: keep one row.")
-    changed = [(key, "named", (name,)) for key, name in names.items() if name != old_names[key]]
-    edited = _decided(_with_values(run, rows), changed)
-    return edited.without({key: _DROPPED for key in run.keys if key not in names})
+    changed = [(key, name) for key, name in names.items() if name != old_names[key]]
+    # The keys serve as the pictures, so that copies of one picture may get different names.
+    decisions = [Decision(now(), "named", (name,), key, key) for key, name in changed]
+    edited = apply_decisions(replace(_with_values(run, rows), pictures=run.keys), decisions)
+    dropped = {key: _DROPPED for key in run.keys if key not in names}
+    return replace(edited, pictures=run.pictures).without(dropped)
 
 
 def edited_tags(run: Run, tags: object) -> Run:
@@ -75,14 +76,6 @@ def edited_tags(run: Run, tags: object) -> Run:
         decisions[decision.key].append(decision)
     dropped = {key: _DROPPED for key, own in old.items() if own and not labelled[key]}
     return replace(edited, decisions=decisions).without(dropped)
-
-
-def _decided(run: Run, changed: Iterable[tuple[str, Any, TagPath]]) -> Run:
-    """Apply (key, verdict, path) as decisions. They go by key, so that copies may differ."""
-    decisions = [Decision(now(), verdict, path, key, key) for key, verdict, path in changed]
-    return replace(
-        apply_decisions(replace(run, pictures=run.keys), decisions), pictures=run.pictures
-    )
 
 
 def _with_values(run: Run, rows: pd.DataFrame) -> Run:

@@ -34,7 +34,7 @@ from lightning_app.outputs.results_folder import remove_result, write_result
 from lightning_app.outputs.tables import format_metrics
 
 # Options that only some loops have. The modules store their predictions and print their metrics.
-_LOOPS_WITH = {"return_predictions": {"predict"}, "verbose": {"validate", "test"}}
+_OUTPUT_OPTIONS = {"return_predictions", "verbose"}
 
 
 class ImagetaxaCLI(LightningCLI):
@@ -54,10 +54,10 @@ class ImagetaxaCLI(LightningCLI):
         parser.set_defaults({"trainer.logger": False, "trainer.use_distributed_sampler": False})
 
     def before_instantiate_classes(self) -> None:
-        config = self.config[self.config.subcommand]
-        for option in _LOOPS_WITH.keys() & set(config.keys()):
+        config = self.config[self.loop]
+        for option in _OUTPUT_OPTIONS & set(config.keys()):
             config[option] = False
-        config.out = str(results_folder(Path(config.out), self.config.subcommand))
+        config.out = str(results_folder(Path(config.out), self.loop))
         config.trainer.default_root_dir = config.out
 
     def instantiate_classes(self) -> None:
@@ -68,13 +68,13 @@ class ImagetaxaCLI(LightningCLI):
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         callbacks: list[Callback] = [StopOnSigterm()]
-        settings = self.config_init[self.config.subcommand].trainer
+        settings = self.config_init[self.loop].trainer
         if settings.enable_progress_bar is not False:
             callbacks.append(ProgressBar())
         self.trainer_defaults = {"callbacks": callbacks}
         trainer = super().instantiate_trainer(**machine.trainer_overrides(settings), **kwargs)
         machine.check_ranks(trainer)
-        if self.config.subcommand == "fit":
+        if self.loop == "fit":
             _check_one_kind_of_fit(trainer)
         return trainer
 
@@ -138,7 +138,7 @@ def run(
     """
     _silence_libraries()
     limit_threads()
-    args = [f"--config={_config_argument(path, loop)}" for path in configs]
+    args = [f"--config={_config_argument(path)}" for path in configs]
     # As a JSON config, a value keeps its type: a folder called `null` or `2024` stays text.
     args += [f"--config={json.dumps(nested(values), ensure_ascii=False)}", *settings]
     try:
@@ -164,7 +164,7 @@ def _check_one_kind_of_fit(trainer: Trainer) -> None:
         raise InputError(f"{folder} holds another model's {min(found)}: choose another --out.")
 
 
-def _config_argument(path: Path, loop: str) -> str:
+def _config_argument(path: Path) -> str:
     """Return a config's path or, if it is not ASCII or needs a change, its text.
 
     jsonargparse would open the file in the locale's encoding, which on Windows is not UTF-8.
@@ -172,8 +172,7 @@ def _config_argument(path: Path, loop: str) -> str:
     text = read_text(path)
     with suppress(yaml.YAMLError):  # jsonargparse reports it.
         if isinstance(config := yaml.safe_load(text), dict):
-            foreign = {option for option, loops in _LOOPS_WITH.items() if loop not in loops}
-            changed = {key: value for key, value in upgraded(config).items() if key not in foreign}
+            changed = {k: it for k, it in upgraded(config).items() if k not in _OUTPUT_OPTIONS}
             if changed != config:
                 return yaml.safe_dump(changed, allow_unicode=True)
     return str(path) if path.read_bytes().isascii() else f"{text}\n"
@@ -185,10 +184,10 @@ def _to_input_error(error: BaseException) -> InputError:
     jsonargparse writes errors on many lines, and wraps those that constructors raise.
     """
     cause: BaseException | None = error
-    while cause and not isinstance(cause, InputError):
+    while cause:
+        if isinstance(cause, InputError):
+            return cause
         cause = cause.__cause__
-    if isinstance(cause, InputError):
-        return cause
     return InputError(f"Bad setting: {' '.join(str(error).split())}")
 
 

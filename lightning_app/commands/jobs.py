@@ -86,10 +86,13 @@ def _run(command: str, options: argparse.Namespace) -> None:
     if issubclass(settings_class, TreeSettings) and options.checkpoint is not None:
         values |= {"model.checkpoint": None, "ckpt_path": str(find_tagger(options.checkpoint))}
     values = trainer.given_values(values, options.settings)
-    own = _parse_settings(settings_class, options.settings)
+    own, path = _parse_settings(settings_class, options.settings), trainer.find_config(command)
     if own is None or _has_several_devices():
-        return trainer.run_loop("predict", [command], values, options.settings)
-    config = yaml.safe_load(read_text(trainer.find_config(command)))
+        from lightning_app.commands import engine
+
+        engine.run("predict", [path], values, options.settings)
+        return
+    config = yaml.safe_load(read_text(path))
     changes = trainer.nested(values | own)
     data = {"images": None} | config["data"].get("init_args", {})
     data |= changes.get("data", {}).get("init_args", {})
@@ -98,7 +101,7 @@ def _run(command: str, options: argparse.Namespace) -> None:
     config["model"]["init_args"], config["data"]["init_args"] = asdict(settings), data
     if isinstance(settings, TreeSettings) and (checkpoint := values.get("ckpt_path")):
         config["ckpt_path"], settings = checkpoint, replace(settings, checkpoint=checkpoint)
-    return _run_here(resolve_name(job_class), settings, config | {"out": str(out)})
+    _run_here(resolve_name(job_class), settings, config | {"out": str(out)})
 
 
 def _run_here(job_class: type["Job[Any]"], settings: Settings, config: Mapping[str, Any]) -> None:

@@ -64,24 +64,6 @@ def split_settings(args: Iterable[str]) -> tuple[list[str], list[str]]:
     return command_args, settings
 
 
-def run_loop(
-    loop: str, configs: Iterable[str], values: Mapping[str, Any], settings: Iterable[str] = ()
-) -> None:
-    """Run a Lightning loop. Later sources of settings override earlier ones.
-
-    Args:
-        loop: `fit`, `validate`, `test` or `predict`.
-        configs: Paths of YAML files, or names of bundled configs.
-        values: Values by dotted config key, such as `model.k`. None keeps the config's value.
-        settings: Further command-line arguments for LightningCLI.
-    """
-    paths, settings = [find_config(name) for name in configs], list(settings)
-    given = given_values(values, [*map(str, paths), *settings])
-    from lightning_app.commands import engine
-
-    engine.run(loop, paths, given, settings)
-
-
 def given_values(values: Mapping[str, Any], arguments: Iterable[str]) -> dict[str, Any]:
     """Return the values that are not None. Refuse any, or any argument, that YAML cannot hold."""
     given = {key: value for key, value in values.items() if value is not None}
@@ -116,29 +98,34 @@ def find_config(name: str) -> Path:
 def _run(options: argparse.Namespace) -> None:
     """Run the chosen loop. Without `--config`, use the config that is beside the checkpoint."""
     loop, settings = options.loop, options.settings
-    configs = [str(find_config(name)) for name in options.config or []]
+    configs = [find_config(name) for name in options.config or []]
     values: dict[str, Any] = {}
     if loop == "fit" and not configs and options.ckpt_path is None:
         raise InputError("Say what to train: `fit --config hitag.yaml`, or --ckpt_path to resume.")
     if loop == "fit" and options.ckpt_path == "last" and (stopped := _stopped_fit()):
         print("The latest fit stopped before its first checkpoint: restarting it.", file=sys.stderr)
         if not configs:
-            configs, values["out"] = [str(stopped)], str(stopped.parent)
+            configs, values["out"] = [stopped], str(stopped.parent)
     elif options.ckpt_path is not None or not configs:
         checkpoint = find_checkpoint("last" if options.ckpt_path is None else options.ckpt_path)
         read_checkpoint(checkpoint)
         print(f"Using {checkpoint}", file=sys.stderr)
         values["ckpt_path"] = str(checkpoint)
         if not configs:
-            config = _config_beside(checkpoint)
-            configs = [str(config)]
+            if not (config := config_of(checkpoint)).is_file():
+                raise InputError(f"There is no config.yaml beside {checkpoint}: give --config.")
+            configs = [config]
             values["out"] = str(config.parent if loop == "fit" else config.parent / loop)
-            settings = [*_overrides_after_fit(loop, config, settings), *settings]
+            if loop != "fit":
+                settings = [*_overrides_after_fit(loop, config, settings), *settings]
     if options.out is not None:
         values["out"] = options.out
     if loop == "fit" and "out" in values:
         remember_fit(values["out"])
-    run_loop(loop, configs, values, settings)
+    given = given_values(values, [*map(str, configs), *settings])
+    from lightning_app.commands import engine
+
+    engine.run(loop, configs, given, settings)
 
 
 def _stopped_fit() -> Path | None:
@@ -147,20 +134,11 @@ def _stopped_fit() -> Path | None:
     return config if is_result(config) else None
 
 
-def _config_beside(checkpoint: Path) -> Path:
-    config = config_of(checkpoint)
-    if not config.is_file():
-        raise InputError(f"There is no config.yaml beside {checkpoint}: name one with --config.")
-    return config
-
-
 def _overrides_after_fit(loop: str, config: Path, settings: list[str]) -> list[str]:
     """Return the settings to override when another loop reuses a fit's config.
 
     Prints a warning if the model is about to be scored on its training images.
     """
-    if loop == "fit":
-        return []
     if any(re.match(r"--data\.(init_args\.)?images", setting) for setting in settings):
         return ["--trainer.logger=false", "--data.val_images=null", "--data.labels=null"]
     held_out = re.search(r"val_images(?!: null)", " ".join([read_text(config), *settings]))

@@ -17,7 +17,6 @@ from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.taxonomy.words.vocabulary import prompt
 from lightning_app.vectors.kmeans import UNLABELLED
-from lightning_app.vectors.rows import UnitRows
 
 
 class Finding(NamedTuple):
@@ -95,7 +94,7 @@ def run_audit(
     """
     keys, embeddings, features = images.keys, images.embeddings, images.features
     classes, splits = classes_and_splits(source, keys, images.truth, labels)
-    finder = DuplicateFinder([UnitRows(embeddings), UnitRows(features)], source, keys)
+    finder = DuplicateFinder(images.views, source, keys)
     prompts = list(map(prompt, classes.names))
     texts = embed_texts(encoder, prompts) if len(prompts) > 1 else None
     errors = find_label_errors(classes.labels, embeddings, features, texts, finder.groups())

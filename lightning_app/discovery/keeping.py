@@ -60,8 +60,9 @@ def keep_categories(
 
     # A cluster that mostly went to the user's categories would remain as a small twin of them.
     is_absorbed = np.bincount(found.assignments, is_kept) > found.sizes / 2
-    homes = most_common_by(earlier_names, found.assignments.tolist())
-    owners = most_common_by(found.assignments[is_kept].tolist(), compress(earlier_names, is_kept))
+    usual_cluster = most_common_by(earlier_names, found.assignments.tolist())
+    kept_names = compress(earlier_names, is_kept)
+    usual_kept_name = most_common_by(found.assignments[is_kept].tolist(), kept_names)
     labels = {normalise(label.name): label for label in found.labels} | dict(memory.kept)
     names = [normalise(name) for name in found.names()]
     for row, (name, decision) in enumerate(zip(earlier_names, decisions, strict=True)):
@@ -71,13 +72,13 @@ def keep_categories(
         if is_kept[row] or not name:
             names[row] = normalise(name) or names[row]
         elif is_absorbed[cluster] and not is_reused:
-            if is_absorbed[homes[name]]:  # The method merged its category with the user's.
+            if is_absorbed[usual_cluster[name]]:  # The method merged its category with the user's.
                 names[row] = normalise(name)
                 labels[names[row]] = labels.get(names[row]) or category_named(name)
             elif decision:
-                names[row] = normalise(found.labels[homes[name]].name)
+                names[row] = normalise(found.labels[usual_cluster[name]].name)
             else:
-                names[row] = normalise(owners[cluster])
+                names[row] = normalise(usual_kept_name[cluster])
     columns = {name: column for column, name in enumerate(labels)}
     assignments = np.array([columns[name] for name in names])
     return found.with_categories(list(labels.values()), assignments, found.scores.data)

@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_app.collectives import broadcast_from_rank_zero, gather_to_rank_zero
 from lightning_app.data.tags import HOW_TO_TAG, true_tags
 from lightning_app.embedding.stage import Batch
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, first_few
 from lightning_app.metrics.tagging import TaggingMetrics
 from lightning_app.outputs.results_folder import staged_results
 from lightning_app.outputs.tables import write_metrics, write_skipped
@@ -43,21 +43,17 @@ class TrueTags:
         """Gather the records from all ranks, write them and any metrics, and log warnings."""
         skipped = set(gather_to_rank_zero(list(self.skipped)))
         unknown = sorted(set(gather_to_rank_zero(list(self.unknown))))
+        if skipped:  # Only rank 0 has any.
+            log.warning(f"{len(skipped):,} images could not be read: see {out / 'skipped.csv'}.")
+        if unknown:
+            examples = first_few(map(repr, unknown))
+            log.warning(f"{len(unknown):,} tags were ignored, as the tree lacks them: {examples}.")
 
         def write() -> None:
             with staged_results(out) as stage:
                 write_skipped(stage, skipped)
                 if metrics:
                     write_metrics(stage, metrics)
-            if skipped:
-                log.warning(
-                    f"{len(skipped):,} images could not be read: see {out / 'skipped.csv'}."
-                )
-            if unknown:
-                examples = ", ".join(map(repr, unknown[:5]))
-                log.warning(
-                    f"{len(unknown):,} tags were ignored, as the tree lacks them: {examples}."
-                )
 
         broadcast_from_rank_zero(write)
 
