@@ -284,7 +284,8 @@ def test_annotated_shards_train_a_tagger():
     run(f"tag new --checkpoint last --threshold 0 {CPU} --out tagged")
     names = {tag["name"] for tag in read("tree.json")["tags"]}
     assert read("tagged/tags.jsonl")[0]["tags"].keys() == names
-    assert read("tagged/config.yaml")["ckpt_path"] == str(Path("out/last.ckpt").resolve())
+    used = read("tagged/config.yaml")["model"]["init_args"]["checkpoint"]
+    assert used == str(Path("out/last.ckpt").resolve())
 
 
 def test_old_runs_export_as_they_did():

@@ -241,9 +241,9 @@ def _earlier_run(earlier: File | Categories) -> dict[str, Any]:
         raise InputError("Give a result of `discover`, or the folder that it wrote.")
     folder, models = RunFolder(Path(earlier).expanduser()), {}
     # Without a config, the default models are still checked against the catalogue's digests.
-    with suppress(InputError, LookupError):
-        stored = folder.config["model"]["init_args"]
-        models = {name: folder.find_file(stored[name]) for name in MODEL_SETTINGS if stored[name]}
+    with suppress(InputError):
+        stored = folder.settings
+        models = {it: folder.find_file(stored[it]) for it in MODEL_SETTINGS if stored.get(it)}
     return {**models, **Classifier.load(folder.path).model_names, "into": folder.path}
 
 

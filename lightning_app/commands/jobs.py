@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import Field, asdict, fields, is_dataclass, replace
+from dataclasses import Field, asdict, fields, is_dataclass
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -17,7 +17,7 @@ from lightning_app.commands.arguments import Commands, add_images, positive
 from lightning_app.commands.xmp import print_outcomes
 from lightning_app.files import read_text
 from lightning_app.jobs import settings as job_settings
-from lightning_app.jobs.checkpoints import find_tagger
+from lightning_app.jobs.checkpoints import find_checkpoint
 from lightning_app.jobs.settings import Settings, TreeSettings, help_texts
 from lightning_app.outputs.fit_folder import results_folder
 
@@ -84,7 +84,7 @@ def _run(command: str, options: argparse.Namespace) -> None:
     values = {f"model.{it.name}": getattr(options, it.name, None) for it in fields(settings_class)}
     values |= {"data.images": options.images or None, "out": options.out}
     if issubclass(settings_class, TreeSettings) and options.checkpoint is not None:
-        values |= {"model.checkpoint": None, "ckpt_path": str(find_tagger(options.checkpoint))}
+        values["model.checkpoint"] = str(find_checkpoint(options.checkpoint))  # `last` may change.
     values = trainer.given_values(values, options.settings)
     own, path = _parse_settings(settings_class, options.settings), trainer.find_config(command)
     if own is None or _has_several_devices():
@@ -99,8 +99,6 @@ def _run(command: str, options: argparse.Namespace) -> None:
     settings = settings_class(**changes.get("model", {}).get("init_args", {}))
     out = results_folder(Path(changes.get("out", config["out"])), "predict")
     config["model"]["init_args"], config["data"]["init_args"] = asdict(settings), data
-    if isinstance(settings, TreeSettings) and (checkpoint := values.get("ckpt_path")):
-        config["ckpt_path"], settings = checkpoint, replace(settings, checkpoint=checkpoint)
     _run_here(resolve_name(job_class), settings, config | {"out": str(out)})
 
 

@@ -19,10 +19,9 @@ from tqdm import tqdm
 
 from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums
 from lightning_app.vectors.neighbours import best_matches
-from lightning_app.vectors.projection import project
-from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, in_chunks
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, in_chunks, shuffled_rows
 
-_DIMENSIONS = 256
+_DIMENSIONS, _PCA_SAMPLE_SIZE = 256, 8192
 _RIVALS = 7  # the other classes that an image is compared with
 _NEIGHBOURS = 3  # in each class
 _MAX_EXEMPLARS = 256  # of each class, so that the time is linear in the number of images
@@ -75,7 +74,7 @@ def find_label_errors(
         return found
 
     views = [UnitRows(view.cpu(), rows) for view in (embeddings, features) if view is not None]
-    points = project(views, _DIMENSIONS)
+    points = _principal_components(views)
     scores, likelier, checked = _score(points, views[0], texts, classes, trusted)
     # Similar wrong labels support each other, so score again without the suspected ones.
     trusted &= scores < _MAX_TRUSTED_SCORE
@@ -84,6 +83,21 @@ def find_label_errors(
     for column, values in zip(found, (scores, scores > _MIN_SCORE, likelier, checked), strict=True):
         column[labelled] = values.numpy()[inverse]
     return found
+
+
+def _principal_components(views: list[UnitRows]) -> Tensor:
+    """Centre, normalise and join the models' embeddings, and shorten them to unit vectors."""
+
+    def joint(rows: Tensor) -> Tensor:
+        return torch.cat([F.normalize(view[rows] - view.mean, eps=1e-4) for view in views], 1)
+
+    n = len(views[0])
+    sample = joint(shuffled_rows(n)[:_PCA_SAMPLE_SIZE])
+    axes = torch.linalg.eigh(sample.T @ sample).eigenvectors[:, -min(_DIMENSIONS, n) :]
+    points = axes.new_empty(n, axes.shape[1])
+    for rows in torch.arange(n).split(CHUNK_ROWS):
+        points[rows] = F.normalize(joint(rows) @ axes)
+    return points
 
 
 def _score(
@@ -133,7 +147,7 @@ def _visual_evidence(
         candidates[rows, 1:] = best.indices
         evidence[rows, :, 0] = torch.cat([(part * others).sum(1, True), best.values], 1)
 
-    shuffled = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
+    shuffled = shuffled_rows(len(points))
     shuffled = shuffled[trusted[shuffled]]
     members, queries = _by_class(classes[shuffled], count), _by_class(candidates.flatten(), count)
     for number in tqdm(range(count), "Checking labels", delay=5, leave=False):
@@ -197,8 +211,7 @@ def _weigh(
     inputs = torch.cat([evidence, sizes.clamp(min=1).rsqrt()[..., None]], 2)
     offsets = torch.where(sizes > 0, 0, -1e4)
     rows = checked.nonzero()[:, 0]
-    rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
-    rows = rows[:_MAX_FITTING_IMAGES]
+    rows = rows[shuffled_rows(len(rows))[:_MAX_FITTING_IMAGES]]
     shares = 1 / classes[rows].bincount()[classes[rows]].double()
     importance = shares * shares.sum() / shares.square().sum()  # sums to the effective sample size
     arrays = (it[rows].double().numpy() for it in (inputs, offsets, confusions))

@@ -55,9 +55,8 @@ def typicality_and_outliers(
     has_single_images = clusters.bincount((places.bincount() == 1).float()) > 0
     if (is_all_copies := (~has_single_images[clusters] & ~blank)[places]).any():
         with_copies = _typicality(problem.views, clusters[places])
-        outliers = (with_copies < OUTLIER_RATIO * with_copies.median()).where(
-            is_all_copies, outliers
-        )
+        is_atypical = with_copies < OUTLIER_RATIO * with_copies.median()
+        outliers = is_atypical.where(is_all_copies, outliers)
     return typicality[places], outliers & problem.unlabelled
 
 

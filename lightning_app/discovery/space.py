@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.vectors.neighbours import best_matches
-from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, shuffled_rows
 from lightning_app.vectors.whitening import Whitening
 
 # Ward's method takes quadratic time and memory, so it runs on a sample.
@@ -47,10 +47,10 @@ class Space(NamedTuple):
     def __call__(self, embeddings: UnitRows, features: UnitRows) -> Tensor:
         """Project embeddings [N, D] and features [N, F] to unit vectors [N, R]."""
         points = self.projection.new_empty(len(embeddings), self.projection.shape[1])
-        for out, embedding_chunk, feature_chunk in zip(
-            points.split(CHUNK_ROWS), embeddings.split(), features.split(), strict=True
-        ):
-            out.copy_(F.normalize(self.centred(embedding_chunk, feature_chunk) @ self.projection))
+        for start in range(0, len(points), CHUNK_ROWS):
+            rows = slice(start, start + CHUNK_ROWS)
+            centred = self.centred(embeddings[rows], features[rows])
+            points[rows] = F.normalize(centred @ self.projection)
         return points
 
     def centred(self, embeddings: Tensor, features: Tensor) -> Tensor:
@@ -65,7 +65,7 @@ def choose_sample(problem: Problem, k: int, seed: int) -> Tensor:
     unlabelled images.
     """
     n = len(problem.labels)
-    order = torch.randperm(n, generator=torch.Generator().manual_seed(seed)).to(problem.labels)
+    order = shuffled_rows(n, seed).to(problem.labels)
     positions = torch.arange(n, device=order.device)
     first = positions.new_full((problem.known + 1,), n)
     first.scatter_reduce_(0, problem.labels[order] + 1, positions, "amin")

@@ -1,4 +1,4 @@
-"""Finding and reading the checkpoint that a command uses."""
+"""Finding the checkpoint that a command uses."""
 
 import hashlib
 import os
@@ -6,7 +6,6 @@ from pathlib import Path
 
 from lightning_app.errors import InputError
 from lightning_app.files import cache_folder, write_atomic
-from lightning_app.tagging.checkpoint_file import read_checkpoint
 
 
 def find_checkpoint(name: str) -> Path:
@@ -25,18 +24,6 @@ def find_checkpoint(name: str) -> Path:
     if complete := [path for path in found if not path.parent.name.startswith(".partial-")]:
         return max(complete, key=lambda path: path.stat().st_mtime_ns)
     raise InputError("There is no last.ckpt under runs/: train with `fit --config hitag.yaml`.")
-
-
-def find_tagger(name: str) -> Path:
-    """Find a checkpoint by file name or `last`, and check that it is a tagger's.
-
-    Without this check, LightningCLI would report a wrong checkpoint as an error in the settings.
-    """
-    path = find_checkpoint(name)
-    from lightning_app.tagging.checkpoint import read_header
-
-    read_header(read_checkpoint(path))
-    return path
 
 
 def remember_fit(out: str) -> None:

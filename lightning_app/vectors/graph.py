@@ -12,7 +12,7 @@ from scipy.sparse import coo_array
 from torch import Tensor
 
 from lightning_app.vectors.neighbours import nearest_neighbours
-from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, shuffled_rows
 from lightning_app.vectors.whitening import Whitening
 
 # benchmarks/quality/review.py measures these.
@@ -28,8 +28,7 @@ _SAMPLE_SIZE = 2000  # images that the projections are fitted to
 
 def embed_graph(embeddings: Tensor, features: Tensor) -> Tensor:
     """Return float16 unit vectors [N, R], from two models' embeddings [N, D] and [N, F]."""
-    order = torch.randperm(len(embeddings), generator=torch.Generator().manual_seed(0))
-    sample = order[:_SAMPLE_SIZE]
+    sample = shuffled_rows(len(embeddings))[:_SAMPLE_SIZE]
     points = _principal_components([UnitRows(embeddings), UnitRows(features)], sample)
     if len(points) > _NEIGHBOURS:
         points = _propagated(_whitened(points, sample))

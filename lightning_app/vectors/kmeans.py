@@ -46,9 +46,8 @@ def cluster_sums(values: Tensor | UnitRows, assignments: Tensor, k: int) -> Tens
 
 def cluster_means(values: Tensor | UnitRows, assignments: Tensor, k: int) -> Tensor:
     """Average `values` [N, D] within each of `k` clusters, giving [K, D]. Empty ones get zeros."""
-    return (
-        cluster_sums(values, assignments, k) / assignments.bincount(minlength=k).clamp(1)[:, None]
-    )
+    sizes = assignments.bincount(minlength=k).clamp(min=1)
+    return cluster_sums(values, assignments, k) / sizes[:, None]
 
 
 def kmeans(

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from lightning_app.hardware import usable_cores
 from lightning_app.vectors.kmeans import kmeans, nearest
-from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, in_chunks
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, in_chunks, shuffled_rows
 
 _MAX_EXACT_ROWS = 10_000
 _BLOCK_ROWS = 1024  # rows compared at a time
@@ -118,8 +118,7 @@ def _cells(codes: Tensor, min_size: int) -> tuple[Tensor, Tensor]:
         Each code's cell [N], and the next nearest cell if it is near their border, or else its own.
     """
     count = -(-len(codes) // _CELL_ROWS)
-    order = torch.randperm(len(codes), generator=torch.Generator().manual_seed(0))
-    sample = codes[order[: count * _SAMPLE_ROWS]].float()
+    sample = codes[shuffled_rows(len(codes))[: count * _SAMPLE_ROWS]].float()
     centres = kmeans(sample, count, seed=0, restarts=1).centres
     centres = centres[nearest(sample, centres).bincount(minlength=count) > min_size]
     if len(centres) < 2:

@@ -49,3 +49,8 @@ class UnitRows:
 def in_chunks(queries: Tensor | UnitRows, keys: Tensor) -> Iterable[Tensor]:
     """Split `queries` into chunks whose products with `keys` take at most 128 MB."""
     return queries.split(min(max(1, 2**25 // len(keys)), CHUNK_ROWS))
+
+
+def shuffled_rows(count: int, seed: int = 0) -> Tensor:
+    """Return the rows 0 to `count` − 1 in a random order, which depends only on the seed."""
+    return torch.randperm(count, generator=torch.Generator().manual_seed(seed))

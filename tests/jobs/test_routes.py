@@ -48,7 +48,6 @@ def assert_same_as_lightning(imagetaxa, args, monkeypatch, capsys):
     for part in ("model", "data"):
         assert own_config[part]["class_path"] == config[part]["class_path"]
         assert own_config[part]["init_args"].items() <= config[part]["init_args"].items()
-    assert own_config.get("ckpt_path") == config["ckpt_path"]
     imagetaxa("predict", "--config", out / "config.yaml")
     assert results(out)[0] == files
 

@@ -43,10 +43,8 @@ class Default(Method):
         clusters, scores = _refine(namer, *_initial_clusters(namer, options))
         names, qualifiers = namer.assign(clusters)
         scores = scores[copies].where(problem.unlabelled, 1)
-        has_copies = len(counted) < len(copies)
-        return Discovery(
-            names, clusters[copies], scores, qualifiers, counted if has_copies else None
-        )
+        originals = counted if len(counted) < len(copies) else None
+        return Discovery(names, clusters[copies], scores, qualifiers, originals)
 
 
 def _initial_clusters(namer: Namer, options: Options) -> tuple[Tensor, Tensor, Tensor]:
@@ -95,9 +93,8 @@ def _candidate_names(namer: Namer, points: Tensor, min_groups: int) -> Tensor:
     problem, lexicon = namer.problem, namer.lexicon
     if lexicon.aspect != "subject":
         return (lexicon.is_basic & lexicon.priors.isfinite()).nonzero()[:, 0]
-    count = max(
-        len(points) // (namer.tuning.neighbours + 1), problem.known, min_groups, _MIN_GROUPS
-    )
+    group_size = namer.tuning.neighbours + 1
+    count = max(len(points) // group_size, problem.known, min_groups, _MIN_GROUPS)
     groups = Hierarchy(points, problem.labels).cut(min(count, problem.most_categories))
     best, _ = namer.shortlist(namer.means(groups))
     return torch.cat([torch.arange(problem.known).to(best), best.flatten()]).unique()
