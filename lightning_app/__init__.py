@@ -1,9 +1,13 @@
 """imagetaxa: discover, name and tag what is in images that nobody has labelled."""
 
+import os
 from typing import TYPE_CHECKING
 
 from lightning_app.errors import InputError
 from lightning_app.version import __version__ as __version__
+
+# Otherwise torch's idle threads spin, which slows a run many times over on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 __all__ = [
     "Audit",

@@ -6,6 +6,7 @@ The first run downloads the models. The expected words are model-written, from t
 import io
 from functools import partial
 from importlib.resources import files
+from itertools import product
 
 import pytest
 import torch
@@ -13,13 +14,13 @@ from PIL import Image, ImageDraw
 
 from imagetaxa import discover, search, tag
 from lightning_app.data.demo import demo_shard
+from lightning_app.embedding.compiled.drafting import Drafter
+from lightning_app.embedding.compiled.text import CompiledTextTower
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE, find_model
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.index import SHIPPED, Index, embed_texts
-from lightning_app.embedding.query import load_query_encoder
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
-from lightning_app.embedding.vit import load_image_tower
 from lightning_app.tagging.zero_shot.translation import translate
 from lightning_app.taxonomy.tree import Tag
 
@@ -58,13 +59,12 @@ def test_the_shipped_indexes_match_the_pinned_weights():
     assert digests == {find_model(DEFAULT_VISION_LANGUAGE).weights_digest}
 
 
-@pytest.mark.skipif(not AUTO.int8, reason="int8 needs an x86 processor with AVX2.")
 @pytest.mark.parametrize("model", [DEFAULT_VISION_LANGUAGE, DEFAULT_SELF_SUPERVISED])
 def test_int8_is_close_to_the_exact_model_on_images_it_was_not_calibrated_on(model):
     encoder = ImageEncoder(model, AUTO)
     images = [photo("gravel.png"), photo("motorcycle_right.png").rotate(30)]
     pixels = torch.stack(list(map(encoder.preprocess, images)))
-    found, exact = encoder.backbone(pixels), load_image_tower(encoder.pretrained)(pixels)
+    found, exact = encoder.backbone(pixels), encoder.load()(pixels)
     assert encoder.runtime.int8
     assert torch.cosine_similarity(found.pooled, exact.pooled).min() > 0.97
     assert encoder.backbone(pixels[1:]).pooled.equal(found.pooled[1:])
@@ -139,18 +139,24 @@ def test_a_query_finds_its_photo_in_several_languages():
     assert {query: list(TAGS)[row] for query, row in found.items()} == queries
 
 
-def test_the_quick_query_encoder_equals_transformers():
+def test_the_compiled_text_tower_equals_transformers(empty_cache):
     texts = ["A Dog, <eos> 12 times!", "Größe: 犬が走る 😀", "a very long text " * 30]
     runtime = Runtime.create(torch.device("cpu"), "float32")
     expected = TextEncoder(DEFAULT_VISION_LANGUAGE, runtime)(texts)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(TextEncoder, "__call__")
-        found = torch.stack(list(map(load_query_encoder(DEFAULT_VISION_LANGUAGE, runtime), texts)))
+    found = CompiledTextTower(find_model(DEFAULT_VISION_LANGUAGE), torch.float32)(texts)
+    found /= found.norm(dim=1, keepdim=True)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)  # The cache is in float16.
-    assert (
-        torch.cosine_similarity(TextEncoder(DEFAULT_VISION_LANGUAGE, AUTO)(texts), expected).min()
-        > 0.998
-    )
+    encoder = TextEncoder(DEFAULT_VISION_LANGUAGE, AUTO)
+    assert encoder.is_compiled
+    assert torch.cosine_similarity(encoder(texts), expected).min() > 0.998
+
+
+def test_the_shipped_calibration_drafts_names_closely():
+    names = product(["red", "small", "northern", "wooden"], ["boat", "owl", "lily", "chair"])
+    texts = [f"a photo of a {first} {second}." for first, second in names]
+    drafts = Drafter(find_model(DEFAULT_VISION_LANGUAGE), AUTO.dtype)(texts, length=8)
+    exact = TextEncoder(DEFAULT_VISION_LANGUAGE, AUTO)(texts)
+    assert (drafts @ exact.T).argmax(1).tolist() == list(range(len(texts)))
 
 
 def test_the_demos_categories_get_plain_names():

@@ -14,10 +14,10 @@ from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.images import no_readable_images_error
 from lightning_app.data.sources import Source
 from lightning_app.embedding.image import ImageEncoder
-from lightning_app.embedding.query import load_query_encoder
 from lightning_app.embedding.regions import MAX_IMAGES_WITH_REGIONS, RegionCachingEncoder
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import embed
+from lightning_app.embedding.text import TextEncoder
 from lightning_app.errors import InputError
 
 Matches = list[tuple[str, float]]  # the keys and scores of the best images, best first
@@ -77,8 +77,9 @@ class Searcher:
 
     @cached_property
     def embed_text(self) -> Callable[[str], Tensor]:
-        """The function from a text to its embedding [D]."""
-        return load_query_encoder(self.model, self.runtime)
+        """The function from a text to its embedding [D]. A GPU is too slow to start for it."""
+        encoder = TextEncoder(self.model, Runtime.create(torch.device("cpu")))
+        return lambda text: encoder([text])[0]
 
     def embed_example(self, example: Source) -> Tensor:
         """Return the embedding [D] of a source's only image, or raise `InputError`."""

@@ -4,22 +4,15 @@ It needs no compiler and no warm-up. Each weight is converted to oneDNN's layout
 every call, and GELU is fused into the matrix product before it.
 """
 
-import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lightning_app.embedding.transformer import Function, Linear
-
 # Other families may read their layers' weights directly.
 _SUPPORTED_FAMILIES = {"clip", "dinov2", "siglip", "vit"}
 # From transformers' activation classes to oneDNN's names for the GELU approximations.
 _GELU_APPROXIMATIONS = {"GELUActivation": "none", "GELUTanh": "tanh"}
-_GELU_GAIN = torch.tensor(math.sqrt(8 / math.pi))
-_GELU_CUBIC_GAIN = 0.044715 * float(_GELU_GAIN)
 
 
 class PackedLinear(nn.Module):
@@ -32,26 +25,9 @@ class PackedLinear(nn.Module):
         self.gelu = ""
 
     def forward(self, x: Tensor) -> Tensor:
-        kernel = partial(torch.ops.mkldnn._linear_pointwise, x, self.packed, self.bias)
-        return call_with_gelu(kernel, self.gelu)
-
-
-def pack(linear: Linear, dtype: torch.dtype) -> Function:
-    """Return a linear layer that casts its input to `dtype`, with oneDNN's packed weights."""
-    weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.to(dtype), 256)
-    kernel, bias, gelu = torch.ops.mkldnn._linear_pointwise, linear.bias.to(dtype), linear.gelu
-    return lambda x: call_with_gelu(partial(kernel, x.to(dtype), weight, bias), gelu)
-
-
-def call_with_gelu(kernel: Callable[..., Tensor], gelu: str) -> Tensor:
-    """Call a oneDNN kernel that lacks only its activation's arguments. `gelu` is as in `Linear`."""
-    if gelu != "tanh" or torch.backends.cpu.get_cpu_capability() != "AVX2":
-        return kernel("gelu" if gelu else "none", [], gelu)
-    # Without AVX-512, oneDNN's tanh takes twice as long as the same function from a sigmoid.
-    y = kernel("none", [], "")
-    for x in y.view(-1, *y.shape[-2:]):  # One input at a time rounds the same in any batch.
-        x.mul_(torch.addcmul(_GELU_GAIN, x, x, value=_GELU_CUBIC_GAIN).mul_(x).sigmoid_())
-    return y
+        activation = "gelu" if self.gelu else "none"
+        kernel = torch.ops.mkldnn._linear_pointwise
+        return kernel(x, self.packed, self.bias, activation, [], self.gelu)
 
 
 def fuse_for_cpu(model: nn.Module) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lightning_app.embedding import quantised
 from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.cache import ApproximateCache, EmbeddingCache
+from lightning_app.embedding.compiled import calibration_path
 from lightning_app.embedding.hub import find_model
 from lightning_app.embedding.preprocess import Preprocess
 from lightning_app.embedding.runtime import Runtime
@@ -17,6 +17,7 @@ from lightning_app.files import fingerprint
 
 # A 12-megapixel JPEG still has this many pixels at 1/8, the fastest scale to decode it at.
 MIN_DECODED_SIDE = 352
+_INT8_VERSION = 1  # Raising it discards the cached approximations.
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Inputs:
     digests: list[bytes]  # of the new images
     pixels: Tensor  # of the new images, resized, in uint8
     cached: Tensor  # the embeddings of the others
+    collection_size: int = 256  # of the whole source
 
 
 class ImageEncoder:
@@ -45,7 +47,8 @@ class ImageEncoder:
 
     def __init__(self, model: str, runtime: Runtime, variant: str = "") -> None:
         self.pretrained = find_model(model)
-        has_int8 = variant == self.int8_variant and quantised.is_calibrated(self.pretrained)
+        is_calibrated = calibration_path(self.pretrained, "image").is_file()
+        has_int8 = is_calibrated and variant == self.int8_variant
         self.runtime = runtime if has_int8 else replace(runtime, int8=False)
         self.cache = self._cache_for(variant)
         self.extra_caches: list[EmbeddingCache] = []  # for the outputs after the first
@@ -69,7 +72,7 @@ class ImageEncoder:
             return inputs.cached.clone  # A worker's shared tensor keeps a file open.
         _ = self.backbone  # Load it, and the preprocessing, before threads start.
         normalise = self.preprocess.normalise
-        wait = self.runtime.submit(
+        wait = replace(self.runtime, collection_size=inputs.collection_size).submit(
             lambda pixels: self.forward(normalise(pixels).to(self.runtime.dtype)), inputs.pixels
         )
 
@@ -90,7 +93,9 @@ class ImageEncoder:
     def backbone(self) -> nn.Module:
         """The model, loaded on first use and prepared for inference."""
         if self.runtime.int8:
-            return quantised.load_quantised(self.pretrained, self.runtime.dtype)
+            from lightning_app.embedding.compiled.tower import CompiledBackbone
+
+            return CompiledBackbone(self.pretrained, self.runtime.dtype)
         return self.runtime.prepare(self.load())
 
     @cached_property
@@ -107,7 +112,7 @@ class ImageEncoder:
         exact = EmbeddingCache(identity)
         if not self.runtime.int8:
             return exact
-        return ApproximateCache(fingerprint(identity, "int8", quantised.FORMAT_VERSION), exact)
+        return ApproximateCache(fingerprint(identity, "int8", _INT8_VERSION), exact)
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle without the weights, which spawned workers do not need."""

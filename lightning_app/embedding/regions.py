@@ -13,10 +13,8 @@ from torch import Tensor, nn
 from lightning_app.embedding.cache import NoCache
 from lightning_app.embedding.features import GRID_SIDE, pool_cells
 from lightning_app.embedding.image import ImageEncoder, Inputs
-from lightning_app.embedding.open_clip_towers import OpenClipBackbone
 from lightning_app.embedding.preprocess import Preprocess
 from lightning_app.embedding.runtime import Runtime
-from lightning_app.embedding.vit import ImageTower
 
 MAX_IMAGES_WITH_REGIONS = 100_000  # 8 GB of cache with the default model
 _VARIANT = f"regions/{GRID_SIDE}"
@@ -39,7 +37,7 @@ class Regions(nn.Module):
         """Return the backbone's own pooled embeddings [B, D], and the views [B, V, D]."""
         config = getattr(getattr(self.backbone, "tower", None), "config", None)
         family = getattr(config, "model_type", "")
-        if isinstance(self.backbone, OpenClipBackbone | ImageTower):
+        if hasattr(self.backbone, "pooled_and_cells"):
             pooled, cells = self.backbone.pooled_and_cells(pixels)
             whole = pooled
         elif family in {"siglip_vision_model", "siglip2_vision_model"}:

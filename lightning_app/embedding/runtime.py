@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from lightning_app.embedding.defaults import Precision
 from lightning_app.embedding.fused import fuse_for_cpu
-from lightning_app.embedding.int8 import has_int8_kernels
 from lightning_app.embedding.threads import chunk_threads, in_threads
 from lightning_app.hardware import best_device
 
@@ -40,12 +39,13 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype
     int8: bool = False  # whether the default models may be approximated, without `prepare`
+    collection_size: int = 256  # A smaller one gets smaller chunks, so that it is padded less.
 
     @classmethod
     def create(cls, device: torch.device | None = None, precision: Precision = "auto") -> Self:
         """Create a runtime on `device`, or on the best available one."""
         device = device or best_device()
-        int8 = precision == "auto" and has_int8_kernels(device)
+        int8 = precision == "auto" and device.type == "cpu"
         return cls(device, choose_dtype(precision, device), int8)
 
     @property
@@ -55,7 +55,7 @@ class Runtime:
             return 4
         is_cuda = self.device.type == "cuda"
         is_large = is_cuda and torch.cuda.get_device_properties(self.device).total_memory > 15e9
-        return 256 if is_large else 64
+        return min(256 if is_large else 64, self.collection_size)
 
     @property
     def batch_size(self) -> int:

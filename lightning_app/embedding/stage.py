@@ -105,8 +105,11 @@ class EmbeddedBatches:
                 yield batch
 
     def _submit(self, decoded: "_Decoded") -> Callable[[], Batch]:
-        encoders = self.collate.encoders
-        waits = {name: encoders[name].submit(inputs) for name, inputs in decoded.inputs.items()}
+        encoders, size = self.collate.encoders, len(self.share.source)
+        waits = {
+            name: encoders[name].submit(replace(inputs, collection_size=size))
+            for name, inputs in decoded.inputs.items()
+        }
         return lambda: Batch(
             decoded.samples, {name: wait() for name, wait in waits.items()}, decoded.skipped
         )

@@ -11,10 +11,9 @@ from tqdm import tqdm
 
 from lightning_app.embedding.backbones import load_text_tower, require_text_tower
 from lightning_app.embedding.cache import EmbeddingCache
+from lightning_app.embedding.compiled import calibration_path
 from lightning_app.embedding.hub import find_model
-from lightning_app.embedding.quantised import is_calibrated
 from lightning_app.embedding.runtime import Runtime
-from lightning_app.embedding.text_tower import PackedTextTower, has_siglip2_layout
 from lightning_app.files import fingerprint
 
 
@@ -57,19 +56,18 @@ class TextEncoder:
         return F.normalize(torch.stack([embeddings[text] for text in texts]).float(), dim=-1)
 
     @cached_property
-    def is_packed(self) -> bool:
-        """Whether `packed_tower` encodes the texts: for the default model, where int8 may run."""
-        model = self.pretrained
-        return self.runtime.int8 and is_calibrated(model) and has_siglip2_layout(model)
-
-    @cached_property
-    def packed_tower(self) -> PackedTextTower:
-        return PackedTextTower(self.pretrained, self.runtime.dtype)
+    def is_compiled(self) -> bool:
+        """Whether OpenVINO encodes the texts: for the default model, where int8 may run."""
+        has_tokenizer = (self.pretrained.folder / "tokenizer.model").is_file()
+        is_calibrated = calibration_path(self.pretrained, "text").is_file()
+        return self.runtime.int8 and is_calibrated and has_tokenizer
 
     @cached_property
     def _tower(self) -> Callable[[list[str]], Tensor]:
-        if self.is_packed:
-            return self.packed_tower
+        if self.is_compiled:
+            from lightning_app.embedding.compiled.text import CompiledTextTower
+
+            return CompiledTextTower(self.pretrained, self.runtime.dtype)
         return self.runtime.prepare(load_text_tower(self.pretrained))
 
 

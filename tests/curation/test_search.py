@@ -20,9 +20,7 @@ from lightning_app.data.digests import DigestMemo, Hashes
 from lightning_app.data.images.sample import stamp_of
 from lightning_app.data.sources import open_source
 from lightning_app.embedding import image, text
-from lightning_app.embedding.hub import find_model
 from lightning_app.embedding.image import ImageEncoder
-from lightning_app.embedding.query import MappedTextTower
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import embed
 from lightning_app.outputs.run_folder import RunFolder
@@ -158,19 +156,6 @@ def test_scores_are_the_cosines_of_transformers(family, photos, request):
     expected = (output.image_embeds @ output.image_embeds[1]).clamp(min=0)
     assert found[list(COLOURS)].tolist() == pytest.approx(expected.tolist(), abs=0.02)
     assert found.is_monotonic_decreasing and found.index[0] == "green.bmp"
-
-
-def test_the_mapped_text_tower_equals_that_of_transformers(tiny_siglip, tmp_path):
-    from transformers import AutoModel
-
-    torch.manual_seed(0)
-    model = AutoModel.from_pretrained(tiny_siglip).requires_grad_(False)
-    for weight in model.parameters():  # Biases and norms start as constants.
-        weight += torch.randn_like(weight) / 5
-    model.save_pretrained(tmp_path)
-    tokens = torch.randint(40, (1, 64))
-    found = MappedTextTower(find_model(str(tmp_path)))(tokens[0].tolist())
-    torch.testing.assert_close(found, model.text_model(tokens).pooler_output[0], atol=1e-4, rtol=0)
 
 
 def test_a_query_is_the_same_however_it_was_typed():

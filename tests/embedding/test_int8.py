@@ -1,34 +1,39 @@
-"""The written-out image towers, their int8 approximation and its cache, with tiny random models."""
+"""The compiled image towers, their int8 approximation and its cache, with tiny random models."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 from lightning_app.data.images import Sample
-from lightning_app.embedding import int8, quantised
+from lightning_app.embedding import compiled
 from lightning_app.embedding.backbones import load_backbone
-from lightning_app.embedding.fused import pack
+from lightning_app.embedding.compiled import graphs
+from lightning_app.embedding.compiled.layers import GraphBuilder, quantise_weight
+from lightning_app.embedding.compiled.tower import CompiledBackbone, CompiledGraph
 from lightning_app.embedding.hub import find_model
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.processor import read_plain_processor
 from lightning_app.embedding.regions import RegionCachingEncoder, RegionEncoder, Regions
 from lightning_app.embedding.runtime import Runtime
-from lightning_app.embedding.transformer import Linear
-from lightning_app.embedding.vit import load_image_tower
+from tests.support import ROOT
 from tests.support.encoding import embed
 from tests.support.tiny_models import SQUARE, VISION, save
+from tools.calibrate_int8 import write_image_calibration
 
 CPU = torch.device("cpu")
 AUTO = Runtime.create(CPU)
 EXACT = Runtime(CPU, AUTO.dtype)
-needs_int8 = pytest.mark.skipif(not AUTO.int8, reason="int8 needs an x86 processor with AVX2.")
 
 
 def random(*shape):
@@ -64,20 +69,21 @@ def samples(picture):
 
 @pytest.fixture
 def calibrated(model, samples, empty_cache, tmp_path, monkeypatch):
-    monkeypatch.setattr(quantised, "CALIBRATIONS", tmp_path / "calibrations")
+    monkeypatch.setattr(compiled, "CALIBRATIONS", tmp_path / "calibrations")
     encoder = ImageEncoder(model, EXACT)
     pixels = torch.stack([encoder.preprocess(sample.decode()) for sample in samples])
-    quantised.write_calibration(encoder.pretrained, pixels)
+    write_image_calibration(encoder.pretrained, pixels)
     return model
 
 
 @torch.no_grad()
-def test_a_written_out_tower_equals_that_of_transformers(model):
+def test_an_exact_graph_equals_the_tower_of_transformers(model):
     pixels, pretrained = random(3, 3, 32, 32), find_model(model)
-    expected = Regions(load_backbone(pretrained)).pooled_and_views(pixels)
-    tower = load_image_tower(pretrained)
-    torch.testing.assert_close(Regions(tower).pooled_and_views(pixels), expected, atol=1e-4, rtol=0)
-    torch.testing.assert_close(tower(pixels).pooled, expected[0], atol=1e-4, rtol=0)
+    pooled, views = Regions(load_backbone(pretrained)).pooled_and_views(pixels)
+    graph = graphs.image_tower(GraphBuilder(pretrained, "image", is_exact=True))
+    whole, cells = CompiledGraph(graph, torch.float32)(pixels)
+    torch.testing.assert_close(whole, pooled, atol=1e-4, rtol=0)
+    torch.testing.assert_close(F.normalize(cells, dim=2), views[:, 1:], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("size", [(32, 32), (101, 40), (45, 200), (3, 2), (37, 38)])
@@ -100,7 +106,6 @@ def test_other_settings_are_left_to_transformers(model, tmp_path, change):
     assert read_plain_processor(find_model(str(path.parent))) is None
 
 
-@needs_int8
 def test_int8_is_close_to_the_exact_model_and_is_never_stored_as_exact(calibrated, samples):
     found = embed(RegionEncoder(calibrated, AUTO), samples).float()
     pooled = embed(ImageEncoder(calibrated, AUTO), samples).float()
@@ -112,7 +117,6 @@ def test_int8_is_close_to_the_exact_model_and_is_never_stored_as_exact(calibrate
     assert F.cosine_similarity(pooled, expected[:, 0]).min() > 0.98
 
 
-@needs_int8
 def test_int8_does_not_depend_on_the_batch_or_the_command(calibrated, samples, empty_cache):
     together = embed(RegionCachingEncoder(calibrated, AUTO), samples)
     shutil.rmtree(empty_cache)
@@ -122,7 +126,6 @@ def test_int8_does_not_depend_on_the_batch_or_the_command(calibrated, samples, e
     assert torch.cat([embed(encoder, [sample]) for sample in samples]).equal(together)
 
 
-@needs_int8
 def test_exact_embeddings_in_the_cache_are_preferred(calibrated, samples, monkeypatch):
     approximate = embed(ImageEncoder(calibrated, AUTO), samples[:4])
     exact = embed(ImageEncoder(calibrated, EXACT), samples[2:])
@@ -132,7 +135,6 @@ def test_exact_embeddings_in_the_cache_are_preferred(calibrated, samples, monkey
     assert encoder.space == ImageEncoder(calibrated, EXACT).space
 
 
-@needs_int8
 def test_only_a_calibrated_model_with_automatic_precision_is_approximated(calibrated, tiny_clip):
     assert ImageEncoder(calibrated, AUTO).runtime.int8
     assert not ImageEncoder(calibrated, AUTO, variant="fine-tuned").runtime.int8
@@ -141,29 +143,45 @@ def test_only_a_calibrated_model_with_automatic_precision_is_approximated(calibr
     assert not Runtime.create(torch.device("mps")).int8
 
 
-@needs_int8
-def test_a_huge_token_does_not_spoil_the_others():
-    linear, x = Linear(random(16, 64), random(16)), random(5, 64).flip(0)
-    x[0] *= 1000
-    quantised_linear = int8._Int8Weight(linear, torch.zeros(64), random(64).div(5).exp())
-    errors = quantised_linear.in_token_ranges(128)(x.clone()) - linear(x)
-    assert (errors.norm(dim=1) < 0.03 * linear(x).norm(dim=1)).all()
-
-
-@needs_int8
-def test_adjacent_products_fit_in_16_bits(monkeypatch):
-    monkeypatch.setattr(torch.ops.onednn, "qlinear_prepack", prepack := Mock())
-    int8._Int8Weight(Linear(random(500, 8), random(500)), torch.zeros(8), torch.ones(8))
-    codes = prepack.call_args.args[0].int().unflatten(1, (-1, 2))
+def test_adjacent_products_fit_in_16_bits():
+    codes = quantise_weight(random(500, 8))[0].unflatten(1, (-1, 2))
     for extreme in (codes.clamp(min=0), codes.clamp(max=0)):
         assert 30_000 < 255 * extreme.sum(2).abs().max() < 2**15
 
 
-@needs_int8
-@pytest.mark.parametrize("capability", ["AVX2", "AVX512"])
-@pytest.mark.parametrize("gelu", ["", "none", "tanh"])
-@pytest.mark.parametrize("shape", [(7, 8), (3, 7, 8)])
-def test_a_packed_layer_has_torchs_gelu(capability, gelu, shape, monkeypatch):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
-    linear, x = Linear(random(40, 8), random(40), gelu), random(*shape) * 3
-    torch.testing.assert_close(pack(linear, torch.float32)(x), linear(x), atol=2e-5, rtol=1e-5)
+def test_a_huge_neuron_stays_in_floating_point(models, samples, tmp_path, monkeypatch):
+    monkeypatch.setattr(compiled, "CALIBRATIONS", tmp_path / "calibrations")
+    folder = shutil.copytree(models["dinov2"], tmp_path / "model")
+    weights = load_file(folder / "model.safetensors")
+    weights["encoder.layer.0.mlp.fc1.weight"][5] *= 100
+    save_file(weights, folder / "model.safetensors")
+    pretrained, pixels = find_model(str(folder)), random(8, 3, 32, 32)
+    write_image_calibration(pretrained, pixels)
+    assert 5 in GraphBuilder(pretrained, "image").calibration["0.outliers"]
+    found = CompiledBackbone(pretrained, torch.float32)(pixels).pooled
+    assert F.cosine_similarity(found, load_backbone(pretrained)(pixels).pooled).min() > 0.995
+
+
+def test_a_tower_is_compiled_once(calibrated, monkeypatch):
+    pretrained, pixels = find_model(calibrated), random(2, 3, 32, 32)
+    first = CompiledBackbone(pretrained, AUTO.dtype)(pixels).pooled
+    monkeypatch.delattr(graphs, "image_tower")
+    assert CompiledBackbone(pretrained, AUTO.dtype)(pixels).pooled.equal(first)
+
+
+def test_a_gpu_does_not_pad_one_photo_to_a_full_pass():
+    gpu = Runtime(torch.device("mps"), torch.float32)
+    assert [replace(gpu, collection_size=it).chunk_size for it in (1, 20, 5000)] == [1, 20, 64]
+
+
+def test_openvino_does_not_load_its_telemetry(tmp_path):
+    """A stand-in takes the package's place, so that a failure sends nothing either."""
+    (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry')")
+
+    def run(code):
+        paths = os.pathsep.join(map(str, [tmp_path, ROOT]))
+        environment = os.environ | {"PYTHONPATH": paths}
+        return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
+
+    assert run("import openvino").stderr.strip() == b"telemetry"
+    assert run("import lightning_app.embedding.compiled.library").returncode == 0

@@ -13,6 +13,9 @@ class InMemory(list):
     def read(self, *_):
         return iter(self)
 
+    def deferred(self):
+        return self
+
 
 def embed(encoder, samples):
     [batch] = stage.embed(InMemory(samples), {"": encoder})

@@ -1,0 +1,72 @@
+"""Drafts: approximate embeddings from SigLIP's text tower, at about a sixth of its cost.
+
+The tower pads every text to T = 64 tokens and attends to the padding, so that cannot be left out.
+But most padding positions barely vary between texts of one length. A draft computes each position,
+in int8, only for as many layers as the calibration's `depths` [length, T] say. In later layers it
+has its mean key and value over a few examples.
+"""
+
+import torch
+from torch import Tensor
+
+from lightning_app.embedding.compiled import graphs
+from lightning_app.embedding.compiled.layers import GraphBuilder, Node
+from lightning_app.embedding.compiled.library import ops, ov
+from lightning_app.embedding.compiled.text import Words
+from lightning_app.embedding.compiled.tower import CompiledGraph
+from lightning_app.embedding.hub import Pretrained
+from lightning_app.embedding.threads import chunk_threads, in_threads
+
+_EXAMPLES = 6
+_CHUNK_TEXTS = 32
+
+
+class _ShrinkingGraph(GraphBuilder):
+    """A text tower whose layers each drop the first few positions that they are given."""
+
+    def __init__(self, pretrained: Pretrained) -> None:
+        super().__init__(pretrained, "text")
+        layers, width = self.config["num_hidden_layers"], len(self.tensor("final_layer_norm.bias"))
+        self.counts = ops.parameter([layers, 1], ov.Type.i64)  # of the positions that are kept
+        # By layer, the mean keys and then the mean values of the positions that it is not given.
+        self.fixed = [ops.parameter([1, -1, width], ov.Type.f32) for _ in range(2 * layers)]
+        self.other_inputs = [self.counts, *self.fixed]
+        self.means: list[Node] = []
+
+    def select_tokens(self, index: int, x: Node, query: Node, *key_value: Node) -> list[Node]:
+        start = ops.negative(ops.gather(self.counts, index, 0))
+        x, query = (ops.slice(it, start, [2**31], [1], [1]) for it in (x, query))
+        repeats = ops.concat([ops.gather(ops.shape_of(x), [0], 0), ops.constant([1, 1])], 0)
+        self.means += [ops.reduce_mean(it, [0], keep_dims=True) for it in key_value]
+        fixed = (ops.tile(it, repeats) for it in self.fixed[2 * index : 2 * index + 2])
+        return [x, query, *(ops.concat(parts, 1) for parts in zip(fixed, key_value, strict=True))]
+
+
+class Drafter:
+    """Drafts the embeddings of a calibrated model's texts."""
+
+    def __init__(self, pretrained: Pretrained, dtype: torch.dtype) -> None:
+        builder = _ShrinkingGraph(pretrained)
+        graph = graphs.siglip_text(builder)
+        graph.add_outputs([mean.output(0) for mean in builder.means])
+        self.words, self._graph = Words(pretrained), CompiledGraph(graph, dtype)
+        self._depths = builder.calibration["depths"]
+        self._layers = builder.config["num_hidden_layers"]
+
+    def __call__(self, texts: list[str], length: int) -> Tensor:
+        """Return the drafts [len(texts), D], not normalised, of texts of `length` tokens."""
+        depths, order = self._depths[length - 1].sort(stable=True)
+        # Evenly spaced, since neighbours in a sorted list are alike.
+        examples = self.words(texts[:: -(-len(texts) // _EXAMPLES)])[:, order]
+        nothing = [examples[:1, :0]] * 2 * self._layers
+        _, *means = self._graph(examples, torch.full([self._layers, 1], len(order)), *nothing)
+
+        # How many positions each layer is given, and how many the last one gives.
+        counts = (depths > torch.arange(self._layers + 1)[:, None]).sum(1)
+        fixed = [mean[:, : -counts[row // 2]] for row, mean in enumerate(means)]
+
+        def draft(start: int) -> Tensor:
+            words = self.words(texts[start : start + _CHUNK_TEXTS])[:, order[-counts[0] :]]
+            return self._graph(words, counts[1:, None], *fixed)[0]
+
+        return torch.cat(in_threads(draft, range(0, len(texts), _CHUNK_TEXTS), chunk_threads()))

@@ -1,0 +1,119 @@
+"""The graphs of SigLIP's two towers and of DINOv2.
+
+An image tower maps pixels [B, 3, side, side] to the images' embeddings [B, D] and to those of their
+grid cells [B, cells, D]. The text tower maps token embeddings [B, T, C] to embeddings [B, D].
+"""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from lightning_app.embedding.compiled.layers import (
+    GraphBuilder,
+    LayerWeights,
+    Linear,
+    Node,
+    constant,
+)
+from lightning_app.embedding.compiled.library import ops, ov
+from lightning_app.embedding.features import pool_cells
+from lightning_app.embedding.preprocess import Preprocess
+
+
+def image_tower(graph: GraphBuilder) -> Any:
+    """Return the image tower of SigLIP or DINOv2, as an OpenVINO model."""
+    is_dinov2 = graph.pretrained.config["model_type"] == "dinov2"
+    return (_dinov2_image if is_dinov2 else _siglip_image)(graph, Preprocess(graph.pretrained).side)
+
+
+def _siglip_image(graph: GraphBuilder, side: int) -> Any:
+    """A cell's embedding is the pooling head's output for that cell alone."""
+    pixels, x = _embed_patches(graph, "embeddings.patch_embedding", side)
+    positions = graph.tensor("embeddings.position_embedding.weight")
+    tokens = graph.norm(_siglip_layers(graph, x + constant(positions)), "post_layernorm")
+
+    stacked = (graph.tensor(f"head.attention.in_proj_{kind}") for kind in ("weight", "bias"))
+    query, key, value = map(Linear, *(tensor.chunk(3) for tensor in stacked))
+    # The head's only query is a constant, so it is folded into the key projection.
+    heads = graph.config["num_attention_heads"]
+    in_head = torch.eye(heads).repeat_interleave(len(key.bias) // heads, 1)  # [heads, C]
+    probe = F.linear(graph.tensor("head.probe")[0], *query)
+    probes = (in_head * probe) @ key.weight / math.sqrt(len(key.bias) // heads)
+    attention = ops.softmax(ops.matmul(tokens, constant(probes), False, True), 1)  # [B, T, heads]
+    head_values = value(ops.matmul(attention, tokens, True, False)) * constant(in_head)
+    whole = ops.reduce_sum(head_values, [1], keep_dims=True)
+
+    values = ops.concat([whole, value(_pool_cells(tokens, len(positions)))], 1)
+    x = graph.linear("head.attention.out_proj")(values)
+    hidden = graph.linear("head.mlp.fc1")(graph.norm(x, "head.layernorm"))
+    views = x + graph.linear("head.mlp.fc2")(graph.gelu(hidden))
+    whole, cells = ops.variadic_split(views, 1, [1, -1]).outputs()
+    return ov.Model([ops.squeeze(whole, [1]).output(0), cells], [pixels])
+
+
+def siglip_text(graph: GraphBuilder) -> Any:
+    words = ops.parameter([-1, -1, len(graph.tensor("final_layer_norm.bias"))], ov.Type.f32)
+    tokens = graph.norm(_siglip_layers(graph, words), "final_layer_norm")
+    embeddings = graph.linear("head")(ops.gather(tokens, -1, 1))
+    return ov.Model([embeddings], [words, *graph.other_inputs])
+
+
+def _dinov2_image(graph: GraphBuilder, side: int) -> Any:
+    """DINOv2 without registers or SwiGLU. An image's embedding is its class token."""
+    pixels, patches = _embed_patches(graph, "embeddings.patch_embeddings.projection", side)
+    class_position, trained = graph.tensor("embeddings.position_embeddings")[0].tensor_split([1])
+    trained_grid = trained.T.unflatten(1, (math.isqrt(len(trained)), -1))
+    grid = F.interpolate(trained_grid[None], side // graph.config["patch_size"], mode="bicubic")
+    class_token = graph.tensor("embeddings.cls_token")[0] + class_position
+    positions = torch.cat([class_token, grid[0].flatten(1).T])
+    x = ops.pad(patches, [0, 1, 0], [0, 0, 0], "constant") + constant(positions)
+
+    def scaled(linear: str, layer_scale: str) -> Linear:
+        (weight, bias), scale = graph.linear(linear), graph.tensor(f"{layer_scale}.lambda1")
+        return Linear(weight * scale[:, None], bias * scale)
+
+    for index in range(graph.config["num_hidden_layers"]):
+        name = f"encoder.layer.{index}"
+        weights = LayerWeights(
+            f"{name}.norm1",
+            [graph.linear(f"{name}.attention.attention.{it}") for it in ("query", "key", "value")],
+            scaled(f"{name}.attention.output.dense", f"{name}.layer_scale1"),
+            f"{name}.norm2",
+            graph.linear(f"{name}.mlp.fc1"),
+            scaled(f"{name}.mlp.fc2", f"{name}.layer_scale2"),
+        )
+        x = graph.layer(x, index, weights)
+    tokens = graph.norm(x, "layernorm")
+    return ov.Model([ops.gather(tokens, 0, 1), _pool_cells(tokens, len(positions))], [pixels])
+
+
+def _siglip_layers(graph: GraphBuilder, x: Node) -> Node:
+    for index in range(graph.config["num_hidden_layers"]):
+        name = f"encoder.layers.{index}"
+        weights = LayerWeights(
+            f"{name}.layer_norm1",
+            [graph.linear(f"{name}.self_attn.{part}_proj") for part in "qkv"],
+            graph.linear(f"{name}.self_attn.out_proj"),
+            f"{name}.layer_norm2",
+            graph.linear(f"{name}.mlp.fc1"),
+            graph.linear(f"{name}.mlp.fc2"),
+        )
+        x = graph.layer(x, index, weights)
+    return x
+
+
+def _embed_patches(graph: GraphBuilder, convolution: str, side: int) -> tuple[Node, Node]:
+    """Return the graph's input, and its patches' tokens without their positions."""
+    kernel, bias = graph.linear(convolution)
+    pixels = ops.parameter([-1, 3, side, side], ov.Type.f32)
+    grid = ops.convolution(pixels, constant(kernel), kernel.shape[2:], [0, 0], [0, 0], [1, 1])
+    patches = ops.transpose(ops.reshape(grid, [0, 0, -1], True), [0, 2, 1])
+    return pixels, patches + constant(bias)
+
+
+def _pool_cells(tokens: Node, count: int) -> Node:
+    """Apply `pool_cells`, which is linear, to `count` tokens."""
+    averaging = pool_cells(torch.eye(count)[None])
+    return ops.matmul(constant(averaging), tokens, False, False)

@@ -1,0 +1,70 @@
+"""Running a graph on this processor, and the image towers."""
+
+import io
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_app.embedding.compiled import graphs
+from lightning_app.embedding.compiled.layers import GraphBuilder
+from lightning_app.embedding.compiled.library import ov
+from lightning_app.embedding.features import Features
+from lightning_app.embedding.hub import Pretrained, loading
+from lightning_app.embedding.prepared import load_or_prepare
+from lightning_app.embedding.threads import chunk_threads
+
+
+class CompiledGraph:
+    """Several threads may call it at once, and each gets its share of the cores.
+
+    Args:
+        graph: An OpenVINO model, or the bytes that `export` gave on this kind of processor.
+        dtype: The type of the products that are not in int8.
+    """
+
+    def __init__(self, graph: Any, dtype: torch.dtype) -> None:
+        settings = {
+            "INFERENCE_PRECISION_HINT": "bf16" if dtype == torch.bfloat16 else "f32",
+            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+            "NUM_STREAMS": chunk_threads(),
+            "ENABLE_CPU_PINNING": False,  # Other ranks would be pinned to the same cores.
+        }
+        if isinstance(graph, Tensor):
+            self._exported = ov.Tensor(graph.numpy(), shared_memory=True)
+            self._model = ov.Core().import_model(self._exported, "CPU", settings)
+        else:
+            self._model = ov.Core().compile_model(graph, "CPU", settings)
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        request = self._model.create_infer_request()
+        request.start_async([it.contiguous().numpy() for it in inputs], share_inputs=True)
+        request.wait()
+        return [torch.tensor(output.data) for output in request.output_tensors]
+
+    def export(self) -> Tensor:
+        self._model.export_model(file := io.BytesIO())
+        return torch.frombuffer(file.getbuffer(), dtype=torch.uint8)
+
+
+class CompiledBackbone(nn.Module):
+    """A calibrated model's image tower. It is compiled once, and then read from the cache."""
+
+    def __init__(self, pretrained: Pretrained, dtype: torch.dtype) -> None:
+        super().__init__()
+
+        def compile_tower() -> Tensor:
+            with loading(pretrained):
+                graph = graphs.image_tower(GraphBuilder(pretrained, "image"))
+            return CompiledGraph(graph, dtype).export()
+
+        inputs = pretrained.digest, dtype, ov.Core().get_property("CPU", "FULL_DEVICE_NAME")
+        with torch.autocast("cpu", enabled=False):
+            exported = load_or_prepare(pretrained.weights_digest, inputs, compile_tower)
+        self._graph = CompiledGraph(exported, dtype)
+
+    def forward(self, pixels: Tensor) -> Features:
+        """Embed pixels [B, 3, H, W]. The tokens are the embeddings of the grid's cells."""
+        return Features(*self._graph(pixels.float()))
+
+    pooled_and_cells = forward
