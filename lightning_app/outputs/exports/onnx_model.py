@@ -123,7 +123,7 @@ def _resizer(encoder: ImageEncoder) -> PlainProcessor:
 def _resize(rgb: Tensor, resizer: PlainProcessor) -> Tensor:
     """Do as `resizer` does, in steps that can be traced for any size. Returns [1, 3, S, S]."""
     side, edges = resizer.side, rgb.shape[:2]
-    size = [side, side]
+    size: list[Any] = [side, side]
     if resizer.shorter_side:
         size = [edge * resizer.shorter_side // torch.sym_min(*edges) for edge in edges]
     planes = rgb.permute(2, 0, 1)[None].float()
