@@ -66,7 +66,8 @@ def run_on_every_rank(work: Callable[[], T]) -> T:
     except Exception as error:
         gather_to_all_ranks([error])
         raise
-    if errors := gather_to_all_ranks([]):
+    errors: list[Exception] = gather_to_all_ranks([])
+    if errors:
         raise errors[0]
     return result
 

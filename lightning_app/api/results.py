@@ -164,7 +164,7 @@ class _Results(ABC):
         if self._folder:
             return embed_run(RunFolder(self._folder), set(self._found.keys), self._source)
         if isinstance(given := self._source, EmbeddingRows):
-            return RunVectors(list(given.rows), torch.from_numpy(given.embeddings))
+            return RunVectors(given.keys, torch.from_numpy(given.embeddings))
         assert self._found.embeddings is not None
         return RunVectors(self._found.keys, self._found.embeddings, source=self._source)
 
@@ -200,8 +200,7 @@ class _Results(ABC):
     def _order(self) -> np.ndarray:
         """The rows in output order: as given for a list or an array, else sorted by key."""
         rows = {key: row for row, key in enumerate(self._found.keys)}
-        given: Iterable[str] = self._source.images if isinstance(self._source, Listed) else rows
-        given = self._source.rows if isinstance(self._source, EmbeddingRows) else given
+        given = self._source.keys if isinstance(self._source, Listed | EmbeddingRows) else rows
         return np.array([rows[key] for key in given if key in rows])
 
     def _key_column(self, rows: np.ndarray) -> pd.Series:

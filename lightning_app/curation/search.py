@@ -97,7 +97,7 @@ class Searcher:
             InputError: If no image can be read.
         """
         if isinstance(source, EmbeddingRows) and not query.conditions:  # Batches are slower.
-            return query.best(torch.from_numpy(source.embeddings), list(source.rows), top), []
+            return query.best(torch.from_numpy(source.embeddings), source.keys, top), []
         is_large = len(source) > MAX_IMAGES_WITH_REGIONS
         batches = embed(source, {"": self._pooled_encoder if is_large else self._encoder})
         skipped: list[tuple[str, str]] = []
