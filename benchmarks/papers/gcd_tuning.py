@@ -14,12 +14,12 @@ from itertools import product
 import pandas as pd
 import torch
 import torch.nn.functional as F
-from lightning_app.discovery.contrastive import gcd_losses
-from lightning_app.discovery.held_out import HeldOut, Retrieval
 
 from benchmarks.common import add_data
 from lightning_app.data.labels import gcd_split
 from lightning_app.data.sources import open_source
+from lightning_app.discovery.paper.contrastive import gcd_losses
+from lightning_app.discovery.paper.held_out import HeldOut, Retrieval
 from lightning_app.metrics.clustering import clustering_accuracy
 from lightning_app.modules.gcd import GCDModule, TwoViews
 from lightning_app.vectors.kmeans import UNLABELLED, kmeans

@@ -21,26 +21,13 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.hyperbolic.losses import asymmetric_loss
 from lightning_app.modules.tagger import HyperbolicTaggerModule
+from lightning_app.tagging.hitag.heads import DecoderHead, Queries
 from lightning_app.tagging.hitag.model import ENTAILMENT, HiTagModel, TagTexts, Targets
 from lightning_app.tagging.zero_shot.tagger import ZeroShotTagger
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tag, Tree
 
 TAGS, VIEWS, WIDTH = 3334, 50, 768
-
-
-class DecoderLayer(nn.Module):
-    """Cross-attention and a feed-forward block, as in the authors' head: no self-attention."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.attention = nn.MultiheadAttention(WIDTH, 4, batch_first=True)
-        self.mlp = nn.Sequential(nn.Linear(WIDTH, 3072), nn.GELU(), nn.Linear(3072, WIDTH))
-        self.norms = nn.ModuleList(nn.LayerNorm(WIDTH) for _ in range(2))
-
-    def forward(self, tags: Tensor, views: Tensor) -> Tensor:
-        tags = self.norms[0](tags + self.attention(tags, views, views, need_weights=False)[0])
-        return self.norms[1](tags + self.mlp(tags))
 
 
 def units(*shape: int) -> Tensor:
@@ -89,16 +76,15 @@ def main() -> None:
     views, true = units(batch, VIEWS), tree.close(torch.rand(batch, TAGS) < 5 / TAGS)
     targets = Targets(true, torch.ones(batch).bool(), units(batch), torch.arange(batch))
     tagger = HiTagModel(TAGS, WIDTH)
-    decoder = nn.ModuleList([DecoderLayer(), DecoderLayer(), nn.Linear(WIDTH, 1)])
+    decoder = DecoderHead(WIDTH)
 
     def ours() -> Tensor:
         terms = tagger.losses(views, texts, targets, ["tag", "caption", *ENTAILMENT])
         return torch.stack([part.sum() for part in terms.values()]).sum()
 
     def theirs() -> Tensor:
-        tags = texts.descriptions[:, 0].expand(batch, -1, -1)
-        logits = decoder[2](decoder[1](decoder[0](tags, views), views))
-        return asymmetric_loss(logits[..., 0], true, 7).sum()
+        logits = decoder(views, Queries.shared(texts.descriptions[:, 0]), background)
+        return asymmetric_loss(logits, true, 7).sum()
 
     fast, small = step_cost(tagger, ours, repeats)
     slow, large = step_cost(decoder, theirs, repeats)

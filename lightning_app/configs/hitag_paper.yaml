@@ -19,7 +19,7 @@ model:
     vision_language: openai/clip-vit-base-patch16
     backbone: timm/swin_large_patch4_window7_224.ms_in22k
     train_backbone: true  # on whole images, resized to 224 x 224
-    head: attention  # equations 16 and 17 as printed; `grounded` is more accurate
+    head: decoder  # as in the authors' code; `attention` is equations 16 and 17 as printed
     tree: null
     losses: [tag, caption, tag_image, caption_image, tag_caption, parent_child]
     # The paper's 10 is relative to one GPU's alignment loss. Here that is summed over all eight.

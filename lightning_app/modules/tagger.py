@@ -31,7 +31,7 @@ from lightning_app.tagging.checkpoint import TrainedTagger, read_header
 from lightning_app.tagging.checkpoint_file import read_checkpoint
 from lightning_app.tagging.encoders import TaggerEncoders
 from lightning_app.tagging.hitag.model import Targets
-from lightning_app.tagging.hitag.training import reduce_losses, unknown_tags
+from lightning_app.tagging.hitag.training import freeze_before, reduce_losses, unknown_tags
 from lightning_app.tagging.pipeline import ImageTagger
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.tree_files import read_tree
@@ -90,6 +90,8 @@ class HyperbolicTaggerModule(JobModule):
         """Register a tagger's weights in this module, and adopt its models and background names."""
         self.trained = trained
         self.tagger, self.backbone = trained.tagger, trained.backbone
+        if self._is_fitting and trained.backbone and self.settings.train_from:
+            freeze_before(trained.backbone, self.settings.train_from)
         if (trained.architecture, trained.background) != (self.architecture, self.background):
             self.architecture, self.background = trained.architecture, trained.background
             vars(self).pop("encoders", None)

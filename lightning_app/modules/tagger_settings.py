@@ -17,10 +17,12 @@ class TaggerSettings(TagSettings):
     Args:
         backbone: Any transformers or timm model, to use as the image encoder instead.
         train_backbone: Train the image encoder too, on uncropped images. A frozen one is cached.
+        train_from: With `train_backbone`, its first layer to train, such as `layers.3`. By
+            default, all are trained.
         geometry: `euclidean` has no entailment cones, so it drops the entailment losses.
-        head: The alignment head. `grounded` is the most accurate. `attention` follows the paper's
-            equations 16 and 17. `distance` scores by the geometry's distance, and `cone` also by
-            the entailment cones.
+        head: The alignment head. `grounded` is the most accurate. `decoder` is the one that the
+            paper's authors trained, and `attention` follows their equations 16 and 17. `distance`
+            scores by the geometry's distance, and `cone` also by the entailment cones.
         losses: The losses to train with. By default, all: tag, caption, tag_image, caption_image,
             tag_caption and parent_child.
         entailment_weight: The weight of the entailment losses, w in equation 11. They are
@@ -41,6 +43,7 @@ class TaggerSettings(TagSettings):
 
     backbone: str | None = None
     train_backbone: bool = False
+    train_from: str | None = None
     geometry: Geometry = "hyperbolic"
     head: Head = "grounded"
     losses: list[Loss] | None = None

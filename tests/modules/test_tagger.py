@@ -264,6 +264,20 @@ def test_the_papers_recipe_trains_a_swin(imagetaxa, tag, data, tiny_clip, tiny_t
     assert len({scores(tags)["violet"] for tags in tagged.values()}) > 1
 
 
+def test_the_small_recipe_trains_only_from_the_named_layer(imagetaxa, fit, tiny_timm):
+    small = ["fit", "--config=hitag_small.yaml", *fit[2:], f"--model.backbone={tiny_timm}"]
+    small += ["--model.dimensions=8"]
+    with pytest.raises(SystemExit, match=r"no layer layers\.3"):
+        imagetaxa(*small)
+    small += ["--model.train_from=layers.1.blocks.0"]
+    imagetaxa(*small, "--trainer.max_epochs=1")
+    imagetaxa(*small, "--trainer.max_epochs=2", "--ckpt_path=last")
+    found, start = weights("runs/hitag_small"), torch.load(Path(tiny_timm, "model.safetensors"))
+    for name, weight in start.items():
+        is_trained = not found.get(f"backbone.backbone.tower.{name}", weight).equal(weight)
+        assert is_trained == name.startswith(("layers.1.blocks.0", "norm")), name
+
+
 def test_a_trained_backbone_sees_the_whole_image_unless_it_was_trained_on_crops(
     imagetaxa, fit, tiny_timm
 ):

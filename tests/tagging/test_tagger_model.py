@@ -14,6 +14,7 @@ from lightning_app.hyperbolic import cones, lorentz
 from lightning_app.hyperbolic.losses import entailment_loss
 from lightning_app.tagging.hitag.heads import (
     AttentionHead,
+    DecoderHead,
     DistanceHead,
     GroundedHead,
     Queries,
@@ -99,6 +100,20 @@ def test_the_attention_head_equals_equations_16_and_17():
     evidence = (summed(queries) @ views.mT / head.log_d.exp().sqrt()).softmax(-1) @ views
     expected = head.linear(evidence)[..., 0]
     torch.testing.assert_close(head(views, queries, units(3)), expected, atol=1e-5, rtol=0)
+
+
+def test_the_decoder_equals_torchs_layers_without_their_self_attention():
+    head, views, queries = DecoderHead(WIDTH), units(2, 5), Queries.shared(units(4))
+    texts, memory = (F.layer_norm(it, [WIDTH]) for it in (summed(queries).repeat(2, 1, 1), views))
+    for attention, feed_forward in zip(head.attention, head.feed_forward, strict=True):
+        layer = torch.nn.TransformerDecoderLayer(WIDTH, 4, 1, 0, "gelu", batch_first=True)
+        layer.multihead_attn, (layer.linear1, _, layer.linear2) = attention, feed_forward
+        torch.nn.init.zeros_(layer.self_attn.out_proj.weight)
+        texts = layer(texts, memory)
+    expected = head.linear(texts)[..., 0]
+    torch.testing.assert_close(head(views, queries, units(3)), expected, atol=1e-3, rtol=0)
+    head(views[:0], queries, units(3)).sum().backward()  # A rank may have no image.
+    assert not head.linear.weight.grad.any()
 
 
 def test_queries_act_as_their_weighted_sums():

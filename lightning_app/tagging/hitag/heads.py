@@ -5,9 +5,11 @@ Log∘Exp is the identity, so the text queries are tangents at the origin.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_app.hyperbolic import lorentz
@@ -20,7 +22,7 @@ _MAX_COSINE = 1 - 1e-6  # Square roots then have finite gradients.
 class Queries(NamedTuple):
     """T texts for each of B images, each a weighted sum of its H descriptions (equation 6).
 
-    The sums would take [B, T, D], so they are never formed.
+    The sums take [B, T, D], so only the decoder forms them.
     """
 
     descriptions: Tensor  # [T, H, D]
@@ -95,6 +97,33 @@ class AttentionHead(nn.Module):
         """Return logits [B, T] for views [B, V, D]. `background` is not used."""
         attention = (queries.dot(views) * (-self.log_d / 2).exp()).softmax(1)
         return (attention * self.linear(views)).sum(1)
+
+
+class DecoderHead(nn.Module):
+    """The head that HiTag's authors trained: a two-layer transformer decoder, from RAM.
+
+    It has no self-attention, so a text's logit does not depend on the other texts.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        heads = math.gcd(width, 4)
+        self.attention, self.feed_forward = nn.ModuleList(), nn.ModuleList()
+        for _ in range(2):
+            self.attention.append(nn.MultiheadAttention(width, heads, batch_first=True))
+            layers = nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+            self.feed_forward.append(nn.Sequential(*layers))
+        self.linear = nn.Linear(width, 1)
+
+    def forward(self, views: Tensor, queries: Queries, background: Tensor) -> Tensor:
+        """Return logits [B, T] for views [B, V, D]. `background` is not used."""
+        norm = partial(F.layer_norm, normalized_shape=views.shape[-1:])
+        texts = torch.einsum("bth,thd->btd", queries.weights, queries.descriptions)
+        texts, views = norm(texts).expand(views.shape[0], -1, -1), norm(views)
+        for attention, feed_forward in zip(self.attention, self.feed_forward, strict=True):
+            texts = norm(texts + attention(texts, views, views, need_weights=False)[0])
+            texts = norm(texts + feed_forward(texts))
+        return self.linear(texts)[..., 0]
 
 
 class DistanceHead(nn.Module):

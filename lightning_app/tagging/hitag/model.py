@@ -19,6 +19,7 @@ from lightning_app.hyperbolic import lorentz
 from lightning_app.hyperbolic.losses import asymmetric_loss, entailment_loss
 from lightning_app.tagging.hitag.heads import (
     AttentionHead,
+    DecoderHead,
     DistanceHead,
     GroundedHead,
     Queries,
@@ -27,7 +28,7 @@ from lightning_app.tagging.hitag.heads import (
 from lightning_app.tagging.hitag.shortlist import edges_among, shortlist
 
 Geometry = Literal["hyperbolic", "euclidean"]
-Head = Literal["grounded", "attention", "distance", "cone"]
+Head = Literal["grounded", "decoder", "attention", "distance", "cone"]
 Loss = Literal["tag", "caption", "tag_image", "caption_image", "tag_caption", "parent_child"]
 ENTAILMENT: tuple[Loss, ...] = ("tag_image", "caption_image", "tag_caption", "parent_child")
 
@@ -305,6 +306,8 @@ class HiTagModel(nn.Module):
 def _new_head(head: Head, width: int) -> nn.Module:
     if head in {"distance", "cone"}:
         return DistanceHead(cones=head == "cone")
+    if head == "decoder":
+        return DecoderHead(width)
     return GroundedHead() if head == "grounded" else AttentionHead(width)
 
 

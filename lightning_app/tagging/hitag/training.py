@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_app.collectives import sum_over_ranks, world_size
 from lightning_app.data.tags import below_most_specific
@@ -61,6 +61,17 @@ class Recipe:
         """Return the learning rate's multiplier: a linear warm-up, times a decay per epoch."""
         warmup = min((step + 1) / max(self.warmup_steps, 1), 1)
         return warmup * self.rate_decay ** (step // steps_per_epoch)
+
+
+def freeze_before(backbone: nn.Module, layer: str) -> None:
+    """Freeze the layers that come before the named one, and put them in evaluation mode."""
+    for name, part in backbone.named_modules():
+        if name.endswith(f".{layer}"):
+            return
+        part.training = False
+        for weight in part.parameters(recurse=False):
+            weight.requires_grad_(False)
+    raise InputError(f"The backbone has no layer {layer}: give train_from a name in its weights.")
 
 
 def unknown_tags(tree: Tree, true: Tensor, trained: Tensor) -> Tensor:
