@@ -32,7 +32,7 @@ OTHERS = ["brick.png", "clock_motion.png", "coins.png", "color.png", "grass.png"
 OTHERS += ["hubble_deep_field.jpg", "ihc.png", "logo.png", "page.png", "retina.jpg"]
 
 HEADROOM = 1.25  # A range is this much wider than the calibration's inputs.
-OUTLIER = 5  # A neuron stays in floating point if its effect is this many times the median.
+OUTLIER = 6  # A neuron stays in floating point if its effect is this many times the median.
 GELU_MINIMUM = -0.17
 # A neuron may be silent on the calibration's inputs and fire on others. So each gets at least the
 # range of this quantile of its layer's neurons.
@@ -51,6 +51,7 @@ class Recorder(GraphBuilder):
         self.weights: dict[str, Tensor] = {}
         graph = (graphs.siglip_text if tower == "text" else graphs.image_tower)(self)
         recording = ov.Model(list(self.nodes.values()), graph.get_parameters())
+        recording.reshape([-1, *list(graph.input().partial_shape)[1:]])
         self.graph = CompiledGraph(recording, torch.float32)
 
     def project(self, x: Node, name: str, *linears: Linear) -> list[Node]:
@@ -62,7 +63,7 @@ class Recorder(GraphBuilder):
 
     def select_tokens(self, index: int, *nodes: Node) -> list[Node]:
         names = (f"{index}.{part}" for part in ("x", "query", "key", "value"))
-        self.nodes |= zip(names, nodes, strict=True)
+        self.nodes.update(zip(names, nodes, strict=True))
         return list(nodes)
 
     def __call__(self, inputs: Tensor) -> dict[str, Tensor]:

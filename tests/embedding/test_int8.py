@@ -78,7 +78,7 @@ def calibrated(model, samples, empty_cache, tmp_path, monkeypatch):
 
 @torch.no_grad()
 def test_an_exact_graph_equals_the_tower_of_transformers(model):
-    pixels, pretrained = random(3, 3, 32, 32), find_model(model)
+    pixels, pretrained = random(graphs.IMAGES_PER_PASS, 3, 32, 32), find_model(model)
     pooled, views = Regions(load_backbone(pretrained)).pooled_and_views(pixels)
     graph = graphs.image_tower(GraphBuilder(pretrained, "image", is_exact=True))
     whole, cells = CompiledGraph(graph, torch.float32)(pixels)

@@ -21,6 +21,8 @@ from lightning_app.embedding.compiled.library import ops, ov
 from lightning_app.embedding.features import pool_cells
 from lightning_app.embedding.preprocess import Preprocess
 
+IMAGES_PER_PASS = 2  # A fixed shape is faster, and rounds the same in any batch.
+
 
 def image_tower(graph: GraphBuilder) -> Any:
     """Return the image tower of SigLIP or DINOv2, as an OpenVINO model."""
@@ -47,8 +49,8 @@ def _siglip_image(graph: GraphBuilder, side: int) -> Any:
 
     values = ops.concat([whole, value(_pool_cells(tokens, len(positions)))], 1)
     x = graph.linear("head.attention.out_proj")(values)
-    hidden = graph.linear("head.mlp.fc1")(graph.norm(x, "head.layernorm"))
-    views = x + graph.linear("head.mlp.fc2")(graph.gelu(hidden))
+    fc1, fc2 = graph.linear("head.mlp.fc1"), graph.linear("head.mlp.fc2")
+    views = x + graph.mlp(graph.norm(x, "head.layernorm"), "head", fc1, fc2)
     whole, cells = ops.variadic_split(views, 1, [1, -1]).outputs()
     return ov.Model([ops.squeeze(whole, [1]).output(0), cells], [pixels])
 
@@ -107,7 +109,7 @@ def _siglip_layers(graph: GraphBuilder, x: Node) -> Node:
 def _embed_patches(graph: GraphBuilder, convolution: str, side: int) -> tuple[Node, Node]:
     """Return the graph's input, and its patches' tokens without their positions."""
     kernel, bias = graph.linear(convolution)
-    pixels = ops.parameter([-1, 3, side, side], ov.Type.f32)
+    pixels = ops.parameter([IMAGES_PER_PASS, 3, side, side], ov.Type.f32)
     grid = ops.convolution(pixels, constant(kernel), kernel.shape[2:], [0, 0], [0, 0], [1, 1])
     patches = ops.transpose(ops.reshape(grid, [0, 0, -1], True), [0, 2, 1])
     return pixels, patches + constant(bias)

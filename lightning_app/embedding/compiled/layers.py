@@ -37,6 +37,35 @@ class Linear(NamedTuple):
         return ops.matmul(x, constant(self.weight), False, True) + constant(self.bias)
 
 
+class Ranges(NamedTuple):
+    """How the C inputs of a linear layer are quantised: a code stands for `low + step * code`."""
+
+    mean: Tensor
+    low: Tensor
+    step: Tensor
+
+    def quantise(self, x: Node) -> Node:
+        """Return the codes of [B, T, C] or of [B, C, 1, T]."""
+        shape = [-1, 1, 1] if len(x.get_output_partial_shape(0)) == 4 else [-1]
+        gain, offset = (constant(it.view(shape)) for it in (1 / self.step, -self.low / self.step))
+        first, last = constant(torch.tensor(0.0)), constant(torch.tensor(float(MAX_CODE)))
+        return ops.fake_quantize(x * gain + offset, first, last, first, last, MAX_CODE + 1)
+
+    def convolve(self, codes: Node, linear: Linear) -> Node:
+        """Apply a linear layer to codes [B, C, 1, T], in int8.
+
+        Without VNNI, a 1×1 convolution is nearly twice as fast as OpenVINO's matrix product.
+        """
+        weight_codes, weight_steps = quantise_weight(linear.weight * self.step)
+        # This bias makes the output exact for the mean input, whatever the weights' rounding.
+        mean_output = torch.addmv(linear.bias, linear.weight, self.mean)
+        bias = mean_output - weight_codes @ ((self.mean - self.low) / self.step) * weight_steps
+        kernel = ops.convert(constant(weight_codes.to(torch.int8)[:, :, None, None]), "f32")
+        kernel *= constant(weight_steps.view(-1, 1, 1, 1))
+        y = ops.convolution(codes, kernel, [1, 1], [0, 0], [0, 0], [1, 1])
+        return y + constant(bias.view(1, -1, 1, 1))
+
+
 class LayerWeights(NamedTuple):
     """A pre-norm transformer layer. The normalisations are given by their names."""
 
@@ -57,9 +86,8 @@ class GraphBuilder:
         is_exact: Leave all layers in floating point.
 
     Attributes:
-        calibration: For "<layer>.<linear>", each input channel's mean, lowest value and
-            quantisation step [3, inputs]. For "<layer>.outliers", the MLP's neurons that are
-            too large for int8.
+        calibration: For "<layer>.<linear>", its `Ranges` [3, C]. For "<layer>.outliers", the
+            MLP's neurons that are too large for int8, and so stay in floating point.
     """
 
     def __init__(self, pretrained: Pretrained, tower: str, is_exact: bool = False) -> None:
@@ -89,44 +117,37 @@ class GraphBuilder:
 
     def layer(self, x: Node, index: int, weights: LayerWeights) -> Node:
         """Add the tower's layer number `index`."""
-        projected = self.project(
-            self.norm(x, weights.norm1), f"{index}.qkv", *weights.query_key_value
-        )
+        normalised = self.norm(x, weights.norm1)
+        projected = self.project(normalised, f"{index}.qkv", *weights.query_key_value)
         x, *projected = self.select_tokens(index, x, *projected)
-        (attended,) = self.project(self._attend(*projected), f"{index}.out", weights.out)
-        x = x + attended
-
-        normalised, fc1, fc2 = self.norm(x, weights.norm2), weights.fc1, weights.fc2
-        # A few neurons are hundreds of times larger than the rest, so they stay in floating point.
-        if len(outliers := self.calibration.get(f"{index}.outliers", [])):
-            large = self.gelu(Linear(fc1.weight[outliers], fc1.bias[outliers])(normalised))
-            x = x + ops.matmul(large, constant(fc2.weight[:, outliers]), False, True)
-            fc2 = Linear(fc2.weight.index_fill(1, outliers, 0), fc2.bias)
-        (hidden,) = self.project(normalised, f"{index}.fc1", fc1)
-        (output,) = self.project(self.gelu(hidden), f"{index}.fc2", fc2)
-        return x + output
+        x += self.project(self._attend(*projected), f"{index}.out", weights.out)[0]
+        return x + self.mlp(self.norm(x, weights.norm2), str(index), weights.fc1, weights.fc2)
 
     def select_tokens(self, index: int, x: Node, query: Node, *key_value: Node) -> list[Node]:
         """Return the tokens that a layer passes on, their queries, and the keys and values."""
         return [x, query, *key_value]
 
     def project(self, x: Node, name: str, *linears: Linear) -> list[Node]:
-        """Apply each linear layer to `x`, in int8 if there is a calibration called `name`."""
-        if name not in self.calibration:
+        """Apply each linear layer to `x`, whose ranges are the calibration's entry `name`."""
+        if not self.calibration:
             return [linear(x) for linear in linears]
-        mean, low, step = self.calibration[name].float()
-        limits = [constant(torch.tensor(float(it))) for it in (0, MAX_CODE, 0, MAX_CODE)]
-        scaled = x * constant(1 / step) - constant(low / step)
-        codes = ops.fake_quantize(scaled, *limits, levels=MAX_CODE + 1)
-        outputs = []
-        for weight, bias in linears:
-            weight_codes, weight_steps = quantise_weight(weight * step)
-            # This bias makes the output exact for the mean input, whatever the weights' rounding.
-            bias = bias + weight @ mean - weight_codes @ ((mean - low) / step) * weight_steps
-            rounded = ops.convert(constant(weight_codes.to(torch.int8)), "f32")
-            rounded *= constant(weight_steps[:, None])
-            outputs.append(ops.matmul(codes, rounded, False, True) + constant(bias))
-        return outputs
+        ranges = Ranges(*self.calibration[name])
+        codes = _channels_first(ranges.quantise(x))
+        return [_channels_last(ranges.convolve(codes, linear)) for linear in linears]
+
+    def mlp(self, x: Node, layer: str, fc1: Linear, fc2: Linear) -> Node:
+        if not self.calibration:
+            hidden = self.gelu(self.project(x, f"{layer}.fc1", fc1)[0])
+            return self.project(hidden, f"{layer}.fc2", fc2)[0]
+        first, second = (Ranges(*self.calibration[f"{layer}.{it}"]) for it in ("fc1", "fc2"))
+        outliers = self.calibration[f"{layer}.outliers"]
+        hidden = self.gelu(first.convolve(_channels_first(first.quantise(x)), fc1))
+        without_outliers = Linear(fc2.weight.index_fill(1, outliers, 0), fc2.bias)
+        y = _channels_last(second.convolve(second.quantise(hidden), without_outliers))
+        if len(outliers):  # They can be hundreds of times larger than the other neurons.
+            large = self.gelu(Linear(fc1.weight[outliers], fc1.bias[outliers])(x))
+            y += ops.matmul(large, constant(fc2.weight[:, outliers]), False, True)
+        return y
 
     def _attend(self, query: Node, key: Node, value: Node) -> Node:
         """Compute multi-head attention, in the form that OpenVINO fuses into one kernel."""
@@ -139,6 +160,15 @@ class GraphBuilder:
         logits = ops.matmul(query, key, False, True) * constant(torch.tensor(heads / width).sqrt())
         attended = ops.matmul(ops.softmax(logits, 3), value, False, False)
         return ops.reshape(ops.transpose(attended, swap), [0, 0, width], True)
+
+
+def _channels_first(tokens: Node) -> Node:
+    """Return tokens as [B, C, 1, T]. If the shape is fixed, OpenVINO moves no data for this."""
+    return ops.transpose(ops.unsqueeze(tokens, [1]), [0, 3, 1, 2])
+
+
+def _channels_last(x: Node) -> Node:
+    return ops.squeeze(ops.transpose(x, [0, 2, 3, 1]), [1])
 
 
 def quantise_weight(weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,7 @@ import io
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_app.embedding.compiled import graphs
@@ -65,6 +66,9 @@ class CompiledBackbone(nn.Module):
 
     def forward(self, pixels: Tensor) -> Features:
         """Embed pixels [B, 3, H, W]. The tokens are the embeddings of the grid's cells."""
-        return Features(*self._graph(pixels.float()))
+        size = graphs.IMAGES_PER_PASS
+        padded = F.pad(pixels.float(), [0] * 7 + [-len(pixels) % size])
+        outputs = zip(*map(self._graph, padded.split(size)), strict=True)
+        return Features(*(torch.cat(parts)[: len(pixels)] for parts in outputs))
 
     pooled_and_cells = forward
