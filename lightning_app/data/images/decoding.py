@@ -15,6 +15,7 @@ from lightning_app.data.images.colour import ColourSpace, hdr_space
 from lightning_app.data.images.containers import DAMAGE, PNG_END, png_chunks
 from lightning_app.data.images.depth import display_range, to_8_bits
 from lightning_app.data.images.formats import UnreadableImageError
+from lightning_app.data.images.heif_thumbnail import has_true_thumbnail
 from lightning_app.data.images.pixels import to_upright_srgb
 
 # Listing the decoders stops Pillow from passing a disguised PostScript file to Ghostscript. HEIC
@@ -36,7 +37,9 @@ logging.getLogger("imagecodecs").setLevel(logging.CRITICAL)
 pillow_heif.register_heif_opener(depth_images=False, aux_images=False)
 
 
-def decode(data: bytes, suffix: str, at_least: int | None) -> Image.Image:
+def decode(
+    data: bytes, suffix: str, at_least: int | None, min_thumbnail: int | None = None
+) -> Image.Image:
     """Do the work of `Sample.decode`. The lower-case `suffix` tells camera raw from TIFF."""
     format = formats.format_of(data)
     if format is None:
@@ -49,8 +52,11 @@ def decode(data: bytes, suffix: str, at_least: int | None) -> Image.Image:
         return to_upright_srgb(jpeg_xl.load(data), 1, at_least)
     if format == "tif" and tiff.main_page(data)[1]:
         return _decode_with_tifffile(data, at_least)
+    draft_side = at_least
+    if format == "heic" and (side := min_thumbnail or at_least):
+        draft_side = side if has_true_thumbnail(data, side) else None
     try:
-        image = _load_or_repair(data, format, at_least)
+        image = _load_or_repair(data, format, draft_side)
     except Image.DecompressionBombError:
         raise UnreadableImageError(formats.TOO_MANY_PIXELS) from None
     except UnidentifiedImageError:

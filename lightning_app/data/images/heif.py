@@ -10,16 +10,13 @@ _STRUCTURE = {b"ftyp", b"meta", b"hdlr", b"dinf", b"pitm", b"iinf", b"iloc", b"i
 _STRUCTURE |= {b"grpl"}
 _ITEM_DATA = {b"mdat", b"idat"}
 _DESCRIPTIONS = {b"udes", b"altt", b"crtt", b"mdft", b"uuid"}  # properties with text or dates
+_FILLER_HEADER = b"\x4c\x01"  # of a NAL unit of type 38 (H.265, table 7-1)
 
 
 def coded_pixels(file: memoryview) -> list[memoryview]:
     """Return the data of every image, tile and alpha plane that is not a thumbnail."""
     tables = _tables(file)
-    items = _image_items(tables)
-    if references := tables.get(b"iref"):
-        id_size = 4 if references[0] else 2
-        links = (box.content for box in boxes(references[4:]) if box.kind == b"thmb")
-        items -= {int.from_bytes(link[:id_size]) for link in links}
+    items = _image_items(tables) - _references(tables, b"thmb").keys()
     return [extent for item, extent in _extents(file, tables) if item in items]
 
 
@@ -33,14 +30,49 @@ def blank_metadata(data: bytes) -> bytes:
         kind = bytes(description[:4]) if item in images else b"free"
         description[:] = kind.ljust(len(description), b"\0")
     in_meta = [table for box in top if box.kind == b"meta" for table in boxes(box.content[4:])]
-    properties = next(box.content for box in boxes(tables[b"iprp"]) if box.kind == b"ipco")
-    described = [box for box in boxes(properties) if box.kind in _DESCRIPTIONS]
+    described = [box for box in _properties(tables) if box.kind in _DESCRIPTIONS]
     for box in (*top, *in_meta, *described):
         if box.kind not in _STRUCTURE:
             _blank(box)
     for view, content in extents:
         view[:] = content
     return b"".join(box.whole for box in top)
+
+
+def without_orientation(data: bytes) -> bytes:
+    """Return the file without the rotation and mirroring of its images."""
+    file = memoryview(bytearray(data))
+    for box in _properties(_tables(file)):
+        if box.kind in {b"irot", b"imir"}:
+            box.whole[4:] = b"a1op\0"  # A property of the same size, which only AV1 uses.
+    return bytes(file)
+
+
+def tile(data: bytes, index: int) -> bytes:
+    """Return a file whose primary image is one tile of this file's. Tiles are in reading order."""
+    tables = _tables(file := memoryview(bytearray(data)))
+    primary = tables[b"pitm"][4:]
+    chosen = _references(tables, b"dimg")[int.from_bytes(primary)][index]
+    primary[:] = chosen.to_bytes(len(primary))
+    for entry in _entries(tables):
+        entry[3] = 0  # This flag hides the tiles, and a hidden image cannot be opened.
+    return bytes(file)
+
+
+def truncated(data: bytes, share: float) -> bytes:
+    """Return a file in which the primary HEVC image has only the first `share` of its data.
+
+    A decoder gives the top rows as they are, and quickly fills in the others.
+    """
+    tables = _tables(file := memoryview(bytearray(data)))
+    primary = int.from_bytes(tables[b"pitm"][4:])
+    (units,) = (extent for item, extent in _extents(file, tables) if item == primary)
+    # Each NAL unit follows its length. The end of the first one becomes a unit of filler data.
+    length = int.from_bytes(units[:4])
+    kept = int(share * length)
+    units[:4] = kept.to_bytes(4)
+    units[4 + kept : 10 + kept] = (length - kept - 4).to_bytes(4) + _FILLER_HEADER
+    return bytes(file)
 
 
 def _blank(box: Part) -> None:
@@ -57,10 +89,32 @@ def _tables(file: memoryview) -> dict[bytes, memoryview]:
     return {box.kind: box.content for box in boxes(top[b"meta"][4:])}
 
 
+def _properties(tables: dict[bytes, memoryview]) -> Iterator[Part]:
+    return boxes(next(box.content for box in boxes(tables[b"iprp"]) if box.kind == b"ipco"))
+
+
+def _references(tables: dict[bytes, memoryview], kind: bytes) -> dict[int, list[int]]:
+    """Return the items that each item refers to: its tiles, or what it is a thumbnail of."""
+    table = tables.get(b"iref") or memoryview(bytes(4))
+    size = 4 if table[0] else 2  # of an ID. A count of two bytes follows the first.
+    links = (box.content for box in boxes(table[4:]) if box.kind == kind)
+    return {
+        int.from_bytes(link[:size]): [
+            int.from_bytes(link[start : start + size]) for start in range(size + 2, len(link), size)
+        ]
+        for link in links
+    }
+
+
+def _entries(tables: dict[bytes, memoryview]) -> Iterator[memoryview]:
+    """Yield each item's entry: a version, 3 flag bytes, its ID, and more."""
+    info = tables[b"iinf"]
+    return (box.content for box in boxes(info[8 if info[0] else 6 :]))
+
+
 def _descriptions(tables: dict[bytes, memoryview]) -> Iterator[tuple[int, memoryview]]:
     """Yield each item's ID, and a view of its four-letter type and the names that follow it."""
-    info = tables[b"iinf"]
-    for _, entry, _ in boxes(info[8 if info[0] else 6 :]):
+    for entry in _entries(tables):
         id_end = 8 if entry[0] == 3 else 6
         yield int.from_bytes(entry[4:id_end]), entry[id_end + 2 :]
 
