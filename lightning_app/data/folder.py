@@ -36,7 +36,7 @@ _IGNORED_SUFFIXES = {"lrdata", "xmp"} | {  # with ExifTool's backups
 }
 _SIDECAR_SUFFIXES = {"aae", "cls", "dop", "json", "pp3", "txt"}
 _RESULT_FILES = re.compile(  # and the backups of edited ones
-    r"(catalogue\.npz|config\.yaml|metrics\.json|report\.html|tags\.jsonl"
+    r"(catalogue\.npz|config\.yaml|metrics\.json|report(\.partial)?\.html|tags\.jsonl"
     r"|(categories|decided|failures|findings|images|skipped)\.csv)((\.\d+)?\.bak)?"
 )
 # Apple Photos, iPhoto, Aperture, Capture One and Lightroom

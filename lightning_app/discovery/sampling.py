@@ -56,8 +56,12 @@ class Reservoir:
         priorities = gather_to_rank_zero([own for _, own in self._parts])
         limit = broadcast_from_rank_zero(lambda: self._highest_chosen(priorities))
         self._lower_limit(min(limit, self._limit))
-        parts, self._parts = [images for images, _ in self._parts], []
+        parts, self._parts = self.parts(), []
         return gather_to_rank_zero(parts)
+
+    def parts(self) -> list[EmbeddedImages]:
+        """Return the images that this rank holds."""
+        return [images for images, _ in self._parts]
 
     def priorities(self, images: EmbeddedImages) -> np.ndarray:
         """Return each image's priority [N]. Lower ones are chosen first."""

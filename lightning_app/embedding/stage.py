@@ -5,7 +5,7 @@ that have not cached it. The main process then encodes the new images and caches
 that has not changed since it was cached is not even read.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, dropwhile
 from typing import Any, Self, cast
@@ -20,13 +20,19 @@ from lightning_app.data.digests import DigestMemo, Hashes, hashes_of
 from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.folder import read_deferred
 from lightning_app.data.images import Sample, UnreadableImageError
+from lightning_app.data.images.formats import format_of
 from lightning_app.data.sources import Source
+from lightning_app.data.thumbnails import small_jpeg, thumbnail_table
 from lightning_app.embedding.image import MIN_DECODED_SIDE, ImageEncoder, Inputs
 from lightning_app.embedding.threads import in_threads
 
 _MAX_DECODING_THREADS = 8  # A photo that is not a JPEG takes its full size in memory.
 _EMBEDDINGS_PER_BATCH = 2048  # that the user gave; 60 MB of scores for the default tree
 _MAX_GROUP_BYTES = 64 << 20  # of files that a worker holds at once, whatever the batch size
+_LARGE_FILE_BYTES = 200_000
+
+Sides = tuple[int, int]  # the least shorter side of a decoded photo, and of a HEIC file's thumbnail
+_USUAL_SIDES = MIN_DECODED_SIDE, 224
 
 
 @dataclass
@@ -36,6 +42,8 @@ class Batch:
     samples: list[Sample]
     embeddings: dict[str, Tensor]  # [B, ...] on the CPU, by the encoder's name
     skipped: list[tuple[str, str]]  # the key of each unreadable image, and the reason
+    digests: Sequence[bytes] = ()  # of the B files, if the images were read from files
+    new: int = 0  # the number of images that were not cached
 
     @property
     def size(self) -> int:
@@ -48,29 +56,34 @@ class Batch:
 
 
 def embed(
-    source: Source | Share, encoders: Mapping[str, ImageEncoder], keep_bytes: bool = False
+    source: Source | Share,
+    encoders: Mapping[str, ImageEncoder],
+    keep_bytes: bool = False,
+    keep_thumbnails: bool = False,
 ) -> "EmbeddedBatches":
     """Embed images with several encoders, decoding each image once and skipping cached ones.
 
     The result is lazy. The encoders share a runtime, and their keys are those of
-    `Batch.embeddings`. With `keep_bytes`, the batches' samples keep their files' bytes.
+    `Batch.embeddings`. With `keep_bytes`, the batches' samples keep their files' bytes. With
+    `keep_thumbnails`, a report will not have to decode the large photos again.
     """
-    if isinstance(source, EmbeddingRows):
-        source = RankShare(source, _EMBEDDINGS_PER_BATCH)
-    if isinstance(source, Share) and isinstance(source.source, EmbeddingRows):
-        return _GivenBatches(replace(source, workers=0), _Collate(encoders, False), on_gpu=False)
+    collate = _Collate(encoders, keep_bytes, keep_thumbnails)
+    given = source.source if isinstance(source, Share) else source
+    if isinstance(given, EmbeddingRows):
+        share = source if isinstance(source, Share) else RankShare(given, _EMBEDDINGS_PER_BATCH)
+        return _GivenBatches(replace(share, workers=0), collate, on_gpu=False)
     runtime = next(iter(encoders.values())).runtime
     share = source if isinstance(source, Share) else RankShare(source, runtime.batch_size)
     if not keep_bytes:
         share = replace(share, source=share.source.deferred())
-    return EmbeddedBatches(share, _Collate(encoders, keep_bytes), runtime.device.type == "cuda")
+    return EmbeddedBatches(share, collate, runtime.device.type == "cuda")
 
 
 def from_cache(pictures: Collection[str], encoders: Mapping[str, ImageEncoder]) -> Batch:
     """Return those pictures of earlier runs that are still cached. Their IDs serve as keys."""
     digests = DigestMemo().digests_of(pictures)
     images = [_Image(Sample(it, picture=it), digest, it) for it, digest in digests.items()]
-    _Collate(encoders, keep_bytes=False).look_up(images)
+    _Collate(encoders).look_up(images)
     images = [image for image in images if len(image.cached) == len(encoders)]
     embeddings = {name: _stack([image.cached[name] for image in images]) for name in encoders}
     return Batch([image.sample for image in images], embeddings, [])
@@ -110,9 +123,7 @@ class EmbeddedBatches:
             name: encoders[name].submit(replace(inputs, collection_size=size))
             for name, inputs in decoded.inputs.items()
         }
-        return lambda: Batch(
-            decoded.samples, {name: wait() for name, wait in waits.items()}, decoded.skipped
-        )
+        return lambda: replace(decoded.batch, embeddings={it: waits[it]() for it in waits})
 
 
 class _GivenBatches(EmbeddedBatches):
@@ -132,11 +143,10 @@ class _GivenBatches(EmbeddedBatches):
 
 @dataclass
 class _Decoded:
-    """A batch's readable samples and encoder inputs, as a worker sends them to the main process."""
+    """A batch without embeddings, and its encoders' inputs, as a worker sends them."""
 
-    samples: list[Sample]
+    batch: Batch
     inputs: dict[str, Inputs]
-    skipped: list[tuple[str, str]]
 
     def pin_memory(self) -> Self:
         for inputs in self.inputs.values():
@@ -153,17 +163,17 @@ class _Image:
     picture: str
     cached: dict[str, Tensor] = field(default_factory=dict)
     pixels: dict[str, Tensor] = field(default_factory=dict)
-    decoded: dict[int, Image.Image] = field(default_factory=dict)  # by the minimum side
+    decoded: dict[Sides, Image.Image] = field(default_factory=dict)
     error: str | None = None  # why it cannot be read
 
-    def decode(self, side: int) -> Image.Image | None:
-        """Decode the image once for each `side`. If that fails, set `error` and return None."""
-        if side not in self.decoded and self.error is None:
+    def decode(self, sides: Sides) -> Image.Image | None:
+        """Decode the image once for each `sides`. If that fails, set `error` and return None."""
+        if sides not in self.decoded and self.error is None:
             try:
-                self.decoded[side] = self.sample.decode(side)
+                self.decoded[sides] = self.sample.decode(*sides)
             except UnreadableImageError as error:
                 self.error = str(error)
-        return self.decoded.get(side)
+        return self.decoded.get(sides)
 
 
 @dataclass
@@ -171,7 +181,8 @@ class _Collate:
     """Looks samples up in each encoder's cache, and decodes and resizes the uncached ones."""
 
     encoders: Mapping[str, ImageEncoder]
-    keep_bytes: bool
+    keep_bytes: bool = False
+    keep_thumbnails: bool = False
     memo: DigestMemo = field(default_factory=DigestMemo)
 
     def __call__(self, samples: Iterable[Sample]) -> _Decoded:
@@ -188,7 +199,8 @@ class _Collate:
         }
         skipped = sorted((image.sample.key, image.error) for image in images if image.error)
         identified = [replace(image.sample, picture=image.picture) for image in readable]
-        return _Decoded(identified, inputs, skipped)
+        digests, new = [it.digest for it in readable], sum(bool(it.pixels) for it in readable)
+        return _Decoded(Batch(identified, {}, skipped, digests, new), inputs)
 
     def _prepare(self, samples: list[Sample]) -> list[_Image]:
         """Find each sample's cached embeddings, and read its file only if one is missing."""
@@ -227,18 +239,27 @@ class _Collate:
     def _decode(self, images: list[_Image]) -> None:
         """Decode each image, and resize it for the encoders that have not cached it."""
         # Preprocessing takes seconds to load, which unreadable files must not add to every rerun.
-        images = list(dropwhile(lambda image: image.decode(MIN_DECODED_SIDE) is None, images))
+        images = list(dropwhile(lambda image: image.decode(_USUAL_SIDES) is None, images))
         names = {name for image in images for name in self.encoders.keys() - image.cached.keys()}
-        sides = {name: self.encoders[name].min_side for name in names}
+        encoders = {name: self.encoders[name] for name in names}
+        sides = {name: (it.min_side, it.preprocess.side) for name, it in encoders.items()}
+        thumbnails = []
 
         def decode_and_resize(image: _Image) -> None:
             for name in sides.keys() - image.cached.keys():
                 if (decoded := image.decode(sides[name])) is not None:
-                    image.pixels[name] = self.encoders[name].preprocess.resize(decoded)
+                    image.pixels[name] = encoders[name].preprocess.resize(decoded)
+            if self.keep_thumbnails and image.decoded and _is_slow_to_decode(image.sample.data):
+                thumbnails.append((image.digest, small_jpeg(image.decoded[min(image.decoded)])))
             image.decoded.clear()
 
         threads = min(torch.get_num_threads(), _MAX_DECODING_THREADS) if images else 1
         in_threads(decode_and_resize, images, threads)
+        thumbnail_table().put(thumbnails)
+
+
+def _is_slow_to_decode(file: bytes) -> bool:
+    return len(file) >= _LARGE_FILE_BYTES or format_of(file) == "heic"
 
 
 def _groups_by_bytes(samples: Iterable[Sample]) -> Iterator[list[Sample]]:

@@ -69,6 +69,8 @@ from lightning_app.taxonomy.words.vocabulary import (
     load_candidates,
 )
 
+_MIN_FIRST_SIZE = 4  # images for each of `k` categories, in the first report
+
 log = logging.getLogger(__name__)
 
 
@@ -137,6 +139,8 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
 
     def step(self, batch: Batch) -> None:
         self._reservoir.add(EmbeddedImages.from_batch(batch))
+        if (self.earlier or type(self.method) is Default) and not self.is_scored:
+            self._count(batch.size, batch.new, self._first_results)
 
     def finish(self, again: Callable[[], Iterable[Batch]]) -> None:
         total, parts = sum(gather_to_all_ranks([self._reservoir.seen])), self._reservoir.gather()
@@ -166,6 +170,13 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         size = size and max(size, settings.k or 0)
         return Reservoir(size, settings.seed, labelled_keys, labelled_pictures)
 
+    def _first_results(self) -> tuple[Run, dict]:
+        """Sort the images so far, into `k` categories only if they are enough for that many."""
+        images, k = EmbeddedImages.concatenate(self._reservoir.parts()), self.settings.k
+        k = k if k and _MIN_FIRST_SIZE * k <= len(images.keys) else None
+        found = self.earlier.sort(images) if self.earlier else self._discover(images, k)[0]
+        return found, page_content(found, found)
+
     def _add_points(self) -> None:
         """Let the images follow the answers of an earlier review."""
         is_whole = self.found is self.sample
@@ -184,7 +195,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
             holding = holding_categories(images.keys, images.pictures, decisions).items()
             examples = {images.keys[row]: it.name for row, it in holding if it.verdict == "example"}
             self.labels = self.labels or examples or self._gcd_labels(images)
-            found, classifier = self._discover(images)
+            found, classifier = self._discover(images, self.settings.k)
         self.images, self.sample, self.classifier = images, found, classifier
         if any(not it.subject and it.verdict != "example" for it in decisions):
             self._keep_user_categories(decisions)
@@ -219,9 +230,11 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
             decided = apply_decisions(self.sample, decisions)
             self.classifier = cache(partial(base.refit, self.images, decided))
 
-    def _discover(self, images: EmbeddedImages) -> tuple[Run, Callable[[], Classifier]]:
+    def _discover(
+        self, images: EmbeddedImages, k: int | None
+    ) -> tuple[Run, Callable[[], Classifier]]:
         """Run the method. Return its result, and a function that fits a classifier to it."""
-        settings, method, k = self.settings, self.method, self.settings.k
+        settings, method = self.settings, self.method
         _check_k(k, len(images.keys))
         true_names = method.true_names and distinct(sorted(images.true_labels().values()))
         problem = measured = build_problem(

@@ -1,7 +1,10 @@
 """What every job does, and the loop that runs one."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -20,10 +23,17 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import Batch, EmbeddedBatches, embed
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.errors import InputError
+from lightning_app.jobs.first_report import (
+    PARTIAL_REPORT,
+    shown_first,
+    spread_first,
+    write_first_report,
+)
 from lightning_app.jobs.settings import RecordSettings, Settings, SidecarSettings
 from lightning_app.outputs.config_file import config_text
 from lightning_app.outputs.fit_folder import CONFIG
 from lightning_app.outputs.keywords import check_sidecars, write_keywords
+from lightning_app.outputs.report.html import MAX_IMAGES
 from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.outputs.summaries import format_labels, format_totals
 from lightning_app.outputs.tables import write_skipped
@@ -49,6 +59,7 @@ class Job(ABC, Generic[S]):
     """
 
     keep_bytes = False  # whether the batches keep the bytes of the image files
+    keep_thumbnails = False  # whether they are cached while the images are decoded anyway
     source: Source = Listed({})  # empty until `start`
     outcomes: Sequence[Outcome] | None = None  # of any sidecars that `save` wrote
 
@@ -72,7 +83,7 @@ class Job(ABC, Generic[S]):
     def batches(self, share: Source | Share) -> EmbeddedBatches:
         """Return the batches of a collection, or of one rank's share of it."""
         encoders = {} if isinstance(self.source, EmbeddingRows) else self.encoders()
-        return embed(share, encoders, self.keep_bytes)
+        return embed(share, encoders, self.keep_bytes, self.keep_thumbnails)
 
     @abstractmethod
     def step(self, batch: Batch) -> None:
@@ -116,6 +127,7 @@ class RecordingJob(Job[R]):
         found: What the models found, on rank 0 after `finish`.
         recorded: The decisions that the folder had at the start.
         new_decisions: Those that the job's settings add.
+        pending: The images that the pass must read. By default, all.
     """
 
     found: Run
@@ -125,10 +137,18 @@ class RecordingJob(Job[R]):
         self.recorded: list[Decision] = []
         self.new_decisions: list[Decision] = []
         self.folder = RunFolder(out, new_source=source) if out else None
-        if out:
-            run_on_rank_zero(lambda: self._check_outputs(source, out))
+        self.pending, self._seen, self._new = source, 0, 0
+        self.keep_thumbnails = out is not None and len(source) <= MAX_IMAGES
+        # It is None on the other ranks, and if nothing will be written.
+        self._out = out and run_on_rank_zero(lambda: self._prepare_outputs(out))
         if self.folder and not self.settings.fresh:
             self.recorded = broadcast_from_rank_zero(self.folder.decisions)
+
+    def batches(self, share: Source | Share) -> EmbeddedBatches:
+        if not isinstance(share, Share):
+            return super().batches(self.pending)
+        workers = min(share.workers, math.ceil(len(self.pending) / share.batch_size))
+        return super().batches(replace(share, source=spread_first(self.pending), workers=workers))
 
     def results(self) -> Run:
         """Return what the models found, with the user's decisions."""
@@ -145,6 +165,7 @@ class RecordingJob(Job[R]):
             (stage / CONFIG).write_bytes(config_text(config).encode())
             write_skipped(stage, results.skipped)
             self._write(stage, out, results, notice_for(config["data"]["init_args"]["images"]))
+        (out / PARTIAL_REPORT).unlink(missing_ok=True)
         if isinstance(settings, SidecarSettings) and settings.xmp:
             self.outcomes = write_keywords(results, self.source, dry_run=False)
         return f"{self._summary(results)}: {out / 'report.html'}"
@@ -156,10 +177,21 @@ class RecordingJob(Job[R]):
     def _summary(self, results: Run) -> str:
         return f"{format_labels(results)}\n{format_totals(results)}"
 
-    def _check_outputs(self, source: Source, out: Path) -> None:
-        """Fail now, and not after the images are embedded, if nothing can be written."""
+    def _count(self, images: int, new: int, results: Callable[[], tuple[Run, dict]]) -> None:
+        """Count a batch, and show the `results` so far once, if most of the work is `new`."""
+        shown, before = shown_first(len(self.pending)), self._seen
+        self._seen, self._new = before + images, self._new + new
+        if self._out and before < shown <= self._seen and 2 * self._new > self._seen:
+            with suppress(InputError):  # These images may be unreadable, or too few for a setting.
+                write_first_report(self._out, *results(), self.source)
+
+    def _prepare_outputs(self, out: Path) -> Path | None:
+        """Make `out`, except in a dry run. Fail now, and not later, if nothing can be written."""
         settings = self.settings
         if isinstance(settings, SidecarSettings) and settings.xmp:
-            check_sidecars(source)
-        if not (isinstance(settings, SidecarSettings) and settings.dry_run):
-            out.mkdir(parents=True, exist_ok=True)
+            check_sidecars(self.source)
+        if isinstance(settings, SidecarSettings) and settings.dry_run:
+            return None
+        out.mkdir(parents=True, exist_ok=True)
+        (out / PARTIAL_REPORT).unlink(missing_ok=True)  # A killed run may have left one.
+        return out

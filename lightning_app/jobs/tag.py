@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
-from lightning_app.collectives import gather_to_rank_zero, run_on_rank_zero
+from lightning_app.collectives import gather_to_rank_zero, run_on_rank_zero, world_size
+from lightning_app.data.base import SelectedImages
 from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.images import no_readable_images_error
 from lightning_app.data.sources import Source
@@ -28,6 +29,7 @@ from lightning_app.strings import Strings
 from lightning_app.tagging.checkpoint import Architecture
 from lightning_app.tagging.pipeline import ImageTagger, load_tagger
 from lightning_app.tagging.proposals import with_proposals
+from lightning_app.tagging.score_cache import ScoreCache
 from lightning_app.taxonomy.tree_files import read_tree
 
 _MAX_EARLIER = 500  # undecided pictures of the last run, which show what a new tag is not
@@ -64,6 +66,13 @@ class TagJob(RecordingJob[TagSettings]):
         self._parts: list[Run] = []
         self._added = [it for it in self.recorded if it.verdict == "present"]
         self._keeps_embeddings = out is None or bool(self._added)
+        self._cache = None
+        if self.tagger.identity and source.root and world_size() == 1:
+            self._cache = ScoreCache(self.tagger.identity, self.settings.threshold)
+            for part in self._cache.get(source, self._labels):
+                self._keep(part)
+            scored = {key for part in self._parts for key in part.keys}
+            self.pending = SelectedImages(source, [it for it in source.keys if it not in scored])
 
     def check_embeddings(self, given: EmbeddingRows) -> None:
         encoders = self.tagger.encoders
@@ -77,11 +86,20 @@ class TagJob(RecordingJob[TagSettings]):
         return {"views": self.tagger.encoders.image}
 
     def step(self, batch: Batch) -> None:
-        self._parts.append(self._tag(batch))
+        self._keep(part := self._tag(batch))
+        if self._cache:
+            self._cache.put(batch.digests, part)
+        self._count(batch.size, len(batch.samples), self._first_results)
 
     def finish(self, again: Callable[[], Iterable[Batch]]) -> None:
         parts, self._parts = gather_to_rank_zero(self._parts), []
         run_on_rank_zero(partial(self._join, parts))
+
+    def _keep(self, part: Run) -> None:
+        self._parts.append(part if self._keeps_embeddings else replace(part, embeddings=None))
+
+    def _first_results(self) -> tuple[Run, dict]:
+        return (found := _sorted(self._parts)), page_content(found)
 
     def _tag(self, batch: Batch) -> Run:
         """Score a batch, and keep the scores that reach the threshold, at eight bytes each."""
@@ -93,16 +111,12 @@ class TagJob(RecordingJob[TagSettings]):
             Strings(sample.picture for sample in batch.samples),
             self._labels,
             csr_array((scores * (scores >= self.settings.threshold)).cpu().numpy()),
-            embeddings=embeddings if self._keeps_embeddings else None,
+            embeddings=embeddings,
             skipped=batch.skipped,
         )
 
     def _join(self, parts: list[Run]) -> None:
-        """Join the parts and sort them by key, so that no result depends on the batching."""
-        whole = Run.concatenate(parts)
-        if not whole.keys:
-            raise no_readable_images_error(whole.skipped)
-        self.found = whole.subset(whole.keys.argsort())
+        self.found = whole = _sorted(parts)
         if self._added:
             both = Run.concatenate([self.found, *self._earlier_images()])
             proposed = with_proposals(both, self.recorded, self.settings.threshold)
@@ -120,3 +134,11 @@ class TagJob(RecordingJob[TagSettings]):
 
     def _write(self, stage: Path, out: Path, results: Run, notice: str) -> None:
         write_report(stage, out, results, page_content(self.found), self.source, notice)
+
+
+def _sorted(parts: list[Run]) -> Run:
+    """Join the parts and sort them by key, so that no result depends on the batching."""
+    whole = Run.concatenate(parts)
+    if not whole.keys:
+        raise no_readable_images_error(whole.skipped)
+    return whole.subset(whole.keys.argsort())

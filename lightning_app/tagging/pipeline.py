@@ -8,6 +8,7 @@ from torch import Tensor
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
+from lightning_app.files import fingerprint, size_and_times
 from lightning_app.tagging.checkpoint import Architecture, TrainedTagger
 from lightning_app.tagging.checkpoint_file import read_checkpoint
 from lightning_app.tagging.corrections import ExampleScorer
@@ -27,6 +28,8 @@ class ImageTagger:
             tags that it has learned from corrections are added.
         sensitive: Include the default tree's sensitive tags.
     """
+
+    identity = ""  # of all that the scores depend on, if `load_tagger` made it
 
     def __init__(
         self,
@@ -82,10 +85,14 @@ def load_tagger(
     cache_regions: bool = True,
 ) -> ImageTagger:
     """Return the zero-shot tagger of an architecture, or the trained one in a checkpoint's file."""
-    trained, background = None, []
+    trained, background, file = None, [], None
     if isinstance(model, Path):
+        file = model.resolve(), size_and_times(model)
         trained = TrainedTagger.from_checkpoint(read_checkpoint(model))
         trained.modules().to(runtime.device).eval()
         model, background = trained.architecture, list(trained.background)
     encoders = TaggerEncoders(model, background, runtime, cache_regions)
-    return ImageTagger(encoders, trained, tree, sensitive)
+    tagger = ImageTagger(encoders, trained, tree, sensitive)
+    models = encoders.image.pretrained.digest, encoders.text.identity, runtime, cache_regions
+    tagger.identity = fingerprint(models, file, tagger.tree.tags)
+    return tagger

@@ -67,8 +67,8 @@ function categoryView() {
     h(
       "div.panel",
       {},
-      renameForm(category),
-      chips("Or call it", offered, offer, 6),
+      !data.isPartial && renameForm(category),
+      !data.isPartial && chips("Or call it", offered, offer, 6),
       chips("Looks like", similarCategories(category).map(other => h("a.chip", { href: other.href }, other.name))),
     ),
     truncationNote(images.length + category.placed.length, size, "images.csv"),
@@ -97,7 +97,7 @@ function about(image) {
     : `score ${scoreAsText(data.scores[image])}${data.outliers[image] ? ", an outlier" : ""}`;
   return [
     h("p", { role: "status" }, h("a", { href: category.href }, h("strong", {}, category.name)), " ", small(status)),
-    imageDecisions(image),
+    !data.isPartial && imageDecisions(image),
   ];
 }
 

@@ -41,6 +41,7 @@ function decideOn(id, decisions, now) {
  * goes through here. If the viewer is open, it then shows the image `next`, or else the same one.
  */
 function commit({ message, decisions }, reversals, next, prefix = "") {
+  if (data.isPartial) return announce("A partial report cannot be corrected.");
   const now = Date.now();
   const reversal = [...Map.groupBy(decisions, it => it.id)].flatMap(([id, own]) => decideOn(id, own, now));
   reversals.push({ message, decisions: pack(reversal) });

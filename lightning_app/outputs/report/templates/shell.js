@@ -36,6 +36,7 @@ const truncationNote = (listed, all, file) => listed < all &&
 function start(parts) {
   report = parts;
   Object.assign(report.views, { search: searchView, skipped: skippedView });
+  $("#tools").hidden = $(".outcome").hidden = !!data.isPartial;
   loadDecisions();
   drawTools();
   setSelecting(selected.size > 0);
@@ -70,8 +71,8 @@ function draw() {
     data.notice && h("p.notice", {}, data.notice),
     content || [h("p.notice", {}, "There is nothing at this address, so here is the overview."), report.views[""]()],
   );
-  $("h1").textContent = report.title();
-  document.title = `${report.title()} · imagetaxa`;
+  $("h1").textContent = `${data.isPartial ? "Partial: " : ""}${report.title()}`;
+  document.title = `${$("h1").textContent} · imagetaxa`;
   const links = [...report.links(), ["#skipped", "Skipped", data.skippedCount]];
   fill($("#views"), links.map(([href, text, count]) => count !== 0 && h(
     "a",

@@ -61,9 +61,9 @@ function about(image) {
   // An ancestor's score is shown only if it differs from its child's.
   const step = (tag, at, path) => h("a", { href: tag.href }, tag.name,
     scores.get(tag) !== scores.get(path[at + 1]) && [" ", small(scoreText(image, tag))]);
-  const row = ([tag], at) => h("div.bar.tagged", {}, h("p.crumbs", {}, pathTo(tag).map(step)), removeButton(image, tag, at));
+  const row = ([tag], at) => h("div.bar.tagged", {}, h("p.crumbs", {}, pathTo(tag).map(step)), !data.isPartial && removeButton(image, tag, at));
   const rows = mostSpecific(image).map(row);
-  return [tagDecisions(image), rows.length ? rows : muted("No tag is likely.")];
+  return [!data.isPartial && tagDecisions(image), rows.length ? rows : muted("No tag is likely.")];
 }
 
 start({
