@@ -15,12 +15,12 @@ from PIL import Image, ImageDraw
 from imagetaxa import discover, search, tag
 from lightning_app.data.demo import demo_shard
 from lightning_app.embedding.compiled.drafting import Drafter
-from lightning_app.embedding.compiled.text import CompiledTextTower
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE, find_model
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.index import SHIPPED, Index, embed_texts
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
+from lightning_app.embedding.text_tower import StreamedTextTower
 from lightning_app.tagging.zero_shot.translation import translate
 from lightning_app.taxonomy.tree import Tag
 
@@ -139,15 +139,15 @@ def test_a_query_finds_its_photo_in_several_languages():
     assert {query: list(TAGS)[row] for query, row in found.items()} == queries
 
 
-def test_the_compiled_text_tower_equals_transformers(empty_cache):
+def test_the_streamed_text_tower_equals_transformers(empty_cache):
     texts = ["A Dog, <eos> 12 times!", "Größe: 犬が走る 😀", "a very long text " * 30]
     runtime = Runtime.create(torch.device("cpu"), "float32")
     expected = TextEncoder(DEFAULT_VISION_LANGUAGE, runtime)(texts)
-    found = CompiledTextTower(find_model(DEFAULT_VISION_LANGUAGE), torch.float32)(texts)
+    found = StreamedTextTower(find_model(DEFAULT_VISION_LANGUAGE), torch.float32)(texts)
     found /= found.norm(dim=1, keepdim=True)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)  # The cache is in float16.
     encoder = TextEncoder(DEFAULT_VISION_LANGUAGE, AUTO)
-    assert encoder.is_compiled
+    assert encoder.is_streamed
     assert torch.cosine_similarity(encoder(texts), expected).min() > 0.998
 
 

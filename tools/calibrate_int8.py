@@ -14,14 +14,15 @@ from safetensors.torch import save
 from torch import Tensor
 
 from lightning_app.data.images import Sample
-from lightning_app.embedding.compiled import calibration_path, graphs
+from lightning_app.embedding.compiled import graphs
 from lightning_app.embedding.compiled.layers import MAX_CODE, GraphBuilder, Linear, Node
 from lightning_app.embedding.compiled.library import ov
-from lightning_app.embedding.compiled.text import Words
 from lightning_app.embedding.compiled.tower import CompiledGraph
 from lightning_app.embedding.defaults import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.hub import Pretrained, find_model
 from lightning_app.embedding.preprocess import Preprocess
+from lightning_app.embedding.text_tower import StreamedTextTower
+from lightning_app.embedding.weights import calibration_path
 from lightning_app.files import write_atomic
 from lightning_app.taxonomy.wordnet import wordnet
 from lightning_app.taxonomy.words.vocabulary import prompt
@@ -142,12 +143,13 @@ def write_image_calibration(pretrained: Pretrained, pixels: Tensor) -> None:
 
 def write_text_calibration(pretrained: Pretrained, names: list[str]) -> None:
     """Calibrate on prompts of every length, which are made of random `names`."""
-    words, recorder = Words(pretrained), Recorder(pretrained, "text")
+    tower, recorder = StreamedTextTower(pretrained, torch.float32), Recorder(pretrained, "text")
+    words = tower.embed_words
     positions, choose = words([""]).shape[1], random.Random(0)
     by_length = defaultdict(list)
     for count, _ in product(range(1, positions // 2), range(500)):  # Fewer names come first.
         text = prompt(" ".join(choose.sample(names, count)))
-        by_length[len(words.tokenize(text))].append(text)
+        by_length[len(tower.tokenize(text))].append(text)
     # A length that has no examples gets all layers for all positions.
     depths = torch.full([positions, positions], recorder.config["num_hidden_layers"] + 1)
     for length, texts in by_length.items():

@@ -24,7 +24,7 @@ class DraftedTexts:
     """The embeddings of V texts: exact where the cache has them, and otherwise drafts.
 
     `vectors` [V, D] have unit length, in float32 on the CPU, and `is_exact` is bool [V]. Drafts
-    have a cache of their own. The encoder must be one that `is_compiled`.
+    have a cache of their own. The encoder must be one that `is_streamed`.
     """
 
     def __init__(self, encoder: TextEncoder, texts: Sequence[str]) -> None:
@@ -56,7 +56,7 @@ class DraftedTexts:
             drafter = Drafter(self._encoder.pretrained, self._encoder.runtime.dtype)
         by_length = defaultdict(list)
         for text in texts:
-            by_length[len(drafter.words.tokenize(text))].append(text)
+            by_length[len(drafter.exact.tokenize(text))].append(text)
         with tqdm(desc="Drafting names", total=len(texts), mininterval=1) as progress:
             for length, group in by_length.items():
                 batches = math.ceil(len(group) / _BATCH_TEXTS)
@@ -67,5 +67,5 @@ class DraftedTexts:
 
 def draft_if_faster(encoder: TextEncoder, texts: Sequence[str]) -> DraftedTexts | None:
     """Draft a long list of texts, if the encoder's model and runtime allow it."""
-    is_faster = len(texts) >= MIN_TEXTS and encoder.is_compiled
+    is_faster = len(texts) >= MIN_TEXTS and encoder.is_streamed
     return DraftedTexts(encoder, texts) if is_faster else None

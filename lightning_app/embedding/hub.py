@@ -69,7 +69,7 @@ class Pretrained:
         for_transformers = has_towers and _first_match(self.folder, _WEIGHTS_PATTERNS)
         return (self.folder / "open_clip_config.json").is_file() and not for_transformers
 
-    @property
+    @cached_property
     def weight_files(self) -> list[Path]:
         patterns = _OPEN_CLIP_WEIGHTS_PATTERNS if self.is_open_clip else _WEIGHTS_PATTERNS
         return _first_match(self.folder, patterns)

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.cache import ApproximateCache, EmbeddingCache
-from lightning_app.embedding.compiled import calibration_path
 from lightning_app.embedding.hub import find_model
 from lightning_app.embedding.preprocess import Preprocess
 from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.weights import calibration_path
 from lightning_app.files import fingerprint
 
 # A 12-megapixel JPEG still has this many pixels at 1/8, the fastest scale to decode it at.
@@ -97,6 +97,10 @@ class ImageEncoder:
 
             return CompiledBackbone(self.pretrained, self.runtime.dtype)
         return self.runtime.prepare(self.load())
+
+    def unload(self) -> None:
+        """Free the model's memory. It is loaded again if it is needed."""
+        vars(self).pop("backbone", None)
 
     @cached_property
     def min_side(self) -> int:

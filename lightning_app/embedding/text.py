@@ -11,9 +11,10 @@ from tqdm import tqdm
 
 from lightning_app.embedding.backbones import load_text_tower, require_text_tower
 from lightning_app.embedding.cache import EmbeddingCache
-from lightning_app.embedding.compiled import calibration_path
 from lightning_app.embedding.hub import find_model
 from lightning_app.embedding.runtime import Runtime
+from lightning_app.embedding.text_tower import StreamedTextTower
+from lightning_app.embedding.weights import calibration_path
 from lightning_app.files import fingerprint
 
 
@@ -38,12 +39,12 @@ class TextEncoder:
         cached = zip(digests, self.cache.get(list(digests.values())), strict=True)
         embeddings = {text: vector for text, vector in cached if vector is not None}
         new = [text for text in digests if text not in embeddings]
-        step = 32 if self.device.type == "cpu" else 1024
+        step = 128 if self.device.type == "cpu" else 1024
         with tqdm(
             desc=f"Encoding {what}",
             total=len(digests),
             initial=len(embeddings),
-            disable=len(new) <= step,
+            disable=len(new) <= step // 4,
             mininterval=1,
         ) as progress:
             for start in range(0, len(new), step):
@@ -56,18 +57,16 @@ class TextEncoder:
         return F.normalize(torch.stack([embeddings[text] for text in texts]).float(), dim=-1)
 
     @cached_property
-    def is_compiled(self) -> bool:
-        """Whether OpenVINO encodes the texts: for the default model, where int8 may run."""
+    def is_streamed(self) -> bool:
+        """Whether it is the default model on a CPU, with automatic precision."""
         has_tokenizer = (self.pretrained.folder / "tokenizer.model").is_file()
         is_calibrated = calibration_path(self.pretrained, "text").is_file()
         return self.runtime.int8 and is_calibrated and has_tokenizer
 
     @cached_property
     def _tower(self) -> Callable[[list[str]], Tensor]:
-        if self.is_compiled:
-            from lightning_app.embedding.compiled.text import CompiledTextTower
-
-            return CompiledTextTower(self.pretrained, self.runtime.dtype)
+        if self.is_streamed:
+            return StreamedTextTower(self.pretrained, self.runtime.dtype)
         return self.runtime.prepare(load_text_tower(self.pretrained))
 
 

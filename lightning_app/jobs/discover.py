@@ -236,6 +236,8 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         """Run the method. Return its result, and a function that fits a classifier to it."""
         settings, method = self.settings, self.method
         _check_k(k, len(images.keys))
+        for encoder in self._encoders.values():  # to make room for the text tower
+            encoder.unload()
         true_names = method.true_names and distinct(sorted(images.true_labels().values()))
         problem = measured = build_problem(
             images,

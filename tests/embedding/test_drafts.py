@@ -11,8 +11,7 @@ import torch.nn.functional as F
 from lightning_app.discovery.method import find_method, solve
 from lightning_app.discovery.options import Options
 from lightning_app.discovery.problem import build_problem
-from lightning_app.embedding import compiled, drafts
-from lightning_app.embedding.compiled import text
+from lightning_app.embedding import drafts, text_tower, weights
 from lightning_app.embedding.hub import find_model
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder, text_digests
@@ -45,8 +44,8 @@ def calibrated(tiny_siglip, tmp_path_factory):
     folder = shutil.copytree(tiny_siglip, tmp_path_factory.mktemp("drafts") / "model")
     (folder / "tokenizer.model").touch()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "SentencePieceProcessor", Letters)
-        patch.setattr(compiled, "CALIBRATIONS", folder.parent)
+        patch.setattr(text_tower, "SentencePieceProcessor", Letters)
+        patch.setattr(weights, "CALIBRATIONS", folder.parent)
         calibrate_int8.write_text_calibration(find_model(str(folder)), NAMES)
         yield str(folder)
 
@@ -86,7 +85,7 @@ def test_a_short_list_or_another_model_is_not_drafted(encoder, tiny_clip):
 def test_discovery_encodes_only_the_likely_names_and_a_rerun_none(encoder, monkeypatch):
     """Each category's images are near its name's exact embedding."""
     texts, true = TEXTS[:120], torch.tensor([7, 40, 91]).repeat_interleave(10)
-    exact = F.normalize(text.CompiledTextTower(encoder.pretrained, AUTO.dtype)(texts))
+    exact = F.normalize(text_tower.StreamedTextTower(encoder.pretrained, AUTO.dtype)(texts))
     noise = torch.randn(30, 32, generator=torch.Generator().manual_seed(0))
     points = F.normalize(exact[true] - exact.mean(0)) + noise / 30
     images = numbered_images(points, points)

@@ -16,7 +16,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from lightning_app.data.images import Sample
-from lightning_app.embedding import compiled
+from lightning_app.embedding import weights
 from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.compiled import graphs
 from lightning_app.embedding.compiled.layers import GraphBuilder, quantise_weight
@@ -69,7 +69,7 @@ def samples(picture):
 
 @pytest.fixture
 def calibrated(model, samples, empty_cache, tmp_path, monkeypatch):
-    monkeypatch.setattr(compiled, "CALIBRATIONS", tmp_path / "calibrations")
+    monkeypatch.setattr(weights, "CALIBRATIONS", tmp_path / "calibrations")
     encoder = ImageEncoder(model, EXACT)
     pixels = torch.stack([encoder.preprocess(sample.decode()) for sample in samples])
     write_image_calibration(encoder.pretrained, pixels)
@@ -150,11 +150,11 @@ def test_adjacent_products_fit_in_16_bits():
 
 
 def test_a_huge_neuron_stays_in_floating_point(models, samples, tmp_path, monkeypatch):
-    monkeypatch.setattr(compiled, "CALIBRATIONS", tmp_path / "calibrations")
+    monkeypatch.setattr(weights, "CALIBRATIONS", tmp_path / "calibrations")
     folder = shutil.copytree(models["dinov2"], tmp_path / "model")
-    weights = load_file(folder / "model.safetensors")
-    weights["encoder.layer.0.mlp.fc1.weight"][5] *= 100
-    save_file(weights, folder / "model.safetensors")
+    tensors = load_file(folder / "model.safetensors")
+    tensors["encoder.layer.0.mlp.fc1.weight"][5] *= 100
+    save_file(tensors, folder / "model.safetensors")
     pretrained, pixels = find_model(str(folder)), random(8, 3, 32, 32)
     write_image_calibration(pretrained, pixels)
     assert 5 in GraphBuilder(pretrained, "image").calibration["0.outliers"]

@@ -12,9 +12,9 @@ from torch import Tensor
 from lightning_app.embedding.compiled import graphs
 from lightning_app.embedding.compiled.layers import GraphBuilder, Node
 from lightning_app.embedding.compiled.library import ops, ov
-from lightning_app.embedding.compiled.text import Words
 from lightning_app.embedding.compiled.tower import CompiledGraph
 from lightning_app.embedding.hub import Pretrained
+from lightning_app.embedding.text_tower import StreamedTextTower
 from lightning_app.embedding.threads import chunk_threads, in_threads
 
 _EXAMPLES = 6
@@ -49,7 +49,7 @@ class Drafter:
         builder = _ShrinkingGraph(pretrained)
         graph = graphs.siglip_text(builder)
         graph.add_outputs([mean.output(0) for mean in builder.means])
-        self.words, self._graph = Words(pretrained), CompiledGraph(graph, dtype)
+        self.exact, self._graph = StreamedTextTower(pretrained, dtype), CompiledGraph(graph, dtype)
         self._depths = builder.calibration["depths"]
         self._layers = builder.config["num_hidden_layers"]
 
@@ -57,7 +57,7 @@ class Drafter:
         """Return the drafts [len(texts), D], not normalised, of texts of `length` tokens."""
         depths, order = self._depths[length - 1].sort(stable=True)
         # Evenly spaced, since neighbours in a sorted list are alike.
-        examples = self.words(texts[:: -(-len(texts) // _EXAMPLES)])[:, order]
+        examples = self.exact.embed_words(texts[:: -(-len(texts) // _EXAMPLES)])[:, order]
         nothing = [examples[:1, :0]] * 2 * self._layers
         _, *means = self._graph(examples, torch.full([self._layers, 1], len(order)), *nothing)
 
@@ -66,7 +66,7 @@ class Drafter:
         fixed = [mean[:, : -counts[row // 2]] for row, mean in enumerate(means)]
 
         def draft(start: int) -> Tensor:
-            words = self.words(texts[start : start + _CHUNK_TEXTS])[:, order[-counts[0] :]]
-            return self._graph(words, counts[1:, None], *fixed)[0]
+            words = self.exact.embed_words(texts[start : start + _CHUNK_TEXTS])
+            return self._graph(words[:, order[-counts[0] :]], counts[1:, None], *fixed)[0]
 
         return torch.cat(in_threads(draft, range(0, len(texts), _CHUNK_TEXTS), chunk_threads()))

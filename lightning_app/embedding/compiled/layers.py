@@ -8,23 +8,15 @@ the rest of its batch. Nodes hold tokens [B, T, C].
 from typing import Any, NamedTuple
 
 import torch
-from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
-from lightning_app.embedding.compiled import calibration_path
 from lightning_app.embedding.compiled.library import ops
 from lightning_app.embedding.hub import Pretrained
+from lightning_app.embedding.weights import TowerWeights, calibration_path
 
 Node = Any
 MAX_CODE = 255
-# transformers' defaults, which a saved config leaves out
-_SIGLIP_DEFAULTS = {
-    "hidden_act": "gelu_pytorch_tanh",
-    "layer_norm_eps": 1e-6,
-    "num_attention_heads": 12,
-    "num_hidden_layers": 12,
-}
 
 
 class Linear(NamedTuple):
@@ -77,13 +69,13 @@ class LayerWeights(NamedTuple):
     fc2: Linear
 
 
-class GraphBuilder:
+class GraphBuilder(TowerWeights):
     """Adds a tower's layers to a graph.
 
     Args:
-        pretrained: The model, of which only the tensors that are used are read.
+        pretrained: The model.
         tower: "image" or "text".
-        is_exact: Leave all layers in floating point.
+        is_exact: Leave all layers in floating point, as calibration needs.
 
     Attributes:
         calibration: For "<layer>.<linear>", its `Ranges` [3, C]. For "<layer>.outliers", the
@@ -91,25 +83,15 @@ class GraphBuilder:
     """
 
     def __init__(self, pretrained: Pretrained, tower: str, is_exact: bool = False) -> None:
-        self.pretrained = pretrained
-        self.other_inputs: list[Node] = []  # that a subclass's layers read
+        super().__init__(pretrained, tower)
         self.calibration = {} if is_exact else load_file(calibration_path(pretrained, tower))
-        self.prefix, self.config = "", pretrained.config
-        if "text_config" in self.config:
-            part = "vision" if tower == "image" else "text"
-            self.prefix = f"{part}_model."
-            self.config = _SIGLIP_DEFAULTS | self.config[f"{part}_config"]
-
-    def tensor(self, name: str) -> Tensor:
-        """Read a tensor. Each maps the file anew, so that its memory is freed with it."""
-        with safe_open(self.pretrained.weight_files[0], "pt") as file:
-            return file.get_tensor(self.prefix + name).float()
+        self.other_inputs: list[Node] = []  # that a subclass's layers read
 
     def linear(self, name: str) -> Linear:
-        return Linear(self.tensor(f"{name}.weight"), self.tensor(f"{name}.bias"))
+        return Linear(*self.pair(name))
 
     def norm(self, x: Node, name: str) -> Node:
-        scale, shift = map(constant, self.linear(name))
+        scale, shift = map(constant, self.pair(name))
         return ops.mvn(x, [2], True, self.config["layer_norm_eps"], "inside_sqrt") * scale + shift
 
     def gelu(self, x: Node) -> Node:

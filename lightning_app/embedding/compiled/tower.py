@@ -56,8 +56,8 @@ class CompiledBackbone(nn.Module):
 
         def compile_tower() -> Tensor:
             with loading(pretrained):
-                graph = graphs.image_tower(GraphBuilder(pretrained, "image"))
-            return CompiledGraph(graph, dtype).export()
+                tower = CompiledGraph(graphs.image_tower(GraphBuilder(pretrained, "image")), dtype)
+            return tower.export()
 
         inputs = pretrained.digest, dtype, ov.Core().get_property("CPU", "FULL_DEVICE_NAME")
         with torch.autocast("cpu", enabled=False):
