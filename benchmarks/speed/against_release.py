@@ -117,9 +117,10 @@ def unseen(count):
 
 
 def warm_up(version, command, options):
-    """Run a command on a few photos, for the work that is done once after an installation."""
-    photos = photos_in(options.work / "warm-up", options.data, range(12))
-    version.run(command, photos, "--out", version.cache / "runs" / f"warm-up-{command}")
+    """Time a command on a few new photos, which does the work that follows an installation."""
+    shutil.rmtree(photos := options.work / "warm-up", ignore_errors=True)
+    photos_in(photos, options.data, unseen(8))
+    return version.run(command, photos, "--out", version.cache / "runs" / f"warm-up-{command}")
 
 
 def print_ratio(title, release, ours):
@@ -138,9 +139,10 @@ def added(release, ours, options):
         shutil.rmtree(photos / "added", ignore_errors=True)
         for version in (release, ours):
             version.run(photos, ORIGINALS, script=Path(__file__).with_name("fill_cache.py"))
-            if version is release and (release.out(photos) / "tags.jsonl").exists():
-                warm_up(release, "tag", options)  # All else that its first run cached still holds.
-            else:
+            if count == options.sizes[0]:
+                warm_up(version, "tag", options)
+            # The release's code is fixed, so what its first run cached still holds.
+            if version is ours or not (release.out(photos) / "tags.jsonl").exists():
                 version.run("tag", photos, "--out", version.out(photos))
         photos_in(photos / "added", options.data, unseen(10))
         times = [it.run("tag", photos, "--out", it.out(photos)) for it in (release, ours)]
@@ -162,13 +164,14 @@ def check_against_fresh_run(ours, photos):
 
 def heic(release, ours, options):
     photos = photos_in(options.work / "heic", options.data, range(options.heic), save_heic)
-    times = []
+    first, times = [], []
     for version in (release, ours):
         own = Version(version.code, options.work / "cache-heic")
         shutil.rmtree(own.cache, ignore_errors=True)
-        warm_up(own, "discover", options)
+        first.append(warm_up(own, "discover", options))
         times.append(own.run("discover", photos, "--out", own.out(photos)))
-    print_ratio(f"`discover` on {options.heic} HEIC files", *times)
+    print_ratio("`discover` on 8 small photos, with an empty cache", *first)
+    print_ratio(f"`discover` on {options.heic} HEIC files after that", *times)
 
 
 def first_report(_, ours, options):

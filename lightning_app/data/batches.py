@@ -57,6 +57,10 @@ class Share(IterableDataset):
     def _num_readers(self) -> int:
         return max(self.workers, 1)
 
+    def _part_size(self, part: int, parts: int) -> int:
+        """Return the number of samples that `source.read(part, parts)` yields."""
+        return len(self.source) * (part + 1) // parts - len(self.source) * part // parts
+
 
 class RankShare(Share):
     """One rank's batches for inference.
@@ -66,26 +70,23 @@ class RankShare(Share):
 
     def _batches(self) -> Iterator[Iterator[Sample]]:
         worker = info.id if (info := get_worker_info()) else 0
-        if worker == 0 and not any(self._part_sizes):
+        if worker == 0 and not self._num_batches:
             yield iter([])  # Lightning raises an error if a rank has no batch.
-        part = self.rank * self._num_readers + worker
-        samples = iter(self.source.read(part, self._num_parts, self.seed))
+        samples = iter(self.source.read(*self._part_of(worker), self.seed))
         for first in samples:
             yield chain([first], islice(samples, self.batch_size - 1))
 
     def __len__(self) -> int:
-        return max(sum(math.ceil(size / self.batch_size) for size in self._part_sizes), 1)
+        return max(self._num_batches, 1)
 
     @property
-    def _part_sizes(self) -> list[int]:
-        """The number of samples that each worker of this rank reads."""
-        total, parts = len(self.source), self._num_parts
-        rank_parts = range(self.rank * self._num_readers, (self.rank + 1) * self._num_readers)
-        return [total * (part + 1) // parts - total * part // parts for part in rank_parts]
+    def _num_batches(self) -> int:
+        sizes = (self._part_size(*self._part_of(worker)) for worker in range(self._num_readers))
+        return sum(math.ceil(size / self.batch_size) for size in sizes)
 
-    @property
-    def _num_parts(self) -> int:
-        return self.ranks * self._num_readers
+    def _part_of(self, worker: int) -> tuple[int, int]:
+        """Return which part of the source a worker of this rank reads, and of how many."""
+        return self.rank * self._num_readers + worker, self.ranks * self._num_readers
 
 
 def inference_share(
@@ -143,10 +144,8 @@ class EpochShare(Share):
 
     def _slices(self, part: int) -> Iterator[Iterator[Sample]]:
         """Read one part of the source, and yield it as one slice for each step."""
-        total, parts = len(self.source), self._num_lanes * self._num_readers
-        steps = self._steps_per_worker
-        size = total * (part + 1) // parts - total * part // parts
-        samples = self.source.read(part, parts, self.seed)
+        parts, steps = self._num_lanes * self._num_readers, self._steps_per_worker
+        size, samples = self._part_size(part, parts), self.source.read(part, parts, self.seed)
         for step in range(steps):
             yield islice(samples, size * (step + 1) // steps - size * step // steps)
 

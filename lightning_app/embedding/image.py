@@ -33,6 +33,10 @@ class Inputs:
     cached: Tensor  # the embeddings of the others
     collection_size: int = 256  # of the whole source
 
+    def pin_memory(self) -> "Inputs":
+        """Let a data loader prepare the pixels for a GPU."""
+        return replace(self, pixels=self.pixels.pin_memory())
+
 
 class ImageEncoder:
     """Computes a backbone's pooled embeddings, once for each image. Pass it to `embed`.

@@ -7,8 +7,9 @@ that has not changed since it was cached is not even read.
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, dropwhile
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import torch
 from PIL import Image
@@ -55,6 +56,9 @@ class Batch:
         return self
 
 
+Loaded = tuple[Batch, dict[str, Inputs]]  # A worker leaves these inputs to the main process.
+
+
 def embed(
     source: Source | Share,
     encoders: Mapping[str, ImageEncoder],
@@ -67,16 +71,16 @@ def embed(
     `Batch.embeddings`. With `keep_bytes`, the batches' samples keep their files' bytes. With
     `keep_thumbnails`, a report will not have to decode the large photos again.
     """
-    collate = _Collate(encoders, keep_bytes, keep_thumbnails)
     given = source.source if isinstance(source, Share) else source
     if isinstance(given, EmbeddingRows):
         share = source if isinstance(source, Share) else RankShare(given, _EMBEDDINGS_PER_BATCH)
-        return _GivenBatches(replace(share, workers=0), collate, on_gpu=False)
+        return EmbeddedBatches(replace(share, workers=0), partial(_given, given, encoders), {})
     runtime = next(iter(encoders.values())).runtime
     share = source if isinstance(source, Share) else RankShare(source, runtime.batch_size)
     if not keep_bytes:
         share = replace(share, source=share.source.deferred())
-    return EmbeddedBatches(share, collate, runtime.device.type == "cuda")
+    collate = _Collate(encoders, keep_bytes, keep_thumbnails)
+    return EmbeddedBatches(share, collate, encoders, on_gpu=runtime.device.type == "cuda")
 
 
 def from_cache(pictures: Collection[str], encoders: Mapping[str, ImageEncoder]) -> Batch:
@@ -94,13 +98,14 @@ class EmbeddedBatches:
     """A sized iterable that loads and embeds batches on demand."""
 
     share: Share
-    collate: "_Collate"
-    on_gpu: bool
+    collate: Callable[[Iterator[Sample]], Loaded]
+    encoders: Mapping[str, ImageEncoder]
+    on_gpu: bool = False
 
     def __iter__(self) -> Iterator[Batch]:
         pending: list[Callable[[], Batch]] = []
-        for decoded in self.share.loader(self.collate, pin_memory=self.on_gpu):
-            pending.append(self._submit(decoded))
+        for loaded in self.share.loader(self.collate, pin_memory=self.on_gpu):
+            pending.append(self._submit(*loaded))
             # A GPU works on one batch while the batch before it is cached and used.
             if len(pending) > (1 if self.on_gpu else 0):
                 yield pending.pop(0)()
@@ -117,41 +122,27 @@ class EmbeddedBatches:
                 bar.update(batch.size)
                 yield batch
 
-    def _submit(self, decoded: "_Decoded") -> Callable[[], Batch]:
-        encoders, size = self.collate.encoders, len(self.share.source)
+    def _submit(self, batch: Batch, inputs: Mapping[str, Inputs]) -> Callable[[], Batch]:
+        size = len(self.share.source)
         waits = {
-            name: encoders[name].submit(replace(inputs, collection_size=size))
-            for name, inputs in decoded.inputs.items()
+            name: encoder.submit(replace(inputs[name], collection_size=size))
+            for name, encoder in self.encoders.items()
         }
-        return lambda: replace(decoded.batch, embeddings={it: waits[it]() for it in waits})
+        return lambda: replace(
+            batch, embeddings=batch.embeddings | {it: waits[it]() for it in waits}
+        )
 
 
-class _GivenBatches(EmbeddedBatches):
-    """The batches of a source that has its own embeddings."""
-
-    def __iter__(self) -> Iterator[Batch]:
-        given = cast(EmbeddingRows, self.share.source)
-        for samples in self.share.loader():
-            rows = [given.rows[sample.key] for sample in samples]
-            whole = torch.from_numpy(given.embeddings[rows])
-            found = dict.fromkeys(["embeddings", *self.collate.encoders], whole.half())
-            found["views"] = whole[:, None].expand(-1, 2, -1)  # The whole image is its only region.
-            if given.features is not None:
-                found["features"] = torch.from_numpy(given.features[rows]).half()
-            yield Batch(samples, found, [])
-
-
-@dataclass
-class _Decoded:
-    """A batch without embeddings, and its encoders' inputs, as a worker sends them."""
-
-    batch: Batch
-    inputs: dict[str, Inputs]
-
-    def pin_memory(self) -> Self:
-        for inputs in self.inputs.values():
-            inputs.pixels = inputs.pixels.pin_memory()
-        return self
+def _given(given: EmbeddingRows, names: Iterable[str], samples: Iterable[Sample]) -> Loaded:
+    """Return a batch of a source that has its own embeddings, under the encoders' `names`."""
+    samples = list(samples)
+    rows = [given.rows[sample.key] for sample in samples]
+    whole = torch.from_numpy(given.embeddings[rows])
+    found = dict.fromkeys(["embeddings", *names], whole.half())
+    found["views"] = whole[:, None].expand(-1, 2, -1)  # The whole image is its only region.
+    if given.features is not None:
+        found["features"] = torch.from_numpy(given.features[rows]).half()
+    return Batch(samples, found, []), {}
 
 
 @dataclass
@@ -185,7 +176,7 @@ class _Collate:
     keep_thumbnails: bool = False
     memo: DigestMemo = field(default_factory=DigestMemo)
 
-    def __call__(self, samples: Iterable[Sample]) -> _Decoded:
+    def __call__(self, samples: Iterable[Sample]) -> Loaded:
         images = list(chain.from_iterable(map(self._prepare, _groups_by_bytes(samples))))
         readable = [image for image in images if image.error is None]
         inputs = {
@@ -200,7 +191,7 @@ class _Collate:
         skipped = sorted((image.sample.key, image.error) for image in images if image.error)
         identified = [replace(image.sample, picture=image.picture) for image in readable]
         digests, new = [it.digest for it in readable], sum(bool(it.pixels) for it in readable)
-        return _Decoded(Batch(identified, {}, skipped, digests, new), inputs)
+        return Batch(identified, {}, skipped, digests, new), inputs
 
     def _prepare(self, samples: list[Sample]) -> list[_Image]:
         """Find each sample's cached embeddings, and read its file only if one is missing."""
@@ -214,8 +205,7 @@ class _Collate:
 
     def _load(self, samples: list[Sample]) -> list[_Image]:
         """Hash samples that hold their bytes, and find their cached embeddings or their pixels."""
-        threads = torch.get_num_threads()  # 1 in a worker
-        hashes = in_threads(hashes_of, samples, threads)
+        hashes = in_threads(hashes_of, samples, torch.get_num_threads())  # 1 in a worker
         images = [_Image(sample, *own) for sample, own in zip(samples, hashes, strict=True)]
         self.look_up(images)
         to_store = (it for it in images if it.sample.stamp or not self._is_cached(it))
@@ -249,17 +239,16 @@ class _Collate:
             for name in sides.keys() - image.cached.keys():
                 if (decoded := image.decode(sides[name])) is not None:
                     image.pixels[name] = encoders[name].preprocess.resize(decoded)
-            if self.keep_thumbnails and image.decoded and _is_slow_to_decode(image.sample.data):
+            is_slow = (
+                len(file := image.sample.data) >= _LARGE_FILE_BYTES or format_of(file) == "heic"
+            )
+            if self.keep_thumbnails and image.decoded and is_slow:
                 thumbnails.append((image.digest, small_jpeg(image.decoded[min(image.decoded)])))
             image.decoded.clear()
 
         threads = min(torch.get_num_threads(), _MAX_DECODING_THREADS) if images else 1
         in_threads(decode_and_resize, images, threads)
         thumbnail_table().put(thumbnails)
-
-
-def _is_slow_to_decode(file: bytes) -> bool:
-    return len(file) >= _LARGE_FILE_BYTES or format_of(file) == "heic"
 
 
 def _groups_by_bytes(samples: Iterable[Sample]) -> Iterator[list[Sample]]:

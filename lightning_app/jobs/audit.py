@@ -17,7 +17,6 @@ from lightning_app.embedding.text import TextEncoder
 from lightning_app.jobs.job import RecordingJob
 from lightning_app.jobs.settings import AuditSettings
 from lightning_app.outputs.report.findings_page import page_content
-from lightning_app.outputs.report.html import write_report
 from lightning_app.outputs.tables import format_counts
 from lightning_app.results.run import Run
 from lightning_app.sheets import write_csv
@@ -61,10 +60,12 @@ class AuditJob(RecordingJob[AuditSettings]):
             "audit", images.keys, images.pictures, [], no_scores, skipped=images.skipped
         )
 
-    def _write(self, stage: Path, out: Path, results: Run, notice: str) -> None:
+    def _page_content(self, results: Run) -> dict:
+        return page_content(self.result, results)
+
+    def _write_more(self, stage: Path, out: Path) -> None:
         rows = (it._replace(score=round(it.score, 4)) for it in self.result.findings())
         write_csv(stage / "findings.csv", Finding._fields, rows)
-        write_report(stage, out, results, page_content(self.result, results), self.source, notice)
 
     def _summary(self, results: Run) -> str:
         counts = [(_HEADINGS[kind], count) for kind, count in self.result.counts().items()]

@@ -53,7 +53,6 @@ from lightning_app.jobs.job import RecordingJob, check_model
 from lightning_app.jobs.settings import DiscoverySettings
 from lightning_app.jobs.stored_runs import embed_all, with_points
 from lightning_app.outputs.report.categories_page import page_content
-from lightning_app.outputs.report.html import write_report
 from lightning_app.outputs.results_folder import remove_result
 from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.outputs.tables import format_metrics, write_metrics
@@ -187,14 +186,19 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         """Find the sample's categories, and keep the user's."""
         if self._given:
             self._match_given_labels(images)
-        decisions = [] if self.is_scored else self._decisions_to_keep(images)
+        decisions = [] if self.is_scored else self.recorded + self.new_decisions
+        # Only these shape the categories. Answers act later, in `_add_points`.
+        decisions, new = decisions_to_keep(decisions, images.pictures, self.folder)
+        self.new_decisions += new
         classifier: Callable[[], Classifier]
         if earlier := self.earlier:
             found, classifier = earlier.sort(images), lambda: earlier
         else:
             holding = holding_categories(images.keys, images.pictures, decisions).items()
             examples = {images.keys[row]: it.name for row, it in holding if it.verdict == "example"}
-            self.labels = self.labels or examples or self._gcd_labels(images)
+            self.labels = self.labels or examples
+            if self.settings.gcd_split and not (self.labels or self._given):
+                self.labels = gcd_split(images.true_labels(), self.settings.seed)
             found, classifier = self._discover(images, self.settings.k)
         self.images, self.sample, self.classifier = images, found, classifier
         if any(not it.subject and it.verdict != "example" for it in decisions):
@@ -209,13 +213,6 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
             self.labels = keep_matching({it.key: it.name for it in given}, pictures)
         else:
             self.new_decisions += with_pictures(given, self.recorded, pictures)
-
-    def _decisions_to_keep(self, images: EmbeddedImages) -> list[Decision]:
-        """Return the decisions that shape the categories. Answers act later, in `_add_points`."""
-        decisions = self.recorded + self.new_decisions
-        decisions, new = decisions_to_keep(decisions, images.pictures, self.folder)
-        self.new_decisions += new
-        return decisions
 
     def _keep_user_categories(self, decisions: Sequence[Decision]) -> None:
         """Move images into the user's categories, and refit the classifier unless it is reused."""
@@ -263,10 +260,10 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         tuning = FEATURES_ONLY if settings.fast else Tuning()
         return found, cache(partial(Classifier.fit, measured, found, tuning))
 
-    def _write(self, stage: Path, out: Path, results: Run, notice: str) -> None:
-        write_report(
-            stage, out, results, page_content(self.sample, self.found), self.source, notice
-        )
+    def _page_content(self, results: Run) -> dict:
+        return page_content(self.sample, self.found)
+
+    def _write_more(self, stage: Path, out: Path) -> None:
         self.catalogue().save(stage)
         if self.metrics:
             write_metrics(stage, self.metrics)
@@ -302,10 +299,6 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
     def _vision_language(self) -> ImageEncoder:
         model, size = self.settings.vision_language, len(self.source)
         return pooled_encoder(model, self.runtime, self.settings.cache_regions, size)
-
-    def _gcd_labels(self, images: EmbeddedImages) -> dict[str, str]:
-        wanted = self.settings.gcd_split and not self._given
-        return gcd_split(images.true_labels(), self.settings.seed) if wanted else {}
 
 
 def _joined(parts: list[EmbeddedImages]) -> EmbeddedImages:

@@ -33,7 +33,7 @@ from lightning_app.jobs.settings import RecordSettings, Settings, SidecarSetting
 from lightning_app.outputs.config_file import config_text
 from lightning_app.outputs.fit_folder import CONFIG
 from lightning_app.outputs.keywords import check_sidecars, write_keywords
-from lightning_app.outputs.report.html import MAX_IMAGES
+from lightning_app.outputs.report.html import MAX_IMAGES, write_report
 from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.outputs.summaries import format_labels, format_totals
 from lightning_app.outputs.tables import write_skipped
@@ -164,15 +164,20 @@ class RecordingJob(Job[R]):
         with update as (stage, results):
             (stage / CONFIG).write_bytes(config_text(config).encode())
             write_skipped(stage, results.skipped)
-            self._write(stage, out, results, notice_for(config["data"]["init_args"]["images"]))
+            notice = notice_for(config["data"]["init_args"]["images"])
+            write_report(stage, out, results, self._page_content(results), self.source, notice)
+            self._write_more(stage, out)
         (out / PARTIAL_REPORT).unlink(missing_ok=True)
         if isinstance(settings, SidecarSettings) and settings.xmp:
             self.outcomes = write_keywords(results, self.source, dry_run=False)
         return f"{self._summary(results)}: {out / 'report.html'}"
 
     @abstractmethod
-    def _write(self, stage: Path, out: Path, results: Run, notice: str) -> None:
-        """Write the report, and any other files of this job, in `stage`. They move to `out`."""
+    def _page_content(self, results: Run) -> dict[str, Any]:
+        """Return the data of the job's report."""
+
+    def _write_more(self, stage: Path, out: Path) -> None:
+        """Write any other files of this job in `stage`. They move to `out`."""
 
     def _summary(self, results: Run) -> str:
         return f"{format_labels(results)}\n{format_totals(results)}"

@@ -21,7 +21,6 @@ from lightning_app.errors import InputError
 from lightning_app.jobs.checkpoints import find_checkpoint
 from lightning_app.jobs.job import RecordingJob, check_model
 from lightning_app.jobs.settings import TagSettings, TreeSettings
-from lightning_app.outputs.report.html import write_report
 from lightning_app.outputs.report.tags_page import page_content
 from lightning_app.results.labels import labels_of
 from lightning_app.results.run import Run
@@ -32,6 +31,7 @@ from lightning_app.tagging.proposals import with_proposals
 from lightning_app.tagging.score_cache import ScoreCache
 from lightning_app.taxonomy.tree_files import read_tree
 
+_TINY = torch.finfo(torch.float32).tiny
 _MAX_EARLIER = 500  # undecided pictures of the last run, which show what a new tag is not
 
 
@@ -64,8 +64,8 @@ class TagJob(RecordingJob[TagSettings]):
     def start(self, source: Source, out: Path | None = None) -> None:
         super().start(source, out)
         self._parts: list[Run] = []
-        self._added = [it for it in self.recorded if it.verdict == "present"]
-        self._keeps_embeddings = out is None or bool(self._added)
+        self._proposes = any(it.verdict == "present" for it in self.recorded)
+        self._keeps_embeddings = out is None or self._proposes
         self._cache = None
         if self.tagger.identity and source.root and world_size() == 1:
             self._cache = ScoreCache(self.tagger.identity, self.settings.threshold)
@@ -103,21 +103,21 @@ class TagJob(RecordingJob[TagSettings]):
 
     def _tag(self, batch: Batch) -> Run:
         """Score a batch, and keep the scores that reach the threshold, at eight bytes each."""
-        scores, embeddings = self.tagger.score_and_embed(batch)
-        scores = scores.clamp(min=torch.finfo(scores.dtype).tiny)  # A sparse array drops zeros.
+        views = self.tagger.views(batch)
+        scores = self.tagger.score_views(views).clamp(min=_TINY)  # A sparse array drops zeros.
         return Run(
             "tag",
             Strings(sample.key for sample in batch.samples),
             Strings(sample.picture for sample in batch.samples),
             self._labels,
             csr_array((scores * (scores >= self.settings.threshold)).cpu().numpy()),
-            embeddings=embeddings,
+            embeddings=views[:, 0].to("cpu", torch.float16, copy=True),
             skipped=batch.skipped,
         )
 
     def _join(self, parts: list[Run]) -> None:
         self.found = whole = _sorted(parts)
-        if self._added:
+        if self._proposes:
             both = Run.concatenate([self.found, *self._earlier_images()])
             proposed = with_proposals(both, self.recorded, self.settings.threshold)
             self.found = replace(proposed.subset(np.arange(len(whole.keys))), embeddings=None)
@@ -132,8 +132,8 @@ class TagJob(RecordingJob[TagSettings]):
         batch = from_cache(sorted({*decided, *undecided} - present), self.encoders())
         return [self._tag(batch)] if batch.samples else []
 
-    def _write(self, stage: Path, out: Path, results: Run, notice: str) -> None:
-        write_report(stage, out, results, page_content(self.found), self.source, notice)
+    def _page_content(self, results: Run) -> dict:
+        return page_content(self.found)
 
 
 def _sorted(parts: list[Run]) -> Run:

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from lightning_app.embedding.runtime import Runtime
@@ -62,14 +61,13 @@ class ImageTagger:
             self._corrector = ExampleScorer(examples, self.tree, trained.tree, device)
             self.tree = self._corrector.tree
 
-    def score(self, batch: Batch) -> Tensor:
-        """Return probabilities [B, T] for a batch of `embed(source, {"views": encoders.image})`."""
-        return self.score_views(self.encoders.views(batch, self.trained))
+    def views(self, batch: Batch) -> Tensor:
+        """Return the views [B, V, C] of a batch of `embed(source, {"views": encoders.image})`."""
+        return self.encoders.views(batch, self.trained)
 
-    def score_and_embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return `score`, and the whole images' embeddings [B, D] in float16 on the CPU."""
-        views = self.encoders.views(batch, self.trained)
-        return self.score_views(views), views[:, 0].to("cpu", torch.float16, copy=True)
+    def score(self, batch: Batch) -> Tensor:
+        """Return probabilities [B, T] for such a batch."""
+        return self.score_views(self.views(batch))
 
     def score_views(self, views: Tensor) -> Tensor:
         """Return probabilities [B, T] for views [B, V, C]. ONNX models trace this."""

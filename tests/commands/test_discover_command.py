@@ -230,7 +230,7 @@ def test_a_full_disk_leaves_the_earlier_results_intact(imagetaxa, photos, tiny, 
 
     imagetaxa("discover", photos, "--k", 4, *tiny)
     before = {path: path.read_bytes() for path in Path("runs/discover").iterdir()}
-    monkeypatch.setattr("lightning_app.jobs.discover.write_report", full)
+    monkeypatch.setattr("lightning_app.jobs.job.write_report", full)
     with pytest.raises(SystemExit, match="No space left on device: free some space"):
         imagetaxa("discover", photos, "--k", 2, *tiny)
     assert {path: path.read_bytes() for path in Path("runs/discover").iterdir()} == before

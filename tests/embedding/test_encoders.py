@@ -90,7 +90,7 @@ def test_only_new_content_is_encoded(tiny_dino, samples, empty_cache, monkeypatc
 def test_cached_embeddings_do_not_keep_a_workers_shared_memory(tiny_dino, samples):
     encoder = ImageEncoder(tiny_dino, AUTO)
     embed(encoder, samples)
-    inputs = stage._Collate({"": encoder}, keep_bytes=False)(samples).inputs[""]
+    inputs = stage._Collate({"": encoder}, keep_bytes=False)(samples)[1][""]
     inputs.cached.share_memory_()
     assert not encoder.submit(inputs)().is_shared()
 

@@ -100,7 +100,8 @@ def test_a_heic_file_is_decoded_once_for_the_models_and_the_report(
     run, photos, command, monkeypatch
 ):
     shade = len(command)  # No other test has cached this picture.
-    Image.new("RGB", (64, 48), (200, shade, 0)).save(photos / "red" / "5.heic")
+    for name in ("5.bmp", "5.heic"):  # A batch's first new file is also tried for damage.
+        Image.new("RGB", (64, 48), (200, shade, 0)).save(photos / "red" / name)
     decode, decoded = Sample.decode, []
 
     def counting(sample, *sides, **named):

@@ -1,6 +1,7 @@
 """The items of a HEIC or AVIF file (ISO 14496-12, section 8.11): its images and its metadata."""
 
 import io
+import struct
 from collections.abc import Iterator
 
 from lightning_app.data.images.containers import Part, boxes
@@ -93,17 +94,15 @@ def _properties(tables: dict[bytes, memoryview]) -> Iterator[Part]:
     return boxes(next(box.content for box in boxes(tables[b"iprp"]) if box.kind == b"ipco"))
 
 
-def _references(tables: dict[bytes, memoryview], kind: bytes) -> dict[int, list[int]]:
+def _references(tables: dict[bytes, memoryview], kind: bytes) -> dict[int, tuple[int, ...]]:
     """Return the items that each item refers to: its tiles, or what it is a thumbnail of."""
     table = tables.get(b"iref") or memoryview(bytes(4))
-    size = 4 if table[0] else 2  # of an ID. A count of two bytes follows the first.
-    links = (box.content for box in boxes(table[4:]) if box.kind == kind)
-    return {
-        int.from_bytes(link[:size]): [
-            int.from_bytes(link[start : start + size]) for start in range(size + 2, len(link), size)
-        ]
-        for link in links
-    }
+    code = "I" if table[0] else "H"  # of an ID
+    references = {}
+    for link in (box.content for box in boxes(table[4:]) if box.kind == kind):
+        item, count = struct.unpack_from(f">{code}H", link)
+        references[item] = struct.unpack_from(f">{code}H{count}{code}", link)[2:]
+    return references
 
 
 def _entries(tables: dict[bytes, memoryview]) -> Iterator[memoryview]:

@@ -38,7 +38,7 @@ def _matches(file: bytes, side: int) -> bool:
     scale = np.tile(np.divide(thumbnail.size, (width, height)), 2)
     boxes = _whole_tiles(tiling) if tiling else _top_parts(width, height)
     expected = {part: _cells(thumbnail, box * scale) for part, box in boxes.items()}
-    contrast = {part: cells.std((0, 1)).mean() for part, cells in expected.items()}
+    contrast = {part: cells[..., 0].std() for part, cells in expected.items()}
     # Flat parts would match too many pictures, so each band gives its part of most contrast.
     bands = np.array_split(list(boxes), min(_PARTS, len(boxes)))
     parts = [max(band.tolist(), key=contrast.__getitem__) for band in bands]
@@ -49,10 +49,13 @@ def _matches(file: bytes, side: int) -> bool:
     else:
         top = _opened(heif.truncated(file, _TOP_BYTES_SHARE + _BLOCK_SIDE / height))
         actual = [_cells(top, boxes[part]) for part in parts]
-    return all(
-        np.abs(cells - expected[part]).mean() <= _FLAT_ERROR + _ERROR_PER_CONTRAST * contrast[part]
-        for part, cells in zip(parts, actual, strict=True)
-    )
+    return all(map(_is_close, actual, (expected[part] for part in parts)))
+
+
+def _is_close(actual: np.ndarray, expected: np.ndarray) -> bool:
+    """Compare each channel of two grids of cells. Scaling errs more where there is contrast."""
+    allowed = _FLAT_ERROR + _ERROR_PER_CONTRAST * expected.std((0, 1))
+    return bool((np.abs(actual - expected).mean((0, 1)) <= allowed).all())
 
 
 def _whole_tiles(tiling: dict[str, int]) -> dict[int, np.ndarray]:
@@ -78,7 +81,7 @@ def _opened(file: bytes) -> Image.Image:
 
 
 def _cells(image: Image.Image, box: np.ndarray | None = None) -> np.ndarray:
-    """Return the mean colours [6, 6, 3] of a grid over a box. Its edges may cut pixels."""
+    """Return the mean Y, Cb and Cr [6, 6, 3] of a grid over a box. Its edges may cut pixels."""
     edges = None if box is None else tuple(np.minimum(box, image.size * 2).tolist())
     small = image.resize((48, 48), Image.Resampling.BILINEAR, edges, reducing_gap=1)
-    return np.asarray(small.convert("RGB").reduce(8), float)
+    return np.asarray(small.convert("YCbCr").reduce(8), float)

@@ -164,21 +164,15 @@ def _decode_array(value: dict[str, Any]) -> Any:
 def _locate(root: Path, folder: Path) -> dict[str, str | int]:
     """Return the `url` of `root` for a page in `folder`, and a `checksum` of its absolute path.
 
+    The URL is relative if possible, so that it still works when both folders are moved together.
     The checksum tells a page that has moved from one that has not, without revealing the path.
     """
-    path = urlsplit(root.resolve().as_uri()).path.removesuffix("/") + "/"
-    return {"url": _folder_url(root, folder), "checksum": zlib.crc32(unquote_to_bytes(path))}
-
-
-def _folder_url(root: Path, folder: Path) -> str:
-    """Return the URL of `root` for a page in `folder`.
-
-    It is relative if possible, so that it still works when both folders are moved together.
-    """
     root, folder = root.resolve(), folder.resolve()
-    if root.drive != folder.drive:
-        return f"{root.as_uri()}/"
-    return quote(os.fsencode(Path(os.path.relpath(root, folder)).as_posix())) + "/"
+    url = root.as_uri()
+    path = urlsplit(url).path.removesuffix("/") + "/"
+    if root.drive == folder.drive:
+        url = quote(os.fsencode(Path(os.path.relpath(root, folder)).as_posix()))
+    return {"url": f"{url}/", "checksum": zlib.crc32(unquote_to_bytes(path))}
 
 
 def _read(name: str) -> str:

@@ -5,11 +5,10 @@ estimates the angle between their vectors (Charikar, 2002). Writing them takes l
 listing every image's neighbours would take quadratic time.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable
 
 import numpy as np
 from scipy.sparse import csr_array
-from torch import Tensor
 
 from lightning_app.vectors.rows import UnitRows
 
@@ -21,30 +20,23 @@ _MAX_ROWS_FOR_MEAN = 4096
 _CENTRING = 0.8
 
 
-def embedding_codes(embeddings: UnitRows | Tensor, rows: np.ndarray) -> np.ndarray:
-    """Return the uint32 codes [len(rows), words] of some rows of `embeddings` [N, D]."""
-    unit = embeddings if isinstance(embeddings, UnitRows) else UnitRows(embeddings)
+def embedding_codes(unit: UnitRows, rows: np.ndarray) -> np.ndarray:
+    """Return the uint32 codes [len(rows), words] of some rows of embeddings [N, D]."""
     mean = unit[rows[:: len(rows) // _MAX_ROWS_FOR_MEAN + 1]].mean(0)
-    directions = mean.new_tensor(_directions(len(mean), len(rows)))
-    chunks = (unit[rows[chunk]] - _CENTRING * mean for chunk in _chunks(len(rows)))
-    return _pack_signs((chunk @ directions).cpu().numpy() for chunk in chunks)
+    return _codes(
+        lambda it: (unit[rows[it]] - _CENTRING * mean).cpu().numpy(), len(rows), len(mean)
+    )
 
 
 def score_codes(scores: csr_array) -> np.ndarray:
     """Return the uint32 codes [N, words] of tag scores [N, T]. An untagged image's code is 0."""
-    directions = _directions(*scores.shape[::-1])
-    return _pack_signs(scores[chunk] @ directions for chunk in _chunks(scores.shape[0]))
+    return _codes(scores.__getitem__, *scores.shape)
 
 
-def _directions(dimensions: int, num_images: int) -> np.ndarray:
-    """Return a random direction for each bit [dimensions, bits], in whole 32-bit words."""
-    bits = np.clip(_TOTAL_BITS // num_images, _MIN_BITS, _MAX_BITS) // 32 * 32
-    return np.random.default_rng(0).standard_normal((dimensions, bits), np.float32)
-
-
-def _chunks(length: int) -> Iterable[slice]:
-    return (slice(start, start + _CHUNK_ROWS) for start in range(0, length, _CHUNK_ROWS))
-
-
-def _pack_signs(projections: Iterable[np.ndarray]) -> np.ndarray:
-    return np.concatenate([np.packbits(part > 0, axis=1) for part in projections]).view(np.uint32)
+def _codes(vectors: Callable[[slice], np.ndarray], count: int, dimensions: int) -> np.ndarray:
+    """Return codes in whole 32-bit words for `count` vectors, which are read a slice at a time."""
+    bits = np.clip(_TOTAL_BITS // count, _MIN_BITS, _MAX_BITS) // 32 * 32
+    directions = np.random.default_rng(0).standard_normal((dimensions, bits), np.float32)
+    chunks = (vectors(slice(start, start + _CHUNK_ROWS)) for start in range(0, count, _CHUNK_ROWS))
+    signs = [np.packbits(chunk @ directions > 0, axis=1) for chunk in chunks]
+    return np.concatenate(signs).view(np.uint32)

@@ -21,6 +21,7 @@ from lightning_app.outputs.report.headings import headings
 from lightning_app.outputs.report.layout import layout_map
 from lightning_app.outputs.report.similarity import embedding_codes, score_codes
 from lightning_app.results.labels import Label
+from lightning_app.vectors.rows import UnitRows
 from tests.support.problems import numbered_images
 
 
@@ -129,7 +130,7 @@ def test_the_error_for_a_damaged_thumbnail_cache_names_the_file(empty_cache):
 def test_the_codes_of_similar_images_estimate_the_angle_between_them():
     angles = torch.deg2rad(torch.tensor([0.0, 30, 90, 180, 210, 270]))  # Their mean is 0.
     embeddings = torch.stack([angles.cos(), angles.sin()], 1) * torch.arange(1, 7)[:, None]
-    codes = embedding_codes(embeddings, np.arange(6))
+    codes = embedding_codes(UnitRows(embeddings), np.arange(6))
     differing = np.unpackbits((codes ^ codes[0]).view(np.uint8), axis=1).mean(1)
     assert (180 * differing).tolist() == pytest.approx([0, 30, 90, 180, 150, 90], abs=5)
 
