@@ -3,7 +3,7 @@
     python -m benchmarks.papers.gcd_tuning DATA
 
 It follows gcd.yaml's recipe, but runs the frozen blocks only once, on four crops of each image.
-`kept` is the model that validation chooses, and `last` is that of `keep_best: false`.
+These sets have too few labels for gcd.yaml to validate. `validated` is `keep_best: true`.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from lightning_app.metrics.clustering import clustering_accuracy
 from lightning_app.modules.gcd import GCDModule, TwoViews
 from lightning_app.vectors.kmeans import UNLABELLED, kmeans
 
-SETS = {"leaves": None, "actions": None, "textures": None, "birds": 10}  # the classes to use
+SETS = "leaves", "actions", "textures", "aerial", "defects", "groceries"
 EPOCHS, BATCH_SIZE, CROPS, SEEDS = 30, 128, 4, 3
 
 
@@ -129,22 +129,21 @@ def accuracy(block, images, classes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    add_data(parser)
-    parser.add_argument("--rates", type=float, nargs="+", default=[0.1, 0.001])
+    add_data(parser, SETS)
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.001, 0.1])
     options, results = parser.parse_args(), []
     torch.manual_seed(0)
     module = GCDModule()
-    for name, count in SETS.items():
-        samples = list(open_source(str(options.data / name)).read())
-        used = sorted({sample.label for sample in samples})[:count]
-        images = CachedImages(module, [sample for sample in samples if sample.label in used])
+    for name in options.sets:
+        torch.manual_seed(0)
+        images = CachedImages(module, list(open_source(str(options.data / name)).read()))
         for seed, rate in product(range(SEEDS), options.rates):
             torch.manual_seed(seed)
             labels = gcd_split(dict(zip(images.keys, images.truth, strict=True)), seed)
             classes = images.classes(labels)
             *_, last = epochs(module, images, torch.arange(len(classes)), classes, rate)
             kept = kept_block(module, images, labels, rate, seed)
-            blocks = {"pretrained": module.block, "kept": kept, "last": last}
+            blocks = {"pretrained": module.block, "gcd.yaml": last, "validated": kept}
             scores = {title: accuracy(it, images, classes) for title, it in blocks.items()}
             results.append({"rate": rate, "set": name} | scores)
             print(results[-1], flush=True)

@@ -26,11 +26,12 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.files import write_atomic
 from lightning_app.metrics import tree as tree_metrics
 from lightning_app.metrics.average_precision import average_precision
+from lightning_app.modules.tagger_settings import TaggerSettings
 from lightning_app.tagging.checkpoint import Architecture, TrainedTagger
 from lightning_app.tagging.encoders import TaggerEncoders
 from lightning_app.tagging.few_shot import Prototypes
 from lightning_app.tagging.hitag.model import Targets
-from lightning_app.tagging.hitag.training import Recipe, reduce_losses, unknown_tags
+from lightning_app.tagging.hitag.training import reduce_losses, unknown_tags
 from lightning_app.tagging.scoring import Scorer
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.words.descriptions import background_names
@@ -60,7 +61,9 @@ def train(task, encoders, architecture, settings, seed) -> Score:
     tagger, epochs = trained.tagger, settings["epochs"]
     tagger.initialise_projections(texts)
     weight, decay = settings["entailment_weight"], 0.2 ** (1 / epochs)
-    recipe = Recipe(weight, settings["rate"], decay, 10, 0.05, None)
+    recipe = TaggerSettings(
+        entailment_weight=weight, learning_rate=settings["rate"], rate_decay=decay
+    )
     losses = ["tag", "tag_image", "parent_child"] if weight else ["tag"]
     optimizer, steps = recipe.optimizer(trained, True), math.ceil(len(images.true) / BATCH_SIZE)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: recipe.rate_factor(n, steps))

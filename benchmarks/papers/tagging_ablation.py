@@ -22,7 +22,7 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.hyperbolic import cones, lorentz
 from lightning_app.modules.tagger import HyperbolicTaggerModule
-from lightning_app.tagging.hitag.model import ENTAILMENT, HiTagModel, TagTexts
+from lightning_app.tagging.hitag.model import ENTAILMENT, HiTagModel, TagTexts, mean_description
 from lightning_app.tagging.scoring import embed_tree
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tree
@@ -43,10 +43,24 @@ def coco_tree(names: list[str]) -> Tree:
     return Tree(tags).restricted_to(places)
 
 
+def embed_tags(tagger: HiTagModel, texts: TagTexts) -> torch.Tensor:
+    return mean_description(tagger.embed_descriptions(texts), texts.present)
+
+
+def entails(u: torch.Tensor, v: torch.Tensor, k: torch.Tensor) -> torch.Tensor:
+    """Whether each tangent of `v` is inside the cone of `u`."""
+    return cones.exterior_angle(u, v, k) <= cones.half_aperture(u, k)
+
+
+def to_poincare(x: torch.Tensor, k: torch.Tensor) -> torch.Tensor:
+    """Convert points to coordinates in the Poincaré ball of radius 1."""
+    return x / (lorentz.time_part(x, k) + k.rsqrt())[..., None]
+
+
 def inside(tagger: HiTagModel, texts: TagTexts) -> float:
     """The percentage of parent-child pairs whose child lies inside the parent's cone."""
-    parents, children = tagger.embed_tags(texts)[texts.edges]
-    return 100 * cones.entails(parents, children, tagger.curvature()).float().mean().item()
+    parents, children = embed_tags(tagger, texts)[texts.edges]
+    return 100 * entails(parents, children, tagger.curvature()).float().mean().item()
 
 
 @torch.no_grad()
@@ -54,11 +68,11 @@ def draw(taggers: dict[str, HiTagModel], texts: TagTexts, tree: Tree, path: Path
     """Each tag keeps its distance from the origin. Its angle is from the directions' PCA."""
     figure, panels = plt.subplots(1, len(taggers), figsize=(13, 6.8), layout="constrained")
     for panel, (title, tagger) in zip(panels, taggers.items(), strict=True):
-        tags, k = tagger.embed_tags(texts), tagger.curvature()
+        tags, k = embed_tags(tagger, texts), tagger.curvature()
         directions = F.normalize(tags) - F.normalize(tags).mean(0)
         plane = F.normalize(directions @ torch.linalg.svd(directions).Vh[:2].T)
-        points = lorentz.to_poincare(lorentz.exp_map(plane * tags.norm(dim=1)[:, None], k), k)
-        held = cones.entails(*tags[texts.edges], k)
+        points = to_poincare(lorentz.exp_map(plane * tags.norm(dim=1)[:, None], k), k)
+        held = entails(*tags[texts.edges], k)
         for edge, is_inside in zip(texts.edges.T, held, strict=True):
             panel.plot(*points[edge].T, color="0.7" if is_inside else "salmon", linewidth=0.6)
         dots = panel.scatter(*points.T, c=[depth + 1 for depth in tree.depths], s=14, zorder=2)

@@ -8,7 +8,7 @@ model:
     labels: null  # a CSV of key,name
     gcd_split: true  # without `labels`, use the true labels of a quarter of the images
     learning_rate: 0.001  # GCD's 0.1 ruins DINOv2's features
-    keep_best: true  # validate, and keep the pretrained weights unless an epoch beats them
+    keep_best: null  # with many labels, validate, and keep an epoch only if it beats the start
 data:
   class_path: lightning_app.datamodules.training.TrainingDataModule
   init_args:

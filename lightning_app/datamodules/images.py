@@ -12,7 +12,6 @@ from lightning_app.data import demo
 from lightning_app.data.batches import Share, check_loading, inference_share
 from lightning_app.data.sources import Source, open_collection
 from lightning_app.embedding.runtime import Runtime
-from lightning_app.hardware import loading_workers
 
 log = logging.getLogger(__name__)
 
@@ -48,15 +47,6 @@ class ImageDataModule(LightningDataModule):
         self._load = load
 
     @property
-    def is_demo(self) -> bool:
-        return self.images is None
-
-    @property
-    def notice(self) -> str:
-        """A warning that this is the demo, or else an empty string."""
-        return demo.notice_for(self.images)
-
-    @property
     def batch_size(self) -> int:
         return self._batch_size or Runtime.create(self._device).batch_size
 
@@ -65,8 +55,8 @@ class ImageDataModule(LightningDataModule):
         return open_collection(self.images)
 
     def setup(self, stage: str) -> None:
-        if self.notice and self.trainer and self.trainer.is_global_zero:
-            log.warning(self.notice)
+        if self.images is None and self.trainer and self.trainer.is_global_zero:
+            log.warning(demo.NOTICE)
 
     def predict_dataloader(self) -> Iterable[Any]:
         return self._inference_loader(self.source)
@@ -85,13 +75,6 @@ class ImageDataModule(LightningDataModule):
     def _device(self) -> torch.device:
         assert self.trainer is not None
         return self.trainer.strategy.root_device
-
-    @property
-    def _workers(self) -> int:
-        assert self.trainer is not None
-        if self.num_workers is not None:
-            return self.num_workers
-        return loading_workers(self._device, self.trainer.num_devices)
 
 
 def data_of(trainer: Trainer) -> ImageDataModule:

@@ -17,6 +17,7 @@ from lightning_app.data.labels import keep_matching, read_labels
 from lightning_app.data.sources import Source, open_collection
 from lightning_app.datamodules.images import ImageDataModule
 from lightning_app.errors import InputError
+from lightning_app.hardware import loading_workers
 
 
 @dataclass
@@ -109,8 +110,11 @@ class TrainingDataModule(ImageDataModule):
         assert self.trainer is not None
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
         source, held_out = self.train_source, frozenset(self.held_out_keys)
+        workers = self.num_workers
+        if workers is None:
+            workers = loading_workers(self._device, self.trainer.num_devices)
         # All workers take the same number of steps, so too many would make batches small.
-        workers = min(self._workers, len(source) // (8 * ranks * self.batch_size))
+        workers = min(workers, len(source) // (8 * ranks * self.batch_size))
         share = EpochShare(source, self.batch_size, rank, ranks, workers, held_out=held_out)
         return Epochs(self.trainer, share, self._load)
 

@@ -60,10 +60,5 @@ def polar_exterior_angle(a: Tensor, b: Tensor, half_sine: Tensor, half_cosine: T
     return torch.atan2(across.masked_fill(inside, 0), along.masked_fill(inside, 1))
 
 
-def entails(u: Tensor, v: Tensor, k: Tensor) -> Tensor:
-    """Return bool [...]: whether each of `v` [..., D] is inside the cone of `u` [..., D]."""
-    return exterior_angle(u, v, k) <= half_aperture(u, k)
-
-
 def _radius(u: Tensor, k: Tensor) -> Tensor:
     return (k.sqrt() * norm(u)).clamp(max=MAX_RADIUS)

@@ -104,12 +104,6 @@ def polar_distance(a: Tensor, b: Tensor, half_sine: Tensor, k: Tensor) -> Tensor
     return 2 * (squares + _TINY**2).sqrt().asinh() / k.sqrt()
 
 
-@full_precision
-def to_poincare(x: Tensor, k: Tensor) -> Tensor:
-    """Convert points [..., D] to coordinates [..., D] in the Poincaré ball of radius 1."""
-    return x / (time_part(x, k) + k.rsqrt())[..., None]
-
-
 def norm(u: Tensor) -> Tensor:
     """Return the Euclidean norms [...] of vectors [..., D], clamped above 0 for safe division."""
     return torch.linalg.vector_norm(u, dim=-1).clamp(min=_TINY)

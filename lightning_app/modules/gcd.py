@@ -27,8 +27,7 @@ from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, find_model
 from lightning_app.embedding.preprocess import Preprocess
 from lightning_app.embedding.tuned import FORMAT_KEY, FORMAT_VERSION, last_block
-from lightning_app.modules.gcd_validation import GCDValidator
-from lightning_app.modules.keep_best import KeepBest
+from lightning_app.modules.gcd_validation import KeepBestBlock
 from lightning_app.modules.tagger_checkpoints import LastCheckpoint
 from lightning_app.taxonomy.wordnet import normalise
 from lightning_app.vectors.kmeans import UNLABELLED
@@ -77,6 +76,7 @@ class GCDModule(LightningModule):
         seed: For the GCD split. Use the same in discovery, or it is scored on labelled images.
         keep_best: Validate on held-out labelled images, or on `val_images`, and give discovery the
             best epoch's weights. If no epoch is clearly better, those are the pretrained ones.
+            None does so given `val_images`, or labels enough to hold out 50 images.
     """
 
     def __init__(
@@ -87,7 +87,7 @@ class GCDModule(LightningModule):
         supervised_weight: float = 0.35,
         learning_rate: float = 0.1,
         seed: int = 0,
-        keep_best: bool = False,
+        keep_best: bool | None = False,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
@@ -104,29 +104,26 @@ class GCDModule(LightningModule):
             nn.Linear(2048, 256),
         )
         self.strict_loading = False  # Checkpoints leave out the frozen weights.
-        self._keeper, self._must_stop = KeepBest(), False
+        self._keeper = KeepBestBlock(self)
 
     def setup(self, stage: str) -> None:
         data = data_of(self.trainer)
-        truth = _truth(data.source)
-        labels = {}
+        truth, labels = _truth(data.source), {}
+        seed, keep_best = self.hparams["seed"], self.hparams["keep_best"]
         if self.hparams["labels"]:
             labels = keep_matching(read_labels(Path(self.hparams["labels"])), truth)
         elif self.hparams["gcd_split"]:
             published = published_labels(data.source)
-            labels = published or gcd_split(require_truth(truth), self.hparams["seed"])
-        left_out: Collection[str] = ()
-        if self.hparams["keep_best"]:
-            if isinstance(data, TrainingDataModule) and data.val_images is not None:
-                source = data.val_source
-                known = {key: label for key, label in _truth(source).items() if label}
-                held_out = HeldOut.sample(known, labels.values(), self.hparams["seed"])
-            else:
-                source, held_out = data.source, HeldOut.split(labels, self.hparams["seed"])
-                labels, left_out = held_out.training_labels(labels), set(held_out.labels)
-            validator = GCDValidator(held_out, source, self.preprocess, self._encode)
-            self._keeper.watch(nn.ModuleDict({"block": self.block}), validator)
-            self._must_stop = not validator.image_count
+            labels = published or gcd_split(require_truth(truth), seed)
+        held_out, left_out = HeldOut.split(labels, seed), set[str]()
+        if isinstance(data, TrainingDataModule) and data.val_images and keep_best is not False:
+            known = {key: label for key, label in _truth(data.val_source).items() if label}
+            self._keeper.validate_on(HeldOut.sample(known, labels.values(), seed), data.val_source)
+        elif keep_best or (keep_best is None and held_out.is_reliable):
+            labels, left_out = held_out.training_labels(labels), set(held_out.labels)
+            self._keeper.validate_on(held_out, data.source)
+        elif keep_best is None and self.trainer.is_global_zero:
+            logger.info("Too few labels to hold some out: training on all, without validation.")
         class_of = {name: i for i, name in enumerate(sorted(set(map(normalise, labels.values()))))}
         classes = {key: class_of[normalise(name)] for key, name in labels.items()}
         collate = TwoViews(self.preprocess, classes, left_out)
@@ -134,7 +131,7 @@ class GCDModule(LightningModule):
         data.load_with(lambda share: share.loader(collate, pin_memory=on_gpu))
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        self.trainer.should_stop |= self._must_stop
+        self.trainer.should_stop |= self._keeper.has_too_few_images
         views, classes = batch
         projections = self.head(self.backbone(views.flatten(0, 1)).pooled)
         info_nce, sup_con = gcd_losses(projections.unflatten(0, (-1, 2)), classes)
@@ -170,19 +167,12 @@ class GCDModule(LightningModule):
             latest = {f"block.{name}": weight for name, weight in version_1["latest"].items()}
             checkpoint["best"] = {"name": f"epoch {epoch}", "step": epoch * steps_per_epoch}
             checkpoint["latest_state_dict"] = checkpoint["state_dict"] | latest
-        if self.hparams["keep_best"] and "best" not in checkpoint:
+        if self._keeper.image_count and "best" not in checkpoint:
             logger.warning(
                 "This fit began without validation, so it was trained on the held-out images too. "
                 "Their scores may be too high."
             )
         self._keeper.resume(checkpoint)
-
-    def _encode(self, pixels: Tensor) -> Tensor:
-        """Return the features [B, D] of uint8 pixels [B, 3, H, W], in the trainer's precision."""
-        precision = self.trainer.precision_plugin
-        with precision.forward_context():
-            inputs = precision.convert_input(self.preprocess.normalise(pixels.to(self.device)))
-            return self.backbone(inputs).pooled
 
 
 def _truth(source: Source) -> dict[str, str | None]:

@@ -1,62 +1,51 @@
 """Scores a backbone that is being fine-tuned, by retrieval among held-out images."""
 
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 
 import torch
-from torch import Tensor
 
 from lightning_app.collectives import broadcast_from_rank_zero
 from lightning_app.data.images import UnreadableImageError
 from lightning_app.data.sources import Source
 from lightning_app.discovery.paper.held_out import MIN_IMAGES, HeldOut, Retrieval
-from lightning_app.embedding.preprocess import Preprocess
-from lightning_app.modules.keep_best import START, Score
+from lightning_app.modules.keep_best import KeepBest
 
 logger = logging.getLogger(__name__)
 
 _BATCH_SIZE = 32
 
 
-class GCDValidator:
-    """The `Validator` of a `GCDModule`. Its `image_count` is 0 if there are too few images.
+class KeepBestBlock(KeepBest):
+    """Keeps the best last block of a `GCDModule`."""
 
-    Args:
-        held_out: The images to validate on.
-        source: Where they are read from. Only rank 0 reads them.
-        preprocess: The backbone's preprocessing.
-        encode: Returns the backbone's features [B, D] for uint8 pixels [B, 3, H, W].
-    """
+    has_too_few_images = False  # The fit must then stop.
 
-    def __init__(
-        self,
-        held_out: HeldOut,
-        source: Source,
-        preprocess: Preprocess,
-        encode: Callable[[Tensor], Tensor],
-    ) -> None:
-        self._preprocess, self._encode = preprocess, encode
+    def validate_on(self, held_out: HeldOut, source: Source) -> None:
+        """Read the held-out images on rank 0, and start to watch the block."""
         self.image_count = broadcast_from_rank_zero(lambda: self._load(held_out, source))
-
-    def baselines(self) -> tuple[dict[str, Score], str]:
-        return {START: self.score()} if self.image_count else {}, START
+        self.has_too_few_images = not self.image_count
+        self.watch(torch.nn.ModuleDict({"block": self.module.block}))
 
     def score(self) -> Retrieval:
-        def retrieval() -> Retrieval:
-            features = [self._encode(pixels).cpu() for pixels in self._pixels.split(_BATCH_SIZE)]
-            return Retrieval.of(torch.cat(features), self._classes, self._is_new)
-
-        return broadcast_from_rank_zero(retrieval)
+        return broadcast_from_rank_zero(self._retrieval)
 
     def is_gain(self, score: Retrieval, baseline: Retrieval) -> bool:
         return score.is_gain_over(baseline)
+
+    def _retrieval(self) -> Retrieval:
+        module, precision, features = self.module, self.module.trainer.precision_plugin, []
+        for pixels in self._pixels.split(_BATCH_SIZE):
+            inputs = precision.convert_input(module.preprocess.normalise(pixels.to(module.device)))
+            with precision.forward_context():
+                features.append(module.backbone(inputs).pooled.cpu())
+        return Retrieval.of(torch.cat(features), self._classes, self._is_new)
 
     def _load(self, held_out: HeldOut, source: Source) -> int:
         images = {}
         for sample in source.fetch(held_out.labels.keys()):
             with suppress(UnreadableImageError):
-                images[sample.key] = self._preprocess.resize(sample.decode(at_least=384))
+                images[sample.key] = self.module.preprocess.resize(sample.decode(at_least=384))
         readable = HeldOut({key: held_out.labels[key] for key in sorted(images)}, held_out.new)
         if not readable.is_enough:
             logger.warning(

@@ -33,26 +33,6 @@ class Score(Protocol):
         """Return its parts by name, as a `NamedTuple` does. The floats are logged."""
 
 
-class Validator(Protocol):
-    """Scores a module's current weights. Every rank must call `baselines` and `score`."""
-
-    image_count: int
-
-    def baselines(self) -> tuple[dict[str, Score], str | None]:
-        """Score the models that need no training, while the module has its starting weights.
-
-        Returns:
-            Their scores by name, which are empty if there are no held-out images, and the name of
-            the one to keep if no epoch is better. With None, the latest weights are kept.
-        """
-
-    def score(self) -> Score:
-        """Score the current weights on the held-out images."""
-
-    def is_gain(self, score: Any, baseline: Any) -> bool:
-        """Return whether trained weights beat a baseline by more than chance."""
-
-
 class Snapshot(NamedTuple):
     """A copy of the trained weights, on the CPU."""
 
@@ -70,20 +50,38 @@ def kept_model(checkpoint: dict[str, Any]) -> dict[str, Any]:
 class KeepBest(Callback):
     """Keeps the best epoch that beats the baselines on held-out images, or else a baseline.
 
-    A module calls `watch` in `setup`, `save` in `on_save_checkpoint`, and `resume` in
-    `on_load_checkpoint`. Without `watch`, nothing is validated.
+    A subclass scores the models. Its module calls `watch` in `setup`, `save` in
+    `on_save_checkpoint`, and `resume` in `on_load_checkpoint`. Without `watch`, it does nothing.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, module: Any) -> None:
+        self.module, self.image_count = module, 0  # of the held-out images
         self.best: Snapshot | None = None
-        self._validator: Validator | None = None
+        self._start: Snapshot | None = None
         self._baselines: dict[str, Score] = {}
         self._epochs: dict[str, Score] = {}
 
-    def watch(self, model: nn.Module, validator: Validator) -> None:
+    def baselines(self) -> tuple[dict[str, Score], str | None]:
+        """Score the models that need no training, on every rank, with the starting weights.
+
+        Returns:
+            Their scores by name, which are empty if there are no held-out images, and the name of
+            the one to keep if no epoch is better. With None, the latest weights are kept.
+        """
+        return {START: self.score()} if self.image_count else {}, START
+
+    def score(self) -> Score:
+        """Score the current weights on the held-out images. Every rank calls it."""
+        raise NotImplementedError
+
+    def watch(self, model: nn.Module) -> None:
         """Validate `model`, the part of the module that is trained. It has its starting weights."""
-        self._model, self._validator = model, validator
+        self._model = model
         self._start = self._snapshot(START, 0)
+
+    def is_gain(self, score: Any, baseline: Any) -> bool:
+        """Return whether trained weights beat a baseline by more than chance."""
+        raise NotImplementedError
 
     def save(self, checkpoint: dict[str, Any]) -> None:
         """Put the best model in a checkpoint that holds the latest one."""
@@ -98,16 +96,16 @@ class KeepBest(Callback):
         """Take the best model out of a checkpoint, and leave the latest one in it."""
         weights, best = checkpoint["state_dict"], kept_model(checkpoint)
         checkpoint["state_dict"] = checkpoint.pop("latest_state_dict", weights)
-        if self._validator and best["step"]:
+        if self._start and best["step"]:
             trained = {name: weights[name].cpu() for name in self._start.weights}
             self.best = Snapshot(best["name"], best["step"], trained)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step = trainer.global_step
-        if self._validator is None:
+        if self._start is None:
             return
         with self._evaluating(self._start):
-            self._baselines, name = self._validator.baselines()
+            self._baselines, name = self.baselines()
         resumed, self.best = self.best, self._start._replace(name=name) if name else None
         if resumed and self._baselines:  # Score it again, since the images may have changed.
             self._compare(resumed)
@@ -127,24 +125,24 @@ class KeepBest(Callback):
             log({"held_out/score": score.mean}, prog_bar=True)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not (self._validator and self.best and trainer.is_global_zero):
+        if not (self.best and trainer.is_global_zero):
             return
         if self._epochs:
             best_epoch = max(self._epochs, key=lambda name: self._epochs[name].mean)
             shown = self.best.name if self.best.step else best_epoch
             scores = self._baselines | {shown: self._epochs[shown]}
             lines = "".join(f"\n  {name}: {score}" for name, score in scores.items())
-            logger.info("On %s held-out images:%s", f"{self._validator.image_count:,}", lines)
+            logger.info("On %s held-out images:%s", f"{self.image_count:,}", lines)
         reason = "" if self.best.step else " No epoch was shown to be clearly better."
         logger.info("Keeping %s.%s", self.best.name, reason)
 
     def _compare(self, candidate: Snapshot) -> Score:
         """Score trained weights, and keep them if they are the best so far."""
-        assert self._validator and self.best
+        assert self.best
         with self._evaluating(candidate):
-            score = self._validator.score()
+            score = self.score()
         best_epoch = self._epochs.get(self.best.name)
-        is_gain = all(self._validator.is_gain(score, it) for it in self._baselines.values())
+        is_gain = all(self.is_gain(score, it) for it in self._baselines.values())
         if is_gain and (best_epoch is None or score.mean >= best_epoch.mean):
             self.best = candidate
         self._epochs[candidate.name] = score

@@ -24,9 +24,9 @@ from lightning_app.jobs.checkpoints import find_checkpoint
 from lightning_app.jobs.tag import TagJob
 from lightning_app.modules.evaluation import Evaluation, TrueTags
 from lightning_app.modules.job import JobModule
-from lightning_app.modules.keep_best import KeepBest, kept_model
+from lightning_app.modules.keep_best import kept_model
 from lightning_app.modules.tagger_settings import TaggerSettings
-from lightning_app.modules.tagger_validation import CLASS_MEANS, TaggerValidator
+from lightning_app.modules.tagger_validation import KeepBestTagger
 from lightning_app.tagging.checkpoint import TrainedTagger, read_header
 from lightning_app.tagging.checkpoint_file import read_checkpoint
 from lightning_app.tagging.encoders import TaggerEncoders
@@ -47,9 +47,8 @@ class HyperbolicTaggerModule(JobModule):
         super().__init__()
         self.settings = TaggerSettings(**settings)
         self.architecture, self.background = self.settings.architecture(), background_names()
-        self.losses, self.recipe = self.settings.used_losses(), self.settings.recipe()
         self.trained: TrainedTagger | None = None  # from `fit`, or from a checkpoint
-        self._keeper, self._is_fitting = KeepBest(), False
+        self._keeper, self._is_fitting = KeepBestTagger(self), False
         self._checkpoint: dict[str, Any] = {}  # the one that is being scored
         self._step_metrics: dict[str, Tensor] = {}
 
@@ -73,8 +72,7 @@ class HyperbolicTaggerModule(JobModule):
             self._load(self._named_checkpoint())
         can_validate = isinstance(data, TrainingDataModule) and (data.val_images or data.held_out)
         if self._is_fitting and settings.keep_best and can_validate:
-            self._validator = TaggerValidator(self)
-            self._keeper.watch(self, self._validator)
+            self._keeper.watch(self)
 
     def _create_job(self) -> TagJob:
         return TagJob(self.settings, self.runtime, self._image_tagger())
@@ -105,7 +103,7 @@ class HyperbolicTaggerModule(JobModule):
             raise InputError("`fit` resumes a checkpoint with --ckpt_path: leave out `checkpoint`.")
         data = data_of(self.trainer)
         source = data.train_source if isinstance(data, TrainingDataModule) else data.source
-        is_demo = data.is_demo and source is data.source
+        is_demo = data.images is None and source is data.source
         return self._untrained_tagger(
             self.tree or broadcast_from_rank_zero(lambda: tree_from_tags(source, is_demo))
         )
@@ -121,8 +119,6 @@ class HyperbolicTaggerModule(JobModule):
         assert self.trained is not None
         self.trained.write_into(checkpoint)
         self._keeper.save(checkpoint)
-        if self._keeper.best and self._keeper.best.name == CLASS_MEANS:
-            checkpoint["prototypes"] = self._validator.prototypes.to_dict()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         fitted = self.trained if self._is_fitting else None
@@ -150,11 +146,11 @@ class HyperbolicTaggerModule(JobModule):
         assert self.trained is not None
         # Lightning cannot clip gradients with the fused optimizer.
         fused = self.device.type in {"cpu", "cuda"} and not self.trainer.gradient_clip_val
-        optimizer = self.recipe.optimizer(self.trained, fused)
+        optimizer = self.settings.optimizer(self.trained, fused)
         batches = len(data_of(self.trainer).train_dataloader())
         steps = math.ceil(batches / self.trainer.accumulate_grad_batches)
         schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: self.recipe.rate_factor(step, steps)
+            optimizer, lambda step: self.settings.rate_factor(step, steps)
         )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
@@ -169,9 +165,9 @@ class HyperbolicTaggerModule(JobModule):
         unknown = unknown_tags(tree, tags, seen) if self.settings.partial_labels else None
         views = self.encoders.views(batch, self.trained)
         targets = Targets(tags, tagged, *captions, unknown)
-        terms = self.tagger.losses(views, texts, targets, self.losses, self.recipe.negatives)
-        losses = reduce_losses(terms)
-        total = self.recipe.total_loss(losses, self.trained)
+        wanted, negatives = self.settings.used_losses(), self.settings.used_negatives()
+        losses = reduce_losses(self.tagger.losses(views, texts, targets, wanted, negatives))
+        total = self.settings.total_loss(losses, self.trained)
         logged = {f"loss/{name}": loss for name, loss in losses.items()}
         logged["curvature"] = self.tagger.curvature()
         self.log("loss", total, prog_bar=True, sync_dist=True, batch_size=1)

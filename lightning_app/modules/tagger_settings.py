@@ -1,11 +1,17 @@
-"""The settings of the tagger's LightningModule, which also trains it."""
+"""The settings of the tagger's LightningModule, and the training recipe that they define."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import torch
+from torch import Tensor
+
+from lightning_app.collectives import world_size
+from lightning_app.errors import InputError
 from lightning_app.jobs.settings import TagSettings
-from lightning_app.tagging.checkpoint import Architecture
+from lightning_app.tagging.checkpoint import Architecture, TrainedTagger
 from lightning_app.tagging.hitag.model import ENTAILMENT, Geometry, Head, Loss
-from lightning_app.tagging.hitag.training import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +64,16 @@ class TaggerSettings(TagSettings):
     keep_best: bool = True
     class_means: bool = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("entailment_weight", "learning_rate", "rate_decay", "weight_decay"):
+            if not getattr(self, name) >= 0:
+                raise InputError(f"{name} must be at least 0.")
+        if self.negatives is not None and self.negatives < 1:
+            raise InputError("negatives must be at least 1, or null for all the tags.")
+        if self.train_from and not self.train_backbone:
+            raise InputError("train_from needs `train_backbone: true`.")
+
     def architecture(self) -> Architecture:
         models = self.vision_language, self.backbone, self.train_backbone
         head = self.geometry, self.head, self.dimensions
@@ -68,8 +84,33 @@ class TaggerSettings(TagSettings):
         wanted: list[Loss] = ["tag", "caption", *ENTAILMENT] if self.losses is None else self.losses
         return [name for name in wanted if self.geometry == "hyperbolic" or name not in ENTAILMENT]
 
-    def recipe(self) -> Recipe:
-        can_sample = self.head == "grounded" and self.architecture().in_text_space
-        schedule = self.learning_rate, self.rate_decay, self.warmup_steps
-        negatives = self.negatives if can_sample else None
-        return Recipe(self.entailment_weight, *schedule, self.weight_decay, negatives)
+    def used_negatives(self) -> int | None:
+        can_shortlist = self.head == "grounded" and self.architecture().in_text_space
+        return self.negatives if can_shortlist else None
+
+    def total_loss(self, losses: Mapping[str, Tensor], trained: TrainedTagger) -> Tensor:
+        """Return the alignment losses plus the weighted entailment losses (equation 11)."""
+        # Add zero times every weight, since DDP waits for the gradients of unused weights too.
+        awaited = trained.modules() if world_size() > 1 else trained.tagger
+        total = 0 * torch.stack([weight.sum() for weight in awaited.parameters()]).sum()
+        for name, loss in losses.items():
+            total = total + (self.entailment_weight if name in ENTAILMENT else 1) * loss
+        return total
+
+    def optimizer(self, trained: TrainedTagger, fused: bool) -> torch.optim.AdamW:
+        """Create AdamW, with decay on matrices only and a tenfold rate for the tagger's scalars."""
+        backbone = trained.backbone.parameters() if trained.backbone else []
+        scalars = [weight for weight in trained.tagger.parameters() if weight.ndim < 2]
+        groups: list[dict[str, Any]] = [
+            {"params": [weight for weight in trained.modules().parameters() if weight.ndim >= 2]},
+            {"params": [weight for weight in backbone if weight.ndim < 2], "weight_decay": 0},
+            {"params": scalars, "weight_decay": 0, "lr": 10 * self.learning_rate},
+        ]
+        return torch.optim.AdamW(
+            groups, self.learning_rate, weight_decay=self.weight_decay, fused=fused or None
+        )
+
+    def rate_factor(self, step: int, steps_per_epoch: int) -> float:
+        """Return the learning rate's multiplier: a linear warm-up, times a decay per epoch."""
+        warmup = min((step + 1) / max(self.warmup_steps, 1), 1)
+        return warmup * self.rate_decay ** (step // steps_per_epoch)

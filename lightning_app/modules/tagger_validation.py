@@ -12,7 +12,7 @@ from lightning_app.collectives import broadcast_from_rank_zero, gather_to_rank_z
 from lightning_app.data.tags import below_most_specific, most_specific
 from lightning_app.embedding.stage import Batch
 from lightning_app.metrics.average_precision import average_precision
-from lightning_app.modules.keep_best import START, Score
+from lightning_app.modules.keep_best import START, KeepBest, Score
 from lightning_app.tagging.few_shot import MAX_EXAMPLES, Prototypes
 from lightning_app.tagging.pipeline import ImageTagger
 
@@ -58,20 +58,19 @@ class _Predictions(NamedTuple):
         return _Predictions(*(column[rows] for column in self))
 
 
-class TaggerValidator:
-    """The `Validator` of a `HyperbolicTaggerModule`.
+class KeepBestTagger(KeepBest):
+    """Keeps the best model of a `HyperbolicTaggerModule`."""
 
-    Attributes:
-        prototypes: The class means, if they could be fitted.
-    """
+    prototypes: Any = None  # the class means, if they could be fitted
 
-    def __init__(self, module: Any) -> None:
-        self._module, self._data = module, module.trainer.datamodule
-        self._tries_class_means = module.settings.class_means and module.architecture.in_text_space
-        self.image_count = 0
-        self.prototypes: Any = None
+    def save(self, checkpoint: dict[str, Any]) -> None:
+        super().save(checkpoint)
+        if self.best and self.best.name == CLASS_MEANS:
+            checkpoint["prototypes"] = self.prototypes.to_dict()
 
     def baselines(self) -> tuple[dict[str, Score], str | None]:
+        module, self._data = self.module, self.module.trainer.datamodule
+        self._tries_class_means = module.settings.class_means and module.architecture.in_text_space
         held_out = self._predict(self._data.held_out_dataloader())
         survey = self._data.survey if self._tries_class_means else None
         keys = []
@@ -90,7 +89,7 @@ class TaggerValidator:
     def is_gain(self, score: TaggingScore, baseline: TaggingScore) -> bool:
         # The margin is for the few images that are held out by default, and for a baseline that is
         # not random. A tie keeps the baseline.
-        needs_margin = self._data.val_images is None and self._module.architecture.in_text_space
+        needs_margin = self._data.val_images is None and self.module.architecture.in_text_space
         margin = _MARGIN_IMAGES / self.image_count if needs_margin else 0
         return score.mean > baseline.mean + margin
 
@@ -106,7 +105,7 @@ class TaggerValidator:
 
         sample = examples.embeddings[~examples.is_labelled]
         examples = examples.select(examples.is_labelled)
-        specific = most_specific(self._module.trained.tree, examples.true)
+        specific = most_specific(self.module.trained.tree, examples.true)
         prototypes, out_of_fold = Prototypes.fit(
             examples.embeddings, specific, examples.scores, sample
         )
@@ -133,17 +132,17 @@ class TaggerValidator:
     def _score(self, images: _Predictions | None, learned: Tensor | None = None) -> TaggingScore:
         """Score the labelled images, with the class means' probabilities [N, K] if given."""
         assert images is not None
-        tree, scores = self._module.trained.tree, images.scores
+        tree, scores = self.module.trained.tree, images.scores
         if self.prototypes and learned is not None:
             scores = tree.subtree_max(scores.index_copy(1, self.prototypes.tags, learned))
-        if self._module.settings.partial_labels:  # Unknown tags rank last, and so are ignored.
+        if self.module.settings.partial_labels:  # Unknown tags rank last, and so are ignored.
             scores = scores.masked_fill(below_most_specific(tree, images.true), -1)
         rows = images.is_labelled
-        return TaggingScore.of(scores[rows], images.true[rows], self._module.settings.threshold)
+        return TaggingScore.of(scores[rows], images.true[rows], self.module.settings.threshold)
 
     def _predict(self, batches: Iterable[Batch]) -> _Predictions | None:
         """Tag every rank's images. Return them on rank 0, sorted by key, if any has a true tag."""
-        module, held_out_keys = self._module, set(self._data.held_out_keys)
+        module, held_out_keys = self.module, set(self._data.held_out_keys)
         tagger = ImageTagger(module.encoders, module.trained)
         shows_progress = module.trainer.is_global_zero and module.trainer.progress_bar_callback
         keys, parts = [], []

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lightning_app.collectives import broadcast_from_rank_zero, gather_to_rank_zero
+from lightning_app.collectives import gather_to_all_ranks
 from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.index import embed_texts
 from lightning_app.embedding.regions import PixelEncoder, RegionEncoder, Regions
@@ -72,8 +72,7 @@ class TaggerEncoders:
         """
         local = [caption for caption in captions if caption]
         vectors = list(self.text(local, "captions").numpy()) if local else []
-        gathered = gather_to_rank_zero(list(zip(local, vectors, strict=True)))
-        embeddings = broadcast_from_rank_zero(lambda: dict(gathered))
+        embeddings = dict(gather_to_all_ranks(list(zip(local, vectors, strict=True))))
         rows = {caption: row for row, caption in enumerate(sorted(embeddings))}
         device = self.text.device
         stacked = np.array([embeddings[caption] for caption in rows], np.float32)

@@ -70,7 +70,7 @@ def fit(imagetaxa, tiny_dino):
     return lambda epochs, *args: imagetaxa(
         *("fit", "--config=gcd.yaml", f"--model.self_supervised={tiny_dino}"),
         *("--data.images=photos", "--model.labels=labels.csv", f"--trainer.max_epochs={epochs}"),
-        *args,
+        *("--model.keep_best=true", *args),
     )
 
 
@@ -152,8 +152,26 @@ def test_the_best_epoch_is_kept_and_resuming_continues_from_the_latest(
 
 def test_validation_images_replace_the_held_out_ones(fit, capsys):
     write(Path("val"), {f"c{c}/{n}.jpg": jpeg(c, 9 + n) for c in (0, 7) for n in range(5)})
-    fit(1, "--data.val_images=val")
+    fit(1, "--data.val_images=val", "--model.keep_best=null")
     assert "On 10 held-out images" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("classes", "validates"), [(20, False), (21, True)])
+def test_by_default_labels_are_held_out_only_if_that_gives_50_images(
+    imagetaxa, tiny_dino, capsys, classes, validates
+):
+    # Of four images a class, four classes give all, and the others two.
+    keys = {f"c{c}/{n}.jpg": jpeg(c % 5, 4 * c + n) for c in range(classes) for n in range(4)}
+    write(Path("photos"), keys)
+    Path("labels.csv").write_text("".join(f"{key},{key[:-6]}\n" for key in keys))
+    imagetaxa(
+        *("fit", "--config=gcd.yaml", f"--model.self_supervised={tiny_dino}"),
+        *("--data.images=photos", "--model.labels=labels.csv", "--trainer.max_epochs=1"),
+    )
+    printed = capsys.readouterr().err
+    assert ("On 50 held-out images" in printed) == validates
+    if not validates:
+        assert "without validation" in printed and changed_weights(tiny_dino)
 
 
 def test_a_fit_that_cannot_be_validated_stops_and_changes_nothing(fit, tiny_dino, capsys):

@@ -204,7 +204,8 @@ def test_each_loss_has_a_term_for_each_of_its_pairs():
     assert terms["tag"].shape == (2 * 4,) and terms["caption"].shape == (2, 2)
 
     k, images = tagger.curvature(), tagger.embed_images(views)[1]
-    captions, places = tagger.embed_captions(targets.captions), tagger.embed_tags(texts)
+    captions = tagger.embed_captions(targets.captions)
+    places = tagger.embed_descriptions(texts).sum(1) / texts.present.sum(1, keepdim=True)
     own = summed(tagger.aggregate(images, tagger.embed_descriptions(texts), texts.present))
     pairs = {
         "tag_image": (own[[0, 0, 1], [0, 1, 3]], images[[0, 0, 1]], k, 0.7),

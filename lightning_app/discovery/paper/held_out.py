@@ -17,6 +17,7 @@ from lightning_app.files import fingerprint
 from lightning_app.taxonomy.wordnet import normalise
 
 MIN_IMAGES = 10
+_RELIABLE_IMAGES = 50  # On 15, a gain in retrieval mAP has a standard error of up to 7 points.
 _MAX_CLASSES, _MAX_PER_CLASS = 100, 10
 _ONE_IN = 5  # of the classes, and of the other classes' images
 
@@ -52,6 +53,11 @@ class HeldOut:
     @property
     def is_enough(self) -> bool:
         return len(self.labels) >= MIN_IMAGES and len(set(self.labels.values())) > 1
+
+    @property
+    def is_reliable(self) -> bool:
+        """Whether validation on these images is worth the labels that training loses."""
+        return len(self.labels) >= _RELIABLE_IMAGES
 
     def training_labels(self, labels: Mapping[str, str]) -> dict[str, str]:
         """Return the labels that are left to train with."""

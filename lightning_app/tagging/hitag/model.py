@@ -17,14 +17,8 @@ from torch import Tensor, nn
 
 from lightning_app.hyperbolic import lorentz
 from lightning_app.hyperbolic.losses import asymmetric_loss, entailment_loss
-from lightning_app.tagging.hitag.heads import (
-    AttentionHead,
-    DecoderHead,
-    DistanceHead,
-    GroundedHead,
-    Queries,
-    competition,
-)
+from lightning_app.tagging.hitag import heads
+from lightning_app.tagging.hitag.heads import DistanceHead, GroundedHead, Queries, competition
 from lightning_app.tagging.hitag.shortlist import edges_among, shortlist
 
 Geometry = Literal["hyperbolic", "euclidean"]
@@ -163,10 +157,6 @@ class HiTagModel(nn.Module):
         directions = self._text_map(texts.descriptions[tags]) + offset[tags, None]
         return F.normalize(directions, dim=-1) * (radius[:, None] * texts.present[tags])[..., None]
 
-    def embed_tags(self, texts: TagTexts) -> Tensor:
-        """Return an image-independent tangent [T, D] for each tag: its descriptions' mean."""
-        return _mean_description(self.embed_descriptions(texts), texts.present)
-
     def aggregate(self, images: Tensor, descriptions: Tensor, present: Tensor) -> Queries:
         """Average each tag's descriptions, weighted by similarity to the image (equations 5, 6).
 
@@ -202,7 +192,7 @@ class HiTagModel(nn.Module):
             views: [B, V, C], from the image encoder.
             texts: The tags' text embeddings.
             targets: The images' tags and captions.
-            wanted: The losses to compute.
+            wanted: The losses to return.
             negatives: If given, the losses cover only a shortlist of the tags: the batch's own, and
                 this many others. The rest only compete, as the background does. It needs the
                 grounded head, and every rank must call it.
@@ -231,46 +221,28 @@ class HiTagModel(nn.Module):
         image, tag = true.nonzero(as_tuple=True)
         positives = tags.select(image, tag)
         logits, true = logits[known], true[known]
-
-        def caption_alignment() -> Tensor:
-            if not len(captions):
-                return captions.new_zeros(0)
-            caption_logits = self._logits(
-                self.caption_head,
-                views[captioned],
-                images[captioned],
-                Queries.shared(captions),
-                background[captioned],
-            )
-            is_match = F.one_hot(targets.caption_of[captioned], len(captions)).bool()
-            return asymmetric_loss(caption_logits, is_match, 4)
-
-        def caption_image() -> Tensor:
-            paired = captions[targets.caption_of[captioned]]
-            return entailment_loss(paired, images[captioned], k, 0.7)
-
-        def tag_caption() -> Tensor:
-            paired = captions[targets.caption_of[image[captioned[image]]]]
-            return entailment_loss(positives[captioned[image]], paired, k, 1.2)
-
-        def parent_child() -> Tensor:
-            parents, children = _mean_description(descriptions, present)[edges]
-            return entailment_loss(parents, children, k, 1.2)
-
+        own_captions = captions[targets.caption_of[captioned]]
+        tags_captions = captions[targets.caption_of[image[captioned[image]]]]  # for each positive
+        parents, children = mean_description(descriptions, present)[edges]
         terms = {
             # The alignment losses (equation 18).
-            "tag": lambda: asymmetric_loss(logits, true, 7),
-            "caption": caption_alignment,
+            "tag": asymmetric_loss(logits, true, 7),
+            "caption": captions.new_zeros(0),
             # The entailment losses, which make up the hierarchical loss (equation 10).
-            "tag_image": lambda: entailment_loss(positives, images[image], k, 0.7),
-            "caption_image": caption_image,
-            "tag_caption": tag_caption,
-            "parent_child": parent_child,
+            "tag_image": entailment_loss(positives, images[image], k, 0.7),
+            "caption_image": entailment_loss(own_captions, images[captioned], k, 0.7),
+            "tag_caption": entailment_loss(positives[captioned[image]], tags_captions, k, 1.2),
+            "parent_child": entailment_loss(parents, children, k, 1.2),
         }
+        if "caption" in wanted and len(captions):
+            inputs = views[captioned], images[captioned], Queries.shared(captions)
+            caption_logits = self._logits(self.caption_head, *inputs, background[captioned])
+            is_match = F.one_hot(targets.caption_of[captioned], len(captions)).bool()
+            terms["caption"] = asymmetric_loss(caption_logits, is_match, 4)
         calibration = F.binary_cross_entropy_with_logits(
             self._calibrate(logits.detach()), true.float(), reduction="none"
         )
-        return {name: terms[name]() for name in wanted} | {"calibration": calibration}
+        return {name: terms[name] for name in wanted} | {"calibration": calibration}
 
     def _text_map(self, vectors: Tensor) -> Tensor:
         vectors = self.text_projection(vectors)
@@ -278,8 +250,8 @@ class HiTagModel(nn.Module):
 
     @torch.no_grad()
     def _directions(self, texts: TagTexts) -> Tensor:
-        """Return unit vectors [T, D] near those of `embed_tags`, in half the time."""
-        means = _mean_description(texts.descriptions, texts.present)
+        """Return unit vectors [T, D] near the means of `embed_descriptions`, in half the time."""
+        means = mean_description(texts.descriptions, texts.present)
         return F.normalize(self._text_map(means).add_(self.tag_offset))
 
     def _background(self, views: Tensor, texts: TagTexts) -> Tensor:
@@ -307,9 +279,10 @@ def _new_head(head: Head, width: int) -> nn.Module:
     if head in {"distance", "cone"}:
         return DistanceHead(cones=head == "cone")
     if head == "decoder":
-        return DecoderHead(width)
-    return GroundedHead() if head == "grounded" else AttentionHead(width)
+        return heads.DecoderHead(width)
+    return GroundedHead() if head == "grounded" else heads.AttentionHead(width)
 
 
-def _mean_description(descriptions: Tensor, present: Tensor) -> Tensor:
+def mean_description(descriptions: Tensor, present: Tensor) -> Tensor:
+    """Return an image-independent vector [T, D] for each tag: its descriptions' mean."""
     return descriptions.sum(1) / present.sum(1, keepdim=True)

@@ -1,8 +1,6 @@
-"""HiTag's training objective over all ranks, and its optimizer."""
+"""The parts of HiTag's training step that lie around the model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,57 +8,7 @@ from torch import Tensor, nn
 from lightning_app.collectives import sum_over_ranks, world_size
 from lightning_app.data.tags import below_most_specific
 from lightning_app.errors import InputError
-from lightning_app.tagging.checkpoint import TrainedTagger
-from lightning_app.tagging.hitag.model import ENTAILMENT
 from lightning_app.taxonomy.tree import Tree
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """The hyperparameters of training, as `HyperbolicTaggerModule` documents them."""
-
-    entailment_weight: float
-    learning_rate: float
-    rate_decay: float
-    warmup_steps: int
-    weight_decay: float
-    negatives: int | None
-
-    def __post_init__(self) -> None:
-        values = self.entailment_weight, self.learning_rate, self.rate_decay, self.weight_decay
-        if not all(value >= 0 for value in values):
-            raise InputError(
-                "entailment_weight, learning_rate, rate_decay and weight_decay must be at least 0."
-            )
-        if self.negatives is not None and self.negatives < 1:
-            raise InputError("negatives must be at least 1, or null for all the tags.")
-
-    def total_loss(self, losses: Mapping[str, Tensor], trained: TrainedTagger) -> Tensor:
-        """Return the alignment losses plus the weighted entailment losses (equation 11)."""
-        # Add zero times every weight, since DDP waits for the gradients of unused weights too.
-        awaited = trained.modules() if world_size() > 1 else trained.tagger
-        total = 0 * torch.stack([weight.sum() for weight in awaited.parameters()]).sum()
-        for name, loss in losses.items():
-            total = total + (self.entailment_weight if name in ENTAILMENT else 1) * loss
-        return total
-
-    def optimizer(self, trained: TrainedTagger, fused: bool) -> torch.optim.AdamW:
-        """Create AdamW, with decay on matrices only and a tenfold rate for the tagger's scalars."""
-        backbone = trained.backbone.parameters() if trained.backbone else []
-        scalars = [weight for weight in trained.tagger.parameters() if weight.ndim < 2]
-        groups: list[dict[str, Any]] = [
-            {"params": [weight for weight in trained.modules().parameters() if weight.ndim >= 2]},
-            {"params": [weight for weight in backbone if weight.ndim < 2], "weight_decay": 0},
-            {"params": scalars, "weight_decay": 0, "lr": 10 * self.learning_rate},
-        ]
-        return torch.optim.AdamW(
-            groups, self.learning_rate, weight_decay=self.weight_decay, fused=fused or None
-        )
-
-    def rate_factor(self, step: int, steps_per_epoch: int) -> float:
-        """Return the learning rate's multiplier: a linear warm-up, times a decay per epoch."""
-        warmup = min((step + 1) / max(self.warmup_steps, 1), 1)
-        return warmup * self.rate_decay ** (step // steps_per_epoch)
 
 
 def freeze_before(backbone: nn.Module, layer: str) -> None:
