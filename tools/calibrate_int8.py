@@ -78,7 +78,7 @@ def calibrate(recorder: Recorder, inputs: Tensor) -> dict[str, Tensor]:
         for name in recorder.weights:
             x = recorded[name][0]
             moments[name].append(torch.stack([x.mean(0), x.square().mean(0), *x.aminmax(dim=0)]))
-    calibration = {}
+    calibration: dict[str, Tensor] = {}
     for name, weight in recorder.weights.items():
         calibration |= choose_ranges(name, torch.stack(moments[name]), weight)
     return calibration
