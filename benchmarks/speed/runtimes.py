@@ -62,7 +62,9 @@ def openvino(path):
 
     def run(pixels):
         outputs = {}
-        queue.set_callback(lambda it, row: outputs.update({row: torch.tensor(it.results[0])}))
+        queue.set_callback(
+            lambda it, row: outputs.update({row: torch.tensor(it.get_output_tensor().data)})
+        )
         for row, one in enumerate(pixels.split(1)):
             queue.start_async(one.numpy(), row)
         queue.wait_all()

@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 from lightning_app.data.images import Sample
 from lightning_app.embedding import weights
 from lightning_app.embedding.backbones import load_backbone
-from lightning_app.embedding.compiled import graphs
+from lightning_app.embedding.compiled import graphs, layers
 from lightning_app.embedding.compiled.layers import GraphBuilder, quantise_weight
 from lightning_app.embedding.compiled.tower import CompiledBackbone, CompiledGraph
 from lightning_app.embedding.hub import find_model
@@ -160,6 +160,16 @@ def test_a_huge_neuron_stays_in_floating_point(models, samples, tmp_path, monkey
     assert 5 in GraphBuilder(pretrained, "image").calibration["0.outliers"]
     found = CompiledBackbone(pretrained, torch.float32)(pixels).pooled
     assert F.cosine_similarity(found, load_backbone(pretrained)(pixels).pooled).min() > 0.995
+
+
+def test_the_graph_for_arm_computes_the_same(calibrated, samples, monkeypatch):
+    encoder, outputs = ImageEncoder(calibrated, EXACT), []
+    pixels = torch.stack([encoder.preprocess(sample.decode()) for sample in samples[:2]])
+    for convolves in (True, False):
+        monkeypatch.setattr(layers, "CONVOLVES", convolves)
+        graph = graphs.image_tower(GraphBuilder(encoder.pretrained, "image"))
+        outputs.append(CompiledGraph(graph, torch.float32)(pixels)[0])
+    assert F.cosine_similarity(*outputs).min() > 0.999
 
 
 def test_a_tower_is_compiled_once(calibrated, monkeypatch):

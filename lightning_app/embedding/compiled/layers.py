@@ -5,6 +5,7 @@ as in SmoothQuant (Xiao et al. 2023). The ranges are fixed, so an input's result
 the rest of its batch. Nodes hold tokens [B, T, C].
 """
 
+import platform
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +18,9 @@ from lightning_app.embedding.weights import TowerWeights, calibration_path
 
 Node = Any
 MAX_CODE = 255
+# On x86, an int8 layer is a 1×1 convolution of [B, C, 1, T]: without VNNI, that is nearly twice as
+# fast as OpenVINO's matrix product. On ARM, only the matrix product runs in int8.
+CONVOLVES = platform.machine().lower() in {"x86_64", "amd64"}
 
 
 class Linear(NamedTuple):
@@ -43,18 +47,19 @@ class Ranges(NamedTuple):
         first, last = constant(torch.tensor(0.0)), constant(torch.tensor(float(MAX_CODE)))
         return ops.fake_quantize(x * gain + offset, first, last, first, last, MAX_CODE + 1)
 
-    def convolve(self, codes: Node, linear: Linear) -> Node:
-        """Apply a linear layer to codes [B, C, 1, T], in int8.
-
-        Without VNNI, a 1×1 convolution is nearly twice as fast as OpenVINO's matrix product.
-        """
+    def multiply(self, codes: Node, linear: Linear) -> Node:
+        """Apply a linear layer to codes, in int8. They are in the layout of `_for_kernel`."""
         weight_codes, weight_steps = quantise_weight(linear.weight * self.step)
         # This bias makes the output exact for the mean input, whatever the weights' rounding.
         mean_output = torch.addmv(linear.bias, linear.weight, self.mean)
         bias = mean_output - weight_codes @ ((self.mean - self.low) / self.step) * weight_steps
-        kernel = ops.convert(constant(weight_codes.to(torch.int8)[:, :, None, None]), "f32")
-        kernel *= constant(weight_steps.view(-1, 1, 1, 1))
-        y = ops.convolution(codes, kernel, [1, 1], [0, 0], [0, 0], [1, 1])
+        kernel_size = (1, 1) if CONVOLVES else ()
+        int8 = weight_codes.to(torch.int8).view(*weight_codes.shape, *kernel_size)
+        weight = ops.convert(constant(int8), "f32")
+        weight *= constant(weight_steps.view(-1, 1, *kernel_size))
+        if not CONVOLVES:
+            return ops.matmul(codes, weight, False, True) + constant(bias)
+        y = ops.convolution(codes, weight, [1, 1], [0, 0], [0, 0], [1, 1])
         return y + constant(bias.view(1, -1, 1, 1))
 
 
@@ -114,8 +119,8 @@ class GraphBuilder(TowerWeights):
         if not self.calibration:
             return [linear(x) for linear in linears]
         ranges = Ranges(*self.calibration[name])
-        codes = _channels_first(ranges.quantise(x))
-        return [_channels_last(ranges.convolve(codes, linear)) for linear in linears]
+        codes = _for_kernel(ranges.quantise(x))
+        return [_as_tokens(ranges.multiply(codes, linear)) for linear in linears]
 
     def mlp(self, x: Node, layer: str, fc1: Linear, fc2: Linear) -> Node:
         if not self.calibration:
@@ -123,9 +128,9 @@ class GraphBuilder(TowerWeights):
             return self.project(hidden, f"{layer}.fc2", fc2)[0]
         first, second = (Ranges(*self.calibration[f"{layer}.{it}"]) for it in ("fc1", "fc2"))
         outliers = self.calibration[f"{layer}.outliers"]
-        hidden = self.gelu(first.convolve(_channels_first(first.quantise(x)), fc1))
+        hidden = self.gelu(first.multiply(_for_kernel(first.quantise(x)), fc1))
         without_outliers = Linear(fc2.weight.index_fill(1, outliers, 0), fc2.bias)
-        y = _channels_last(second.convolve(second.quantise(hidden), without_outliers))
+        y = _as_tokens(second.multiply(second.quantise(hidden), without_outliers))
         if len(outliers):  # They can be hundreds of times larger than the other neurons.
             large = self.gelu(Linear(fc1.weight[outliers], fc1.bias[outliers])(x))
             y += ops.matmul(large, constant(fc2.weight[:, outliers]), False, True)
@@ -144,13 +149,13 @@ class GraphBuilder(TowerWeights):
         return ops.reshape(ops.transpose(attended, swap), [0, 0, width], True)
 
 
-def _channels_first(tokens: Node) -> Node:
-    """Return tokens as [B, C, 1, T]. If the shape is fixed, OpenVINO moves no data for this."""
-    return ops.transpose(ops.unsqueeze(tokens, [1]), [0, 3, 1, 2])
+def _for_kernel(tokens: Node) -> Node:
+    """Return tokens in the int8 kernel's layout. With a fixed shape, no data is moved."""
+    return ops.transpose(ops.unsqueeze(tokens, [1]), [0, 3, 1, 2]) if CONVOLVES else tokens
 
 
-def _channels_last(x: Node) -> Node:
-    return ops.squeeze(ops.transpose(x, [0, 2, 3, 1]), [1])
+def _as_tokens(x: Node) -> Node:
+    return ops.squeeze(ops.transpose(x, [0, 2, 3, 1]), [1]) if CONVOLVES else x
 
 
 def quantise_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
