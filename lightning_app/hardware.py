@@ -2,11 +2,14 @@
 
 import logging
 import os
+import platform
 import warnings
 from functools import cache
 
 import joblib
 import torch
+
+IS_X86 = platform.machine().lower() in {"x86_64", "amd64"}
 
 
 def usable_cores() -> int:

@@ -21,6 +21,7 @@ from lightning_app.embedding.index import SHIPPED, Index, embed_texts
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.embedding.text_tower import StreamedTextTower
+from lightning_app.hardware import IS_X86
 from lightning_app.tagging.zero_shot.translation import translate
 from lightning_app.taxonomy.tree import Tag
 
@@ -151,6 +152,7 @@ def test_the_streamed_text_tower_equals_transformers(empty_cache):
     assert torch.cosine_similarity(encoder(texts), expected).min() > 0.998
 
 
+@pytest.mark.skipif(not IS_X86, reason="Only x86 drafts.")
 def test_the_shipped_calibration_drafts_names_closely():
     names = product(["red", "small", "northern", "wooden"], ["boat", "owl", "lily", "chair"])
     texts = [f"a photo of a {first} {second}." for first, second in names]

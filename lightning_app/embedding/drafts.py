@@ -14,6 +14,7 @@ from tqdm import tqdm
 from lightning_app.embedding.cache import EmbeddingCache
 from lightning_app.embedding.text import TextEncoder, text_digests
 from lightning_app.files import fingerprint
+from lightning_app.hardware import IS_X86
 
 FORMAT_VERSION = 2  # Raise it when drafts are computed in another way.
 MIN_TEXTS = 2000  # Of fewer, too large a share would be encoded exactly afterwards.
@@ -67,5 +68,6 @@ class DraftedTexts:
 
 def draft_if_faster(encoder: TextEncoder, texts: Sequence[str]) -> DraftedTexts | None:
     """Draft a long list of texts, if the encoder's model and runtime allow it."""
-    is_faster = len(texts) >= MIN_TEXTS and encoder.is_streamed
+    # OpenVINO's ARM build gives wrong results for the drafts' graph.
+    is_faster = len(texts) >= MIN_TEXTS and encoder.is_streamed and IS_X86
     return DraftedTexts(encoder, texts) if is_faster else None

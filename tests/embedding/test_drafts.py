@@ -15,11 +15,13 @@ from lightning_app.embedding import drafts, text_tower, weights
 from lightning_app.embedding.hub import find_model
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder, text_digests
+from lightning_app.hardware import IS_X86
 from lightning_app.taxonomy.words.vocabulary import listed_candidates, prompt
 from tests.support.problems import numbered_images
 from tools import calibrate_int8
 
 AUTO = Runtime.create(torch.device("cpu"))
+pytestmark = pytest.mark.skipif(not IS_X86, reason="Only x86 drafts.")
 _letters = random.Random(0)
 NAMES = ["".join(_letters.choices(string.ascii_lowercase, k=5 + i % 2)) for i in range(120)]
 TEXTS = [*map(prompt, NAMES), "the only text of this length"]

@@ -5,7 +5,6 @@ as in SmoothQuant (Xiao et al. 2023). The ranges are fixed, so an input's result
 the rest of its batch. Nodes hold tokens [B, T, C].
 """
 
-import platform
 from typing import Any, NamedTuple
 
 import torch
@@ -15,12 +14,13 @@ from torch import Tensor
 from lightning_app.embedding.compiled.library import ops
 from lightning_app.embedding.hub import Pretrained
 from lightning_app.embedding.weights import TowerWeights, calibration_path
+from lightning_app.hardware import IS_X86
 
 Node = Any
 MAX_CODE = 255
 # On x86, an int8 layer is a 1×1 convolution of [B, C, 1, T]: without VNNI, that is nearly twice as
 # fast as OpenVINO's matrix product. On ARM, only the matrix product runs in int8.
-CONVOLVES = platform.machine().lower() in {"x86_64", "amd64"}
+CONVOLVES = IS_X86
 
 
 class Linear(NamedTuple):
