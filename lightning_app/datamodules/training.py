@@ -85,7 +85,7 @@ class TrainingDataModule(ImageDataModule):
     @cached_property
     def survey(self) -> Survey:
         """The training images' tags, and the keys of unlabelled images. Every rank must ask."""
-        source = self.train_source
+        source = self.train_source  # Every rank takes part in reading its labels.
         found = broadcast_from_rank_zero(lambda: survey(source))
         if self.labels is None:
             return found
@@ -135,12 +135,7 @@ class TrainingDataModule(ImageDataModule):
 
     def dataloader_of(self, keys: Sequence[str]) -> Iterable[Any]:
         """Return this rank's batches of some of `images`."""
-        if not keys:
-            return []
-        source = self.train_source
-        if isinstance(source, SelectedImages):
-            return self._inference_loader(replace(source, keys=keys))
-        return self._inference_loader(SelectedImages(source, keys))
+        return self._inference_loader(SelectedImages(self.train_source, keys)) if keys else []
 
     def _read_labels(self) -> dict[str, str]:
         assert self.labels is not None

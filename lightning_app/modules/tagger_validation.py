@@ -66,7 +66,7 @@ class KeepBestTagger(KeepBest):
     def save(self, checkpoint: dict[str, Any]) -> None:
         super().save(checkpoint)
         if self.best and self.best.name == CLASS_MEANS:
-            checkpoint["prototypes"] = self.prototypes.to_dict()
+            checkpoint["prototypes"] = vars(self.prototypes)
 
     def baselines(self) -> tuple[dict[str, Score], str | None]:
         module, self._data = self.module, self.module.trainer.datamodule

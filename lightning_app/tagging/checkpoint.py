@@ -97,7 +97,7 @@ class TrainedTagger:
         trained = cls(*header, text_side.shape[1], image_width)
         trained.modules().load_state_dict(weights)
         if "prototypes" in checkpoint:
-            trained.prototypes = Prototypes.from_dict(checkpoint["prototypes"])
+            trained.prototypes = Prototypes(**checkpoint["prototypes"])
         if "examples" in checkpoint:
             trained.examples = Examples.from_dict(checkpoint["examples"])
         return trained
@@ -114,9 +114,10 @@ class TrainedTagger:
         checkpoint[FORMAT_KEY] = FORMAT_VERSION
         checkpoint["frozen_weights"] = self.architecture.frozen_weights()
         checkpoint["tree"], checkpoint["background"] = self.tree.to_dict(), self.background
-        for name, part in {"prototypes": self.prototypes, "examples": self.examples}.items():
-            if part:
-                checkpoint[name] = part.to_dict()
+        if self.prototypes:
+            checkpoint["prototypes"] = vars(self.prototypes)
+        if self.examples:
+            checkpoint["examples"] = self.examples.to_dict()
 
 
 def read_header(checkpoint: dict[str, Any]) -> tuple[Architecture, Tree, list[str]]:

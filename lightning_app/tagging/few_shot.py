@@ -9,7 +9,7 @@ of its examples in that space, and images are scored by their cosine to it.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -143,7 +143,7 @@ class Prototypes:
 
     Attributes:
         tags: [K], their indices in the tree.
-        space: Where the cosines are measured.
+        mean, directions: The `Whitening` of the space where the cosines are measured.
         vectors: [K, C], the prototypes, divided by a typical positive's cosine.
         rivals: Bool [K, K], the pairs of tags that may exclude each other.
         recognised: [K], the mean untrained score of each tag's examples. It is near 0 for a name
@@ -153,7 +153,8 @@ class Prototypes:
     """
 
     tags: Tensor
-    space: Whitening
+    mean: Tensor
+    directions: Tensor
     vectors: Tensor
     rivals: Tensor
     recognised: Tensor
@@ -196,7 +197,7 @@ class Prototypes:
         rivals = co_occurrence.maximum(co_occurrence.T) < 0.5
         prior = _PRIOR.clone()
         prior[0] *= counts.median().clamp(max=5)
-        fitted = cls(tags, space, vectors, rivals, recognised, threshold, prior)
+        fitted = cls(tags, *space, vectors, rivals, recognised, threshold, prior)
         rows = is_valid.nonzero()[:: 1 + len(true) // _MAX_CALIBRATED, 0]
         fitted = fitted._calibrated(cosines[rows], untrained[rows], true[rows])
         scores = fitted._probabilities(cosines, untrained)
@@ -205,21 +206,12 @@ class Prototypes:
     @full_precision
     def __call__(self, embeddings: Tensor, untrained: Tensor) -> Tensor:
         """Return probabilities [B, K] for embeddings [B, C] and their untrained scores [B, T]."""
-        return self._probabilities(self.space(embeddings) @ self.vectors.T, untrained[:, self.tags])
-
-    def to_dict(self) -> dict[str, Tensor]:
-        """Serialise to tensors, for `weights_only` loading."""
-        return {k: v for k, v in vars(self).items() if k != "space"} | self.space._asdict()
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> Self:
-        """Load the result of `to_dict`."""
-        parts = dict(stored)
-        return cls(space=Whitening(parts.pop("mean"), parts.pop("directions")), **parts)
+        cosines = Whitening(self.mean, self.directions)(embeddings) @ self.vectors.T
+        return self._probabilities(cosines, untrained[:, self.tags])
 
     def to(self, device: torch.device) -> Self:
         """Return a copy on a device."""
-        return self.from_dict({name: tensor.to(device) for name, tensor in self.to_dict().items()})
+        return replace(self, **{name: tensor.to(device) for name, tensor in vars(self).items()})
 
     def _probabilities(self, cosines: Tensor, untrained: Tensor) -> Tensor:
         # All tags share the gate, so it never changes which of them is best.
