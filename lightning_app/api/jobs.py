@@ -129,7 +129,7 @@ def tag(images: Images | Embeddings, *, keys: Iterable[Any] | None = None, **set
     """Tag each image with the names in a tree or a list.
 
     A tag never scores higher than its parent, so an image that gets a tag also gets its ancestors.
-    Embeddings are cached, and shared with `discover`. Nothing else is written. To tag many times
+    Only the cache is written, whose embeddings are shared with `discover`. To tag many times
     without loading the models again, use `Tagger`. `tree` may also be a list of tags, each "name"
     or "name: definition".
 

@@ -45,9 +45,7 @@ class ApproximateCache(EmbeddingCache):
         self.exact = exact
 
     def get(self, digests: Sequence[bytes]) -> list[Tensor | None]:
-        if not self.exact.path.exists():
-            return super().get(digests)
-        found = self.exact.get(digests)
+        found = self.exact.get(digests) if self.exact.path.exists() else [None] * len(digests)
         missing = [digest for digest, row in zip(digests, found, strict=True) if row is None]
         approximate = iter(super().get(missing) if missing else [])
         return [next(approximate) if row is None else row for row in found]

@@ -139,7 +139,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
     def step(self, batch: Batch) -> None:
         self._reservoir.add(EmbeddedImages.from_batch(batch))
         if (self.earlier or type(self.method) is Default) and not self.is_scored:
-            self._count(batch.size, batch.new, self._first_results)
+            self._count(len(batch.samples), batch.new, self._first_results)
 
     def finish(self, again: Callable[[], Iterable[Batch]]) -> None:
         total, parts = sum(gather_to_all_ranks([self._reservoir.seen])), self._reservoir.gather()

@@ -18,7 +18,7 @@ from lightning_app.outputs.report.html import write_report
 from lightning_app.results.run import Run
 
 PARTIAL_REPORT = "report.partial.html"
-_IMAGES_FOR_EACH_SHOWN = 32
+_IMAGES_FOR_EACH_SHOWN = 31  # It is odd, since phones store each photo beside its video.
 _MIN_SHOWN, _MAX_SHOWN = 128, 2000  # A run that would show fewer is short, and needs no such page.
 
 log = logging.getLogger(__name__)

@@ -183,7 +183,7 @@ class RecordingJob(Job[R]):
         return f"{format_labels(results)}\n{format_totals(results)}"
 
     def _count(self, images: int, new: int, results: Callable[[], tuple[Run, dict]]) -> None:
-        """Count a batch, and show the `results` so far once, if most of the work is `new`."""
+        """Count a batch's readable images. Show the `results` so far once, if most are `new`."""
         shown, before = shown_first(len(self.pending)), self._seen
         self._seen, self._new = before + images, self._new + new
         if self._out and before < shown <= self._seen and 2 * self._new > self._seen:

@@ -89,7 +89,7 @@ class TagJob(RecordingJob[TagSettings]):
         self._keep(part := self._tag(batch))
         if self._cache:
             self._cache.put(batch.digests, part)
-        self._count(batch.size, len(batch.samples), self._first_results)
+        self._count(len(part.keys), len(part.keys), self._first_results)
 
     def finish(self, again: Callable[[], Iterable[Batch]]) -> None:
         parts, self._parts = gather_to_rank_zero(self._parts), []

@@ -284,9 +284,12 @@ def test_a_trained_backbone_sees_the_whole_image_unless_it_was_trained_on_crops(
     def sees_the_edge():
         image = Image.new("RGB", (400, 100))
         image.paste("white", (0, 0, 40, 100))
-        encoders = load_tagger(Path("runs/hitag/last.ckpt"), Runtime.create()).encoders
-        return bool(encoders.image.preprocess.resize(image).any())
+        tagger = load_tagger(Path("runs/hitag/last.ckpt"), Runtime.create())
+        assert tagger.identity not in identities  # No earlier checkpoint's scores are reused.
+        identities.append(tagger.identity)
+        return bool(tagger.encoders.image.preprocess.resize(image).any())
 
+    identities = []
     fit = [*fit, f"--model.backbone={tiny_timm}", "--model.train_backbone=true"]
     imagetaxa(*fit, "--trainer.max_epochs=1")
     assert sees_the_edge()
