@@ -20,6 +20,7 @@ from lightning_app.embedding.threads import in_threads
 
 _THUMBNAIL_SIDE = 64
 _MAX_DECODING_THREADS = 8
+_MIN_CONTRAST = 48  # in a thumbnail's green, which shows at little cost that it is not blank
 _MIN_GRAPHIC_SHARE = 0.85  # of the pixels in a graphic's three commonest grey levels, out of 32
 
 
@@ -51,7 +52,7 @@ class Pictures:
                 self.digests[row] = sample.digest()
                 if _is_graphic(image):
                     self.graphics.add(row)
-                if is_blank(sample, image):
+                if np.ptp(self.thumbnails[row, 1]) < _MIN_CONTRAST and is_blank(sample, image):
                     self.blanks.add(row)
 
         threads = min(torch.get_num_threads(), _MAX_DECODING_THREADS)

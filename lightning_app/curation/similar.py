@@ -17,6 +17,7 @@ from tqdm import tqdm
 from lightning_app.curation.alignment import invert, refine, resize, search
 from lightning_app.curation.comparison import Overlay
 from lightning_app.curation.pictures import Pictures
+from lightning_app.embedding.threads import chunk_threads, in_threads
 from lightning_app.vectors.copies import first_identical, median_distance
 from lightning_app.vectors.neighbours import distances_between, nearest_neighbours
 from lightning_app.vectors.rows import UnitRows
@@ -89,7 +90,8 @@ class SimilarImages:
 
     def match(self, first: int, second: int) -> Match | None:
         """Return how two images that were read agree, or None if they are unrelated."""
-        self._compare([(first, second)])
+        if self._digests(first, second) not in self._matches:
+            self._compare_batch([(first, second)])
         return self._matches[self._digests(first, second)]
 
     def distance(self, first: int, second: int) -> float:
@@ -105,8 +107,7 @@ class SimilarImages:
         firsts = {digest: row for row, digest in sorted(digests.items(), reverse=True)}
         pairs = [(a, b) for a, b in candidates.tolist() if a in digests and b in digests]
         pairs += [(firsts[it], row) for row, it in sorted(digests.items()) if firsts[it] != row]
-        for start in tqdm(range(0, len(pairs), _BATCH_PAIRS), "Comparing", delay=5, leave=False):
-            self._compare(pairs[start : start + _BATCH_PAIRS])
+        self._compare(pairs)
         for first, second in pairs:
             if first not in self.links.get(second, ()) and self._are_similar(first, second):
                 for row, other in (first, second), (second, first):
@@ -128,9 +129,14 @@ class SimilarImages:
 
     def _compare(self, pairs: list[tuple[int, int]]) -> None:
         """Store the matches of those pairs of rows whose files were not compared yet."""
-        new = {self._digests(*pair): pair for pair in pairs}
-        if not (pairs := [pair for digests, pair in new.items() if digests not in self._matches]):
-            return
+        distinct = {frozenset(self._digests(*pair)): pair for pair in pairs}.values()
+        new = [pair for pair in distinct if self._digests(*pair) not in self._matches]
+        batches = [new[start : start + _BATCH_PAIRS] for start in range(0, len(new), _BATCH_PAIRS)]
+        threads = chunk_threads() if len(batches) > 1 else 1
+        for start in tqdm(range(0, len(batches), threads), "Comparing", delay=5, leave=False):
+            in_threads(self._compare_batch, batches[start : start + threads], threads)
+
+    def _compare_batch(self, pairs: list[tuple[int, int]]) -> None:
         thumbnails = torch.from_numpy(self._pictures.thumbnails[np.array(pairs)]) / 255
         grey = thumbnails.mean(2, keepdim=True)
         transforms, correlations = search(*grey.unbind(1))

@@ -15,7 +15,7 @@ from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.senses import prompts
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.vectors.kmeans import cluster_means
-from lightning_app.vectors.rows import in_chunks
+from lightning_app.vectors.rows import dot_products, in_chunks
 
 NAMELESS = -1
 SHORTLIST_LENGTH = 16
@@ -41,7 +41,7 @@ class Namer:
 
     def scores(self, centred: Tensor, names: Tensor | slice = slice(None)) -> Tensor:
         """Score centred embeddings [M, D] against `names` [C], giving [M, C]."""
-        return centred @ self.lexicon.vectors[names].T + self.lexicon.priors[names]
+        return dot_products(centred, self.lexicon.vectors[names]) + self.lexicon.priors[names]
 
     def shortlist(self, means: Tensor) -> tuple[Tensor, Tensor]:
         """Return the best names [K, S] for each of `means` [K, D], and their scores, best first."""

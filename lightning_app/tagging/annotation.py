@@ -56,6 +56,9 @@ class Annotator:
         specific = scores > self._best_child(scores)
         rows = map(self._candidate_log_odds, samples, scores, specific)
         log_odds = torch.stack(list(rows))
+        # Add the ancestors of likely tags: if a breed is rejected, `dog` may still be right.
+        propagated = self.tree.subtree_max(log_odds)
+        log_odds = propagated.where((propagated >= 0) | log_odds.isfinite(), -math.inf)
         probabilities = self._verified(samples, log_odds) if self.verifier else log_odds.sigmoid()
         tags = self.tree.close((probabilities >= self.threshold) & log_odds.isfinite())
         unknown = (probabilities.isnan() & ~tags).any(1)
@@ -79,9 +82,7 @@ class Annotator:
         log_odds[~specific | (log_odds < _MIN_LOG_ODDS)] = -math.inf
         count = min(max(int((log_odds >= 0).sum()), _DEFAULT_CANDIDATES), _MAX_CANDIDATES)
         log_odds[log_odds.argsort(descending=True, stable=True)[count:]] = -math.inf
-        # Add the ancestors of likely tags: if a breed is rejected, `dog` may still be right.
-        propagated = self.tree.subtree_max(log_odds)
-        return propagated.where((propagated >= 0) | log_odds.isfinite(), -math.inf)
+        return log_odds
 
     def _verified(self, samples: Sequence[Sample], log_odds: Tensor) -> Tensor:
         """Ask the verifier about each candidate, and return the combined probabilities [B, T].

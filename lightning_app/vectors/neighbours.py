@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from lightning_app.hardware import usable_cores
 from lightning_app.vectors.kmeans import kmeans, nearest
-from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, in_chunks, shuffled_rows
+from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, dot_products, in_chunks, shuffled_rows
 
 _MAX_EXACT_ROWS = 10_000
 _BLOCK_ROWS = 1024  # rows compared at a time
@@ -32,7 +32,8 @@ def best_matches(queries: Tensor | UnitRows, keys: Tensor, m: int) -> Tensor:
     `queries` are [Q, D] and `keys` are [V, D]. The whole Q × V matrix is never held in memory.
     """
     chunks = tqdm(in_chunks(queries, keys), "Matching", delay=5, leave=False)
-    return torch.cat([(chunk @ keys.T).topk(min(m, len(keys))).indices for chunk in chunks])
+    m = min(m, len(keys))
+    return torch.cat([dot_products(chunk, keys).topk(m).indices for chunk in chunks])
 
 
 def nearest_neighbours(views: Sequence[UnitRows], k: int) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 CHUNK_ROWS = 8192  # rows processed at a time, to bound the memory
+_MIN_ONEDNN_PRODUCTS = 10**8
 
 
 class UnitRows:
@@ -44,6 +45,18 @@ class UnitRows:
     def mean(self) -> Tensor:
         """The mean [D] of the unit vectors."""
         return torch.stack([part.sum(0) for part in self.split()]).sum(0) / len(self)
+
+
+def dot_products(queries: Tensor, keys: Tensor) -> Tensor:
+    """Return `queries @ keys.T`, for queries [..., D] and keys [V, D].
+
+    With AMD's AVX-512, oneDNN takes half the time of torch's default, once the product is large.
+    """
+    is_large = queries.numel() * len(keys) > _MIN_ONEDNN_PRODUCTS
+    has_kernel = queries.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if not torch.compiler.is_exporting() and is_large and has_kernel:
+        return F.linear(queries.to_mkldnn(), keys).to_dense()
+    return queries @ keys.T
 
 
 def in_chunks(queries: Tensor | UnitRows, keys: Tensor) -> Iterable[Tensor]:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from lightning_app.tagging.zero_shot.relations import Position, compatible_words
 from lightning_app.taxonomy.words.entry_level import entry_words, facet
+from lightning_app.vectors.rows import dot_products
 
 _COMPETITION_WEIGHT = 0.6  # the share of the competitors' log-sum-exp that a logit loses
 _OTHER_FACET_WEIGHT = 0.01  # for a competitor from another facet, such as `beach` against `man`
@@ -87,7 +88,8 @@ class Detector:
         """
         # These tensors are large, so the steps work in place.
         odds = similarities.clamp(-_MAX_LOGIT, _MAX_LOGIT).exp_()
-        competitors = odds[..., : self.competitor_weights.shape[1]] @ self.competitor_weights.T
+        word_odds = odds[..., : self.competitor_weights.shape[1]]
+        competitors = dot_products(word_odds, self.competitor_weights)
         normalisers = odds.add_(competitors.gather(2, self.competitor_rows.expand_as(odds))).log_()
         logits = normalisers.mul_(-_COMPETITION_WEIGHT).add_(similarities)
         regions = logits[:, 1:].div_(_REGION_TEMPERATURE).clamp_(-_MAX_LOGIT, _MAX_LOGIT)

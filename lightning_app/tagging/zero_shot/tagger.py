@@ -27,6 +27,7 @@ from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.words.descriptions import KIND_TEXTS, describe
 from lightning_app.taxonomy.words.entry_level import entry_words, lineage
+from lightning_app.vectors.rows import dot_products
 
 _LOGIT_SCALE = 100  # About the logit scale that CLIP and SigLIP learn.
 _FREQUENCY_WEIGHT = 0.6  # added to an entry-level word's similarity, per Zipf unit of frequency
@@ -98,7 +99,7 @@ class ZeroShotTagger:
         whole = views[:, :1]
         regions = views[:, 1:] if views.shape[1] > 1 else whole  # A bare embedding has no regions.
         regions = F.normalize(regions - _REGION_CENTRING * regions.mean(1, keepdim=True), dim=-1)
-        similarities = F.linear(torch.cat([whole, regions], 1), self.vectors, self.priors)
+        similarities = dot_products(torch.cat([whole, regions], 1), self.vectors).add_(self.priors)
         scores = self.detect(similarities)
         # Each tag's probability among the tags that exclude it, such as the other breeds.
         shares = self.share(similarities[..., self.word_count :])
