@@ -19,7 +19,6 @@ import random
 import re
 import resource
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -198,7 +197,7 @@ def watch(version, command, photos, count):
             elif shown and (match := PROGRESS.search(line)):
                 progress.append((now, int(match[1])))
                 if len(progress) > 3 and now > shown + MEASURED_SECONDS:
-                    process.send_signal(signal.SIGINT)
+                    process.terminate()
                     process.communicate()
                     break
         else:

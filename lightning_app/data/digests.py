@@ -35,8 +35,10 @@ def hashes_of(sample: Sample) -> Hashes:
 
 def unchanged_files(root: Path | None, keys: Iterable[str]) -> dict[str, Hashes]:
     """Return the stored hashes of the files below `root` that are unchanged. None is read."""
-    folder = root and root.absolute()
-    return DigestMemo().get({key: stamp_of(str(folder / key)) for key in keys} if folder else {})
+    if root is None:
+        return {}
+    prefix = str(root.absolute()).removesuffix(os.sep) + os.sep  # Joining `Path`s is slow.
+    return DigestMemo().get({key: stamp_of(prefix + key.replace("/", os.sep)) for key in keys})
 
 
 def pictures_in(source: Source) -> dict[str, str]:
