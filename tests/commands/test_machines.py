@@ -120,6 +120,9 @@ class LargeFiles:
     def __len__(self):
         return 64
 
+    def deferred(self):
+        return self
+
 
 @pytest.mark.parametrize("share", [RankShare, EpochShare])
 def test_a_batch_holds_a_bounded_number_of_file_bytes(share, picture, tiny_dino, monkeypatch):
