@@ -1,10 +1,11 @@
 """The time of whole commands on the CPU, beside a release's.
 
-python -m benchmarks.speed.against_release DATA RELEASE WORK [added] [heic] [first-report]
+python -m benchmarks.speed.against_release DATA RELEASE WORK [PART ...]
 
 RELEASE is a checkout of the release. WORK keeps the generated photos and the caches, 4 GB in all,
 so a second run is quicker. The photos are random crops of DATA's `everyday`.
 
+first-run     `discover` and then `tag`, from an empty cache, on 1,300 labelled photos of DATA.
 added         `tag` after ten photos are added. The earlier photos' embeddings are noisy copies of
               a few real ones. The ten go through the model.
 heic          `discover` with no image cached, on 12-megapixel files in an iPhone's layout.
@@ -13,18 +14,18 @@ first-report  When the partial report appears. The run is stopped soon after, an
 """
 
 import argparse
+import csv
 import json
 import os
 import random
 import re
-import resource
 import shutil
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,8 @@ from PIL import Image
 
 from benchmarks.common import add_data
 from lightning_app.data.sources import open_source
+from lightning_app.files import write_atomic
+from lightning_app.metrics.discovery import score_discovery
 
 ORIGINALS = 400
 PHONE_SIZE, PHONE_TILE, PHONE_THUMBNAIL = (4032, 3024), 512, 320
@@ -55,13 +58,13 @@ class Version:
         return subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, **options)
 
     def run(self, *args, script=None):
-        """Return a command's wall and CPU time."""
-        before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-        if self.start(*args, script=script).wait():
+        """Return a command's wall and CPU time, and set `peak` to its memory in GB."""
+        start = time.perf_counter()
+        _, status, used = os.wait4((process := self.start(*args, script=script)).pid, 0)
+        process.returncode, self.peak = status, used.ru_maxrss * 1024 / 1e9
+        if status:
             sys.exit(f"{args[0]} failed in {self.code}.")
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-        return time.perf_counter() - start, cpu
+        return time.perf_counter() - start, used.ru_utime + used.ru_stime
 
     def out(self, photos):
         return self.cache / "runs" / photos.name
@@ -130,6 +133,29 @@ def print_ratio(title, release, ours):
 def tags_in(run):
     images = map(json.loads, (run / "tags.jsonl").read_text().splitlines())
     return {image["key"]: {tag["name"] for tag in image["tags"]} for image in images}
+
+
+def first_run(release, ours, options):
+    sets = (open_source(str(options.data / name)).read() for name in ("dogs", "imagenette"))
+    photos, labels, times = options.work / "labelled", {}, []
+    for number, sample in enumerate(islice(chain(*sets), 1300)):
+        write_atomic(photos / f"{number}.jpg", sample.data)
+        labels[f"{number}.jpg"] = sample.label
+    peaks, scores = [], []
+    for version in (release, ours):
+        own = Version(version.code, options.work / "cache-first-run")
+        shutil.rmtree(own.cache, ignore_errors=True)
+        k = len(set(labels.values()))
+        discovery = own.run("discover", photos, "--k", k, "--out", own.out(photos))
+        peaks.append(f"{own.peak:.2f} GB")
+        times.append(np.add(discovery, own.run("tag", photos, "--out", own.cache / "tags")))
+        with (own.out(photos) / "images.csv").open(encoding="utf-8-sig") as file:
+            names = {row["key"]: row["name"] for row in csv.DictReader(file)}
+        found = [names[key] for key in labels]
+        scores.append("{sACC:.1%} / {ACC:.1%}".format(**score_discovery(found, [*labels.values()])))
+    print_ratio(f"`discover`, then `tag`, on {len(labels):,} photos", *times)
+    print(f"| its sACC / ACC | {' | '.join(scores)} | |")
+    print(f"| the peak memory of `discover` | {' | '.join(peaks)} | |", flush=True)
 
 
 def added(release, ours, options):
@@ -208,7 +234,7 @@ def watch(version, command, photos, count):
 
 
 def main():
-    parts = {it.__name__.replace("_", "-"): it for it in (added, heic, first_report)}
+    parts = {it.__name__.replace("_", "-"): it for it in (first_run, added, heic, first_report)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     add_data(parser)
     parser.add_argument("release", type=Path, metavar="RELEASE", help="a checkout of the release")

@@ -1,6 +1,6 @@
 """The time of whole commands on the CPU, each in a process of its own.
 
-python -m benchmarks.speed.commands DATA [first-run] [fast] [one-photo] [vocabulary] [--photos 1000]
+python -m benchmarks.speed.commands DATA [fast] [one-photo] [vocabulary] [--photos 1000]
 
 Each part starts from an empty cache, with the models downloaded. The photos are DATA's dogs, with K
 given. The vocabulary is DATA's bird-names.txt, for its birds.
@@ -40,13 +40,6 @@ def unpack(shards, count):
     return f"--k={len({sample.label for sample in samples})}"
 
 
-def first_run(data, count):
-    k = unpack(data / "dogs", count)
-    yield "`discover`", seconds("discover", "photos", k)
-    yield "`tag` after it", seconds("tag", "photos")
-    yield "`discover` again", seconds("discover", "photos", k)
-
-
 def fast(data, count):
     yield "`discover --fast`", seconds("discover", "photos", unpack(data / "dogs", count), "--fast")
 
@@ -66,7 +59,7 @@ def vocabulary(data, count):
 
 
 def main():
-    parts = {it.__name__.replace("_", "-"): it for it in (first_run, fast, one_photo, vocabulary)}
+    parts = {it.__name__.replace("_", "-"): it for it in (fast, one_photo, vocabulary)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     add_data(parser)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
