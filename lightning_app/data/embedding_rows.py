@@ -12,7 +12,7 @@ import numpy as np
 
 from lightning_app.data.base import Source
 from lightning_app.data.images import Sample
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, check_version
 
 FORMAT_VERSION = 1  # of embeddings.npz
 SUFFIXES = (".npz", ".npy")
@@ -54,8 +54,7 @@ class EmbeddingRows(Source):
                 if isinstance(arrays, np.ndarray):
                     return cls(arrays)
                 header = json.loads(arrays["header"].item()) if "header" in arrays else {}
-                if header.get("version", 0) > FORMAT_VERSION:
-                    raise InputError(f"{path} is from a newer imagetaxa: upgrade to read it.")
+                check_version(path, header.get("version", 0), FORMAT_VERSION)
                 model = header.get("models", {}).get("embeddings", "")
                 return cls(arrays["embeddings"], arrays.get("features"), arrays.get("keys"), model)
         except (BadZipFile, EOFError, KeyError, ValueError):

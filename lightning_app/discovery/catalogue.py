@@ -22,7 +22,7 @@ from lightning_app.discovery.problem import Lexicon, Problem
 from lightning_app.discovery.refine import TEMPERATURE, cosine_to_own_cluster
 from lightning_app.discovery.space import Space, choose_sample
 from lightning_app.discovery.tuning import Tuning
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, check_version
 from lightning_app.results.labels import Label
 from lightning_app.results.run import Run, one_hot
 from lightning_app.vectors.kmeans import cluster_means, cluster_sums
@@ -163,8 +163,7 @@ class Classifier:
         try:
             with np.load(path) as file:
                 header = json.loads(file["header"].item())
-                if header["version"] > FORMAT_VERSION:
-                    raise InputError(f"{folder} is from a newer imagetaxa: upgrade to read it.")
+                check_version(folder, header["version"], FORMAT_VERSION)
                 arrays = [torch.from_numpy(file[name]) for name in (*Space._fields, *_ARRAYS)]
         except (FileNotFoundError, NotADirectoryError, BadZipFile, EOFError, KeyError, ValueError):
             raise InputError(

@@ -25,7 +25,7 @@ from torch import Tensor
 
 from lightning_app.embedding.prepared import load_or_prepare
 from lightning_app.embedding.text import TextEncoder
-from lightning_app.errors import InputError
+from lightning_app.errors import check_version
 from lightning_app.files import size_and_times, write_atomic
 
 FORMAT_VERSION = 1
@@ -62,8 +62,7 @@ class Index:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        if self._read("version") > FORMAT_VERSION:
-            raise InputError(f"The index {path} is from a newer imagetaxa: upgrade to read it.")
+        check_version(path, int(self._read("version")), FORMAT_VERSION)
         self.weights_digest = str(self._read("weights"))
 
     def texts(self) -> list[str]:

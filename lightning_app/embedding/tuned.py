@@ -10,7 +10,7 @@ from torch import nn
 from lightning_app.embedding.hub import file_digest
 from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.runtime import Runtime
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, check_version
 
 FORMAT_KEY = "imagetaxa_gcd_format"
 FORMAT_VERSION = 2  # Version 1 has the latest weights under another key.
@@ -48,6 +48,5 @@ class TunedEncoder(ImageEncoder):
                 raise InputError(f"{self.checkpoint} is not a checkpoint: {advice}") from error
         if not isinstance(content, dict) or FORMAT_KEY not in content:
             raise InputError(f"{self.checkpoint} is not a GCD checkpoint: {advice}")
-        if content[FORMAT_KEY] > FORMAT_VERSION:
-            raise InputError(f"{self.checkpoint} is from a newer imagetaxa: upgrade to read it.")
+        check_version(self.checkpoint, content[FORMAT_KEY], FORMAT_VERSION)
         return content
