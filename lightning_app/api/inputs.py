@@ -45,10 +45,11 @@ def source(images: Any, features: Any = None, keys: Any = None) -> Source:
 
 
 def _open(images: Any) -> Source:
-    """Open images. A list that names only folders, patterns or shards is as on the command line.
+    """Open one input or a list of inputs, and give each image a key.
 
-    In any other list, a path's key is the path as it was given, and so is the start of the keys in
-    a folder. An image in memory has its position as its key.
+    A list of only folders, patterns or shards gets the command line's keys. In any other list, a
+    file's key is its path as given, a file in a folder gets `folder/file`, and an image in memory
+    gets its position.
     """
     if isinstance(images, str | os.PathLike):
         path = Path(images).expanduser()
@@ -98,9 +99,9 @@ def _matches(key: str, image: object) -> list[Path]:
 
 def _files_in(paths: Iterable[Path]) -> dict[str, Path]:
     """Return the absolute paths of these files, and of the files in these folders, by key."""
-    files = (
-        path / key for path in paths for key in (find_files(path)[0] if path.is_dir() else [""])
-    )
+    files: list[Path] = []
+    for path in paths:
+        files += [path / key for key in find_files(path)[0]] if path.is_dir() else [path]
     return {str(file): file.absolute() for file in files}
 
 

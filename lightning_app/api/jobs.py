@@ -232,8 +232,8 @@ def _discovery_job(keywords: Mapping[str, Any]) -> DiscoveryJob:
 def _earlier_run(earlier: File | Categories) -> dict[str, Any]:
     """Return the settings that name an earlier run's catalogue and its models."""
     if isinstance(earlier, Categories):
-        if earlier._as_earlier:
-            return earlier._as_earlier
+        if earlier._into_settings:
+            return earlier._into_settings
         if not earlier._folder:
             raise InputError("A result of embeddings has no catalogue: discover from the images.")
         earlier = earlier._folder

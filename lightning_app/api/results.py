@@ -234,8 +234,8 @@ class Categories(_Results):
         super().__init__(run, source, folder)
         assert run.outliers is not None
         rows = self._order
-        # The settings that sort more images into these categories. The job holds loaded models.
-        self._as_earlier: dict[str, Any] = {}
+        # The settings for `discover(into=self)`. The job is not kept, as it holds loaded models.
+        self._into_settings: dict[str, Any] = {}
         self.categories = _categories_frame(run)
         assignments = self.categories.iloc[run.assignments[rows]].reset_index()
         self.images = pd.DataFrame(
@@ -254,8 +254,8 @@ class Categories(_Results):
         found = cls(job.results(), job.source)
         found._sample = job.images
         if job.earlier or not isinstance(job.source, EmbeddingRows):
-            found._as_earlier = {name: getattr(job.settings, name) for name in MODEL_SETTINGS}
-            found._as_earlier |= {"into": job.catalogue(), "precision": job.settings.precision}
+            found._into_settings = {name: getattr(job.settings, name) for name in MODEL_SETTINGS}
+            found._into_settings |= {"into": job.catalogue(), "precision": job.settings.precision}
         return found
 
     def __repr__(self) -> str:
@@ -266,8 +266,9 @@ class Categories(_Results):
         """The embeddings. Those of a large collection are read from the cache when first needed."""
         if self._folder or isinstance(self._source, EmbeddingRows):
             return super()._embedded
-        if len((images := self._sample).keys) < len(self._found.keys):
-            settings = DiscoverySettings(**self._as_earlier)
+        images = self._sample
+        if len(images.keys) < len(self._found.keys):
+            settings = DiscoverySettings(**self._into_settings)
             job = DiscoveryJob(settings, Runtime.create(precision=settings.precision))
             images = embed_all(self._images(), job.encoders())
         features = None if torch.equal(images.features, images.embeddings) else images.features

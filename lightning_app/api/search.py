@@ -47,8 +47,8 @@ def search(
         like: An example image, in place of `text`.
         keys: With an array of embeddings, the key of each row. A `.npz` file has its own.
         run: The folder of a run. By default, runs/discover and runs/tag, if they exist.
-        vision_language: A CLIP- or SigLIP-family model, by hub name or folder. By default, SigLIP
-            2.
+        vision_language: A CLIP- or SigLIP-family model, by hub name or folder.
+            By default, SigLIP 2.
 
     Returns:
         The columns `key` and `score`, best first. A plain text's score is its cosine similarity,

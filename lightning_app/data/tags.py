@@ -64,19 +64,20 @@ def true_tags(tree: Tree, samples: Sequence[Sample]) -> tuple[Tensor, Tensor, se
 
 
 def most_specific(tree: Tree, true: Tensor) -> Tensor:
-    """Keep only those of the tags, bool [B, T] with their ancestors, that have none below them."""
-    parents = torch.tensor(tree.parents, device=true.device) + 1
-    children = torch.zeros(len(true), len(tree) + 1, device=true.device)
-    return true & (children.index_add(1, parents, true.float())[:, 1:] == 0)
+    """Keep the true tags that have no true child. `true` is bool [B, T], and includes ancestors."""
+    parents = torch.tensor(tree.parents, device=true.device) + 1  # Column 0 is the root.
+    child_counts = torch.zeros(len(true), len(tree) + 1, device=true.device)
+    return true & (child_counts.index_add(1, parents, true.float())[:, 1:] == 0)
 
 
 def below_most_specific(tree: Tree, true: Tensor) -> Tensor:
-    """Return bool [B, T] for the tags below each image's most specific ones.
+    """Return a mask [B, T] of the descendants of each image's most specific tags.
 
-    A label such as `dog` says nothing about these, such as `beagle`.
+    Their truth is unknown: an image that is labelled `dog` may or may not show a `beagle`.
     """
     specific, below = most_specific(tree, true), torch.zeros_like(true)
     parents, depths = torch.tensor([tree.parents, tree.depths], device=true.device)
     for depth in range(1, max(tree.depths) + 1):
-        below[:, depths == depth] = (specific | below)[:, parents[depths == depth]]
+        level = depths == depth
+        below[:, level] = (specific | below)[:, parents[level]]
     return below

@@ -39,6 +39,7 @@ def fuse_for_cpu(model: nn.Module) -> None:
 
 
 def _fuse(tower: Any) -> None:
+    """Switch to `_attend`, pack the blocks' linear layers, and move each MLP's GELU into `fc1`."""
     from transformers import AttentionInterface, AttentionMaskInterface
     from transformers.masking_utils import eager_mask
 

@@ -47,7 +47,8 @@ class StreamedTextTower:
         for index in range(layers):
             # Only the last position of the last layer's output is needed.
             outputs = slice(-1 if index == layers - 1 else 0, None)
-            layer = partial(self._layer, cache(partial(self._read, index)), outputs)
+            read = cache(partial(self._read, index))  # All chunks share this layer's weights.
+            layer = partial(self._layer, read, outputs)
             chunks = in_threads(layer, chunks, min(chunk_threads(), len(chunks)))
         last = self._norm(torch.cat(list(chunks))[:, -1], self._weights.pair("final_layer_norm"))
         return F.linear(last, *self._weights.pair("head"))
@@ -58,6 +59,7 @@ class StreamedTextTower:
         return [it.to(dtype) for it in self._weights.pair(f"encoder.layers.{index}.{part}")]
 
     def _layer(self, read: Callable[[str], list[Tensor]], outputs: slice, x: Tensor) -> Tensor:
+        """Apply a transformer layer to `x` [B, T, C], and return only the positions `outputs`."""
         heads = self._weights.config["num_attention_heads"]
         normalised = self._norm(x, read("layer_norm1")).to(self._dtype)
         projected = (F.linear(normalised, *read(f"self_attn.{part}_proj")) for part in "qkv")

@@ -44,7 +44,7 @@ class Endpoint(LanguageModel):
         self._consecutive_failures = 0
         # What the replies so far have shown about the model.
         self._refused: set[str] = set()  # the parameters that it does not support
-        self._reasons = False
+        self._is_reasoning_model = False
 
     def send(self, questions: Sequence[Question], receive: Receive) -> None:
         """Send the questions concurrently, passing each reply to `receive` as it arrives."""
@@ -91,27 +91,27 @@ class Endpoint(LanguageModel):
     def _answer(self, content: Any, question: Question) -> str | NoReply:
         """Return the text of a completion, without any reasoning.
 
-        A model that reaches the token limit before it answers is asked again, with room to reason.
+        A model that reaches the token limit before it answers is asked again with more tokens.
         """
-        for reasons in (self._reasons, True):
-            choice = self._create(content, question, reasons).choices[0]
+        for allow_reasoning in (self._is_reasoning_model, True):
+            choice = self._create(content, question, allow_reasoning).choices[0]
             if text := self._redact_key(_REASONING.sub("", choice.message.content or "")):
-                self._reasons |= reasons
+                self._is_reasoning_model |= allow_reasoning
                 return text
             if choice.finish_reason != "length":
                 return NoReply("the reply is empty")
-            if reasons or "max_tokens" in self._refused:  # It had the room already.
+            if allow_reasoning or "max_tokens" in self._refused:  # It already had the extra tokens.
                 break
         return NoReply("the reply is empty: the model used all its tokens before it answered")
 
-    def _create(self, content: Any, question: Question, reasons: bool) -> Any:
+    def _create(self, content: Any, question: Question, allow_reasoning: bool) -> Any:
         """Request a completion, replacing or dropping the parameters that the model refuses."""
         while True:
             options: dict[str, Any] = {}
             if "max_tokens" in self._refused:  # as OpenAI's reasoning models do
                 options["max_completion_tokens"] = question.max_tokens + _REASONING_TOKENS
             else:
-                options["max_tokens"] = question.max_tokens + _REASONING_TOKENS * reasons
+                options["max_tokens"] = question.max_tokens + _REASONING_TOKENS * allow_reasoning
             if "temperature" not in self._refused:
                 options["temperature"] = question.temperature
             try:

@@ -45,5 +45,7 @@ def without_ancestors(parents: Sequence[int], scores: csr_array) -> csr_array:
     """Return a sparse bool [images, tags]: whether an image has a tag but none of its children."""
     children = np.flatnonzero(np.array(parents) >= 0)
     edges = np.ones(len(children), bool), (children, np.array(parents)[children])
-    present = scores.astype(bool)
-    return present > present @ csr_array(edges, shape=(len(parents), len(parents)))
+    child_to_parent = csr_array(edges, shape=(len(parents), len(parents)))
+    has_tag = scores.astype(bool)
+    has_child = has_tag @ child_to_parent
+    return has_tag > has_child  # has_tag and not has_child

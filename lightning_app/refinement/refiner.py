@@ -28,11 +28,14 @@ class Refiner:
         self._old_size = len(tree) if tree else 0
         self._positions = {tag.name: position for position, tag in enumerate(tags)}
         verdicts = dict(zip(KNOWN_EDGES, check_edges(model, list(KNOWN_EDGES)), strict=True))
-        self._correct = len(verdicts.items() & KNOWN_EDGES.items())
+        self._correct = sum(verdicts[edge] == answer for edge, answer in KNOWN_EDGES.items())
         self._summary: list[str] = []
 
     def revise(self, choices: Sequence[Choice]) -> list[Choice]:
-        """Let the model place unknown names, and guessed names whose parent it rejects."""
+        """Let the model choose a parent for each name that no dictionary has.
+
+        If a parent was already guessed from the name, it is kept unless the model rejects it.
+        """
         guesses = [
             position
             for position, (tag, choice) in enumerate(zip(self._tags, choices, strict=True))
@@ -47,10 +50,10 @@ class Refiner:
             if (heading := choices[position].sense.heading)
         }
         rejected = self._rejected(edges)
-        wanted = [position for position in guesses if position not in edges or position in rejected]
-        senses = questions.place_names(self._model, [self._tags[at].name for at in wanted])
-        placed = {at: Choice(sense) for at, sense in zip(wanted, senses, strict=True) if sense}
-        self._summary.append(f"placed {len(placed):,} of {len(wanted):,} unknown names")
+        to_ask = [position for position in guesses if position not in edges or position in rejected]
+        senses = questions.place_names(self._model, [self._tags[at].name for at in to_ask])
+        placed = {at: Choice(sense) for at, sense in zip(to_ask, senses, strict=True) if sense}
+        self._summary.append(f"placed {len(placed):,} of {len(to_ask):,} unknown names")
         return [placed.get(position, choice) for position, choice in enumerate(choices)]
 
     def review_edges(self, grown: Tree) -> list[tuple[str, str]]:

@@ -21,9 +21,10 @@ _PART_SIZE = 10_000  # images, whose embeddings are in memory at a time
 
 
 class ScoreCache:
-    """Stores each image's latest scores and its whole embedding, by its digest.
+    """Stores each image's latest scores and whole-image embedding, by its digest.
 
-    The `repr` of `inputs` must cover all else that they depend on, apart from the installation.
+    `inputs` are the model and settings. An entry is valid only while their `repr` and the installed
+    code are unchanged.
     """
 
     def __init__(self, *inputs: object) -> None:
@@ -38,10 +39,12 @@ class ScoreCache:
             valid = {digest: row[1:] for digest, row in rows.items() if row[0] == self._identity}
             if keys := [key for key, hashes in files.items() if hashes.digest in valid]:
                 pictures = Strings(files[key].picture for key in keys)
-                columns = list(zip(*(valid[files[key].digest] for key in keys), strict=True))
-                tags, values, vectors = map(np.frombuffer, map(bytearray().join, columns), _DTYPES)
-                starts = np.cumsum([0, *map(len, columns[0])]) // tags.itemsize
-                scores = csr_array((values, tags, starts), (len(keys), len(labels)))
+                entries = [valid[files[key].digest] for key in keys]
+                columns = (bytearray().join(blobs) for blobs in zip(*entries, strict=True))
+                tags, values, vectors = map(np.frombuffer, columns, _DTYPES)
+                tag_counts = [len(tag_blob) // tags.itemsize for tag_blob, _, _ in entries]
+                indptr = np.cumsum([0, *tag_counts])
+                scores = csr_array((values, tags, indptr), (len(keys), len(labels)))
                 embeddings = torch.from_numpy(vectors).view(len(keys), -1)
                 yield Run("tag", Strings(keys), pictures, labels, scores, embeddings=embeddings)
 

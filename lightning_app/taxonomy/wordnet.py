@@ -114,7 +114,7 @@ def _unpacked() -> Path:
 def hypernyms(synset: Synset) -> tuple[Synset, ...]:
     """Return all direct and indirect hypernyms, nearest first, in a deterministic order."""
     found: list[Synset] = [synset]
-    for known in found:
+    for known in found:  # a breadth-first search: the list grows during the loop
         found += sorted(set(known.hypernyms()).difference(found))
     return tuple(found[1:])
 

@@ -5,6 +5,7 @@ index is USearch's. Faiss bundles an OpenMP library that crashes beside torch's 
 One graph of a million images is slow and misses many neighbours, so each k-means cell has its own.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ _MAX_EXACT_ROWS = 10_000
 _BLOCK_ROWS = 1024  # rows compared at a time
 _CODE_BYTES = 128  # the length of the random projection that the index holds
 _CODE_DEVIATION = 32  # of a code's bytes, so that int8 holds four standard deviations
-_CELL_ROWS, _SAMPLE_ROWS = 10_000, 500  # in a mean cell, and of those, fitted by k-means
+_CELL_ROWS, _SAMPLE_ROWS = 10_000, 500  # per cell: its mean size, and k-means' sample
 _BORDER = 1.1  # A code is also indexed in a second cell whose centre is at most this much farther.
 _GRAPH: dict[str, Any] = {"connectivity": 16, "expansion_add": 48, "expansion_search": 32}
 
@@ -95,7 +96,7 @@ def _codes(views: Sequence[UnitRows]) -> Tensor:
 
 
 def _search_cells(codes: Tensor, k: int) -> Tensor:
-    """Return the rows [N, k] of about the nearest codes to each code, usually with its own."""
+    """Return each code's approximate nearest neighbours [N, k]. They usually include itself."""
     from usearch.index import Index
 
     first, second = _cells(codes, k)
@@ -116,9 +117,9 @@ def _cells(codes: Tensor, min_size: int) -> tuple[Tensor, Tensor]:
     """Partition the codes by k-means, into cells of at least `min_size`.
 
     Returns:
-        Each code's cell [N], and the next nearest cell if it is near their border, or else its own.
+        Each code's first cell [N] and second cell [N]. The two differ only near a cell's border.
     """
-    count = -(-len(codes) // _CELL_ROWS)
+    count = math.ceil(len(codes) / _CELL_ROWS)
     sample = codes[shuffled_rows(len(codes))[: count * _SAMPLE_ROWS]].float()
     centres = kmeans(sample, count, seed=0, restarts=1).centres
     centres = centres[nearest(sample, centres).bincount(minlength=count) > min_size]

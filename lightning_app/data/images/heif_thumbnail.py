@@ -13,7 +13,8 @@ from PIL import Image
 from lightning_app.data.images import heif
 
 _PARTS = 4
-_TOP_SHARE, _TOP_BYTES_SHARE = 1 / 8, 1 / 6  # of a picture that has no tiles
+# If a picture has no tiles: the share of its height to compare, and of its bytes to decode.
+_TOP_SHARE, _TOP_BYTES_SHARE = 1 / 8, 1 / 6
 _BLOCK_SIDE = 64  # The top is decoded in whole rows of such blocks.
 # In grey levels: the contrast that some part needs, and the error allowed in a flat part.
 _MIN_CONTRAST, _FLAT_ERROR = 6, 2.5
@@ -31,15 +32,16 @@ def has_true_thumbnail(data: bytes, side: int) -> bool:
 
 
 def _matches(file: bytes, side: int) -> bool:
+    """Compare a few parts of the picture, tiles or else pieces of its top, with the thumbnail."""
     thumbnail = _opened(file)
     (width, height), tiling = thumbnail.size, thumbnail.info.get("tiling")
-    if not thumbnail.draft(None, (side, side)):
+    if not thumbnail.draft(None, (side, side)):  # This switches from the picture to its thumbnail.
         return False
     scale = np.tile(np.divide(thumbnail.size, (width, height)), 2)
     boxes = _whole_tiles(tiling) if tiling else _top_parts(width, height)
     expected = {part: _cells(thumbnail, box * scale) for part, box in boxes.items()}
     contrast = {part: cells[..., 0].std() for part, cells in expected.items()}
-    # Flat parts would match too many pictures, so each band gives its part of most contrast.
+    # Flat parts would match too many pictures, so take the highest contrast in each band.
     bands = np.array_split(list(boxes), min(_PARTS, len(boxes)))
     parts = [max(band.tolist(), key=contrast.__getitem__) for band in bands]
     if max(contrast.values()) < _MIN_CONTRAST:
@@ -63,17 +65,19 @@ def _whole_tiles(tiling: dict[str, int]) -> dict[int, np.ndarray]:
     width, height = tiling["tile_width"], tiling["tile_height"]
     places = np.ndindex(tiling["image_height"] // height, tiling["image_width"] // width)
     return {
-        row * tiling["num_columns"] + column: np.multiply(
-            (column, row, column + 1, row + 1), (width, height) * 2
-        )
+        row * tiling["num_columns"] + column: _box(column, row, width, height)
         for row, column in places
     }
 
 
 def _top_parts(width: int, height: int) -> dict[int, np.ndarray]:
-    """Return boxes side by side at the top, which is what the start of the data holds."""
-    size = width / _PARTS, height * _TOP_SHARE
-    return {part: np.multiply((part, 0, part + 1, 1), size * 2) for part in range(_PARTS)}
+    """Return a row of boxes along the top, which can be decoded without the rest of the data."""
+    return {part: _box(part, 0, width / _PARTS, height * _TOP_SHARE) for part in range(_PARTS)}
+
+
+def _box(column: int, row: int, width: float, height: float) -> np.ndarray:
+    """Return the left, top, right and bottom of a rectangle in a grid of equal ones."""
+    return np.array([column * width, row * height, (column + 1) * width, (row + 1) * height])
 
 
 def _opened(file: bytes) -> Image.Image:

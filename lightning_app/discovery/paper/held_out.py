@@ -26,8 +26,8 @@ _ONE_IN = 5  # of the classes, and of the other classes' images
 class HeldOut:
     """Images that are not trained on, at least two of each class."""
 
-    labels: Mapping[str, str]  # the normalised name of each, by key
-    new: Collection[str]  # their classes of which training sees no label
+    labels: Mapping[str, str]  # each image's normalised class name, by key
+    new: Collection[str]  # the classes that are held out entirely
 
     @classmethod
     def split(cls, labels: Mapping[str, str], seed: int) -> Self:
@@ -36,10 +36,11 @@ class HeldOut:
         A class that is trained on keeps at least two images.
         """
         classes = _by_class(labels, seed)
-        new = set(list(classes)[2::_ONE_IN])  # SupCon needs two classes.
+        new = set(list(classes)[2::_ONE_IN])  # From the third, as SupCon needs two to train on.
         held: dict[str, str] = {}
         for name, keys in classes.items():
-            count = len(keys) if name in new else max(2, len(keys) // _ONE_IN) * (len(keys) >= 4)
+            spare = max(2, len(keys) // _ONE_IN) if len(keys) >= 4 else 0
+            count = len(keys) if name in new else spare
             held |= dict.fromkeys(keys[: min(count, _MAX_PER_CLASS)], name)
         return cls(held, new)
 
@@ -83,10 +84,11 @@ class Retrieval(NamedTuple):
         unit = F.normalize(features.float().nan_to_num(), dim=1)
         others = ~torch.eye(len(unit), dtype=torch.bool)
         precision = []
-        for similarity, keep, own in zip(unit @ unit.T, others, classes, strict=True):
-            similarity, is_match = similarity[keep], (classes == own)[keep]
+        for similarity, keep, label in zip(unit @ unit.T, others, classes, strict=True):
+            similarity, is_match = similarity[keep], (classes == label)[keep]
             ahead = similarity >= similarity[is_match, None]  # [matches, N − 1]
-            precision.append(((ahead & is_match).sum(1) / ahead.sum(1)).mean())
+            hits, ranks = (ahead & is_match).sum(1), ahead.sum(1)
+            precision.append((hits / ranks).mean())
         # An image has no match if the others of its class could not be read.
         return cls(torch.stack(precision).nan_to_num(), is_new)
 

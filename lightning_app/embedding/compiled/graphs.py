@@ -31,7 +31,7 @@ def image_tower(graph: GraphBuilder) -> Any:
 
 
 def _siglip_image(graph: GraphBuilder, side: int) -> Any:
-    """A cell's embedding is the pooling head's output for that cell alone."""
+    """SigLIP's encoder and attention-pooling head. The head also embeds each cell on its own."""
     pixels, x = _embed_patches(graph, "embeddings.patch_embedding", side)
     positions = graph.tensor("embeddings.position_embedding.weight")
     tokens = graph.norm(_siglip_layers(graph, x + constant(positions)), "post_layernorm")
@@ -40,13 +40,16 @@ def _siglip_image(graph: GraphBuilder, side: int) -> Any:
     query, key, value = map(Linear, *(tensor.chunk(3) for tensor in stacked))
     # The head's only query is a constant, so it is folded into the key projection.
     heads = graph.config["num_attention_heads"]
-    in_head = torch.eye(heads).repeat_interleave(len(key.bias) // heads, 1)  # [heads, C]
+    head_width = len(key.bias) // heads
+    head_mask = torch.eye(heads).repeat_interleave(head_width, 1)  # [heads, C]
     probe = F.linear(graph.tensor("head.probe")[0], *query)
-    probes = (in_head * probe) @ key.weight / math.sqrt(len(key.bias) // heads)
+    probes = (head_mask * probe) @ key.weight / math.sqrt(head_width)
     attention = ops.softmax(ops.matmul(tokens, constant(probes), False, True), 1)  # [B, T, heads]
-    head_values = value(ops.matmul(attention, tokens, True, False)) * constant(in_head)
+    attended = ops.matmul(attention, tokens, transpose_a=True, transpose_b=False)  # [B, heads, C]
+    head_values = value(attended) * constant(head_mask)
     whole = ops.reduce_sum(head_values, [1], keep_dims=True)
 
+    # Attention over a single cell has weight 1, so its result is that cell's value.
     values = ops.concat([whole, value(_pool_cells(tokens, len(positions)))], 1)
     x = graph.linear("head.attention.out_proj")(values)
     fc1, fc2 = graph.linear("head.mlp.fc1"), graph.linear("head.mlp.fc2")
@@ -65,14 +68,16 @@ def siglip_text(graph: GraphBuilder) -> Any:
 def _dinov2_image(graph: GraphBuilder, side: int) -> Any:
     """DINOv2 without registers or SwiGLU. An image's embedding is its class token."""
     pixels, patches = _embed_patches(graph, "embeddings.patch_embeddings.projection", side)
+    # Resize the trained position embeddings to this grid of patches.
     class_position, trained = graph.tensor("embeddings.position_embeddings")[0].tensor_split([1])
     trained_grid = trained.T.unflatten(1, (math.isqrt(len(trained)), -1))
     grid = F.interpolate(trained_grid[None], side // graph.config["patch_size"], mode="bicubic")
     class_token = graph.tensor("embeddings.cls_token")[0] + class_position
     positions = torch.cat([class_token, grid[0].flatten(1).T])
+    # Prepend a token of zeros, which becomes the class token when `positions` is added.
     x = ops.pad(patches, [0, 1, 0], [0, 0, 0], "constant") + constant(positions)
 
-    def scaled(linear: str, layer_scale: str) -> Linear:
+    def with_layer_scale(linear: str, layer_scale: str) -> Linear:
         (weight, bias), scale = graph.linear(linear), graph.tensor(f"{layer_scale}.lambda1")
         return Linear(weight * scale[:, None], bias * scale)
 
@@ -81,10 +86,10 @@ def _dinov2_image(graph: GraphBuilder, side: int) -> Any:
         weights = LayerWeights(
             f"{name}.norm1",
             [graph.linear(f"{name}.attention.attention.{it}") for it in ("query", "key", "value")],
-            scaled(f"{name}.attention.output.dense", f"{name}.layer_scale1"),
+            with_layer_scale(f"{name}.attention.output.dense", f"{name}.layer_scale1"),
             f"{name}.norm2",
             graph.linear(f"{name}.mlp.fc1"),
-            scaled(f"{name}.mlp.fc2", f"{name}.layer_scale2"),
+            with_layer_scale(f"{name}.mlp.fc2", f"{name}.layer_scale2"),
         )
         x = graph.layer(x, index, weights)
     tokens = graph.norm(x, "layernorm")

@@ -48,11 +48,12 @@ class Ranges(NamedTuple):
         return ops.fake_quantize(x * gain + offset, first, last, first, last, MAX_CODE + 1)
 
     def multiply(self, codes: Node, linear: Linear) -> Node:
-        """Apply a linear layer to codes, in int8. They are in the layout of `_for_kernel`."""
+        """Apply a linear layer to codes, in int8. They are in the layout of `_to_kernel_layout`."""
         weight_codes, weight_steps = quantise_weight(linear.weight * self.step)
         # This bias makes the output exact for the mean input, whatever the weights' rounding.
         mean_output = torch.addmv(linear.bias, linear.weight, self.mean)
-        bias = mean_output - weight_codes @ ((self.mean - self.low) / self.step) * weight_steps
+        mean_codes = (self.mean - self.low) / self.step
+        bias = mean_output - weight_codes @ mean_codes * weight_steps
         kernel_size = (1, 1) if CONVOLVES else ()
         int8 = weight_codes.to(torch.int8).view(*weight_codes.shape, *kernel_size)
         weight = ops.convert(constant(int8), "f32")
@@ -119,18 +120,19 @@ class GraphBuilder(TowerWeights):
         if not self.calibration:
             return [linear(x) for linear in linears]
         ranges = Ranges(*self.calibration[name])
-        codes = _for_kernel(ranges.quantise(x))
-        return [_as_tokens(ranges.multiply(codes, linear)) for linear in linears]
+        codes = _to_kernel_layout(ranges.quantise(x))
+        return [_to_token_layout(ranges.multiply(codes, linear)) for linear in linears]
 
     def mlp(self, x: Node, layer: str, fc1: Linear, fc2: Linear) -> Node:
+        """Apply fc1, GELU and fc2 in int8. Outlier neurons are added in floating point."""
         if not self.calibration:
             hidden = self.gelu(self.project(x, f"{layer}.fc1", fc1)[0])
             return self.project(hidden, f"{layer}.fc2", fc2)[0]
         first, second = (Ranges(*self.calibration[f"{layer}.{it}"]) for it in ("fc1", "fc2"))
         outliers = self.calibration[f"{layer}.outliers"]
-        hidden = self.gelu(first.multiply(_for_kernel(first.quantise(x)), fc1))
+        hidden = self.gelu(first.multiply(_to_kernel_layout(first.quantise(x)), fc1))
         without_outliers = Linear(fc2.weight.index_fill(1, outliers, 0), fc2.bias)
-        y = _as_tokens(second.multiply(second.quantise(hidden), without_outliers))
+        y = _to_token_layout(second.multiply(second.quantise(hidden), without_outliers))
         if len(outliers):  # They can be hundreds of times larger than the other neurons.
             large = self.gelu(Linear(fc1.weight[outliers], fc1.bias[outliers])(x))
             y += ops.matmul(large, constant(fc2.weight[:, outliers]), False, True)
@@ -149,20 +151,21 @@ class GraphBuilder(TowerWeights):
         return ops.reshape(ops.transpose(attended, swap), [0, 0, width], True)
 
 
-def _for_kernel(tokens: Node) -> Node:
+def _to_kernel_layout(tokens: Node) -> Node:
     """Return tokens in the int8 kernel's layout. With a fixed shape, no data is moved."""
     return ops.transpose(ops.unsqueeze(tokens, [1]), [0, 3, 1, 2]) if CONVOLVES else tokens
 
 
-def _as_tokens(x: Node) -> Node:
+def _to_token_layout(x: Node) -> Node:
     return ops.squeeze(ops.transpose(x, [0, 2, 3, 1]), [1]) if CONVOLVES else x
 
 
 def quantise_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Return whole numbers in int8's range, and each row's step, for an even number of inputs.
+    """Quantise a weight [outputs, inputs] to int8 values. Return them and each row's step.
 
-    Without VNNI, a processor sums the products of two adjacent inputs in 16 bits. That cannot
-    overflow if their weights sum to at most 128, which costs far less than a bit.
+    A CPU without VNNI instructions sums the products of two adjacent inputs in 16 bits. To prevent
+    overflow, the step also keeps each pair of weights' sum within 128, which loses far less than
+    one bit of precision. The number of inputs must be even.
     """
     pairs = weight[:, ::2] + weight[:, 1::2]
     steps = torch.maximum(weight.abs().amax(1), pairs.abs().amax(1)).clamp(min=1e-12) / 127

@@ -67,7 +67,8 @@ class CompiledBackbone(nn.Module):
     def forward(self, pixels: Tensor) -> Features:
         """Embed pixels [B, 3, H, W]. The tokens are the embeddings of the grid's cells."""
         size = graphs.IMAGES_PER_PASS
-        padded = F.pad(pixels.float(), [0] * 7 + [-len(pixels) % size])
+        blank_images = -len(pixels) % size  # to fill the last pass
+        padded = F.pad(pixels.float(), [0] * 7 + [blank_images])
         outputs = zip(*map(self._graph, padded.split(size)), strict=True)
         return Features(*(torch.cat(parts)[: len(pixels)] for parts in outputs))
 

@@ -31,7 +31,7 @@ class RunVectors:
     models: Mapping[str, str] = field(default_factory=dict)  # the names of the models, if known
 
     def similar_groups(self) -> dict[str, str]:
-        """Return the first key of its group for each image that is very like another, by key."""
+        """Map each image in a group of very similar images to the group's first image, by key."""
         groups = self._finder.similar.groups
         rows = np.flatnonzero(np.bincount(groups)[groups] > 1).tolist()
         return {self.keys[row]: self.keys[int(groups[row])] for row in rows}

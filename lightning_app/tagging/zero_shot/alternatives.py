@@ -46,14 +46,14 @@ class Alternatives:
         one_word_tags = {tag for tag, name in enumerate(names) if " " not in name}
         entries: list[tuple[int, int]] = []  # each softmax input's tag and family
         margins: list[float] = []
-        credits: list[tuple[int, int]] = []  # an entry, and a tag whose share includes it
+        credits: list[tuple[int, int]] = []  # (entry, a tag whose share includes it)
         for family, (node, members) in enumerate(families.items()):
             for tag in sorted(members):
-                above = {tag} | (ancestors[tag] & members & one_word_tags)
-                credits += [(len(entries), ancestor) for ancestor in above]
+                receivers = {tag} | (ancestors[tag] & members & one_word_tags)
+                credits += [(len(entries), receiver) for receiver in receivers]
                 entries.append((tag, family))
                 margins.append(0)
-            for word in at_node[entry_word(node)][:1]:
+            for word in at_node[entry_word(node)][:1]:  # the "none of these" entry
                 entries.append((word, family))
                 margins.append(_ENTRY_WORD_MARGIN * math.log(len(members)))
         self.tags, self.families = index_pairs(entries, device)
@@ -68,12 +68,14 @@ class Alternatives:
 
         The first view is the whole image. A tag that has no family gets 1.
         """
-        mixed = similarities[:, 1:].amax(1).lerp(similarities[:, 0], _WHOLE_IMAGE_WEIGHT)
+        whole_image, best_region = similarities[:, 0], similarities[:, 1:].amax(1)
+        mixed = best_region.lerp(whole_image, _WHOLE_IMAGE_WEIGHT)
         logits = mixed[:, self.tags] + self.margins
+        # A separate softmax over the entries of each family.
         families = self.families.expand_as(logits)
         zeros = logits.new_zeros(len(similarities), self.family_count)
-        peaks = zeros.scatter_reduce(1, families, logits, "amax", include_self=False)
-        exponentials = (logits - peaks[:, self.families]).exp()
+        maxima = zeros.scatter_reduce(1, families, logits, "amax", include_self=False)
+        exponentials = (logits - maxima[:, self.families]).exp()
         softmax = exponentials / zeros.scatter_add(1, families, exponentials)[:, self.families]
         entries, tags = self.credits
         shares = self.has_no_family.repeat(len(similarities), 1)

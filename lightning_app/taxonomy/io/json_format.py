@@ -113,9 +113,9 @@ def _validate_tag(index: int, entry: object) -> dict[str, Any]:
 
 def _parents_first(parents: list[int], names: list[str]) -> list[int]:
     """Return the indices ordered with parents before children. Raise TagError on a cycle."""
-    placed: dict[int, None] = {}
+    placed: dict[int, None] = {}  # Both dicts are ordered sets.
     for index in range(len(parents)):
-        chain: dict[int, None] = {}
+        chain: dict[int, None] = {}  # this tag and its ancestors that are not placed yet
         while index >= 0 and index not in placed:
             if index in chain:
                 cycle = [*list(chain)[list(chain).index(index) :], index]

@@ -82,6 +82,7 @@ def stems(text: str) -> set[str]:
 
 @cache
 def _stem(word: str) -> str:
+    """Remove a common suffix, then undouble the last letter: "cutting", "cutt", "cut"."""
     stem = re.sub(r"(?<=...)(ing|ed|ies|es|e|y|(?<!s)s)$", "", word)
     return re.sub(r"(?<=..)(.)\1$", r"\1", stem)
 
