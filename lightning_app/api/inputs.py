@@ -159,10 +159,10 @@ def as_setting(name: str, given: Any) -> Any:
 
 
 def _labels(given: Any) -> dict[str, str]:
-    """Return names by key, with the keys as strings. None, NaN and blank names are dropped."""
+    """Return names by key, with the keys as strings. Missing and blank names are dropped."""
     if not hasattr(given, "items"):
         raise InputError("`labels` must map keys to names: give a dict, a Series or a CSV file.")
-    present = {str(key): name for key, name in given.items() if name is not None and name == name}
+    present = {str(key): name for key, name in given.items() if pd.isna(name) is not True}
     if not all(isinstance(name, str) for name in present.values()):
         raise InputError("`labels` has a name that is not text: give names, not class numbers.")
     return {key: name for key, name in present.items() if normalise(name)}

@@ -346,7 +346,8 @@ def load(run: File, images: File | None = None) -> Categories | Tags:
         InputError: If the folder holds no such run, or `images` holds none of its images.
     """
     path = Path(run).expanduser().absolute()
-    folder, source = RunFolder(path, str(Path(images).absolute()) if images else None), None
+    moved_to = str(Path(images).expanduser().absolute()) if images else None
+    folder, source = RunFolder(path, moved_to), None
     if folder.state.command == "audit":
         raise InputError(f"{run} is an audit: read its findings.csv.")
     try:

@@ -73,7 +73,7 @@ def search(
     model = find_model(os.fspath(vision_language or DEFAULT_VISION_LANGUAGE))
     searcher = _searcher(model, Runtime.create(), cache_folder())
     if text is not None:
-        runs = [Path(run)] if run else []
+        runs = [Path(run).expanduser()] if run else []
         names = {} if isinstance(source, EmbeddingRows) else read_own_names(runs)
         query = Query.of(text, searcher.embed_text, names)
     elif len(example := inputs.source([like])) == 1:

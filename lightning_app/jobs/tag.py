@@ -64,10 +64,12 @@ class TagJob(RecordingJob[TagSettings]):
     def start(self, source: Source, out: Path | None = None) -> None:
         super().start(source, out)
         self._parts: list[Run] = []
+        # A tag that the user added to some photos is proposed for similar ones.
         self._proposes = any(it.verdict == "present" for it in self.recorded)
         self._keeps_embeddings = out is None or self._proposes
         self._cache = None
         if self.tagger.identity and source.root and world_size() == 1:
+            # Only the files that have no stored scores are read.
             self._cache = ScoreCache(self.tagger.identity, self.settings.threshold)
             for part in self._cache.get(source, self._labels):
                 self._keep(part)
@@ -116,14 +118,15 @@ class TagJob(RecordingJob[TagSettings]):
         )
 
     def _join(self, parts: list[Run]) -> None:
-        self.found = whole = _sorted(parts)
+        self.found = _sorted(parts)
         if self._proposes:
-            both = Run.concatenate([self.found, *self._earlier_images()])
-            proposed = with_proposals(both, self.recorded, self.settings.threshold)
-            self.found = replace(proposed.subset(np.arange(len(whole.keys))), embeddings=None)
+            own_rows = np.arange(len(self.found.keys))
+            with_earlier = Run.concatenate([self.found, *self._earlier_images()])
+            proposed = with_proposals(with_earlier, self.recorded, self.settings.threshold)
+            self.found = replace(proposed.subset(own_rows), embeddings=None)
 
     def _earlier_images(self) -> list[Run]:
-        """Return the cached results of the decided pictures that are absent, and of some others."""
+        """Score earlier runs' pictures from the cache: those that the user corrected, and more."""
         assert self.folder
         present = set(self.found.pictures)
         decided = {it.picture for it in self.recorded if it.command == "tag"}

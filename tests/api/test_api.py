@@ -105,7 +105,7 @@ def test_a_list_of_tags_equals_a_file_of_them(photos, tag):
 def test_paths_images_and_embeddings_agree_and_keep_their_order(
     photos, discover, tiny_siglip, tiny_dino
 ):
-    by_path = discover(photos, labels={photos[0]: "Mine", photos[5]: None}).images
+    by_path = discover(photos, labels={photos[0]: "Mine", photos[5]: None, photos[6]: pd.NA}).images
     in_memory = discover([Image.open(path) for path in photos], labels={0: "Mine"}).images
     features = embed(tiny_dino, photos).numpy()
     precomputed = discover(embed(tiny_siglip, photos), features=features, labels={0: "Mine"}).images

@@ -156,3 +156,13 @@ def test_a_saved_catalogue_remembers_its_models(models, monkeypatch):
     Catalogue(found).save("saved")
     monkeypatch.chdir("photos")
     assert Catalogue("../saved")(".").images.name.equals(found.images.name)
+
+
+def test_a_tilde_is_the_home_folder(run, models, monkeypatch):
+    run("discover", "photos")
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(Path.cwd()))
+    model = models["vision_language"]
+    assert len(search("~/photos", "red", run="~/runs/discover", vision_language=model)) == 10
+    shutil.move("photos", "moved")
+    assert load("~/runs/discover", images="~/moved").embeddings.shape[0] == 12
