@@ -68,7 +68,7 @@ def discover(
 class Catalogue:
     """The categories of an earlier discovery, loaded once, to sort new images into.
 
-    An image's result does not depend on the other images in the call.
+    An image's result does not depend on the other images in the call, apart from a GPU's rounding.
 
     Args:
         earlier: A result of `discover`, or a folder that the command or `save` wrote.

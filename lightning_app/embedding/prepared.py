@@ -6,6 +6,7 @@ An entry is prepared again whenever the installation changes, so it needs no mig
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
+from zipfile import ZipFile
 
 import torch
 
@@ -29,8 +30,9 @@ def load_or_prepare(
     # A missing or damaged file raises many different types.
     with suppress(Exception), torch.serialization.safe_globals(list(classes)):
         stored_key, stored = torch.load(path, weights_only=True)
-        if stored_key == key:
-            return stored
+        with ZipFile(path) as archive:  # torch writes checksums, but does not check them.
+            if stored_key == key and archive.testzip() is None:
+                return stored
     value = prepare()
     # The run needs no entry, so a full disk is no error. torch reports one as a RuntimeError.
     with suppress(OSError, RuntimeError), staged(path.parent) as stage:

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
-from lightning_app.collectives import broadcast_from_rank_zero, run_on_rank_zero
+from lightning_app.collectives import broadcast_from_rank_zero, run_on_rank_zero, world_size
 from lightning_app.data.batches import Share
 from lightning_app.data.demo import notice_for
 from lightning_app.data.embedding_rows import EmbeddingRows
@@ -184,10 +184,11 @@ class RecordingJob(Job[R]):
 
     def _count(self, images: int, new: int, results: Callable[[], tuple[Run, dict]]) -> None:
         """Count a batch's readable images. Show the `results` so far once, if most are `new`."""
-        shown, before = shown_first(len(self.pending)), self._seen
+        shown, before = shown_first(len(self.pending) // world_size()), self._seen
         self._seen, self._new = before + images, self._new + new
         if self._out and before < shown <= self._seen and 2 * self._new > self._seen:
-            with suppress(InputError):  # These images may be unreadable, or too few for a setting.
+            # These images may be unreadable, or too few for a setting.
+            with suppress(InputError), torch.autocast(self.runtime.device.type, enabled=False):
                 write_first_report(self._out, *results(), self.source)
 
     def _prepare_outputs(self, out: Path) -> Path | None:

@@ -78,6 +78,8 @@ class HyperbolicTaggerModule(JobModule):
         return TagJob(self.settings, self.runtime, self._image_tagger())
 
     def _batches(self, share: Share) -> Iterable[Batch]:
+        if self.trainer.predicting:
+            return super()._batches(share)
         return embed(share, {"views": self.encoders.image})
 
     def _image_tagger(self) -> ImageTagger:

@@ -179,6 +179,23 @@ def test_a_tower_is_compiled_once(calibrated, monkeypatch):
     assert CompiledBackbone(pretrained, AUTO.dtype)(pixels).pooled.equal(first)
 
 
+def test_a_damaged_tower_is_compiled_again(calibrated, empty_cache):
+    pretrained, pixels = find_model(calibrated), random(2, 3, 32, 32)
+    first = CompiledBackbone(pretrained, AUTO.dtype)(pixels).pooled
+    [entry] = empty_cache.glob("prepared-v1/tower-*")
+    data = bytearray(entry.read_bytes())
+    data[len(data) // 10 : len(data) // 5] = bytes(len(data) // 5 - len(data) // 10)
+    entry.write_bytes(data)
+    assert CompiledBackbone(pretrained, AUTO.dtype)(pixels).pooled.equal(first)
+
+
+def test_each_instruction_set_has_its_own_tower(calibrated, empty_cache, monkeypatch):
+    CompiledBackbone(find_model(calibrated), AUTO.dtype)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"another": True})
+    CompiledBackbone(find_model(calibrated), AUTO.dtype)
+    assert len(list(empty_cache.glob("prepared-v1/tower-*"))) == 2
+
+
 def test_a_gpu_does_not_pad_one_photo_to_a_full_pass():
     gpu = Runtime(torch.device("mps"), torch.float32)
     assert [replace(gpu, collection_size=it).chunk_size for it in (1, 20, 5000)] == [1, 20, 64]

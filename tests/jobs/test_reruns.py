@@ -159,6 +159,13 @@ def test_a_long_run_shows_its_first_images(
     assert PARTIAL.name not in meanwhile[2]
 
 
+@pytest.mark.parametrize("command", ["discover", "tag"])
+def test_lightning_with_mixed_precision_writes_a_partial_report(run, command, meanwhile):
+    run(command, "--data.batch_size=5", "--trainer.precision=bf16-mixed")
+    assert PARTIAL.name in meanwhile[0]
+    assert Path("out/report.html").exists() and not PARTIAL.exists()
+
+
 def test_a_dry_run_writes_no_partial_report(run, monkeypatch):
     monkeypatch.setattr(first_report, "_MIN_SHOWN", 1)
     monkeypatch.setattr(first_report, "_IMAGES_FOR_EACH_SHOWN", 3)

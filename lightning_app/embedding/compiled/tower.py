@@ -1,6 +1,7 @@
 """Running a graph on this processor, and the image towers."""
 
 import io
+import os
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from lightning_app.embedding.features import Features
 from lightning_app.embedding.hub import Pretrained, loading
 from lightning_app.embedding.prepared import load_or_prepare
 from lightning_app.embedding.threads import chunk_threads
+from lightning_app.files import fingerprint
 
 
 class CompiledGraph:
@@ -38,10 +40,8 @@ class CompiledGraph:
             self._model = ov.Core().compile_model(graph, "CPU", settings)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
-        request = self._model.create_infer_request()
-        request.start_async([it.contiguous().numpy() for it in inputs], share_inputs=True)
-        request.wait()
-        return [torch.tensor(output.data) for output in request.output_tensors]
+        request, arrays = self._model.create_infer_request(), [it.numpy() for it in inputs]
+        return list(map(torch.from_numpy, request.infer(arrays).to_tuple()))
 
     def export(self) -> Tensor:
         self._model.export_model(file := io.BytesIO())
@@ -59,9 +59,12 @@ class CompiledBackbone(nn.Module):
                 tower = CompiledGraph(graphs.image_tower(GraphBuilder(pretrained, "image")), dtype)
             return tower.export()
 
-        inputs = pretrained.digest, dtype, ov.Core().get_property("CPU", "FULL_DEVICE_NAME")
+        # Machines may share the cache, and a compiled tower runs only on its own instruction set.
+        limits = sorted(it for it in os.environ.items() if it[0].endswith("_MAX_CPU_ISA"))
+        features = sorted(it for it, has in torch.cpu.get_capabilities().items() if has is True)
+        name = f"tower-{fingerprint(pretrained.weights_digest, features, limits, dtype)}"
         with torch.autocast("cpu", enabled=False):
-            exported = load_or_prepare(pretrained.weights_digest, inputs, compile_tower)
+            exported = load_or_prepare(name, pretrained.digest, compile_tower)
         self._graph = CompiledGraph(exported, dtype)
 
     def forward(self, pixels: Tensor) -> Features:
