@@ -1,4 +1,4 @@
-"""HiTag with a trained image encoder: hitag_small.yaml on COCO, and its ablations.
+"""HiTag with a trained image encoder: hitag_small.yaml on COCO, and table 4's rows.
 
     python -m benchmarks.papers.hitag_small DATA [--seeds 2] [--out runs/benchmarks/hitag-small]
 
@@ -23,8 +23,6 @@ ROWS = {
     "euclidean": ["--model.geometry=euclidean"],
     "hyperbolic": ["--model.losses=[tag,caption]"],
     "entailment": [],
-    "attention": ["--model.head=attention", "--model.dimensions=null"],
-    "grounded": ["--model.head=grounded", "--model.dimensions=null"],
 }
 
 
@@ -77,12 +75,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add_data(parser)
     parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/hitag-small"))
     options, results = parser.parse_args(), []
     tree = options.out / "tree.json"
     write_tree(coco_tree(read_tree(options.data / "coco-tags.txt").names), tree)
-    for row in options.rows:
+    for row in ROWS:
         for seed in range(options.seeds):
             run, settings = options.out / f"{row}-{seed}", [f"--seed_everything={seed}", *ROWS[row]]
             results.append({"row": row} | measure(options.data, tree, run, settings))
