@@ -64,7 +64,7 @@ class Runtime:
         On a CPU it is a few seconds' work, so that the progress bar keeps moving.
         """
         if self.device.type == "cpu":
-            return min(max(8 * torch.get_num_threads(), 16), 64)
+            return min(16 * torch.get_num_threads(), 64)
         return self.chunk_size
 
     def prepare(self, model: nn.Module) -> nn.Module:
@@ -83,19 +83,18 @@ class Runtime:
         The returned function waits for the outputs, and gives each as [B, ...] in float16 on the
         CPU.
         """
-        size = self.chunk_size
+        size = len(inputs) if self.int8 else self.chunk_size  # OpenVINO divides them itself.
 
         def run(chunk: Tensor) -> Sequence[Tensor]:
             # The choice of kernel, and so the rounding, depends on the batch's shape. Padding to a
             # fixed shape makes an embedding independent of the batch size and of the other images.
-            # The int8 models are independent of them without it.
-            if len(chunk) < size and not self.int8:
+            if len(chunk) < size:
                 chunk = torch.cat([chunk, chunk.new_zeros(size - len(chunk), *chunk.shape[1:])])
             with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
                 return forward(chunk)
 
         # On a CPU, one chunk a thread is faster than intra-op parallelism.
-        threads = chunk_threads() if self.device.type == "cpu" else 1
+        threads = chunk_threads() if self.device.type == "cpu" and not self.int8 else 1
         chunks = in_threads(run, inputs.to(self.device, non_blocking=True).split(size), threads)
         outputs = [torch.cat(parts)[: len(inputs)].half() for parts in zip(*chunks, strict=True)]
         return self._copy_to_cpu(outputs)

@@ -17,7 +17,6 @@ from lightning_app.embedding.compiled.library import ops, ov
 from lightning_app.embedding.compiled.tower import CompiledGraph
 from lightning_app.embedding.hub import Pretrained
 from lightning_app.embedding.text_tower import StreamedTextTower
-from lightning_app.embedding.threads import chunk_threads, in_threads
 
 _EXAMPLES = 6
 _CHUNK_TEXTS = 32
@@ -70,8 +69,8 @@ class Drafter:
         counts = (depths > torch.arange(self._layers + 1)[:, None]).sum(1)
         dropped = [mean[:, : -counts[row // 2]] for row, mean in enumerate(means)]
 
-        def draft(start: int) -> Tensor:
+        def inputs_from(start: int) -> list[Tensor]:
             words = self.exact.embed_words(texts[start : start + _CHUNK_TEXTS])
-            return self._graph(words[:, order[-counts[0] :]], counts[1:, None], *dropped)[0]
+            return [words[:, order[-counts[0] :]], counts[1:, None], *dropped]
 
-        return torch.cat(in_threads(draft, range(0, len(texts), _CHUNK_TEXTS), chunk_threads()))
+        return self._graph.map(map(inputs_from, range(0, len(texts), _CHUNK_TEXTS)))[0]

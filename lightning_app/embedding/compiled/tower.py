@@ -2,6 +2,8 @@
 
 import io
 import os
+from collections import deque
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -19,7 +21,7 @@ from lightning_app.files import fingerprint
 
 
 class CompiledGraph:
-    """Several threads may call it at once, and each gets its share of the cores.
+    """A graph that runs on this processor, in several streams that share the cores.
 
     Args:
         graph: An OpenVINO model, or the bytes that `export` gave on this kind of processor.
@@ -27,10 +29,11 @@ class CompiledGraph:
     """
 
     def __init__(self, graph: Any, dtype: torch.dtype) -> None:
+        self._streams = chunk_threads()
         settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if dtype == torch.bfloat16 else "f32",
             "INFERENCE_NUM_THREADS": torch.get_num_threads(),
-            "NUM_STREAMS": chunk_threads(),
+            "NUM_STREAMS": self._streams,
             "ENABLE_CPU_PINNING": False,  # Other ranks would be pinned to the same cores.
         }
         if isinstance(graph, Tensor):
@@ -40,8 +43,31 @@ class CompiledGraph:
             self._model = ov.Core().compile_model(graph, "CPU", settings)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
-        request, arrays = self._model.create_infer_request(), [it.numpy() for it in inputs]
-        return list(map(torch.from_numpy, request.infer(arrays).to_tuple()))
+        """Return the outputs of one pass."""
+        outputs = self._model.create_infer_request().infer([it.numpy() for it in inputs])
+        return list(map(torch.from_numpy, outputs.to_tuple()))
+
+    def map(self, passes: Iterable[Sequence[Tensor]]) -> list[Tensor]:
+        """Run a pass on each list of inputs, and return each output with the passes joined."""
+        # Not AsyncInferQueue: its callbacks need Python's lock, and can deadlock as it is freed.
+        running: deque[Any] = deque()
+        outputs = []
+
+        def finish_oldest() -> None:
+            (request := running.popleft()).wait()
+            outputs.append([torch.tensor(it.data) for it in request.output_tensors])
+
+        for inputs in passes:
+            if self._streams == 1:  # This uses no other thread, so it also works after a fork.
+                outputs.append(self(*inputs))
+                continue
+            running.append(self._model.create_infer_request())
+            running[-1].start_async([it.numpy() for it in inputs])
+            if len(running) > 2 * self._streams:  # Each stream has its next pass ready.
+                finish_oldest()
+        while running:
+            finish_oldest()
+        return [torch.cat(parts) for parts in zip(*outputs, strict=True)]
 
     def export(self) -> Tensor:
         self._model.export_model(file := io.BytesIO())
@@ -72,7 +98,7 @@ class CompiledBackbone(nn.Module):
         size = graphs.IMAGES_PER_PASS
         blank_images = -len(pixels) % size  # to fill the last pass
         padded = F.pad(pixels.float(), [0] * 7 + [blank_images])
-        outputs = zip(*map(self._graph, padded.split(size)), strict=True)
-        return Features(*(torch.cat(parts)[: len(pixels)] for parts in outputs))
+        outputs = self._graph.map([part] for part in padded.split(size))
+        return Features(*(output[: len(pixels)] for output in outputs))
 
     pooled_and_cells = forward
