@@ -1,16 +1,16 @@
 """SigLIP's image tower on the CPU, beside OpenVINO's stock int8 and ONNX Runtime's float32.
 
-python -m benchmarks.speed.runtimes DATA [--photos 96] [--out FOLDER]
+python -m benchmarks.speed.runtimes DATA [--photos 256] [--out FOLDER]
 
 It needs `pip install nncf`. The peers' models are converted once, and kept in FOLDER. NNCF's
-transformer preset is calibrated on 32 other photos of the same set. The runtimes take turns on the
-same resized photos, and each rate is the best of three. Ours also embeds each photo's 49 regions.
+transformer preset is calibrated on 32 other photos of the same set. The runtimes take turns on each
+batch of resized photos, since the machine's speed drifts. Ours also embeds each photo's 49 regions.
 """
 
 import argparse
 import os
 import time
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 import onnxruntime
@@ -23,7 +23,7 @@ from lightning_app.embedding.defaults import DEFAULT_VISION_LANGUAGE
 from lightning_app.embedding.regions import RegionCachingEncoder
 from lightning_app.embedding.runtime import Runtime
 
-CALIBRATION_PHOTOS = 32
+CALIBRATION_PHOTOS = BATCH_SIZE = 32
 
 
 class Pooled(torch.nn.Module):
@@ -77,7 +77,7 @@ def openvino(path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     add_data(parser)
-    parser.add_argument("--photos", type=int, default=96)
+    parser.add_argument("--photos", type=int, default=256)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/runtimes"))
     options = parser.parse_args()
     encoder = RegionCachingEncoder(DEFAULT_VISION_LANGUAGE, Runtime.create(torch.device("cpu")))
@@ -94,10 +94,15 @@ def main():
         "OpenVINO, stock int8": openvino(options.out / "int8.xml"),
         "ours": lambda pixels: encoder.runtime.submit(encoder.forward, pixels)()[0].float(),
     }
-    rates, outputs = dict.fromkeys(runtimes, 0), {}
-    for name, run in [*runtimes.items()] * 3:
-        start, outputs[name] = time.perf_counter(), run(pixels)
-        rates[name] = max(rates[name], len(pixels) / (time.perf_counter() - start))
+    seconds, outputs = dict.fromkeys(runtimes, 0.0), {name: [] for name in runtimes}
+    for run in runtimes.values():
+        run(pixels[:4])
+    for batch, (name, run) in product(pixels.split(BATCH_SIZE), runtimes.items()):
+        start = time.perf_counter()
+        outputs[name].append(run(batch))
+        seconds[name] += time.perf_counter() - start
+    rates = {name: len(pixels) / it for name, it in seconds.items()}
+    outputs = {name: torch.cat(parts) for name, parts in outputs.items()}
     print("| runtime | images/s | ours / this | mean cosine to float32 |\n|---|---|---|---|")
     for name, rate in rates.items():
         cosine = torch.cosine_similarity(outputs[name], outputs["ONNX Runtime, float32"]).mean()
