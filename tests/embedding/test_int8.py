@@ -212,3 +212,19 @@ def test_openvino_does_not_load_its_telemetry(tmp_path):
 
     assert run("import openvino").stderr.strip() == b"telemetry"
     assert run("import lightning_app.embedding.compiled.library").returncode == 0
+
+
+def test_ctrl_c_is_an_exception_after_graphs_are_freed():
+    code = """
+import signal, torch
+from lightning_app.embedding.compiled.library import ops, ov
+from lightning_app.embedding.compiled.tower import CompiledGraph
+
+x = ops.parameter([1], ov.Type.f32)
+first, second = (CompiledGraph(ov.Model([ops.relu(x)], [x]), torch.float32) for _ in range(2))
+del first, second
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+signal.raise_signal(signal.SIGINT)
+"""
+    process = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True)
+    assert process.stderr.endswith(b"KeyboardInterrupt\n")

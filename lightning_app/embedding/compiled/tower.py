@@ -19,6 +19,10 @@ from lightning_app.embedding.prepared import load_or_prepare
 from lightning_app.embedding.threads import chunk_threads
 from lightning_app.files import fingerprint
 
+# There is only one, since each installs a stack for signal handlers and restores the one before it.
+# If two are freed in the wrong order, the next signal, such as Ctrl-C, crashes the process.
+_CORE = ov.Core()
+
 
 class CompiledGraph:
     """A graph that runs on this processor, in several streams that share the cores.
@@ -38,9 +42,9 @@ class CompiledGraph:
         }
         if isinstance(graph, Tensor):
             self._exported = ov.Tensor(graph.numpy(), shared_memory=True)
-            self._model = ov.Core().import_model(self._exported, "CPU", settings)
+            self._model = _CORE.import_model(self._exported, "CPU", settings)
         else:
-            self._model = ov.Core().compile_model(graph, "CPU", settings)
+            self._model = _CORE.compile_model(graph, "CPU", settings)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         """Return the outputs of one pass."""
