@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import yaml
 
 import imagetaxa as api
 from lightning_app.data.sources import open_source
@@ -109,6 +110,15 @@ def test_no_fit_writes_the_secret(url, leaks, imagetaxa, tiny_siglip, tiny_dino)
     )
     assert len(list(Path().glob("[ab]/*.ckpt"))) >= 2
     assert leaks() == []
+
+
+@pytest.mark.parametrize("command", ["discover {}", "fit --config=hitag --data.images={}"])
+def test_a_printed_config_has_no_secret(imagetaxa, capsys, command):
+    with pytest.raises(SystemExit):
+        url = f"http://me:{SECRET}@127.0.0.1/0.tar?sig={SECRET}"
+        imagetaxa(*command.format(url).split(), "--print_config")
+    printed, public = yaml.safe_load(capsys.readouterr().out), "http://127.0.0.1/0.tar"
+    assert printed["data"]["init_args"]["images"] in (public, [public])
 
 
 def test_the_api_does_not_write_the_secret(url, leaks, tiny_siglip):

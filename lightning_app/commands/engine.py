@@ -1,5 +1,6 @@
 """The LightningCLI that runs `fit`, `validate`, `test` and `predict`."""
 
+import io
 import json
 import logging
 import os
@@ -7,8 +8,8 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,10 @@ from lightning_app.outputs.config_file import config_text, upgraded
 from lightning_app.outputs.fit_folder import CONFIG, NEXT_CONFIG, checkpoints_in, results_folder
 from lightning_app.outputs.results_folder import remove_result, write_result
 from lightning_app.outputs.tables import format_metrics
+from lightning_app.redaction import redact
 
 # Options that only some loops have. The modules store their predictions and print their metrics.
-_OUTPUT_OPTIONS = {"return_predictions", "verbose"}
+_OUTPUT_OPTIONS = {"predict": "return_predictions", "validate": "verbose", "test": "verbose"}
 
 
 class ImagetaxaCLI(LightningCLI):
@@ -55,8 +57,6 @@ class ImagetaxaCLI(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         config = self.config[self.loop]
-        for option in _OUTPUT_OPTIONS & set(config.keys()):
-            config[option] = False
         config.out = str(results_folder(Path(config.out), self.loop))
         config.trainer.default_root_dir = config.out
 
@@ -139,21 +139,35 @@ def run(
     _silence_libraries()
     limit_threads()
     args = [f"--config={_config_argument(path)}" for path in configs]
+    if loop in _OUTPUT_OPTIONS:
+        values = {**values, _OUTPUT_OPTIONS[loop]: False}
     # As a JSON config, a value keeps its type: a folder called `null` or `2024` stays text.
     args += [f"--config={json.dumps(nested(values), ensure_ascii=False)}", *settings]
+    prints_config = any(arg.startswith("--print_config") for arg in settings)
     try:
-        return ImagetaxaCLI(
-            loop,
-            args,
-            subclass_mode_model=True,
-            subclass_mode_data=True,
-            save_config_callback=SaveResults,
-            seed_everything_default=0,
-            auto_configure_optimizers=False,
-            parser_kwargs={"exit_on_error": False},
-        )
+        with _redacted_stdout() if prints_config else nullcontext():
+            return ImagetaxaCLI(
+                loop,
+                args,
+                subclass_mode_model=True,
+                subclass_mode_data=True,
+                save_config_callback=SaveResults,
+                seed_everything_default=0,
+                auto_configure_optimizers=False,
+                parser_kwargs={"exit_on_error": False},
+            )
     except (ArgumentError, MisconfigurationException) as error:
         raise _to_input_error(error) from error
+
+
+@contextmanager
+def _redacted_stdout() -> Iterator[None]:
+    """Hold back what is printed, and then print it without any URL's credentials."""
+    try:
+        with redirect_stdout(printed := io.StringIO()):
+            yield
+    finally:
+        print(redact(printed.getvalue()), end="")
 
 
 def _check_one_kind_of_fit(trainer: Trainer) -> None:
@@ -172,7 +186,9 @@ def _config_argument(path: Path) -> str:
     text = read_text(path)
     with suppress(yaml.YAMLError):  # jsonargparse reports it.
         if isinstance(config := yaml.safe_load(text), dict):
-            changed = {k: it for k, it in upgraded(config).items() if k not in _OUTPUT_OPTIONS}
+            changed = upgraded(config)
+            for option in _OUTPUT_OPTIONS.values():
+                changed.pop(option, None)
             if changed != config:
                 return yaml.safe_dump(changed, allow_unicode=True)
     return str(path) if path.read_bytes().isascii() else f"{text}\n"
