@@ -22,6 +22,7 @@ RETRIES = 5  # after rate limits, time-outs and server errors, with backoff
 _MAX_CONSECUTIVE_FAILURES = 32
 _MAX_IMAGE_SIDE = 1024
 _REASONING_TOKENS = 4096  # added to a reasoning model's limit, since its reasoning counts too
+_WORD = re.compile("[a-z]{,15}")
 _REASONING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _UNSUPPORTED = re.compile(r"unsupported|not support|deprecated", re.IGNORECASE)
 
@@ -95,9 +96,10 @@ class Endpoint(LanguageModel):
         """
         for allow_reasoning in (self._is_reasoning_model, True):
             choice = self._create(content, question, allow_reasoning).choices[0]
-            if text := self._redact_key(_REASONING.sub("", choice.message.content or "")):
+            if text := _REASONING.sub("", choice.message.content or "").strip():
                 self._is_reasoning_model |= allow_reasoning
-                return text
+                # A placeholder key, such as `anything`, may be a word of the answer.
+                return text if _WORD.fullmatch(self._key) else self._redact_key(text)
             if choice.finish_reason != "length":
                 return NoReply("the reply is empty")
             if allow_reasoning or "max_tokens" in self._refused:  # It already had the extra tokens.
@@ -142,7 +144,6 @@ class Endpoint(LanguageModel):
 
         A very short key is left in place: it is a placeholder, and may be an ordinary word.
         """
-        text = text.strip()
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
 
 

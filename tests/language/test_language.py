@@ -377,6 +377,12 @@ def test_a_time_out_is_retried_and_recorded(monkeypatch):
     assert model.failures[0].reason == "timed out"
 
 
+def test_a_placeholder_key_stays_in_an_answer(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "anything")
+    with mock_endpoint(lambda _: "anything round") as server:
+        assert open_model("m", server.url).write([Question("Ball?")], str) == ["anything round"]
+
+
 def test_requests_are_concurrent():
     together = threading.Barrier(4, timeout=60)
     with mock_endpoint(lambda request: str(together.wait() * 0) + request.prompt) as server:
