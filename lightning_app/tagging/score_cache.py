@@ -1,5 +1,6 @@
 """The scores of images that were tagged before, which take longer to compute than to look up."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -36,7 +37,11 @@ class ScoreCache:
         for start in range(0, len(folder), _PART_SIZE):
             files = unchanged_files(folder.root, folder.keys[start : start + _PART_SIZE])
             rows = self._table.get(hashes.digest for hashes in files.values())
-            valid = {digest: row[1:] for digest, row in rows.items() if row[0] == self._identity}
+            valid = {
+                digest: blobs
+                for digest, (stamp, *blobs) in rows.items()
+                if stamp == self._stamp(blobs)
+            }
             if keys := [key for key, hashes in files.items() if hashes.digest in valid]:
                 pictures = Strings(files[key].picture for key in keys)
                 entries = [valid[files[key].digest] for key in keys]
@@ -55,6 +60,10 @@ class ScoreCache:
         for row, digest in enumerate(digests):
             span = slice(*run.scores.indptr[row : row + 2])
             arrays = run.scores.indices[span], run.scores.data[span], run.embeddings[row].numpy()
-            blobs = (array.tobytes() for array in map(np.asarray, arrays, _DTYPES))
-            rows.append((digest, self._identity, *blobs))
+            blobs = [array.tobytes() for array in map(np.asarray, arrays, _DTYPES)]
+            rows.append((digest, self._stamp(blobs), *blobs))
         self._table.put(rows)
+
+    def _stamp(self, blobs: Sequence[bytes]) -> str:
+        """Return the identity with a checksum, so that a damaged entry is not valid."""
+        return f"{self._identity}-{zlib.crc32(b''.join(blobs))}"

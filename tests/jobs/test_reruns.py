@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -48,6 +50,16 @@ def forget_scores():
 def tags():
     images = map(json.loads, Path("out/tags.jsonl").read_text().splitlines())
     return {(it["key"], tag["name"]): tag["score"] for it in images for tag in it["tags"]}
+
+
+@pytest.mark.parametrize("damage", ["tags = zeroblob(3)", "embedding = substr(embedding, 3)"])
+def test_a_damaged_entry_is_scored_again(run, empty_cache, damage):
+    run("tag")
+    before = tags()
+    with closing(sqlite3.connect(empty_cache / "scores-v1.sqlite")) as db, db:
+        db.execute(f"UPDATE scores SET {damage} WHERE rowid = 1")
+    assert run("tag") == 1
+    assert tags() == pytest.approx(before, abs=1e-3)
 
 
 def test_only_new_and_changed_photos_are_scored(run, photos, picture):
