@@ -137,7 +137,7 @@ def test_the_error_for_a_damaged_cache_names_its_file(empty_cache):
 
 
 def test_interrupted_text_encoding_resumes(tiny_siglip, empty_cache, monkeypatch):
-    texts = [f"name {i}" for i in range(70)]
+    texts = [f"name {i}" for i in range(300)]
     encoder = TextEncoder(tiny_siglip, AUTO)
     forward, seen = TextTower.forward, []
 
@@ -150,8 +150,8 @@ def test_interrupted_text_encoding_resumes(tiny_siglip, empty_cache, monkeypatch
     monkeypatch.setattr(TextTower, "forward", stops_once)
     with pytest.raises(KeyboardInterrupt):
         encoder(texts)
-    assert len(encoder(texts)) == 70
-    assert [text for batch in seen[2:] for text in batch] == texts[32:]
+    assert len(encoder(texts)) == 300
+    assert [text for batch in seen[2:] for text in batch] == texts[len(seen[0]) :]
 
 
 def test_models_that_cannot_be_used_are_explained(tmp_path, tiny_dino):

@@ -151,7 +151,7 @@ def test_bad_labels_are_refused_and_nothing_is_written(imagetaxa, photos, tiny, 
     assert not list(Path("runs/audit").iterdir())
     with pytest.raises(InputError, match=r"missing\.csv"):
         audit("photos", labels="missing.csv", **models)
-    with pytest.raises(InputError, match="give the images"):
+    with pytest.raises(InputError, match="give them, not embeddings"):
         audit(np.ones((9, 32), "f4"), **models)
 
 
