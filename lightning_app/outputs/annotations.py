@@ -74,23 +74,25 @@ class Annotations:
         """
         if not self.tags:
             raise no_readable_images_error(self.skipped)
-        unanswered = sum(tags is None for tags in self.tags.values())
-        with staged_results(out) as stage:
+        with staged_results(out) as stage:  # These come first, since the error below names one.
             write_csv(stage / "failures.csv", ["key", "question", "reason"], self.failures)
             write_skipped(stage, self.skipped)
-        if unanswered == len(self.tags):
+        if all(tags is None for tags in self.tags.values()):
             raise InputError(
                 "The verifier's answers were invalid, so no image was tagged: see "
                 f"{out / 'failures.csv'}, and choose another --verifier or use --no-verify."
             )
         with staged_results(out) as stage:
             write_shards(self._samples(source), stage, shard_size, {"annotation": provenance})
-            write_skipped(stage, self.skipped)
+            if not self.tags:  # The images have gone since they were tagged.
+                raise no_readable_images_error(self.skipped)
+            write_skipped(stage, self.skipped)  # Copying may have skipped more.
             (stage / CONFIG).write_bytes(config.encode())
             written = {path.name for path in stage.iterdir()}
         for path in out.glob("*.tar"):
             if path.name not in written:
                 remove_result(path, is_ours=True)
+        unanswered = sum(tags is None for tags in self.tags.values())
         if self.failures:
             log.warning(
                 f"{len(self.failures):,} questions had no valid answer, which leaves "
@@ -104,6 +106,7 @@ class Annotations:
         for sample in tqdm(source.read(seed=0), "Writing shards", len(source), delay=2):
             if sample.key in self.tags:
                 try:
+                    sample.require_data()
                     data = sample.data if self.keep_metadata else without_metadata(sample)
                 except UnreadableImageError as error:  # It has changed since it was tagged.
                     self.skipped.append((sample.key, str(error)))

@@ -17,6 +17,7 @@ import torch
 from lightning_app.data.images import Sample
 from lightning_app.data.shards import write_shards
 from lightning_app.language import local, open_model
+from lightning_app.outputs.annotations import Annotations
 from lightning_app.tagging.annotation import Annotator, mentioned
 from lightning_app.taxonomy.tree import Tag, Tree
 from tests.support import ROOT
@@ -238,6 +239,27 @@ def test_only_an_earlier_runs_shards_are_replaced(imagetaxa, command):
     with pytest.raises(SystemExit, match="shards to annotate"):
         imagetaxa("annotate", "out", *command[2:], "--no-verify", "--out=out")
     assert (shards("in"), shards("out")) == before
+
+
+@pytest.mark.parametrize("options", [[], ["--keep-metadata"]])
+def test_photos_that_go_during_a_run_are_skipped(imagetaxa, command, picture, monkeypatch, options):
+    def delete_first_and_gather(annotations, failures):
+        min(Path("photos").iterdir()).unlink()
+        gather(annotations, failures)
+
+    Path("photos").mkdir()
+    for number in range(2):
+        Path(f"photos/{number}.png").write_bytes(picture("red", number))
+    gather = Annotations.gather
+    monkeypatch.setattr(Annotations, "gather", delete_first_and_gather)
+    arguments = "annotate", "photos", *command[2:], *options, "--no-verify", "--out=out"
+    imagetaxa(*arguments)
+    assert len(metadata("out")) == 1
+    assert [row["key"] for row in rows("out/skipped.csv")] == ["0.png"]
+    earlier = shards("out")
+    with pytest.raises(SystemExit, match="None of the 1 images can be read"):
+        imagetaxa(*arguments)
+    assert shards("out") == earlier
 
 
 @pytest.mark.parametrize(

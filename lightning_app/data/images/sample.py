@@ -68,14 +68,18 @@ class Sample:
         digest.update(self.data)
         return digest.digest()
 
+    def require_data(self) -> None:
+        """Raise `UnreadableImageError` if the file could not be read."""
+        if not self.data:
+            raise UnreadableImageError(self.error or "the file is empty")
+
     def decode(self, at_least: int | None = None, min_thumbnail: int | None = None) -> Image.Image:
         """Decode the image to upright 8-bit sRGB on white, or raise `UnreadableImageError`.
 
         With `at_least`, a large image is decoded faster, to a shorter side of up to twice that.
         A HEIC file's thumbnail is used if it is that large, or has a side of `min_thumbnail`.
         """
-        if not self.data:
-            raise UnreadableImageError(self.error or "the file is empty")
+        self.require_data()
         try:
             return decode(self.data, suffix_of(self.key), at_least, min_thumbnail)
         except UnreadableImageError:
