@@ -144,9 +144,11 @@ def _as_numpy(array: Any) -> Any:
 
 
 def as_setting(name: str, given: Any) -> Any:
-    """Convert a keyword argument that is a list or a mapping, in place of a file's name."""
-    if name not in ("labels", "vocabulary", "tree") or isinstance(given, str | os.PathLike | None):
+    """Convert a keyword argument that names a file, or is a list or a mapping in its place."""
+    if name not in ("labels", "vocabulary", "tree") or given is None:
         return given
+    if isinstance(given, str | os.PathLike):
+        return os.path.expanduser(given)  # noqa: PTH111
     if name == "labels":
         return _labels(given)
     listed = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else []

@@ -164,5 +164,10 @@ def test_a_tilde_is_the_home_folder(run, models, monkeypatch):
         monkeypatch.setenv(variable, str(Path.cwd()))
     model = models["vision_language"]
     assert len(search("~/photos", "red", run="~/runs/discover", vision_language=model)) == 10
+    Path("labels.csv").write_text("key,name\nred/0.png,scarlet")
+    found = discover("~/photos", k=3, vocabulary="~/names.txt", labels="~/labels.csv", **models)
+    assert "scarlet" in set(found.images.name) <= {"scarlet", *NAMES}
+    tagged = tag("~/photos", tree=Path("~/names.txt"), threshold=0, vision_language=model)
+    assert set(tagged.tags.tag) == set(NAMES)
     shutil.move("photos", "moved")
     assert load("~/runs/discover", images="~/moved").embeddings.shape[0] == 12
