@@ -95,6 +95,8 @@ def rates(data, out):
 
     print("| | images/s | ours / this | sACC / ACC |\n|---|---|---|---|")
     row("ours", ours, embedded)
+    for encoder in encoders.values():
+        _ = encoder.backbone  # The job has unloaded it.
     pixels, start = torch.randn(128, 3, 224, 224).to(runtime.dtype), time.perf_counter()
     for encoder in encoders.values():
         encoder.runtime.submit(encoder.forward, pixels)()
