@@ -31,7 +31,7 @@ from lightning_app.outputs.exports.embeddings import RunVectors, unit_array
 from lightning_app.outputs.exports.parquet import write_parquet
 from lightning_app.outputs.exports.selection import Selection, select
 from lightning_app.outputs.exports.staging import DataSet, check_new_folder
-from lightning_app.outputs.keywords import write_for_unchanged
+from lightning_app.outputs.keywords import write_saved_keywords
 from lightning_app.outputs.locating import relocated
 from lightning_app.outputs.run_folder import RunFolder
 from lightning_app.outputs.xmp.sidecars import Outcome
@@ -152,7 +152,7 @@ class _Results(ABC):
         Raises:
             InputError: If the images are not files on disk.
         """
-        outcomes = write_for_unchanged(self._to_export(), self._images(), dry_run)
+        outcomes = write_saved_keywords(self._to_export(), self._images(), dry_run)
         return pd.DataFrame(outcomes, columns=Outcome._fields, dtype=object)
 
     @abstractmethod

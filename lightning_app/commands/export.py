@@ -94,11 +94,11 @@ def _export(options: argparse.Namespace) -> None:
 
 def write_sidecars(folder: "RunFolder", dry_run: bool) -> None:
     """Write a run's keywords beside its images, and print what changed."""
-    from lightning_app.outputs.keywords import write_for_unchanged
+    from lightning_app.outputs.keywords import write_saved_keywords
 
     if folder.state.command == "audit":
         raise InputError("An audit has no keywords to write: export it as a data set.")
-    print_outcomes(write_for_unchanged(folder.results(), folder.source, dry_run), dry_run)
+    print_outcomes(write_saved_keywords(folder.results(), folder.source, dry_run), dry_run)
 
 
 def _write_data_set(folder: "RunFolder", selection: "Selection", format: str, out: Path) -> None:

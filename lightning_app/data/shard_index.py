@@ -24,6 +24,8 @@ from lightning_app.errors import InputError
 from lightning_app.files import cache_folder, write_atomic
 
 FORMAT_VERSION = 2
+_COUNT, _EXTRA_IMAGE, _ENTRIES = 1, 2, 3  # lines of an index, after that of the shard's state
+_VERSION_1_ENTRIES = 2
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {  # by the file's signature
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d1AY&SY": bz2.open,
@@ -62,15 +64,15 @@ class Shard:
 
     def count(self) -> int:
         """Return the number of samples."""
-        return int(self._index_line(1))
+        return int(self._index_line(_COUNT))
 
     def extra_image(self) -> str | None:
         """Return the name of one image that is not read, such as a mask, if there is any."""
-        return json.loads(self._index_line(2))
+        return json.loads(self._index_line(_EXTRA_IMAGE))
 
     def entries(self) -> list[TarEntry]:
         """Return the samples' locations, in the order in which they are stored."""
-        return [TarEntry(*entry) for entry in json.loads(self._index_line(3))]
+        return [TarEntry(*entry) for entry in json.loads(self._index_line(_ENTRIES))]
 
     @cached_property
     def _decompressor(self) -> Callable[[IO[bytes]], Any] | None:
@@ -79,11 +81,7 @@ class Shard:
         return next((f for start, f in _DECOMPRESSORS.items() if re.match(start, head)), None)
 
     def _index_line(self, number: int) -> str:
-        """Return a line of the cached index, and rebuild the index if it is missing or stale.
-
-        Line 0 has the shard's size and timestamps, line 1 the count, line 2 an extra image's name,
-        and line 3 the entries.
-        """
+        """Return a line of the cached index, and rebuild the index if it is missing or stale."""
         if (state := self._state()) is None:
             return self._unsaved_index[number]
         if line := self._cached_line(FORMAT_VERSION, state, number):
@@ -105,9 +103,11 @@ class Shard:
         return self._build_index("\n")
 
     def _build_index(self, state: str) -> list[str]:
+        """Return the index's lines. Reusing a version 1 index saves reading the whole shard."""
+        extras: list[str] = []
         with self.open() as tar:
-            entries = self._version_1_entries(tar, state)
-            entries, extras = (entries, []) if entries else list_samples(tar)
+            if not (entries := self._version_1_entries(tar, state)):
+                entries, extras = list_samples(tar)
         values = len(entries), next(iter(extras), None), entries
         return [state, *(json.dumps(value, separators=(",", ":")) + "\n" for value in values)]
 
@@ -124,15 +124,17 @@ class Shard:
         return None
 
     def _version_1_entries(self, tar: IO[bytes], state: str) -> list[TarEntry]:
-        """Return the entries of a version 1 index if they are certainly right, or else none.
+        """Return the entries of a version 1 index, or an empty list if they may be wrong.
 
         That version stopped at the end of the first archive, and listed masks as samples.
         """
-        entries = [TarEntry(*entry) for entry in json.loads(self._cached_line(1, state, 2) or "[]")]
+        line = self._cached_line(1, state, _VERSION_1_ENTRIES)
+        entries = [TarEntry(*entry) for entry in json.loads(line or "[]")]
         spans = [span for entry in entries for span in entry.spans]
-        if not spans or any(suffix_of(entry.key) for entry in entries):
+        may_list_masks = any(suffix_of(entry.key) for entry in entries)  # such as "0001.mask"
+        if not spans or may_list_masks:
             return []
         tar.seek(max(span[0] + span[1] for span in spans))
-        has_more = skip_padding(tar)
+        has_second_archive = skip_padding(tar)
         tar.seek(0)
-        return [] if has_more else entries
+        return [] if has_second_archive else entries

@@ -58,10 +58,10 @@ class TextEncoder:
 
     @cached_property
     def is_streamed(self) -> bool:
-        """Whether it is the default model on a CPU, with automatic precision."""
+        """Whether to load one layer at a time: the default model does, on a CPU with `auto`."""
         has_tokenizer = (self.pretrained.folder / "tokenizer.model").is_file()
-        is_calibrated = calibration_path(self.pretrained, "text").is_file()
-        return self.runtime.int8 and is_calibrated and has_tokenizer
+        is_default_model = calibration_path(self.pretrained, "text").is_file()
+        return self.runtime.int8 and is_default_model and has_tokenizer
 
     @cached_property
     def _tower(self) -> Callable[[list[str]], Tensor]:

@@ -1,7 +1,7 @@
 """The LightningModule that learns from the corrections that a tagging report saved."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +18,11 @@ from lightning_app.tagging.checkpoint import TrainedTagger
 from lightning_app.tagging.corrections import MAX_SAMPLE, Examples, corrections_of
 from lightning_app.tagging.few_shot import MAX_EXAMPLES
 from lightning_app.taxonomy.default_tree import default_tree
+
+
+class _Embedded(NamedTuple):
+    picture: str  # the image's `picture_id`
+    embedding: Tensor
 
 
 class CorrectedTaggerModule(HyperbolicTaggerModule):
@@ -54,13 +59,13 @@ class CorrectedTaggerModule(HyperbolicTaggerModule):
 
     def on_train_epoch_start(self) -> None:
         self.eval()
-        self._embeddings: list[tuple[str, tuple[str, Tensor]]] = []
+        self._embeddings: list[tuple[str, _Embedded]] = []
 
     @torch.no_grad()
     def training_step(self, batch: Batch) -> None:  # type: ignore[override]
         whole = self.encoders.views(batch, self.trained)[:, 0].to("cpu", torch.float16, copy=True)
         pairs = zip(batch.samples, whole, strict=True)
-        self._embeddings += [(sample.key, (sample.picture, row)) for sample, row in pairs]
+        self._embeddings += [(sample.key, _Embedded(sample.picture, row)) for sample, row in pairs]
         self.training_tags.skipped.update(batch.skipped)
 
     def on_train_epoch_end(self) -> None:
@@ -69,19 +74,20 @@ class CorrectedTaggerModule(HyperbolicTaggerModule):
         examples = broadcast_from_rank_zero(lambda: self._examples(embeddings))
         self.trained.examples = examples.after(self.trained.examples)
 
-    def _examples(self, images: dict[str, tuple[str, Tensor]]) -> Examples:
-        """Return the examples among `images`, which has each picture and its embedding by key."""
+    def _examples(self, by_key: dict[str, _Embedded]) -> Examples:
+        """Return the corrected images' embeddings and corrections, and a sample of all images."""
         assert self.trained is not None
-        if not images:
+        if not by_key:
             raise no_readable_images_error(list(self.training_tags.skipped))
-        embeddings = dict(images.values())
-        decisions = with_pictures(self._decisions, [], {key: it[0] for key, it in images.items()})
+        embeddings = {it.picture: it.embedding for it in by_key.values()}
+        picture_of = {key: it.picture for key, it in by_key.items()}
+        decisions = with_pictures(self._decisions, [], picture_of)
         corrections = corrections_of(decisions, self.tree or self.trained.tree)
         if not (pictures := [picture for picture in corrections if picture in embeddings]):
             raise InputError(f"{self.corrections_file} corrects none of these images.")
-        sample = sorted(images, key=fingerprint)[:MAX_SAMPLE]
+        sample = sorted(by_key, key=fingerprint)[:MAX_SAMPLE]  # a repeatable shuffle
         return Examples(
             torch.stack([embeddings[picture] for picture in pictures]),
             [corrections[picture] for picture in pictures],
-            torch.stack([images[key][1] for key in sample]),
+            torch.stack([by_key[key].embedding for key in sample]),
         )

@@ -123,19 +123,23 @@ class HyperbolicTaggerModule(JobModule):
         self._keeper.save(checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        fitted = self.trained if self._is_fitting else None
-        if fitted:
-            stored, tree, _ = read_header(checkpoint)  # A fit keeps its preprocessing.
-            wanted = replace(fitted.architecture, whole_image=stored.whole_image)
-            if (stored, tree) != (wanted, fitted.tree):
-                raise InputError(
-                    "The checkpoint was trained on another tree or model: resume it with its "
-                    "original settings, or start a new fit."
-                )
-            self._keeper.resume(checkpoint)
-            if "best" in checkpoint:  # The fit chose its class means, and does so again.
-                checkpoint.pop("prototypes", None)
+        if self._is_fitting and self.trained:
+            self._prepare_resume(checkpoint, configured=self.trained)
         self._load(checkpoint)
+
+    def _prepare_resume(self, checkpoint: dict[str, Any], configured: TrainedTagger) -> None:
+        """Check that a checkpoint matches the settings, and leave its latest model in it."""
+        stored, tree, _ = read_header(checkpoint)
+        # Only `whole_image` may differ: the checkpoint's value is used.
+        wanted = replace(configured.architecture, whole_image=stored.whole_image)
+        if (stored, tree) != (wanted, configured.tree):
+            raise InputError(
+                "The checkpoint was trained on another tree or model: resume it with its "
+                "original settings, or start a new fit."
+            )
+        self._keeper.resume(checkpoint)
+        if "best" in checkpoint:  # Drop the class means, which `KeepBestTagger` fits again.
+            checkpoint.pop("prototypes", None)
 
     def _load(self, checkpoint: dict[str, Any]) -> None:
         if not self._is_fitting:
@@ -158,15 +162,15 @@ class HyperbolicTaggerModule(JobModule):
 
     def training_step(self, batch: Batch) -> Tensor:
         assert self.trained is not None
-        tags, tagged = self.training_tags.read(self.trained.tree, batch, self.device)
+        tags, has_known_tags = self.training_tags.read(self.trained.tree, batch, self.device)
         with torch.autocast(self.device.type, enabled=False):  # Autocast is for the backbone only.
             texts = self.encoders.embed_tree(self.trained.tree)
             captions = self.encoders.captions([sample.caption for sample in batch.samples])
+        self.tagger.trained |= sum_over_ranks(tags.sum(0)) > 0  # the tags that have had an example
         tree, seen = self.trained.tree, self.tagger.trained
-        seen |= sum_over_ranks(tags.sum(0)) > 0
         unknown = unknown_tags(tree, tags, seen) if self.settings.partial_labels else None
         views = self.encoders.views(batch, self.trained)
-        targets = Targets(tags, tagged, *captions, unknown)
+        targets = Targets(tags, has_known_tags, *captions, unknown)
         wanted, negatives = self.settings.used_losses(), self.settings.used_negatives()
         losses = reduce_losses(self.tagger.losses(views, texts, targets, wanted, negatives))
         total = self.settings.total_loss(losses, self.trained)
@@ -191,10 +195,11 @@ class HyperbolicTaggerModule(JobModule):
 
     def on_test_start(self) -> None:
         taggers = {"": self._image_tagger()}  # by the prefix of their metrics
-        if "latest_state_dict" in self._checkpoint and not kept_model(self._checkpoint)["step"]:
+        kept_baseline = kept_model(self._checkpoint)["step"] == 0  # No epoch was better.
+        if kept_baseline and "latest_state_dict" in self._checkpoint:
             taggers["trained/"] = self._latest_tagger()
         if self.trainer.is_global_zero and not self._is_fitting:
-            self._name_scored_models(has_both=len(taggers) > 1)
+            self._log_scored_models(has_both=len(taggers) > 1)
         self._evaluations = {
             prefix: Evaluation(tagger, self.settings.threshold, self.device)
             for prefix, tagger in taggers.items()
@@ -221,22 +226,25 @@ class HyperbolicTaggerModule(JobModule):
         latest.modules().to(self.device).eval()
         return ImageTagger(self.encoders, latest, self.tree, self.settings.sensitive)
 
-    def _name_scored_models(self, has_both: bool) -> None:
-        kept, trained = kept_model(self._checkpoint), f"trained {self.architecture.geometry} model"
+    def _log_scored_models(self, has_both: bool) -> None:
+        kept, model = kept_model(self._checkpoint), f"trained {self.architecture.geometry} model"
         if self.trained is None:
             log.warning("No --ckpt_path was given: this is the untrained tagger.")
         elif self.trained.examples:
             log.info("Scoring the tagger with its learned corrections.")
+        elif not self._checkpoint:
+            log.info("Scoring the module's current weights. A checkpoint has the best ones.")
         elif kept["step"]:
-            log.info("Scoring the %s of %s.", trained, kept["name"])
+            log.info("Scoring the %s of %s.", model, kept["name"])
         else:
-            also = f" The metrics under trained/ are those of the last {trained}." * has_both
+            also = f" The metrics under trained/ are those of the last {model}." if has_both else ""
             log.info("Scoring %s, which the fit kept.%s", kept["name"], also)
 
     on_validation_start = on_test_start
     validation_step = test_step
 
     def on_validation_epoch_end(self) -> None:
+        """Log the metrics of `val_images`. In a fit, `KeepBestTagger` chooses the best model."""
         if not self._is_fitting:
             self.on_test_epoch_end()
         elif not self.trainer.sanity_checking:

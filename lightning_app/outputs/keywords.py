@@ -14,7 +14,12 @@ from lightning_app.results.decisions import Decision
 from lightning_app.results.run import Run, Scored
 from lightning_app.taxonomy.wordnet import normalise
 
-_VERDICTS = {"absent": "rejected"} | dict.fromkeys(("shown", "cleared", "withdrawn"), "cleared")
+_SIDECAR_VERDICTS = {  # by a run's verdict. Any other verdict adds its keyword.
+    "absent": "rejected",
+    "shown": "cleared",
+    "cleared": "cleared",
+    "withdrawn": "cleared",
+}
 
 
 def require_files(source: Source) -> dict[str, Path]:
@@ -28,7 +33,7 @@ def require_files(source: Source) -> dict[str, Path]:
 
 
 def check_sidecars(source: Source) -> None:
-    """Raise `InputError` if no sidecar can be written. Otherwise, warn of what one does."""
+    """Raise `InputError` if no folder can take sidecars. Warn the user before a first write."""
     files = require_files(source).values()
     folders = sorted({path.parent for path in files})
     if (obstacle := why_not_writable(folders[0])) and all(map(why_not_writable, folders)):
@@ -51,18 +56,17 @@ def write_keywords(run: Run, source: Source, dry_run: bool) -> list[Outcome]:
     return sidecars.write_sidecars("tag" if run.command == "tag" else "discover", images, dry_run)
 
 
-def write_for_unchanged(run: Run, source: Source, dry_run: bool) -> list[Outcome]:
-    """Do as `write_keywords` for a `relocated` run, and list the images that it lost."""
+def write_saved_keywords(run: Run, source: Source, dry_run: bool) -> list[Outcome]:
+    """Write a saved run's sidecars. Images that have gone or changed are reported as failed."""
     sidecars.warn_of_first_write(require_files(source).values())
-    left_alone = [
-        Outcome(Path(key), "failed", it) for key, it in run.skipped if it in (GONE, CHANGED)
-    ]
-    return write_keywords(run, source, dry_run) + left_alone
+    failed = [Outcome(Path(key), "failed", it) for key, it in run.skipped if it in (GONE, CHANGED)]
+    return write_keywords(run, source, dry_run) + failed
 
 
 def _keyword_decision(decision: Decision, labels: Sequence[Scored]) -> KeywordDecision:
-    verdict = _VERDICTS.get(decision.verdict, "added")
+    """Convert a run's decision about an image with these `labels` to a sidecar's decision."""
+    verdict = _SIDECAR_VERDICTS.get(decision.verdict, "added")
     if decision.verdict == "named" and normalise(decision.name) != normalise(labels[0].name):
         verdict = "cleared"  # A review has split the image off its named category.
-    keyword = sidecars.keyword_of(decision.subject or labels[0].path)
+    keyword = sidecars.keyword_of(decision.subject or labels[0].path)  # a tag, or the category
     return KeywordDecision(keyword, verdict, decision.time / 1000, decision.command)

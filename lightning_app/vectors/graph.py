@@ -75,6 +75,7 @@ def _kernel_features(points: Tensor, sample: Tensor) -> Tensor:
 
     values, vectors = (it[..., -_DIMENSIONS:] for it in torch.linalg.eigh(kernel(landmarks)))
     projection = vectors * values.clamp(min=1e-3).rsqrt()
-    mean = (kernel(landmarks) @ projection).sum(0) / (len(sample) + 1)  # A lone image is not zero.
+    # Divide by n + 1, or centring a single image would give a zero vector.
+    mean = (kernel(landmarks) @ projection).sum(0) / (len(sample) + 1)
     chunks = (kernel(chunk) @ projection - mean for chunk in points.split(CHUNK_ROWS))
     return torch.cat([F.normalize(chunk).half() for chunk in chunks])

@@ -1,5 +1,7 @@
 """The default method: cluster on visual features and likely names, then name each cluster."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -18,9 +20,9 @@ from lightning_app.vectors.copies import find_originals
 from lightning_app.vectors.kmeans import cluster_sums, nearest
 
 _GRANULARITY_SCALES = {"coarse": 0.5, "fine": 2}  # multiply the estimated K
-# These lists name no subject. Images that share such a name may still differ in ways that it lacks.
+# Topics of names such as "wooden". Images that share such a name may still show different subjects.
 _QUALITIES = {"condition", "material", "texture"}
-_MIN_GROUPS = 40  # whose best names are the candidates
+_MIN_GROUPS = 40  # Candidate names are collected from at least this many groups of images.
 _MAX_ROUNDS = 10
 _TOLERANCE = 0.001  # Refinement stops when no more than this share of the images moves.
 
@@ -38,13 +40,14 @@ class Default(Method):
         self.tuning = tuning or Tuning()
 
     def discover(self, problem: Problem, options: Options) -> Discovery:
-        counted, copies = find_originals(problem.views, problem.labels).unique(return_inverse=True)
-        namer = Namer(problem.subset(counted), self.tuning)
+        original_rows = find_originals(problem.views, problem.labels)
+        originals, original_of = original_rows.unique(return_inverse=True)
+        namer = Namer(problem.subset(originals), self.tuning)
         clusters, scores = _refine(namer, *_initial_clusters(namer, options))
         names, qualifiers = namer.assign(clusters)
-        scores = scores[copies].where(problem.unlabelled, 1)
-        originals = counted if len(counted) < len(copies) else None
-        return Discovery(names, clusters[copies], scores, qualifiers, originals)
+        scores = scores[original_of].where(problem.unlabelled, 1)
+        counted = originals if len(originals) < len(original_of) else None
+        return Discovery(names, clusters[original_of], scores, qualifiers, counted)
 
 
 def _initial_clusters(namer: Namer, options: Options) -> tuple[Tensor, Tensor, Tensor]:
@@ -58,19 +61,21 @@ def _initial_clusters(namer: Namer, options: Options) -> tuple[Tensor, Tensor, T
     sample = problem.subset(rows)
     space = Space.fit(sample.embeddings[:], sample.features[:], tuning)
     visual = space(problem.embeddings, problem.features)
-    sampled = Namer(sample, tuning)
-    names = _candidate_names(sampled, visual[rows], options.k or 1)
-    scores = sampled.scores(sample.embeddings[:] - sampled.offset, names)
+    sample_namer = Namer(sample, tuning)
+    names = _candidate_names(sample_namer, visual[rows], options.k or 1)
+    scores = sample_namer.scores(sample.embeddings[:] - sample_namer.offset, names)
     points = append_name_features(visual[rows], scores, tuning)
     hierarchy = Hierarchy(smooth(points, tuning), sample.labels)
 
-    def merged(clusters: Tensor) -> Tensor:
+    def has_one_subject(clusters: Tensor) -> bool:
+        name = only_name(scores, names, clusters, tuning)
+        return name is not None and _QUALITIES.isdisjoint(lexicon.candidates[name].topics)
+
+    def split_and_merge(clusters: Tensor) -> Tensor:
         clusters = split_dissimilar(points, clusters, sample.labels, tuning)
-        clusters, _ = _refine(sampled, points, clusters, names)
-        if not (problem.known or lexicon.is_short):
-            name = only_name(scores, names, clusters, tuning)
-            if name is not None and _QUALITIES.isdisjoint(lexicon.candidates[name].topics):
-                return torch.zeros_like(clusters)
+        clusters, _ = _refine(sample_namer, points, clusters, names)
+        if not (problem.known or lexicon.is_short) and has_one_subject(clusters):
+            return torch.zeros_like(clusters)
         always = lexicon.is_broad[names]
         return merge_namesakes(points, scores, clusters, problem.known, tuning, always)
 
@@ -78,11 +83,14 @@ def _initial_clusters(namer: Namer, options: Options) -> tuple[Tensor, Tensor, T
         clusters = hierarchy.cut(min(max(round(k), problem.known, 1), sample.most_categories))
         return move_to_nearest(points, clusters, sample.labels)[0]
 
-    clusters = cut(options.k) if options.k else merged(best_cut(hierarchy, points, scores, tuning))
-    if not options.k and (scale := _GRANULARITY_SCALES.get(options.granularity)):
-        clusters = cut(scale * (int(clusters.max()) + 1))
-        if lexicon.is_users:  # It may have no second name for a subject.
-            clusters = merged(clusters)
+    if options.k:
+        clusters = cut(options.k)
+    else:
+        clusters = split_and_merge(best_cut(hierarchy, points, scores, tuning))
+        if scale := _GRANULARITY_SCALES.get(options.granularity):
+            clusters = cut(scale * (int(clusters.max()) + 1))
+            if lexicon.is_users:  # A user's list may have too few names for the finer clusters.
+                clusters = split_and_merge(clusters)
     centres = F.normalize(cluster_sums(visual[rows], clusters, int(clusters.max()) + 1))
     assignments = nearest(visual, centres).index_copy(0, rows, clusters)
     return visual, assignments.where(problem.unlabelled, problem.labels), names
@@ -91,7 +99,7 @@ def _initial_clusters(namer: Namer, options: Options) -> tuple[Tensor, Tensor, T
 def _candidate_names(namer: Namer, points: Tensor, min_groups: int) -> Tensor:
     """Return the labels and the best names [C] of many small groups of `points` [N, R], sorted."""
     problem, lexicon = namer.problem, namer.lexicon
-    if lexicon.aspect != "subject":
+    if lexicon.aspect != "subject":  # Another aspect, such as the place, has few basic words.
         return (lexicon.is_basic & lexicon.priors.isfinite()).nonzero()[:, 0]
     group_size = namer.tuning.neighbours + 1
     count = max(len(points) // group_size, problem.known, min_groups, _MIN_GROUPS)
@@ -104,12 +112,14 @@ def _refine(namer: Namer, points: Tensor, clusters: Tensor, names: Tensor) -> tu
     """Alternate between choosing each cluster's best of `names` [C], and moving the images."""
     problem = namer.problem
 
-    def name_scores(rows: Tensor) -> Tensor:
-        return namer.tuning.text * namer.scores(problem.embeddings[rows] - namer.offset, best)
+    def score_names(cluster_names: Tensor, rows: Tensor) -> Tensor:
+        centred = problem.embeddings[rows] - namer.offset
+        return namer.tuning.text * namer.scores(centred, cluster_names)
 
     for _ in tqdm(range(_MAX_ROUNDS), "Refining", delay=5, leave=False):
-        best, previous = names[namer.scores(namer.means(clusters), names).argmax(1)], clusters
-        best[: problem.known] = names[: problem.known]
+        cluster_names = names[namer.scores(namer.means(clusters), names).argmax(1)]
+        cluster_names[: problem.known] = names[: problem.known]
+        previous, name_scores = clusters, partial(score_names, cluster_names)
         clusters, scores = move_to_nearest(points, clusters, problem.labels, name_scores)
         if (clusters != previous).float().mean() <= _TOLERANCE:
             break

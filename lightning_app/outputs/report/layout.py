@@ -12,7 +12,8 @@ import torch
 from scipy.spatial import KDTree
 
 MAX_MAP_POINTS = 6000  # Finding their neighbours takes quadratic time.
-_MAX_NEIGHBOURS, _NEGATIVE_SAMPLES = 8, 6  # attract and repel each point in a step
+_MAX_NEIGHBOURS = 8  # that attract each point
+_NEGATIVE_SAMPLES = 6  # random points that repel each point in a step
 _SIMILAR_CATEGORIES = 4
 _STEPS = 150
 _CENTROID_WEIGHT = 0.4  # of the category's centroid, which is added to each image's unit vector
@@ -44,7 +45,7 @@ def layout_map(embeddings: np.ndarray, assignments: np.ndarray) -> Map:
     # The categories are laid out first, so that similar ones end up near each other.
     centroid_positions = _force_layout(_complex_noise(random, len(centroids)), similar, random)
     initial = 2 * centroid_positions[assignments] + 0.3 * _complex_noise(random, len(points))
-    # With more neighbours than a category has images, it would be pulled into the next one.
+    # A category with fewer images than this count would be pulled into the next category.
     count = min(_MAX_NEIGHBOURS, max(len(points) // len(centroids) - 1, 4))
     blended = _l2_normalise(points + _CENTROID_WEIGHT * centroids[assignments])
     positions = _force_layout(initial, _nearest_neighbours(blended, count), random)
