@@ -168,6 +168,6 @@ def test_a_tilde_is_the_home_folder(run, models, monkeypatch):
     found = discover("~/photos", k=3, vocabulary="~/names.txt", labels="~/labels.csv", **models)
     assert "scarlet" in set(found.images.name) <= {"scarlet", *NAMES}
     tagged = tag("~/photos", tree=Path("~/names.txt"), threshold=0, vision_language=model)
-    assert set(tagged.tags.tag) == set(NAMES)
+    assert set(tagged.tags.name) == set(NAMES)
     shutil.move("photos", "moved")
     assert load("~/runs/discover", images="~/moved").embeddings.shape[0] == 12
