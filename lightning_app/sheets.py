@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from lightning_app.errors import InputError, LineError
 from lightning_app.files import read_text
+from lightning_app.strings import as_utf8
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +112,7 @@ def _format_cell(cell: object, is_first: bool) -> str:
         return "" if cell is None else str(cell)
     if _PLAIN.fullmatch(cell):
         return cell
-    cell = cell.encode(errors="backslashreplace").decode()  # a name that is not UTF-8: caf\udce9
+    cell = as_utf8(cell)
     cell = (_FORMULA_IN_FIRST_CELL if is_first else _FORMULA).sub("'", cell)
     # csv.writer cannot be told to quote a cell for holding another separator than its own.
     return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell

@@ -49,3 +49,8 @@ class Strings(Sequence[str]):
 
 def _decode(encoded: bytes) -> str:
     return encoded.decode(errors="surrogatepass")
+
+
+def as_utf8(text: str) -> str:
+    """Escape the bytes of a file's or folder's name that are not UTF-8, which libraries reject."""
+    return text.encode(errors="backslashreplace").decode()

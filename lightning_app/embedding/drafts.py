@@ -15,6 +15,7 @@ from lightning_app.embedding.cache import EmbeddingCache
 from lightning_app.embedding.text import TextEncoder, text_digests
 from lightning_app.files import fingerprint
 from lightning_app.hardware import IS_X86
+from lightning_app.strings import as_utf8
 
 FORMAT_VERSION = 2  # Raise it when drafts are computed in another way.
 MIN_TEXTS = 2000  # Of fewer, too large a share would be encoded exactly afterwards.
@@ -29,6 +30,7 @@ class DraftedTexts:
     """
 
     def __init__(self, encoder: TextEncoder, texts: Sequence[str]) -> None:
+        texts = list(map(as_utf8, texts))
         self._encoder, self._texts = encoder, texts
         self._cache = EmbeddingCache(fingerprint("drafts", encoder.identity, FORMAT_VERSION))
         digests = text_digests(texts)

@@ -16,6 +16,7 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text_tower import StreamedTextTower
 from lightning_app.embedding.weights import calibration_path
 from lightning_app.files import fingerprint
+from lightning_app.strings import as_utf8
 
 
 class TextEncoder:
@@ -35,6 +36,7 @@ class TextEncoder:
         Each batch is cached as it finishes, so an interrupted call loses little. `what` is what the
         progress bar calls the texts.
         """
+        texts = list(map(as_utf8, texts))
         digests = dict(zip(texts, text_digests(texts), strict=True))
         cached = zip(digests, self.cache.get(list(digests.values())), strict=True)
         embeddings = {text: vector for text, vector in cached if vector is not None}

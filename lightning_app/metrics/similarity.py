@@ -12,6 +12,7 @@ from lightning_app.embedding.backbones import quiet_transformers
 from lightning_app.embedding.hub import find_model, loading
 from lightning_app.errors import InputError
 from lightning_app.metrics.semantic import SemanticAccuracy
+from lightning_app.strings import as_utf8
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,8 @@ def embed_names(names: Iterable[str]) -> dict[str, Tensor] | None:
 
     @torch.no_grad()
     def embed(batch: Sequence[str]) -> Tensor:
-        tokens = tokenizer(batch, padding=True, truncation=True, return_tensors="pt")
+        escaped = list(map(as_utf8, batch))
+        tokens = tokenizer(escaped, padding=True, truncation=True, return_tensors="pt")
         states = encoder(**tokens).last_hidden_state
         return F.normalize((states * tokens["attention_mask"][..., None]).sum(1).float())
 

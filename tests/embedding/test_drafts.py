@@ -78,6 +78,12 @@ def test_exact_embeddings_are_preferred_and_drafts_are_never_stored_as_exact(enc
     assert drafts.DraftedTexts(encoder, TEXTS).vectors[5:6].equal(later)
 
 
+def test_a_folders_name_that_is_not_utf8_is_encoded_as_its_escape(encoder):
+    drafted = drafts.DraftedTexts(encoder, ["caf\udce9", "caf\\udce9", *TEXTS]).vectors
+    assert drafted[0].equal(drafted[1])
+    assert encoder(["caf\udce9"]).equal(encoder(["caf\\udce9"]))
+
+
 def test_a_short_list_or_another_model_is_not_drafted(encoder, tiny_clip):
     assert drafts.draft_if_faster(encoder, TEXTS[:99]) is None
     other = TextEncoder(tiny_clip, AUTO)

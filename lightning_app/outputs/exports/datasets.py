@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from lightning_app.data.sources import Source
 from lightning_app.errors import InputError
-from lightning_app.outputs.exports.staging import DataSet, as_utf8, exported_images, staged_export
+from lightning_app.outputs.exports.staging import DataSet, exported_images, staged_export
 from lightning_app.results.run import Scored, Skipped, most_specific
 from lightning_app.sheets import write_csv
+from lightning_app.strings import as_utf8
 
 _UNSAFE_CHARACTERS = re.compile(r'[/\\:*?"<>|\0-\x1f\ud800-\udfff]|^[. ]|[. ]$')
 _WINDOWS_DEVICE = re.compile(r"^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))", re.IGNORECASE)

@@ -18,7 +18,7 @@ from lightning_app.embedding.image import ImageEncoder
 from lightning_app.embedding.processor import PlainProcessor
 from lightning_app.errors import InputError
 from lightning_app.files import staged
-from lightning_app.outputs.exports.staging import as_utf8
+from lightning_app.strings import as_utf8
 
 _OPSET = 20
 _MAX_WEIGHT_BYTES = 1.9e9  # An ONNX file holds 2 GiB.

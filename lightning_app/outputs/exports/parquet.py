@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 
 from lightning_app.data.sources import Source
 from lightning_app.outputs.exports.splits import TRAIN
-from lightning_app.outputs.exports.staging import DataSet, as_utf8, exported_images, staged_export
+from lightning_app.outputs.exports.staging import DataSet, exported_images, staged_export
 from lightning_app.results.run import Skipped
+from lightning_app.strings import as_utf8
 
 # A row group is what the writer holds in memory, and the least that a reader can load.
 _MAX_GROUP_ROWS = 100

@@ -122,8 +122,3 @@ def _read_head(path: Path) -> bytes:
                 head = file.read(SIGNATURE_BYTES)
                 return head + file.read(MAX_BYTES) if is_16_bit_png(head) else head
     return b""
-
-
-def as_utf8(text: str) -> str:
-    """Escape the bytes of a file name that are not UTF-8, which Arrow and FiftyOne reject."""
-    return text.encode(errors="backslashreplace").decode()
