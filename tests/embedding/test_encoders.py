@@ -151,7 +151,7 @@ def test_interrupted_text_encoding_resumes(tiny_siglip, empty_cache, monkeypatch
     with pytest.raises(KeyboardInterrupt):
         encoder(texts)
     assert len(encoder(texts)) == 300
-    assert [text for batch in seen[2:] for text in batch] == texts[len(seen[0]) :]
+    assert [text for batch in seen[2:] for text in batch] == texts[128:]
 
 
 def test_models_that_cannot_be_used_are_explained(tmp_path, tiny_dino):
