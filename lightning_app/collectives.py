@@ -4,6 +4,8 @@ Python objects travel in a process group of their own, in which a rank may wait 
 group gives up after 30 minutes, which one rank may need for its work alone.
 """
 
+import atexit
+import gc
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -21,6 +23,18 @@ _groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # by DDP's group
 def connect() -> None:
     """Connect the ranks while they are still in step, since that step can time out."""
     gather_to_all_ranks([])
+
+
+@atexit.register
+def _disconnect() -> None:
+    """Free the process groups, which waits for their threads to end.
+
+    A thread that frees its last tensor while Python shuts down would abort the process.
+    """
+    if dist.is_initialized():
+        _groups.clear()
+        dist.destroy_process_group()
+        gc.collect()
 
 
 def world_size() -> int:
