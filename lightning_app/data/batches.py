@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
@@ -22,10 +22,10 @@ Collate = Callable[[Iterator[Sample]], Any]
 
 @dataclass
 class Share(IterableDataset):
-    """An iterable dataset of one rank's part of a source. Each item is a collated batch.
+    """An iterable dataset of one rank's part of a source.
 
-    `collate` must exhaust its iterator of samples. Files are read only as it advances, so it need
-    not hold them all in memory.
+    Each item is a batch, as an iterator of samples that must be exhausted before the next item.
+    Files are read only as it advances, so they need not all be in memory.
     """
 
     source: Source
@@ -34,24 +34,16 @@ class Share(IterableDataset):
     ranks: int = 1  # the world size
     workers: int = 0  # data-loading processes of this rank; with 0, it loads its own batches
     seed: int | None = None  # None keeps the source's order.
-    collate: Collate = field(default=list, kw_only=True)
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(self.collate, self._batches())
 
     def loader(self, collate: Collate = list, pin_memory: bool = False) -> DataLoader:
         """Return a data loader whose workers apply `collate` to each batch's samples."""
         return DataLoader(
-            replace(self, collate=collate),
+            self,
             batch_size=None,
             num_workers=self.workers,
-            collate_fn=_unchanged,
+            collate_fn=collate,
             pin_memory=pin_memory,
         )
-
-    def _batches(self) -> Iterator[Iterator[Sample]]:
-        """Yield the current worker's batches, each as a lazy iterator."""
-        raise NotImplementedError
 
     @property
     def _num_readers(self) -> int:
@@ -68,7 +60,7 @@ class RankShare(Share):
     Every sample is read once, without padding, so ranks may have different numbers of batches.
     """
 
-    def _batches(self) -> Iterator[Iterator[Sample]]:
+    def __iter__(self) -> Iterator[Iterator[Sample]]:
         worker = info.id if (info := get_worker_info()) else 0
         if worker == 0 and not self._num_batches:
             yield iter([])  # Lightning raises an error if a rank has no batch.
@@ -126,7 +118,7 @@ class EpochShare(Share):
     start: int = 0
     held_out: frozenset[str] = frozenset()  # These keys are left out, which shortens their batches.
 
-    def _batches(self) -> Iterator[Iterator[Sample]]:
+    def __iter__(self) -> Iterator[Iterator[Sample]]:
         # A DataLoader always takes its first batch from worker 0, so resuming rotates the workers.
         worker_id = info.id if (info := get_worker_info()) else 0
         worker = (self.start + worker_id) % self._num_readers
@@ -156,7 +148,3 @@ class EpochShare(Share):
     @property
     def _steps_per_worker(self) -> int:
         return math.ceil(len(self.source) / (self.ranks * self.batch_size * self._num_readers))
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch

@@ -267,14 +267,14 @@ def test_parts_are_even_and_hold_each_sample_once(shards, tmp_path, parts, seed)
 
 def test_a_ranks_length_is_its_number_of_batches(shards):
     share = RankShare(open_source(str(shards)), batch_size=4, rank=1, ranks=2, workers=0)
-    assert [len(batch) for batch in share] == [4, 2]
+    assert [len(batch) for batch in share.loader()] == [4, 2]
     assert len(share) == 2
 
 
 def test_every_rank_has_a_batch_even_without_images(shards):
     shares = [RankShare(open_source(str(shards)), 4, rank, 16, 0) for rank in range(16)]
-    assert [len(list(share)) for share in shares] == [len(share) for share in shares] == [1] * 16
-    assert sum(len(batch) for share in shares for batch in share) == 11
+    assert [len(list(it.loader())) for it in shares] == [len(it) for it in shares] == [1] * 16
+    assert sum(len(batch) for share in shares for batch in share.loader()) == 11
 
 
 def test_pack_keeps_bytes_and_labels_and_webdataset_reads_it(tmp_path, imagetaxa, picture):
