@@ -1,6 +1,7 @@
 """Expansion of globs, brace patterns and remote folders into paths and URLs."""
 
 import glob
+import os
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatch
@@ -22,8 +23,8 @@ def expand(pattern: str) -> list[Path]:
 
     Every alternative must match something. Of extensions such as `*.{jpg,png}`, one is enough.
     """
-    if Path(pattern).expanduser().exists():
-        return [Path(pattern).expanduser()]
+    if (path := _expand_home(pattern)).exists():
+        return [path]
     if pattern.startswith("pipe:"):
         raise InputError(
             "A `pipe:` command is never run: give the shards' URL itself, such as "
@@ -34,7 +35,7 @@ def expand(pattern: str) -> list[Path]:
     paths: list[Path] = []
     for head in _alternatives(pattern.removesuffix(ending)):
         names = [head + tail for tail in _alternatives(ending)]
-        if not (found := [path for name in names for path in _glob(Path(name).expanduser())]):
+        if not (found := [path for name in names for path in _glob(_expand_home(name))]):
             raise InputError(f"{head}{ending} does not exist: check the path.")
         paths += found
     return paths
@@ -43,6 +44,11 @@ def expand(pattern: str) -> list[Path]:
 def expand_remote(pattern: str) -> list[Url]:
     """Return the shards or Parquet files that a URL names, as `expand` does for a path."""
     return [file for address in _alternatives(pattern) for file in _expand_url(Url(address))]
+
+
+def _expand_home(name: str) -> Path:
+    """Expand `~`. Unlike `Path.expanduser`, keep a name such as `~scan.jpg` that is no user's."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def _alternatives(pattern: str) -> list[str]:

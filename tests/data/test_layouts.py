@@ -183,3 +183,14 @@ def test_a_shard_is_read_beside_a_few_teaser_images(caplog):
 def test_a_photo_is_read_beside_an_archive_that_is_not_a_shard():
     touch("a.jpg", "notes.tar")
     assert keys(".") == ["a.jpg", "notes.tar"]
+
+
+def test_a_tilde_is_the_home_folder_unless_it_starts_a_files_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    touch("home/a/1.jpg", "home/b/2.jpg", "~scan 1.jpg", "./~old scans/3.jpg")
+    assert keys("~/a") == keys("~/a/*.jpg") == ["1.jpg"]
+    assert keys("{~/a,~/b}") == keys("~/{a,b}") == ["a/1.jpg", "b/2.jpg"]
+    assert keys(["~scan 1.jpg", "~old scans"]) == ["~old scans/3.jpg", "~scan 1.jpg"]
+    assert keys("~old scans/*.jpg") == ["3.jpg"]
+    with pytest.raises(InputError, match="does not exist"):
+        open_source("~no such folder")

@@ -87,6 +87,14 @@ def test_a_users_folder_inside_a_data_set_keeps_its_labels():
     assert field("label", "data")["mine/cat/000000000139.jpg"] == "cat"
 
 
+def test_a_subset_may_be_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    mock_ups.stanford_dogs(Path("dogs"))
+    expected = field("label", "dogs:test")
+    assert field("label", "~/dogs:test") == field("label", "~/dogs/test_list.mat") == expected
+    assert read_labels(Path("~/dogs:test")) == expected
+
+
 def test_a_folder_with_a_colon_in_its_name_is_not_a_subset():
     mock_ups.cub(Path("cub"))
     write(Path("cub:train"), {"cat/1.jpg": jpeg(0)})

@@ -38,8 +38,9 @@ def open_subset(name: str) -> ImageFolder | None:
     Keys are relative to the data set's folder. `SUBSET-labelled` and `SUBSET-unlabelled` are the
     two parts of a published GCD split.
     """
+    name = os.path.expanduser(name)  # noqa: PTH111
     if (match := _SUBSET.fullmatch(name)) and is_subset(name):
-        root = Path(match[1]).expanduser()
+        root = Path(match[1])
         if not (layout := _layout_at(root)):
             titles = ", ".join(kind.title for kind in _LAYOUTS)
             raise InputError(
@@ -48,7 +49,7 @@ def open_subset(name: str) -> ImageFolder | None:
             )
         return _open(layout, match[2], match[3])
     if name.endswith((".json", ".mat", ".csv", ".txt")):
-        file = Path(os.path.abspath(os.path.expanduser(name)))  # noqa: PTH100, PTH111
+        file = Path(os.path.abspath(name))  # noqa: PTH100
         for layout in _layouts_around(file.parent):
             for subset, listing in layout.subsets().items():
                 if file in listing.files:
