@@ -35,7 +35,8 @@ class EmbeddingRows(Source):
         count = len(self.embeddings)
         if self.features is not None and len(self.features) != count:
             raise InputError(f"`features` needs a row for each of the {count:,} embeddings.")
-        keys = range(count) if keys is None else keys.tolist() if hasattr(keys, "tolist") else keys
+        keys = range(count) if keys is None else keys
+        keys = keys.tolist() if hasattr(keys, "tolist") else keys  # an array, tensor or Series
         if isinstance(keys, str) or not isinstance(keys, Iterable):
             keys = [keys]
         keys = [key.decode() if isinstance(key, bytes) else str(key) for key in keys]

@@ -206,13 +206,13 @@ def _input_names(names: Collection[str]) -> list[str]:
 
 
 def _is_from_img2dataset(image: Path) -> bool:
-    """Return whether an image is in img2dataset's `files` layout, such as 00000/000000017.jpg.
+    """Return whether an image in a numbered folder is in img2dataset's `files` layout.
 
-    Its folders are numbered shards, not classes.
+    There, as in 00000/000000017.jpg, the folders are shards and not classes.
     """
-    folder = image.absolute().parent
-    if not (folder.name.isdigit() and image.stem.isdigit()):
+    if not image.stem.isdigit():
         return False
+    folder = image.parent
     signs = [folder.with_name(f"{folder.name}_stats.json")]
     if len(folder.name) >= 5:
         signs += [image.with_suffix(".json"), image.with_suffix(".txt")]

@@ -135,7 +135,8 @@ class _Reader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.info.size or 0)[whence]
+        start, current, end = 0, self._position, self._file.info.size or 0
+        self._position = (start, current, end)[whence] + offset
         return self._position
 
     def readinto(self, target: Any) -> int:
