@@ -41,7 +41,7 @@ class Share(IterableDataset):
             self,
             batch_size=None,
             num_workers=self.workers,
-            collate_fn=collate,
+            collate_fn=collate,  # type: ignore[arg-type]  # It gets one item, not a list.
             pin_memory=pin_memory,
         )
 
