@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any, NamedTuple
 
-from lightning_app.data.remote.retries import wait_to_retry, with_retries
+from lightning_app.data.remote.retries import with_retries
 from lightning_app.data.remote.urls import Url
 from lightning_app.errors import InputError
 
@@ -63,17 +63,20 @@ class RemoteFile:
 
     def stream(self, offset: int) -> Iterator[bytes]:
         """Yield the bytes from `offset` to the end. Any progress resets the count of retries."""
-        has_ranges, failures, ends = self.has_ranges, 0, {-1}
-        while True:
-            transfer = self._blocks(offset, failures) if has_ranges else self._whole(offset, ends)
-            try:
-                for chunk in transfer:
-                    yield chunk
-                    offset, failures = offset + len(chunk), 0
-                return
-            except Exception as caught:
-                error, failures = caught, failures + 1
-            wait_to_retry(self.url, error, failures)
+        transfer: Iterator[bytes] | None = None
+        failures, ends = 0, {-1}
+
+        def next_chunk() -> bytes:
+            nonlocal transfer, failures
+            if failures or not transfer:
+                transfer = self._blocks(offset, failures) if ranges else self._whole(offset, ends)
+            failures += 1
+            return next(transfer, b"")
+
+        ranges = self.has_ranges
+        while chunk := with_retries(self.url, next_chunk):
+            yield chunk
+            offset, failures = offset + len(chunk), 0
 
     def _blocks(self, offset: int, failures: int) -> Iterator[bytes]:
         """Request growing blocks. They start smaller after failures, since a cut loses a block."""

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 
 from lightning_app.data.remote.urls import Url
 from lightning_app.errors import InputError
@@ -27,48 +29,48 @@ class UnavailableInputError(InputError):
 
 def with_retries(url: Url, attempt: Callable[[], T]) -> T:
     """Return the result of `attempt`, which makes requests for `url`, or raise `InputError`."""
-    failures = 0
-    while True:
-        try:
-            return attempt()
-        except Exception as caught:  # Each file system has its own error types.
-            error, failures = caught, failures + 1
-        wait_to_retry(url, error, failures)
+
+    attempts = len(WAITS_S) + 1
+
+    def is_transient(error: BaseException) -> bool:
+        return isinstance(error, Exception) and not _permanent_error(url, _original(url, error))
+
+    def wait(state: RetryCallState) -> float:
+        assert state.outcome
+        asked = min(_retry_after(_original(url, state.outcome.exception())), _MAX_WAIT_S)
+        return max(WAITS_S[min(state.attempt_number, len(WAITS_S)) - 1], asked)
+
+    def sleep(seconds: float) -> None:
+        if seconds > max(WAITS_S):
+            log.warning("Waiting %.0f s, as the server of %s asks.", seconds, url)
+        time.sleep(seconds)
+
+    stop, retry = stop_after_attempt(attempts), retry_if_exception(is_transient)
+    try:
+        return Retrying(sleep, stop, wait, retry, reraise=True)(attempt)
+    except Exception as caught:  # Each file system has its own error types.
+        error = _original(url, caught)
+    # This is outside the handler, since the library's error may hold the URL's credentials.
+    raise _permanent_error(url, error) or InputError(
+        f"Reading {url} failed {attempts} times in a row ({_reason(url, error)}): check the URL, "
+        "the server and the connection, then run again."
+    )
 
 
-def wait_to_retry(url: Url, error: Exception, failures: int) -> None:
-    """Wait after this many `failures` in a row, or raise `InputError` to give up.
-
-    Call it outside the `except` block, so that the new error does not hold the library's, which
-    may have the URL's credentials.
-    """
-    error = _original(url, error)
-    _raise_if_permanent(url, error)
-    if failures > len(WAITS_S):
-        raise InputError(
-            f"Reading {url} failed {failures} times in a row ({_reason(url, error)}): check the "
-            "URL, the server and the connection, then run again."
-        )
-    seconds = max(WAITS_S[failures - 1], min(_retry_after(error), _MAX_WAIT_S))
-    if seconds > max(WAITS_S):
-        log.warning("Waiting %.0f s, as the server of %s asks.", seconds, url)
-    time.sleep(seconds)
-
-
-def _original(url: Url, error: Exception) -> Exception:
+def _original(url: Url, error: Any) -> Exception:
     """Return the real error. The HTTP and hub file systems report others as a missing file."""
     if isinstance(error, FileNotFoundError) and isinstance(cause := error.__cause__, Exception):
         return cause if url.is_http or _status(cause) else error
     return error
 
 
-def _raise_if_permanent(url: Url, error: Exception) -> None:
-    """Raise `InputError` if another try would not help."""
+def _permanent_error(url: Url, error: Exception) -> InputError | None:
+    """Return the error to show if another try would not help, or else None."""
     if isinstance(error, InputError):
-        raise error
+        return error
     status, reason = _status(error), _reason(url, error)
     if isinstance(error, FileNotFoundError | IsADirectoryError) or status == HTTPStatus.NOT_FOUND:
-        raise UnavailableInputError(f"{url} does not exist: check the URL.")
+        return UnavailableInputError(f"{url} does not exist: check the URL.")
     is_refused = (
         status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
         or isinstance(error, PermissionError)
@@ -82,9 +84,10 @@ def _raise_if_permanent(url: Url, error: Exception) -> None:
                 "if the data set is gated or private, ask for access on its page, and log in with "
                 "`hf auth login` or set HF_TOKEN."
             )
-        raise UnavailableInputError(f"Access to {url} was refused ({reason}): {advice}")
+        return UnavailableInputError(f"Access to {url} was refused ({reason}): {advice}")
     if status and 400 <= status < 500 and status not in _TRY_LATER:
-        raise UnavailableInputError(f"Cannot read {url} ({reason}): check the URL.")
+        return UnavailableInputError(f"Cannot read {url} ({reason}): check the URL.")
+    return None
 
 
 def _status(error: Exception) -> int | None:
