@@ -14,7 +14,7 @@ from lightning_app.errors import file_error
 from lightning_app.jobs.settings import Settings, help_texts
 from lightning_app.redaction import redact
 
-_NEED_A_FOLDER = {"fresh", "xmp", "dry_run"}  # settings that only the commands have
+_NOT_KEYWORDS = {"fresh", "xmp", "dry_run"}  # They need an output folder, as only commands have.
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound=Settings)
@@ -38,18 +38,15 @@ def takes(settings: type[Settings]) -> Callable[[F], F]:
     """Show a job's settings in a function's signature and docstring, in place of `**settings`."""
 
     def document(function: F) -> F:
-        texts = {
-            name: it for name, it in help_texts(settings).items() if name not in _NEED_A_FOLDER
-        }
-        defaults = {field.name: field.default for field in fields(settings)}
+        texts = {name: it for name, it in help_texts(settings).items() if name not in _NOT_KEYWORDS}
         signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
         own = list(signature.parameters.values())[:-1]
-        added = [inspect.Parameter(name, keyword, default=defaults[name]) for name in texts]
+        added = [inspect.Parameter(it, keyword, default=getattr(settings, it)) for it in texts]
         function.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
-        indents: Any = {"initial_indent": " " * 4, "subsequent_indent": " " * 8}
-        entries = (textwrap.fill(f"{name}: {text}", 96, **indents) for name, text in texts.items())
-        before, _, after = inspect.cleandoc(function.__doc__ or "").partition("\n\nReturns:")
-        function.__doc__ = "\n".join([before, *entries, "", f"Returns:{after}"])
+        wrapper = textwrap.TextWrapper(96, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        entries = "".join("\n" + wrapper.fill(f"{name}: {text}") for name, text in texts.items())
+        before, heading, after = inspect.cleandoc(function.__doc__ or "").partition("\n\nReturns:")
+        function.__doc__ = before + entries + heading + after
         return function
 
     return document
@@ -57,7 +54,7 @@ def takes(settings: type[Settings]) -> Callable[[F], F]:
 
 def settings_from(settings: type[S], keywords: Mapping[str, Any]) -> S:
     """Return a job's settings from a call's keyword arguments."""
-    known = {field.name for field in fields(settings)} - _NEED_A_FOLDER
+    known = {field.name for field in fields(settings)} - _NOT_KEYWORDS
     if unknown := sorted(keywords.keys() - known):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     return settings(**{name: as_setting(name, value) for name, value in keywords.items()})

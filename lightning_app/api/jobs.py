@@ -166,8 +166,13 @@ class Tagger:
         >>> tagger(Path("new.jpg").read_bytes()).tags
     """
 
+    @takes(TagSettings)
     @public_call()
     def __init__(self, **settings: Any) -> None:
+        """Load the models, and encode the tags.
+
+        Args:
+        """
         own = settings_from(TagSettings, settings)
         self._job = TagJob(own, Runtime.create(precision=own.precision))
 

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import Field, asdict, fields, is_dataclass
+from dataclasses import Field, asdict, fields
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -18,7 +18,7 @@ from lightning_app.commands.xmp import print_outcomes
 from lightning_app.files import read_text
 from lightning_app.jobs import settings as job_settings
 from lightning_app.jobs.checkpoints import find_checkpoint
-from lightning_app.jobs.settings import Settings, TreeSettings, help_texts
+from lightning_app.jobs.settings import COUNT, Settings, TreeSettings, help_texts, value_type
 from lightning_app.outputs.fit_folder import results_folder
 
 if TYPE_CHECKING:
@@ -49,8 +49,7 @@ def register(commands: Commands) -> None:
         by_name = {field.name: field for field in fields(settings)}
         alternatives = parser.add_mutually_exclusive_group() if "k" in by_name else parser
         for flag, text in help_texts(settings).items():
-            if not is_dataclass(by_name[flag].type):
-                _add_flag(alternatives if flag in _ALTERNATIVES else parser, by_name[flag], text)
+            _add_flag(alternatives if flag in _ALTERNATIVES else parser, by_name[flag], text)
         parser.set_defaults(run=partial(_run, name), settings=[])
 
 
@@ -61,21 +60,18 @@ def print_result(job: "Job[Any]", summary: str) -> None:
         print_outcomes(job.outcomes, job.settings.dry_run)
 
 
-def _add_flag(parser: Any, field: Field[Any], text: str) -> None:
-    """Add a setting's flag. Its value is None unless it is given."""
-    flag, kinds = field.name.replace("_", "-"), get_args(field.type) or (field.type,)
-    options: dict[str, Any] = {"dest": field.name, "help": text.replace("%", "%%")}
-    if bool in kinds:
-        action = "store_true" if field.default is False else argparse.BooleanOptionalAction
-        options |= {"action": action, "default": None}
-    elif get_origin(field.type) is Literal:
-        options["choices"] = kinds
-    else:
-        is_count = kinds[0] is int and field.default != 0
-        options |= {"type": positive if is_count else kinds[0], "metavar": _METAVARS[kinds[0]]}
-    if field.default not in (None, False, True):
-        options["help"] += f" Default: {field.default}"
-    parser.add_argument(f"--{flag}", **options)
+def _add_flag(parser: Any, setting: Field[Any], text: str) -> None:
+    """Add a setting's flag, if its type has one. Its value is None unless it is given."""
+    flag, kind = f"--{setting.name.replace('_', '-')}", value_type(setting)
+    if kind is not bool and setting.default is not None:
+        text += f" Default: {setting.default}"
+    add = partial(parser.add_argument, flag, default=None, help=text.replace("%", "%%"))
+    if kind is bool:
+        add(action="store_true" if setting.default is False else argparse.BooleanOptionalAction)
+    elif get_origin(kind) is Literal:
+        add(choices=get_args(kind))
+    elif kind in _METAVARS:
+        add(type=positive if setting.metadata == COUNT else kind, metavar=_METAVARS[kind])
 
 
 def _run(command: str, options: argparse.Namespace) -> None:
@@ -86,20 +82,19 @@ def _run(command: str, options: argparse.Namespace) -> None:
     if issubclass(settings_class, TreeSettings) and options.checkpoint is not None:
         values["model.checkpoint"] = str(find_checkpoint(options.checkpoint))  # `last` may change.
     values = trainer.given_values(values, options.settings)
-    own, path = _parse_settings(settings_class, options.settings), trainer.find_config(command)
-    if own is None or _has_several_devices():
+    config_file = trainer.CONFIGS / f"{command}.yaml"
+    parsed = _parse_settings(settings_class, options.settings)
+    if parsed is None or _has_several_devices():
         from lightning_app.commands import engine
 
-        engine.run("predict", [path], values, options.settings)
+        engine.run("predict", [config_file], values, options.settings)
         return
-    config = yaml.safe_load(read_text(path))
-    changes = trainer.nested(values | own)
-    data = {"images": None} | config["data"].get("init_args", {})
-    data |= changes.get("data", {}).get("init_args", {})
-    settings = settings_class(**changes.get("model", {}).get("init_args", {}))
-    out = results_folder(Path(changes.get("out", config["out"])), "predict")
-    config["model"]["init_args"], config["data"]["init_args"] = asdict(settings), data
-    _run_here(resolve_name(job_class), settings, config | {"out": str(out)})
+    bundled = yaml.safe_load(read_text(config_file))
+    config = trainer.nested({"data.images": None} | values | parsed, bundled)
+    settings = settings_class(**config["model"].get("init_args", {}))
+    config["model"]["init_args"] = asdict(settings)
+    config["out"] = str(results_folder(Path(config["out"]), "predict"))
+    _run_here(resolve_name(job_class), settings, config)
 
 
 def _run_here(job_class: type["Job[Any]"], settings: Settings, config: Mapping[str, Any]) -> None:

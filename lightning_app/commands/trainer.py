@@ -73,9 +73,9 @@ def given_values(values: Mapping[str, Any], arguments: Iterable[str]) -> dict[st
     return given
 
 
-def nested(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Convert dotted keys to a nested config, with model and data values under `init_args`."""
-    config: dict[str, Any] = {}
+def nested(values: Mapping[str, Any], config: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Set dotted keys in a config, by default a new one. Model and data go under `init_args`."""
+    config = config or {}
     for key, value in values.items():
         group, dot, name = key.partition(".")
         if not dot:
@@ -83,7 +83,7 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
         elif group == "trainer":
             config.setdefault(group, {})[name] = value
         else:
-            config.setdefault(group, {"init_args": {}})["init_args"][name] = value
+            config.setdefault(group, {}).setdefault("init_args", {})[name] = value
     return config
 
 

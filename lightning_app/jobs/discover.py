@@ -317,7 +317,7 @@ def _read_vocabulary(settings: DiscoverySettings, method: Method) -> Sequence[Ca
 
 
 def _check_k(k: int | None, count: int) -> None:
-    if k is not None and not 1 <= k <= count:
+    if k is not None and k > count:
         raise InputError(
             f"Cannot sort {count:,} images into {k:,} categories: choose a k from 1 to {count:,}."
         )

@@ -1,12 +1,13 @@
 """The settings of each job. Importing them loads no library, so that `--help` is fast.
 
 A field is a flag, a config key, a keyword argument of the Python API and a line of config.yaml.
-Its help is its entry in the docstring.
+Its help is its entry in the docstring. A list, or a group of settings such as `paper`, has only the
+flag `--model.NAME`.
 """
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import Field, dataclass, field, fields, is_dataclass
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
@@ -32,6 +33,7 @@ else:
     NamesFile = LabelsFile = TreeFile = RunPath = MethodName = str
 
 DEFAULT_VERIFIER = "HuggingFaceTB/SmolVLM-500M-Instruct"
+COUNT = {"minimum": 1}  # the metadata of a field that counts something
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +53,8 @@ class Settings:
     cache_regions: bool | None = None
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
+        for setting in fields(self):
+            object.__setattr__(self, setting.name, _checked(setting, getattr(self, setting.name)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +113,7 @@ class DiscoverySettings(SidecarSettings):
         paper: The steps of `method: paper`.
     """
 
-    k: int | None = None
+    k: int | None = field(default=None, metadata=COUNT)
     granularity: Granularity = "normal"
     by: Aspect = "subject"
     vocabulary: NamesFile | None = None
@@ -123,13 +125,12 @@ class DiscoverySettings(SidecarSettings):
     self_supervised: str = DEFAULT_SELF_SUPERVISED
     checkpoint: str | None = None
     seed: int = 0
-    sample_size: int | None = None
+    sample_size: int | None = field(default=None, metadata=COUNT)
     gcd_split: bool = False
     paper: PaperOptions = PaperOptions()  # noqa: RUF009 (frozen)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_positive(sample_size=self.sample_size)
         if self.by != "subject" and (self.vocabulary or self.into):
             raise InputError("`by` has its own names: leave out `vocabulary` and `into`, or `by`.")
         if self.into and (self.k or self.labels or self.vocabulary or self.gcd_split):
@@ -201,13 +202,12 @@ class AnnotationSettings(TreeSettings):
     verify: bool = True
     verifier: str | None = None
     endpoint: str | None = None
-    concurrency: int = 8
-    shard_size: int = 1000
+    concurrency: int = field(default=8, metadata=COUNT)
+    shard_size: int = field(default=1000, metadata=COUNT)
     keep_metadata: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_positive(concurrency=self.concurrency, shard_size=self.shard_size)
         if self.endpoint is not None and self.verifier is None:
             raise InputError("--endpoint needs the name of a model to ask: add --verifier NAME.")
         if self.verifier is not None and not self.verify:
@@ -229,23 +229,24 @@ def check_threshold(threshold: object) -> None:
         raise InputError(f"`threshold` must be a number from 0 to 1, got {threshold!r}.")
 
 
-def _check_positive(**values: int | None) -> None:
-    for name, value in values.items():
-        if value is not None and value < 1:
-            raise InputError(f"`{name}` must be at least 1, got {value}.")
+def value_type(setting: Field[Any]) -> Any:
+    """Return a setting's type, without any `| None`."""
+    return get_args(setting.type)[0] if type(None) in get_args(setting.type) else setting.type
 
 
-def _checked(field: Any, value: Any) -> Any:
+def _checked(setting: Field[Any], value: Any) -> Any:
     """Return a setting's value in its plain type, or raise `InputError` if it cannot be one."""
-    name, kinds = field.name, get_args(field.type) or (field.type,)
+    name, kind = setting.name, value_type(setting)
     if value is None:
-        return field.default if type(None) not in kinds and field.default is not None else None
-    if get_origin(field.type) is Literal and value not in kinds:
-        raise InputError(f"There is no {name} {value!r}: choose from {', '.join(kinds)}.")
-    if int in kinds:
+        return None if type(None) in get_args(setting.type) else setting.default
+    if get_origin(kind) is Literal and value not in get_args(kind):
+        raise InputError(f"There is no {name} {value!r}: choose from {', '.join(get_args(kind))}.")
+    if kind is int:
         if not isinstance(value, Integral):
             raise InputError(f"`{name}` must be a whole number, got {value!r}.")
+        if setting.metadata == COUNT and int(value) < 1:
+            raise InputError(f"`{name}` must be at least 1, got {value}.")
         return int(value)
-    if field.type is PaperOptions and isinstance(value, Mapping):
-        return PaperOptions(**value)
+    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, Mapping):
+        return kind(**value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value

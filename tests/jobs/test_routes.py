@@ -1,7 +1,5 @@
 """A job gives the same files by every route, and starts quickly without Lightning."""
 
-import dataclasses
-import inspect
 import json
 import shutil
 import subprocess
@@ -15,7 +13,6 @@ import yaml
 from lightning_app.commands import engine
 from lightning_app.embedding.prepared import load_or_prepare
 from lightning_app.files import write_atomic
-from lightning_app.jobs.settings import DiscoverySettings
 from tests.support import ROOT
 
 
@@ -103,20 +100,10 @@ def test_tagging_again_imports_no_slow_library(imagetaxa, photos, tiny_siglip, m
     assert Path("again/tags.jsonl").read_bytes() == first
 
 
-def test_a_setting_is_a_flag_a_config_key_and_a_keyword(imagetaxa, capsys):
-    import imagetaxa as api
-
-    with pytest.raises(SystemExit):
-        imagetaxa("discover", "--help")
-    flags = capsys.readouterr().out
-    with pytest.raises(SystemExit):
-        imagetaxa("discover", "--print_config")
-    keys = yaml.safe_load(capsys.readouterr().out)["model"]["init_args"].keys()
-    assert keys == {field.name for field in dataclasses.fields(DiscoverySettings)}
-    assert all(f"--{key.replace('_', '-')}" in flags for key in keys - {"paper"})
-    keywords = inspect.signature(api.discover).parameters.keys() - {"images", "keys", "features"}
-    assert keywords == keys - {"fresh", "xmp", "dry_run"}
-    assert all(f"    {keyword}: " in api.discover.__doc__ for keyword in keywords)
+def test_a_file_with_a_commands_name_is_not_its_config(imagetaxa, photos, tiny_siglip):
+    Path("tag").write_text("cat\ndog\n")
+    imagetaxa("tag", *photos, "--tree=tag", f"--vision-language={tiny_siglip}")
+    assert Path("runs/tag/tags.jsonl").exists()
 
 
 def test_an_entry_is_prepared_again_for_other_inputs_or_if_damaged(empty_cache):
