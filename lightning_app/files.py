@@ -33,6 +33,11 @@ _LOCK_TIMEOUT_S = 600
 _held_locks: set[tuple[int, Path]] = set()  # by thread and folder
 
 
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """Return a path that the user gave, with `~` as the home folder."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's method fails on `~draft.jpg`.)
+
+
 def cache_folder() -> Path:
     """Return `$IMAGETAXA_CACHE`, or else the user's cache folder. It is safe to delete."""
     return Path(os.environ.get("IMAGETAXA_CACHE") or platformdirs.user_cache_dir("imagetaxa"))

@@ -21,6 +21,7 @@ from lightning_app.data.remote import is_url
 from lightning_app.data.shards import is_shard
 from lightning_app.data.sources import Source, open_source
 from lightning_app.errors import InputError
+from lightning_app.files import user_path
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import normalise
 from lightning_app.taxonomy.words.vocabulary import distinct
@@ -52,9 +53,9 @@ def _open(images: Any) -> Source:
     gets its position.
     """
     if isinstance(images, str | os.PathLike):
-        path = Path(images).expanduser()
-        if is_url(images) or path.suffix.lower() in SUFFIXES or not path.is_file():
-            return open_source(_absolute(images))
+        name = absolute(images)
+        if is_url(name) or Path(name).suffix.lower() in SUFFIXES or not Path(name).is_file():
+            return open_source(name)
     # Iterating over a table or a dict yields its keys, which could be mistaken for paths.
     is_list = isinstance(images, Iterable) and not isinstance(
         images, str | pd.DataFrame | Mapping | bytes | bytearray | memoryview
@@ -63,10 +64,10 @@ def _open(images: Any) -> Source:
         is_list = images.ndim > 3
     listed = dict(starmap(_with_key, enumerate(images if is_list else [images])))
     if any(map(is_url, listed)):
-        return open_source(list(map(_absolute, listed)))
+        return open_source(list(map(absolute, listed)))
     matches = {key: found for key, it in listed.items() if (found := _matches(key, it))}
     if listed and all(key in matches or is_shard(key) or is_parquet(key) for key in listed):
-        return open_source(list(map(_absolute, listed)))
+        return open_source(list(map(absolute, listed)))
     expanded: dict[str, Path | Image.Image | bytes] = {}
     for key, image in listed.items():
         expanded |= _files_in(matches[key]) if key in matches else {key: image}
@@ -76,7 +77,7 @@ def _open(images: Any) -> Source:
 def _with_key(position: int, image: Any) -> tuple[str, Path | Image.Image | bytes]:
     """Return the key of an image in a list, and the image in a form that `Listed` takes."""
     if isinstance(image, str | os.PathLike):
-        return str(os.fspath(image)), Path(_absolute(image))
+        return str(os.fspath(image)), Path(absolute(image))
     if isinstance(image, Image.Image):
         return str(position), image
     if isinstance(image, bytes | bytearray | memoryview):
@@ -93,7 +94,7 @@ def _matches(key: str, image: object) -> list[Path]:
     """Return what a listed folder or pattern names. A file, even a missing one, gives nothing."""
     if isinstance(image, Path) and not os.path.isfile(image):  # noqa: PTH113 (is_file can raise.)
         with suppress(InputError, OSError):
-            return [path for path in expand(key) if path.is_dir() or path != Path(key).expanduser()]
+            return [path for path in expand(key) if path.is_dir() or path.absolute() != image]
     return []
 
 
@@ -144,11 +145,9 @@ def _as_numpy(array: Any) -> Any:
 
 
 def as_setting(name: str, given: Any) -> Any:
-    """Convert a keyword argument that names a file, or is a list or a mapping in its place."""
-    if name not in ("labels", "vocabulary", "tree") or given is None:
+    """Convert a list or a mapping that a keyword argument gives in place of a file."""
+    if name not in ("labels", "vocabulary", "tree") or isinstance(given, str | os.PathLike | None):
         return given
-    if isinstance(given, str | os.PathLike):
-        return os.path.expanduser(given)  # noqa: PTH111
     if name == "labels":
         return _labels(given)
     listed = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else []
@@ -170,8 +169,8 @@ def _labels(given: Any) -> dict[str, str]:
     return {key: name for key, name in present.items() if normalise(name)}
 
 
-def _absolute(path: File) -> str:
+def absolute(path: File) -> str:
     """Make a path absolute, so that exports still work after the caller changes directory."""
     if is_url(path) or (str(path).startswith("pipe:") and not Path(path).exists()):
         return str(path)
-    return str(Path(path).expanduser().absolute())
+    return str(user_path(path).absolute())

@@ -15,6 +15,7 @@ from lightning_app.api.results import MODEL_SETTINGS, Audit, Categories, Tags
 from lightning_app.discovery.catalogue import Classifier
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
+from lightning_app.files import user_path
 from lightning_app.jobs.audit import AuditJob
 from lightning_app.jobs.discover import DiscoveryJob
 from lightning_app.jobs.job import run_job
@@ -116,7 +117,7 @@ class Catalogue:
         """Write catalogue.npz in `folder`, for `Catalogue(folder)` or `discover --into`."""
         models = {name: getattr(self._job.settings, name) for name in MODEL_SETTINGS}
         names = {name: _model_name(model) for name, model in models.items() if model}
-        with staged_results(Path(folder).expanduser()) as stage:
+        with staged_results(user_path(folder)) as stage:
             replace(self._classifier, model_names=names).save(stage)
 
     def __repr__(self) -> str:
@@ -244,7 +245,7 @@ def _earlier_run(earlier: File | Categories) -> dict[str, Any]:
         earlier = earlier._folder
     if not isinstance(earlier, str | os.PathLike):
         raise InputError("Give a result of `discover`, or the folder that it wrote.")
-    folder, models = RunFolder(Path(earlier).expanduser()), {}
+    folder, models = RunFolder(user_path(earlier)), {}
     # Without a config, the default models are still checked against the catalogue's digests.
     with suppress(InputError):
         stored = folder.settings

@@ -14,7 +14,7 @@ import torch
 
 from lightning_app.api.calls import public_call
 from lightning_app.api.edits import edited_categories, edited_tags
-from lightning_app.api.inputs import File
+from lightning_app.api.inputs import File, absolute
 from lightning_app.curation.audit import AuditResult, Finding
 from lightning_app.data.digests import pictures_in
 from lightning_app.data.embedding_rows import EmbeddingRows
@@ -23,6 +23,7 @@ from lightning_app.data.sources import Source
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
+from lightning_app.files import user_path
 from lightning_app.jobs.discover import DiscoveryJob
 from lightning_app.jobs.settings import DiscoverySettings
 from lightning_app.jobs.stored_runs import embed_all, embed_run
@@ -183,7 +184,7 @@ class _Results(ABC):
         options: ExportOptions,
     ) -> pd.DataFrame:
         selection, source = Selection(**options), self._images()
-        check_new_folder(folder := Path(out).expanduser())
+        check_new_folder(folder := user_path(out))
         data = select(self._to_export(), selection, lambda: self._embedded)
         return _skipped_frame(write(data, source, folder))
 
@@ -345,9 +346,8 @@ def load(run: File, images: File | None = None) -> Categories | Tags:
     Raises:
         InputError: If the folder holds no such run, or `images` holds none of its images.
     """
-    path = Path(run).expanduser().absolute()
-    moved_to = str(Path(images).expanduser().absolute()) if images else None
-    folder, source = RunFolder(path, moved_to), None
+    path = user_path(run).absolute()
+    folder, source = RunFolder(path, absolute(images) if images else None), None
     if folder.state.command == "audit":
         raise InputError(f"{run} is an audit: read its findings.csv.")
     try:

@@ -18,7 +18,7 @@ from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.embedding.hub import DEFAULT_VISION_LANGUAGE, Pretrained, find_model
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
-from lightning_app.files import cache_folder
+from lightning_app.files import cache_folder, user_path
 from lightning_app.outputs.own_names import read_own_names
 
 
@@ -73,7 +73,7 @@ def search(
     model = find_model(os.fspath(vision_language or DEFAULT_VISION_LANGUAGE))
     searcher = _searcher(model, Runtime.create(), cache_folder())
     if text is not None:
-        runs = [Path(run).expanduser()] if run else []
+        runs = [user_path(run)] if run else []
         names = {} if isinstance(source, EmbeddingRows) else read_own_names(runs)
         query = Query.of(text, searcher.embed_text, names)
     elif len(example := inputs.source([like])) == 1:

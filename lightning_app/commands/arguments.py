@@ -1,10 +1,10 @@
 """Arguments that several commands share."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from lightning_app.embedding.defaults import DEFAULT_VISION_LANGUAGE
+from lightning_app.files import user_path
 
 Commands = Any  # What add_subparsers returns. Its type is private in argparse.
 
@@ -30,7 +30,7 @@ def add_images(parser: argparse.ArgumentParser) -> None:
 def add_run(parser: argparse.ArgumentParser, more_help: str = "") -> None:
     """Add the `RUN` argument of a command that takes a finished run."""
     text = f"a folder that `discover`, `tag` or `audit` wrote{more_help}"
-    parser.add_argument("folder", type=Path, metavar="RUN", help=text)
+    parser.add_argument("folder", type=user_path, metavar="RUN", help=text)
 
 
 def add_moved_images(parser: argparse.ArgumentParser) -> None:

@@ -1,10 +1,10 @@
 """`imagetaxa correct`: apply a file of decisions to a run."""
 
 import argparse
-from pathlib import Path
 
 from lightning_app.commands.arguments import Commands, add_moved_images, add_run
 from lightning_app.commands.export import write_sidecars
+from lightning_app.files import user_path
 
 
 def register(commands: Commands) -> None:
@@ -18,7 +18,7 @@ def register(commands: Commands) -> None:
     add_run(parser)
     parser.add_argument(
         "file",
-        type=Path,
+        type=user_path,
         metavar="FILE",
         help="the file that its report saved, or a CSV of key,name",
     )

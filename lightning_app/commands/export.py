@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from lightning_app.commands.arguments import Commands, add_keep_metadata, add_moved_images, add_run
 from lightning_app.commands.xmp import print_outcomes
 from lightning_app.errors import InputError
-from lightning_app.files import write_atomic
+from lightning_app.files import user_path, write_atomic
 
 if TYPE_CHECKING:
     from lightning_app.outputs.exports.embeddings import RunVectors
@@ -31,7 +31,7 @@ def register(commands: Commands) -> None:
     add_run(parser, ", or for onnx a checkpoint")
     parser.add_argument("--format", choices=_FORMATS, required=True)
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="a new folder, for all formats but xmp"
+        "--out", type=user_path, metavar="DIR", help="a new folder, for all formats but xmp"
     )
     add_moved_images(parser)
     parser.add_argument(

@@ -15,7 +15,7 @@ import yaml
 from lightning_app.commands import trainer
 from lightning_app.commands.arguments import Commands, add_images, positive
 from lightning_app.commands.xmp import print_outcomes
-from lightning_app.files import read_text
+from lightning_app.files import read_text, user_path
 from lightning_app.jobs import settings as job_settings
 from lightning_app.jobs.checkpoints import find_checkpoint
 from lightning_app.jobs.settings import COUNT, Settings, TreeSettings, help_texts, value_type
@@ -78,7 +78,10 @@ def _run(command: str, options: argparse.Namespace) -> None:
     """Run a job in this process or, for several devices or a Trainer's settings, in Lightning."""
     settings_class, job_class = _JOBS[command]
     values = {f"model.{it.name}": getattr(options, it.name, None) for it in fields(settings_class)}
-    values |= {"data.images": options.images or None, "out": options.out}
+    values |= {
+        "data.images": options.images or None,
+        "out": options.out and str(user_path(options.out)),
+    }
     if issubclass(settings_class, TreeSettings) and options.checkpoint is not None:
         values["model.checkpoint"] = str(find_checkpoint(options.checkpoint))  # `last` may change.
     values = trainer.given_values(values, options.settings)

@@ -3,10 +3,10 @@
 import argparse
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from lightning_app.commands.arguments import Commands, add_keep_metadata, positive
 from lightning_app.errors import InputError
+from lightning_app.files import user_path
 from lightning_app.outputs.results_folder import staged_results
 
 _SPLIT_FILE = "gcd-labels.csv"
@@ -20,7 +20,9 @@ def register(commands: Commands) -> None:
         "sub-folder becomes its label. A public data set keeps its labels, tags and captions.",
     )
     parser.add_argument("images", nargs="+", metavar="IMAGES", help="images, or shards to repack")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the output folder")
+    parser.add_argument(
+        "--out", type=user_path, required=True, metavar="DIR", help="the output folder"
+    )
     parser.add_argument(
         "--shard-size",
         type=positive,

@@ -2,10 +2,10 @@
 
 import argparse
 from collections.abc import Mapping
-from pathlib import Path
 
 from lightning_app.commands.arguments import Commands
 from lightning_app.errors import InputError
+from lightning_app.files import user_path
 
 
 def register(commands: Commands) -> None:
@@ -17,7 +17,7 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument(
         "predictions",
-        type=Path,
+        type=user_path,
         metavar="FILE",
         help="for discovery, a CSV of key,name; for tagging, a tags.jsonl or a CSV with the header "
         "key,tag,score",
@@ -25,18 +25,17 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "images", nargs="+", metavar="IMAGES", help="the images, with their true labels or tags"
     )
+    file = {"type": user_path, "metavar": "FILE"}
     discovery = parser.add_argument_group("discovery")
     discovery.add_argument(
-        "--labels",
-        metavar="FILE",
-        help="the labels that the method was given, which are not scored",
+        "--labels", **file, help="the labels that the method was given, which are not scored"
     )
     discovery.add_argument(
-        "--vocabulary", metavar="FILE", help="the method's names, to warn of missing true names"
+        "--vocabulary", **file, help="the method's names, to warn of missing true names"
     )
     tagging = parser.add_argument_group("tagging")
     tagging.add_argument(
-        "--tree", metavar="FILE", help="a tree or a list of tags (default: the images' true tags)"
+        "--tree", **file, help="a tree or a list of tags (default: the images' true tags)"
     )
     tagging.add_argument(
         "--threshold",
@@ -44,7 +43,9 @@ def register(commands: Commands) -> None:
         metavar="T",
         help="the score at which a tag counts as predicted (default: 0.5)",
     )
-    parser.add_argument("--out", type=Path, metavar="DIR", help="also write metrics.json there")
+    parser.add_argument(
+        "--out", type=user_path, metavar="DIR", help="also write metrics.json there"
+    )
     parser.set_defaults(run=_score)
 
 
@@ -75,7 +76,7 @@ def _metrics(options: argparse.Namespace) -> Mapping[str, float | None]:
                 f"{file} holds names, not tags: leave out --tree and --threshold, or give it the "
                 "header key,tag,score."
             )
-        labels = read_labels(Path(options.labels)) if options.labels else {}
+        labels = read_labels(options.labels) if options.labels else {}
         vocabulary = load_vocabulary(options.vocabulary, True) if options.vocabulary else None
         return score_names(read_labels(file), open_source(options.images), labels, vocabulary)
     if options.labels or options.vocabulary:

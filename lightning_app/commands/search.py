@@ -10,6 +10,7 @@ from pathlib import Path
 from lightning_app.commands.arguments import Commands, add_vision_language, positive
 from lightning_app.commands.output import print_lines
 from lightning_app.errors import InputError
+from lightning_app.files import user_path
 from lightning_app.sheets import format_row
 
 _EXAMPLE = 'imagetaxa search photos/ "a dog on a beach"'
@@ -37,7 +38,7 @@ def register(commands: Commands) -> None:
         "--run",
         dest="runs",
         action="append",
-        type=Path,
+        type=user_path,
         metavar="DIR",
         help="a run whose names and tags you gave (default: runs/discover and runs/tag)",
     )
@@ -65,7 +66,7 @@ def _search(options: argparse.Namespace) -> None:
     source = open_source(patterns)
     searcher = Searcher(options.vision_language, Runtime.create())
     if text is None:
-        example = Listed({options.like: Path(options.like).expanduser()})
+        example = Listed({options.like: user_path(options.like)})
         query = Query(searcher.embed_example(example))
     else:
         query = Query.of(text, searcher.embed_text, read_own_names(options.runs or ()))

@@ -10,7 +10,7 @@ from typing import Any
 
 from lightning_app.commands.arguments import Commands
 from lightning_app.errors import InputError
-from lightning_app.files import read_text
+from lightning_app.files import read_text, user_path
 from lightning_app.jobs.checkpoints import find_checkpoint, remember_fit
 from lightning_app.outputs.fit_folder import NEXT_CONFIG, config_of
 from lightning_app.outputs.results_folder import is_result
@@ -89,7 +89,7 @@ def nested(values: Mapping[str, Any], config: dict[str, Any] | None = None) -> d
 
 def find_config(name: str) -> Path:
     """Return the path of a config, given a file or a bundled name with or without `.yaml`."""
-    for path in (Path(name), CONFIGS / name, CONFIGS / f"{name}.yaml"):
+    for path in (user_path(name), CONFIGS / name, CONFIGS / f"{name}.yaml"):
         if path.is_file():
             return path
     raise InputError(f"Config {name} not found: give a YAML file, or a bundled one (see --help).")
@@ -119,7 +119,7 @@ def _run(options: argparse.Namespace) -> None:
             if loop != "fit":
                 settings = [*_overrides_after_fit(loop, config, settings), *settings]
     if options.out is not None:
-        values["out"] = options.out
+        values["out"] = str(user_path(options.out))
     if loop == "fit" and "out" in values:
         remember_fit(values["out"])
     given = given_values(values, [*map(str, configs), *settings])

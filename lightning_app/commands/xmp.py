@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from lightning_app.commands.arguments import Commands
 from lightning_app.errors import InputError
+from lightning_app.files import user_path
 
 if TYPE_CHECKING:
     from lightning_app.outputs.xmp.sidecars import Outcome
@@ -79,7 +80,7 @@ def _find_sidecars(images: list[str]) -> list[Path]:
     from lightning_app.outputs.keywords import require_files
     from lightning_app.outputs.xmp import places
 
-    folders = {name: path for name in images if (path := Path(name).expanduser()).is_dir()}
+    folders = {name: path for name in images if (path := user_path(name)).is_dir()}
     found = [sidecar for folder in folders.values() for sidecar in places.find_sidecars(folder)]
     if others := [name for name in images if name not in folders]:
         files = require_files(open_source(others)).values()

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from lightning_app.errors import InputError
-from lightning_app.files import cache_folder, write_atomic
+from lightning_app.files import cache_folder, user_path, write_atomic
 
 
 def find_checkpoint(name: str) -> Path:
@@ -14,8 +14,8 @@ def find_checkpoint(name: str) -> Path:
     `last` is the newest last.ckpt under runs/, or in the output folder of the latest `fit` that was
     started from the current folder.
     """
-    if Path(name).expanduser().is_file():
-        return Path(name).expanduser()
+    if (file := user_path(name)).is_file():
+        return file
     if name != "last":
         raise InputError(f"There is no checkpoint {name}: name a .ckpt file, or `last`.")
     found = [*Path("runs").glob("**/last.ckpt")]

@@ -249,4 +249,5 @@ def _checked(setting: Field[Any], value: Any) -> Any:
         return int(value)
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, Mapping):
         return kind(**value)
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    # It stays a string, since it may be a URL or a model's hub name.
+    return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value  # noqa: PTH111

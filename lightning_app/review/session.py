@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Integral
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lightning_app.errors import InputError
-from lightning_app.files import folder_lock
+from lightning_app.files import folder_lock, user_path
 from lightning_app.jobs.stored_runs import embed_all, encoders_of, with_points
 from lightning_app.outputs.correcting import rewrite
 from lightning_app.outputs.locating import Images
@@ -48,7 +47,7 @@ class Review:
     results: Run
 
     def __init__(self, run: str | PathLike[str], images: Images | PathLike[str] = None) -> None:
-        self._path = Path(run).expanduser().absolute()
+        self._path = user_path(run).absolute()
         self._images = str(images) if isinstance(images, PathLike) else images
         if (command := RunFolder(self._path).state.command) != "discover":
             raise InputError(f"`{command}` wrote {run}: name a folder that `discover` wrote.")

@@ -171,3 +171,21 @@ def test_a_tilde_is_the_home_folder(run, models, monkeypatch):
     assert set(tagged.tags.name) == set(NAMES)
     shutil.move("photos", "moved")
     assert load("~/runs/discover", images="~/moved").embeddings.shape[0] == 12
+
+
+def test_a_flag_may_have_a_tilde_that_the_shell_leaves(run, imagetaxa, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(Path.cwd()))
+    run("tag", "photos", "--tree=~/names.txt", "--out=~/tagged")
+    imagetaxa("export", "~/tagged", "--format=fiftyone", "--out=~/set")
+    imagetaxa("score", "~/tagged/tags.jsonl", "photos", "--tree=~/names.txt", "--out=~/scored")
+    imagetaxa("pack", "photos", "--out=~/shards")
+    assert all(Path(name).is_dir() for name in ("tagged", "set", "scored", "shards"))
+    assert not Path("~").exists()
+
+
+def test_a_file_name_may_start_with_a_tilde(models):
+    shutil.copy("photos/red/0.png", "~draft.png")
+    for images in ("~draft.png", ["~draft.png"]):
+        tagged = tag(images, tree=NAMES, vision_language=models["vision_language"])
+        assert tagged.keys == ["~draft.png"]
