@@ -17,7 +17,7 @@ from scipy.special import softmax
 from torch import Tensor
 from tqdm import tqdm
 
-from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums
+from lightning_app.vectors.kmeans import UNLABELLED, cluster_members, cluster_sums
 from lightning_app.vectors.neighbours import best_matches
 from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, in_chunks, shuffled_rows
 
@@ -149,18 +149,14 @@ def _visual_evidence(
 
     shuffled = shuffled_rows(len(points))
     shuffled = shuffled[trusted[shuffled]]
-    members, queries = _by_class(classes[shuffled], count), _by_class(candidates.flatten(), count)
+    members = cluster_members(classes[shuffled], count)
+    queries = cluster_members(candidates.flatten(), count)
     for number in tqdm(range(count), "Checking labels", delay=5, leave=False):
         exemplars = shuffled[members[number][:_MAX_EXEMPLARS]]
         for cells in queries[number].split(CHUNK_ROWS):
             nearest = _nearest_similarity(points, cells // (rivals + 1), exemplars)
             evidence.view(-1, 2)[cells, 1] = nearest
     return candidates, evidence
-
-
-def _by_class(classes: Tensor, count: int) -> tuple[Tensor, ...]:
-    """Return the positions in `classes` of each of `count` classes."""
-    return classes.argsort(stable=True).split(classes.bincount(minlength=count).tolist())
 
 
 def _nearest_similarity(points: Tensor, rows: Tensor, exemplars: Tensor) -> Tensor:

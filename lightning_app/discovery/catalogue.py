@@ -19,7 +19,7 @@ from torch import Tensor
 from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.outliers import OUTLIER_RATIO, counted_rows
 from lightning_app.discovery.problem import Lexicon, Problem
-from lightning_app.discovery.refine import TEMPERATURE, cosine_to_own_cluster
+from lightning_app.discovery.refine import cosine_to_own_cluster
 from lightning_app.discovery.space import Space, choose_sample
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.errors import InputError, check_version
@@ -31,8 +31,8 @@ from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, in_chunks
 FILE = "catalogue.npz"
 _UNCORRECTED_FILE = "catalogue.uncorrected.npz"  # its name in a run that 0.1.0 corrected
 FORMAT_VERSION = 1
-# The arrays' names in the file. `homes` holds the field `assignments`.
-_ARRAYS = ("centres", "names", "least_fit", "seen", "homes", "scores", "outliers")
+_ARRAYS = ("centres", "names", "least_fit", "seen", "assignments", "scores", "outliers")
+_NAMES_IN_FILE = {it: it for it in _ARRAYS} | {"assignments": "homes"}
 _TEXTS = ("name", "synset", "definition", "confidence", "runners_up")
 
 
@@ -71,15 +71,14 @@ class Classifier:
     @classmethod
     def fit(cls, problem: Problem, run: Run, tuning: Tuning) -> Self:
         """Build the classifier of a method's result. It has no `models` yet."""
-        sample = choose_sample(problem, 0, 0)
-        space = Space.fit(problem.embeddings[sample], problem.features[sample], tuning)
+        space = Space.fit(problem.views, choose_sample(problem, 0, 0), tuning)
         names = space.image_mean.new_zeros(len(run.labels), len(space.image_mean) + 1)
         if tuning.text:
             tuning = problem.lexicon.adapt(tuning)
             vectors, priors = _name_vectors(problem.lexicon, run.labels)
             biases = priors - vectors @ (tuning.centring * problem.embeddings.mean)
             names = tuning.text * torch.cat([vectors, biases[:, None]], 1)
-        return cls._of(problem.embeddings, problem.features, run, space, names)
+        return cls._of(problem.views, run, space, names)
 
     def refit(self, images: EmbeddedImages, run: Run, space: Space | None = None) -> Self:
         """Return a classifier of other categories: those that `run` gives to `images`.
@@ -87,25 +86,24 @@ class Classifier:
         A user's name may mean nothing to the text model. So a category that this classifier lacks
         is scored by whichever of this one's names fits its images best.
         """
-        embeddings, features = images.views
-        means = cluster_means(embeddings, torch.from_numpy(run.assignments).long(), len(run.labels))
+        embeddings, assignments = UnitRows(images.embeddings), torch.from_numpy(run.assignments)
+        means = cluster_means(embeddings, assignments.long(), len(run.labels))
         best = self._name_scores(means).argmax(1).tolist()
         own = {label.name: row for row, label in enumerate(self.categories)}
         rows = [own.get(label.name, row) for label, row in zip(run.labels, best, strict=True)]
-        classifier = self._of(embeddings, features, run, space or self.space, self.names[rows])
+        classifier = self._of(images.views, run, space or self.space, self.names[rows])
         return replace(classifier, models=self.models)
 
     @classmethod
-    def _of(
-        cls, embeddings: UnitRows, features: UnitRows, run: Run, space: Space, names: Tensor
-    ) -> Self:
-        points, assignments = space(embeddings, features), torch.from_numpy(run.assignments).long()
+    def _of(cls, views: Sequence[UnitRows], run: Run, space: Space, names: Tensor) -> Self:
+        """Build a classifier on the CPU, given the embeddings and the features of a run."""
+        points, assignments = space(*views), torch.from_numpy(run.assignments).long()
         clusters = assignments.to(points.device)
-        counted = counted_rows([embeddings, features], clusters, run.typicality)
+        counted = counted_rows(views, clusters, run.typicality)
         points, clusters = points[counted], clusters[counted]
         sums = cluster_sums(points, clusters, len(run.labels))
         least_fit = OUTLIER_RATIO * cosine_to_own_cluster(points, clusters, sums).median()
-        seen, order = _hashes(embeddings.raw.cpu()).sort(stable=True)
+        seen, order = _hashes(views[0].raw.cpu()).sort(stable=True)
         scores, outliers = torch.from_numpy(run.scores.data).float(), torch.from_numpy(run.outliers)
         fitted = F.normalize(sums).cpu(), names.cpu(), least_fit.cpu()
         space = Space(*(part.cpu() for part in space))
@@ -141,7 +139,8 @@ class Classifier:
         return self._probabilities(F.normalize(centred @ self.space.projection), units)
 
     def _probabilities(self, points: Tensor, units: Tensor) -> Tensor:
-        return ((points @ self.centres.T + self._name_scores(units)) / TEMPERATURE).softmax(1)
+        scores = points @ self.centres.T + self._name_scores(units)
+        return (scores / Tuning.temperature).softmax(1)
 
     def _name_scores(self, embeddings: Tensor) -> Tensor:
         return F.linear(embeddings, self.names[:, :-1], self.names[:, -1])
@@ -151,9 +150,8 @@ class Classifier:
         texts = [{name: getattr(label, name) for name in _TEXTS} for label in self.categories]
         header = {"version": FORMAT_VERSION, "models": self.models, "categories": texts}
         header["model_names"] = self.model_names
-        arrays = self.space._asdict() | {
-            name: getattr(self, "assignments" if name == "homes" else name) for name in _ARRAYS
-        }
+        arrays = {name: getattr(self, own) for own, name in _NAMES_IN_FILE.items()}
+        arrays = self.space._asdict() | arrays
         np.savez(folder / FILE, header=json.dumps(header).encode(), **arrays)
 
     @classmethod
@@ -164,15 +162,15 @@ class Classifier:
             with np.load(path) as file:
                 header = json.loads(file["header"].item())
                 check_version(folder, header["version"], FORMAT_VERSION)
-                arrays = [torch.from_numpy(file[name]) for name in (*Space._fields, *_ARRAYS)]
+                space = Space(*(torch.from_numpy(file[name]) for name in Space._fields))
+                arrays = [torch.from_numpy(file[name]) for name in _NAMES_IN_FILE.values()]
         except (FileNotFoundError, NotADirectoryError, BadZipFile, EOFError, KeyError, ValueError):
             raise InputError(
                 f"{folder / FILE} is missing or damaged: give a folder that `discover` wrote."
             ) from None
         categories = [Label(*(texts[name] for name in _TEXTS)) for texts in header["categories"]]
-        split = len(Space._fields)
-        space, names = Space(*arrays[:split]), header.get("model_names", {})
-        return cls(header["models"], categories, space, *arrays[split:], model_names=names)
+        model_names = header.get("model_names", {})
+        return cls(header["models"], categories, space, *arrays, model_names=model_names)
 
 
 def _name_vectors(lexicon: Lexicon, categories: Sequence[Label]) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,7 @@ from lightning_app.discovery.tuning import Tuning
 from lightning_app.results.labels import Label
 from lightning_app.results.run import Run
 from lightning_app.taxonomy.wordnet import synset_id
+from lightning_app.vectors.kmeans import cluster_members
 
 _MAX_RUNNERS_UP = 4
 _MAX_IMAGES = 64  # of each category, that its name is checked on
@@ -78,13 +79,12 @@ def _confidence_and_runners_up(
     """
     tuning, means, sizes = namer.tuning, namer.means(clusters), clusters.bincount()
     shortlist = namer.reranked(means, sizes)
-    cluster_rows = clusters.argsort(stable=True).split(sizes.tolist())
     # In mixed photos, the rivals of an entry-level word are often true too: `child` and `boy`.
     lexicon = namer.lexicon
     is_mixed = lexicon.aspect == "subject" and lexicon.is_broad.any()
     confidence, runners_up = [], []
     for name, mean, rows, listed, scores in zip(
-        names, means, cluster_rows, *shortlist, strict=True
+        names, means, cluster_members(clusters), *shortlist, strict=True
     ):
         is_own = listed == name
         own = scores[is_own] if is_own.any() else namer.scores(mean, name[None])

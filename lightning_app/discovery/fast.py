@@ -25,7 +25,7 @@ from lightning_app.embedding.image import ImageEncoder
 from lightning_app.errors import InputError
 from lightning_app.strings import Strings
 from lightning_app.vectors.copies import find_originals
-from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums, nearest
+from lightning_app.vectors.kmeans import UNLABELLED, cluster_members, cluster_sums, nearest
 from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
 
 FEATURES_ONLY = Tuning(vision_language=False, text=0)
@@ -48,8 +48,8 @@ def estimate_embeddings(
     """
     counted = find_originals(problem.views, problem.labels).unique()
     sample = counted[choose_sample(problem.subset(counted), options.k or 0, options.seed)]
-    space = Space.fit(problem.embeddings[sample], problem.features[sample], FEATURES_ONLY)
-    points = space(problem.embeddings, problem.features)
+    space = Space.fit(problem.views, sample, FEATURES_ONLY)
+    points = space(*problem.views)
     count = round(_EMBEDDED_SHARE * len(sample))
     count = min(max(count, _MIN_EMBEDDED, _MIN_PER_CATEGORY * (options.k or 0)), len(sample))
     rows = sample[typical_rows(points[sample], problem.labels[sample], count)]
@@ -111,7 +111,6 @@ def regress(points: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
 
 def _medoids(points: Tensor, clusters: Tensor) -> Tensor:
     """Return the row [K] of the point nearest to each cluster's centre. None may be empty."""
-    sizes = clusters.bincount()
-    centres = F.normalize(cluster_sums(points, clusters, len(sizes)))
-    typical = (points * centres[clusters]).sum(1).argsort(descending=True, stable=True)
-    return typical[clusters[typical].argsort(stable=True)][sizes.cumsum(0) - sizes]
+    centres = F.normalize(cluster_sums(points, clusters))
+    cosines = (points * centres[clusters]).sum(1)
+    return torch.stack([rows[cosines[rows].argmax()] for rows in cluster_members(clusters)])

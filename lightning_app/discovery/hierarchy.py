@@ -28,7 +28,7 @@ class Hierarchy:
         self.known = int(labels.max()) + 1
         labelled = labels != UNLABELLED
         if self.known:
-            means = cluster_means(points[labelled], labels[labelled], self.known)
+            means = cluster_means(points[labelled], labels[labelled])
             points = torch.where(labelled[:, None], means[labels], points)
         self.merges = _merges(points.cpu(), labels.tolist())
         self.forced = int(labelled.sum()) - self.known

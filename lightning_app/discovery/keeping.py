@@ -52,10 +52,7 @@ def keep_categories(
         classifier: The classifier of `found`.
         is_reused: Whether that is an earlier run's. An image's result then depends on no other's.
     """
-    decisions = [memory.decisions.get(picture) for picture in found.pictures]
-    earlier_names = [decision.name if decision else "" for decision in decisions]
-    if memory.images and not all(decisions):
-        found, earlier_names = _classify_new(found, images, memory, classifier, is_reused)
+    found, earlier_names = _earlier_categories(found, images, memory, classifier, is_reused)
     is_kept = np.array([normalise(name) in memory.kept for name in earlier_names])
 
     # A cluster that mostly went to the user's categories would remain as a small twin of them.
@@ -65,7 +62,8 @@ def keep_categories(
     usual_kept_name = most_common_by(found.assignments[is_kept].tolist(), kept_names)
     labels = {normalise(label.name): label for label in found.labels} | dict(memory.kept)
     names = [normalise(name) for name in found.names()]
-    for row, (name, decision) in enumerate(zip(earlier_names, decisions, strict=True)):
+    for row, (name, picture) in enumerate(zip(earlier_names, found.pictures, strict=True)):
+        decision = memory.decisions.get(picture)
         if decision and decision.verdict != "shown":
             continue  # The decision moves it, and its undo must give the method's result back.
         cluster = found.assignments[row]
@@ -84,7 +82,7 @@ def keep_categories(
     return found.with_categories(list(labels.values()), assignments, found.scores.data)
 
 
-def _classify_new(
+def _earlier_categories(
     found: Run, images: EmbeddedImages, memory: Memory, classifier: Classifier, is_reused: bool
 ) -> tuple[Run, list[str]]:
     """Find the earlier category of each image, or "" for a new one that fits none.
@@ -92,12 +90,15 @@ def _classify_new(
     Returns:
         `found`, with the scores of the new images that join a kept category, and the names.
     """
-    assert memory.images
+    decisions = [memory.decisions.get(picture) for picture in found.pictures]
+    names = [decision.name if decision else "" for decision in decisions]
+    is_new = np.array([decision is None for decision in decisions])
+    if not (memory.images and is_new.any()):
+        return found, names
     seen = _as_seen(memory.images, memory.decisions)
     space = classifier.space if is_reused else _fit_space(memory.images)
     assigned = classifier.refit(memory.images, seen, space).assign(images)
     assert found.outliers is not None and assigned.outliers is not None
-    is_new = np.array([picture not in memory.decisions for picture in found.pictures])
     if is_reused:
         fits = ~assigned.outliers
     else:
@@ -105,7 +106,6 @@ def _classify_new(
         cluster_fit = np.bincount(found.assignments, fit) / found.sizes
         fits = (cluster_fit >= _MIN_FIT)[found.assignments]
 
-    names = [it.name if (it := memory.decisions.get(picture)) else "" for picture in found.pictures]
     scores, outliers = found.scores.copy(), found.outliers.copy()
     for row in np.flatnonzero(is_new & fits).tolist():
         names[row] = seen.labels[assigned.assignments[row]].name
@@ -126,8 +126,7 @@ def _as_seen(images: EmbeddedImages, decisions: Mapping[str, Decision]) -> Run:
 
 def _fit_space(images: EmbeddedImages) -> Space:
     rows = slice(None, None, len(images.keys) // _MAX_ROWS_FOR_SPACE + 1)
-    embeddings, features = images.views
-    return Space.fit(embeddings[rows], features[rows], Tuning())
+    return Space.fit(images.views, rows, Tuning())
 
 
 def _relative_fit(
@@ -148,7 +147,7 @@ def _relative_fit(
     space = _fit_space(EmbeddedImages.concatenate([images, absent]) if absent.keys else images)
     points, earlier_points = space(*images.views), space(*earlier.views)
     categories = torch.from_numpy(seen.assignments).long()
-    sums = cluster_sums(earlier_points, categories, len(seen.labels))
+    sums = cluster_sums(earlier_points, categories)
     typical = float(cosine_to_own_cluster(earlier_points, categories, sums).median())
     cosines = (points * F.normalize(sums)[nearest]).sum(1)
     return (cosines / max(typical, _MIN_TYPICAL)).numpy()

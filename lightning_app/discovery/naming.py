@@ -36,8 +36,7 @@ class Namer:
 
     def means(self, clusters: Tensor) -> Tensor:
         """Return the centred mean embedding [K, D] of each cluster in `clusters` [N]."""
-        k = int(clusters.max()) + 1
-        return cluster_means(self.problem.embeddings, clusters, k) - self.offset
+        return cluster_means(self.problem.embeddings, clusters) - self.offset
 
     def scores(self, centred: Tensor, names: Tensor | slice = slice(None)) -> Tensor:
         """Score centred embeddings [M, D] against `names` [C], giving [M, C]."""

@@ -60,7 +60,7 @@ def merge_namesakes(
             more clusters than names.
     """
     k = int(clusters.max()) + 1
-    centre_sums, score_sums = cluster_sums(points, clusters, k), cluster_sums(scores, clusters, k)
+    centre_sums, score_sums = cluster_sums(points, clusters), cluster_sums(scores, clusters)
     while True:
         best, names = score_sums.max(1)
         names[:known] = torch.arange(known, device=names.device)
@@ -103,7 +103,7 @@ def only_name(scores: Tensor, names: Tensor, clusters: Tensor, tuning: Tuning) -
 
     The space is fitted to each collection, so it shows clusters even in the photos of one subject.
     """
-    sums = cluster_sums(scores, clusters, int(clusters.max()) + 1)
+    sums = cluster_sums(scores, clusters)
     shared, best = sums.sum(0).max(0)
     gain = tuning.name_weight * (sums.amax(1).sum() - shared)
     return int(names[best]) if gain < category_cost(len(scores), 1, tuning) else None

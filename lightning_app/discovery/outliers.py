@@ -16,7 +16,7 @@ from lightning_app.data.thumbnails import uniform_images
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.refine import cosine_to_own_cluster
 from lightning_app.vectors.copies import find_originals
-from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums
+from lightning_app.vectors.kmeans import UNLABELLED, cluster_members, cluster_sums
 from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
 
 # An image is an outlier if its similarity to its category is below this share of the median.
@@ -87,7 +87,7 @@ def _blanks(keys: list[str], clusters: Tensor, typicality: Tensor, source: Sourc
     from both ends, for as long as that finds more.
     """
     order = typicality.argsort(stable=True)
-    members = order[clusters[order].argsort(stable=True)].split(clusters.bincount().tolist())
+    members = [order[own] for own in cluster_members(clusters[order])]
     queues = [rows for part in members for rows in (part.tolist(), part.flip(0).tolist())]
     found: set[int] = set()
     depth = 1

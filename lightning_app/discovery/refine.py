@@ -10,8 +10,6 @@ from lightning_app.discovery.tuning import Tuning
 from lightning_app.vectors.kmeans import UNLABELLED, cluster_sums
 from lightning_app.vectors.rows import CHUNK_ROWS, in_chunks
 
-TEMPERATURE = Tuning.temperature
-
 
 def cosine_to_own_cluster(points: Tensor, clusters: Tensor, sums: Tensor) -> Tensor:
     """Return each point's cosine [N] to the mean of the other points in its cluster.
@@ -44,8 +42,7 @@ def move_to_nearest(
     Returns:
         Each point's new cluster [N], and that cluster's softmax probability [N].
     """
-    sizes = clusters.bincount()
-    sums = cluster_sums(points, clusters, len(sizes))
+    sizes, sums = clusters.bincount(), cluster_sums(points, clusters)
     centres = F.normalize(sums)
     current_scores, scores = points.new_empty(2, len(points))
     nearest = torch.empty_like(clusters)
@@ -57,7 +54,7 @@ def move_to_nearest(
         cosines.scatter_(1, current, left_out[:, None])
         if extra_scores:
             cosines += extra_scores(rows)
-        probabilities = (cosines / TEMPERATURE).softmax(1)
+        probabilities = (cosines / Tuning.temperature).softmax(1)
         current_scores[rows] = probabilities.gather(1, current)[:, 0]
         scores[rows], nearest[rows] = probabilities.max(1)
     stays = (labels != UNLABELLED) | (sizes[clusters] <= 2) | (nearest == clusters)

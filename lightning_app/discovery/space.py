@@ -1,5 +1,6 @@
 """The feature space in which the default method clusters, fitted to each collection."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -31,8 +32,9 @@ class Space(NamedTuple):
     projection: Tensor  # [D + F, R]
 
     @classmethod
-    def fit(cls, embeddings: Tensor, features: Tensor, tuning: Tuning) -> "Space":
-        """Fit the projection on a sample's unit `embeddings` [M, D] and `features` [M, F]."""
+    def fit(cls, views: Sequence[UnitRows], rows: Tensor | slice, tuning: Tuning) -> "Space":
+        """Fit the projection on some `rows` of `views`, the embeddings and the features."""
+        embeddings, features = (view[rows] for view in views)
         means = embeddings.mean(0), features.mean(0)
         weights = embeddings.new_ones(embeddings.shape[1] + features.shape[1])
         weights[: embeddings.shape[1]] = tuning.vision_language

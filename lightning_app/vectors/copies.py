@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_app.vectors.kmeans import UNLABELLED, nearest
+from lightning_app.vectors.kmeans import UNLABELLED, cluster_members, nearest
 from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows
 
 _IDENTICAL_DISTANCE = 1e-5  # Images within this distance differ only by rounding.
@@ -97,7 +97,7 @@ def _blocks(points: Tensor, rows: Tensor, generator: torch.Generator) -> list[Te
     chosen = torch.randperm(len(rows), generator=generator)[: math.isqrt(len(rows))]
     anchors = points[rows[chosen]].float()
     groups = torch.cat([nearest(points[part].float(), anchors) for part in rows.split(CHUNK_ROWS)])
-    grouped = rows[groups.argsort(stable=True)].split(groups.unique(return_counts=True)[1].tolist())
+    grouped = (rows[members] for members in cluster_members(groups) if len(members))
     return [block for group in grouped for block in group.split(_MAX_BLOCK_SIZE)]
 
 

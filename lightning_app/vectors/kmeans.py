@@ -32,20 +32,25 @@ def nearest(points: Tensor, centres: Tensor) -> Tensor:
     return torch.cat([part.argmin(1) for part in distances])
 
 
-def cluster_sums(values: Tensor | UnitRows, assignments: Tensor, k: int) -> Tensor:
-    """Sum `values` [N, D] within each of `k` clusters, giving [K, D].
+def cluster_members(assignments: Tensor, k: int = 0) -> tuple[Tensor, ...]:
+    """Return the rows of each cluster, in order. Give `k` if the last clusters may be empty."""
+    return assignments.argsort(stable=True).split(assignments.bincount(minlength=k).tolist())
+
+
+def cluster_sums(values: Tensor | UnitRows, assignments: Tensor, k: int = 0) -> Tensor:
+    """Sum `values` [N, D] by cluster, giving [K, D]. Give `k` if the last clusters may be empty.
 
     The sums use float64, so that the order of a GPU's atomic additions does not affect the result.
     """
-    like = values[:0]
+    like, k = values[:0], k or int(assignments.max()) + 1
     sums = like.new_zeros(k, like.shape[1], dtype=torch.float64)
     for rows, clusters in zip(values.split(CHUNK_ROWS), assignments.split(CHUNK_ROWS), strict=True):
         sums.index_add_(0, clusters, rows.double())
     return sums.to(like.dtype)
 
 
-def cluster_means(values: Tensor | UnitRows, assignments: Tensor, k: int) -> Tensor:
-    """Average `values` [N, D] within each of `k` clusters, giving [K, D]. Empty ones get zeros."""
+def cluster_means(values: Tensor | UnitRows, assignments: Tensor, k: int = 0) -> Tensor:
+    """Return the means [K, D] of what `cluster_sums` adds up. Empty clusters get zeros."""
     sizes = assignments.bincount(minlength=k).clamp(min=1)
     return cluster_sums(values, assignments, k) / sizes[:, None]
 
@@ -99,7 +104,7 @@ def _initial_centres(points: Tensor, k: int, labels: Tensor, generator: torch.Ge
     """Return centres [K, D]: the labelled classes' means, then greedy k-means++ on the rest."""
     labelled = labels != UNLABELLED
     if labelled.any():
-        centres = cluster_means(points[labelled], labels[labelled], int(labels.max()) + 1)
+        centres = cluster_means(points[labelled], labels[labelled])
         points = points[~labelled]
     else:
         centres = points[torch.randint(len(points), (1,), generator=generator)]

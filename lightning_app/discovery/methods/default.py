@@ -59,8 +59,8 @@ def _initial_clusters(namer: Namer, options: Options) -> tuple[Tensor, Tensor, T
     problem, lexicon, tuning = namer.problem, namer.lexicon, namer.tuning
     rows = choose_sample(problem, options.k or 0, options.seed)
     sample = problem.subset(rows)
-    space = Space.fit(sample.embeddings[:], sample.features[:], tuning)
-    visual = space(problem.embeddings, problem.features)
+    space = Space.fit(problem.views, rows, tuning)
+    visual = space(*problem.views)
     sample_namer = Namer(sample, tuning)
     names = _candidate_names(sample_namer, visual[rows], options.k or 1)
     scores = sample_namer.scores(sample.embeddings[:] - sample_namer.offset, names)
@@ -91,7 +91,7 @@ def _initial_clusters(namer: Namer, options: Options) -> tuple[Tensor, Tensor, T
             clusters = cut(scale * (int(clusters.max()) + 1))
             if lexicon.is_users:  # A user's list may have too few names for the finer clusters.
                 clusters = split_and_merge(clusters)
-    centres = F.normalize(cluster_sums(visual[rows], clusters, int(clusters.max()) + 1))
+    centres = F.normalize(cluster_sums(visual[rows], clusters))
     assignments = nearest(visual, centres).index_copy(0, rows, clusters)
     return visual, assignments.where(problem.unlabelled, problem.labels), names
 

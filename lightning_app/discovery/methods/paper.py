@@ -12,7 +12,7 @@ from lightning_app.discovery.paper.constrained import SizeBounds
 from lightning_app.discovery.paper.estimate import estimate_k
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.errors import InputError
-from lightning_app.vectors.kmeans import kmeans
+from lightning_app.vectors.kmeans import kmeans, nearest
 from lightning_app.vectors.neighbours import best_matches
 
 
@@ -63,13 +63,11 @@ def initial_clusters(problem: Problem, k: int, seed: int, options: PaperOptions)
     points, known = _points(problem, options), problem.known
     if options.clustering == "k-means" and known:
         return _align(kmeans(points, k, seed).assignments, problem, k)
-    bounds = SizeBounds()
-    if options.clustering == "css-k-means":
-        min_size = _default_min_size(problem, k) if options.min_size is None else options.min_size
-        bounds = SizeBounds(min_size, options.max_size)
-    if bounds == SizeBounds():
-        return kmeans(points, k, seed, problem.labels).assignments
-    return kmeans(points, k, seed, problem.labels, bounds).assignments
+    min_size = _default_min_size(problem, k) if options.min_size is None else options.min_size
+    bounds = SizeBounds(min_size, options.max_size)
+    is_constrained = options.clustering == "css-k-means" and bounds != SizeBounds()
+    assign = bounds if is_constrained else nearest
+    return kmeans(points, k, seed, problem.labels, assign).assignments
 
 
 def vote(clusters: Tensor, votes: Tensor, k: int, known: int, linear_assignment: bool) -> Tensor:
