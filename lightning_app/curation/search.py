@@ -26,16 +26,11 @@ _NEGATION_WEIGHT = 0.9  # Higher weights find fewer unwanted images, and fewer w
 
 
 class Query(NamedTuple):
-    """What to find.
+    """What to find."""
 
-    Attributes:
-        wanted: The embedding [D] of a text or an example. None if everything is negated.
-        unwanted: The embedding [D] of each negated phrase.
-        conditions: The pictures of each of the user's names, and whether that name is wanted.
-    """
-
-    wanted: Tensor | None
-    unwanted: Sequence[Tensor] = ()
+    wanted: Tensor | None  # the embedding [D] of a text or an example; None if all is negated
+    unwanted: Sequence[Tensor] = ()  # the embedding [D] of each negated phrase
+    # The pictures of each of the user's names, and whether that name is wanted
     conditions: Sequence[tuple[Collection[str], bool]] = ()
 
     @classmethod
@@ -64,12 +59,7 @@ class Query(NamedTuple):
 
 
 class Searcher:
-    """Embeds queries and images. Each tower is loaded when it is first needed, and then kept.
-
-    Args:
-        model: A CLIP- or SigLIP-family model, by hub name or folder.
-        runtime: Where and how it runs.
-    """
+    """Embeds queries and images. Each tower is loaded when it is first needed, and then kept."""
 
     def __init__(self, model: str, runtime: Runtime) -> None:
         self.model, self.runtime = model, runtime

@@ -16,8 +16,7 @@ _BLOCK_ROWS = 2048
 def assign_all(classifier: Classifier, batches: Iterable[Batch]) -> list[Run]:
     """Assign images, with only one block of embeddings in memory at a time.
 
-    Returns:
-        Their results in a few parts, whose labels are all the classifier's categories.
+    Returns their results in a few parts, whose labels are all the classifier's categories.
     """
     parts: list[Run] = []
     for block in _blocks(map(EmbeddedImages.from_batch, batches)):

@@ -38,34 +38,22 @@ _TEXTS = ("name", "synset", "definition", "confidence", "runners_up")
 
 @dataclass(frozen=True)
 class Classifier:
-    """A classifier over the K categories of a finished run on N images.
+    """A classifier over the K categories of a finished run on N images, which keep their results.
 
-    Attributes:
-        models: The digest of each encoder's weights. A fast run has only `features`, which then
-            stand in for the embeddings, and its `names` are zero.
-        categories: The categories. Two that the user merged have the same name.
-        space: The projection from embeddings to the R-dimensional clustering space.
-        centres: [K, R], the categories' centres in that space.
-        names: [K, D + 1], the weights and biases of a linear layer that scores an image's embedding
-            against each category's name.
-        least_fit: A scalar. A new image whose cosine to its centre is lower is an outlier.
-        seen: [N], the sorted hashes of the run's embeddings. These images keep their results.
-        assignments: [N], their categories, in the order of `seen`.
-        scores: [N], their scores.
-        outliers: Bool [N], which of them are outliers.
-        model_names: The settings that name the models, if no config.yaml has them.
+    A fast run's only model is `features`. They stand in for the embeddings, and `names` are zero.
     """
 
-    models: Mapping[str, str]
-    categories: Sequence[Label]
-    space: Space
-    centres: Tensor
-    names: Tensor
-    least_fit: Tensor
-    seen: Tensor
-    assignments: Tensor
-    scores: Tensor
-    outliers: Tensor
+    models: Mapping[str, str]  # the digest of each encoder's weights
+    categories: Sequence[Label]  # Two that the user merged have the same name.
+    space: Space  # projects embeddings to R dimensions
+    centres: Tensor  # [K, R], the categories' centres in that space
+    names: Tensor  # [K, D + 1], the weights and biases that score an embedding against each name
+    least_fit: Tensor  # A new image whose cosine to its centre is below this scalar is an outlier.
+    seen: Tensor  # [N], the sorted hashes of the run's embeddings
+    assignments: Tensor  # [N], those images' categories
+    scores: Tensor  # [N]
+    outliers: Tensor  # bool [N]
+    # The settings that name the models, if no config.yaml has them
     model_names: Mapping[str, str] = field(default_factory=dict, kw_only=True)
 
     @classmethod

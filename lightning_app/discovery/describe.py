@@ -27,16 +27,10 @@ def describe(
     measured: Problem | None = None,
     source: Source | None = None,
 ) -> Run:
-    """Add senses, confidence, runners-up and outliers to a method's result.
+    """Add senses, confidence, runners-up and outliers to what a method `found` in `images`.
 
-    Args:
-        problem: The method's input.
-        found: The method's result.
-        images: The images that the problem was built from.
-        tuning: The weights with which names are scored.
-        measured: If `problem` has estimated embeddings, the one without them. Outliers are found
-            in it.
-        source: The images, to find blank frames in.
+    If `problem` has estimated embeddings, outliers are found in `measured`, the one without them.
+    Given a `source`, blank frames are outliers too.
     """
     measured = measured or problem
     used, clusters = found.assignments.unique(return_inverse=True)
@@ -71,11 +65,10 @@ def describe(
 def _confidence_and_runners_up(
     namer: Namer, clusters: Tensor, names: Tensor
 ) -> tuple[Tensor, list[list[int]]]:
-    """Compare the name in `names` [K] of each category in `clusters` [N] with its shortlist.
+    """Return the confidence [K] in `names` [K], and the next best names, for `clusters` [N].
 
-    Returns:
-        Each name's confidence [K], and each category's next best names. The confidence is the
-        name's posterior, times the share of the images that it describes. A label's is 1.
+    The confidence is a name's posterior on its shortlist, times the share of the images that it
+    describes. A label's is 1.
     """
     tuning, means, sizes = namer.tuning, namer.means(clusters), clusters.bincount()
     shortlist = namer.reranked(means, sizes)

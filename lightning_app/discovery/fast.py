@@ -41,10 +41,8 @@ def estimate_embeddings(
 ) -> UnitRows:
     """Embed a few typical images, and estimate the embeddings [N, D] of all.
 
-    Args:
-        problem: Its `embeddings` are only its features again.
-        embed: Returns the vision-language embeddings [M, D] of the images in M sorted rows.
-        options: The user's settings.
+    `problem.embeddings` are only its features again. `embed` returns the vision-language embeddings
+    [M, D] of the images in M sorted rows.
     """
     counted = find_originals(problem.views, problem.labels).unique()
     sample = counted[choose_sample(problem.subset(counted), options.k or 0, options.seed)]
@@ -73,14 +71,9 @@ def embed_chosen(source: Source, encoder: ImageEncoder, keys: Strings, rows: lis
 
 
 def typical_rows(points: Tensor, labels: Tensor, count: int) -> Tensor:
-    """Return the sorted rows of the most typical point in each of `count` clusters.
+    """Split unit vectors [N, R] into `count` ≤ N clusters. Return their most typical rows, sorted.
 
-    A labelled class that has none of these adds its own most typical point.
-
-    Args:
-        points: [N, R], unit vectors.
-        labels: [N], each point's class, or `UNLABELLED`.
-        count: At most N.
+    A class in `labels` [N] that has none of these rows adds its own most typical one.
     """
     no_labels = torch.full_like(labels, UNLABELLED)
     groups = Hierarchy(smooth(points, FEATURES_ONLY), no_labels).cut(count)
@@ -95,8 +88,7 @@ def typical_rows(points: Tensor, labels: Tensor, count: int) -> Tensor:
 def regress(points: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
     """Extend the `targets` [M, D] of some `rows` [M] to all the unit vectors `points` [N, R].
 
-    Returns:
-        [N, D] in float16: the targets in their own rows, and kernel ridge regression elsewhere.
+    Returns float16 [N, D]: the targets in their own rows, and kernel ridge regression elsewhere.
     """
     known, mean = points[rows], targets.mean(0)
 

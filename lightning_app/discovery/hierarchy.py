@@ -12,11 +12,7 @@ from lightning_app.vectors.kmeans import UNLABELLED, cluster_means
 
 
 class Hierarchy:
-    """A Ward dendrogram that keeps each labelled class together, and apart from the others.
-
-    Args:
-        points: [N, R].
-        labels: [N], each point's class, or `UNLABELLED`.
+    """A Ward dendrogram of `points` [N, R], in which each class in `labels` [N] is one branch.
 
     Attributes:
         merges: [M, 2], in order. The first point of a pair then represents both clusters.

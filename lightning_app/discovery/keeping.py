@@ -43,14 +43,10 @@ class Memory(NamedTuple):
 def keep_categories(
     found: Run, images: EmbeddedImages, memory: Memory, classifier: Classifier, is_reused: bool
 ) -> Run:
-    """Move the undecided images that belong to the user's categories into them.
+    """Move the undecided images of `found` that belong to the user's categories into them.
 
-    Args:
-        found: The method's result.
-        images: Its images.
-        memory: The user's categories.
-        classifier: The classifier of `found`.
-        is_reused: Whether that is an earlier run's. An image's result then depends on no other's.
+    `classifier` is that of `found`. If it `is_reused` from an earlier run, an image's result
+    depends on no other image.
     """
     found, earlier_names = _earlier_categories(found, images, memory, classifier, is_reused)
     is_kept = np.array([normalise(name) in memory.kept for name in earlier_names])
@@ -85,10 +81,9 @@ def keep_categories(
 def _earlier_categories(
     found: Run, images: EmbeddedImages, memory: Memory, classifier: Classifier, is_reused: bool
 ) -> tuple[Run, list[str]]:
-    """Find the earlier category of each image, or "" for a new one that fits none.
+    """Find the name of each image's earlier category, or "" for a new image that fits none.
 
-    Returns:
-        `found`, with the scores of the new images that join a kept category, and the names.
+    Returns `found`, with the scores of the new images that join a kept category, and the names.
     """
     decisions = [memory.decisions.get(picture) for picture in found.pictures]
     names = [decision.name if decision else "" for decision in decisions]
@@ -132,15 +127,10 @@ def _fit_space(images: EmbeddedImages) -> Space:
 def _relative_fit(
     images: EmbeddedImages, earlier: EmbeddedImages, seen: Run, nearest: np.ndarray
 ) -> np.ndarray:
-    """Return each image's cosine [N] to an earlier category, over that of a typical earlier image.
+    """Return each image's cosine [N] to its `nearest` [N] category in `seen`, over a typical one.
 
-    The space is fitted to both sets, since one fitted to the earlier images hides what is new.
-
-    Args:
-        images: The present images.
-        earlier: The earlier ones.
-        seen: Their categories.
-        nearest: [N], the category to compare each present image with.
+    `seen` has the categories of the `earlier` images, whose median cosine is the typical one. The
+    space is fitted to both sets, since one fitted to the earlier images hides what is new.
     """
     present = set(images.pictures)
     absent = earlier.subset(np.flatnonzero([it not in present for it in earlier.pictures]))

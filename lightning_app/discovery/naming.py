@@ -78,10 +78,7 @@ class Namer:
         """Give each cluster a different name or phrase, by linear assignment weighted by size.
 
         Labelled clusters keep their labels. A cluster whose whole shortlist went to others gets the
-        best unused name.
-
-        Returns:
-            The names [K], and each one's qualifier, such as "on a beach" or "".
+        best unused name. Returns the names [K], and their qualifiers, such as "on a beach" or "".
         """
         means, sizes = self.means(clusters), clusters.bincount()
         names, scores = self.reranked(means, sizes)
@@ -102,15 +99,10 @@ class Namer:
 
 
 def match_names(clusters: Tensor, names: Tensor, weights: Tensor, k: int) -> Tensor:
-    """Give each cluster a different name, so that the total weight is greatest.
+    """Give each of `k` clusters a different name, so that the total weight is greatest.
 
-    This is linear assignment, as by the Hungarian algorithm (SCD paper §3.2.2).
-
-    Args:
-        clusters: [E], the cluster of each allowed (cluster, name) pair.
-        names: [E], the name of each pair.
-        weights: [E], the weight of each pair, above 0.
-        k: The number of clusters.
+    This is linear assignment, as by the Hungarian algorithm (SCD paper §3.2.2). The E allowed pairs
+    are given as their `clusters` [E], `names` [E] and `weights` [E], which must be above 0.
 
     Returns:
         [K], each cluster's name. It is `NAMELESS` if all its allowed names went to other clusters.

@@ -4,6 +4,7 @@ A category's value is the sum, over its images, of the cosine to its centre plus
 the score of its name. The objective is the sum of the values, less a cost for each category.
 
 `points` [N, R] are unit vectors, and `scores` [N, C] are the images' scores for C candidate names.
+`clusters` and `labels` are [N]. The first `known` clusters and names are the labelled classes'.
 """
 
 import math
@@ -49,15 +50,8 @@ def merge_namesakes(
     """Merge clusters of the same best name, for as long as that improves the objective.
 
     If two such clusters stay apart, one must take its best unused name, and loses the difference.
-
-    Args:
-        points: [N, R].
-        scores: [N, C]. The first `known` names are the labels.
-        clusters: [N]. The first `known` are the labelled classes, which never merge.
-        known: The number of labelled classes.
-        tuning: The objective's weights.
-        always: Bool [C], the names whose clusters merge in any case. So do all, while there are
-            more clusters than names.
+    The clusters of a name in `always`, bool [C], merge in any case. So do all, while there are more
+    clusters than names. Two labelled classes never merge.
     """
     k = int(clusters.max()) + 1
     centre_sums, score_sums = cluster_sums(points, clusters), cluster_sums(scores, clusters)
@@ -110,12 +104,9 @@ def only_name(scores: Tensor, names: Tensor, clusters: Tensor, tuning: Tuning) -
 
 
 def _best_merges(hierarchy: Hierarchy, singles: np.ndarray, values: np.ndarray) -> list[bool]:
-    """Choose the merges to make, by dynamic programming from the leaves up.
+    """Choose which of the M merges to make, by dynamic programming from the leaves up.
 
-    Args:
-        hierarchy: The dendrogram, with M merges.
-        singles: [N], the objective of each point as a category.
-        values: [M], that of the cluster that each merge makes.
+    `singles` [N] is the objective of each point alone, and `values` [M] of each merged cluster.
     """
     best, merges, is_made = singles.tolist(), hierarchy.merges.tolist(), []
     for step, ((kept, other), value) in enumerate(zip(merges, values.tolist(), strict=True)):

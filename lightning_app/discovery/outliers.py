@@ -27,16 +27,11 @@ _BLANK_TYPICALITY = -1
 def typicality_and_outliers(
     problem: Problem, clusters: Tensor, keys: Sequence[str], source: Source | None
 ) -> tuple[Tensor, Tensor]:
-    """Return each image's cosine [N] to the rest of its category, and the outliers, bool [N].
+    """Return each image's cosine [N] to the rest of its cluster, and the outliers, bool [N].
 
-    Blank frames do not count. Copies count once, except in a category that has nothing but copies,
-    such as a few bursts. A labelled image is never an outlier.
-
-    Args:
-        problem: The images' embeddings and labels.
-        clusters: [N], their categories.
-        keys: Their keys in `source`.
-        source: The images, if they can be read to look for blank frames.
+    Blank frames do not count. They are looked for by their `keys`, if there is a `source`. Copies
+    count once, except in a category that has nothing but copies, such as a few bursts. A labelled
+    image is never an outlier.
     """
     rows, places = _distinct(problem.views, clusters)
     clusters = clusters[rows]

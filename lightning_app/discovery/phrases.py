@@ -35,11 +35,8 @@ def propose_phrases(
 ) -> tuple[Tensor, Tensor]:
     """Find the qualifiers, such as `on a beach`, that best describe each cluster's setting.
 
-    Args:
-        lexicon: The vocabulary. Only the default method's own, for subjects, has phrases.
-        means: [K, D], the clusters' mean image embeddings.
-        subjects: [K], their best names, as indices into the vocabulary.
-        tuning: The cost of a phrase.
+    `means` [K, D] are the clusters' mean embeddings, and `subjects` [K] their best names. Only the
+    default method's own vocabulary, for subjects, has phrases.
 
     Returns:
         The qualifiers [K, P], as indices into `QUALIFIERS`, and the costs [K, P] to subtract from

@@ -24,27 +24,16 @@ _MAX_SHORT = 100  # A user's vocabulary of up to this many names says what to gr
 
 @dataclass(frozen=True)
 class Lexicon:
-    """The V names that a category can take. Methods refer to a name by its index.
+    """The V names that a category can take. Methods refer to a name by its index."""
 
-    Attributes:
-        candidates: The names, with what is known about each.
-        vectors: [V, D], their text embeddings, of unit length.
-        encode: Embeds any other texts as unit vectors.
-        is_users: Whether the user chose the names.
-        sensitive: Whether sensitive senses, such as slurs, are allowed.
-        known: The number of the user's labels. They are the first names.
-        aspect: What the names describe, such as the "subject" or the "place".
-        drafts: If some of `vectors` may be approximate, what makes them exact, in place.
-    """
-
-    candidates: Sequence[Candidate]
-    vectors: Tensor
-    encode: Callable[[list[str]], Tensor]
-    is_users: bool = True
-    sensitive: bool = True
-    known: int = 0
-    aspect: str = "subject"
-    drafts: DraftedTexts | None = None
+    candidates: Sequence[Candidate]  # the names, with what is known about each
+    vectors: Tensor  # [V, D], their text embeddings, of unit length
+    encode: Callable[[list[str]], Tensor]  # embeds any other texts as unit vectors
+    is_users: bool = True  # whether the user chose the names
+    sensitive: bool = True  # whether sensitive senses, such as slurs, are allowed
+    known: int = 0  # the number of the user's labels, which are the first names
+    aspect: str = "subject"  # what the names describe, such as the "place"
+    drafts: DraftedTexts | None = None  # makes any approximate `vectors` exact, in place
 
     @cached_property
     def names(self) -> list[str]:
@@ -161,16 +150,9 @@ def build_problem(
 ) -> Problem:
     """Encode the names, and build a `Problem` on the device that discovery runs on.
 
-    Args:
-        images: N embedded images.
-        labels: The name that the user gave each image, or None. These come first in the lexicon,
-            as the user spelled them.
-        vocabulary: The other names. A label that is among them takes its definition.
-        encoder: The text encoder of the model that made `images.embeddings`.
-        is_users: Whether the vocabulary is the user's own.
-        sensitive: Allow WordNet's sensitive senses. A user's own names may always have them.
-        aspect: What the vocabulary describes.
-        may_draft: Only draft a long list of the user's. `solve` encodes the likely names exactly.
+    The images' `labels` come first in the lexicon, as the user spelled them. A label that is also
+    in `vocabulary` takes its definition. A user's own vocabulary may always have sensitive senses.
+    With `may_draft`, a long one is only drafted, and `solve` encodes the likely names exactly.
     """
     known = distinct(label for label in labels if label)
     class_of = {normalise(name): index for index, name in enumerate(known)}

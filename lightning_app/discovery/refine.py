@@ -1,4 +1,7 @@
-"""Reassignment of points to their nearest clusters, with leave-one-out centres."""
+"""Reassignment of points to their nearest clusters, with leave-one-out centres.
+
+`points` [N, D] are unit vectors, and `clusters` [N] has each one's cluster.
+"""
 
 from collections.abc import Callable
 
@@ -12,13 +15,7 @@ from lightning_app.vectors.rows import CHUNK_ROWS, in_chunks
 
 
 def cosine_to_own_cluster(points: Tensor, clusters: Tensor, sums: Tensor) -> Tensor:
-    """Return each point's cosine [N] to the mean of the other points in its cluster.
-
-    Args:
-        points: [N, D], unit vectors.
-        clusters: [N], each point's cluster.
-        sums: [K, D], the sum of each cluster's points.
-    """
+    """Return each point's cosine [N] to the rest of its cluster, given cluster `sums` [K, D]."""
     parts = zip(points.split(CHUNK_ROWS), clusters.split(CHUNK_ROWS), strict=True)
     return torch.cat(
         [(part * F.normalize(sums[own] - part, eps=1e-4)).sum(1) for part, own in parts]
@@ -31,13 +28,10 @@ def move_to_nearest(
     labels: Tensor,
     extra_scores: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Move each unlabelled point to its most similar cluster, once. No cluster becomes empty.
+    """Move each point to its most similar cluster, once. No cluster becomes empty.
 
-    Args:
-        points: [N, D], unit vectors.
-        clusters: [N], each point's current cluster. Clusters of one or two points keep them.
-        labels: [N], each point's class, or `UNLABELLED`. Labelled points stay, and score 1.
-        extra_scores: Maps rows [R] to scores [R, K] that are added to their cosines to the centres.
+    A point with a class in `labels` [N] stays, and scores 1. Clusters of one or two keep their
+    points. `extra_scores` maps rows [R] to scores [R, K], which are added to their cosines.
 
     Returns:
         Each point's new cluster [N], and that cluster's softmax probability [N].

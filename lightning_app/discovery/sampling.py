@@ -24,16 +24,9 @@ _SLACK = 1.2  # A reservoir drops images when it holds this many times the sampl
 class Reservoir:
     """Keeps those of one rank's images that may be in the sample, and drops the others.
 
-    The sample is every labelled image, and the `size` others whose keys have the lowest hashes.
-
-    Args:
-        size: The number of unlabelled images to choose, or None for all.
-        seed: Changes the hashes.
-        keys: The keys in the user's labels, which may be spelled unlike the images' own.
-        pictures: More labelled images, by picture.
-
-    Attributes:
-        seen: The number of readable images that were added.
+    The sample is every labelled image, and the `size` others whose keys have the lowest hashes, or
+    all if `size` is None. The labelled images are those of `keys`, which may be spelled unlike the
+    images' own, and of `pictures`. `seen` is the number of readable images that were added.
     """
 
     def __init__(

@@ -24,14 +24,8 @@ def choose_senses(
 ) -> list[Synset | None]:
     """Choose the sense of each name whose lemma and definition best match its images.
 
-    Args:
-        lexicon: The vocabulary.
-        names: The K categories' names, as indices into it, the largest category first.
-        means: [K, D], the categories' centred mean image embeddings.
-        tuning: The weight of the senses' priors.
-
-    Returns:
-        Each name's sense. None for a name outside WordNet, and for a label that no sense matches.
+    `names` are those of K categories, the largest first, and `means` [K, D] are their centred mean
+    embeddings. The sense is None for a name outside WordNet, and for a label that no sense matches.
     """
     options = [_options(lexicon, name) for name in names]
     senses = [next(iter(ranks), None) for ranks in options]

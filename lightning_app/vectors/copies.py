@@ -3,6 +3,7 @@
 The distance between two images is 1 minus their cosine similarity, averaged over both models. A
 threshold on it is not enough: a small thumbnail is further from its original than two birds of one
 species are from each other. So a copy must also be much nearer than the image's other neighbours.
+`views` are the N images' embeddings from each model.
 """
 
 import hashlib
@@ -32,12 +33,8 @@ _PROJECTION_WIDTH = 256  # of the random projection that a larger collection is 
 def find_originals(views: Sequence[UnitRows], labels: Tensor) -> Tensor:
     """Return, for each image, the row [N] of the image that represents it and its copies.
 
-    An image with no copy represents itself. A labelled image represents its unlabelled copies, and
-    copies with different labels are not merged.
-
-    Args:
-        views: The images' embeddings from each model.
-        labels: [N], each image's class, or `UNLABELLED`.
+    An image with no copy represents itself. By `labels` [N], a labelled image represents its
+    unlabelled copies, and copies with different labels are not merged.
     """
     generator = torch.Generator().manual_seed(0)
     points = _points(views, generator)
@@ -76,10 +73,7 @@ def first_identical(views: Sequence[UnitRows]) -> np.ndarray:
 
 
 def _points(views: Sequence[UnitRows], generator: torch.Generator) -> Tensor:
-    """Concatenate the models' embeddings into unit vectors [N, R].
-
-    A large collection's vectors are shortened by a random projection.
-    """
+    """Join the models' embeddings into unit vectors [N, R], shorter ones in a large collection."""
     chunks = zip(*(view.split() for view in views), strict=True)
     parts = (torch.cat(chunk, 1) for chunk in chunks)
     if len(views[0]) <= _MAX_BLOCK_SIZE:

@@ -63,16 +63,10 @@ def kmeans(
     assign: Assign = nearest,
     restarts: int = 10,
 ) -> Clustering:
-    """Run k-means several times, and return the clustering of the lowest inertia.
+    """Run k-means `restarts` times on `points` [N, D], and return the run of the lowest inertia.
 
-    Args:
-        points: [N, D].
-        k: The number of clusters.
-        seed: For the k-means++ initialisation.
-        labels: [N], the classes 0 … L − 1, or `UNLABELLED`. A labelled point always stays in the
-            cluster of its class.
-        assign: The assignment step for the unlabelled points.
-        restarts: The number of runs.
+    `labels` [N] are the classes 0 … L − 1, or `UNLABELLED`. A labelled point always stays in the
+    cluster of its class. `assign` is the assignment step for the other points.
     """
     if labels is None:
         labels = torch.full((len(points),), UNLABELLED, device=points.device)

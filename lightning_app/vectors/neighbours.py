@@ -38,14 +38,9 @@ def best_matches(queries: Tensor | UnitRows, keys: Tensor, m: int) -> Tensor:
 
 
 def nearest_neighbours(views: Sequence[UnitRows], k: int) -> tuple[Tensor, Tensor]:
-    """Find each of N images' `k` nearest other images.
+    """Return the rows [N, k] and exact distances [N, k] of each image's neighbours, nearest first.
 
-    Args:
-        views: The images' embeddings from each model, on the CPU.
-        k: Less than N.
-
-    Returns:
-        The neighbours' rows [N, k] and their exact distances [N, k], nearest first.
+    `views` are the N images' embeddings from each model, on the CPU. `k` must be less than N.
     """
     if len(views[0]) <= _MAX_EXACT_ROWS:
         points = torch.cat([view[:] for view in views], 1)
@@ -116,8 +111,7 @@ def _search_cells(codes: Tensor, k: int) -> Tensor:
 def _cells(codes: Tensor, min_size: int) -> tuple[Tensor, Tensor]:
     """Partition the codes by k-means, into cells of at least `min_size`.
 
-    Returns:
-        Each code's first cell [N] and second cell [N]. The two differ only near a cell's border.
+    Returns each code's first cell [N] and second cell [N], which differ only near a cell's border.
     """
     count = math.ceil(len(codes) / _CELL_ROWS)
     sample = codes[shuffled_rows(len(codes))[: count * _SAMPLE_ROWS]].float()

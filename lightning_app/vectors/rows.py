@@ -13,11 +13,9 @@ _MIN_ONEDNN_PRODUCTS = 10**8
 
 
 class UnitRows:
-    """A lazy view of embeddings [N, D]. Indexing returns float32 rows of unit length.
+    """A lazy view of embeddings [N, D], or of `chosen` rows. Indexing gives float32 unit vectors.
 
-    Args:
-        embeddings: Stored as they are, usually in float16.
-        chosen: The rows of `embeddings` that the view includes. By default, all.
+    `raw` has all the embeddings as they were given, usually in float16.
     """
 
     def __init__(self, embeddings: Tensor, chosen: Tensor | None = None) -> None:

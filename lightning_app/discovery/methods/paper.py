@@ -71,19 +71,11 @@ def initial_clusters(problem: Problem, k: int, seed: int, options: PaperOptions)
 
 
 def vote(clusters: Tensor, votes: Tensor, k: int, known: int, linear_assignment: bool) -> Tensor:
-    """Choose a name for each cluster from its images' votes.
+    """Choose at most `k` names, sorted and distinct, by the votes in each of `clusters` [N].
 
-    Args:
-        clusters: [N], each image's cluster.
-        votes: [N, m], each image's top m names, as indices into the vocabulary.
-        k: The number of clusters.
-        known: The number of labelled classes. Their names are always chosen, and votes for them are
-            ignored.
-        linear_assignment: Match clusters to different names with the Hungarian algorithm. If false,
-            each cluster takes its most common name.
-
-    Returns:
-        The chosen names, sorted and distinct. There are at most `k`.
+    `votes` [N, m] are each image's top m names. The Hungarian algorithm matches clusters to
+    different names. Without `linear_assignment`, each cluster takes its most common name. The names
+    of the `known` labelled classes are always chosen, and votes for them are ignored.
     """
     voters = clusters[:, None].expand_as(votes)
     counted = (voters >= known) & (votes >= known)

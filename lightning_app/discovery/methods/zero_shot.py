@@ -25,13 +25,8 @@ class ZeroShot(Method):
 def classify(problem: Problem, names: Tensor) -> Discovery:
     """Assign each unlabelled image to the nearest of `names`: the paper's zero-shot classifier φ.
 
-    Args:
-        problem: The embeddings, any labels and the vocabulary.
-        names: [K], sorted indices into the vocabulary, which include all the labels.
-
-    Returns:
-        A category for each name. An image's score is its softmax probability, or 1 if it is
-        labelled.
+    `names` [K] are sorted indices into the vocabulary, which include all the labels. An image's
+    score is its softmax probability, or 1 if it is labelled.
     """
     chunks = in_chunks(problem.embeddings, names)
     classifier = problem.lexicon.vectors[names].T * _LOGIT_SCALE

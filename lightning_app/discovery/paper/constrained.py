@@ -44,14 +44,7 @@ def min_cost_flow(cost: Tensor, min_size: int, max_size: int) -> Tensor:
     """Solve size-constrained assignment exactly, as a minimum cost flow (Bradley et al. 2000).
 
     Each image supplies one unit. Each cluster consumes `min_size` and passes the rest to a sink.
-
-    Args:
-        cost: [N, K], the cost of putting each image in each cluster.
-        min_size: The fewest images in a cluster. The bounds must be feasible.
-        max_size: The most images in a cluster.
-
-    Returns:
-        The assignments [N] of the lowest total cost.
+    Returns the assignments [N] of the lowest total `cost` [N, K]. The bounds must be feasible.
     """
     from ortools.graph.python.min_cost_flow import SimpleMinCostFlow
 

@@ -8,14 +8,10 @@ from lightning_app.vectors.kmeans import UNLABELLED
 
 
 def contrastive_loss(projections: Tensor, groups: Tensor, temperature: float) -> Tensor:
-    """Compute the supervised contrastive (SupCon) loss, averaged over the rows.
+    """Compute the mean supervised contrastive (SupCon) loss, on the cosines of projections [M, D].
 
-    If each group is the two views of one image, this is the InfoNCE loss.
-
-    Args:
-        projections: [M, D]. They are normalised here.
-        groups: [M]. Rows of one group are positives of each other, and the rest are negatives.
-        temperature: Divides the cosine similarities.
+    Rows that are equal in `groups` [M] are positives of each other, and the rest are negatives. If
+    each group is the two views of one image, this is the InfoNCE loss.
     """
     unit = F.normalize(projections.float(), dim=1)
     itself = torch.eye(len(unit), dtype=torch.bool, device=unit.device)
@@ -27,17 +23,13 @@ def contrastive_loss(projections: Tensor, groups: Tensor, temperature: float) ->
 
 
 def gcd_losses(views: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Compute the InfoNCE loss on all images, and the SupCon loss on the labelled ones.
+    """Compute the InfoNCE loss on all images, and the SupCon loss on those with `labels` [B].
 
-    Args:
-        views: [B, 2, D], the projections of two augmented views of each image.
-        labels: [B], each image's class, or `UNLABELLED`.
+    `views` [B, 2, D] are the projections of two augmented views of each image.
     """
     images = torch.arange(len(views), device=views.device)
     labelled = labels != UNLABELLED
-    return (
-        contrastive_loss(views.flatten(0, 1), images.repeat_interleave(2), 1.0),
-        contrastive_loss(
-            views[labelled].flatten(0, 1), labels[labelled].repeat_interleave(2), 0.07
-        ),
-    )
+    classes = labels[labelled].repeat_interleave(2)
+    info_nce = contrastive_loss(views.flatten(0, 1), images.repeat_interleave(2), temperature=1.0)
+    sup_con = contrastive_loss(views[labelled].flatten(0, 1), classes, temperature=0.07)
+    return info_nce, sup_con

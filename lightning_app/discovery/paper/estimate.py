@@ -13,10 +13,7 @@ _MAX_CLUSTERS_PER_CLASS = 5  # The search stops at this many per labelled class.
 def estimate_k(points: Tensor, labels: Tensor, seed: int) -> int:
     """Find the K at which k-means has the best clustering accuracy (ACC) on the labelled points.
 
-    Args:
-        points: [N, D]. All of them are clustered, without the labels.
-        labels: [N], each point's class, or `UNLABELLED`.
-        seed: For k-means.
+    All the `points` [N, D] are clustered, without their `labels` [N].
     """
     labelled, known = labels != UNLABELLED, int(labels.max()) + 1
     max_k = min(known * _MAX_CLUSTERS_PER_CLASS, known + int((~labelled).sum()))
