@@ -68,11 +68,13 @@ def classes_and_splits(
     stored = {(it, label) for it, label in pairs - in_folders if label not in ("", _NO_CLASS)}
     ignored = not_classes({label for _, label in stored})
     labels = {(it, label): label for it, label in stored if label not in ignored}
+    # Two spellings are two classes if they are in one split's labels, or in one parent folder.
     siblings: set[tuple[Hashable, str]] = {(places[it].split, label) for it, label in labels}
     siblings |= {(it[:depth], name) for it, _ in in_folders for depth, name in enumerate(it)}
     exact = _spelled_apart(siblings)
     names = _class_names({places[folder] for folder, _ in in_folders}, exact)
     labels |= {(folder, label): names.get(places[folder], "") for folder, label in in_folders}
+    # A class that is named by a path is compared exactly if any of its folders is.
     exact |= {normalise(it) for it in names.values() if exact & {*map(normalise, it.split("/"))}}
     return Classes.of([labels.get(it, "") for it in zip(folders, own, strict=True)], exact), splits
 

@@ -78,8 +78,8 @@ def find_label_errors(
     scores, likelier, checked = _score(points, views[0], texts, classes, trusted)
     # Similar wrong labels support each other, so score again without the suspected ones.
     trusted &= scores < _MAX_TRUSTED_SCORE
-    rescores, relikelier, rechecked = _score(points, views[0], texts, classes, trusted)
-    scores, likelier = rescores.where(rechecked, scores), relikelier.where(rechecked, likelier)
+    new_scores, new_likelier, rechecked = _score(points, views[0], texts, classes, trusted)
+    scores, likelier = new_scores.where(rechecked, scores), new_likelier.where(rechecked, likelier)
     for column, values in zip(found, (scores, scores > _MIN_SCORE, likelier, checked), strict=True):
         column[labelled] = values.numpy()[inverse]
     return found
@@ -124,7 +124,8 @@ def _score(
 
 def _checkable(classes: Tensor, trusted: Tensor) -> Tensor:
     """Return which images [M] have another trusted image of their class, if two classes do."""
-    has_examples = classes.bincount(trusted.float())[classes] > trusted
+    others = classes.bincount(trusted.float())[classes] - trusted.float()
+    has_examples = others > 0
     return has_examples & (len(classes[has_examples].unique()) > 1)
 
 
@@ -161,9 +162,8 @@ def _visual_evidence(
 
 def _nearest_similarity(points: Tensor, rows: Tensor, exemplars: Tensor) -> Tensor:
     """Return the mean similarity of each of `rows` to its nearest `exemplars`, except itself."""
-    similarities = (points[rows] @ points[exemplars].T).masked_fill_(
-        rows[:, None] == exemplars, -torch.inf
-    )
+    similarities = points[rows] @ points[exemplars].T
+    similarities.masked_fill_(rows[:, None] == exemplars, -torch.inf)
     nearest = similarities.topk(min(_NEIGHBOURS, len(exemplars))).values
     return nearest.nan_to_num(neginf=torch.nan).nanmean(1).nan_to_num()
 

@@ -1,5 +1,7 @@
 """Turns a method's result into a `Run`, by adding senses, confidence, runners-up and outliers."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -82,7 +84,8 @@ def _confidence_and_runners_up(
         is_own = listed == name
         own = scores[is_own] if is_own.any() else namer.scores(mean, name[None])
         posterior = (torch.cat([own, scores[~is_own]]) / tuning.confidence_temperature).softmax(0)
-        images = namer.problem.embeddings[rows[:: -(-len(rows) // _MAX_IMAGES)]] - namer.offset
+        step = math.ceil(len(rows) / _MAX_IMAGES)
+        images = namer.problem.embeddings[rows[::step]] - namer.offset
         leads = namer.scores(images, listed).amax(1) - namer.scores(images, name[None])[:, 0]
         coverage = ((tuning.coverage_margin - leads) / tuning.confidence_temperature).sigmoid()
         certainty = 1.0 if is_mixed and lexicon.is_broad[name] else float(posterior[0])

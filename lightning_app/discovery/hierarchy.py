@@ -12,7 +12,9 @@ from lightning_app.vectors.kmeans import UNLABELLED, cluster_means
 
 
 class Hierarchy:
-    """A Ward dendrogram of `points` [N, R], in which each class in `labels` [N] is one branch.
+    """A Ward dendrogram of `points` [N, R] that keeps each class in `labels` [N] together.
+
+    Two labelled classes are never merged.
 
     Attributes:
         merges: [M, 2], in order. The first point of a pair then represents both clusters.

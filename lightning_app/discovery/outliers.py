@@ -33,7 +33,7 @@ def typicality_and_outliers(
     count once, except in a category that has nothing but copies, such as a few bursts. A labelled
     image is never an outlier.
     """
-    rows, places = _distinct(problem.views, clusters)
+    rows, groups = _distinct(problem.views, clusters)
     clusters = clusters[rows]
     views = [view.subset(rows) for view in problem.views]
     typicality = _typicality(views, clusters)
@@ -46,13 +46,13 @@ def typicality_and_outliers(
         real = (~blank).nonzero()[:, 0]
         typicality[real] = _typicality([view.subset(real) for view in views], clusters[real])
         typicality[blank] = _BLANK_TYPICALITY
-    outliers = (typicality < OUTLIER_RATIO * typicality[~blank].median())[places]
-    has_single_images = clusters.bincount((places.bincount() == 1).float()) > 0
-    if (is_all_copies := (~has_single_images[clusters] & ~blank)[places]).any():
-        with_copies = _typicality(problem.views, clusters[places])
+    outliers = (typicality < OUTLIER_RATIO * typicality[~blank].median())[groups]
+    has_single_images = clusters.bincount((groups.bincount() == 1).float()) > 0
+    if (is_all_copies := (~has_single_images[clusters] & ~blank)[groups]).any():
+        with_copies = _typicality(problem.views, clusters[groups])
         is_atypical = with_copies < OUTLIER_RATIO * with_copies.median()
         outliers = is_atypical.where(is_all_copies, outliers)
-    return typicality[places], outliers & problem.unlabelled
+    return typicality[groups], outliers & problem.unlabelled
 
 
 def counted_rows(
@@ -71,8 +71,8 @@ def _distinct(views: Sequence[UnitRows], clusters: Tensor) -> tuple[Tensor, Tens
     """Return one row [M] for each group of copies in each cluster, and each image's group [N]."""
     originals = find_originals(views, torch.full_like(clusters, UNLABELLED))
     pairs = (originals * (clusters.max() + 1) + clusters).cpu().numpy()
-    _, rows, places = np.unique(pairs, return_index=True, return_inverse=True)
-    return torch.from_numpy(rows).to(clusters), torch.from_numpy(places).to(clusters)
+    _, rows, groups = np.unique(pairs, return_index=True, return_inverse=True)
+    return torch.from_numpy(rows).to(clusters), torch.from_numpy(groups).to(clusters)
 
 
 def _blanks(keys: list[str], clusters: Tensor, typicality: Tensor, source: Source) -> list[int]:

@@ -46,7 +46,7 @@ def propose_phrases(
         it.text: row for row, it in enumerate(lexicon.candidates) if it.zipf and not it.template
     }
     if lexicon.aspect != "subject" or not rows:
-        return subjects[:, None][:, :0], means[:, :0]
+        return subjects.new_empty(len(means), 0), means.new_empty(len(means), 0)
     words = subjects.new_tensor([rows.get(word, 0) for word, _ in _WORDS])
     # Subtracting half of what the clusters of one subject share exposes their settings.
     same_subject = (subjects[:, None] == subjects).float()

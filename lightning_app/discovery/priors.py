@@ -3,6 +3,8 @@
 The means of small groups of similar images stand in for the categories, which are not known yet.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,7 +13,7 @@ from lightning_app.discovery.naming import SHORTLIST_LENGTH, Namer
 from lightning_app.discovery.problem import Lexicon, Problem
 from lightning_app.discovery.space import choose_sample
 from lightning_app.discovery.tuning import DEFAULT_MARGIN, MARGINS, Tuning
-from lightning_app.embedding.drafts import MIN_TEXTS
+from lightning_app.embedding.drafts import MIN_TEXTS, DraftedTexts
 from lightning_app.taxonomy import wordnet
 from lightning_app.taxonomy.words.vocabulary import OTHER
 from lightning_app.vectors.copies import find_originals
@@ -38,9 +40,9 @@ def fit_priors(problem: Problem, tuning: Tuning, seed: int) -> None:
         size = 1 + min(tuning.neighbours, len(images) // _IMAGES_PER_NEIGHBOUR)
         neighbours = best_matches(unit, unit, size)
         if lexicon.drafts:
-            _encode_likely_names(lexicon, images[neighbours].mean(1) - offset)
+            _encode_likely_names(lexicon.drafts, lexicon.known, images[neighbours].mean(1) - offset)
         else:
-            groups = images[neighbours[:: -(-len(images) // _MAX_GROUPS)]] - offset
+            groups = images[neighbours[:: math.ceil(len(images) / _MAX_GROUPS)]] - offset
             _adapt_to_collection(lexicon, groups, tuning)
     if lexicon.is_users and len(candidates) > MIN_TEXTS:  # So long a list has mostly rare names.
         nouns = set(map(wordnet.normalise, wordnet.wordnet().all_lemma_names("n")))
@@ -48,7 +50,7 @@ def fit_priors(problem: Problem, tuning: Tuning, seed: int) -> None:
         priors += tuning.familiarity * priors.new_tensor(is_noun)
     if problem.known:
         rows = ~problem.unlabelled
-        means = cluster_means(problem.embeddings[rows], problem.labels[rows], problem.known)
+        means = cluster_means(problem.embeddings[rows], problem.labels[rows])
         leads = _leads_over_labels(lexicon.vectors, means - offset)
         priors -= tuning.rival * (leads + tuning.label_margin).clamp(min=0)
 
@@ -67,6 +69,7 @@ def _adapt_to_collection(lexicon: Lexicon, groups: Tensor, tuning: Tuning) -> No
     mixing = (disagreement - tuning.mixed_from) / (tuning.mixed_to - tuning.mixed_from)
     mixing = mixing.clamp(0, 1) * (lexicon.aspect == "subject")
 
+    # A listed name gains by the share of the groups that its list describes.
     posterior = (best / tuning.name_temperature).softmax(1)
     shares = torch.zeros_like(priors)
     for topic in {topic for it in candidates for topic in it.topics} - _LISTS_OF_THINGS:
@@ -74,8 +77,8 @@ def _adapt_to_collection(lexicon: Lexicon, groups: Tensor, tuning: Tuning) -> No
         shares = shares.maximum(is_listed * (posterior * is_listed[names]).sum(1).mean())
     priors += tuning.topic * shares
     zipfs = priors.new_tensor([it.zipf for it in candidates])
-    plain = tuning.familiarity + tuning.entry_level + tuning.frequency * (zipfs - 4)
-    priors[:] = priors.lerp(plain, mixing * (zipfs > 0))
+    entry_priors = tuning.familiarity + tuning.entry_level + tuning.frequency * (zipfs - 4)
+    priors[:] = priors.lerp(entry_priors, mixing * (zipfs > 0))
     # By colour, red cars and red apples belong together, and so do all dogs in a mixed collection.
     lexicon.is_broad[:] = ((zipfs > 0) & (mixing > 0.5)) | (lexicon.aspect != "subject")
     if lexicon.aspect != "subject":
@@ -86,19 +89,17 @@ def _adapt_to_collection(lexicon: Lexicon, groups: Tensor, tuning: Tuning) -> No
 
     # Of the prompts for one name, keep the one that matches some group best.
     ranked = (similarities.amax(0) + priors).argsort(stable=True).tolist()
-    kept = list({lexicon.names[row]: row for row in ranked}.values())
-    priors[~torch.isin(torch.arange(len(priors)).to(names), names.new_tensor(kept))] = -torch.inf
+    best_rows = {lexicon.names[row]: row for row in ranked}
+    priors[[row for row in ranked if row != best_rows[lexicon.names[row]]]] = -torch.inf
 
 
-def _encode_likely_names(lexicon: Lexicon, means: Tensor) -> None:
+def _encode_likely_names(drafts: DraftedTexts, known: int, means: Tensor) -> None:
     """Replace the drafts of the labels, and of the two best names of each of `means` [G, D].
 
     An exact embedding can score lower than its draft, which lets other names rise. So this repeats
     until all the best names are exact, and a rerun then has nothing to encode.
     """
-    drafts = lexicon.drafts
-    assert drafts
-    drafts.make_exact(torch.arange(lexicon.known))
+    drafts.make_exact(torch.arange(known))
     while drafts.make_exact(best_matches(means, drafts.vectors, 2).flatten()):
         pass
 

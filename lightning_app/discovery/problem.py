@@ -162,7 +162,8 @@ def build_problem(
         own = [replace(first.get(normalise(it), Candidate(it)), name=it) for it in known]
         candidates = own + [it for it in vocabulary if normalise(it.name) not in class_of]
     texts = [candidate.prompt for candidate in candidates]
-    if drafts := draft_if_faster(encoder, texts) if may_draft and is_users else None:
+    drafts = draft_if_faster(encoder, texts) if may_draft and is_users else None
+    if drafts:
         vectors = drafts.vectors
     else:
         vectors = encoder(texts) if is_users else embed_texts(encoder, texts)
@@ -170,13 +171,12 @@ def build_problem(
         vectors = _without_subjects(vectors, embed_texts(encoder, [*map(prompt, USUAL_SUBJECTS)]))
     classes = [class_of[normalise(label)] if label else UNLABELLED for label in labels]
     device = encoder.device if encoder.device.type == "cuda" else "cpu"  # MPS has no float64.
-    settings = is_users, sensitive or is_users, len(known), aspect, drafts
-    return Problem(
-        UnitRows(images.embeddings.to(device)),
-        UnitRows(images.features.to(device)),
-        torch.tensor(classes, device=device),
-        Lexicon(candidates, vectors.to(device), partial(embed_texts, encoder), *settings),
+    encode, sensitive = partial(embed_texts, encoder), sensitive or is_users
+    lexicon = Lexicon(
+        candidates, vectors.to(device), encode, is_users, sensitive, len(known), aspect, drafts
     )
+    views = UnitRows(images.embeddings.to(device)), UnitRows(images.features.to(device))
+    return Problem(*views, torch.tensor(classes, device=device), lexicon)
 
 
 def _without_subjects(vectors: Tensor, subjects: Tensor) -> Tensor:

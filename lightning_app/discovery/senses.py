@@ -31,7 +31,8 @@ def choose_senses(
     senses = [next(iter(ranks), None) for ranks in options]
     # A label is checked even if it has only one sense, since it may be a pet's name. Other names
     # were chosen because they match their images.
-    rows = [row for row, ranks in enumerate(options) if len(ranks) > (names[row] >= lexicon.known)]
+    min_senses = [1 if name < lexicon.known else 2 for name in names]
+    rows = [row for row, ranks in enumerate(options) if len(ranks) >= min_senses[row]]
     if not (rows := rows[:_MAX_DISAMBIGUATED]):
         return senses
     texts = [text for row in rows for sense in options[row] for text in _texts(sense)]
@@ -48,11 +49,14 @@ def choose_senses(
 
 
 def prompts(lexicon: Lexicon, name: int) -> tuple[str, str]:
-    """Return the bare name, and a prompt with its usual sense's definition, or else it again."""
+    """Return two more texts for a name: the bare name, and a prompt with its usual definition.
+
+    A name with no such definition is returned twice.
+    """
     candidate = lexicon.candidates[name]
-    senses = [] if lexicon.is_users or candidate.template else _options(lexicon, name)
-    definitions = [prompt(f"{candidate.text}, {_meaning(sense)}") for sense in senses]
-    return candidate.text, [*definitions, candidate.text][0]
+    senses = [] if lexicon.is_users or candidate.template else list(_options(lexicon, name))
+    defined = prompt(f"{candidate.text}, {_meaning(senses[0])}") if senses else candidate.text
+    return candidate.text, defined
 
 
 def _options(lexicon: Lexicon, name: int) -> dict[Synset, float]:

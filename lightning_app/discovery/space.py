@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_app.discovery.problem import Problem
 from lightning_app.discovery.tuning import Tuning
+from lightning_app.vectors.kmeans import cluster_members
 from lightning_app.vectors.neighbours import best_matches
 from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, shuffled_rows
 from lightning_app.vectors.whitening import Whitening
@@ -66,14 +67,11 @@ def choose_sample(problem: Problem, k: int, seed: int) -> Tensor:
     The sample includes an image of each labelled class and, if there are that many, at least `k`
     unlabelled images.
     """
-    n = len(problem.labels)
-    order = shuffled_rows(n, seed).to(problem.labels)
-    positions = torch.arange(n, device=order.device)
-    first = positions.new_full((problem.known + 1,), n)
-    first.scatter_reduce_(0, problem.labels[order] + 1, positions, "amin")
-    unlabelled = order[problem.unlabelled[order]][:k]
+    order = shuffled_rows(len(problem.labels), seed).to(problem.labels)
+    unlabelled, *classes = cluster_members(problem.labels[order] + 1)  # `UNLABELLED` is -1.
     size = max(_SAMPLE_SIZE, _SAMPLES_PER_CATEGORY * k)
-    chosen = torch.cat([order[:size], order[first[1:]], unlabelled])
+    positions = torch.cat([unlabelled[:k], *(members[:1] for members in classes)])
+    chosen = torch.cat([order[:size], order[positions]])
     return chosen.unique()
 
 
