@@ -4,6 +4,7 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -111,11 +112,9 @@ def _read_descriptions(path: Path) -> dict[str, Label]:
 
 def _read_score(path: Path, line: int, cell: str) -> float:
     """Parse a number from 0 to 1. A row that the user added has none, and scores 1."""
-    try:
+    with suppress(InputError):
         if 0 <= (score := read_number(cell or "1")) <= 1:
             return score
-    except InputError:
-        pass
     raise LineError(line, f"{cell!r:.80} is not a score from 0 to 1.", path)
 
 
@@ -126,6 +125,8 @@ def _read_tags(path: Path) -> Run:
             if line.strip():
                 image = json.loads(line)
                 tags = image["tags"]
+                if not all(_is_tag_path(it["path"]) for it in tags):
+                    raise LineError(number, 'write each path like ["animal", "dog"].', path)
                 scored[image["key"]] = [(tuple(it["path"]), float(it["score"])) for it in tags]
                 named = (it for it in tags if "name" in it)
                 unlike_paths += [it["name"] for it in named if it["name"] != it["path"][-1]]
@@ -134,6 +135,10 @@ def _read_tags(path: Path) -> Run:
     if unlike_paths:
         log.warning(f"In {path}, {unlike_paths[0]!r} is not the end of its path. Only paths count.")
     return Run.of("tag", scored)
+
+
+def _is_tag_path(names: object) -> bool:
+    return isinstance(names, list) and bool(names) and all(map(str.strip, names))
 
 
 def _read_findings(path: Path) -> Run:

@@ -411,6 +411,20 @@ def test_a_name_that_differs_from_its_path_is_reported(tmp_path, caplog):
     assert "'Rex' is not the end of its path" in caplog.text
 
 
+@pytest.mark.parametrize("path", ["Rex", [], ["animal", ""], ["animal", 2023]])
+def test_a_mistyped_path_is_reported_and_never_recorded(user, path):
+    user.tag()
+    table, found = Path("runs/tag/tags.jsonl"), tags()
+    first, *others = map(json.loads, table.read_text().splitlines())
+    first["tags"].append({"path": path, "score": 1})
+    table.write_text(edited := "\n".join(map(json.dumps, [first, *others])))
+    with pytest.raises(api.InputError, match=r"tags\.jsonl, line 1"):
+        RunFolder(table.parent).results()
+    user.tag()
+    assert tags() == found and not read_record(Path("runs/tag/decisions.jsonl"))
+    assert Path("runs/tag/tags.jsonl.bak").read_text() == edited
+
+
 def test_findings_survive_a_spreadsheet(user):
     for colour in COLOURS:
         user.add(*[colour] * 3, folder=f"classes/{colour}")
