@@ -31,18 +31,13 @@ log = logging.getLogger(__name__)
 
 
 class Annotations:
-    """The tags that the annotator has given to each image.
-
-    Attributes:
-        tags: Each image's tag names by key, or None if the verifier's answers were not usable.
-        skipped: The key of each unreadable image, and the reason.
-    """
+    """Each image's `tags` by key. They are None if the verifier's answers were not usable."""
 
     def __init__(self, tree: Tree, keep_metadata: bool = False) -> None:
         self.tree = tree
         self.keep_metadata = keep_metadata
         self.tags: dict[str, tuple[str, ...] | None] = {}
-        self.skipped: list[tuple[str, str]] = []
+        self.skipped: list[tuple[str, str]] = []  # each unreadable image's key, and the reason
 
     def add(self, batch: Batch, tags: Sequence[list[int] | None]) -> None:
         """Record a batch. `tags` has each sample's indices into the tree, or None if unknown."""
@@ -63,14 +58,8 @@ class Annotations:
     ) -> str:
         """Write the shards, failures.csv, skipped.csv and config.yaml, and return a summary.
 
-        Call it after `gather`.
-
-        Args:
-            out: The output folder. An earlier run's shards in it are replaced.
-            source: The images, which are read again to copy their bytes.
-            shard_size: The maximum number of images in a shard.
-            provenance: How the tags were made. It is stored as `annotation` in each sample's .json.
-            config: The text of config.yaml.
+        Call it after `gather`. An earlier run's shards in `out` are replaced. `provenance` says how
+        the tags were made, and is stored as `annotation` in each sample's .json.
         """
         if not self.tags:
             raise no_readable_images_error(self.skipped)

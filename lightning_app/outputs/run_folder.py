@@ -49,23 +49,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class State:
-    """Where a run's images were, and which decisions its files hold.
-
-    Attributes:
-        command: What made the run.
-        images: Its `IMAGES` argument.
-        working_folders: Where that was typed: relative to the run's folder, and absolute.
-        in_catalogue: The number of the record's decisions that the catalogue was made with.
-        in_tables: The same for the tables.
-        identity: That of its `Run`.
-    """
+    """Where a run's images were, and which decisions its files hold."""
 
     command: Command
     images: Images
-    working_folders: Sequence[str]
-    in_catalogue: int = 0
-    in_tables: int = 0
-    identity: str = ""
+    working_folders: Sequence[str]  # where it was started: relative to its folder, and absolute
+    in_catalogue: int = 0  # the number of the record's decisions that the catalogue was made with
+    in_tables: int = 0  # the same for the tables
+    identity: str = ""  # that of its `Run`
     version: int = FORMAT_VERSION
 
 
@@ -85,7 +76,6 @@ class RunFolder:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """The run's config.yaml."""
         try:
             config = yaml.safe_load(read_text(self.path / CONFIG))
             if "images" in config["data"]["init_args"] and isinstance(config["model"], dict):

@@ -13,7 +13,6 @@ def write_skipped(folder: Path, skipped: Iterable[tuple[str, str]]) -> None:
 
 
 def write_metrics(folder: Path, metrics: Mapping[str, float | None]) -> None:
-    """Write metrics.json in `folder`."""
     (folder / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
 
 

@@ -52,29 +52,17 @@ log = logging.getLogger(__name__)
 
 
 class Decision(NamedTuple):
-    """One thing that the user said about one picture.
+    """One thing that the user said about one picture."""
 
-    Attributes:
-        time: When, in Unix milliseconds. It is 0 for a picture that was only shown.
-        verdict: What.
-        path: A tag's names from the top level down, or one name: a category or a new label.
-        picture: The image's `picture_id`, or "" in a file that has only keys.
-        key: The image's key at that time.
-        synset: The WordNet ID of a category whose name the user kept.
-        file: If it came from a file that has no times, that file's name.
-        file_time: When that file was last changed.
-        predicted: For an answer in a spot check, the name that the image had before it.
-    """
-
-    time: int
+    time: int  # in Unix milliseconds, or 0 for a picture that was only shown
     verdict: CategoryVerdict | TagVerdict | AuditVerdict
-    path: TagPath
-    picture: str
-    key: str
-    synset: str = ""
-    file: str = ""
-    file_time: int = 0
-    predicted: str = ""
+    path: TagPath  # a tag's names from the top level down, or one name: a category or a new label
+    picture: str  # the image's `picture_id`, or "" in a file that has only keys
+    key: str  # the image's key at that time
+    synset: str = ""  # the WordNet ID of a category whose name the user kept
+    file: str = ""  # if it came from a file that has no times, that file's name
+    file_time: int = 0  # when that file was last changed
+    predicted: str = ""  # for an answer in a spot check, the name that the image had before it
 
     @property
     def name(self) -> str:

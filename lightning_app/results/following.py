@@ -74,10 +74,7 @@ def usefulness(points: np.ndarray, fits: np.ndarray, examples: np.ndarray) -> np
     questions are typical images of large groups that have no answer, including groups that
     discovery merged or missed. Later ones lie between classes.
 
-    Args:
-        points: [N, R], as for `predict`.
-        fits: [N, C], from `predict`.
-        examples: [N], as for `predict`.
+    `points` [N, R] and `examples` [N] are as for `predict`, which gives `fits` [N, C].
     """
     points, is_example = points.astype(np.float32), examples >= 0
     taught = np.pad(fits[:, np.unique(examples[is_example])], ((0, 0), (0, 2)))

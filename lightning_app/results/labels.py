@@ -11,25 +11,15 @@ from lightning_app.taxonomy.wordnet import find_synset, normalise, synset_id
 
 @dataclass(frozen=True)
 class Label:
-    """A category or a tag.
-
-    Attributes:
-        name: Its name.
-        synset: A category's WordNet ID, or "" if it has none.
-        definition: What it means, or "".
-        confidence: How likely a category's name is to be right, from 0 to 1.
-        runners_up: A category's next best names.
-        aliases: A tag's other names.
-        ancestors: The names above a tag. With None, it goes where the default tree has it.
-    """
+    """A category or a tag."""
 
     name: str
-    synset: str = ""
+    synset: str = ""  # a category's WordNet ID, if it has one
     definition: str = ""
-    confidence: float = 1.0
-    runners_up: Sequence[str] = ()
-    aliases: Sequence[str] = ()
-    ancestors: Sequence[str] | None = None
+    confidence: float = 1.0  # how likely a category's name is to be right, from 0 to 1
+    runners_up: Sequence[str] = ()  # a category's next best names
+    aliases: Sequence[str] = ()  # a tag's other names
+    ancestors: Sequence[str] | None = None  # With None, it goes where the default tree has it.
 
     @cached_property
     def path(self) -> TagPath:
@@ -70,11 +60,7 @@ def is_personal_name(typed: str, word: str) -> bool:
 
 
 class TagIndex:
-    """Finds the tag that a user's path means, and adds those that are new.
-
-    Attributes:
-        labels: The given tags, and then the added ones.
-    """
+    """Finds the tag that a user's path means, and appends those that are new to `labels`."""
 
     def __init__(self, labels: Iterable[Label]) -> None:
         self.labels = list(labels)

@@ -24,13 +24,8 @@ def with_pictures(
 ) -> list[Decision]:
     """Return a file's decisions, each with its picture. Those that match no image are dropped.
 
-    Args:
-        given: The file's decisions. Some may name their images only by key.
-        record: The decisions so far.
-        pictures: The run's pictures, by key.
-
-    Raises:
-        InputError: If no key is an image's, or an image is given two categories.
+    `given` may name images only by key. `record` has the decisions so far, and `pictures` are the
+    run's, by key. Raise `InputError` if no key is an image's, or an image gets two categories.
     """
     # A key means the picture that it had when the file was first read, though it may have moved.
     read_before = {(it.file_time, it.subject, it.key): it.picture for it in record if it.file_time}

@@ -44,38 +44,25 @@ class Scored(NamedTuple):
 class Run:
     """N images, and their scores for L labels.
 
-    Attributes:
-        command: What made it. With `tag` an image has any number of labels, and otherwise one.
-        keys: The images' keys.
-        pictures: Their `picture_id`s, by which decisions are kept. They are "" if unknown.
-        labels: The categories, largest first, or the tags, parents first.
-        scores: Sparse [N, L]. An image has exactly the labels for which a score is stored.
-        outliers: Bool [N], the images that are unlike their categories. None for tags.
-        typicality: [N], higher for a more typical image of its category. None for tags.
-        embeddings: Float16 [N, D], if they were kept.
-        skipped: The images that are not among the N.
-        splits: Each image's split by key, if the images came in splits.
-        duplicates: The image to keep in place of each duplicate that an audit found, by key.
-        decisions: The user's decisions that are in force, by key, the earliest first.
-        identity: Stays the same for all the runs in a folder, until `--fresh`.
-        points: Float16 [N, R], by which images follow answers. Only what the models found has them,
-            and only once it is reviewed.
+    With `tag`, an image has any number of labels, and otherwise one. It has exactly those for which
+    a score is stored. Only what the models found has `points`, and only once it is reviewed.
+    `decisions` are those in force, the earliest first. All mappings are by key.
     """
 
     command: Command
     keys: Strings
-    pictures: Strings
-    labels: Sequence[Label]
-    scores: csr_array
-    outliers: np.ndarray | None = None
-    typicality: np.ndarray | None = None
-    embeddings: "Tensor | None" = None
-    skipped: Sequence[tuple[str, str]] = ()
-    splits: Mapping[str, str] = field(default_factory=dict)
-    duplicates: Mapping[str, str] = field(default_factory=dict)
+    pictures: Strings  # the images' `picture_id`s, by which decisions are kept, or "" if unknown
+    labels: Sequence[Label]  # the categories, largest first, or the tags, parents first
+    scores: csr_array  # [N, L]
+    outliers: np.ndarray | None = None  # bool [N]: unlike their categories. None for tags.
+    typicality: np.ndarray | None = None  # [N], higher if typical of its category. None for tags.
+    embeddings: "Tensor | None" = None  # float16 [N, D], if they were kept
+    skipped: Sequence[tuple[str, str]] = ()  # the images that are not among the N
+    splits: Mapping[str, str] = field(default_factory=dict)  # if the images came in splits
+    duplicates: Mapping[str, str] = field(default_factory=dict)  # the image that an audit keeps
     decisions: Mapping[str, Sequence[Decision]] = field(default_factory=dict)
-    identity: str = ""
-    points: np.ndarray | None = None
+    identity: str = ""  # the same for all the runs in a folder, until `--fresh`
+    points: np.ndarray | None = None  # float16 [N, R], by which images follow answers
 
     @classmethod
     def of(
@@ -203,12 +190,8 @@ def as_categories(
 ) -> dict[str, Any]:
     """Return the `labels` and `scores` of a `Run` in which each image has one category.
 
+    `assignments` [N] are indices into `labels`, and `scores` [N] are for those categories.
     Categories of one name are merged, empty ones are dropped, and the largest comes first.
-
-    Args:
-        labels: The K categories.
-        assignments: [N], indices into `labels`.
-        scores: [N], each image's score for its category.
     """
     first: dict[str, int] = {}
     merged = np.array([first.setdefault(it.name, index) for index, it in enumerate(labels)], int)

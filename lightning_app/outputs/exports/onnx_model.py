@@ -26,19 +26,12 @@ _MAX_PROBE_ERROR = 8  # in mean pixel value. Libraries differ by a pixel in wher
 
 
 class ImageScorer(NamedTuple):
-    """A model from images to the scores of C names.
-
-    Attributes:
-        names: The C names.
-        encoders: The encoders, of which only the preprocessing is used.
-        backbones: For each, a float32 module on the CPU that takes normalised pixels.
-        score: Maps the backbones' outputs for B images to scores [B, C].
-    """
+    """A model from images to the scores of C names."""
 
     names: Sequence[str]
-    encoders: Sequence[ImageEncoder]
-    backbones: Sequence[nn.Module]
-    score: Callable[..., Tensor]
+    encoders: Sequence[ImageEncoder]  # of which only the preprocessing is used
+    backbones: Sequence[nn.Module]  # each encoder's, in float32 on the CPU, for normalised pixels
+    score: Callable[..., Tensor]  # from the backbones' outputs for B images to scores [B, C]
 
 
 class _OneImage(nn.Module):
@@ -56,7 +49,6 @@ class _OneImage(nn.Module):
 
 
 def require_onnx() -> None:
-    """Raise `InputError` unless the libraries that write ONNX are installed."""
     try:
         import onnxscript  # noqa: F401
     except ImportError:

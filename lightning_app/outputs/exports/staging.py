@@ -34,7 +34,6 @@ class DataSet:
     keep_metadata: bool = False  # whether copies of the images keep their private metadata
 
     def classes(self) -> list[str]:
-        """Return the sorted names of the labels."""
         return sorted({label.name for labels in self.labels.values() for label in labels})
 
 

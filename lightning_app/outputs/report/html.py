@@ -52,17 +52,11 @@ def write_report(
     source: Source,
     notice: str = "",
 ) -> None:
-    """Write report.html, including its thumbnails.
+    """Write report.html, with its thumbnails, in `stage`. It will be opened in `out`.
 
-    Args:
-        stage: An existing folder to write to.
-        out: The folder that the page will be opened in.
-        results: The run, with the user's decisions.
-        content: The scripts' `data` object, in which NumPy arrays become typed arrays. It must have
-            `keys`, the images' keys; `codes`, from similarity.py; and `withThumbnail`, the
-            indices of the images that get a thumbnail.
-        source: The images.
-        notice: A message for the top of the page.
+    `content` is the scripts' `data` object, in which NumPy arrays become typed arrays. It must have
+    `keys`, the images' keys; `codes`, from similarity.py; and `withThumbnail`, the indices of the
+    images that get a thumbnail. `notice` is a message for the top of the page.
     """
     keys = [content["keys"][image] for image in content["withThumbnail"]]
     found = thumbnails(source.fetch, keys, source.root)

@@ -27,7 +27,6 @@ class KeywordDecision(NamedTuple):
 
 
 def read(sidecar: Packet) -> list[KeywordDecision]:
-    """Return the decisions that a sidecar records."""
     return [_parse(*item.names) for item in keywords.recorded(sidecar, "decisions")]
 
 

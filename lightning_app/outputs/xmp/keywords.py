@@ -54,7 +54,6 @@ def record(sidecar: Packet, name: str, keywords: Sequence[Keyword]) -> None:
 
 
 def has_records(sidecar: Packet) -> bool:
-    """Return whether a run has recorded anything in this sidecar."""
     return bool(recorded(sidecar, *_RECORDS))
 
 

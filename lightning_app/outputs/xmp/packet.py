@@ -66,7 +66,6 @@ class Field(NamedTuple):
 
     @lru_cache(maxsize=65_536)  # noqa: B019 (fields are constants, and keywords recur)
     def parse(self, text: str) -> Keyword:
-        """Parse the text of one list item into a keyword."""
         return Keyword.of(text.split(self.separator) if self.separator else [text])
 
     def format(self, keyword: Keyword) -> str:
@@ -117,7 +116,6 @@ class Packet:
             etree.SubElement(self._new_property(field), _RDF + field.array).extend(items)
 
     def has(self, tag: str) -> bool:
-        """Return whether the packet has the property `tag`."""
         return any(tag in one.attrib or one.find(tag) is not None for one in self._descriptions())
 
     def add(self, field: Field, texts: Sequence[str]) -> None:

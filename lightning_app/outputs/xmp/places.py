@@ -16,7 +16,6 @@ _OTHER_BUNDLES = {"app", "apvault", "fcpbundle", "imovielibrary", "lrcat-data", 
 
 
 def names_by_stem(folder: Path) -> Names:
-    """List a folder's file names by their stems."""
     names: dict[str, list[str]] = {}
     for path in sorted(folder.iterdir(), reverse=True):  # .xmp before .XMP
         names.setdefault(path.stem, []).append(path.name)
