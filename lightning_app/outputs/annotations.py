@@ -42,10 +42,9 @@ class Annotations:
     def add(self, batch: Batch, tags: Sequence[list[int] | None]) -> None:
         """Record a batch. `tags` has each sample's indices into the tree, or None if unknown."""
         self.skipped += batch.skipped
+        names = self.tree.names
         for sample, indices in zip(batch.samples, tags, strict=True):
-            self.tags[sample.key] = (
-                None if indices is None else tuple(self.tree.names[t] for t in indices)
-            )
+            self.tags[sample.key] = None if indices is None else tuple(names[it] for it in indices)
 
     def gather(self, failures: list[Failure]) -> None:
         """Move every rank's tags, skipped images and verifier `failures` to rank 0."""

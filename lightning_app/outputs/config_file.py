@@ -9,7 +9,6 @@ import yaml
 from lightning_app.redaction import redact
 
 FORMAT_VERSION = 2
-_SIDECARS_CALLBACK = "WriteSidecars"
 
 
 def config_text(config: Mapping[str, Any]) -> str:
@@ -29,10 +28,12 @@ def upgraded(config: dict[str, Any]) -> dict[str, Any]:
         return config
     (model.get("init_args") or {}).pop("write", None)
     callbacks = trainer.get("callbacks") if isinstance(trainer, dict) else None
-    for callback in list(callbacks) if isinstance(callbacks, list) else []:
-        if isinstance(callback, dict) and callback.get("class_path", "").endswith(
-            _SIDECARS_CALLBACK
-        ):
-            callbacks.remove(callback)  # type: ignore[union-attr]
+    if isinstance(callbacks, list):
+        for callback in list(filter(_writes_sidecars, callbacks)):
+            callbacks.remove(callback)
             model.setdefault("init_args", {}).update(callback.get("init_args", {}), xmp=True)
     return config
+
+
+def _writes_sidecars(callback: object) -> bool:
+    return isinstance(callback, dict) and callback.get("class_path", "").endswith("WriteSidecars")

@@ -2,7 +2,7 @@
 
 import glob
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -29,15 +29,14 @@ def relative_to(folder: Path, images: Images) -> Images:
         if is_url(pattern):
             return pattern
         is_pattern = glob.has_magic(pattern) and not (folder / pattern).exists()
-        return str(
-            Path(glob.escape(str(folder)) if is_pattern else folder, Path(pattern).expanduser())
-        )
+        start = glob.escape(str(folder)) if is_pattern else folder
+        return str(Path(start, Path(pattern).expanduser()))
 
     return [moved(pattern) for pattern in ([images] if isinstance(images, str) else images)]
 
 
 def best_source(
-    candidates: Iterable[Images | Source],
+    candidates: Sequence[Images | Source],
     identify: Callable[[Source], Mapping[str, str]],
     wanted: int,
 ) -> tuple[Source, Mapping[str, str]]:
@@ -51,11 +50,9 @@ def best_source(
     Returns:
         The source, and the result of `identify`.
     """
-    found, errors, tried = [], [], []
-    for images in candidates:
-        if images in tried:
-            continue
-        tried.append(images)
+    found, errors = [], []
+    distinct = [it for index, it in enumerate(candidates) if it not in candidates[:index]]
+    for images in distinct:
         try:
             source = _open_rest(images) if isinstance(images, str | Sequence | None) else images
         except InputError as error:
@@ -94,9 +91,8 @@ def relocated(run: Run, pictures: Mapping[str, str]) -> Run:
             "files, or say where they are with --images."
         )
     run = run.without(reasons)
-    decisions = {
-        moves.get(key, key): run.decisions[key] for key in run.keys if key in run.decisions
-    }
+    decided = (key for key in run.keys if key in run.decisions)
+    decisions = {moves.get(key, key): run.decisions[key] for key in decided}
     return replace(run, keys=Strings(moves.get(key, key) for key in run.keys), decisions=decisions)
 
 

@@ -28,17 +28,19 @@ def working_folder(folder: Path, config: Mapping[str, Any]) -> Path:
 def verified_pictures(source: Source, page: Mapping[str, Any] | None) -> dict[str, str]:
     """Return a source's pictures by key. An image that is unlike the run's thumbnail has ""."""
     pictures = pictures_in(source)
-    pairs = zip(page["withThumbnail"], page["thumbnails"], strict=True) if page else ()
-    thumbnails = {page["keys"][image]: uri for image, uri in pairs if page and uri}
+    if not page:
+        return pictures
+    pairs = zip(page["withThumbnail"], page["thumbnails"], strict=True)
+    thumbnails = {page["keys"][image]: uri for image, uri in pairs if uri}
     checked = [key for key in thumbnails if key in pictures]
     changed = [it.key for it in source.fetch(checked) if not _is_shown_by(it, thumbnails[it.key])]
     is_other_collection = len(changed) > len(checked) / 2
     return pictures | dict.fromkeys(pictures if is_other_collection else changed, "")
 
 
-def applied_corrections(page: Mapping[str, Any] | None, time: int) -> list[Decision]:
+def applied_corrections(page: Mapping[str, Any], time: int) -> list[Decision]:
     """Return the corrections in a report's data, as decisions that have no pictures yet."""
-    if not page or page["version"] > 1:
+    if page["version"] > 1:
         return []
     keys = page["keys"]
     if "applied" in page:  # They are in order, so each is a little later than the one before.

@@ -114,7 +114,7 @@ class RunFolder:
     @cached_property
     def located(self) -> tuple[Source, Mapping[str, str]]:
         """The run's images, wherever they are, and the pictures of those that are unchanged."""
-        places = [relative_to(folder, self.state.images) for folder in self.working_folders()]
+        places = [relative_to(folder, self.state.images) for folder in self._working_folders()]
         places = [self._images] if self._images else places
         if self._is_released:
             page = read_page(self.path)
@@ -134,7 +134,7 @@ class RunFolder:
 
     def find_file(self, name: str) -> str:
         """Return what a file's or a model's name in the run's config means in this folder."""
-        paths = (folder / name for folder in self.working_folders())
+        paths = (folder / name for folder in self._working_folders())
         return next((str(path) for path in paths if path.exists()), name)
 
     def last_pictures(self) -> set[str]:
@@ -143,7 +143,7 @@ class RunFolder:
             return set() if self._is_released else set(self.found.pictures)
         return set()
 
-    def working_folders(self) -> list[Path]:
+    def _working_folders(self) -> list[Path]:
         """Return the folders that the run's relative paths may start from, the likeliest first."""
         stored = ((self.path.resolve() / it).resolve() for it in self.state.working_folders)
         return [*filter(Path.is_dir, stored), Path()]
@@ -235,13 +235,10 @@ class RunFolder:
 
     def _is_edited(self, command: Command) -> bool:
         """Return whether the user has changed a command's table."""
-        table, is_editable = self.path / TABLES[command], command in _EDITABLE
-        return (
-            is_editable
-            and not self._is_released
-            and table.exists()
-            and not is_unedited_result(table)
-        )
+        if command not in _EDITABLE or self._is_released:
+            return False
+        table = self.path / TABLES[command]
+        return table.exists() and not is_unedited_result(table)
 
     def _as_written(self, command: Command, record: list[Decision]) -> Run:
         """Return the results that a command's table was written from."""
@@ -278,14 +275,15 @@ class RunFolder:
                         write_tables(stage, results)
 
     def _released_decisions(self, is_being_replaced: bool) -> list[Decision]:
+        if not (page := read_page(self.path)):
+            return []
         report = self.path / "report.html"
-        time = modified_at(report) if report.exists() else 0
-        decisions = released_runs.applied_corrections(read_page(self.path), time)
+        decisions = released_runs.applied_corrections(page, modified_at(report))
         pictures: Mapping[str, str] = {}
         with suppress(InputError):
-            if decisions and self.settings.get("gcd_split"):
-                return []  # Its labels are a benchmark's.
-            pictures = self.located[1] if decisions else {}
+            if not decisions or self.settings.get("gcd_split"):  # Its labels are a benchmark's.
+                return []
+            pictures = self.located[1]
         lost = {it.key for it in decisions if it.time and not pictures.get(it.key)}
         if lost and is_being_replaced:
             shutil.copyfile(report, backup := report.with_name("report.corrected.html"))

@@ -27,11 +27,9 @@ def format_labels(run: Run) -> str:
 def format_totals(run: Run) -> str:
     """Format the numbers of images and categories as a phrase."""
     images = f"{len(run.keys):,} images ({len(run.skipped):,} skipped)"
-    return (
-        f"Tagged {images}"
-        if run.command == "tag"
-        else f"{len(run.labels):,} categories in {images}"
-    )
+    if run.command == "tag":
+        return f"Tagged {images}"
+    return f"{len(run.labels):,} categories in {images}"
 
 
 def drop_low_scores(scores: csr_array) -> csr_array:

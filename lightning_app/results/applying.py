@@ -34,9 +34,8 @@ def apply_decisions(found: Run, decisions: Sequence[Decision]) -> Run:
     if found.command != "discover":
         by_row = _by_row(found.pictures, (it for it in decisions if it.command == found.command))
         if found.command == "audit":  # The findings stay, and an export follows the decisions.
-            return replace(
-                found, decisions={found.keys[row]: it[-1:] for row, it in by_row.items()}
-            )
+            holding_by_key = {found.keys[row]: own[-1:] for row, own in by_row.items()}
+            return replace(found, decisions=holding_by_key)
         return _apply_to_tags(found, by_row) if by_row else found
     holding = holding_categories(found.keys, found.pictures, decisions)
     if not (holding and found.labels):
@@ -159,7 +158,7 @@ def _apply_to_tags(found: Run, by_row: Mapping[int, Sequence[Decision]]) -> Run:
     for row, own in by_row.items():
         decisions[found.keys[row]] = holding = _latest_by_tag(own, tags)
         new_scores[row] = _decided_scores(found.scores_of(row), holding, tags)
-    scores = replace_rows(found.scores, new_scores, len(tags.labels))
+    scores = _replace_rows(found.scores, new_scores, len(tags.labels))
     return replace(found, labels=tags.labels, scores=scores, decisions=decisions)
 
 
@@ -189,7 +188,7 @@ def _decided_scores(
     return scores
 
 
-def replace_rows(
+def _replace_rows(
     scores: csr_array, new: Mapping[int, Mapping[int, float]], width: int
 ) -> csr_array:
     """Return sparse `scores` widened to `width`, with the `new` rows' values by column."""

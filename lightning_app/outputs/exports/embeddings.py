@@ -56,23 +56,21 @@ class RunVectors:
 def unit_array(embeddings: Tensor, rows: Sequence[int], dtype: type[np.floating]) -> np.ndarray:
     """Return some rows of `embeddings` [N, D] at unit length, without an intermediate copy."""
     array = np.empty((len(rows), embeddings.shape[1]), dtype)
-    chunks = UnitRows(embeddings, torch.tensor(rows, dtype=torch.long)).split(CHUNK_ROWS)
-    for start, chunk in zip(range(0, len(rows), CHUNK_ROWS), chunks, strict=True):
-        array[start : start + CHUNK_ROWS] = chunk.cpu().numpy()
+    unit = UnitRows(embeddings, torch.tensor(rows, dtype=torch.long))
+    for start in range(0, len(rows), CHUNK_ROWS):
+        array[start : start + CHUNK_ROWS] = unit[start : start + CHUNK_ROWS].cpu().numpy()
     return array
 
 
 def write_embeddings(data: DataSet, embedded: RunVectors, out: Path) -> Skipped:
     """Export the embeddings of a data set's images to the new folder `out`."""
     rows = {key: row for row, key in enumerate(embedded.keys) if key in data.labels}
-    views = {"embeddings": embedded.embeddings, "features": embedded.features}
     with staged_export(out, data.left_out) as (folder, skipped):
         skipped += [(key, GONE) for key in data.labels if key not in rows]
-        arrays: dict[str, Any] = {"keys": np.array(list(rows), str)} | {
-            name: unit_array(view, list(rows.values()), np.float16)
-            for name, view in views.items()
-            if view is not None
-        }
+        arrays: dict[str, Any] = {"keys": np.array(list(rows), str)}
+        arrays["embeddings"] = unit_array(embedded.embeddings, list(rows.values()), np.float16)
+        if embedded.features is not None:
+            arrays["features"] = unit_array(embedded.features, list(rows.values()), np.float16)
         if data.splits:
             arrays["splits"] = np.array([data.splits[key] for key in rows], str)
         header = {"version": FORMAT_VERSION, "models": dict(embedded.models)}

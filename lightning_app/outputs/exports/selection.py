@@ -38,13 +38,13 @@ class Selection:
             raise InputError(f"`seed` must be a whole number, got {self.seed!r}.")
 
 
-def select(run: Run, selection: Selection, embedded: Callable[[], "RunVectors"]) -> DataSet:
+def select(run: Run, selection: Selection, load: Callable[[], "RunVectors"]) -> DataSet:
     """Filter a run's images by score, then outliers, then duplicates, and split the rest.
 
-    `embedded` is called at most once, and only if the embeddings are needed.
+    `load` is called at most once, and only if the embeddings are needed.
     """
     # The object caches the files that it compares, and they may be deleted between two exports.
-    embedded = cache(lambda load=embedded: copy(load()))
+    embedded = cache(lambda: copy(load()))
     labels, reasons = run.by_key(), {}
     if selection.min_score:
         for key, own in labels.items():

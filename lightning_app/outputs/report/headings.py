@@ -26,9 +26,8 @@ def headings(categories: Sequence[Label]) -> tuple[list[Heading], list[int]]:
     # A category that is also an ancestor goes under its own heading: dog > dog, dog > beagle.
     parent_paths = [path if path in ancestors else path[:-1] for path in paths]
     children = Counter(parent_paths + [path[:-1] for path in ancestors])
-    kept = {
-        path: index for index, path in enumerate(sorted(p for p in ancestors if children[p] > 1))
-    }
+    branching = sorted(path for path in ancestors if children[path] > 1)
+    kept = {path: index for index, path in enumerate(branching)}
 
     def nearest_heading(path: tuple[str, ...]) -> int:
         return kept[path] if path in kept else nearest_heading(path[:-1]) if path else -1

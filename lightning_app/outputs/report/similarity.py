@@ -23,9 +23,8 @@ _CENTRING = 0.8
 def embedding_codes(unit: UnitRows, rows: np.ndarray) -> np.ndarray:
     """Return the uint32 codes [len(rows), words] of some rows of embeddings [N, D]."""
     mean = unit[rows[:: len(rows) // _MAX_ROWS_FOR_MEAN + 1]].mean(0)
-    return _codes(
-        lambda it: (unit[rows[it]] - _CENTRING * mean).cpu().numpy(), len(rows), len(mean)
-    )
+    centre = _CENTRING * mean
+    return _codes(lambda part: (unit[rows[part]] - centre).cpu().numpy(), len(rows), len(mean))
 
 
 def score_codes(scores: csr_array) -> np.ndarray:

@@ -209,9 +209,9 @@ def _statements(element: etree._Element, path: tuple[str, ...]) -> Iterator[tupl
     for tag, text in element.attrib.items():
         if tag not in (f"{_RDF}about", f"{_RDF}parseType"):
             yield (*path, tag, text.strip())
-    if not (children := element.findall("*")) and path and not element.attrib.keys():
-        yield (*path, (element.text or "").strip())
-    elif path and (text := (element.text or "").strip()):
+    children, text = element.findall("*"), (element.text or "").strip()
+    is_plain_value = not children and not element.attrib.keys()
+    if path and (text or is_plain_value):
         yield (*path, text)
     for index, child in enumerate(children):
         step = str(index) if child.tag == _ITEM else child.tag

@@ -117,21 +117,23 @@ def _update(command: str, item: ImageKeywords, paths: list[Path], dry_run: bool)
 
     # Read everything first, so that an unreadable file leaves all the image's sidecars alone.
     starts = {path: _start(path, paths) for path in paths}
-    originals: dict[Path, bytes | None] = dict.fromkeys(paths)  # what undo restores
+    originals = {}  # what undo restores, or None if it deletes the file
     with _attribute_errors_to(item.image):
         image = Embedded(item.image)
         sidecars = {path: image.seed(starts[path]) for path in paths if path not in old}
     for path, data in old.items():
         with _attribute_errors_to(path):
             originals[path] = history.original_of(data, image, starts[path])
-            sidecars[path] = history.refreshed(data, image, starts[path], not originals[path])
+            has_only_copies = not originals[path]
+            sidecars[path] = history.refreshed(data, image, starts[path], has_only_copies)
     with _attribute_errors_to(item.image):
         existing = _find_existing([sidecars[path] for path in paths], image)
     stored = [decision for path in paths for decision in decisions.read(sidecars[path])]
 
     obstacle, outcomes = places.why_not_writable(item.image.parent), []
-    for path, new in originals.items():  # A sidecar that needs nothing of ours is restored.
-        _merge(sidecar := sidecars[path], command, leaves, stored, item.decisions, existing)
+    for path in paths:
+        sidecar, new = sidecars[path], originals.get(path)  # It is restored if it needs nothing.
+        _merge(sidecar, command, leaves, stored, item.decisions, existing)
         if path in old and history.is_same(sidecar, old[path]):
             new = old[path]
         elif leaves or keywords.needs_records(sidecar):
@@ -194,7 +196,7 @@ def _read(path: Path) -> bytes:
         if path.is_symlink() or not path.is_file():
             raise UnreadableXmpError("a link, or not a regular file")
         data = path.read_bytes()
-        keywords.user_keywords([packet := Packet(data)])
+        keywords.user_keywords([packet := Packet(data)])  # These three raise if a field is damaged.
         keywords.needs_records(packet)
         decisions.read(packet)
     return data
