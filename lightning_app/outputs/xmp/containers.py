@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
-from PIL import ExifTags
+from PIL.ExifTags import GPSTAGS, IFD, TAGS
+from PIL.ExifTags import Base as Exif
 
 from lightning_app.data.images.containers import (
     DAMAGE,
@@ -31,13 +32,8 @@ _EXIF, _PHOTOSHOP = b"Exif\0\0", b"Photoshop 3.0\0"
 # What precedes EXIF's byte-order mark in WebP, in HEIC and RAF, in CR3, and in AVIF and JPEG XL.
 _BEFORE_EXIF = re.compile(rb"(?:EXIF....|Exif\0\0|CMT1|\0{4})\Z", re.DOTALL)
 _RDF_START, _RDF_END = b"<rdf:RDF", b"</rdf:RDF>"
-_TIFF_XMP, _TIFF_IPTC, _TIFF_PHOTOSHOP, _EXIF_IFD = 700, 33723, 34377, 34665
-
-RATING, USER_COMMENT = 18246, 37510
-DESCRIPTION, ARTIST, COPYRIGHT = 270, 315, 33432
-WINDOWS_TITLE, WINDOWS_KEYWORDS = 40091, 40094
-_TIFF_TAGS = {_TIFF_XMP, _TIFF_IPTC, _TIFF_PHOTOSHOP, RATING, USER_COMMENT}
-_TIFF_TAGS |= {DESCRIPTION, ARTIST, COPYRIGHT, WINDOWS_TITLE, WINDOWS_KEYWORDS}
+_TIFF_TAGS = {Exif.XMLPacket, Exif.IPTCNAA, Exif.ImageResources, Exif.Rating, Exif.UserComment}
+_TIFF_TAGS |= {Exif.ImageDescription, Exif.Artist, Exif.Copyright, Exif.XPTitle, Exif.XPKeywords}
 
 
 @dataclass
@@ -46,7 +42,7 @@ class Blocks:
 
     xmp: list[bytes] = field(default_factory=list)
     iptc: dict[tuple[int, int], list[bytes]] = field(default_factory=dict)  # by record and data set
-    exif: dict[int, bytes] = field(default_factory=dict)  # by tag
+    exif: dict[int, bytes] = field(default_factory=dict)  # by tag, as a plain int for `digest`
     exif_names: set[str] = field(default_factory=set)  # of all EXIF and GPS tags that have a value
     exif_order: str = "<"  # the byte order, as `struct` writes it
 
@@ -166,20 +162,20 @@ def _read_tiff(data: bytes | mmap.mmap, blocks: Blocks) -> None:
     tiff = TiffStructure(memoryview(data))
     entries, _ = tiff.directory(tiff.first)
     with suppress(*DAMAGE):  # Editors often leave this pointer dangling.
-        entries = tiff.directory(tiff.numbers(entries[_EXIF_IFD])[0])[0] | entries
-    blocks.exif_names |= _names(tiff, entries, ExifTags.TAGS)
+        entries = tiff.directory(tiff.numbers(entries[IFD.Exif])[0])[0] | entries
+    blocks.exif_names |= _names(tiff, entries, TAGS)
     with suppress(*DAMAGE):
-        gps, _ = tiff.directory(tiff.numbers(entries[ExifTags.IFD.GPSInfo])[0])
-        blocks.exif_names |= _names(tiff, gps, ExifTags.GPSTAGS)
-    tags = {tag: data[entries[tag].value] for tag in _TIFF_TAGS & entries.keys()}
-    if any(entries[tag].value.stop > len(data) for tag in tags.keys() - {USER_COMMENT}):
+        gps, _ = tiff.directory(tiff.numbers(entries[IFD.GPSInfo])[0])
+        blocks.exif_names |= _names(tiff, gps, GPSTAGS)
+    tags = {tag: data[entry.value] for tag, entry in entries.items() if tag in _TIFF_TAGS}
+    if any(entries[tag].value.stop > len(data) for tag in tags.keys() - {Exif.UserComment}):
         raise ValueError("A value is beyond the end.")
     blocks.exif_order = tiff.order
     blocks.exif |= tags
-    if tags.get(_TIFF_XMP):
-        blocks.xmp.append(tags[_TIFF_XMP])
-    _read_iptc(tags.get(_TIFF_IPTC, b""), blocks)
-    _read_photoshop(tags.get(_TIFF_PHOTOSHOP, b""), blocks)
+    if tags.get(Exif.XMLPacket):
+        blocks.xmp.append(tags[Exif.XMLPacket])
+    _read_iptc(tags.get(Exif.IPTCNAA, b""), blocks)
+    _read_photoshop(tags.get(Exif.ImageResources, b""), blocks)
 
 
 def _names(tiff: TiffStructure, entries: dict[int, TiffEntry], names: dict[int, str]) -> set[str]:

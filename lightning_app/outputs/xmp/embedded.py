@@ -11,9 +11,11 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from PIL.ExifTags import Base as Exif
+
 from lightning_app.data.images.formats import suffix_of
 from lightning_app.files import fingerprint
-from lightning_app.outputs.xmp import containers
+from lightning_app.outputs.xmp.containers import Blocks, read_blocks
 from lightning_app.outputs.xmp.keywords import SUBJECT, is_keyword_field, names_in
 from lightning_app.outputs.xmp.packet import Field, Keyword, Packet, UnreadableXmpError
 
@@ -27,12 +29,12 @@ _NAMESPACES = {
 # The fields that digiKam drops if a sidecar lacks them: the XMP property, its kind of array, its
 # IPTC data set in record 2, and its EXIF tag.
 _FIELDS = [
-    ("dc:title", "Alt", 5, containers.WINDOWS_TITLE),
-    ("dc:description", "Alt", 120, containers.DESCRIPTION),
-    ("dc:rights", "Alt", 116, containers.COPYRIGHT),
-    ("dc:creator", "Seq", 80, containers.ARTIST),
-    ("exif:UserComment", "Alt", 0, containers.USER_COMMENT),
-    ("xmp:Rating", "", 0, containers.RATING),
+    ("dc:title", "Alt", 5, Exif.XPTitle),
+    ("dc:description", "Alt", 120, Exif.ImageDescription),
+    ("dc:rights", "Alt", 116, Exif.Copyright),
+    ("dc:creator", "Seq", 80, Exif.Artist),
+    ("exif:UserComment", "Alt", 0, Exif.UserComment),
+    ("xmp:Rating", "", 0, Exif.Rating),
     ("photoshop:Urgency", "", 10, 0),
     ("photoshop:Category", "", 15, 0),
     ("photoshop:SupplementalCategories", "Bag", 20, 0),
@@ -93,7 +95,7 @@ class Embedded:
     """An image's XMP `packets`, IPTC and EXIF, and their `digest`. With no file, all are empty."""
 
     def __init__(self, image: Path | None) -> None:
-        self._blocks = blocks = containers.read_blocks(image) if image else containers.Blocks()
+        self._blocks = blocks = read_blocks(image) if image else Blocks()
         self._exif_names = blocks.exif_names | {"ImageWidth", "ImageLength"}  # Any file has these.
         if image and suffix_of(image.name) in ("avif", "heic", "heif", "hif"):
             self._exif_names.add("Orientation")  # It is in the container.
@@ -115,7 +117,7 @@ class Embedded:
         ]
         if not self._blocks.iptc.get(_IPTC_CHARSET) and any(map(_LOST_CHARACTER.search, texts)):
             raise UnreadableXmpError("its IPTC keywords have lost letters to `?`: type them again")
-        texts += self._exif_text(containers.WINDOWS_KEYWORDS).split(";")
+        texts += self._exif_text(Exif.XPKeywords).split(";")
         return list(filter(None, map(SUBJECT.parse, texts)))
 
     def misread_keywords(self) -> set[Keyword]:
@@ -188,16 +190,16 @@ class Embedded:
 
     def _exif_text(self, tag: int, name: str = "keywords") -> str:
         value, order = self._blocks.exif.get(tag, b""), self._blocks.exif_order
-        if tag == containers.RATING:
+        if tag == Exif.Rating:
             return str(struct.unpack(f"{order}H", value)[0]) if len(value) == 2 else ""
-        if tag in (containers.WINDOWS_TITLE, containers.WINDOWS_KEYWORDS):
+        if tag in (Exif.XPTitle, Exif.XPKeywords):
             return _from_utf_16(value, "<", name)
-        if tag == containers.USER_COMMENT:  # Without an encoding, it is a camera's binary data.
+        if tag == Exif.UserComment:  # Without an encoding, it is a camera's binary data.
             encoding, value = value[:8], value[8:]
             if encoding != b"ASCII\0\0\0":
                 return _from_utf_16(value, order, name) if encoding == b"UNICODE\0" else ""
         # A copyright has two parts. In other fields, what follows the terminator is padding.
-        parts = value.split(b"\0")[: 2 if tag == containers.COPYRIGHT else 1]
+        parts = value.split(b"\0")[: 2 if tag == Exif.Copyright else 1]
         return _decode(b"\n".join(parts), f"EXIF {name}", may_be_western=True)
 
     def _decode(self, value: bytes, name: str) -> str:
