@@ -21,10 +21,6 @@ class MeanAveragePrecision(Metric):
     """mAP: the macro mean of average precision, over the tags that have a positive image.
 
     It is exact, so it stores every score, at four bytes each.
-
-    Args:
-        num_tags: The number of tags, T.
-        **kwargs: Passed to `torchmetrics.Metric`.
     """
 
     full_state_update = False

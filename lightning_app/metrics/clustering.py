@@ -18,11 +18,8 @@ def clustering_accuracy(table: Tensor, among: Tensor | None = None) -> Tensor:
 class ClusteringAccuracy(Metric):
     """ACC: the accuracy under the best one-to-one (Hungarian) matching of clusters to classes.
 
-    Args:
-        num_clusters: The number of predicted clusters.
-        num_classes: The number of true classes.
-        among: Bool [num_classes]. If given, only images of these classes are scored. The matching
-            still uses all classes, as GCD's All, Old and New figures require.
+    With `among`, bool [num_classes], only images of those classes are scored. The matching still
+    uses all classes, as GCD's All, Old and New figures require.
     """
 
     higher_is_better = True

@@ -89,8 +89,7 @@ class SoftSemanticAccuracy(SemanticAccuracy):
 class NameIoU(Metric):
     """The intersection over union of the set of predicted names and the set of true names.
 
-    Args:
-        names: Every name that may be predicted or true. It must be the same on all ranks.
+    `names` has every name that may be predicted or true. It must be the same on all ranks.
     """
 
     higher_is_better = True

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import torch
 import torch.nn.functional as F
@@ -20,11 +20,7 @@ _BATCH_SIZE = 256
 
 
 class SemanticSimilarity(SemanticAccuracy):
-    """The mean cosine between the embeddings of the predicted and the true names.
-
-    Args:
-        embeddings: Each name's unit vector, from `embed_names`.
-    """
+    """The mean cosine between the predicted and the true names, given `embed_names` of them all."""
 
     def __init__(self, embeddings: Mapping[str, Tensor]) -> None:
         super().__init__()
@@ -39,6 +35,7 @@ def sentence_model() -> str:
     return os.environ.get("IMAGETAXA_SENTENCE_MODEL", "sentence-transformers/all-MiniLM-L6-v2")
 
 
+@torch.no_grad()
 def embed_names(names: Iterable[str]) -> dict[str, Tensor] | None:
     """Return each name's mean token embedding, of unit length. None if the model cannot be had."""
     from transformers import AutoModel, AutoTokenizer
@@ -51,13 +48,10 @@ def embed_names(names: Iterable[str]) -> dict[str, Tensor] | None:
         log.warning("The semantic similarity is absent. %s", error)
         return None
 
-    @torch.no_grad()
-    def embed(batch: Sequence[str]) -> Tensor:
-        escaped = list(map(as_utf8, batch))
-        tokens = tokenizer(escaped, padding=True, truncation=True, return_tensors="pt")
+    texts, vectors = sorted(set(names)), list[Tensor]()
+    for start in range(0, len(texts), _BATCH_SIZE):
+        batch = [as_utf8(text) for text in texts[start : start + _BATCH_SIZE]]
+        tokens = tokenizer(batch, padding=True, truncation=True, return_tensors="pt")
         states = encoder(**tokens).last_hidden_state
-        return F.normalize((states * tokens["attention_mask"][..., None]).sum(1).float())
-
-    texts = sorted(set(names))
-    batches = (texts[start : start + _BATCH_SIZE] for start in range(0, len(texts), _BATCH_SIZE))
-    return dict(zip(texts, torch.cat(list(map(embed, batches))), strict=True))
+        vectors += F.normalize((states * tokens["attention_mask"][..., None]).sum(1).float())
+    return dict(zip(texts, vectors, strict=True))

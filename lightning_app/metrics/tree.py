@@ -45,10 +45,7 @@ def hierarchical_recall(tree: Tree, predicted: Tensor, true: Tensor) -> Tensor:
 
 
 class _TreeMetric(MeanOverImages):
-    """Call `update(predicted, true)` with bool [B, T] tensors, for the T tags of `tree`.
-
-    Ancestors and the root are added to both. `kwargs` are passed to `torchmetrics.Metric`.
-    """
+    """Its `update` takes the predicted and the true tags, as bool [B, T] over `tree`."""
 
     def __init__(self, tree: Tree, **kwargs: Any) -> None:
         super().__init__(**kwargs)

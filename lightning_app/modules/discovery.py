@@ -35,13 +35,10 @@ class CategoryDiscoveryModule(JobModule):
         self.on_predict_epoch_end()
         self._truth = gather_to_rank_zero(self._truth)
         self._has_indices = any(gather_to_rank_zero([self._has_indices]))
-        predicted, true, old = broadcast_from_rank_zero(self._names_to_score)
-        rows = slice(self.global_rank, None, self.trainer.world_size)
-        device = self.device if self.device.type == "cuda" else "cpu"
-        self.job.metrics = self.metrics = score_discovery(predicted, true, old, rows, device)
+        self.job.metrics = self.metrics = broadcast_from_rank_zero(self._score)
 
-    def _names_to_score(self) -> tuple[list[str], list[str], set[str]]:
-        """Return the unlabelled images' predicted names, their true names, and the labels used."""
+    def _score(self) -> dict[str, float | None]:
+        """Compare the unlabelled images' predicted names with their true names."""
         job = self.job
         truth, old = true_labels(self._truth, self._has_indices), set(job.labels.values())
         names = dict(zip(job.found.keys, job.found.names(), strict=True))
@@ -52,4 +49,4 @@ class CategoryDiscoveryModule(JobModule):
             # A method may also give names that it has composed or that it knows as synonyms.
             offered = (candidate.name for candidate in job.vocabulary)
             warn_of_missing_names(true, [*offered, *old, *set(predicted)])
-        return predicted, true, old
+        return score_discovery(predicted, true, old)

@@ -11,7 +11,9 @@ from torchmetrics.functional.classification import multilabel_average_precision
 
 from benchmarks.papers.hierarchy import mistake_severity
 from lightning_app.metrics.average_precision import MeanAveragePrecision, average_precision
+from lightning_app.metrics.clustering import ClusteringAccuracy
 from lightning_app.metrics.edit_distance import edit_distance, zss_edit_distance
+from lightning_app.metrics.semantic import NameIoU, SemanticAccuracy
 from lightning_app.metrics.tree import (
     HierarchicalPrecision,
     HierarchicalRecall,
@@ -132,11 +134,16 @@ def _results(rows):
     generator = torch.Generator().manual_seed(0)
     scores, chance = torch.rand(2, 9, len(TREE), generator=generator)
     precision, metrics = MeanAveragePrecision(len(TREE)), tree_metrics()
+    accuracy, of_names = ClusteringAccuracy(6, 6), [SemanticAccuracy(), NameIoU(TREE.names)]
     for row in rows:
+        best, true = scores[[row]].argmax(1), (scores + chance)[[row]].argmax(1)
+        accuracy.update(best, true)
+        for metric in of_names:
+            metric.update([TREE.names[best]], [TREE.names[true]])
         precision.update(scores[[row]], chance[[row]] > 0.6)
         for metric in metrics:
             metric.update(scores[[row]] > 0.6, chance[[row]] > 0.6)
-    return torch.stack([metric.compute() for metric in [precision, *metrics]])
+    return torch.stack([metric.compute() for metric in [precision, *metrics, accuracy, *of_names]])
 
 
 def _rank(rank, folder):
