@@ -26,6 +26,8 @@ class ImageDataModule(LightningDataModule):
         num_workers: Decoding processes for each rank. By default, chosen from the number of cores.
     """
 
+    trainer: Trainer
+
     def __init__(
         self,
         images: str | list[str] | None = None,
@@ -61,19 +63,16 @@ class ImageDataModule(LightningDataModule):
     def predict_dataloader(self) -> Iterable[Any]:
         return self._inference_loader(self.source)
 
-    def test_dataloader(self) -> Iterable[Any]:
-        return self._inference_loader(self.source)
+    test_dataloader = predict_dataloader
 
     def _inference_loader(self, source: Source) -> Iterable[Any]:
         """Return this rank's loader. Across the ranks, every image is loaded exactly once."""
-        assert self.trainer is not None
         ranks = self.trainer.global_rank, self.trainer.world_size, self.trainer.num_devices
         loading = self._device, self.batch_size, self.num_workers
         return self._load(inference_share(source, *loading, *ranks))
 
     @property
     def _device(self) -> torch.device:
-        assert self.trainer is not None
         return self.trainer.strategy.root_device
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +79,7 @@ class TrainingDataModule(ImageDataModule):
         """The images to train on, held-out ones included. With `labels`, only those it names."""
         if self.labels is None:
             return self.source
-        labels = broadcast_from_rank_zero(self._read_labels)
+        labels = broadcast_from_rank_zero(partial(self._read_labels, Path(self.labels)))
         return SelectedImages(self.source, sorted(labels), labels)
 
     @cached_property
@@ -107,7 +107,6 @@ class TrainingDataModule(ImageDataModule):
         return open_collection(self.val_images)
 
     def train_dataloader(self) -> Epochs:
-        assert self.trainer is not None
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
         source, held_out = self.train_source, frozenset(self.held_out_keys)
         workers = self.num_workers
@@ -119,7 +118,6 @@ class TrainingDataModule(ImageDataModule):
         return Epochs(self.trainer, share, self._load)
 
     def val_dataloader(self) -> Iterable[Any]:
-        assert self.trainer is not None
         if self.val_images is None and self.trainer.state.fn == "fit":
             return []
         return self._inference_loader(self.val_source)
@@ -137,7 +135,6 @@ class TrainingDataModule(ImageDataModule):
         """Return this rank's batches of some of `images`."""
         return self._inference_loader(SelectedImages(self.train_source, keys)) if keys else []
 
-    def _read_labels(self) -> dict[str, str]:
-        assert self.labels is not None
-        labels, samples = read_labels(Path(self.labels)), self.source.deferred().read()
+    def _read_labels(self, path: Path) -> dict[str, str]:
+        labels, samples = read_labels(path), self.source.deferred().read()
         return keep_matching(labels, {sample.key for sample in samples if sample.error is None})

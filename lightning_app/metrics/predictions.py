@@ -1,7 +1,6 @@
 """The metrics of `test`, for predictions that were read from a file."""
 
 import logging
-import math
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -14,7 +13,7 @@ from lightning_app.data.sources import Source
 from lightning_app.data.tags import HOW_TO_TAG, tags_of, true_tags
 from lightning_app.errors import InputError, first_few
 from lightning_app.metrics.discovery import score_discovery
-from lightning_app.metrics.tagging import TaggingMetrics
+from lightning_app.metrics.tagging import NOTHING_TO_SCORE, TaggingMetrics
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.words.vocabulary import distinct
 
@@ -63,14 +62,13 @@ def score_tags(
     _warn_of_ignored("true", [name for name in names if tree.find(name) is None])
     _warn_of_ignored("predicted", [name for name, column in columns.items() if column is None])
     metrics = TaggingMetrics(tree, threshold, torch.device("cpu"))
-    scored = [samples[key] for key in scores if key not in untagged]
+    if not (scored := [samples[key] for key in scores if key not in untagged]):
+        raise InputError(NOTHING_TO_SCORE)
     for start in range(0, len(scored), _BATCH_SIZE):
         batch = scored[start : start + _BATCH_SIZE]
         predicted = _dense(batch, scores, columns, len(tree))
         metrics.update(tree.subtree_max(predicted), true_tags(tree, batch)[0])
-    if not scored or math.isnan((results := metrics.compute())["mAP"]):
-        raise InputError(f"No image to score has a tag of the tree: {HOW_TO_TAG}")
-    return results
+    return metrics.compute()
 
 
 def _dense(

@@ -1,16 +1,17 @@
 """The five metrics that `test` reports for tagging."""
 
+import math
+
 import torch
 from torch import Tensor
 
+from lightning_app.data.tags import HOW_TO_TAG
+from lightning_app.errors import InputError
+from lightning_app.metrics import tree as tree_metrics
 from lightning_app.metrics.average_precision import MeanAveragePrecision
-from lightning_app.metrics.tree import (
-    HierarchicalPrecision,
-    HierarchicalRecall,
-    TreeEditDistance,
-    TreeJaccard,
-)
 from lightning_app.taxonomy.tree import Tree
+
+NOTHING_TO_SCORE = f"No image to score has a tag of the tree: {HOW_TO_TAG}"
 
 
 class TaggingMetrics:
@@ -19,23 +20,23 @@ class TaggingMetrics:
     def __init__(self, tree: Tree, threshold: float, device: torch.device) -> None:
         self.threshold = threshold
         self.mean_ap = MeanAveragePrecision(len(tree)).to(device)
-        self.tree_metrics = {
-            "TED": TreeEditDistance(tree).to(device),
-            "Jaccard": TreeJaccard(tree).to(device),
-            "P_H": HierarchicalPrecision(tree).to(device),
-            "R_H": HierarchicalRecall(tree).to(device),
+        self.set_metrics = {
+            "TED": tree_metrics.TreeEditDistance(tree).to(device),
+            "Jaccard": tree_metrics.TreeJaccard(tree).to(device),
+            "P_H": tree_metrics.HierarchicalPrecision(tree).to(device),
+            "R_H": tree_metrics.HierarchicalRecall(tree).to(device),
         }
 
     def update(self, scores: Tensor, true: Tensor) -> None:
         """Add a batch of scores [B, T] and boolean targets [B, T]."""
         self.mean_ap.update(scores, true)
-        for metric in self.tree_metrics.values():
+        for metric in self.set_metrics.values():
             metric.update(scores >= self.threshold, true)
 
     def compute(self) -> dict[str, float]:
-        """Return each metric by name. mAP is NaN if no image had a tag of the tree.
-
-        In distributed runs, every rank must call it.
-        """
-        metrics = {"mAP": self.mean_ap, **self.tree_metrics}
-        return {name: metric.compute().item() for name, metric in metrics.items()}
+        """Return each metric by name. In distributed runs, every rank must call it."""
+        metrics = {"mAP": self.mean_ap, **self.set_metrics}
+        values = {name: metric.compute().item() for name, metric in metrics.items()}
+        if math.isnan(values["mAP"]):
+            raise InputError(NOTHING_TO_SCORE)
+        return values

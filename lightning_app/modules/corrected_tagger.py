@@ -1,7 +1,7 @@
 """The LightningModule that learns from the corrections that a tagging report saved."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,11 +18,7 @@ from lightning_app.tagging.checkpoint import TrainedTagger
 from lightning_app.tagging.corrections import MAX_SAMPLE, Examples, corrections_of
 from lightning_app.tagging.few_shot import MAX_EXAMPLES
 from lightning_app.taxonomy.default_tree import default_tree
-
-
-class _Embedded(NamedTuple):
-    picture: str  # the image's `picture_id`
-    embedding: Tensor
+from lightning_app.taxonomy.tree import Tree
 
 
 class CorrectedTaggerModule(HyperbolicTaggerModule):
@@ -59,35 +55,34 @@ class CorrectedTaggerModule(HyperbolicTaggerModule):
 
     def on_train_epoch_start(self) -> None:
         self.eval()
-        self._embeddings: list[tuple[str, _Embedded]] = []
+        self._images: list[tuple[str, str, Tensor]] = []  # key, picture and embedding
 
     @torch.no_grad()
     def training_step(self, batch: Batch) -> None:  # type: ignore[override]
         whole = self.encoders.views(batch, self.trained)[:, 0].to("cpu", torch.float16, copy=True)
-        pairs = zip(batch.samples, whole, strict=True)
-        self._embeddings += [(sample.key, _Embedded(sample.picture, row)) for sample, row in pairs]
-        self.training_tags.skipped.update(batch.skipped)
+        for sample, embedding in zip(batch.samples, whole, strict=True):
+            self._images.append((sample.key, sample.picture, embedding))
+        self.true_tags.skipped.update(batch.skipped)
 
     def on_train_epoch_end(self) -> None:
         assert self.trained is not None
-        embeddings = dict(gather_to_rank_zero(self._embeddings))
-        examples = broadcast_from_rank_zero(lambda: self._examples(embeddings))
+        images, tree = gather_to_rank_zero(self._images), self.tree or self.trained.tree
+        examples = broadcast_from_rank_zero(lambda: self._examples(images, tree))
         self.trained.examples = examples.after(self.trained.examples)
 
-    def _examples(self, by_key: dict[str, _Embedded]) -> Examples:
+    def _examples(self, images: list[tuple[str, str, Tensor]], tree: Tree) -> Examples:
         """Return the corrected images' embeddings and corrections, and a sample of all images."""
-        assert self.trained is not None
-        if not by_key:
-            raise no_readable_images_error(list(self.training_tags.skipped))
-        embeddings = {it.picture: it.embedding for it in by_key.values()}
-        picture_of = {key: it.picture for key, it in by_key.items()}
-        decisions = with_pictures(self._decisions, [], picture_of)
-        corrections = corrections_of(decisions, self.tree or self.trained.tree)
-        if not (pictures := [picture for picture in corrections if picture in embeddings]):
+        if not images:
+            raise no_readable_images_error(list(self.true_tags.skipped))
+        by_key = {key: embedding for key, _, embedding in images}
+        by_picture = {picture: embedding for _, picture, embedding in images}
+        decisions = with_pictures(self._decisions, [], {key: picture for key, picture, _ in images})
+        corrections = corrections_of(decisions, tree)
+        if not (pictures := [picture for picture in corrections if picture in by_picture]):
             raise InputError(f"{self.corrections_file} corrects none of these images.")
         sample = sorted(by_key, key=fingerprint)[:MAX_SAMPLE]  # a repeatable shuffle
         return Examples(
-            torch.stack([embeddings[picture] for picture in pictures]),
+            torch.stack([by_picture[picture] for picture in pictures]),
             [corrections[picture] for picture in pictures],
-            torch.stack([by_key[key].embedding for key in sample]),
+            torch.stack([by_key[key] for key in sample]),
         )

@@ -22,11 +22,12 @@ from lightning_app.embedding.stage import Batch, embed
 from lightning_app.errors import InputError
 from lightning_app.jobs.checkpoints import find_checkpoint
 from lightning_app.jobs.tag import TagJob
-from lightning_app.modules.evaluation import Evaluation, TrueTags
+from lightning_app.metrics.tagging import TaggingMetrics
 from lightning_app.modules.job import JobModule
 from lightning_app.modules.keep_best import kept_model
 from lightning_app.modules.tagger_settings import TaggerSettings
 from lightning_app.modules.tagger_validation import KeepBestTagger
+from lightning_app.modules.true_tags import TrueTags
 from lightning_app.tagging.checkpoint import TrainedTagger, read_header
 from lightning_app.tagging.checkpoint_file import read_checkpoint
 from lightning_app.tagging.encoders import TaggerEncoders
@@ -65,7 +66,7 @@ class HyperbolicTaggerModule(JobModule):
         super().setup(stage)
         settings, data = self.settings, data_of(self.trainer)
         self.tree = read_tree(settings.tree) if settings.tree else None
-        self._is_fitting, self.training_tags = stage == "fit", TrueTags()
+        self._is_fitting, self.true_tags = stage == "fit", TrueTags()
         if self._is_fitting and self.trained is None:
             self._use(self._initial_tagger())
         elif settings.checkpoint:
@@ -162,7 +163,7 @@ class HyperbolicTaggerModule(JobModule):
 
     def training_step(self, batch: Batch) -> Tensor:
         assert self.trained is not None
-        tags, has_known_tags = self.training_tags.read(self.trained.tree, batch, self.device)
+        tags, has_known_tags = self.true_tags.read(self.trained.tree, batch, self.device)
         with torch.autocast(self.device.type, enabled=False):  # Autocast is for the backbone only.
             texts = self.encoders.embed_tree(self.trained.tree)
             captions = self.encoders.captions([sample.caption for sample in batch.samples])
@@ -189,34 +190,35 @@ class HyperbolicTaggerModule(JobModule):
             raise InputError(f"No readable image has a tag of the tree: {HOW_TO_TAG}")
 
     def on_train_end(self) -> None:
-        self.training_tags.report(Path(self.trainer.default_root_dir))
+        self.true_tags.report(Path(self.trainer.default_root_dir))
 
     # Evaluation
 
     def on_test_start(self) -> None:
-        taggers = {"": self._image_tagger()}  # by the prefix of their metrics
+        self._taggers = {"": self._image_tagger()}  # by the prefix of their metrics
         kept_baseline = kept_model(self._checkpoint)["step"] == 0  # No epoch was better.
         if kept_baseline and "latest_state_dict" in self._checkpoint:
-            taggers["trained/"] = self._latest_tagger()
+            self._taggers["trained/"] = self._latest_tagger()
         if self.trainer.is_global_zero and not self._is_fitting:
-            self._log_scored_models(has_both=len(taggers) > 1)
-        self._evaluations = {
-            prefix: Evaluation(tagger, self.settings.threshold, self.device)
-            for prefix, tagger in taggers.items()
+            self._log_scored_models(has_both=len(self._taggers) > 1)
+        self._running_metrics = {
+            prefix: TaggingMetrics(tagger.tree, self.settings.threshold, self.device)
+            for prefix, tagger in self._taggers.items()
         }
 
     def test_step(self, batch: Batch) -> None:
-        for evaluation in self._evaluations.values():
-            evaluation.add(batch)
+        for prefix, tagger in self._taggers.items():
+            true, tagged = self.true_tags.read(tagger.tree, batch, self.device)
+            self._running_metrics[prefix].update(tagger.score(batch)[tagged], true[tagged])
 
     def on_test_epoch_end(self) -> None:
         self.metrics = {
             prefix + name: value
-            for prefix, evaluation in self._evaluations.items()
-            for name, value in evaluation.compute().items()
+            for prefix, metrics in self._running_metrics.items()
+            for name, value in metrics.compute().items()
         }
         self.log_dict(self.metrics)
-        self._evaluations[""].true_tags.report(Path(self.trainer.default_root_dir), self.metrics)
+        self.true_tags.report(Path(self.trainer.default_root_dir), self.metrics)
 
     def _latest_tagger(self) -> ImageTagger:
         """Return the tagger with the checkpoint's last weights, and without its class means."""
@@ -248,6 +250,6 @@ class HyperbolicTaggerModule(JobModule):
         if not self._is_fitting:
             self.on_test_epoch_end()
         elif not self.trainer.sanity_checking:
-            metrics = self._evaluations[""].compute()
+            metrics = self._running_metrics[""].compute()
             self.log("val/mAP", metrics.pop("mAP"), prog_bar=True)
             self.log_dict({f"val/{name}": value for name, value in metrics.items()})

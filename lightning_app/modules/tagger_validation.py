@@ -147,7 +147,7 @@ class KeepBestTagger(KeepBest):
         shows_progress = module.trainer.is_global_zero and module.trainer.progress_bar_callback
         keys, parts = [], []
         for batch in tqdm(batches, "Validating", leave=False, delay=2, disable=not shows_progress):
-            true, is_labelled = module.training_tags.read(tagger.tree, batch, torch.device("cpu"))
+            true, is_labelled = module.true_tags.read(tagger.tree, batch, torch.device("cpu"))
             with module.trainer.precision_plugin.forward_context():
                 scores = tagger.score(batch).cpu()
             embeddings = torch.empty(len(scores), 0)

@@ -1,20 +1,17 @@
-"""Reads the true tags of batches, and evaluates a tagger against them."""
+"""Reads the true tags of batches, and reports what it had to leave out."""
 
 import logging
-import math
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from lightning_app.collectives import broadcast_from_rank_zero, gather_to_rank_zero
-from lightning_app.data.tags import HOW_TO_TAG, true_tags
+from lightning_app.data.tags import true_tags
 from lightning_app.embedding.stage import Batch
-from lightning_app.errors import InputError, first_few
-from lightning_app.metrics.tagging import TaggingMetrics
+from lightning_app.errors import first_few
 from lightning_app.outputs.results_folder import staged_results
 from lightning_app.outputs.tables import write_metrics, write_skipped
-from lightning_app.tagging.pipeline import ImageTagger
 from lightning_app.taxonomy.tree import Tree
 
 log = logging.getLogger(__name__)
@@ -28,12 +25,7 @@ class TrueTags:
         self.unknown: set[str] = set()
 
     def read(self, tree: Tree, batch: Batch, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Return a batch's true tags.
-
-        Returns:
-            Bool [B, T] for the tags and their ancestors, and bool [B] for the images whose tags are
-            known.
-        """
+        """Return bool [B, T] for the tags and their ancestors, and [B] for the tagged images."""
         true, tagged, unknown = true_tags(tree, batch.samples)
         self.skipped.update(batch.skipped)
         self.unknown |= unknown
@@ -56,25 +48,3 @@ class TrueTags:
                     write_metrics(stage, metrics)
 
         broadcast_from_rank_zero(write)
-
-
-class Evaluation:
-    """Accumulates the tagging metrics over the images whose true tags are known."""
-
-    def __init__(self, tagger: ImageTagger, threshold: float, device: torch.device) -> None:
-        self.tagger = tagger
-        self.true_tags = TrueTags()
-        self.metrics = TaggingMetrics(tagger.tree, threshold, device)
-
-    def add(self, batch: Batch) -> None:
-        """Tag a batch, and compare the result with its true tags."""
-        scores = self.tagger.score(batch)
-        true, tagged = self.true_tags.read(self.tagger.tree, batch, scores.device)
-        self.metrics.update(scores[tagged], true[tagged])
-
-    def compute(self) -> dict[str, float]:
-        """Return each metric by name. Every rank must call it."""
-        metrics = self.metrics.compute()
-        if math.isnan(metrics["mAP"]):
-            raise InputError(f"No image to score has a tag of the tree: {HOW_TO_TAG}")
-        return metrics
