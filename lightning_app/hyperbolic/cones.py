@@ -1,7 +1,7 @@
 """Entailment cones (HiTag §3.3): x entails y if y lies in the cone whose apex is x.
 
-These functions take tangent vectors at the origin, u for x and v for y, as the models store them.
-The curvature is −k, and s = √k. A vector's radius is s‖u‖.
+These functions take tangent vectors [..., D] at the origin, u for the apex x and v for y, as the
+models store them. The curvature is −k, with a scalar k, and s = √k. A vector's radius is s‖u‖.
 """
 
 import torch
@@ -15,35 +15,20 @@ _EPSILON = 1e-6
 
 @full_precision
 def half_aperture(u: Tensor, k: Tensor) -> Tensor:
-    """Compute the half-aperture of each cone (equation 7, where s‖x‖ = sinh(s‖u‖)).
-
-    Args:
-        u: [..., D], the apexes.
-        k: The scalar magnitude of the curvature.
-
-    Returns:
-        Angles [...] in (0, π/2).
-    """
+    """Compute the half-apertures [...], in (0, π/2) (equation 7, with s‖x‖ = sinh(s‖u‖))."""
     length = _radius(u, k).sinh().clamp(min=2 * _K * (1 + _EPSILON))
     return (2 * _K / length).asin()
 
 
 @full_precision
 def exterior_angle(u: Tensor, v: Tensor, k: Tensor) -> Tensor:
-    """Compute the angle at each apex between the cone's axis and the geodesic to v.
+    """Compute the angle [...] in [0, π] at each apex, between its axis and the geodesic to v.
 
     This is equation 8, in a form without arccos. With radii a, b and the angle φ between u and v,
     θ = atan2(sinh b sin φ, cosh a sinh b cos φ − sinh a cosh b). Both arguments are divided here
     by cosh a cosh b, which keeps them within [−2, 2].
 
-    Args:
-        u: [..., D], the apexes.
-        v: [..., D], the other points.
-        k: The scalar magnitude of the curvature.
-
-    Returns:
-        Angles [...] in [0, π]. The angle is 0 if v equals u, and if u is the origin, which has no
-        axis and entails everything.
+    The angle is 0 if v equals u, and if u is the origin, which has no axis and entails everything.
     """
     a, b = _radius(u, k), _radius(v, k)
     axis, other = u / norm(u)[..., None], v / norm(v)[..., None]

@@ -10,19 +10,11 @@ from lightning_app.hyperbolic.lorentz import full_precision
 
 @full_precision
 def asymmetric_loss(logits: Tensor, true: Tensor, focus: float, clip: float = 0.05) -> Tensor:
-    """Compute the asymmetric loss for multi-label classification (Ben-Baruch et al. 2020).
+    """Compute the asymmetric loss [...] of logits and bool targets [...] (Ben-Baruch et al. 2020).
 
-    Positives get the plain log loss (γ⁺ = 0). As in the authors' code, no gradient flows through
-    the focusing weight.
-
-    Args:
-        logits: [...].
-        true: Bool [...], the targets.
-        focus: γ⁻. A negative's loss is weighted by its shifted probability to this power.
-        clip: The probability margin, which is subtracted from a negative's probability.
-
-    Returns:
-        The losses [...].
+    Positives get the plain log loss (γ⁺ = 0). A negative's probability is lowered by the margin
+    `clip`, and its loss is weighted by that probability to the power `focus` (γ⁻). As in the
+    authors' code, no gradient flows through the weight.
     """
     shifted = (logits.sigmoid() - clip).clamp(min=0)
     negative = shifted.detach() ** focus * torch.log1p(-shifted)
@@ -30,15 +22,9 @@ def asymmetric_loss(logits: Tensor, true: Tensor, focus: float, clip: float = 0.
 
 
 def entailment_loss(general: Tensor, specific: Tensor, k: Tensor, gamma: float) -> Tensor:
-    """Compute the angle by which each specific concept lies outside its cone (equation 9).
+    """Compute the angle [...] by which each specific concept lies outside its cone (equation 9).
 
-    Args:
-        general: [..., D], the cones' apexes, as tangents at the origin.
-        specific: [..., D], the tangents that should lie inside those cones.
-        k: The scalar magnitude of the curvature.
-        gamma: Scales the cones' half-apertures.
-
-    Returns:
-        The losses [...].
+    Both kinds of concept are tangents [..., D] at the origin, and the general ones are the cones'
+    apexes. `gamma` scales the half-apertures.
     """
     return F.relu(exterior_angle(general, specific, k) - gamma * half_aperture(general, k))

@@ -31,19 +31,12 @@ _MAX_PHRASE_WORDS = 5  # in a name that a caption mentions
 
 @dataclass
 class Annotator:
-    """Turns a tagger's scores into tags to train on.
-
-    Args:
-        tree: The T tags.
-        threshold: The probability at which an image gets a candidate tag.
-        discovered: The discovered category of some images, as a tag index by key.
-        verifier: The model that is asked about each candidate, or None to skip verification.
-    """
+    """Turns a tagger's scores for the T tags of a tree into tags to train on."""
 
     tree: Tree
-    threshold: float
-    discovered: Mapping[str, int]
-    verifier: LanguageModel | None
+    threshold: float  # the probability at which an image gets a candidate tag
+    discovered: Mapping[str, int]  # the discovered category of some images, as a tag index by key
+    verifier: LanguageModel | None  # the model that is asked about each candidate, if any
 
     def __call__(self, samples: Sequence[Sample], scores: Tensor) -> list[list[int] | None]:
         """Decide the tags of B images, given the tagger's probabilities `scores` [B, T].

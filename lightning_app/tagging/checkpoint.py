@@ -60,12 +60,8 @@ class Architecture:
 class TrainedTagger:
     """HiTag's trainable parts and their tree. The constructor initialises new weights.
 
-    Args:
-        architecture: The models, the geometry and the head.
-        tree: The tags to learn.
-        background: General names that compete with those tags.
-        text_width: The width of the text embeddings.
-        image_width: The width of the image model's views, if they must be projected to text space.
+    The `background` names are general ones that compete with the tags. `image_width` is the width
+    of the image model's views, if they must be projected into the text space.
     """
 
     def __init__(
@@ -121,11 +117,7 @@ class TrainedTagger:
 
 
 def read_header(checkpoint: dict[str, Any]) -> tuple[Architecture, Tree, list[str]]:
-    """Return a checkpoint's architecture, tree and background names.
-
-    Raises:
-        InputError: If it is not a tagger's, is too new, or its frozen models' weights have changed.
-    """
+    """Check that a checkpoint is usable, and return its architecture, tree and background names."""
     if FORMAT_KEY not in checkpoint:
         raise InputError(
             "The checkpoint is not a tagger's: give one that `fit --config hitag.yaml` wrote."

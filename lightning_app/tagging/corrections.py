@@ -57,17 +57,11 @@ def corrections_of(decisions: Iterable[Decision], tree: Tree) -> dict[str, TagCo
 
 @dataclass(frozen=True)
 class Examples:
-    """M corrected images, as a checkpoint stores them.
+    """M corrected images, as a checkpoint stores them."""
 
-    Attributes:
-        embeddings: [M, C]. If an image occurs twice, its later correction wins.
-        corrections: Their present and absent tags.
-        sample: [N, C], from the whole collection. Their tags are unknown.
-    """
-
-    embeddings: Tensor
+    embeddings: Tensor  # [M, C]. If an image occurs twice, its later correction wins.
     corrections: list[TagCorrection]
-    sample: Tensor
+    sample: Tensor  # [N, C], from the whole collection. Their tags are unknown.
 
     def after(self, earlier: "Examples | None") -> Self:
         """Return these examples, preceded by the earlier ones."""
@@ -91,14 +85,8 @@ class Examples:
 class ExampleScorer:
     """Adds the examples' new tags to a tagger's scores, and corrects its other tags.
 
-    Args:
-        examples: The corrected images.
-        tree: The T tags that the tagger scores.
-        known: The tags that it had when the images were corrected. Any other tag is new.
-        device: Where the scores are.
-
-    Attributes:
-        tree: The given tree, followed by the new tags that it lacks.
+    `tree` has the T tags that the tagger scores. `known` has those that it had when the images were
+    corrected, and any other tag is new. The new tags that `tree` lacks are appended in `self.tree`.
     """
 
     def __init__(self, examples: Examples, tree: Tree, known: Tree, device: torch.device) -> None:

@@ -22,11 +22,7 @@ from lightning_app.tagging.scoring import embed_tree
 class TaggerEncoders:
     """The text and image encoders of an architecture.
 
-    Args:
-        architecture: Specifies the models.
-        background: General names that compete with a trained tagger's tags.
-        runtime: Where and how the frozen models run.
-        cache_regions: Store each image's views in the cache.
+    The `background` names are general ones that compete with a trained tagger's tags.
     """
 
     def __init__(

@@ -140,26 +140,18 @@ class Prototypes:
     4. An image that is far from every prototype gets none of the tags.
 
     The weights of steps 2 and 3 are fitted by cross-validation.
-
-    Attributes:
-        tags: [K], their indices in the tree.
-        mean, directions: The `Whitening` of the space where the cosines are measured.
-        vectors: [K, C], the prototypes, divided by a typical positive's cosine.
-        rivals: Bool [K, K], the pairs of tags that may exclude each other.
-        recognised: [K], the mean untrained score of each tag's examples. It is near 0 for a name
-            that means nothing to the text model.
-        threshold: The cosine below which an image is like none of the prototypes.
-        weights: [4], of the cosine, the untrained score, the competition and the bias.
     """
 
-    tags: Tensor
-    mean: Tensor
+    tags: Tensor  # [K], their indices in the tree
+    mean: Tensor  # With `directions`, the `Whitening` of the space where cosines are measured.
     directions: Tensor
-    vectors: Tensor
-    rivals: Tensor
+    vectors: Tensor  # [K, C], the prototypes, divided by a typical positive's cosine
+    rivals: Tensor  # bool [K, K], the pairs of tags that may exclude each other
+    # [K], the mean untrained score of each tag's examples. It is near 0 for a name that means
+    # nothing to the text model.
     recognised: Tensor
-    threshold: Tensor
-    weights: Tensor
+    threshold: Tensor  # the cosine below which an image is like none of the prototypes
+    weights: Tensor  # [4], of the cosine, the untrained score, the competition and the bias
 
     @classmethod
     def fit(

@@ -19,10 +19,7 @@ _MAX_SCORE = 0.99  # Only what the user decided scores 1.
 def with_proposals(found: Run, decisions: Sequence[Decision], threshold: float) -> Run:
     """Add the user's tags that the tree lacks, with scores for the undecided images.
 
-    Args:
-        found: The tagger's result, with embeddings.
-        decisions: The user's decisions.
-        threshold: The minimum score to keep.
+    `found` must have embeddings. Scores below the `threshold` are dropped.
     """
     assert found.embeddings is not None
     decided, known = apply_decisions(found, decisions), len(found.labels)

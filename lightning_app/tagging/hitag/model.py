@@ -64,7 +64,6 @@ class HiTagModel(nn.Module):
         width: The width D of the text embeddings.
         image_width: The width of the views, if they must be projected into the text space.
         geometry: `euclidean` weights descriptions by the dot product instead of the Lorentzian one.
-        head: The alignment head.
         dimensions: If given, texts and images are projected to this width.
     """
 
@@ -160,13 +159,7 @@ class HiTagModel(nn.Module):
     def aggregate(self, images: Tensor, descriptions: Tensor, present: Tensor) -> Queries:
         """Average each tag's descriptions, weighted by similarity to the image (equations 5, 6).
 
-        Args:
-            images: [B, D], tangents.
-            descriptions: [T, H, D], tangents.
-            present: Bool [T, H], false for padding.
-
-        Returns:
-            Each tag's representation for each image.
+        `images` [B, D] and `descriptions` [T, H, D] are tangents. `present` is as in `TagTexts`.
         """
         flat = descriptions.transpose(0, 1).flatten(0, 1)  # A short last axis would be slow.
         if self.geometry == "hyperbolic":
@@ -186,19 +179,13 @@ class HiTagModel(nn.Module):
         wanted: Collection[Loss],
         negatives: int | None = None,
     ) -> dict[str, Tensor]:
-        """Compute the training losses, with no reduction.
+        """Compute the terms of each `wanted` loss, with no reduction, for views [B, V, C].
 
-        Args:
-            views: [B, V, C], from the image encoder.
-            texts: The tags' text embeddings.
-            targets: The images' tags and captions.
-            wanted: The losses to return.
-            negatives: If given, the losses cover only a shortlist of the tags: the batch's own, and
-                this many others. The rest only compete, as the background does. It needs the
-                grounded head, and every rank must call it.
+        The result also has "calibration", which trains only the scaling of the logits.
 
-        Returns:
-            Each wanted loss's terms by name, and "calibration", which trains only the scaling.
+        With `negatives`, the losses cover only a shortlist of the tags: the batch's own, and that
+        many others. The rest only compete, as the background does. It needs the grounded head, and
+        every rank must call it.
         """
         views, images = self.embed_images(views)
         k = self.curvature()
@@ -212,7 +199,8 @@ class HiTagModel(nn.Module):
         descriptions, present = self.embed_descriptions(texts, chosen), texts.present[chosen]
         tags = self.aggregate(images, descriptions, present)
         captions = self.embed_captions(targets.captions.view(-1, texts.width).to(images))
-        captioned = targets.caption_of >= 0
+
+        # Alignment uses the image-tag pairs whose truth is known, and entailment the true ones.
         logits = self._logits(self.tag_head, views, images, tags, rivals) + self.tag_bias[chosen]
         true = targets.tags[:, chosen]
         known = targets.tagged[:, None].expand_as(true)
@@ -221,6 +209,8 @@ class HiTagModel(nn.Module):
         image, tag = true.nonzero(as_tuple=True)
         positives = tags.select(image, tag)
         logits, true = logits[known], true[known]
+
+        captioned = targets.caption_of >= 0
         own_captions = captions[targets.caption_of[captioned]]
         tags_captions = captions[targets.caption_of[image[captioned[image]]]]  # for each positive
         parents, children = mean_description(descriptions, present)[edges]

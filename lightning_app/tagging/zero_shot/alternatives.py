@@ -23,11 +23,7 @@ _ENTRY_WORD_MARGIN = 0.35  # times log(family size): the lead a tag needs over t
 class Alternatives:
     """Computes each tag's share of its family's probability.
 
-    Args:
-        positions: Each tag's position in the default tree.
-        names: Each tag's name.
-        ancestors: For each tag, itself and its ancestors.
-        device: The device that the inputs will be on.
+    The arguments have an item for each tag. A tag's `ancestors` include the tag itself.
     """
 
     def __init__(

@@ -33,12 +33,8 @@ _MAX_LOGIT = 70  # Its exponential is a normal float32.
 class Detector:
     """Turns similarities between views and C tags into the probability that each tag is present.
 
-    The tags are the input's columns. They must start with all the entry-level words.
-
-    Args:
-        positions: Each column's position in the default tree.
-        names: Each column's name.
-        commonness: [C], from `word_commonness`. The detector runs on this tensor's device.
+    The tags are the input's columns, and must start with all the entry-level words. `commonness`
+    [C] is their `word_commonness`, on the device that the detector runs on.
     """
 
     def __init__(

@@ -23,12 +23,9 @@ _NOT_PRINTED = {"money", "book"}  # They are below `document`, but mostly just m
 
 
 class Kinds:
-    """Scores the K kinds of `KIND_TEXTS`, and limits the scores of things.
+    """Scores the K kinds of `KIND_TEXTS`, and limits the scores of the things among C tags.
 
-    Args:
-        tags: Each of C columns' tag.
-        positions: Its position in the default tree.
-        encode: Embeds texts as vectors [len(texts), D], scaled so that they give logits.
+    `encode` embeds texts as vectors [len(texts), D], scaled so that they give logits.
     """
 
     def __init__(

@@ -20,12 +20,7 @@ _WHOLE_IMAGE_WEIGHT = 0.3  # Those regions have the rest.
 
 
 class Rivals:
-    """Limits each tag's score to its probability against its best rival.
-
-    Args:
-        positions: Each of C columns' position in the default tree.
-        device: The device that the inputs will be on.
-    """
+    """Limits the score of each of C tags to its probability against its best rival."""
 
     def __init__(self, positions: Sequence[Position], device: torch.device) -> None:
         lineages = [torch.tensor(lineage(position.node)) for position in positions]

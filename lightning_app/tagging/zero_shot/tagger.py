@@ -35,11 +35,9 @@ _REGION_CENTRING = 0.3  # the share of the mean region subtracted from each, to 
 
 
 class ZeroShotTagger:
-    """Scores images against a tree's tags using only a pretrained vision-language model.
+    """Scores images against a tree's T tags using only a pretrained vision-language model.
 
-    Args:
-        tree: Any tree or list of T tags.
-        encode: Embeds texts as unit vectors [len(texts), D], on the device that the views are on.
+    `encode` embeds texts as unit vectors [len(texts), D], on the device that the views are on.
     """
 
     def __init__(self, tree: Tree, encode: Callable[[list[str]], Tensor]) -> None:
