@@ -1,6 +1,7 @@
 """Read the inputs of `taxonomy build` and `add`: tag lists, `discover` results and images."""
 
 import logging
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from lightning_app.errors import InputError
 from lightning_app.taxonomy.io.entries import Entry
+from lightning_app.taxonomy.io.json_format import MAX_NAME_LENGTH
 from lightning_app.taxonomy.io.paths import expand_arrows
 from lightning_app.taxonomy.tree import Tag
 from lightning_app.taxonomy.tree_files import read_tree
@@ -33,15 +35,15 @@ def read_arguments(arguments: Sequence[str]) -> list[Tag]:
     """
     tags: list[Tag] = []
     for argument in arguments:
-        path = Path(argument)
-        if _PATH_PATTERN.fullmatch(argument) or path.is_file() or (path / _CATEGORIES).is_file():
+        if _is_path(argument):
             start = len(tags)
-            tags += [
-                replace(t, parent=t.parent + start) if t.parent >= 0 else t for t in read_tags(path)
-            ]
+            for tag in read_tags(Path(argument)):
+                tags.append(replace(tag, parent=tag.parent + start) if tag.parent >= 0 else tag)
         elif normalise(argument) and argument.isprintable():
             name, _, definition = argument.partition(": ")
             for entry in expand_arrows([Entry(1, name.strip(), definition=definition.strip())]):
+                if len(entry.name) > MAX_NAME_LENGTH:
+                    raise InputError(f"A name has over {MAX_NAME_LENGTH} characters: shorten it.")
                 parent = len(tags) - 1 if entry.parent else -1
                 tags.append(Tag(entry.name, parent, entry.definition))
         else:
@@ -49,6 +51,12 @@ def read_arguments(arguments: Sequence[str]) -> list[Tag]:
                 f"{argument!r} is not a valid name: give a word or a phrase on one line."
             )
     return tags
+
+
+def _is_path(argument: str) -> bool:
+    # Path.is_file would raise an error for a tag that is longer than a file's name may be.
+    exists = any(map(os.path.isfile, [argument, Path(argument, _CATEGORIES)]))
+    return exists or bool(_PATH_PATTERN.fullmatch(argument))
 
 
 def read_tags(path: Path) -> list[Tag]:

@@ -250,6 +250,7 @@ def test_add_takes_a_discover_result_with_its_senses(build, add, argument):
         ("missing.txt", None, "No such file"),
         ("./", None, "has no categories.csv"),
         (" ", None, "is not a valid name"),
+        pytest.param("a" * 501, None, "over 500 characters", id="long"),
         ("c.csv", "dog,cat\n", "no column headed name"),
         ("c.csv", "name,synset\n", "has no tags"),
         ("c.csv", "name;synset\ndog;2084071\n", "line 2: .*2084071.*noun id"),
@@ -262,6 +263,12 @@ def test_add_refuses_what_it_cannot_read(add, argument, content, message):
         Path(argument).write_text(content)
     with pytest.raises(SystemExit, match=message):
         add(argument)
+
+
+def test_add_takes_a_tag_that_is_longer_than_a_file_name(build, add):
+    build("dog")
+    definition = ", ".join(["a small dog"] * 30)
+    assert tag(add(f"cavapoo: {definition}")[0], "cavapoo").definition == definition
 
 
 def test_add_without_a_tree_grows_the_default_one(imagetaxa):
