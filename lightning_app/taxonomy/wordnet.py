@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 import tarfile
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -37,6 +38,16 @@ def wordnet() -> WordNetCorpusReader:
 def normalise(name: str) -> str:
     """Return the form in which names are compared: it ignores case, `_`, `-` and spacing."""
     return " ".join(name.replace("_", " ").replace("-", " ").casefold().split())
+
+
+def claim(names: Iterable[str], taken: set[str]) -> list[str]:
+    """Return the names whose normalised forms are not yet in `taken`, and add these to it."""
+    claimed = []
+    for name in names:
+        if (key := normalise(name)) not in taken:
+            taken.add(key)
+            claimed.append(name)
+    return claimed
 
 
 def first_lemma(synset: Synset) -> str:

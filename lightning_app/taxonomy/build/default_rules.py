@@ -5,6 +5,8 @@ the words within each group. Hypernyms that the outline does not list are skippe
 called "placental" or "instrumentality".
 """
 
+from collections.abc import Iterator
+
 from nltk.corpus.reader.wordnet import Synset
 
 from lightning_app.taxonomy import wordnet
@@ -27,7 +29,7 @@ def build_default_tree() -> Tree:
     tags: list[Tag] = []
 
     def add(word: OutlineWord, parent: int) -> None:
-        aliases = (*word.aliases, *_claim_synonyms(word, taken))
+        aliases = (*word.aliases, *wordnet.claim(_synonyms(word), taken))
         synset = wordnet.synset_id(word.synset) if word.synset else None
         inherited = parent >= 0 and tags[parent].sensitive
         sensitive = word.sensitive or inherited or bool(synset and is_sensitive(synset))
@@ -70,21 +72,15 @@ def _headings(word: OutlineWord) -> list[OutlineWord]:
     return [word.heading, *_headings(word.heading)] if word.heading else []
 
 
-def _claim_synonyms(word: OutlineWord, taken: set[str]) -> list[str]:
-    """Return the word's WordNet synonyms that are not yet in `taken`, and add them to it.
-
-    Skip any that has a sensitive sense or usually means something else, as "machine" for a car.
-    """
-    synonyms = []
+def _synonyms(word: OutlineWord) -> Iterator[str]:
+    """Yield the word's WordNet synonyms that usually mean it, and have no sensitive sense."""
     for lemma in word.synset.lemma_names() if word.synset else []:
         name = lemma.replace("_", " ")
         senses = wordnet.senses(name)
         visible = [sense for sense in senses if sense.lexname() in wordnet.THINGS]
-        is_usual = word.synset in senses[:1] + visible[:1]
-        if is_usual and normalise(name) not in taken and not any(map(is_sensitive, senses)):
-            taken.add(normalise(name))
-            synonyms.append(name)
-    return synonyms
+        is_usual = word.synset in senses[:1] + visible[:1]  # not "machine" for a car
+        if is_usual and not any(map(is_sensitive, senses)):
+            yield name
 
 
 def _definition(word: OutlineWord) -> str:

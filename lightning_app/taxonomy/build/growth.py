@@ -12,7 +12,7 @@ from lightning_app.taxonomy.build.levels import Node, link
 from lightning_app.taxonomy.build.sense_images import Similarity
 from lightning_app.taxonomy.senses import Sense
 from lightning_app.taxonomy.tree import Tag, Tree
-from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.taxonomy.wordnet import claim, normalise
 from lightning_app.taxonomy.words.spellings import split_name
 
 
@@ -57,7 +57,7 @@ def grow(
         if node in listed:
             node.tag = _complete_tag(node, taken)
         else:  # A heading loses the aliases that other tags use.
-            node.tag = replace(node.tag, aliases=tuple(_claim(node.tag.aliases, taken)))
+            node.tag = replace(node.tag, aliases=tuple(claim(node.tag.aliases, taken)))
     indices = {None: -1} | {node: index for index, node in enumerate([*old, *grown])}
     return Tree(replace(n.tag, parent=indices[n.parent]) for n in (*old, *grown)), changes
 
@@ -132,20 +132,10 @@ def _complete_tag(node: Node, taken: set[str]) -> Tag:
     return replace(
         tag,
         definition=own_definition(tag) or ("" if is_overruled else known.definition),
-        aliases=(*tag.aliases, *_claim([*parts, known.name, *known.aliases], taken)),
+        aliases=(*tag.aliases, *claim([*parts, known.name, *known.aliases], taken)),
         synset=known.synset,
         sensitive=tag.sensitive or known.sensitive,
     )
-
-
-def _claim(names: Sequence[str], taken: set[str]) -> list[str]:
-    """Return the names that are not yet in `taken`, and add them to it."""
-    claimed = []
-    for name in names:
-        if normalise(name) not in taken:
-            taken.add(normalise(name))
-            claimed.append(name)
-    return claimed
 
 
 def _note_conflicts(

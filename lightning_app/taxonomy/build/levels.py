@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lightning_app.taxonomy.senses import Sense
 from lightning_app.taxonomy.tree import Tag
-from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.taxonomy.wordnet import claim, normalise
 
 
 @dataclass(eq=False)
@@ -37,9 +37,8 @@ def link(new: Sequence[Node], old: Sequence[Node]) -> list[Node]:
     for node in queue:
         for level in node.sense.ancestors:
             if level.key not in by_sense and level.is_heading:
-                if normalise(level.tag.name) in taken:  # by a tag with another sense
+                if not claim([level.tag.name], taken):  # A tag with another sense has the name.
                     continue
-                taken.add(normalise(level.tag.name))
                 by_sense[level.key] = Node(level.tag, level)
                 headings.append(by_sense[level.key])
                 queue.append(by_sense[level.key])

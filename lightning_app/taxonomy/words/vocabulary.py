@@ -108,10 +108,7 @@ def _from_pairs(pairs: list[tuple[str, str]]) -> list[Candidate]:
 
 def distinct(names: Iterable[str]) -> list[str]:
     """Remove blank and repeated names, keeping the order and the first spelling of each."""
-    first: dict[str, str] = {}
-    for name in names:
-        first.setdefault(wordnet.normalise(name), name)
-    return [name for normal, name in first.items() if normal]
+    return wordnet.claim(names, taken={""})
 
 
 def prompt(name: str) -> str:
