@@ -52,14 +52,9 @@ def read_table(
     The separator is detected. Titles may have any letter case and order. Blank rows, rows above the
     header, repeats of the header and a last row of totals are skipped.
 
-    Args:
-        path: The file.
-        required: The lower-case titles that the header must have.
-        optional: Further titles. If the header lacks one, its cells are "".
-
-    Returns:
-        Each row's line number and its unescaped cells by title. Cells are trimmed, except in the
-        column `key`, since a file's name may start or end with a space.
+    Returns each row's line number and its unescaped cells by title. The titles in `required` and
+    `optional` are lower case, and an optional column that is missing gives "". Cells are trimmed,
+    except in the column `key`, since a file's name may start or end with a space.
 
     Raises:
         MissingColumnError: At once, if there is no such header.

@@ -17,7 +17,6 @@ class Strings(Sequence[str]):
 
     @classmethod
     def concatenate(cls, parts: Iterable["Strings"]) -> Self:
-        """Concatenate several sequences."""
         return cls.from_bytes(np.concatenate([part._bytes for part in parts]))
 
     def argsort(self) -> np.ndarray:

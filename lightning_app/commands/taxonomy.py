@@ -30,27 +30,18 @@ def register(commands: Commands) -> None:
         return action
 
     build = add_action("build", _build, "make a tree from a list of tags")
-    build.add_argument(
-        "tags",
-        type=Path,
-        metavar="TAGS",
-        help="a file with a tag on each line, or a folder that `discover` wrote",
-    )
+    tags_help = "a file with a tag on each line, or a folder that `discover` wrote"
+    build.add_argument("tags", type=Path, metavar="TAGS", help=tags_help)
     _add_growth_options(build)
 
     add = add_action("add", _add, "add tags to a tree, without moving its existing tags")
-    add.add_argument(
-        "tags",
-        nargs="+",
-        metavar="TAGS",
-        help="tag names, files of tags, or folders that `discover` wrote",
-    )
+    tags_help = "tag names, files of tags, or folders that `discover` wrote"
+    add.add_argument("tags", nargs="+", metavar="TAGS", help=tags_help)
     add.add_argument("--tree", type=Path, metavar="FILE", help=_TREE_HELP)
     _add_growth_options(add)
 
-    show = add_action(
-        "show", _show, "print a tree as indented text, which --tree reads, or search it"
-    )
+    summary = "print a tree as indented text, which --tree reads, or search it"
+    show = add_action("show", _show, summary)
     show.add_argument("tree", nargs="?", type=Path, metavar="TREE", help=_TREE_HELP)
     part = show.add_mutually_exclusive_group()
     part.add_argument("--search", metavar="TEXT", help="list matching tags with their paths")
@@ -60,29 +51,25 @@ def register(commands: Commands) -> None:
         "--sensitive", action="store_true", help="include the default tree's sensitive tags"
     )
 
-    export = add_action(
-        "export", _export, "write a tree as SKOS, or as a keyword list for Lightroom"
-    )
+    summary = "write a tree as SKOS, or as a keyword list for Lightroom"
+    export = add_action("export", _export, summary)
     export.add_argument("tree", nargs="?", type=Path, metavar="TREE", help=_TREE_HELP)
     export.add_argument("--format", choices=["skos", "lightroom"], required=True)
-    export.add_argument(
-        "--out", type=Path, required=True, metavar="FILE", help=".ttl for SKOS, .txt for Lightroom"
-    )
+    _add_out(export, ".ttl for SKOS, .txt for Lightroom")
 
-    default = add_action(
-        "default", _default, "make the default tree from WordNet and the outline of everyday words"
-    )
-    default.add_argument("--out", type=Path, required=True, metavar="FILE", help="a JSON file")
+    summary = "make the default tree from WordNet and the outline of everyday words"
+    _add_out(add_action("default", _default, summary))
+    summary = "derive the sensitive senses and names from WordNet"
+    _add_out(add_action("sensitive", _sensitive, summary))
 
-    sensitive = add_action(
-        "sensitive", _sensitive, "derive the sensitive senses and names from WordNet"
-    )
-    sensitive.add_argument("--out", type=Path, required=True, metavar="FILE", help="a JSON file")
+
+def _add_out(parser: argparse.ArgumentParser, text: str = "a JSON file") -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help=text)
 
 
 def _add_growth_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that `build` and `add` share."""
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a JSON file")
+    _add_out(parser)
     parser.add_argument(
         "--yago",
         type=Path,

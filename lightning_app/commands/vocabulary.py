@@ -39,8 +39,7 @@ def _build(options: argparse.Namespace) -> None:
     print(f"{len(texts):,} names are in {encoder.cache.path}")
     if options.out:
         encoders = {"pooled": ImageEncoder(options.vision_language, encoder.runtime)}
-        demo = torch.cat(
-            [batch.embeddings["pooled"] for batch in embed(open_source(None), encoders)]
-        )
+        batches = embed(open_source(None), encoders)
+        demo = torch.cat([batch.embeddings["pooled"] for batch in batches])
         write_index(options.out, encoder.pretrained.weights_digest, texts, vectors, demo.float())
         print(f"Their index is {options.out} ({options.out.stat().st_size / 1e6:.1f} MB)")

@@ -43,13 +43,8 @@ class Tag:
 class Tree:
     """A hierarchy of uniquely named tags. A plain list of tags is a tree of one level.
 
-    Args:
-        tags: The tags, with every parent before its children.
-
-    Attributes:
-        names: Each tag's name.
-        parents: Each tag's parent index, or -1 at the top level.
-        depths: Each tag's number of ancestors, so 0 at the top level.
+    In `tags`, every parent must come before its children. `names`, `parents` and `depths` have an
+    item for each tag. At the top level, the parent is -1 and the depth is 0.
     """
 
     def __init__(self, tags: Iterable[Tag]) -> None:
@@ -62,9 +57,8 @@ class Tree:
         self.depths: list[int] = []
         for index, tag in enumerate(self.tags):
             if not -1 <= tag.parent < index:
-                raise TagError(
-                    index, f"{tag.name!r} does not follow its parent: put parents first."
-                )
+                problem = f"{tag.name!r} does not follow its parent: put parents first."
+                raise TagError(index, problem)
             self.depths.append(0 if tag.parent < 0 else self.depths[tag.parent] + 1)
             if self.depths[-1] >= MAX_LEVELS:
                 raise TagError(index, f"{tag.name!r} is over {MAX_LEVELS} levels deep: move it up.")

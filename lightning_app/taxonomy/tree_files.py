@@ -31,15 +31,10 @@ _JSON_STRING_OR_BRACKET = re.compile(r'"(?:\\.|[^"\\])*"|[\[\]{}\n]')
 
 
 def read_tree(path: str | Path, *, allow_repeats: bool = False) -> Tree:
-    """Read a tree from a file, detecting the format from its extension and content.
+    """Read a tree from JSON, a list of tags or paths, indented text or a table.
 
-    Args:
-        path: JSON, a list with one tag or path per line, indented text, or a table.
-        allow_repeats: In a flat list, skip a line with the same name and definition as an earlier
-            one instead of raising an error.
-
-    Raises:
-        InputError: If the file is invalid. The message gives the file and, if known, the line.
+    With `allow_repeats`, a flat list may repeat a name with the same definition. An invalid file
+    raises `InputError`, with the file's name and, if known, the line.
     """
     with _reading(Path(path)) as text:
         found = _parse(Path(path), text, names_only=False)
@@ -49,13 +44,8 @@ def read_tree(path: str | Path, *, allow_repeats: bool = False) -> Tree:
 def read_definitions(path: str | Path) -> list[tuple[str, str]]:
     """Read a vocabulary: the names at every level of any file that `read_tree` reads.
 
-    Names may repeat, and there may be more than a tree can hold.
-
-    Returns:
-        Each name and its definition. That is empty if the name has none, or has a WordNet sense.
-
-    Raises:
-        InputError: If the file is invalid. The message gives the file and, if known, the line.
+    Returns each name and its definition, which is empty if the name has a WordNet sense. Names may
+    repeat, and there may be more than a tree can hold.
     """
     with _reading(Path(path)) as text:
         found = _parse(Path(path), text, names_only=True)

@@ -60,7 +60,8 @@ def check_list(entries: Sequence[Entry]) -> None:
     """
     first, *others = entries
     parents = {entry.parent for entry in entries}
-    for entry in [first, *(entry for entry in _after_gaps(entries)[:1] if entry in others[:2])]:
+    below_title = [entry for entry in _after_gaps(entries)[:1] if entry in others[:2]]
+    for entry in [first, *below_title]:
         is_bare = not (entry.parent or entry.definition or entry.name in parents)
         if is_bare and any(map(HEADERS.fullmatch, re.split(r"[,;|] ?", entry.name))):
             raise LineError(
@@ -69,9 +70,8 @@ def check_list(entries: Sequence[Entry]) -> None:
                 "If it is a tag, move it to the end.",
             )
     if has_title(entries):
-        raise LineError(
-            first.line, f"{first.name!r:.80} looks like a title: remove it, or the gap below it."
-        )
+        problem = f"{first.name!r:.80} looks like a title: remove it, or the gap below it."
+        raise LineError(first.line, problem)
     if not others and re.search("[,;]", first.name):
         raise LineError(first.line, "this looks like several tags: put each on its own line.")
     if others and all(re.match(r"\d+[,;] ?[^\d\s]", entry.name) for entry in entries):
@@ -86,9 +86,8 @@ def has_title(entries: Sequence[Entry]) -> bool:
         return False
     first = entries[0]
     is_parent = any(entry.parent == first.name for entry in entries)
-    return not (
-        is_parent or first.definition or first.aliases or re.fullmatch("[a-z]+", first.name)
-    )
+    is_one_word = re.fullmatch("[a-z]+", first.name)
+    return not (is_parent or is_one_word or first.definition or first.aliases)
 
 
 def _after_gaps(entries: Sequence[Entry]) -> list[Entry]:

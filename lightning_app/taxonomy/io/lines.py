@@ -69,7 +69,7 @@ def unquote(line: Line) -> tuple[Line, bool]:
 def read_lines(lines: Sequence[Line], strict: bool = True) -> list[Entry]:
     """Parse lines of the form `name[: definition]`. `strict` refuses uneven indentation."""
     entries: list[Entry] = []
-    aliases: dict[int, list[str]] = {}
+    aliases: dict[int, list[str]] = {}  # by index in `entries`
     branch: list[tuple[str, int]] = []  # (indentation, index) from the top level to the last tag
     has_synonyms = any(line.indent and _SYNONYM.fullmatch(line.text) for line in lines)
     for line, following in zip(lines, [*lines[1:], *lines[-1:]], strict=True):
@@ -103,9 +103,8 @@ def _parse(line: Line, parent: str) -> Entry:
         name = emphasis[2].removesuffix(":")
     if re.fullmatch(r"\[[^\[\]]*,[^\[\]]*\]|\[\]|\{.*\}", definition.strip()):
         raise LineError(line.number, "this is a list in brackets: put each name on its own line.")
-    return Entry(
-        line.number, name.strip(), parent, definition.strip(), synset[1] if synset else None
-    )
+    synset_id = synset[1] if synset else None
+    return Entry(line.number, name.strip(), parent, definition.strip(), synset_id)
 
 
 def _check_indent(indents: list[str], line: Line) -> None:

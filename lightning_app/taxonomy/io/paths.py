@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from lightning_app.errors import LineError
-from lightning_app.taxonomy.io.entries import Entry
+from lightning_app.taxonomy.io.entries import Entry, warn
 from lightning_app.taxonomy.tree import MAX_LEVELS
 from lightning_app.taxonomy.wordnet import normalise
 
@@ -34,29 +35,30 @@ def expand_arrows(entries: Sequence[Entry]) -> list[Entry]:
     return from_paths(expanded)
 
 
-def find_separator(entries: Sequence[Entry]) -> str | None:
-    """Return the separator, such as `/` or `|`, if a flat list is made of paths.
+def expand_separator(path: Path, entries: list[Entry]) -> list[Entry]:
+    """Expand a flat list that is made of paths with a separator such as `/` or `|`.
 
     Names such as `AC/DC` hold these characters too. So most lines must be part of a path, and
     some must share their first step.
     """
     if any(entry.parent for entry in entries):
-        return None
-    for separator in _OTHER_SEPARATORS:
-        if not any(separator in entry.name for entry in entries):
+        return entries
+    for mark in _OTHER_SEPARATORS:
+        if not any(mark in entry.name for entry in entries):
             continue
-        paths = {tuple(split(entry.name, separator)) for entry in entries}
+        paths = {tuple(_split(entry.name, mark)) for entry in entries}
         tops = Counter(steps[0] for steps in paths)
         long = [steps for steps in paths if len(steps) > 1]
         related = sum(len(steps) > 1 or tops[steps[0]] > 1 for steps in paths)
         is_most = related == len(paths) or (len(long) > 1 and 2 * related > len(paths))
         has_names = any(re.search(r"[^\W\d]{2}", steps[0]) for steps in long)  # Not 1/2 or f/8.
         if is_most and has_names and len(tops) < len(paths):
-            return separator
-    return None
+            warn(path, f"reading {mark} as the separator of levels. A JSON list keeps it in names.")
+            return from_paths((entry, _split(entry.name, mark)) for entry in entries)
+    return entries
 
 
-def split(name: str, separator: str) -> list[str]:
+def _split(name: str, separator: str) -> list[str]:
     """Return the steps of a path, without the `.` and empty steps of a listing of folders."""
     return [step for step in map(str.strip, name.split(separator)) if step.strip(".")] or [name]
 

@@ -70,12 +70,7 @@ def _read_hierarchy(path: Path, lines: list[Line], strict: bool) -> list[Entry]:
     entries = paths.expand_arrows(read_lines(lines, strict))
     if path.suffix.lower() in _YAML_SUFFIXES:
         checks.check_not_settings(entries)
-    if separator := paths.find_separator(entries):
-        warn(
-            path, f"reading {separator} as the separator of levels. A JSON list keeps it in names."
-        )
-        return paths.from_paths((entry, paths.split(entry.name, separator)) for entry in entries)
-    return entries
+    return paths.expand_separator(path, entries)
 
 
 def _without_header(path: Path, lines: list[Line], is_table: bool) -> list[Line]:
@@ -99,17 +94,14 @@ def restore_colons(entries: list[Entry]) -> list[Entry]:
     """Put the text after a colon back in the name, unless most such texts are definitions."""
     defined = [entry for entry in entries if entry.definition]
     counts = Counter(entry.name for entry in defined)
-    if 2 * sum(_is_definition(entry, counts[entry.name]) for entry in defined) > len(defined):
-        return [
-            entry._replace(definition="") if _SENSE.fullmatch(entry.definition) else entry
-            for entry in entries
-        ]
-    return [
-        entry._replace(name=f"{entry.name}: {entry.definition}", definition="")
-        if entry.definition
-        else entry
-        for entry in entries
-    ]
+    are_definitions = 2 * sum(_is_definition(it, counts[it.name]) for it in defined) > len(defined)
+
+    def restore(entry: Entry) -> Entry:
+        if entry.definition and not are_definitions:
+            return entry._replace(name=f"{entry.name}: {entry.definition}", definition="")
+        return entry._replace(definition="") if _SENSE.fullmatch(entry.definition) else entry
+
+    return list(map(restore, entries))
 
 
 def _is_definition(entry: Entry, repeats: int) -> bool:

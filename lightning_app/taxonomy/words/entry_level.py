@@ -41,17 +41,11 @@ _FACET_OF = {top: facet for facet, tops in _FACETS.items() for top in tops.split
 
 @dataclass(frozen=True)
 class Word:
-    """An entry-level word.
-
-    Attributes:
-        tag: Its tag in the default tree.
-        general: Whether it covers things that look very different, as "food" does.
-        zipf: Its frequency on the Zipf scale.
-    """
+    """An entry-level word."""
 
     tag: Tag
-    general: bool
-    zipf: float
+    general: bool  # whether it covers things that look very different, as "food" does
+    zipf: float  # its frequency, from `zipf`
 
 
 @cache

@@ -21,28 +21,16 @@ USUAL_SUBJECTS = ("person", "man", "woman", "child", "dog", "cat")  # which say 
 
 @dataclass(slots=True)
 class Candidate:
-    """A name that a category may take.
-
-    Attributes:
-        name: As it is shown.
-        template: Its prompt, with `{}` for the name, if that is not the usual one. A name may be
-            in a vocabulary several times, with different prompts.
-        topics: The model-written lists in data/names/ that have it.
-        tier: Its highest tier there, from 1 for a rare word to 3 for a basic one. Else 0.
-        familiarity: 1 if the default tree has it, less 1 if it claims more than a photo shows.
-        zipf: An entry-level word's frequency, and 0 for any other name.
-        sensitive: Whether it is used only on request.
-        definition: A user's text, which the model reads in place of the name.
-    """
+    """A name that a category may take. A vocabulary may have it again with another prompt."""
 
     name: str
-    template: str = ""
-    topics: tuple[str, ...] = ()
-    tier: int = 0
-    familiarity: int = 0
-    zipf: float = 0
-    sensitive: bool = False
-    definition: str = ""
+    template: str = ""  # its prompt, with `{}` for the name, if that is not the usual one
+    topics: tuple[str, ...] = ()  # the model-written lists in data/names/ that have it
+    tier: int = 0  # its highest tier there, from 1 for a rare word to 3 for a basic one
+    familiarity: int = 0  # 1 if the default tree has it, less 1 if it claims more than photos show
+    zipf: float = 0  # an entry-level word's frequency, and 0 for any other name
+    sensitive: bool = False  # whether it is used only on request
+    definition: str = ""  # a user's text, which the model reads in place of the name
 
     @property
     def text(self) -> str:
@@ -66,7 +54,7 @@ def default_candidates(aspect: str, sensitive: bool) -> list[Candidate]:
     allowed = [row for row in _table() if sensitive or not row.sensitive]
     if aspect == "subject":
         return [row for row in allowed if not (row.topics and row.is_basic)]
-    topics = {aspect, f"by-{aspect}", *["land-cover"] * (aspect == "place")}
+    topics = {aspect, f"by-{aspect}"} | ({"land-cover"} if aspect == "place" else set())
     listed = (row for row in allowed if topics.intersection(row.topics))
     general = [row for row in listed if set(USUAL_SUBJECTS).isdisjoint(row.name.split())]
     return [*general, Candidate(OTHER, "a close-up photo of an object.")]
@@ -75,9 +63,7 @@ def default_candidates(aspect: str, sensitive: bool) -> list[Candidate]:
 def load_candidates(file: str | None, sensitive: bool) -> list[Candidate]:
     """Return the names in `file` with their definitions, or WordNet's nouns if it is None.
 
-    Args:
-        file: A list with one name per line, a table with a column headed `name`, or a tree.
-        sensitive: Include WordNet's sensitive names. Names from a file are never filtered.
+    `sensitive` includes WordNet's sensitive names. Names from a file are never filtered.
     """
     if file is None:
         hidden = frozenset() if sensitive else sensitive_names()
