@@ -9,6 +9,7 @@ from lightning_app.commands.arguments import Commands, add_vision_language, posi
 from lightning_app.commands.output import print_lines
 from lightning_app.commands.taxonomy_inputs import read_arguments, read_tags, similarities
 from lightning_app.errors import InputError
+from lightning_app.files import user_path
 from lightning_app.outputs.results_folder import staged_results, write_result
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.io.exports import indented, keyword, lightroom, search, skos
@@ -31,18 +32,18 @@ def register(commands: Commands) -> None:
 
     build = add_action("build", _build, "make a tree from a list of tags")
     tags_help = "a file with a tag on each line, or a folder that `discover` wrote"
-    build.add_argument("tags", type=Path, metavar="TAGS", help=tags_help)
+    build.add_argument("tags", type=user_path, metavar="TAGS", help=tags_help)
     _add_growth_options(build)
 
     add = add_action("add", _add, "add tags to a tree, without moving its existing tags")
     tags_help = "tag names, files of tags, or folders that `discover` wrote"
     add.add_argument("tags", nargs="+", metavar="TAGS", help=tags_help)
-    add.add_argument("--tree", type=Path, metavar="FILE", help=_TREE_HELP)
+    add.add_argument("--tree", type=user_path, metavar="FILE", help=_TREE_HELP)
     _add_growth_options(add)
 
     summary = "print a tree as indented text, which --tree reads, or search it"
     show = add_action("show", _show, summary)
-    show.add_argument("tree", nargs="?", type=Path, metavar="TREE", help=_TREE_HELP)
+    show.add_argument("tree", nargs="?", type=user_path, metavar="TREE", help=_TREE_HELP)
     part = show.add_mutually_exclusive_group()
     part.add_argument("--search", metavar="TEXT", help="list matching tags with their paths")
     part.add_argument("--under", metavar="TAG", help="print only this tag and those below it")
@@ -53,7 +54,7 @@ def register(commands: Commands) -> None:
 
     summary = "write a tree as SKOS, or as a keyword list for Lightroom"
     export = add_action("export", _export, summary)
-    export.add_argument("tree", nargs="?", type=Path, metavar="TREE", help=_TREE_HELP)
+    export.add_argument("tree", nargs="?", type=user_path, metavar="TREE", help=_TREE_HELP)
     export.add_argument("--format", choices=["skos", "lightroom"], required=True)
     _add_out(export, ".ttl for SKOS, .txt for Lightroom")
 
@@ -64,7 +65,7 @@ def register(commands: Commands) -> None:
 
 
 def _add_out(parser: argparse.ArgumentParser, text: str = "a JSON file") -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help=text)
+    parser.add_argument("--out", type=user_path, required=True, metavar="FILE", help=text)
 
 
 def _add_growth_options(parser: argparse.ArgumentParser) -> None:
@@ -72,7 +73,7 @@ def _add_growth_options(parser: argparse.ArgumentParser) -> None:
     _add_out(parser)
     parser.add_argument(
         "--yago",
-        type=Path,
+        type=user_path,
         action="append",
         default=[],
         metavar="FILE",

@@ -55,7 +55,7 @@ def read_arguments(arguments: Sequence[str]) -> list[Tag]:
 
 def _is_path(argument: str) -> bool:
     # Path.is_file would raise an error for a tag that is longer than a file's name may be.
-    exists = any(map(os.path.isfile, [argument, Path(argument, _CATEGORIES)]))
+    exists = any(map(os.path.isfile, [Path(argument), Path(argument, _CATEGORIES)]))
     return exists or bool(_PATH_PATTERN.fullmatch(argument))
 
 

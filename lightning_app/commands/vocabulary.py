@@ -1,9 +1,9 @@
 """`imagetaxa vocabulary build`: encode a vocabulary ahead of time, and compress it to an index."""
 
 import argparse
-from pathlib import Path
 
 from lightning_app.commands.arguments import Commands, add_vision_language
+from lightning_app.files import user_path
 
 
 def register(commands: Commands) -> None:
@@ -17,7 +17,9 @@ def register(commands: Commands) -> None:
     )
     build.add_argument("--vocabulary", metavar="FILE", help="one name per line (default: WordNet)")
     add_vision_language(build)
-    build.add_argument("--out", type=Path, metavar="FILE", help="also write a compact .npz index")
+    build.add_argument(
+        "--out", type=user_path, metavar="FILE", help="also write a compact .npz index"
+    )
     build.set_defaults(run=_build)
 
 

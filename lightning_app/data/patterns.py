@@ -1,7 +1,6 @@
 """Expansion of globs, brace patterns and remote folders into paths and URLs."""
 
 import glob
-import os
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatch
@@ -14,6 +13,7 @@ from lightning_app.data.folder import find_files
 from lightning_app.data.images.formats import PARQUET_SUFFIXES, SHARD_SUFFIXES, SUFFIXES, suffix_of
 from lightning_app.data.remote import Url, with_retries
 from lightning_app.errors import InputError
+from lightning_app.files import user_path
 
 _MAX_HTTP_DEPTH = 4  # The links of index pages may lead in circles.
 
@@ -23,7 +23,7 @@ def expand(pattern: str) -> list[Path]:
 
     Every alternative must match something. Of extensions such as `*.{jpg,png}`, one is enough.
     """
-    if (path := _expand_home(pattern)).exists():
+    if (path := user_path(pattern)).exists():
         return [path]
     if pattern.startswith("pipe:"):
         raise InputError(
@@ -35,7 +35,7 @@ def expand(pattern: str) -> list[Path]:
     paths: list[Path] = []
     for head in _alternatives(pattern.removesuffix(ending)):
         names = [head + tail for tail in _alternatives(ending)]
-        if not (found := [path for name in names for path in _glob(_expand_home(name))]):
+        if not (found := [path for name in names for path in _glob(user_path(name))]):
             raise InputError(f"{head}{ending} does not exist: check the path.")
         paths += found
     return paths
@@ -44,11 +44,6 @@ def expand(pattern: str) -> list[Path]:
 def expand_remote(pattern: str) -> list[Url]:
     """Return the shards or Parquet files that a URL names, as `expand` does for a path."""
     return [file for address in _alternatives(pattern) for file in _expand_url(Url(address))]
-
-
-def _expand_home(name: str) -> Path:
-    """Expand `~`. Unlike `Path.expanduser`, keep a name such as `~scan.jpg` that is no user's."""
-    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def _alternatives(pattern: str) -> list[str]:

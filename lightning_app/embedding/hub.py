@@ -19,7 +19,7 @@ from safetensors import SafetensorError
 
 from lightning_app.embedding.defaults import DEFAULT_SELF_SUPERVISED, DEFAULT_VISION_LANGUAGE
 from lightning_app.errors import InputError
-from lightning_app.files import cache_folder, fingerprint, write_atomic
+from lightning_app.files import cache_folder, fingerprint, user_path, write_atomic
 
 # The shipped text indexes and the tuned constants match only these weights.
 _REVISIONS = {
@@ -91,7 +91,7 @@ class Pretrained:
 @cache
 def find_model(name: str) -> Pretrained:
     """Locate a model by its local folder or its Hugging Face name, downloading it if needed."""
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     # open_clip's documentation writes a hub name with this prefix.
     model = Pretrained(name, folder if folder.is_dir() else _download(name.removeprefix("hf-hub:")))
     if not model.config_file.is_file() or not model.weight_files:

@@ -11,6 +11,7 @@ from lightning_app.data.patterns import expand
 from lightning_app.data.remote import is_url
 from lightning_app.data.sources import Source, open_source
 from lightning_app.errors import InputError
+from lightning_app.files import user_path
 from lightning_app.results.run import Run
 from lightning_app.strings import Strings
 
@@ -30,7 +31,7 @@ def relative_to(folder: Path, images: Images) -> Images:
             return pattern
         is_pattern = glob.has_magic(pattern) and not (folder / pattern).exists()
         start = glob.escape(str(folder)) if is_pattern else folder
-        return str(Path(start, Path(pattern).expanduser()))
+        return str(Path(start, user_path(pattern)))
 
     return [moved(pattern) for pattern in ([images] if isinstance(images, str) else images)]
 
