@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lightning_app.errors import InputError
 from lightning_app.files import cache_folder, user_path, write_atomic
+from lightning_app.outputs.results_folder import finish_commit
 
 
 def find_checkpoint(name: str) -> Path:
@@ -18,11 +19,14 @@ def find_checkpoint(name: str) -> Path:
         return file
     if name != "last":
         raise InputError(f"There is no checkpoint {name}: name a .ckpt file, or `last`.")
-    found = [*Path("runs").glob("**/last.ckpt")]
+    # A fit that is saving, or was killed while it saved, has half a checkpoint in a staging folder.
+    folders = [it for it in Path("runs").glob("**/") if "/.partial-" not in it.as_posix()]
     if _last_fit_record().exists():
-        found += Path(os.fsdecode(_last_fit_record().read_bytes())).glob("last.ckpt")
-    if complete := [path for path in found if not path.parent.name.startswith(".partial-")]:
-        return max(complete, key=lambda path: path.stat().st_mtime_ns)
+        folders.append(Path(os.fsdecode(_last_fit_record().read_bytes())))
+    for folder in folders:
+        finish_commit(folder)
+    if found := [path for folder in folders for path in folder.glob("last.ckpt")]:
+        return max(found, key=lambda path: path.stat().st_mtime_ns)
     raise InputError("There is no last.ckpt under runs/: train with `fit --config hitag.yaml`.")
 
 
