@@ -81,7 +81,8 @@ def search(
     else:
         raise InputError(f"`like` must be one image, but {like} holds {len(example):,}.")
     best, skipped = searcher.search(source, query, int(top))
-    table = pd.DataFrame(best, columns=["key", "score"])
+    # Arrow-backed strings reject a file name that is not valid UTF-8.
+    table = pd.DataFrame(best, columns=["key", "score"], dtype=object).astype({"score": float})
     table.attrs["skipped"] = dict(skipped)
     return table
 

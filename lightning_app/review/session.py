@@ -70,10 +70,11 @@ class Review:
     @property
     def images(self) -> "DataFrame":
         """Each image's `key`, `name` and `score`, as they now stand."""
-        from pandas import DataFrame
+        from pandas import DataFrame, Series
 
         run = self.results
-        return DataFrame({"key": list(run.keys), "name": run.names(), "score": run.scores.data})
+        keys = Series(list(run.keys), dtype=object)  # Arrow's strings must be valid UTF-8.
+        return DataFrame({"key": keys, "name": run.names(), "score": run.scores.data})
 
     @property
     def answers(self) -> list[str]:

@@ -2,7 +2,9 @@
 
 import csv
 import json
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -10,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from imagetaxa import Catalogue, InputError, discover, load, search, tag
+from imagetaxa import Catalogue, InputError, Review, discover, load, search, tag
 from lightning_app.files import write_atomic
 
 NAMES = ["red", "green", "blue"]
@@ -189,3 +191,13 @@ def test_a_file_name_may_start_with_a_tilde(models):
     for images in ("~draft.png", ["~draft.png"]):
         tagged = tag(images, tree=NAMES, vision_language=models["vision_language"])
         assert tagged.keys == ["~draft.png"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
+def test_every_table_holds_a_file_name_that_is_not_utf8(run, models):
+    key = os.fsdecode(b"caf\xe9.png")
+    Path("photos/red/0.png").rename(Path("photos", key))
+    run("discover", "photos")
+    matches = search("photos", "red", top=12, vision_language=models["vision_language"])
+    for table in (matches, Review("runs/discover").images, load("runs/discover").images):
+        assert key in table.key.tolist() and table.score.dtype.kind == "f"
