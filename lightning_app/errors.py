@@ -1,8 +1,10 @@
 """The errors for problems that the user can fix."""
 
 import errno
+import math
 from collections.abc import Iterable
 from itertools import islice
+from numbers import Integral
 from pathlib import Path
 
 from lightning_app.redaction import redact
@@ -33,6 +35,15 @@ def check_version(path: Path, version: int, latest: int) -> None:
     """Raise `InputError` if a file's format is newer than the `latest` that this release reads."""
     if version > latest:
         raise InputError(f"{path} is from a newer imagetaxa: upgrade to read it.")
+
+
+def whole_number(name: str, value: object, minimum: float = -math.inf) -> int:
+    """Return an argument as an `int`. Raise `InputError` if it is not one, or is too small."""
+    if not isinstance(value, Integral):
+        raise InputError(f"`{name}` must be a whole number, got {value!r}.")
+    if int(value) < minimum:
+        raise InputError(f"`{name}` must be at least {minimum}, got {value}.")
+    return int(value)
 
 
 def first_few(items: Iterable[str], count: int = 5) -> str:

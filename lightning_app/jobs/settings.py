@@ -8,7 +8,7 @@ flag `--model.NAME`.
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields, is_dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from lightning_app.discovery.options import Aspect, Granularity, PaperOptions
@@ -17,7 +17,7 @@ from lightning_app.embedding.defaults import (
     DEFAULT_VISION_LANGUAGE,
     Precision,
 )
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, whole_number
 
 if TYPE_CHECKING:  # The Python API may give an object in place of a file's name.
     from lightning_app.discovery.catalogue import Classifier
@@ -242,12 +242,15 @@ def _checked(setting: Field[Any], value: Any) -> Any:
     if get_origin(kind) is Literal and value not in get_args(kind):
         raise InputError(f"There is no {name} {value!r}: choose from {', '.join(get_args(kind))}.")
     if kind is int:
-        if not isinstance(value, Integral):
-            raise InputError(f"`{name}` must be a whole number, got {value!r}.")
-        if setting.metadata == COUNT and int(value) < 1:
-            raise InputError(f"`{name}` must be at least 1, got {value}.")
-        return int(value)
-    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, Mapping):
-        return kind(**value)
+        return whole_number(name, value, **setting.metadata)
+    if kind is bool:
+        if value not in (True, False):  # The text "no" would count as true.
+            raise InputError(f"`{name}` must be True or False, got {value!r}.")
+        return bool(value)
+    if isinstance(kind, type) and is_dataclass(kind):
+        if not isinstance(value, kind | Mapping):
+            raise InputError(f"`{name}` must be a dict of settings, got {value!r}.")
+        group = kind(**value) if isinstance(value, Mapping) else value
+        return kind(**{it.name: _checked(it, getattr(group, it.name)) for it in fields(kind)})
     # It stays a string, since it may be a URL or a model's hub name.
     return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value  # noqa: PTH111

@@ -4,13 +4,12 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Integral
 from os import PathLike
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, whole_number
 from lightning_app.files import folder_lock, user_path
 from lightning_app.jobs.stored_runs import embed_all, encoders_of, with_points
 from lightning_app.outputs.correcting import rewrite
@@ -158,8 +157,7 @@ class Review:
         Answer them in order. If nothing else was decided since the last draw, this one adds to it
         and starts with its unanswered keys. Otherwise, the estimate starts again.
         """
-        if not isinstance(n, Integral) or n < 1:
-            raise InputError(f"`n` must be a whole number of at least 1, got {n!r}.")
+        n, seed = whole_number("n", n, minimum=1), whole_number("seed", seed, minimum=0)
         check, run = self._check, self.results
         if not check or not self._is_current(check):
             labels = run.pictures, Strings(run.names()), float(self._is_example.mean())

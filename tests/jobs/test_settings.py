@@ -205,3 +205,18 @@ def test_a_new_field_needs_no_other_edit(run, monkeypatch, capsys):
     with pytest.raises(SystemExit):
         run("audit", "--help")
     assert "100% negative. Default: 1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"paper": {"features": "self_supervised"}}, "choose from self-supervised"),
+        ({"paper": {"clustering": "kmeans"}}, "choose from k-means"),
+        ({"paper": {"top_m": 2.5}}, "`top_m` must be a whole number"),
+        ({"paper": "k-means"}, "`paper` must be a dict"),
+        ({"sensitive": "no"}, "`sensitive` must be True or False"),
+    ],
+)
+def test_a_misspelled_value_does_not_choose_another_behaviour(values, message):
+    with pytest.raises(api.InputError, match=message):
+        api.discover("photos", **values)

@@ -236,3 +236,9 @@ def test_bad_input_saves_nothing(review):
     with pytest.raises(InputError, match="missing"):
         Review("photos")
     assert Review(RUN).answers == []
+
+
+@pytest.mark.parametrize("seed", [-1, None])
+def test_a_spot_check_refuses_a_bad_seed(review, seed):
+    with pytest.raises(InputError, match="`seed` must be"):
+        review.spot_check(5, seed)
