@@ -64,6 +64,9 @@ def read_tags(path: Path) -> list[Tag]:
     if path.is_dir():
         if not (path / _CATEGORIES).is_file():
             raise InputError(f"{path} has no {_CATEGORIES}: give a folder that `discover` wrote.")
+        from lightning_app.jobs.updating import update_any_run
+
+        update_any_run(path)
         path /= _CATEGORIES
     return list(read_tree(path, allow_repeats=True).tags)
 

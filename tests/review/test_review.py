@@ -12,6 +12,7 @@ from lightning_app.files import write_atomic
 from lightning_app.outputs.report.html import read_page
 from lightning_app.results.decisions import Decision, now
 from lightning_app.review.served_run import ServedRun
+from lightning_app.taxonomy.tree_files import read_tree
 
 COLOURS = ["red", "blue", "lime", "yellow"]
 RUN = "runs/discover"
@@ -242,3 +243,22 @@ def test_bad_input_saves_nothing(review):
 def test_a_spot_check_refuses_a_bad_seed(review, seed):
     with pytest.raises(InputError, match="`seed` must be"):
         review.spot_check(5, seed)
+
+
+def test_a_tree_and_an_annotation_use_answers_that_the_tables_lack(review, imagetaxa, tiny_siglip):
+    answer(review, 8)
+    imagetaxa("taxonomy", "build", RUN, "--out=tree.json")
+    assert set(read_tree("tree.json").names) >= {truth(colour) for colour in COLOURS}
+    review.label("red-00.png", "Kumquat")
+    options = "--tree=tree.json", "--no-verify", f"--vision-language={tiny_siglip}"
+    with pytest.raises(SystemExit, match="lacks 1 of the discovered names, such as 'Kumquat'"):
+        imagetaxa("annotate", "photos", f"--discovered={RUN}", *options)
+
+
+def test_a_tree_has_a_name_that_was_typed_in_the_table(discover, add_photos, imagetaxa):
+    add_photos(range(4))
+    discover()
+    path = Path(RUN, "images.csv")
+    path.write_text(path.read_text().replace(f",{table()['red-00.png']},", ",Kumquat,"))
+    imagetaxa("taxonomy", "build", RUN, "--out=tree.json")
+    assert "Kumquat" in read_tree("tree.json").names
