@@ -15,6 +15,7 @@ import yaml
 from lightning_app.commands import trainer
 from lightning_app.commands.arguments import Commands, add_images, positive
 from lightning_app.commands.xmp import print_outcomes
+from lightning_app.errors import InputError
 from lightning_app.files import read_text, user_path
 from lightning_app.jobs import settings as job_settings
 from lightning_app.jobs.checkpoints import find_checkpoint
@@ -77,6 +78,8 @@ def _add_flag(parser: Any, setting: Field[Any], text: str) -> None:
 def _run(command: str, options: argparse.Namespace) -> None:
     """Run a job in this process or, for several devices or a Trainer's settings, in Lightning."""
     settings_class, job_class = _JOBS[command]
+    if options.images and trainer.names_images(options.settings):
+        raise InputError("Give the images either as IMAGES or as one value of --data.images.")
     values = {f"model.{it.name}": getattr(options, it.name, None) for it in fields(settings_class)}
     values |= {
         "data.images": options.images or None,

@@ -64,6 +64,11 @@ def split_settings(args: Iterable[str]) -> tuple[list[str], list[str]]:
     return command_args, settings
 
 
+def names_images(settings: Iterable[str]) -> bool:
+    """Return whether one of the settings is `--data.images`."""
+    return any(re.match(r"--data\.(init_args\.)?images", setting) for setting in settings)
+
+
 def given_values(values: Mapping[str, Any], arguments: Iterable[str]) -> dict[str, Any]:
     """Return the values that are not None. Refuse any, or any argument, that YAML cannot hold."""
     given = {key: value for key, value in values.items() if value is not None}
@@ -139,7 +144,7 @@ def _overrides_after_fit(loop: str, config: Path, settings: list[str]) -> list[s
 
     Prints a warning if the model is about to be scored on its training images.
     """
-    if any(re.match(r"--data\.(init_args\.)?images", setting) for setting in settings):
+    if names_images(settings):
         return ["--trainer.logger=false", "--data.val_images=null", "--data.labels=null"]
     held_out = re.search(r"val_images(?!: null)", " ".join([read_text(config), *settings]))
     if loop != "predict" and not held_out:

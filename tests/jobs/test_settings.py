@@ -220,3 +220,8 @@ def test_a_new_field_needs_no_other_edit(run, monkeypatch, capsys):
 def test_a_misspelled_value_does_not_choose_another_behaviour(values, message):
     with pytest.raises(api.InputError, match=message):
         api.discover("photos", **values)
+
+
+def test_a_shell_glob_after_the_dotted_key_does_not_lose_images(imagetaxa, photos):
+    with pytest.raises(SystemExit, match="either as IMAGES or as one value"):
+        imagetaxa("tag", "--data.images", *Path(photos).iterdir())
