@@ -51,6 +51,8 @@ def contact_sheet(
 
 def plot_map(run: Run, vectors: RunVectors, ax: Axes | None) -> Axes:
     """Draw the report's layout of the images, coloured by category or by best specific tag."""
+    if not run.keys:
+        raise InputError("There is nothing to show: every image was dropped from the results.")
     labels = run.assignments
     if run.command == "tag":
         best = (run.scores * _specific(run)).argmax(axis=1) if run.scores.nnz else -1

@@ -201,3 +201,14 @@ def test_every_table_holds_a_file_name_that_is_not_utf8(run, models):
     matches = search("photos", "red", top=12, vision_language=models["vision_language"])
     for table in (matches, Review("runs/discover").images, load("runs/discover").images):
         assert key in table.key.tolist() and table.score.dtype.kind == "f"
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_map_shows_the_rows_that_are_left(models, count):
+    found = discover("photos", k=3, vocabulary=NAMES, **models)
+    found.images = found.images.head(count)
+    assert len(found.plot_map().collections[0].get_offsets()) == count
+    found.images = found.images.head(0)
+    for plot in (found.plot_map, found.show):
+        with pytest.raises(InputError, match="nothing to show"):
+            plot()
