@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lightning_app.commands.arguments import Commands
+from lightning_app.commands.output import print_lines
 from lightning_app.errors import InputError
 from lightning_app.files import user_path
 
@@ -47,9 +48,12 @@ def print_outcomes(outcomes: Sequence["Outcome"], dry_run: bool) -> None:
         print(f"Left alone: {path}: {cause}{times}", file=sys.stderr)
     if failures and failures.total() == len(outcomes):
         raise InputError("No sidecar can be written: fix the problems listed above, and try again.")
-    for path, action, detail in outcomes if dry_run else []:
-        if action in ("created", "updated", "removed"):
-            print(f"Would {action.removesuffix('d')} {path}  {detail}".rstrip())
+    if dry_run:
+        print_lines(
+            f"Would {action.removesuffix('d')} {path}  {detail}".rstrip()
+            for path, action, detail in outcomes
+            if action in ("created", "updated", "removed")
+        )
     counts = Counter(outcome.action for outcome in outcomes)
     removed = f"{counts['removed']:,} removed, " if counts["removed"] else ""
     print(
