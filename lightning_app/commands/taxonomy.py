@@ -105,7 +105,8 @@ def _build(options: argparse.Namespace) -> None:
 
 
 def _add(options: argparse.Namespace) -> None:
-    _check_out(options.out, [options.tree, *map(Path, options.tags), *options.yago], is_json=True)
+    inputs = [options.tree, *map(user_path, options.tags), *options.yago]
+    _check_out(options.out, inputs, is_json=True)
     tags = read_arguments(options.tags)
     _grow(read_tree(options.tree) if options.tree else default_tree(), tags, options)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lightning_app.errors import InputError
+from lightning_app.files import user_path
 from lightning_app.taxonomy.io.entries import Entry
 from lightning_app.taxonomy.io.json_format import MAX_NAME_LENGTH
 from lightning_app.taxonomy.io.paths import expand_arrows
@@ -37,7 +38,7 @@ def read_arguments(arguments: Sequence[str]) -> list[Tag]:
     for argument in arguments:
         if _is_path(argument):
             start = len(tags)
-            for tag in read_tags(Path(argument)):
+            for tag in read_tags(user_path(argument)):
                 tags.append(replace(tag, parent=tag.parent + start) if tag.parent >= 0 else tag)
         elif normalise(argument) and argument.isprintable():
             name, _, definition = argument.partition(": ")
@@ -54,8 +55,9 @@ def read_arguments(arguments: Sequence[str]) -> list[Tag]:
 
 
 def _is_path(argument: str) -> bool:
+    path = user_path(argument)
     # Path.is_file would raise an error for a tag that is longer than a file's name may be.
-    exists = any(map(os.path.isfile, [Path(argument), Path(argument, _CATEGORIES)]))
+    exists = any(map(os.path.isfile, [path, path / _CATEGORIES]))
     return exists or bool(_PATH_PATTERN.fullmatch(argument))
 
 

@@ -15,7 +15,9 @@ def register(commands: Commands) -> None:
         help="encode a vocabulary into the cache",
         description="Encode a vocabulary into the cache. If stopped, it resumes where it was.",
     )
-    build.add_argument("--vocabulary", metavar="FILE", help="one name per line (default: WordNet)")
+    build.add_argument(
+        "--vocabulary", type=user_path, metavar="FILE", help="one name per line (default: WordNet)"
+    )
     add_vision_language(build)
     build.add_argument(
         "--out", type=user_path, metavar="FILE", help="also write a compact .npz index"

@@ -212,3 +212,13 @@ def test_a_map_shows_the_rows_that_are_left(models, count):
     for plot in (found.plot_map, found.show):
         with pytest.raises(InputError, match="nothing to show"):
             plot()
+
+
+def test_a_file_of_names_may_be_in_the_home_folder(imagetaxa, tiny_siglip, monkeypatch, capsys):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    Path("names.txt").write_text("\n".join(NAMES))
+    imagetaxa("taxonomy", "add", "~/names.txt", "--tree=names.txt", "--out=tree.json")
+    model = f"--vision-language={tiny_siglip}"
+    imagetaxa("vocabulary", "build", "--vocabulary=~/names.txt", model)
+    printed = capsys.readouterr().out
+    assert "tree.json: 3 tags" in printed and "3 names are in" in printed
