@@ -13,7 +13,6 @@ from lightning_app.api.calls import public_call, settings_from, takes
 from lightning_app.api.inputs import Embeddings, File, Images
 from lightning_app.api.results import MODEL_SETTINGS, Audit, Categories, Tags
 from lightning_app.discovery.catalogue import Classifier
-from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
 from lightning_app.files import user_path
 from lightning_app.jobs.audit import AuditJob
@@ -150,9 +149,9 @@ def tag(images: Images | Embeddings, *, keys: Iterable[Any] | None = None, **set
         >>> tagged = tag("photos/", tree=["dog", "church", "parachute"])
         >>> tagged.tags.pivot(index="key", columns="name", values="score")
     """
-    own = settings_from(TagSettings, settings)
+    tag_settings = settings_from(TagSettings, settings)
     source = inputs.source(images, keys=keys)  # A mistake is reported before the tags are encoded.
-    run_job(job := TagJob(own, Runtime.create(precision=own.precision)), source)
+    run_job(job := TagJob.create(tag_settings), source)
     return Tags(job.found, source)
 
 
@@ -174,8 +173,7 @@ class Tagger:
 
         Args:
         """
-        own = settings_from(TagSettings, settings)
-        self._job = TagJob(own, Runtime.create(precision=own.precision))
+        self._job = TagJob.create(settings_from(TagSettings, settings))
 
     @property
     def names(self) -> list[str]:
@@ -222,8 +220,8 @@ def audit(images: Images, **settings: Any) -> Audit:
         >>> findings = audit("photos/").findings
         >>> findings[findings.kind == "label"]
     """
-    own = settings_from(AuditSettings, settings)
-    run_job(job := AuditJob(own, Runtime.create(precision=own.precision)), inputs.source(images))
+    job = AuditJob.create(settings_from(AuditSettings, settings))
+    run_job(job, inputs.source(images))
     return Audit(job.result)
 
 
@@ -231,8 +229,7 @@ def _discovery_job(keywords: Mapping[str, Any]) -> DiscoveryJob:
     given = {name: value for name, value in keywords.items() if value is not None}
     if "into" in given:
         given = _earlier_run(given.pop("into")) | given
-    settings = settings_from(DiscoverySettings, given)
-    return DiscoveryJob(settings, Runtime.create(precision=settings.precision))
+    return DiscoveryJob.create(settings_from(DiscoverySettings, given))
 
 
 def _earlier_run(earlier: File | Categories) -> dict[str, Any]:

@@ -21,7 +21,6 @@ from lightning_app.data.embedding_rows import EmbeddingRows
 from lightning_app.data.listed import Listed
 from lightning_app.data.sources import Source
 from lightning_app.discovery.collection import EmbeddedImages
-from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
 from lightning_app.files import user_path
 from lightning_app.jobs.discover import DiscoveryJob
@@ -269,8 +268,7 @@ class Categories(_Results):
             return super()._embedded
         images = self._sample
         if len(images.keys) < len(self._found.keys):
-            settings = DiscoverySettings(**self._into_settings)
-            job = DiscoveryJob(settings, Runtime.create(precision=settings.precision))
+            job = DiscoveryJob.create(DiscoverySettings(**self._into_settings))
             images = embed_all(self._images(), job.encoders())
         features = None if torch.equal(images.features, images.embeddings) else images.features
         return RunVectors(images.keys, images.embeddings, features, self._source)

@@ -52,7 +52,7 @@ def _with_own_tags(
     decisions = [it for held in results.decisions.values() for it in held if it.path in own]
     if not decisions:
         return scorer
-    job = TagJob(settings, Runtime.create(precision=settings.precision))
+    job = TagJob.create(settings)
     run_job(job, folder.source)
     tree, embeddings = job.tagger.tree, job.found.embeddings
     assert embeddings is not None
@@ -71,7 +71,7 @@ def _category_scorer(folder: RunFolder, own_names: set[str]) -> ImageScorer:
     assert classifier
     stored = _settings_of(folder, "vision_language", "self_supervised", "checkpoint")
     settings = DiscoverySettings(into=classifier, cache_regions=False, **stored)
-    encoders = DiscoveryJob(settings, Runtime.create(precision=settings.precision)).encoders()
+    encoders = DiscoveryJob.create(settings).encoders()
     has_new_names = not own_names <= {label.name for label in classifier.categories}
     if has_new_names or is_reviewed(folder):
         classifier = reviewed_classifier(classifier, folder, encoders)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import torch
 
@@ -65,6 +65,11 @@ class Job(ABC, Generic[S]):
 
     def __init__(self, settings: S, runtime: Runtime) -> None:
         self.settings, self.runtime = settings, runtime
+
+    @classmethod
+    def create(cls, settings: S) -> Self:
+        """Create the job on the best available device."""
+        return cls(settings, Runtime.create(precision=settings.precision))
 
     def start(self, source: Source, out: Path | None = None) -> None:
         """Begin a pass over some images. Give `out` if the results will be saved."""
