@@ -8,7 +8,6 @@ from lightning_app.files import user_path
 
 
 def register(commands: Commands) -> None:
-    """Add the `correct` command to the parser."""
     parser = commands.add_parser(
         "correct",
         help="apply the corrections that you saved from a report",

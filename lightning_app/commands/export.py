@@ -79,7 +79,8 @@ def _export(options: argparse.Namespace) -> None:
         )
     folder = RunFolder(options.folder, options.images)
     if options.format == "xmp":
-        return write_sidecars(folder, options.dry_run)
+        write_sidecars(folder, options.dry_run)
+        return
     check_new_folder(options.out)
     if options.format == "onnx":
         _write_model(folder, options.out)
@@ -89,7 +90,6 @@ def _export(options: argparse.Namespace) -> None:
         document = {"version": 1, **accuracy._asdict()}
         write_atomic(options.out / "accuracy.json", json.dumps(document))
         print(f"By a spot check of {accuracy.answers:,} images, the labels are {accuracy}.")
-    return None
 
 
 def write_sidecars(folder: "RunFolder", dry_run: bool) -> None:

@@ -13,7 +13,6 @@ from lightning_app.errors import InputError
 
 
 def register(commands: Commands) -> None:
-    """Add the `review` command to the parser."""
     parser = commands.add_parser(
         "review",
         help="open a run's report, and save each correction as you make it",

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from lightning_app.commands.arguments import Commands
 from lightning_app.errors import InputError
 from lightning_app.files import user_path
+from lightning_app.jobs.settings import check_threshold
 
 
 def register(commands: Commands) -> None:
-    """Add the `score` command to the parser."""
     parser = commands.add_parser(
         "score",
         help="score a file of predictions against the images' labels",
@@ -64,7 +64,6 @@ def _metrics(options: argparse.Namespace) -> Mapping[str, float | None]:
     from lightning_app.data.labels import read_labels
     from lightning_app.data.predictions import read_tag_scores
     from lightning_app.data.sources import open_source
-    from lightning_app.jobs.settings import check_threshold
     from lightning_app.metrics.predictions import score_names, score_tags
     from lightning_app.taxonomy.tree_files import read_tree
     from lightning_app.taxonomy.words.vocabulary import load_vocabulary

@@ -17,7 +17,6 @@ _EXAMPLE = 'imagetaxa search photos/ "a dog on a beach"'
 
 
 def register(commands: Commands) -> None:
-    """Add the `search` command to the parser."""
     parser = commands.add_parser(
         "search",
         help="find images by a text or by an example",

@@ -20,7 +20,6 @@ _TREE_HELP = "a JSON tree, indented text or a list of tags (default: the default
 
 
 def register(commands: Commands) -> None:
-    """Add the `taxonomy` command and its subcommands to the parser."""
     summary = "build, grow, print and export trees of tags"
     parser = commands.add_parser("taxonomy", help=summary, description=summary)
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -7,7 +7,6 @@ from lightning_app.files import user_path
 
 
 def register(commands: Commands) -> None:
-    """Add the `vocabulary` command to the parser."""
     parser = commands.add_parser("vocabulary", help="encode names ahead of time")
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     build = actions.add_parser(

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    """Add the `xmp` command to the parser."""
     parser = commands.add_parser("xmp", help="take back the keywords written for photo managers")
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     undo = actions.add_parser(

@@ -73,10 +73,10 @@ def load_earlier(
     return replace(classifier, categories=categories), decisions
 
 
-def with_last_names(classifier: Classifier, folder: RunFolder | None) -> Classifier:
+def with_last_names(classifier: Classifier, folder: RunFolder) -> Classifier:
     """Add the name scores of the last run in a folder, which may have had other names."""
     with suppress(InputError):
-        last = load_earlier(str(folder.path))[0] if folder else None
+        last = load_earlier(str(folder.path))[0]
         if last and last.models == classifier.models:
             names = torch.cat([classifier.names, last.names])
             return replace(

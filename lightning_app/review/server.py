@@ -63,7 +63,7 @@ def serve(run: ServedRun, listener: socket.socket, on_start: Callable[[str, str]
 
 def _create_app(run: ServedRun, token: str, on_start: Callable[[], object]) -> FastAPI:
     """Return the routes that the page calls. FastAPI runs each call in a thread."""
-    timers: list[Timer] = []
+    timers: list[Timer] = []  # Each will rewrite the tables, unless another decision comes first.
     searching = Lock()  # The first search loads the model.
 
     @asynccontextmanager
