@@ -107,12 +107,14 @@ def _image_tags(
     moved: dict[TagPath, TagPath] = {}  # the new path of each old one
     tags: dict[str, tuple[TagPath, float]] = {}
     for place, name, score in sorted(places, key=lambda row: (len(row[0]), row[0], row[1])):
+        # Parents come first, so a tag can follow its nearest ancestor, which may have been renamed.
         depth = max((n for n in range(len(place)) if place[:n] in moved), default=0)
         path = (*moved.get(place[:depth], ()), *place[depth:-1], name)
         path = path if name == place[-1] else in_tree(name) or path
         score = old.get(place, 1.0) if score is None else score
         first_path, first_score = tags.get(name, (path, score))
-        tags[name], moved[place] = (first_path, max(first_score, score)), first_path
+        tags[name] = first_path, max(first_score, score)
+        moved[place] = first_path
     return list(tags.values())
 
 
@@ -177,9 +179,8 @@ def _named_rows(frame: Any, attribute: str, columns: list[str]) -> pd.DataFrame 
 def _scores(rows: pd.DataFrame) -> list[float | None]:
     """Return each row's score. None stands for one that is missing, or on another scale."""
     scores = rows.get("score")
-    if scores is None or not pd.api.types.is_any_real_numeric_dtype(scores):
-        return [None] * len(rows)
-    if not scores.dropna().between(0, 1).all():
+    is_numeric = scores is not None and pd.api.types.is_any_real_numeric_dtype(scores)
+    if not (is_numeric and scores.dropna().between(0, 1).all()):
         return [None] * len(rows)
     return [None if pd.isna(score) else float(score) for score in scores.tolist()]
 

@@ -92,10 +92,12 @@ class SaveResults(SaveConfigCallback):
         if trainer.is_global_zero:
             folder, savers = Path(trainer.default_root_dir), trainer.checkpoint_callbacks
             remove_result(folder / NEXT_CONFIG)
-            waits = any(
+            has_old_fit = any(
                 isinstance(c, LastCheckpoint) and c.holds_earlier_fit(trainer) for c in savers
             )
-            write_result(folder / (NEXT_CONFIG if waits else CONFIG), config_text(self._config()))
+            write_result(
+                folder / (NEXT_CONFIG if has_old_fit else CONFIG), config_text(self._config())
+            )
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         out, job = Path(trainer.default_root_dir), vars(pl_module).get("job")

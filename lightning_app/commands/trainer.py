@@ -113,7 +113,7 @@ def _run(options: argparse.Namespace) -> None:
             configs, values["out"] = [stopped], str(stopped.parent)
     elif options.ckpt_path is not None or not configs:
         checkpoint = find_checkpoint("last" if options.ckpt_path is None else options.ckpt_path)
-        read_checkpoint(checkpoint)
+        read_checkpoint(checkpoint)  # It reports a damaged file in one line.
         print(f"Using {checkpoint}", file=sys.stderr)
         values["ckpt_path"] = str(checkpoint)
         if not configs:

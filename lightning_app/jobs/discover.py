@@ -116,12 +116,12 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
 
     def check_embeddings(self, given: EmbeddingRows) -> None:
         features = given.embeddings if given.features is None else given.features
-        own = given.embeddings.shape[1], features.shape[1]
+        given_widths = given.embeddings.shape[1], features.shape[1]
         if self.settings.fast and not self.earlier:
             raise InputError("`fast` only saves time on embedding: leave it out for embeddings.")
         if not self.earlier:
             check_model(given, self.settings.vision_language, self.text_encoder)
-        elif (widths := tuple(map(len, self.earlier.space[:2]))) != own:
+        elif (widths := tuple(map(len, self.earlier.space[:2]))) != given_widths:
             raise InputError(
                 "These categories need embeddings of {} dimensions and `features` of {}: give "
                 "both, or give the images.".format(*widths)
@@ -139,13 +139,13 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
     def step(self, batch: Batch) -> None:
         self._reservoir.add(EmbeddedImages.from_batch(batch))
         if (self.earlier or type(self.method) is Default) and not self.is_scored:
-            self._count(len(batch.samples), batch.new, self._first_results)
+            self._report_early(len(batch.samples), batch.new, self._first_results)
 
     def finish(self, again: Callable[[], Iterable[Batch]]) -> None:
-        total, parts = sum(gather_to_all_ranks([self._reservoir.seen])), self._reservoir.gather()
+        total = sum(gather_to_all_ranks([self._reservoir.seen]))
+        parts = self._reservoir.gather()
         run_on_rank_zero(lambda: self._fit(_joined(parts)))
-        is_sample = broadcast_from_rank_zero(lambda: len(self.images.keys) < total)
-        if is_sample:
+        if broadcast_from_rank_zero(lambda: len(self.images.keys) < total):  # It was a sample.
             classifier = broadcast_from_rank_zero(lambda: self.classifier())
             own = run_on_every_rank(lambda: assign_all(classifier, again()))
             if shares := gather_to_rank_zero(own):
@@ -177,7 +177,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         return found, page_content(found, found)
 
     def _add_points(self) -> None:
-        """Let the images follow the answers of an earlier review."""
+        """Add the graph embedding, by which an earlier review's answers relabel similar images."""
         is_whole = self.found is self.sample
         images = self.images if is_whole else embed_all(self.source, self.encoders())
         self.found = with_points(self.found, images)
@@ -187,7 +187,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         if self._given:
             self._match_given_labels(images)
         decisions = [] if self.is_scored else self.recorded + self.new_decisions
-        # Only these shape the categories. Answers act later, in `_add_points`.
+        # A review's answers are left out here. They apply later, through `_add_points`.
         decisions, new = decisions_to_keep(decisions, images.pictures, self.folder)
         self.new_decisions += new
         classifier: Callable[[], Classifier]
@@ -236,7 +236,7 @@ class DiscoveryJob(RecordingJob[DiscoverySettings]):
         for encoder in self._encoders.values():  # to make room for the text tower
             encoder.unload()
         true_names = method.true_names and distinct(sorted(images.true_labels().values()))
-        problem = measured = build_problem(
+        problem = measured = build_problem(  # With `fast`, only `problem` gets estimates.
             images,
             [self.labels.get(key) for key in images.keys],
             [*map(Candidate, true_names)] if true_names else self.vocabulary,

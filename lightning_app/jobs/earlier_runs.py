@@ -67,8 +67,8 @@ def load_earlier(
     decisions = [it for it in recorded if not it.subject]
     if not decisions or folder.state.command != "discover":
         return classifier, decisions
-    then = apply_decisions(folder.found, recorded[: folder.state.in_catalogue])
-    successors = _successors(then, apply_decisions(folder.found, decisions))
+    when_saved = apply_decisions(folder.found, recorded[: folder.state.in_catalogue])
+    successors = _successors(when_saved, apply_decisions(folder.found, decisions))
     categories = [successors.get(label.name, label) for label in classifier.categories]
     return replace(classifier, categories=categories), decisions
 
@@ -137,8 +137,9 @@ def decisions_to_keep(
 ) -> tuple[list[Decision], list[Decision]]:
     """Return the decisions that shape the categories of `pictures`, and any new ones.
 
-    A review's answers are left out, since the images follow them afterwards. But they cannot follow
-    a class whose examples are all absent. Then the categories of the last run are noted, and kept.
+    A review's answers are normally left out, since they relabel the images after the clustering.
+    That fails for a class whose answered images are all absent. In that case, the categories that
+    the review gave to the last run's images are recorded as new decisions, and so are kept.
     """
     answers = answers_among(decisions)
     present = set(pictures) if answers else set()
@@ -166,6 +167,7 @@ def reviewed_classifier(
     from the embeddings to the classes adds a dimension for each class to that space.
     """
     results, images = folder.results(), embed_all(folder.source, encoders)
+    # Keep the images that both have, in the same order, and drop any empty category.
     results = results.subset(np.flatnonzero(np.isin(results.keys, images.keys)))
     results = results.subset(results.keys.argsort())
     results = results.with_categories(results.labels, results.assignments, results.scores.data)
@@ -176,26 +178,28 @@ def reviewed_classifier(
 
 
 def _with_class_axes(space: Space, images: EmbeddedImages, classes: torch.Tensor) -> Space:
+    """Extend a space's projection with the ridge regression weights for `classes` [N]."""
     rows = slice(None, None, len(classes) // _MAX_FITTED + 1)
-    joint = space.centred(UnitRows(images.embeddings)[rows], UnitRows(images.features)[rows])
+    inputs = space.centred(UnitRows(images.embeddings)[rows], UnitRows(images.features)[rows])
     targets = F.one_hot(classes[rows], int(classes.max()) + 1).float()
-    gram = joint.T @ joint + _RIDGE * torch.eye(joint.shape[1])
-    class_axes = torch.linalg.solve(gram, joint.T @ targets)
-    length = (joint @ space.projection).norm(dim=1).mean().clamp(min=1e-6)
-    return space._replace(projection=torch.cat([class_axes, space.projection / length], 1))
+    gram = inputs.T @ inputs + _RIDGE * torch.eye(inputs.shape[1])
+    weights = torch.linalg.solve(gram, inputs.T @ targets)
+    # Scale the old dimensions to a mean norm of 1, like the one-hot targets.
+    mean_norm = (inputs @ space.projection).norm(dim=1).mean().clamp(min=1e-6)
+    return space._replace(projection=torch.cat([weights, space.projection / mean_norm], 1))
 
 
-def _successors(then: Run, now: Run) -> dict[str, Label]:
+def _successors(before: Run, after: Run) -> dict[str, Label]:
     """Return, by each earlier name, the category that most of its images have now.
 
     Images that the user moved one by one count only if all were moved.
     """
-    moved = {key for key, [last] in now.decisions.items() if last.verdict in ABOUT_ONE_IMAGE}
-    stayed = [key not in moved for key in now.keys]
-    names, categories = then.names(), now.assignments.tolist()
+    moved = {key for key, [last] in after.decisions.items() if last.verdict in ABOUT_ONE_IMAGE}
+    stayed = [key not in moved for key in after.keys]
+    names, categories = before.names(), after.assignments.tolist()
     successors = most_common_by(names, categories)
     successors |= most_common_by(compress(names, stayed), compress(categories, stayed))
-    return {name: now.labels[category] for name, category in successors.items()}
+    return {name: after.labels[category] for name, category in successors.items()}
 
 
 def _with_saved_scores(run: Run, saved: Sequence[SavedRow]) -> Run:
@@ -203,7 +207,7 @@ def _with_saved_scores(run: Run, saved: Sequence[SavedRow]) -> Run:
     assert run.outliers is not None
     # The first format has no pictures, and only the keys tell which image a row is about.
     shown = {it.decision.picture or it.decision.key: it for it in saved if it.score is not None}
-    for row, (key, picture) in enumerate(zip(run.keys, run.pictures, strict=True) if shown else ()):
+    for row, (key, picture) in enumerate(zip(run.keys, run.pictures, strict=True)):
         if own := shown.get(picture) or shown.get(key):
             run.scores.data[row], run.outliers[row] = own.score, own.is_outlier
     return run

@@ -132,7 +132,7 @@ class RecordingJob(Job[R]):
         found: What the models found, on rank 0 after `finish`.
         recorded: The decisions that the folder had at the start.
         new_decisions: Those that the job's settings add.
-        pending: The images that the pass must read. By default, all.
+        pending: The images that the job must read. By default, all.
     """
 
     found: Run
@@ -187,11 +187,12 @@ class RecordingJob(Job[R]):
     def _summary(self, results: Run) -> str:
         return f"{format_labels(results)}\n{format_totals(results)}"
 
-    def _count(self, images: int, new: int, results: Callable[[], tuple[Run, dict]]) -> None:
-        """Count a batch's readable images. Show the `results` so far once, if most are `new`."""
+    def _report_early(self, images: int, new: int, results: Callable[[], tuple[Run, dict]]) -> None:
+        """Count a batch's readable `images`, `new` of them uncached, and write any first report."""
         shown, before = shown_first(len(self.pending) // world_size()), self._seen
         self._seen, self._new = before + images, self._new + new
-        if self._out and before < shown <= self._seen and 2 * self._new > self._seen:
+        is_slow = 2 * self._new > self._seen  # A run of mostly cached images will end soon.
+        if self._out and before < shown <= self._seen and is_slow:
             # These images may be unreadable, or too few for a setting.
             with suppress(InputError), torch.autocast(self.runtime.device.type, enabled=False):
                 write_first_report(self._out, *results(), self.source)

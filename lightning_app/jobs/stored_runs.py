@@ -80,10 +80,10 @@ def _audited_images(folder: RunFolder) -> tuple[dict[str, str], dict[str, str], 
 
 
 def _without_kept(duplicates: Mapping[str, str], kept: Mapping[str, Decision]) -> dict[str, str]:
-    """Take the images that the user kept out of `duplicates`: one file of each picture."""
-    copies = sorted(kept.keys() & {*duplicates, *duplicates.values()})
+    """Return `duplicates` without the images that the user kept. Of exact copies, one is kept."""
+    involved = kept.keys() & {*duplicates, *duplicates.values()}
     # Prefer the file that the user decided on, and then the one that the audit would keep.
-    copies.sort(key=lambda key: (key != kept[key].key, key in duplicates))
+    copies = sorted(involved, key=lambda key: (key != kept[key].key, key in duplicates, key))
     preferred = {kept[key].picture: key for key in reversed(copies)}
     chosen = {key: preferred[kept[key].picture] for key in copies}
     originals = {key: chosen.get(best, best) for key, best in duplicates.items()} | chosen
@@ -128,7 +128,7 @@ def embed_all(source: Source, encoders: Mapping[str, ImageEncoder]) -> EmbeddedI
 
 
 def with_points(found: Run, images: EmbeddedImages) -> Run:
-    """Return a discovery with its `points`. Those of a picture that `images` lacks are zeros."""
+    """Add the graph embedding to a discovery as `points`, with zeros for a missing picture."""
     rows = {picture: row for row, picture in enumerate(images.pictures)}
     own_rows = np.array([rows.get(picture, -1) for picture in found.pictures])
     # Exact copies share a row, so that they do not fill each other's neighbourhoods.

@@ -32,7 +32,7 @@ from lightning_app.tagging.score_cache import ScoreCache
 from lightning_app.taxonomy.tree_files import read_tree
 
 _TINY = torch.finfo(torch.float32).tiny
-_MAX_EARLIER = 500  # undecided pictures of the last run, which show what a new tag is not
+_MAX_EARLIER = 500  # undecided pictures of the last run: negative examples for a new tag
 
 
 def tagger_for(settings: TreeSettings, runtime: Runtime) -> ImageTagger:
@@ -91,7 +91,7 @@ class TagJob(RecordingJob[TagSettings]):
         self._keep(part := self._tag(batch))
         if self._cache:
             self._cache.put(batch.digests, part)
-        self._count(len(part.keys), len(part.keys), self._first_results)
+        self._report_early(len(part.keys), len(part.keys), self._first_results)
 
     def finish(self, again: Callable[[], Iterable[Batch]]) -> None:
         parts, self._parts = gather_to_rank_zero(self._parts), []
@@ -126,7 +126,7 @@ class TagJob(RecordingJob[TagSettings]):
             self.found = replace(proposed.subset(own_rows), embeddings=None)
 
     def _earlier_images(self) -> list[Run]:
-        """Score earlier runs' pictures from the cache: those that the user corrected, and more."""
+        """Score absent pictures from the cache: the corrected ones, and some as negatives."""
         assert self.folder
         present = set(self.found.pictures)
         decided = {it.picture for it in self.recorded if it.command == "tag"}

@@ -46,8 +46,8 @@ class ServedRun:
             raise InputError(f"{path} has no report of this version: run `{command}` again.")
         self._page, listed, found = page, set(page["keys"]), self._folder.found
         self._found_pictures = dict(zip(found.keys, found.pictures, strict=True))
-        self._listed = {it for key, it in self._found_pictures.items() if it and key in listed}
-        self._keys = {it: key for key, it in self._folder.located[1].items() if it}
+        self._on_page = {it for key, it in self._found_pictures.items() if it and key in listed}
+        self._key_of = {it: key for key, it in self._folder.located[1].items() if it}  # by picture
         self.update_files()  # An earlier server may have been killed.
         self._review = Review(path, images) if command == "discover" else None
 
@@ -60,7 +60,7 @@ class ServedRun:
 
     def jpeg(self, picture: str, at_least: int | None = None) -> bytes | None:
         """Return one of the run's pictures, or None if no file holds it now."""
-        keys = [self._keys[picture]] if picture in self._keys else []
+        keys = [self._key_of[picture]] if picture in self._key_of else []
         for sample in self._folder.source.fetch(keys):
             if picture_id(sample.data) == picture:
                 sample.decode(at_least).save(buffer := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY)
@@ -122,7 +122,7 @@ class ServedRun:
     @cached_property
     def _index(self) -> tuple[Searcher, list[str], Tensor]:
         """The run's model, the page's pictures, and their embeddings."""
-        pictures = {key: it for it, key in self._keys.items() if it in self._listed}
+        pictures = {key: it for it, key in self._key_of.items() if it in self._on_page}
         images = embed_run(self._folder, pictures)
         searcher = Searcher(self._folder.find_file(images.models["embeddings"]), Runtime.create())
         return searcher, [pictures[key] for key in images.keys], images.embeddings
@@ -133,7 +133,7 @@ class ServedRun:
         return RunFolder(self._path, self._images).decided()
 
     def _completed(self, decisions: Sequence[Decision], review: Review) -> list[Decision]:
-        """Add to the page's decisions on categories what only the whole run can tell."""
+        """Add what the page lacks: synsets, predicted names, and the images that it omits."""
         before, synsets = review.results, {it.name: it.synset for it in self._folder.found.labels}
         # A spot check scores an answer against the label from before it.
         drawn = {self._found_pictures[key]: key for key in review.unchecked}
@@ -144,7 +144,7 @@ class ServedRun:
         if all(it.verdict == "answered" for it in given):
             return given
         record = read_record(self._path / RECORD)
-        on_page = [Decision(0, "shown", ("",), picture, "") for picture in self._listed]
+        on_page = [Decision(0, "shown", ("",), picture, "") for picture in self._on_page]
         given += for_whole_categories(on_page + given, record, before)
         return given + as_shown(before, record + given)
 

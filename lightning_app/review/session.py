@@ -132,11 +132,12 @@ class Review:
         if key is None or key not in answered:
             return None
         row = self._rows[key]
+        # The record is append-only, so repeat the last decision that was not an answer.
         own = [it for it in self._decisions if it.picture == self._found.pictures[row]]
         earlier = [it for it in own if not it.subject and it.verdict != "answered"]
         found = self._found.labels[self._found.assignments[row]]
-        nothing = Decision(0, "shown", (found.name,), "", "")
-        restored = max(earlier, key=lambda it: it.time, default=nothing)
+        undecided = Decision(0, "shown", (found.name,), "", "")
+        restored = max(earlier, key=lambda it: it.time, default=undecided)
         self._decide(row, restored._replace(file="", file_time=0))
         return key
 
@@ -162,7 +163,7 @@ class Review:
         if not check or not self._is_current(check):
             labels = run.pictures, Strings(run.names()), float(self._is_example.mean())
             check = SpotCheck(self._found.identity, len(self._decisions), Strings(), *labels)
-        self._check = check
+        self._check = check  # `unchecked` reads it.
         generator = np.random.default_rng([seed, check.start, len(check.drawn)])
         shuffled = dict.fromkeys(run.pictures[generator.permutation(self._unlabelled())])
         drawn = set(check.drawn)

@@ -99,12 +99,13 @@ class SpotCheck(NamedTuple):
         low = float(binomtest(right, asked).proportion_ci(method="wilson").low)
         high = float(binomtest(right + skipped, asked).proportion_ci(method="wilson").high)
 
-        then = dict(zip(self.pictures, self.names, strict=True))
-        now = zip(results.pictures, results.names(), strict=True)
-        changed = float(np.mean([then.get(picture) != name for picture, name in now]))
-        checked = float(np.mean([picture in then for picture in results.pictures]))
-        # Images added since may all be wrong. The user's labels, and changed ones, may be right.
-        low, high = checked * low, min(high + self.labelled * (1 - high) + changed, 1.0)
+        at_draw = dict(zip(self.pictures, self.names, strict=True))
+        current = zip(results.pictures, results.names(), strict=True)
+        changed = float(np.mean([at_draw.get(picture) != name for picture, name in current]))
+        # The images that were added since the draw may all be wrong.
+        low *= float(np.mean([picture in at_draw for picture in results.pictures]))
+        # The user's own labels, and the changed ones, may all be right.
+        high = min(high + self.labelled * (1 - high) + changed, 1.0)
         return Accuracy(right / len(outcomes), low, high, len(outcomes), changed)
 
 
