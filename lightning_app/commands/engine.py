@@ -95,9 +95,8 @@ class SaveResults(SaveConfigCallback):
             has_old_fit = any(
                 isinstance(c, LastCheckpoint) and c.holds_earlier_fit(trainer) for c in savers
             )
-            write_result(
-                folder / (NEXT_CONFIG if has_old_fit else CONFIG), config_text(self._config())
-            )
+            name = NEXT_CONFIG if has_old_fit else CONFIG
+            write_result(folder / name, config_text(self._config()))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         out, job = Path(trainer.default_root_dir), vars(pl_module).get("job")
