@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 import tarfile
+import unicodedata
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -37,7 +38,8 @@ def wordnet() -> WordNetCorpusReader:
 
 def normalise(name: str) -> str:
     """Return the form in which names are compared: it ignores case, `_`, `-` and spacing."""
-    return " ".join(name.replace("_", " ").replace("-", " ").casefold().split())
+    composed = unicodedata.normalize("NFC", name)  # macOS may store a folder's `é` as `e` and `´`.
+    return " ".join(composed.replace("_", " ").replace("-", " ").casefold().split())
 
 
 def claim(names: Iterable[str], taken: set[str]) -> list[str]:

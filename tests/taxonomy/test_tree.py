@@ -23,6 +23,11 @@ def test_find_prefers_a_name_to_an_alias_and_the_first_alias_to_the_second():
     assert found == [0, 0, 3, 3, 2, None]
 
 
+def test_find_ignores_how_an_accent_is_encoded():
+    tree = Tree([Tag("café"), Tag("the\N{COMBINING ACUTE ACCENT}")])
+    assert [tree.find("Cafe\N{COMBINING ACUTE ACCENT}"), tree.find("thé")] == [0, 1]
+
+
 def test_paths_keep_the_spelling():
     assert TREE.path(4) == ["Animal", "dog", "beagle"]
     assert TREE.depth_first() == [0, 2, 4, 1, 3]
