@@ -73,8 +73,8 @@ def find_synset(text: str) -> Synset | None:
 
     if re.fullmatch(r"n\d{8}", text):  # nltk would read whatever is at that offset.
         return synset_by_id(text) if text in _first_lemmas() else None
-    try:
-        return wordnet().synset(text)
+    try:  # nltk would read dog.n.00 as the last sense.
+        return None if re.search(r"\.0+$", text) else wordnet().synset(text)
     except (WordNetError, ValueError, KeyError):
         return None
 

@@ -110,9 +110,21 @@ def test_synonyms_plurals_and_repeats_become_one_tag(build, capsys):
     assert tag(tree, "car").name == "automobile"
 
 
-@pytest.mark.parametrize("lines", ["automobile|car: a small automobile", "Smith, Jo|Smith, Al"])
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "automobile|car: a small automobile",
+        "car: a small automobile|automobile",
+        "Smith, Jo|Smith, Al",
+    ],
+)
 def test_tags_that_the_user_tells_apart_are_not_merged(build, lines):
     assert {line.split(":")[0] for line in lines.split("|")} <= set(build(lines).names)
+
+
+def test_a_synonym_keeps_its_descriptions():
+    tree = grow(None, [Tag("couch"), Tag("sofa", descriptions=("a long seat",))])[0]
+    assert tag(tree, "sofa").descriptions == ("a long seat",)
 
 
 def test_only_headings_that_group_tags_are_added(build):
@@ -181,7 +193,9 @@ def test_the_fields_of_a_json_tag_are_kept():
     assert replace(built, parent=-1, aliases=built.aliases[:1]) == mine
 
 
-@pytest.mark.parametrize("pin", ["n02084072", "n99999999", "n123", "dog.n.99", "qzxv.n.01"])
+@pytest.mark.parametrize(
+    "pin", ["n02084072", "n99999999", "n123", "dog.n.00", "dog.n.99", "qzxv.n.01"]
+)
 def test_an_invalid_sense_id_is_rejected(build, pin):
     with pytest.raises(SystemExit, match=f"'dog' has the sense {pin}"):
         build(f"dog: {pin}|cat")

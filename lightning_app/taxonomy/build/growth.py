@@ -35,7 +35,7 @@ def grow(
 ) -> tuple[Tree, Changes]:
     """Add tags to a tree, choosing a sense and a parent for each.
 
-    Existing tags keep their index and all their fields, but may gain aliases.
+    Existing tags keep their index and all their fields, but may gain a synonym's texts.
 
     Args:
         tree: The tree to extend, or None to build a new one.
@@ -94,9 +94,11 @@ def _new_nodes(
             _note_conflicts(tag, choice, parent, node, changes)
         elif normalise(tag.name) in by_name:
             node = by_name[normalise(tag.name)]
-        elif same and parent in (None, same.parent) and _may_merge(tag, same.tag):
+        elif same and parent in (None, same.parent) and _may_merge(tag, same.tag, same in new):
             node = same
-            node.tag = replace(node.tag, aliases=(*node.tag.aliases, tag.name, *tag.aliases))
+            aliases = (*node.tag.aliases, tag.name, *tag.aliases)
+            descriptions = (*node.tag.descriptions, *tag.descriptions)
+            node.tag = replace(node.tag, aliases=aliases, descriptions=descriptions)
             changes.merged[tag.name] = node.tag.name
         else:
             node = Node(tag, choice.sense, parent)
@@ -109,14 +111,16 @@ def _new_nodes(
     return new
 
 
-def _may_merge(tag: Tag, other: Tag) -> bool:
+def _may_merge(tag: Tag, other: Tag, other_is_new: bool) -> bool:
     """Return whether `tag` may become an alias of `other`, which has the same sense.
 
     A definition, a qualifier or a name with several parts suggests that the user means two things.
+    An existing tag's definition does not, since it usually came from WordNet.
     """
     names = (split_name(each.name) for each in (tag, other))
     is_plain = all(len(parts) == 1 and not qualifier for parts, qualifier in names)
-    return is_plain and not own_definition(tag)
+    is_defined = own_definition(tag) or (other_is_new and own_definition(other))
+    return is_plain and not is_defined
 
 
 def _complete_tag(node: Node, taken: set[str]) -> Tag:
