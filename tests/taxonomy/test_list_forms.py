@@ -58,6 +58,7 @@ def file(tmp_path):
         (".csv", "category,subcategory,Sub Subcategory\nanimal,dog,pug\n,cat,\nfood,,\n"),
         (".csv", "subcategory,category,main category\npug,dog,animal\n,cat,animal\n,food,food\n"),
         (".csv", "parent,child\nanimal,dog\ndog,pug\nanimal,cat\n,food\n"),
+        (".csv", "parent,child\nNULL,animal\nanimal,dog\ndog,pug\nanimal,cat\n-,food\n"),
         (".csv", "name,count\n" + PATHS.replace("\n", ",3\n")),
         (".csv", "name\n" + PATHS),
     ],

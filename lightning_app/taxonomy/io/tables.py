@@ -247,30 +247,37 @@ def _read_levels(
 def _with_parents(
     entries: list[Entry], records: Sequence[Record], header: list[str], column: str, name: str
 ) -> list[Entry]:
-    """Set each entry's parent from `column`, which holds names or ids."""
+    """Set each entry's parent from `column`, which holds names or ids. `name` holds the tags."""
     parents = [cells.get(column, "") for _, cells in records]
-    pairs, has_names = list(zip(entries, parents, strict=True)), _PARENT.fullmatch(column)
-    if _CHILD.fullmatch(name) and has_names:  # The top tags have no rows.
-        return from_paths((entry, [*filter(None, [parent]), entry.name]) for entry, parent in pairs)
     names = {normalise(entry.name) for entry in entries}
-    ids = next(filter(_ID.fullmatch, header), None)
-    if has_names and (not ids or any(normalise(p) in names for p in parents)):
-        return [
-            entry._replace(parent=parent)
-            if normalise(parent) in names or parent.lower() not in _NO_PARENT
-            else entry
-            for entry, parent in pairs
-        ]
+    is_edge_list = _CHILD.fullmatch(name)  # Its top tags need no rows of their own.
+    id_column = next(filter(_ID.fullmatch, header), None)
+    may_hold_ids = id_column and not is_edge_list and names.isdisjoint(map(normalise, parents))
+    if may_hold_ids or not _PARENT.fullmatch(column):
+        parents = _names_of_ids(parents, entries, records, id_column)
+    else:
+        blanks = {it for it in _NO_PARENT if normalise(it) not in names}
+        parents = ["" if parent.lower() in blanks else parent for parent in parents]
+        if is_edge_list:
+            edges = zip(entries, parents, strict=True)
+            return from_paths((it, [*filter(None, [parent]), it.name]) for it, parent in edges)
+    return [entry._replace(parent=parent) for entry, parent in zip(entries, parents, strict=True)]
+
+
+def _names_of_ids(
+    parents: list[str], entries: list[Entry], records: Sequence[Record], id_column: str | None
+) -> list[str]:
+    """Return the name of the entry that has each parent's id, or "" for no parent."""
     by_id: dict[str, str] = {}
     for entry, (line, cells) in zip(entries, records, strict=True):
-        key = _id(cells.get(ids or "", ""))
+        key = _id(cells.get(id_column or "", ""))
         if key and by_id.setdefault(key, entry.name) != entry.name:
             raise LineError(line, f"{by_id[key]!r:.80} has the id {key:.80} too: change one.")
-    for entry, parent in pairs:
+    for entry, parent in zip(entries, parents, strict=True):
         if _id(parent) not in by_id and _id(parent).lower() not in _NO_PARENT:
-            advice = "add it, or correct the id" if ids else "add a column headed id"
+            advice = "add it, or correct the id" if id_column else "add a column headed id"
             raise LineError(entry.line, f"its parent {parent!r:.80} is missing: {advice}.")
-    return [entry._replace(parent=by_id.get(_id(parent), "")) for entry, parent in pairs]
+    return [by_id.get(_id(parent), "") for parent in parents]
 
 
 def _id(cell: str) -> str:
