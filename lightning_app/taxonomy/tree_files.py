@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lightning_app.errors import InputError, LineError
-from lightning_app.files import read_text, refuse_url, write_atomic
+from lightning_app.files import read_text, refuse_url, user_path, write_atomic
 from lightning_app.taxonomy.io.entries import Entry
 from lightning_app.taxonomy.io.json_format import FORMAT, VERSION, TagError
 from lightning_app.taxonomy.io.text_format import read_entries
@@ -36,8 +36,8 @@ def read_tree(path: str | Path, *, allow_repeats: bool = False) -> Tree:
     With `allow_repeats`, a flat list may repeat a name with the same definition. An invalid file
     raises `InputError`, with the file's name and, if known, the line.
     """
-    with _reading(Path(path)) as text:
-        found = _parse(Path(path), text, names_only=False)
+    with _reading(path := user_path(path)) as text:
+        found = _parse(path, text, names_only=False)
         return found if isinstance(found, Tree) else _build_tree(found, allow_repeats)
 
 
@@ -47,8 +47,8 @@ def read_definitions(path: str | Path) -> list[tuple[str, str]]:
     Returns each name and its definition, which is empty if the name has a WordNet sense. Names may
     repeat, and there may be more than a tree can hold.
     """
-    with _reading(Path(path)) as text:
-        found = _parse(Path(path), text, names_only=True)
+    with _reading(path := user_path(path)) as text:
+        found = _parse(path, text, names_only=True)
         tags = found.tags if isinstance(found, Tree) else found
         return [(tag.name, "" if tag.synset else tag.definition) for tag in tags]
 
@@ -57,7 +57,7 @@ def write_tree(tree: Tree, path: str | Path) -> None:
     """Write a tree as JSON with one tag per line, so that it is easy to edit and to diff."""
     document = tree.to_dict()
     tags = ",\n".join(json.dumps(tag, ensure_ascii=False) for tag in document.pop("tags"))
-    write_atomic(Path(path), f'{json.dumps(document)[:-1]}, "tags": [\n{tags}\n]}}\n')
+    write_atomic(user_path(path), f'{json.dumps(document)[:-1]}, "tags": [\n{tags}\n]}}\n')
 
 
 @contextmanager

@@ -70,6 +70,14 @@ def test_json_keeps_every_field_and_the_order(tmp_path):
     assert read_tree(tmp_path / "any.name") == tree
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    write_tree(TREE, "~/tree.json")
+    assert read_tree("~/tree.json") == read_tree(tmp_path / "home" / "tree.json") == TREE
+
+
 def test_json_may_list_a_child_first(read):
     tree = read(document({"name": "dog", "parent": "Animal"}, {"name": "animal", "parent": None}))
     assert (tree.names, tree.parents) == (["animal", "dog"], [-1, 0])
