@@ -72,11 +72,10 @@ class TextTower(nn.Module):
 
         super().__init__()
         with loading(pretrained), quiet_transformers():
-            model = _from_transformers(pretrained)
+            self.model = _from_transformers(pretrained)
             self.tokenizer = AutoTokenizer.from_pretrained(pretrained.folder)
-        self.tower = model.text_model
-        self.projection = getattr(model, "text_projection", nn.Identity())
-        self.is_siglip = "siglip" in model.config.model_type
+        self.model.vision_model = None
+        self.is_siglip = "siglip" in self.model.config.model_type
 
     def forward(self, texts: list[str]) -> Tensor:
         """Return the texts' embeddings [len(texts), D], not normalised.
@@ -86,19 +85,20 @@ class TextTower(nn.Module):
         tokens = self.tokenizer(
             [text.lower() for text in texts],
             padding="max_length" if self.is_siglip else "longest",
-            max_length=self.tower.config.max_position_embeddings,
+            max_length=self.model.config.text_config.max_position_embeddings,
             truncation=True,
             split_special_tokens=True,  # Treat a name such as "<eos>" as plain text.
             return_attention_mask=not self.is_siglip,
             return_token_type_ids=False,
             return_tensors="pt",
         )
-        return self.projection(self.tower(**tokens.to(self.tower.device)).pooler_output)
+        return self.model.get_text_features(**tokens.to(self.model.device)).pooler_output
 
 
 def require_text_tower(pretrained: Pretrained) -> None:
-    """Raise `InputError` unless the model has a text encoder."""
-    if not pretrained.is_open_clip and "text_config" not in pretrained.config:
+    """Raise `InputError` unless the model has a text encoder. A chat model has only a decoder."""
+    has_text_encoder = "text_config" in pretrained.config and not pretrained.is_generative
+    if not (pretrained.is_open_clip or has_text_encoder):
         raise InputError(
             f"The model {pretrained.name} has no text encoder: use a CLIP- or SigLIP-family model."
         )

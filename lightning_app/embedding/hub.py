@@ -62,6 +62,11 @@ class Pretrained:
     def is_timm(self) -> bool:
         return "pretrained_cfg" in self.config
 
+    @property
+    def is_generative(self) -> bool:
+        config = _read_if_any(self.config_file)
+        return bool(re.search(r'For(CausalLM|ConditionalGeneration)"', config))
+
     @cached_property
     def is_open_clip(self) -> bool:
         """Whether open_clip loads it. A model that is in both layouts goes to transformers."""
@@ -131,7 +136,7 @@ def _has_preprocessing(model: Pretrained) -> bool:
     for_images = '"pretrained_cfg"' in config or any(folder.glob("*processor_config.json"))
     if model.is_open_clip:
         return has_tokenizer or '"hf_tokenizer_name"' not in config
-    if re.search(r'For(CausalLM|ConditionalGeneration)"', config):
+    if model.is_generative:
         is_inline = '"chat_template"' in _read_if_any(folder / "tokenizer_config.json")
         has_template = is_inline or any(folder.glob("chat_template.*"))
         return has_tokenizer and has_template and (for_images or '"vision_config"' not in config)

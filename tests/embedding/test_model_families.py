@@ -23,7 +23,7 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.text import TextEncoder
 from lightning_app.errors import InputError
 from tests.support.encoding import CPU, FLOAT32, embed
-from tests.support.tiny_models import TOWER, letter_tokenizer, save, text_config
+from tests.support.tiny_models import TOWER, VISION, letter_tokenizer, save, text_config
 
 TEXTS = ["A Cat", "the long name"]
 TEXT = {"context_length": 16, "width": 16, "heads": 2, "layers": 1}
@@ -168,6 +168,28 @@ def test_siglip_1_reads_its_sentencepiece_model(tiny_siglip, tmp_path):
     tokens = tokenizer(TEXTS, padding="max_length", max_length=64, return_tensors="pt").input_ids
     expected = AutoModel.from_pretrained(folder).text_model(tokens).pooler_output
     assert_same_direction(TextEncoder(str(folder), FLOAT32)(TEXTS), expected)
+
+
+def test_a_text_tower_without_a_pooler_equals_transformers(tmp_path):
+    from transformers import ChineseCLIPConfig, ChineseCLIPModel
+
+    torch.manual_seed(0)
+    config = ChineseCLIPConfig(text_config=text_config(), vision_config=VISION, projection_dim=24)
+    model, tokenizer = ChineseCLIPModel(config).eval(), letter_tokenizer()
+    tokens = tokenizer(["a cat"], return_tensors="pt").input_ids
+    expected = model(tokens, torch.zeros(1, 3, 32, 32)).text_embeds
+    encoder = TextEncoder(save(tmp_path, model, tokenizer), FLOAT32)
+    assert_same_direction(encoder(TEXTS)[:1], expected)
+
+
+def test_a_chat_model_is_refused_as_a_text_encoder(tmp_path):
+    from transformers import LlavaConfig, LlavaForConditionalGeneration
+
+    text, vision = {"model_type": "llama"} | text_config(), {"model_type": "clip_vision_model"}
+    config = LlavaConfig(text_config=text, vision_config=vision | VISION)
+    folder = save(tmp_path, LlavaForConditionalGeneration(config), letter_tokenizer())
+    with pytest.raises(InputError, match="no text encoder"):
+        TextEncoder(folder, FLOAT32)(TEXTS)
 
 
 def test_a_model_that_takes_tiles_is_refused(tiny_dino, tmp_path):
