@@ -127,6 +127,11 @@ def test_a_name_that_resembles_a_header_does_not_hide_those_above_it(file):
     assert read_names(file("oak\ntag, label\nelm\n", ".csv")) == ["oak", "tag, label", "elm"]
 
 
+def test_a_top_tag_without_a_row_may_look_like_no_parent(file):
+    tree = read_tree(file("parent,child\nNA,Canada\nEU,France\n", ".csv"))
+    assert tree.path(tree.find("Canada")) == ["NA", "Canada"]
+
+
 def test_a_json_list_is_read_literally(file):
     assert read_tree(file('["red/white", "red/blue"]')).names == ["red/white", "red/blue"]
     assert read_names(file('["## x", "***"]')) == ["## x", "***"]

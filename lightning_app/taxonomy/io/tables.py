@@ -256,8 +256,10 @@ def _with_parents(
     if may_hold_ids or not _PARENT.fullmatch(column):
         parents = _names_of_ids(parents, entries, records, id_column)
     else:
-        blanks = {it for it in _NO_PARENT if normalise(it) not in names}
-        parents = ["" if parent.lower() in blanks else parent for parent in parents]
+        unlisted = {parent.lower() for parent in parents if normalise(parent) not in names}
+        if not is_edge_list or unlisted <= _NO_PARENT:  # Beside `EU`, `NA` is a top tag too.
+            blanks = unlisted & _NO_PARENT
+            parents = ["" if parent.lower() in blanks else parent for parent in parents]
         if is_edge_list:
             edges = zip(entries, parents, strict=True)
             return from_paths((it, [*filter(None, [parent]), it.name]) for it, parent in edges)
