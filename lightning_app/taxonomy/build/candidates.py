@@ -23,14 +23,15 @@ _VISIBLE_BONUS = dict.fromkeys(["animal", "artifact", "food", "object", "plant"]
 _VISIBLE_BONUS |= dict.fromkeys(["body", "location", "person", "phenomenon", "substance"], 0.5)
 _DEFAULT_TREE_BONUS = 1.0  # The sense is in the default tree.
 _NAME_BONUS, _ALIAS_BONUS = 2.0, 1.0  # The name matches that tag's name, or an alias.
-_PENALTY = -2.0
+_SYNONYM_BONUS = 4.0  # for each of the tag's synonyms that has the sense
+_SINGULAR_PENALTY, _SENSITIVE_PENALTY, _PROPER_NAME_PENALTY = 4.0, 2.0, 1.0
 
 
 def senses_from_names(names: Sequence[str]) -> Scores:
     """Score the senses of a set of synonyms. A sense scores higher the more of them have it."""
     found = [_look_up(name) for name in names]
     return {
-        sense: score - 2 * _PENALTY * sum(sense in others for others in found)
+        sense: score + _SYNONYM_BONUS * sum(sense in others for others in found)
         for sense, score in _max_scores(pair for scores in found for pair in scores.items()).items()
     }
 
@@ -80,9 +81,9 @@ def _look_up(name: str) -> Scores:
     """
     for form in variants(name):
         own = _look_up_exact(form, name)
-        is_word = default_tree(sensitive=True).find(form) is not None
+        is_tag = default_tree(sensitive=True).find(form) is not None
         pairs = [
-            (sense, score + 2 * _PENALTY * is_word)
+            (sense, score - _SINGULAR_PENALTY * is_tag)
             for singular in singulars(form)
             for sense, score in _look_up_exact(singular, name).items()
         ]
@@ -109,12 +110,12 @@ def _prior(synset: Synset, form: str, typed: str) -> float:
     lemmas = [lemma for lemma in synset.lemmas() if normalise(lemma.name()) == form]
     sense = wordnet_sense(synset)
     is_thing = any(level.in_default_tree for level in (sense, *sense.ancestors))  # not a genus
-    is_proper = all(lemma.name()[0].isupper() for lemma in lemmas)
+    has_other_case = typed.islower() and all(lemma.name()[0].isupper() for lemma in lemmas)
     return (
         0.3 * math.log1p(sum(lemma.count() for lemma in lemmas))
         + 0.5 * (normalise(wordnet.first_lemma(synset)) == form)
         + _VISIBLE_BONUS.get(synset.lexname().removeprefix("noun."), 0) * is_thing
         + _DEFAULT_TREE_BONUS * sense.in_default_tree
-        + _PENALTY * (sense.tag.sensitive + (is_proper and typed.islower()) / 2)
-        + _PENALTY * bool(synset.instance_hypernyms()) / 2
+        - (_SENSITIVE_PENALTY * sense.tag.sensitive + _PROPER_NAME_PENALTY * has_other_case)
+        - _PROPER_NAME_PENALTY * bool(synset.instance_hypernyms())
     )

@@ -74,16 +74,15 @@ def choose_senses(
     for tag, name, pin, scores in zip(tags, names, pins, known, strict=True):
         scores = scores or from_yago.get(tag.name) or senses_from_last_words(tag.name, name)
         parent = tags[tag.parent].name if tag.parent >= 0 else ""
-        priors.append(
-            pin or _apply_hints(_match_description(tag, scores), tag, parent, capitals_matter)
-        )
+        if not pin:
+            scores = _apply_hints(_match_description(tag, scores), tag, parent, capitals_matter)
+        priors.append(scores)
     rescored = rescore_with_context(priors, existing)
     if similarity:
         rescored = rescore_with_images(names, rescored, similarity)
     choices = [_choose(tag.name, each) for tag, each in zip(tags, rescored, strict=True)]
-    subject = _common_subject(
-        [*existing, *(choice.sense for choice in choices if not choice.is_guess)]
-    )
+    found = [choice.sense for choice in choices if not choice.is_guess]
+    subject = _common_subject([*existing, *found])
     return [
         _choose_within(subject, tag.name, each)
         if subject and choice.sense.source in {FROM_LAST_WORD, _NO_SOURCE}
@@ -100,9 +99,8 @@ def _pinned_sense(tag: Tag) -> Scores:
     pin, default = tag.synset or tag.definition, default_tree(sensitive=True)
     if not _PIN.fullmatch(pin):
         index = default.find(tag.name)
-        if index is not None and default.tags[index].definition == pin:
-            return {default_sense(index): 0.0}
-        return {}
+        is_default = index is not None and default.tags[index].definition == pin
+        return {default_sense(index): 0.0} if is_default else {}
     if not (synset := find_synset(pin)):
         raise InputError(
             f"{tag.name!r} has the sense {pin}, which is not a WordNet 3.0 noun: "
@@ -172,14 +170,12 @@ def _heading_key(sense: Sense) -> str:
 
 def _common_subject(senses: Sequence[Sense]) -> Sense | None:
     """Return the deepest ancestor shared by nearly all senses ("bird" in a bird list), or None."""
+    needed = _MIN_SUBJECT_FRACTION * len(senses)
+    if needed < _MIN_SUBJECT_TAGS:
+        return None
     counts = Counter(level.key for sense in senses for level in (sense, *sense.ancestors))
-    shared = (
-        level
-        for sense in senses
-        for level in sense.ancestors
-        if level.in_default_tree
-        and counts[level.key] >= _MIN_SUBJECT_FRACTION * len(senses) >= _MIN_SUBJECT_TAGS
-    )
+    levels = (level for sense in senses for level in sense.ancestors if level.in_default_tree)
+    shared = (level for level in levels if counts[level.key] >= needed)
     return min(shared, key=lambda level: (counts[level.key], -len(level.ancestors)), default=None)
 
 

@@ -48,7 +48,7 @@ def grow(
     choices = revise(choose_senses(tags, [node.sense for node in old], yago, similarity))
     changes = Changes()
     new = _new_nodes(tags, choices, tree, old, changes)
-    grown = link(new, old)
+    grown = link(new, old)  # the new nodes and their headings
     _note_unmoved(new, old, changes)
     taken = {normalise(node.tag.name) for node in (*old, *grown)}
     taken |= {normalise(alias) for node in (*old, *new) for alias in node.tag.aliases}

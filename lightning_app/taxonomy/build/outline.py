@@ -90,6 +90,5 @@ def _make_word(
         default=None,
     )
     name, *aliases = entry["names"].split("/")
-    definition = entry["definition"] or ""
-    marks = bool(entry["pinned"]), bool(entry["sensitive"])
-    return OutlineWord(name, heading, synset, definition, aliases, *marks)
+    pinned, sensitive = bool(entry["pinned"]), bool(entry["sensitive"])
+    return OutlineWord(name, heading, synset, entry["definition"] or "", aliases, pinned, sensitive)

@@ -47,7 +47,7 @@ def yago_senses(files: Sequence[Path], names: Collection[str]) -> dict[str, Scor
     for _ in range(_MAX_LEVELS):
         if unread := {chain[-1] for _, chain in chains} - parents.keys():
             parents |= dict.fromkeys(unread, ()) | _parents(files, unread.__contains__)
-        chains = [(n, [*t, p]) for n, t in chains for p in parents[t[-1]] if p not in t]
+        chains = [(name, [*c, up]) for name, c in chains for up in parents[c[-1]] if up not in c]
         for name, chain in chains:
             steps = [name, *(listed.get(term) or label(term) for term in chain[1:-1])]
             for sense, score in _known_senses(chain[-1]).items():

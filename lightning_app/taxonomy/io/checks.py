@@ -91,4 +91,5 @@ def has_title(entries: Sequence[Entry]) -> bool:
 
 
 def _after_gaps(entries: Sequence[Entry]) -> list[Entry]:
+    """Return the entries that follow a blank line or a comment. An alias takes a line too."""
     return [b for a, b in pairwise(entries) if b.line > a.line + 1 + len(a.aliases)]

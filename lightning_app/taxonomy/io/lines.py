@@ -96,7 +96,7 @@ def read_lines(lines: Sequence[Line], strict: bool = True) -> list[Entry]:
 def _parse(line: Line, parent: str) -> Entry:
     synset = _SYNSET.match(line.text)
     text = line.text[synset.end() if synset else 0 :]
-    name, definition = [*re.split(r":(?:\s|$)", text, maxsplit=1), ""][:2]
+    name, definition = [*re.split(r":(?:\s|$)", text, maxsplit=1), ""][:2]  # Not at `16:9`.
     if comment := _END_COMMENT.search(name):
         name, definition = name[: comment.start()], ""
     if emphasis := _EMPHASIS.fullmatch(name.strip()):
@@ -136,8 +136,9 @@ def _without_numbers(lines: list[Line]) -> list[Line]:
     """
     sections = [found for line in lines if (found := _SECTION.match(line.text))]
     numbers = [[int(part) for part in found[1].split(".")] for found in sections]
-    is_counted = len(sections) == len(lines) > 1 and _count_up(numbers) and _vary(sections)
-    if is_counted and any(len(number) > 1 for number in numbers):
+    all_numbered = len(sections) == len(lines) > 1
+    has_sections = all_numbered and _are_consecutive(numbers) and _texts_differ(sections)
+    if has_sections and any(len(number) > 1 for number in numbers):
         return [
             Line(line.number, "  " * len(number), line.text[found.end() :])
             for line, number, found in zip(lines, numbers, sections, strict=True)
@@ -145,12 +146,12 @@ def _without_numbers(lines: list[Line]) -> list[Line]:
     marks = [found for line in lines if (found := _NUMBER.match(line.text))]
     values = {int(found[1]) for found in marks}
     is_list = {1, 2} <= values or (len(values) > 1 and 2 * len(marks) > len(lines))
-    if is_list and min(values) <= 1 and _vary(marks):  # Years, as in `2001: …`, do not start at 1.
+    if is_list and min(values) <= 1 and _texts_differ(marks):  # Years do not start at 1.
         return [_without_number(line) for line in lines]
     is_lettered = len(lines) > 1 and all(
         line.text.startswith(f"{letter}. ") for line, letter in zip(lines, "abc", strict=False)
     )
-    if is_counted or is_lettered or (len(marks) == len(lines) > 1 and _vary(marks)):
+    if has_sections or is_lettered or (len(marks) == len(lines) > 1 and _texts_differ(marks)):
         raise LineError(
             lines[0].number,
             "the lines are numbered: remove the numbers. If they are part of the names, save the "
@@ -166,14 +167,15 @@ def _without_number(line: Line) -> Line:
     return line._replace(text=line.text[found.end() :].lstrip()) if found else line
 
 
-def _count_up(numbers: Sequence[list[int]]) -> bool:
+def _are_consecutive(numbers: Sequence[list[int]]) -> bool:
     """Return whether section numbers run without a gap, as 1, 1.1, 1.2, 2 do."""
-    return numbers[0] in ([0], [1]) and all(
-        new in ([*old, 1], [*old[: len(new)][:-1], old[: len(new)][-1] + 1])
-        for old, new in pairwise(numbers)
-    )
+    for old, new in pairwise(numbers):
+        *section, last = old[: len(new)]
+        if new not in ([*old, 1], [*section, last + 1]):  # the first child, or a next sibling
+            return False
+    return numbers[0] in ([0], [1])
 
 
-def _vary(marks: Sequence[re.Match[str]]) -> bool:
+def _texts_differ(marks: Sequence[re.Match[str]]) -> bool:
     """Return whether the texts after the marks mostly differ, unlike `1 euro` and `2 euro`."""
     return 2 * len({found.string[found.end() :] for found in marks}) > len(marks)

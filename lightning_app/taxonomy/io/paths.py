@@ -48,10 +48,10 @@ def expand_separator(path: Path, entries: list[Entry]) -> list[Entry]:
             continue
         paths = {tuple(_split(entry.name, mark)) for entry in entries}
         tops = Counter(steps[0] for steps in paths)
-        long = [steps for steps in paths if len(steps) > 1]
+        nested = [steps for steps in paths if len(steps) > 1]
         related = sum(len(steps) > 1 or tops[steps[0]] > 1 for steps in paths)
-        is_most = related == len(paths) or (len(long) > 1 and 2 * related > len(paths))
-        has_names = any(re.search(r"[^\W\d]{2}", steps[0]) for steps in long)  # Not 1/2 or f/8.
+        is_most = related == len(paths) or (len(nested) > 1 and 2 * related > len(paths))
+        has_names = any(re.search(r"[^\W\d]{2}", steps[0]) for steps in nested)  # Not 1/2 or f/8.
         if is_most and has_names and len(tops) < len(paths):
             warn(path, f"reading {mark} as the separator of levels. A JSON list keeps it in names.")
             return from_paths((entry, _split(entry.name, mark)) for entry in entries)
@@ -86,5 +86,5 @@ def from_paths(paths: Iterable[tuple[Entry, list[str]]]) -> list[Entry]:
             aliases=known.aliases or entry.aliases,
         )
         listed.add(key)
-    placed = {name for parent, name in found if parent}
-    return [tag for key, tag in found.items() if key[0] or key in listed or key[1] not in placed]
+    only_starts = {("", name) for parent, name in found if parent} - listed  # not at the top level
+    return [tag for key, tag in found.items() if key not in only_starts]

@@ -136,27 +136,27 @@ def _read_columns(path: Path, top: Row, rows: Sequence[Row], names_only: bool) -
     """
     header = _titles(top)
     records = list(_records(header, rows, names_only))
-    parents = [title for title in header if _PARENT.fullmatch(title) or _PARENT_ID.fullmatch(title)]
+    # A column of the parents' names is preferred to one of their ids.
+    parent = next((t for kind in (_PARENT, _PARENT_ID) for t in header if kind.fullmatch(t)), None)
     name, levels = _name_and_levels(header, records)
     if name is None:
-        steps = levels[:1] if parents else sorted(levels, key=_depth)
+        columns = levels[:1] if parent else sorted(levels, key=_depth)
     else:
-        steps = [name] if names_only or parents else _around(name, levels, header)
-    if repeated := [title for title in [*steps, *parents[:1]] if header.count(title) > 1]:
+        columns = [name] if names_only or parent else _path_columns(name, levels, header)
+    if repeated := [title for title in [*columns, parent] if title and header.count(title) > 1]:
         raise LineError(top.line, f"two columns are headed {repeated[0]}: rename one.")
-    if name is None and not parents:
-        last = max(map(header.index, steps))
-        for title in header[last + 1 : last + 2]:
-            if title and not (_REMARKS.fullmatch(title) or _holds_numbers(title, records)):
-                warn(path, f"ignoring the column {title:.80}. If it holds tags, head it `name`.")
-    if len(steps) > 1:
-        return from_paths(_read_levels(path, steps, records))
-    records = [record for record in records if record[1].get(steps[0])]
-    entries = [_entry(record, steps[0]) for record in records]
-    if parents and (not names_only or _CHILD.fullmatch(steps[0])):
-        column = next(filter(_PARENT.fullmatch, parents), parents[0])  # Names come before ids.
-        return _with_parents(entries, records, header, column, steps[0])
-    unused = [t for t in [*levels, "level", "depth", "path"] if t in header and t not in steps]
+    if name is None and not parent:
+        after = [*header, ""][max(map(header.index, columns)) + 1]
+        if after and not (_REMARKS.fullmatch(after) or _holds_numbers(after, records)):
+            warn(path, f"ignoring the column {after:.80}. If it holds tags, head it `name`.")
+    if len(columns) > 1:
+        return from_paths(_read_levels(path, columns, records))
+    (name,) = columns
+    records = [(line, cells) for line, cells in records if cells.get(name)]
+    entries = [_entry(record, name) for record in records]
+    if parent and (not names_only or _CHILD.fullmatch(name)):
+        return _with_parents(entries, records, header, parent, name)
+    unused = [t for t in [*levels, "level", "depth", "path"] if t in header and t != name]
     if unused and not names_only:
         warn(path, f"ignoring the column {unused[0]}. If it names parents, head it `parent`.")
     return expand_arrows(entries)
@@ -165,9 +165,9 @@ def _read_columns(path: Path, top: Row, rows: Sequence[Row], names_only: bool) -
 def _name_and_levels(header: list[str], records: Sequence[Record]) -> tuple[str | None, list[str]]:
     """Return the column of names, if any, and the columns that each hold one level."""
     candidates = [t for t in dict.fromkeys(header) if _is_name(t) or _LEVEL.fullmatch(t)]
-    worded = [title for title in candidates if not _holds_numbers(title, records)] or candidates
-    levels = [title for title in worded if _LEVEL.fullmatch(title)]
-    names = [title for title in worded if title not in levels]
+    textual = [title for title in candidates if not _holds_numbers(title, records)] or candidates
+    levels = [title for title in textual if _LEVEL.fullmatch(title)]
+    names = [title for title in textual if title not in levels]
     if levels and not names:  # Alone, a header such as `item` could be a tag itself.
         after = header[header.index(levels[-1]) + 1 :]
         names = [t for t in after if _LEAF.fullmatch(t) and not _holds_numbers(t, records)]
@@ -175,7 +175,7 @@ def _name_and_levels(header: list[str], records: Sequence[Record]) -> tuple[str 
     return "name" if "name" in header else next(iter(names), None), levels
 
 
-def _around(name: str, levels: list[str], header: list[str]) -> list[str]:
+def _path_columns(name: str, levels: list[str], header: list[str]) -> list[str]:
     """Return the column of names with its levels, from the top down.
 
     A level counts if it is to the left of the names, or if its header says "super" or "sub".
@@ -207,7 +207,10 @@ def _holds_numbers(title: str, records: Sequence[Record]) -> bool:
 
 
 def _depth(title: str) -> tuple[int, int]:
-    """Return a key that sorts the headers of levels from the top down."""
+    """Return a key that sorts levels from the top down: the biological rank, then the offset.
+
+    The offset is -1 for `supercategory`, 1 for `subcategory` and 2 for `level 2`.
+    """
     level = _LEVEL.fullmatch(title)
     assert level
     kind = level["kind"] or level["subkind"]
@@ -236,8 +239,8 @@ def _read_levels(
         cells = [record[1].get(level, "") for level in levels]
         if not any(cells):
             continue
-        blanks = cells.index(next(filter(None, cells))) if fill_down and above else 0
-        above = above[:blanks] + cells[blanks:]
+        leading_blanks = cells.index(next(filter(None, cells))) if fill_down and above else 0
+        above = above[:leading_blanks] + cells[leading_blanks:]
         steps = [name for name in above if name]
         # A level that repeats the one above, as in `person,person`, is the same tag.
         steps = [b for a, b in pairwise(["", *steps]) if normalise(a) != normalise(b)]

@@ -53,9 +53,10 @@ def _read_tree(path: Path, text: str, is_table: bool) -> list[Entry]:
 def _read_vocabulary(path: Path, text: str, is_table: bool) -> list[Entry]:
     unquoted = [unquote(line) for line in clean_lines(_numbered(text))]
     lines = [line for line, _ in unquoted if line.text]
+    quoted = {line.number for line, is_quoted in unquoted if is_quoted}
     lines = [line._replace(indent="") if line.indent == " " else line for line in lines]
     entries = _read_hierarchy(path, _without_header(path, lines, is_table), strict=False)
-    checks.check_one_column(entries, {line.number for line, was in unquoted if was}, is_table)
+    checks.check_one_column(entries, quoted, is_table)
     if checks.has_title(entries):
         warn(path, f"reading {entries[0].name!r:.80} as a name. If it is a title, remove it.")
     return restore_colons(entries)
@@ -105,11 +106,10 @@ def restore_colons(entries: list[Entry]) -> list[Entry]:
 
 
 def _is_definition(entry: Entry, repeats: int) -> bool:
-    """Return whether the text is no subtitle like `The Return`, and no kind like `bird: robin`."""
+    """Tell a definition from a subtitle (`Alien: The Return`) or one of many `bird: …` lines."""
     first, *others = entry.definition.split()
     if others and (first.islower() or others[-1].islower()):
         return True
     is_code = re.fullmatch(r"\S*\d\S*", entry.name)
-    return bool(
-        _SENSE.fullmatch(first) or (repeats == 1 and (is_code or entry.definition.islower()))
-    )
+    is_gloss = repeats == 1 and (is_code or entry.definition.islower())
+    return bool(is_gloss or _SENSE.fullmatch(first))

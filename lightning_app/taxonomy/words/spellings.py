@@ -70,9 +70,7 @@ def heads(name: str) -> list[str]:
 def genus(definition: str) -> str:
     """Return the category that a definition names: "a dog" for "a dog that herds sheep"."""
     text = re.sub(r"^.*?\b(kind|type|sort|breed|species|any|piece) of ", "", definition.lower())
-    return _TRAILING_PHRASE.sub(
-        "", re.split(r"[,;.(]| (?:that|which|who|used|made|having) ", text)[0]
-    )
+    return subject(re.split(r"[,;.(]| (?:that|which|who|used|made|having) ", text)[0])
 
 
 def stems(text: str) -> set[str]:

@@ -16,7 +16,7 @@ from lightning_app.taxonomy.tree_files import read_definitions
 
 TABLE = Path(__file__).parents[1] / "data" / "vocabulary.tsv"  # written by tools/vocabulary.py
 OTHER = "other"  # the name for images that an aspect does not describe
-USUAL_SUBJECTS = ("person", "man", "woman", "child", "dog", "cat")  # which say nothing of a place
+USUAL_SUBJECTS = ("person", "man", "woman", "child", "dog", "cat")  # left out of aspects' names
 
 
 @dataclass(slots=True)
