@@ -1,7 +1,6 @@
 """The embedding cache: one SQLite file for each encoder, from a content digest to an array."""
 
 import io
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -67,8 +66,8 @@ class NoCache(EmbeddingCache):
 def _to_npy(tensors: Tensor) -> list[bytes]:
     """Serialise each row as a .npy file. The header is slow to make, so it is made once."""
     arrays = tensors.numpy()
-    np.save(buffer := io.BytesIO(), np.empty(arrays.shape[1:], arrays.dtype))
-    header = buffer.getvalue()[: -2 * math.prod(arrays.shape[1:])]
+    np.save(buffer := io.BytesIO(), row := np.empty(arrays.shape[1:], arrays.dtype))
+    header = buffer.getvalue()[: -row.nbytes]
     return [header + array.tobytes() for array in arrays]
 
 

@@ -18,7 +18,7 @@ from lightning_app.hardware import IS_X86
 from lightning_app.strings import as_utf8
 
 FORMAT_VERSION = 2  # Raise it when drafts are computed in another way.
-MIN_TEXTS = 2000  # Of fewer, too large a share would be encoded exactly afterwards.
+MIN_TEXTS = 2000  # In a shorter list, most texts would be encoded exactly afterwards anyway.
 _BATCH_TEXTS = 1024
 
 

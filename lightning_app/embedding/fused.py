@@ -20,6 +20,7 @@ class PackedLinear(nn.Module):
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
+        # 256 is a hint: the usual number of input rows.
         self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 256)
         self.bias = linear.bias
         self.gelu = ""

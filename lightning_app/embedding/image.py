@@ -31,7 +31,6 @@ class Inputs:
     digests: list[bytes]  # of the new images
     pixels: Tensor  # of the new images, resized, in uint8
     cached: Tensor  # the embeddings of the others
-    collection_size: int = 256  # of the whole source
 
     def pin_memory(self) -> "Inputs":
         """Let a data loader prepare the pixels for a GPU."""
@@ -67,7 +66,7 @@ class ImageEncoder:
         """Embed normalised pixels [B, 3, H, W]. Later outputs go to `extra_caches`, in order."""
         return (self.backbone(pixels).pooled,)
 
-    def submit(self, inputs: Inputs) -> Callable[[], Tensor]:
+    def submit(self, inputs: Inputs, collection_size: int = 256) -> Callable[[], Tensor]:
         """Start encoding a batch's new images, and return a function that waits for them.
 
         It caches them, and returns the whole batch's embeddings [B, ...] in float16 on the CPU.
@@ -76,7 +75,7 @@ class ImageEncoder:
             return inputs.cached.clone  # A worker's shared tensor keeps a file open.
         _ = self.backbone  # Load it, and the preprocessing, before threads start.
         normalise = self.preprocess.normalise
-        wait = replace(self.runtime, collection_size=inputs.collection_size).submit(
+        wait = replace(self.runtime, collection_size=collection_size).submit(
             lambda pixels: self.forward(normalise(pixels).to(self.runtime.dtype)), inputs.pixels
         )
 

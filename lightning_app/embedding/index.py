@@ -31,6 +31,7 @@ from lightning_app.files import size_and_times, write_atomic
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "data"
 _IMAGE_AXES = 12  # principal axes of the images, along which quantisation errors are corrected
+_MAX_ERROR_CODE = 12  # those errors are quantised to the integers from -12 to 12
 _BITS_PER_DIMENSION = 3.58  # keeps WordNet's names under 25 MB at 768 dimensions
 
 
@@ -114,7 +115,7 @@ def write_index(
         # All images share a few directions, which cause half of the error in their scores.
         image_axes = torch.linalg.svd(images, full_matrices=False).Vh[:_IMAGE_AXES].half()
         errors = image_axes.float() @ (centred.T - axes.float().T @ (codes * steps[:, None]))
-        error_steps = errors.abs().amax(1).clamp(min=1e-9) / 12
+        error_steps = errors.abs().amax(1).clamp(min=1e-9) / _MAX_ERROR_CODE
         axes, steps = torch.cat([axes, image_axes]), torch.cat([steps, error_steps])
         codes = torch.cat([codes, (errors / error_steps[:, None]).round()])
     huffman = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
@@ -143,9 +144,10 @@ def _allocate_steps(coordinates: Tensor) -> tuple[Tensor, Tensor]:
     relative_steps = std**-0.25
     # A normal variable quantised with step q has an entropy of log2(std √(2πe) / q) bits. Each axis
     # gets its bits above a common level, which is chosen to use the whole budget.
-    bits = (4.133 * std / relative_steps).log2()
+    bits = (4.133 * std / relative_steps).log2()  # √(2πe) is 4.133.
     ranked = bits.sort(descending=True).values
     budget = _BITS_PER_DIMENSION * len(bits)
     level = ((ranked.cumsum(0) - budget) / torch.arange(1, len(bits) + 1)).max()
     kept = bits - level > 1
-    return kept, torch.maximum(level.exp2() * relative_steps, coordinates.abs().amax(1) / 127)[kept]
+    smallest_steps = coordinates.abs().amax(1) / 127  # The codes must fit in int8.
+    return kept, torch.maximum(level.exp2() * relative_steps, smallest_steps)[kept]

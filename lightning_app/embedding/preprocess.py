@@ -34,12 +34,10 @@ class Preprocess:
             )
         self.side = black.shape[-1]  # of a resized image, in pixels
         if whole_image:
-            self._resize = partial(
-                PlainProcessor(self.side, None, "bilinear", [], []), normalise=False
-            )
-        self._affine_by_device = {
-            "cpu": torch.stack([black, (white - black) / 255])[:, :, :1, :1].clone()
-        }
+            stretch = PlainProcessor(self.side, shorter_side=None, mode="bilinear", mean=[], std=[])
+            self._resize = partial(stretch, normalise=False)
+        offset, scale = black[:, :1, :1], (white - black)[:, :1, :1] / 255
+        self._affine_by_device = {"cpu": torch.stack([offset, scale])}
 
     def resize(self, image: Image.Image) -> Tensor:
         """Resize and crop an image to uint8 pixels [3, H, W]."""

@@ -123,5 +123,5 @@ class PixelEncoder(ImageEncoder):
         super().__init__(model, runtime)
         self.cache, self.preprocess = NoCache(), Preprocess(self.pretrained, whole_image)
 
-    def submit(self, inputs: Inputs) -> Callable[[], Tensor]:
+    def submit(self, inputs: Inputs, collection_size: int = 256) -> Callable[[], Tensor]:
         return lambda: inputs.pixels

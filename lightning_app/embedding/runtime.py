@@ -39,7 +39,7 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype
     int8: bool = False  # whether the default models may be approximated, without `prepare`
-    collection_size: int = 256  # A smaller one gets smaller chunks, so that it is padded less.
+    collection_size: int = 256  # images in the source; no chunk on a GPU is padded beyond it
 
     @classmethod
     def create(cls, device: torch.device | None = None, precision: Precision = "auto") -> Self:

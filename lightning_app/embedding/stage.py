@@ -28,7 +28,7 @@ from lightning_app.embedding.image import MIN_DECODED_SIDE, ImageEncoder, Inputs
 from lightning_app.embedding.threads import in_threads
 
 _MAX_DECODING_THREADS = 8  # A photo that is not a JPEG takes its full size in memory.
-_EMBEDDINGS_PER_BATCH = 2048  # that the user gave; 60 MB of scores for the default tree
+_EMBEDDINGS_PER_BATCH = 2048  # of the user's own; 60 MB of scores for the default tree
 _MAX_GROUP_BYTES = 64 << 20  # of files that a worker holds at once, whatever the batch size
 _LARGE_FILE_BYTES = 200_000
 
@@ -123,14 +123,15 @@ class EmbeddedBatches:
                 yield batch
 
     def _submit(self, batch: Batch, inputs: Mapping[str, Inputs]) -> Callable[[], Batch]:
+        """Start encoding a batch, and return a function that waits for its embeddings."""
         size = len(self.share.source)
-        waits = {
-            name: encoder.submit(replace(inputs[name], collection_size=size))
-            for name, encoder in self.encoders.items()
-        }
-        return lambda: replace(
-            batch, embeddings=batch.embeddings | {it: waits[it]() for it in waits}
-        )
+        waits = {name: it.submit(inputs[name], size) for name, it in self.encoders.items()}
+
+        def finish() -> Batch:
+            batch.embeddings |= {name: wait() for name, wait in waits.items()}
+            return batch
+
+        return finish
 
 
 def _given(given: EmbeddingRows, names: Iterable[str], samples: Iterable[Sample]) -> Loaded:
@@ -217,6 +218,7 @@ class _Collate:
         return images
 
     def look_up(self, images: list[_Image]) -> None:
+        """Fill each image's `cached` from the encoders' caches."""
         digests = [image.digest for image in images]
         for name, encoder in self.encoders.items() if images else ():
             for image, embedding in zip(images, encoder.cache.get(digests), strict=True):
@@ -239,9 +241,8 @@ class _Collate:
             for name in sides.keys() - image.cached.keys():
                 if (decoded := image.decode(sides[name])) is not None:
                     image.pixels[name] = encoders[name].preprocess.resize(decoded)
-            is_slow = (
-                len(file := image.sample.data) >= _LARGE_FILE_BYTES or format_of(file) == "heic"
-            )
+            file = image.sample.data
+            is_slow = len(file) >= _LARGE_FILE_BYTES or format_of(file) == "heic"
             if self.keep_thumbnails and image.decoded and is_slow:
                 thumbnails.append((image.digest, small_jpeg(image.decoded[min(image.decoded)])))
             image.decoded.clear()

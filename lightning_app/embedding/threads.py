@@ -12,7 +12,7 @@ R = TypeVar("R")
 
 
 def chunk_threads() -> int:
-    """Return how many threads to share 8 or 16 equal chunks between, with no core left idle."""
+    """Return a number of threads that divides both the cores and a batch's 8 or 16 chunks."""
     return math.gcd(torch.get_num_threads(), 8)
 
 

@@ -99,8 +99,9 @@ def _pinned_sense(tag: Tag) -> Scores:
     pin, default = tag.synset or tag.definition, default_tree(sensitive=True)
     if not _PIN.fullmatch(pin):
         index = default.find(tag.name)
-        is_default = index is not None and default.tags[index].definition == pin
-        return {default_sense(index): 0.0} if is_default else {}
+        if index is not None and default.tags[index].definition == pin:
+            return {default_sense(index): 0.0}
+        return {}
     if not (synset := find_synset(pin)):
         raise InputError(
             f"{tag.name!r} has the sense {pin}, which is not a WordNet 3.0 noun: "
