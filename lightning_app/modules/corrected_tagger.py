@@ -19,6 +19,7 @@ from lightning_app.tagging.corrections import MAX_SAMPLE, Examples, corrections_
 from lightning_app.tagging.few_shot import MAX_EXAMPLES
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tree
+from lightning_app.taxonomy.wordnet import normalise
 
 
 class CorrectedTaggerModule(HyperbolicTaggerModule):
@@ -67,6 +68,8 @@ class CorrectedTaggerModule(HyperbolicTaggerModule):
     def on_train_epoch_end(self) -> None:
         assert self.trained is not None
         images, tree = gather_to_rank_zero(self._images), self.tree or self.trained.tree
+        if self.trained.examples:  # The report also had the tags of earlier corrections.
+            tree = self.trained.examples.extend(tree, self.trained.tree)
         examples = broadcast_from_rank_zero(lambda: self._examples(images, tree))
         self.trained.examples = examples.after(self.trained.examples)
 
@@ -85,4 +88,5 @@ class CorrectedTaggerModule(HyperbolicTaggerModule):
             torch.stack([by_picture[picture] for picture in pictures]),
             [corrections[picture] for picture in pictures],
             torch.stack([by_key[key] for key in sample]),
+            list(map(normalise, tree.names)),
         )

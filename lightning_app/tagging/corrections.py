@@ -7,7 +7,7 @@ its negatives. Embeddings are of whole images, and have width C.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -40,10 +40,12 @@ def corrections_of(decisions: Iterable[Decision], tree: Tree) -> dict[str, TagCo
 
     A tree's names are unique, so a new tag that is named like another becomes `Daisy (dog)`.
     """
-    index, names = TagIndex(labels_of(tree)), set(map(normalise, tree.names))
+    index = TagIndex(labels_of(tree))
+    tag_by_name = {normalise(name): tag for tag, name in enumerate(tree.names)}
 
     def name_of(path: TagPath) -> str:
-        is_namesake = index.place(path) >= len(tree) and normalise(path[-1]) in names
+        tag = index.place(path)
+        is_namesake = tag_by_name.setdefault(normalise(path[-1]), tag) != tag
         return f"{path[-1]} ({path[-2] if path[:-1] else 'name'})" if is_namesake else path[-1]
 
     corrections: dict[str, TagCorrection] = defaultdict(lambda: TagCorrection([], [], []))
@@ -62,14 +64,30 @@ class Examples:
     embeddings: Tensor  # [M, C]. If an image occurs twice, its later correction wins.
     corrections: list[TagCorrection]
     sample: Tensor  # [N, C], from the whole collection. Their tags are unknown.
+    known_names: Sequence[str] = ()  # normalised; of the tree that the images were tagged with
 
     def after(self, earlier: "Examples | None") -> Self:
-        """Return these examples, preceded by the earlier ones."""
+        """Return these examples, preceded by the earlier ones. A tag that was new stays new."""
         if earlier is None:
             return self
         embeddings = torch.cat([earlier.embeddings, self.embeddings])
         corrections = earlier.corrections + self.corrections
-        return replace(self, embeddings=embeddings, corrections=corrections)
+        taught = {normalise(name) for path in earlier._present_paths() for name in path}
+        known = sorted({*earlier.known_names, *set(self.known_names) - taught})
+        return replace(self, embeddings=embeddings, corrections=corrections, known_names=known)
+
+    def extend(self, tree: Tree, known: Tree) -> Tree:
+        """Append the images' tags that neither tree has, each under its nearest ancestor."""
+        tags, old_names = list(tree.tags), set(map(normalise, known.names))
+        indices = {normalise(name): tag for tag, name in enumerate(tree.names)}
+        for path in self._present_paths():
+            parent = -1
+            for name in path:
+                if normalise(name) not in indices and normalise(name) not in old_names:
+                    indices[normalise(name)] = len(tags)
+                    tags.append(Tag(name, parent))
+                parent = indices.get(normalise(name), parent)
+        return Tree(tags)
 
     def to_dict(self) -> dict[str, Any]:
         """Serialise to tensors and primitives, for `weights_only` loading."""
@@ -77,21 +95,25 @@ class Examples:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        """Load the result of `to_dict`."""
-        corrections = list(map(TagCorrection._make, stored["corrections"]))
-        return cls(stored["embeddings"], corrections, stored["sample"])
+        """Load the result of `to_dict`. Older ones have no `known_names`."""
+        return cls(**stored | {"corrections": [TagCorrection(*it) for it in stored["corrections"]]})
+
+    def _present_paths(self) -> list[TagPath]:
+        return [path for correction in self.corrections for path in correction.present]
 
 
 class ExampleScorer:
     """Adds the examples' new tags to a tagger's scores, and corrects its other tags.
 
-    `tree` has the T tags that the tagger scores. `known` has those that it had when the images were
-    corrected, and any other tag is new. The new tags that `tree` lacks are appended in `self.tree`.
+    `tree` has the T tags that the tagger scores, and `known` is the tagger's own tree. A tag is new
+    unless it is in `known`, or in both `tree` and the examples' `known_names`. The new tags that
+    `tree` lacks are appended in `self.tree`.
     """
 
     def __init__(self, examples: Examples, tree: Tree, known: Tree, device: torch.device) -> None:
+        self.tree = examples.extend(tree, known)
         old_names = set(map(normalise, known.names))
-        self.tree = _with_new_tags(tree, examples.corrections, old_names)
+        old_names |= set(map(normalise, tree.names)) & set(examples.known_names)
         embeddings, images = examples.embeddings.float().unique(dim=0, return_inverse=True)
         space = collection_space(examples.sample)
         self._space = Whitening(space.mean.to(device), space.directions.to(device))
@@ -123,19 +145,6 @@ class ExampleScorer:
             scores[:, subtree] *= 1 - like_absent.where(~is_raised, 0)[:, None]
             scores[:, tag] = scores[:, tag].maximum(like_present.where(is_raised, 0))
         return self.tree.subtree_max(scores)
-
-
-def _with_new_tags(tree: Tree, corrections: list[TagCorrection], old_names: set[str]) -> Tree:
-    """Append the new tags that some image has, each under its nearest ancestor in the tree."""
-    tags, indices = list(tree.tags), {normalise(name): at for at, name in enumerate(tree.names)}
-    for path in (path for correction in corrections for path in correction.present):
-        parent = -1
-        for name in path:
-            if normalise(name) not in indices and normalise(name) not in old_names:
-                indices[normalise(name)] = len(tags)
-                tags.append(Tag(name, parent))
-            parent = indices.get(normalise(name), parent)
-    return Tree(tags)
 
 
 def _verdicts(

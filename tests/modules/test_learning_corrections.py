@@ -81,3 +81,46 @@ def test_a_pet_that_is_named_like_a_tag_is_a_tag_of_its_own():
     decisions = [Decision(1, "present", path, "picture", "key") for path in paths]
     expected = [("animal", "dog", "Cat (dog)"), ("Beach (name)",), ("animal", "dog")]
     assert corrections_of(decisions, TREE)["picture"].present == expected
+
+
+@pytest.fixture
+def teach(photos, imagetaxa, tiny_siglip):
+    """Return a function that learns one round of corrections, from the keys of each tag path."""
+
+    def run(keys_by_path, *args):
+        images = [{"key": key, "present": [path]} for path, keys in keys_by_path for key in keys]
+        settings = [f"--model.corrections={corrections_file(*images)}", "--data.images=photos"]
+        settings += [f"--model.vision_language={tiny_siglip}", "--trainer.devices=1"]
+        imagetaxa("fit", "--config=corrections.yaml", *settings, *args)
+
+    Path("tree.txt").write_text("dog\ncat\n")
+    return run
+
+
+def scores_by_path(imagetaxa, *args):
+    imagetaxa("tag", "photos", "--threshold=0", "--checkpoint=last", *args)
+    return {key: dict(it) for key, it in RunFolder(Path("runs/tag")).tables().by_key().items()}
+
+
+@pytest.mark.parametrize("in_two_rounds", [False, True])
+def test_two_pets_of_one_name_stay_two_tags(teach, imagetaxa, in_two_rounds):
+    dog, cat = (["dog", "Max"], KEYS[10:12]), (["cat", "Max"], KEYS[14:16])
+    teach([dog] if in_two_rounds else [dog, cat], "--model.tree=tree.txt")
+    if in_two_rounds:
+        teach([cat], "--model.checkpoint=runs/corrections/last.ckpt")
+    scores = scores_by_path(imagetaxa)
+    assert scores[KEYS[10]]["dog", "Max"] > 0.9 and scores[KEYS[14]]["dog", "Max"] < 0.5
+    assert scores[KEYS[14]]["cat", "Max (cat)"] > 0.9
+
+
+def test_a_tag_of_the_reports_tree_is_not_new_though_the_checkpoint_lacks_it(teach, imagetaxa):
+    Path("other.txt").write_text("beach\nQx\n")
+    teach([(["Qx"], KEYS[10:12])], "--model.tree=tree.txt")
+    before = scores_by_path(imagetaxa, "--tree=other.txt")
+    both = "--model.tree=other.txt", "--model.checkpoint=runs/corrections/last.ckpt"
+    teach([(["beach"], KEYS[14:15])], *both)
+    after = scores_by_path(imagetaxa, "--tree=other.txt")
+    assert after[KEYS[14]]["beach",] > 0.9
+    for key in KEYS:  # `beach` only rises, and `Qx` keeps the classifier of a new tag.
+        assert after[key]["beach",] >= before[key]["beach",]
+        assert after[key]["Qx",] == pytest.approx(before[key]["Qx",])
