@@ -3,8 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 from lightning import Trainer
@@ -17,6 +16,7 @@ from lightning_app.data.labels import keep_matching, read_labels
 from lightning_app.data.sources import Source, open_collection
 from lightning_app.datamodules.images import ImageDataModule
 from lightning_app.errors import InputError
+from lightning_app.files import user_path
 from lightning_app.hardware import loading_workers
 
 
@@ -79,7 +79,7 @@ class TrainingDataModule(ImageDataModule):
         """The images to train on, held-out ones included. With `labels`, only those it names."""
         if self.labels is None:
             return self.source
-        labels = broadcast_from_rank_zero(partial(self._read_labels, Path(self.labels)))
+        labels = broadcast_from_rank_zero(self._read_labels)
         return SelectedImages(self.source, sorted(labels), labels)
 
     @cached_property
@@ -135,6 +135,7 @@ class TrainingDataModule(ImageDataModule):
         """Return this rank's batches of some of `images`."""
         return self._inference_loader(SelectedImages(self.train_source, keys)) if keys else []
 
-    def _read_labels(self, path: Path) -> dict[str, str]:
-        labels, samples = read_labels(path), self.source.deferred().read()
+    def _read_labels(self) -> dict[str, str]:
+        assert self.labels is not None
+        labels, samples = read_labels(user_path(self.labels)), self.source.deferred().read()
         return keep_matching(labels, {sample.key for sample in samples if sample.error is None})

@@ -1,6 +1,5 @@
 """The LightningModule that learns from the corrections that a tagging report saved."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from lightning_app.collectives import broadcast_from_rank_zero, gather_to_rank_z
 from lightning_app.data.images import no_readable_images_error
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
-from lightning_app.files import fingerprint
+from lightning_app.files import fingerprint, user_path
 from lightning_app.modules.tagger import HyperbolicTaggerModule
 from lightning_app.results.merging import with_pictures
 from lightning_app.results.saved_files import read_tag_decisions
@@ -41,7 +40,7 @@ class CorrectedTaggerModule(HyperbolicTaggerModule):
     def _initial_tagger(self) -> TrainedTagger:
         if not self.corrections_file:
             raise InputError("Give the file that the report saved with --model.corrections FILE.")
-        self._decisions = read_tag_decisions(Path(self.corrections_file))
+        self._decisions = read_tag_decisions(user_path(self.corrections_file))
         if len({decision.key for decision in self._decisions}) > MAX_EXAMPLES:
             raise InputError(
                 f"{self.corrections_file} corrects more than {MAX_EXAMPLES:,} images: apply it "

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,6 +26,7 @@ from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, find_model
 from lightning_app.embedding.preprocess import Preprocess
 from lightning_app.embedding.tuned import FORMAT_KEY, FORMAT_VERSION, last_block
+from lightning_app.files import user_path
 from lightning_app.modules.gcd_validation import KeepBestBlock
 from lightning_app.modules.tagger_checkpoints import LastCheckpoint
 from lightning_app.taxonomy.wordnet import normalise
@@ -111,7 +111,7 @@ class GCDModule(LightningModule):
         truth, labels = _truth(data.source), {}
         seed, keep_best = self.hparams["seed"], self.hparams["keep_best"]
         if self.hparams["labels"]:
-            labels = keep_matching(read_labels(Path(self.hparams["labels"])), truth)
+            labels = keep_matching(read_labels(user_path(self.hparams["labels"])), truth)
         elif self.hparams["gcd_split"]:
             published = published_labels(data.source)
             labels = published or gcd_split(require_truth(truth), seed)

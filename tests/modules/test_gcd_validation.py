@@ -181,3 +181,9 @@ def test_a_fit_that_cannot_be_validated_stops_and_changes_nothing(fit, tiny_dino
     assert "--model.keep_best false" in printed.err
     assert "Trained to step 1." in printed.err
     assert not changed_weights(tiny_dino)
+
+
+def test_a_tilde_in_the_labels_path_is_the_home_folder(fit, monkeypatch, capsys):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    fit(1, "--model.labels=~/labels.csv")
+    assert "On 12 held-out images" in capsys.readouterr().err

@@ -124,3 +124,9 @@ def test_a_tag_of_the_reports_tree_is_not_new_though_the_checkpoint_lacks_it(tea
     for key in KEYS:  # `beach` only rises, and `Qx` keeps the classifier of a new tag.
         assert after[key]["beach",] >= before[key]["beach",]
         assert after[key]["Qx",] == pytest.approx(before[key]["Qx",])
+
+
+def test_a_tilde_in_the_files_name_is_the_home_folder(teach, imagetaxa, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    teach([(["Qx"], KEYS[10:12])], "--model.tree=tree.txt", "--model.corrections=~/saved.json")
+    assert scores_by_path(imagetaxa)[KEYS[10]]["Qx",] > 0.9

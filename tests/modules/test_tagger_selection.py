@@ -80,6 +80,13 @@ def test_a_labels_file_with_one_name_replaces_the_folders_names(fit, imagetaxa):
     assert json.loads(Path("runs/hitag/test/metrics.json").read_text())["mAP"] == 1
 
 
+def test_a_tilde_in_the_labels_path_is_the_home_folder(fit, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    Path("labels.csv").write_text("key,name\n2/0.png,part 7\n")
+    fit("--data.labels=~/labels.csv")
+    assert [tag["name"] for tag in stored()["tree"]["tags"]] == ["part 7"]
+
+
 def test_a_fit_that_only_does_harm_gives_the_starting_model(fit, tiny_siglip, capsys):
     from lightning_app import tag
 
