@@ -33,7 +33,10 @@ class ClusteringAccuracy(Metric):
 
     def update(self, clusters: Tensor, classes: Tensor) -> None:
         """Add a batch of predicted cluster indices [B] and true class indices [B]."""
-        cells = clusters * self.table.shape[1] + classes
+        for indices, count in zip((clusters, classes), self.table.shape, strict=True):
+            if ((indices < 0) | (indices.long() >= count)).any():
+                raise ValueError(f"expected indices from 0 to {count - 1}, got {indices.unique()}")
+        cells = clusters.long() * self.table.shape[1] + classes
         self.table += cells.bincount(minlength=self.table.numel()).view_as(self.table)
 
     def compute(self) -> Tensor:

@@ -26,6 +26,7 @@ from lightning_app.embedding.backbones import load_backbone
 from lightning_app.embedding.hub import DEFAULT_SELF_SUPERVISED, find_model
 from lightning_app.embedding.preprocess import Preprocess
 from lightning_app.embedding.tuned import FORMAT_KEY, FORMAT_VERSION, last_block
+from lightning_app.errors import InputError
 from lightning_app.files import user_path
 from lightning_app.modules.gcd_validation import KeepBestBlock
 from lightning_app.modules.tagger_checkpoints import LastCheckpoint
@@ -90,6 +91,10 @@ class GCDModule(LightningModule):
         keep_best: bool | None = False,
     ) -> None:
         super().__init__()
+        if not 0 <= supervised_weight <= 1:
+            raise InputError(f"supervised_weight must be from 0 to 1, got {supervised_weight}.")
+        if not learning_rate >= 0:
+            raise InputError("learning_rate must be at least 0.")
         self.save_hyperparameters()
         self.pretrained = find_model(self_supervised)
         self.backbone = load_backbone(self.pretrained).requires_grad_(False).eval()

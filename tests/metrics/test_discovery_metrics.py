@@ -58,6 +58,14 @@ def test_acc_matches_clusters_to_classes_one_to_one():
     assert metric.compute() == pytest.approx(4 / 6)
 
 
+def test_acc_refuses_indices_out_of_range_and_takes_small_integer_types():
+    for clusters, classes in ([0, 0], [1, 2]), ([-1, 0], [0, 1]):
+        with pytest.raises(ValueError, match="from 0 to 1"):
+            ClusteringAccuracy(2, 2).update(torch.tensor(clusters), torch.tensor(classes))
+    labels = torch.arange(100, dtype=torch.uint8)
+    assert ClusteringAccuracy(100, 100)(labels, labels) == 1
+
+
 def test_iou_of_name_sets():
     metric = NameIoU(["a", "b", "c", "d", "unused"])
     metric.update(["a", "A", "b"], ["b", "c", "c"])

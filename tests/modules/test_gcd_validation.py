@@ -187,3 +187,9 @@ def test_a_tilde_in_the_labels_path_is_the_home_folder(fit, monkeypatch, capsys)
     monkeypatch.setenv("HOME", str(Path.cwd()))
     fit(1, "--model.labels=~/labels.csv")
     assert "On 12 held-out images" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("setting", ["supervised_weight=35", "learning_rate=-1"])
+def test_a_setting_out_of_range_gives_a_one_line_error(fit, setting):
+    with pytest.raises(SystemExit, match=f"{setting.partition('=')[0]} must be"):
+        fit(1, f"--model.{setting}")
