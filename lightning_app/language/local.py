@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from lightning_app.data.images import Sample
+from lightning_app.embedding.backbones import quiet_transformers
 from lightning_app.embedding.hub import file_digest, find_model, loading
 from lightning_app.embedding.runtime import choose_dtype
 from lightning_app.errors import InputError
@@ -46,6 +47,7 @@ class Local(LanguageModel):
         return identity if first.read_text() == template else fingerprint(identity, template)
 
     @torch.no_grad()
+    @quiet_transformers()
     def send(self, questions: Sequence[Question], receive: Receive) -> None:
         """Run the questions in batches. Consecutive ones about an image share one pass over it."""
         for image, group in groupby(questions, lambda question: question.image):
@@ -191,10 +193,7 @@ class Local(LanguageModel):
     @cached_property
     def _model(self) -> Any:
         from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
-        from transformers.utils import logging
 
-        logging.disable_progress_bar()
-        logging.set_verbosity_error()
         loader = AutoModelForImageTextToText if self._has_vision else AutoModelForCausalLM
         with loading(self.pretrained):
             model = loader.from_pretrained(

@@ -136,7 +136,7 @@ class LanguageModel(ABC):
             query = "SELECT request, reply FROM answers WHERE request = ?"
             rows = [db.execute(query, (each.digest,)).fetchone() for each in questions]
         known = {digest: json.loads(reply) for digest, reply in filter(None, rows)}
-        # Version 0.1.0 stored empty replies.
+        # An empty reply counts as missing, since version 0.1.0 stored those too.
         new = {each.digest: each for each in questions if _is_empty(known.get(each.digest, ""))}
 
         def receive(asked: Sequence[Question], replies: Sequence[Reply]) -> None:
