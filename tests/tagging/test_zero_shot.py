@@ -12,6 +12,7 @@ from lightning_app.tagging.zero_shot.alternatives import Alternatives
 from lightning_app.tagging.zero_shot.relations import ancestors, locate
 from lightning_app.tagging.zero_shot.rivals import Rivals
 from lightning_app.tagging.zero_shot.tagger import ZeroShotTagger
+from lightning_app.tagging.zero_shot.translation import translate
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.wordnet import senses, synset_by_id
@@ -151,3 +152,15 @@ def test_word_frequency_depends_on_the_sense_and_is_lower_for_phrases():
 
 def test_an_embedding_without_regions_is_tagged():
     assert passing(scores(["dog", "piano"], photo({"dog": 1})[:, :1])) == {"dog"}
+
+
+@pytest.mark.parametrize("english", ["hot dog", "Hot_Dog", "hot-dog"])
+def test_a_translation_never_repeats_a_name_of_the_list(english):
+    def encode_german(texts):
+        return encode([it.replace("wurst", "hot dog").replace("katze", "cat") for it in texts])
+
+    def translated(*names):
+        return [tag.name for tag in translate(list(map(Tag, names)), encode_german)]
+
+    assert translated("Wurst", "Katze") == ["hot dog", "cat"]
+    assert translated("Wurst", "Katze", english) == ["Wurst", "cat", english]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lightning_app.taxonomy.default_tree import default_tree
 from lightning_app.taxonomy.tree import Tag
-from lightning_app.taxonomy.wordnet import normalise
+from lightning_app.taxonomy.wordnet import claim, normalise
 from lightning_app.taxonomy.words.descriptions import describe
 from lightning_app.taxonomy.words.entry_level import entry_words
 
@@ -47,15 +47,15 @@ def translate(tags: Sequence[Tag], encode: Callable[[list[str]], Tensor]) -> lis
     own, mean = F.normalize(own.view(len(unknown), 2, -1).sum(1)), english.mean(0)
     similarities = F.normalize(own - mean) @ F.normalize(english - mean).T
     similarities[:, list(entry_words())] += _ENTRY_LEVEL_BONUS
-    taken = {tag.name.lower() for index, tag in enumerate(tags) if index not in unknown}
+    taken = {normalise(tag.name) for index, tag in enumerate(tags) if index not in unknown}
     min_cosine = _MIN_COSINE if lead >= _CLEAR_LEAD else _MIN_UNCLEAR_COSINE
     matches = zip(*(it.tolist() for it in similarities.max(1)), unknown, strict=True)
     for similarity, node, index in sorted(matches, reverse=True):
         is_near = similarity >= (min_cosine if unknown[index] in zipfs else _MIN_RARE_COSINE)
         # Two tags never become one, and no guess makes a tag sensitive.
-        if is_near and known.names[node] not in taken and not known.tags[node].sensitive:
-            taken.add(known.names[node])
-            translated[index] = replace(tags[index], name=known.names[node])
+        name = known.names[node]
+        if is_near and not known.tags[node].sensitive and claim([name], taken):
+            translated[index] = replace(tags[index], name=name)
     return translated
 
 
