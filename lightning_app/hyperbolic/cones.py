@@ -7,7 +7,7 @@ models store them. The curvature is −k, with a scalar k, and s = √k. A vecto
 import torch
 from torch import Tensor
 
-from lightning_app.hyperbolic.lorentz import MAX_RADIUS, full_precision, norm
+from lightning_app.hyperbolic.lorentz import full_precision, norm, radius
 
 _K = 0.1  # Equation 7: within s‖x‖ < 2K of the origin, a cone is a half-space.
 _EPSILON = 1e-6
@@ -16,7 +16,7 @@ _EPSILON = 1e-6
 @full_precision
 def half_aperture(u: Tensor, k: Tensor) -> Tensor:
     """Compute the half-apertures [...], in (0, π/2) (equation 7, with s‖x‖ = sinh(s‖u‖))."""
-    length = _radius(u, k).sinh().clamp(min=2 * _K * (1 + _EPSILON))
+    length = radius(norm(u), k).sinh().clamp(min=2 * _K * (1 + _EPSILON))
     return (2 * _K / length).asin()
 
 
@@ -30,7 +30,7 @@ def exterior_angle(u: Tensor, v: Tensor, k: Tensor) -> Tensor:
 
     The angle is 0 if v equals u, and if u is the origin, which has no axis and entails everything.
     """
-    a, b = _radius(u, k), _radius(v, k)
+    a, b = radius(norm(u), k), radius(norm(v), k)
     axis, other = u / norm(u)[..., None], v / norm(v)[..., None]
     # Compute sin(φ/2) and cos(φ/2) from chord lengths, which stay accurate for nearby points.
     return polar_exterior_angle(a, b, norm(axis - other) / 2, norm(axis + other) / 2)
@@ -43,7 +43,3 @@ def polar_exterior_angle(a: Tensor, b: Tensor, half_sine: Tensor, half_cosine: T
     coincide = ((b - a).abs() < _EPSILON) & (half_sine * b.tanh() < _EPSILON)
     inside = coincide | (a < _EPSILON)
     return torch.atan2(across.masked_fill(inside, 0), along.masked_fill(inside, 1))
-
-
-def _radius(u: Tensor, k: Tensor) -> Tensor:
-    return (k.sqrt() * norm(u)).clamp(max=MAX_RADIUS)

@@ -54,8 +54,8 @@ class Curvature(nn.Module):
 @full_precision
 def exp_map(u: Tensor, k: Tensor) -> Tensor:
     """Map tangents [..., D] to points [..., D] (equation 3, plus the 1/s that it omits)."""
-    radius = k.sqrt() * norm(u)[..., None]
-    return u * (radius.clamp(max=MAX_RADIUS).sinh() / radius)
+    length = k.sqrt() * norm(u)[..., None]
+    return u * (length.clamp(max=MAX_RADIUS).sinh() / length)
 
 
 @full_precision
@@ -85,23 +85,26 @@ def pairwise_inner(x: Tensor, y: Tensor, k: Tensor) -> Tensor:
 
 @full_precision
 def distance(x: Tensor, y: Tensor, k: Tensor) -> Tensor:
-    """Compute the geodesic distances [...] between points [..., D] (equation 15).
-
-    arcosh(−k⟨x, y⟩) loses precision for nearby points, so this uses the law of haversines. With
-    radii a, b and the angle φ between the points:
-    sinh²(sd/2) = sinh²((a − b)/2) + sinh a sinh b sin²(φ/2).
-    """
-    s, x_norm, y_norm = k.sqrt(), norm(x), norm(y)
-    radial = (((s * x_norm).asinh() - (s * y_norm).asinh()) / 2).sinh()
-    chord = x / x_norm[..., None] - y / y_norm[..., None]
-    angular = k * x_norm * y_norm * chord.square().sum(-1) / 4
-    return 2 * (radial.square() + angular + _TINY**2).sqrt().asinh() / s
+    """Compute the geodesic distances [...] between points [..., D] (equation 15)."""
+    a, b = (k.sqrt() * norm(x)).asinh(), (k.sqrt() * norm(y)).asinh()
+    chord = x / norm(x)[..., None] - y / norm(y)[..., None]
+    return polar_distance(a, b, torch.linalg.vector_norm(chord, dim=-1) / 2, k)
 
 
 def polar_distance(a: Tensor, b: Tensor, half_sine: Tensor, k: Tensor) -> Tensor:
-    """Compute `distance` [...] from the two radii s‖u‖ and s‖v‖ and sin(φ/2), each [...]."""
-    squares = ((a - b) / 2).sinh().square() + a.sinh() * b.sinh() * half_sine.square()
-    return 2 * (squares + _TINY**2).sqrt().asinh() / k.sqrt()
+    """Compute `distance` [...] from two radii and sin(φ/2) of the angle between them, each [...].
+
+    arcosh(−k⟨x, y⟩) loses precision for nearby points, so this uses the law of haversines:
+    sinh²(sd/2) = sinh²((a − b)/2) + sinh a sinh b sin²(φ/2).
+    """
+    radial = ((a - b) / 2).sinh().square()
+    angular = a.sinh() * b.sinh() * half_sine.square()
+    return 2 * (radial + angular + _TINY**2).sqrt().asinh() / k.sqrt()
+
+
+def radius(length: Tensor, k: Tensor) -> Tensor:
+    """Return the radii s‖u‖ [...] of tangents whose lengths are ‖u‖, up to `MAX_RADIUS`."""
+    return (k.sqrt() * length).clamp(max=MAX_RADIUS)
 
 
 def norm(u: Tensor) -> Tensor:

@@ -37,10 +37,10 @@ class Queries(NamedTuple):
         """Return the dot products [B, V, T] of each image's views [B, V, D] and its queries."""
         pairs = zip(self.descriptions.unbind(1), self.weights.unbind(2), strict=True)
         first, *others = (views @ texts.T * weights[:, None] for texts, weights in pairs)
-        return sum(others, first)
+        return sum(others, first)  # Starting from 0 would copy the first.
 
     def norms(self) -> Tensor:
-        """Return the queries' lengths [B, T]."""
+        """Return the queries' lengths [B, T]: √(wᵀGw), with the descriptions' Gram matrix G."""
         gram = self.descriptions @ self.descriptions.mT
         weights = self.weights.permute(1, 2, 0)  # [T, H, B]
         return (gram @ weights * weights).sum(1).T.clamp(min=1e-30).sqrt()
@@ -140,17 +140,19 @@ class DistanceHead(nn.Module):
 
     def forward(self, images: Tensor, queries: Queries, k: Tensor | None) -> Tensor:
         """Return logits [B, T] for tangents [B, D]. Without a curvature `k`, space is Euclidean."""
-        a, b = queries.norms(), lorentz.norm(images)[:, None]
-        cosine = (queries.dot(images[:, None])[:, 0] / (a * b)).clamp(-_MAX_COSINE, _MAX_COSINE)
+        text_norms, image_norms = queries.norms(), lorentz.norm(images)[:, None]
+        cosine = queries.dot(images[:, None])[:, 0] / (text_norms * image_norms)
+        cosine = cosine.clamp(-_MAX_COSINE, _MAX_COSINE)
         scale, cone_scale = self.log_scales.exp()
-        # A distance counts relative to the image's from the origin, which entails everything.
-        if k is None:
-            return self.bias + scale * (b - ((a - b).square() + 2 * a * b * (1 - cosine)).sqrt())
-        radii = [(k.sqrt() * length).clamp(max=lorentz.MAX_RADIUS) for length in (a, b)]
-        half_sine = ((1 - cosine) / 2).sqrt()
-        distance = lorentz.polar_distance(radii[0], radii[1], half_sine, k)
-        logits = self.bias + scale * (radii[1] / k.sqrt() - distance)
+        # A text must be nearer to the image than the origin is, which entails everything.
+        if k is None:  # by the law of cosines
+            radial, angular = text_norms - image_norms, 2 * text_norms * image_norms * (1 - cosine)
+            return self.bias + scale * (image_norms - (radial.square() + angular).sqrt())
+        text_radii, image_radii = lorentz.radius(text_norms, k), lorentz.radius(image_norms, k)
+        half_sine, half_cosine = ((1 - cosine) / 2).sqrt(), ((1 + cosine) / 2).sqrt()
+        distance = lorentz.polar_distance(text_radii, image_radii, half_sine, k)
+        logits = self.bias + scale * (image_radii / k.sqrt() - distance)
         if not self.cones:
             return logits
-        angle = polar_exterior_angle(radii[0], radii[1], half_sine, ((1 + cosine) / 2).sqrt())
-        return logits + cone_scale * (math.pi / 2 + half_aperture(a[..., None], k) - angle)
+        angle = polar_exterior_angle(text_radii, image_radii, half_sine, half_cosine)
+        return logits + cone_scale * (math.pi / 2 + half_aperture(text_norms[..., None], k) - angle)

@@ -189,46 +189,47 @@ class HiTagModel(nn.Module):
         """
         views, images = self.embed_images(views)
         k = self.curvature()
-        background = rivals = self._background(views, texts)
+        background = competitors = self._background(views, texts)
         chosen: Tensor | slice = _ALL
         edges = texts.edges
         if negatives is not None and negatives < len(self.trained):
             directions = self._directions(texts)
             chosen, rest = shortlist(views, directions, targets.tags, self.trained, negatives)
-            rivals, edges = torch.logaddexp(background, rest), edges_among(edges, chosen)
+            competitors, edges = torch.logaddexp(background, rest), edges_among(edges, chosen)
         descriptions, present = self.embed_descriptions(texts, chosen), texts.present[chosen]
         tags = self.aggregate(images, descriptions, present)
         captions = self.embed_captions(targets.captions.view(-1, texts.width).to(images))
 
         # Alignment uses the image-tag pairs whose truth is known, and entailment the true ones.
-        logits = self._logits(self.tag_head, views, images, tags, rivals) + self.tag_bias[chosen]
-        true = targets.tags[:, chosen]
+        logits = self._logits(self.tag_head, views, images, tags, competitors)
+        logits, true = logits + self.tag_bias[chosen], targets.tags[:, chosen]
         known = targets.tagged[:, None].expand_as(true)
         if targets.unknown is not None:
             known = known & ~targets.unknown[:, chosen]
-        image, tag = true.nonzero(as_tuple=True)
-        positives = tags.select(image, tag)
+        rows, columns = true.nonzero(as_tuple=True)
+        true_tags = tags.select(rows, columns)
         logits, true = logits[known], true[known]
 
         captioned = targets.caption_of >= 0
         own_captions = captions[targets.caption_of[captioned]]
-        tags_captions = captions[targets.caption_of[image[captioned[image]]]]  # for each positive
+        captioned_tags, caption_rows = true_tags[captioned[rows]], rows[captioned[rows]]
+        their_captions = captions[targets.caption_of[caption_rows]]
         parents, children = mean_description(descriptions, present)[edges]
         terms = {
             # The alignment losses (equation 18).
-            "tag": asymmetric_loss(logits, true, 7),
+            "tag": asymmetric_loss(logits, true, focus=7),
             "caption": captions.new_zeros(0),
             # The entailment losses, which make up the hierarchical loss (equation 10).
-            "tag_image": entailment_loss(positives, images[image], k, 0.7),
-            "caption_image": entailment_loss(own_captions, images[captioned], k, 0.7),
-            "tag_caption": entailment_loss(positives[captioned[image]], tags_captions, k, 1.2),
-            "parent_child": entailment_loss(parents, children, k, 1.2),
+            "tag_image": entailment_loss(true_tags, images[rows], k, gamma=0.7),
+            "caption_image": entailment_loss(own_captions, images[captioned], k, gamma=0.7),
+            "tag_caption": entailment_loss(captioned_tags, their_captions, k, gamma=1.2),
+            "parent_child": entailment_loss(parents, children, k, gamma=1.2),
         }
         if "caption" in wanted and len(captions):
             inputs = views[captioned], images[captioned], Queries.shared(captions)
             caption_logits = self._logits(self.caption_head, *inputs, background[captioned])
             is_match = F.one_hot(targets.caption_of[captioned], len(captions)).bool()
-            terms["caption"] = asymmetric_loss(caption_logits, is_match, 4)
+            terms["caption"] = asymmetric_loss(caption_logits, is_match, focus=4)
         calibration = F.binary_cross_entropy_with_logits(
             self._calibrate(logits.detach()), true.float(), reduction="none"
         )
@@ -254,9 +255,8 @@ class HiTagModel(nn.Module):
         self, head: nn.Module, views: Tensor, images: Tensor, queries: Queries, background: Tensor
     ) -> Tensor:
         if isinstance(head, DistanceHead):
-            return head(
-                images, queries, self.curvature() if self.geometry == "hyperbolic" else None
-            )
+            k = self.curvature() if self.geometry == "hyperbolic" else None
+            return head(images, queries, k)
         return head(views, queries, background)
 
     def _calibrate(self, logits: Tensor) -> Tensor:

@@ -34,14 +34,15 @@ def shortlist(
     peaks = [part.amax(2) for part in parts]
     hardness = directions.new_zeros(len(directions))
     for part, peak in zip(parts, peaks, strict=True):
-        part.sub_(peak[..., None]).clamp_(min=-60).exp_()  # Underflow is slow.
-        hardness += part.amax(1).sum(0)  # how near each tag comes to the best one of some view
+        # Turn the logits into odds against the view's best tag. Underflow would be slow.
+        part.sub_(peak[..., None]).clamp_(min=-60).exp_()
+        hardness += part.amax(1).sum(0)
     hardness, in_batch = sum_over_ranks(hardness), sum_over_ranks(true.sum(0)) > 0
-    priority = hardness / (1 + hardness) + 2 * trained + 4 * in_batch
+    priority = hardness / (1 + hardness) + 2 * trained + 4 * in_batch  # three sort keys in one
     count = int(in_batch.sum()) + negatives
     chosen = priority.argsort(descending=True, stable=True)[:count].sort().values
-    others = torch.ones_like(priority).index_fill(0, chosen, 0)
-    rest = [(part @ others).log() + peak for part, peak in zip(parts, peaks, strict=True)]
+    is_left_out = torch.ones_like(priority).index_fill(0, chosen, 0)
+    rest = [(part @ is_left_out).log() + peak for part, peak in zip(parts, peaks, strict=True)]
     return chosen, torch.cat(rest)
 
 
