@@ -1,6 +1,5 @@
 """The metrics of `test`, for predictions that were read from a file."""
 
-import logging
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -11,13 +10,11 @@ from lightning_app.data.metadata import HOW_TO_NAME_CLASSES
 from lightning_app.data.predictions import TagScores, match_predictions, read_truth
 from lightning_app.data.sources import Source
 from lightning_app.data.tags import HOW_TO_TAG, tags_of, true_tags
-from lightning_app.errors import InputError, first_few
+from lightning_app.errors import InputError
 from lightning_app.metrics.discovery import score_discovery
-from lightning_app.metrics.tagging import NOTHING_TO_SCORE, TaggingMetrics
+from lightning_app.metrics.tagging import NOTHING_TO_SCORE, TaggingMetrics, warn_of_ignored
 from lightning_app.taxonomy.tree import Tag, Tree
 from lightning_app.taxonomy.words.vocabulary import distinct
-
-log = logging.getLogger(__name__)
 
 _BATCH_SIZE = 1024
 
@@ -59,8 +56,8 @@ def score_tags(
     tree = tree or Tree(map(Tag, distinct(sorted(names))))
     scores = match_predictions(scores, source, samples.keys(), optional=untagged)
     columns = {name: tree.find(name) for name in {tag for own in scores.values() for tag in own}}
-    _warn_of_ignored("true", [name for name in names if tree.find(name) is None])
-    _warn_of_ignored("predicted", [name for name, column in columns.items() if column is None])
+    warn_of_ignored("true", [name for name in names if tree.find(name) is None])
+    warn_of_ignored("predicted", [name for name, column in columns.items() if column is None])
     metrics = TaggingMetrics(tree, threshold, torch.device("cpu"))
     if not (scored := [samples[key] for key in scores if key not in untagged]):
         raise InputError(NOTHING_TO_SCORE)
@@ -81,9 +78,3 @@ def _dense(
             if (column := columns[name]) is not None:
                 row[column] = max(row[column], score)
     return torch.tensor(rows)
-
-
-def _warn_of_ignored(kind: str, names: list[str]) -> None:
-    if names:
-        shown = first_few(map(repr, sorted(names)))
-        log.warning(f"{len(names):,} {kind} tags were ignored, as the tree lacks them: {shown}.")

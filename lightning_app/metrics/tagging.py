@@ -1,15 +1,19 @@
 """The five metrics that `test` reports for tagging."""
 
+import logging
 import math
+from collections.abc import Collection
 
 import torch
 from torch import Tensor
 
 from lightning_app.data.tags import HOW_TO_TAG
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, first_few
 from lightning_app.metrics import tree as tree_metrics
 from lightning_app.metrics.average_precision import MeanAveragePrecision
 from lightning_app.taxonomy.tree import Tree
+
+log = logging.getLogger(__name__)
 
 NOTHING_TO_SCORE = f"No image to score has a tag of the tree: {HOW_TO_TAG}"
 
@@ -40,3 +44,10 @@ class TaggingMetrics:
         if math.isnan(values["mAP"]):
             raise InputError(NOTHING_TO_SCORE)
         return values
+
+
+def warn_of_ignored(kind: str, names: Collection[str]) -> None:
+    """Warn of any tags that the tree lacks. `kind` is "true" or "predicted"."""
+    if names:
+        shown = first_few(map(repr, sorted(names)))
+        log.warning(f"{len(names):,} {kind} tags were ignored, as the tree lacks them: {shown}.")

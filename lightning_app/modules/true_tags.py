@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_app.collectives import broadcast_from_rank_zero, gather_to_rank_zero
 from lightning_app.data.tags import true_tags
 from lightning_app.embedding.stage import Batch
-from lightning_app.errors import first_few
+from lightning_app.metrics.tagging import warn_of_ignored
 from lightning_app.outputs.results_folder import staged_results
 from lightning_app.outputs.tables import write_metrics, write_skipped
 from lightning_app.taxonomy.tree import Tree
@@ -34,12 +34,9 @@ class TrueTags:
     def report(self, out: Path, metrics: dict[str, float] | None = None) -> None:
         """Gather the records from all ranks, write them and any metrics, and log warnings."""
         skipped = set(gather_to_rank_zero(list(self.skipped)))
-        unknown = sorted(set(gather_to_rank_zero(list(self.unknown))))
         if skipped:  # Only rank 0 has any.
             log.warning(f"{len(skipped):,} images could not be read: see {out / 'skipped.csv'}.")
-        if unknown:
-            examples = first_few(map(repr, unknown))
-            log.warning(f"{len(unknown):,} tags were ignored, as the tree lacks them: {examples}.")
+        warn_of_ignored("true", set(gather_to_rank_zero(list(self.unknown))))
 
         def write() -> None:
             with staged_results(out) as stage:
