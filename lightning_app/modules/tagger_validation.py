@@ -78,8 +78,8 @@ class KeepBestTagger(KeepBest):
             keys = [*survey.tags, *survey.unlabelled[:_MAX_UNLABELLED]]
         examples = self._predict(self._data.dataloader_of(keys))
         chosen = broadcast_from_rank_zero(lambda: self._choose_baseline(held_out, examples))
-        found = self.image_count, self.prototypes
-        self.image_count, self.prototypes = broadcast_from_rank_zero(lambda: found)
+        on_rank_zero = self.image_count, self.prototypes  # `_choose_baseline` set them.
+        self.image_count, self.prototypes = broadcast_from_rank_zero(lambda: on_rank_zero)
         return chosen
 
     def score(self) -> Score:
@@ -106,12 +106,11 @@ class KeepBestTagger(KeepBest):
         sample = examples.embeddings[~examples.is_labelled]
         examples = examples.select(examples.is_labelled)
         specific = most_specific(self.module.trained.tree, examples.true)
-        prototypes, out_of_fold = Prototypes.fit(
+        self.prototypes, out_of_fold = Prototypes.fit(
             examples.embeddings, specific, examples.scores, sample
         )
-        self.prototypes = prototypes
         if held_out and self._data.val_images is not None:
-            learned = prototypes(held_out.embeddings, held_out.scores)
+            learned = self.prototypes(held_out.embeddings, held_out.scores)
             scores[CLASS_MEANS] = self._score(held_out, learned)
             return scores, START if scores[CLASS_MEANS].mean < scores[START].mean else CLASS_MEANS
 
@@ -120,7 +119,7 @@ class KeepBestTagger(KeepBest):
             rows = examples.is_held_out
             scores[CLASS_MEANS] = self._score(examples.select(rows), out_of_fold[rows].nan_to_num())
         rows = ~out_of_fold.isnan().any(1)
-        if specific[rows][:, prototypes.tags].all():
+        if specific[rows][:, self.prototypes.tags].all():
             logger.info("There are too few examples, or tags, to measure a gain.")
             return scores, CLASS_MEANS
         before = self._score(examples.select(rows))
@@ -152,8 +151,7 @@ class KeepBestTagger(KeepBest):
                 scores = tagger.score(batch).cpu()
             embeddings = torch.empty(len(scores), 0)
             if self._tries_class_means:
-                views = module.encoders.views(batch, module.trained)
-                embeddings = views[:, 0].to("cpu", copy=True)
+                embeddings = tagger.views(batch)[:, 0].to("cpu", copy=True)
             keys += [sample.key for sample in batch.samples]
             is_held_out = torch.tensor([it.key in held_out_keys for it in batch.samples]).bool()
             parts.append(_Predictions(embeddings, scores, true, is_labelled, is_held_out))

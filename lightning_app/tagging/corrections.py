@@ -122,11 +122,14 @@ class ExampleScorer:
         self._new_tags: dict[int, OneTag] = {}
         self._corrected: dict[int, tuple[Tensor, Tensor, list[int]]] = {}
         verdicts = _verdicts(self.tree, images.tolist(), examples.corrections)
+        paths = [self.tree.path(tag) for tag in range(len(self.tree))]
         for tag, has_tag in sorted(verdicts.items()):
+            name = self.tree.names[tag]
             present = points[[image for image in has_tag if has_tag[image]]]
             absent = points[[image for image in has_tag if not has_tag[image]]]
-            self._corrected[tag] = present, absent, _subtree(self.tree, tag)
-            if len(present) and normalise(self.tree.names[tag]) not in old_names:
+            subtree = [other for other, path in enumerate(paths) if name in path]
+            self._corrected[tag] = present, absent, subtree
+            if len(present) and normalise(name) not in old_names:
                 self._new_tags[tag] = OneTag.fit(present, absent, sample)
 
     @full_precision
@@ -159,12 +162,3 @@ def _verdicts(
             if normalise(name) in tags:
                 verdicts[tags[normalise(name)]][image] = verdict
     return verdicts
-
-
-def _subtree(tree: Tree, tag: int) -> list[int]:
-    """Return a tag and its descendants."""
-    found = {tag}
-    for other in range(tag, len(tree)):
-        if tree.parents[other] in found:
-            found.add(other)
-    return sorted(found)

@@ -40,6 +40,7 @@ _MIN_SAMPLE = 10
 # examples may move each of them. The cosine's is for each example of a tag, up to five.
 _PRIOR, _PRIOR_SPREAD = torch.tensor([[2.0, 6.0, 1.0, 0.0], [3.0, 2.0, 0.5, 3.0]])
 _VOTE_SCALE = 10.0
+_GATE_SLOPE = 6  # the log-odds that a typical positive is like some prototype
 _HEDGE = 0.2  # A recognised name keeps this share of its untrained score, in case labels are wrong.
 _MIN_THRESHOLD = 0.5  # as a share of a typical positive's cosine
 # A typical positive's cosine and its relative spread, until the examples show otherwise.
@@ -207,7 +208,8 @@ class Prototypes:
 
     def _probabilities(self, cosines: Tensor, untrained: Tensor) -> Tensor:
         # All tags share the gate, so it never changes which of them is best.
-        is_familiar = (6 * (cosines.amax(1) - self.threshold) / (1 - self.threshold)).sigmoid()
+        above_threshold = cosines.amax(1) - self.threshold
+        is_familiar = (_GATE_SLOPE * above_threshold / (1 - self.threshold)).sigmoid()
         gate = is_familiar.maximum((untrained * self.recognised).amax(1))
         learned = gate[:, None] * self._logits(cosines, untrained).sigmoid()
         return learned.lerp(untrained, _HEDGE * self.recognised)
@@ -218,7 +220,7 @@ class Prototypes:
         votes = (_VOTE_SCALE * F.pad(cosines, (0, 1), value=_MIN_THRESHOLD)).softmax(1)[:, :-1]
         text = untrained + (1 - self.recognised) * votes
         evidence = cosine_weight * (cosines - _MIN_THRESHOLD) + text_weight * text
-        # The 0 is the evidence for none of the tags.
+        # A log-sum-exp over each tag's rivals and a 0, which is the evidence for none of the tags.
         peak = evidence.amax(1, keepdim=True).clamp(min=0).detach()
         total = (evidence - peak).clamp(min=-60).exp() @ self.rivals.float() + (-peak).exp()
         return evidence - competition * (total.clamp(min=1e-30).log() + peak) + bias
@@ -271,7 +273,7 @@ def _out_of_fold_cosines(embeddings: Tensor, true: Tensor, sample: Tensor) -> tu
 
     An example is valid if the other folds have all its tags.
     """
-    # Deal the examples out in the order of their rarest tag, which spreads it over the folds.
+    # Stratify the folds by each example's rarest tag.
     rarest = (true / true.sum(0)).argmax(1)
     folds = rarest.argsort(stable=True).argsort() % _FOLDS
     cosines, is_valid = torch.zeros(true.shape), torch.zeros(len(true), dtype=torch.bool)

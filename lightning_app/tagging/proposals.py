@@ -22,25 +22,25 @@ def with_proposals(found: Run, decisions: Sequence[Decision], threshold: float) 
     `found` must have embeddings. Scores below the `threshold` are dropped.
     """
     assert found.embeddings is not None
-    decided, known = apply_decisions(found, decisions), len(found.labels)
+    decided, tree_size = apply_decisions(found, decisions), len(found.labels)
     rows_of = defaultdict(list)  # by verdict and path
     for row, key in enumerate(found.keys):
         for decision in decided.decisions.get(key, ()):
             rows_of[decision.verdict, decision.path].append(row)
-    proposed = np.zeros((len(found.keys), len(decided.labels) - known), np.float32)
-    for tag, label in enumerate(decided.labels[known:], known):
+    proposed = np.zeros((len(found.keys), len(decided.labels) - tree_size), np.float32)
+    for tag, label in enumerate(decided.labels[tree_size:], tree_size):
         if not (present := rows_of["present", label.path]):
             continue
         lineage = [tag]
-        while lineage[-1] >= known:
+        while lineage[-1] >= tree_size:
             lineage.append(decided.parents[lineage[-1]])
         *new_tags, anchor = lineage  # The anchor is its nearest ancestor in the tree, or -1.
         absent = torch.tensor(rows_of["absent", label.path], dtype=torch.long)
         has_anchor = torch.from_numpy(_scores_for(decided, anchor) > 0)
         scores = propose_tag(found.embeddings, torch.tensor(present), absent, has_anchor).numpy()
         scores = np.minimum(scores, _scores_for(found, anchor))  # never above its parent
-        scores[present] = 0  # An undo must take the tag away.
-        for column in np.array(new_tags) - known:
+        scores[present] = 0  # Their decisions give them the tag, so that an undo takes it away.
+        for column in np.array(new_tags) - tree_size:
             proposed[:, column] = np.maximum(proposed[:, column], scores.clip(max=_MAX_SCORE))
     kept = csr_array(proposed * (proposed >= threshold))
     return replace(found, labels=decided.labels, scores=hstack([found.scores, kept], format="csr"))

@@ -17,8 +17,6 @@ from lightning_app.taxonomy.tree import Tree
 from lightning_app.taxonomy.words.descriptions import describe
 from lightning_app.taxonomy.words.vocabulary import prompt
 
-_CHUNK_SIZE = 8  # images at a time, which bounds the memory for any batch size
-
 
 def embed_tree(tree: Tree, background: Sequence[str], encoder: TextEncoder) -> TagTexts:
     """Embed a tree's tag descriptions and the `background` names, on the encoder's device.
@@ -67,44 +65,48 @@ class Scorer:
         prototypes: Prototypes | None = None,
         encoder_id: str | None = None,
     ) -> None:
-        self.tree, self.tagger = tree, tagger
-        self.columns: dict[int, int] = {}  # from a tag of `tree` to the tagger's index for it
-        if tagger is not None and learned is not None:
+        self.tree, self.tagger, self._prototypes = tree, tagger, prototypes
+        # For each tag of `tree` that these models score, its column in their output.
+        self._tagger_columns, self._prototype_columns = dict[int, int](), dict[int, int]()
+        if tagger and learned:
             if not in_text_space:
-                others = [tag for tag in tree.tags if learned.find(tag.name) is None]
-                learned = Tree([*learned.tags, *(replace(tag, parent=-1) for tag in others)])
+                unseen = [tag for tag in tree.tags if learned.find(tag.name) is None]
+                learned = Tree([*learned.tags, *(replace(tag, parent=-1) for tag in unseen)])
             trained = tagger.trained.tolist()
-            for index, column in enumerate(map(learned.find, tree.names)):
+            for tag, column in enumerate(map(learned.find, tree.names)):
                 if column is not None and (not in_text_space or trained[column]):
-                    self.columns[index] = column
-            if self.columns:
-                self._learned = embed(learned)
-                self._descriptions = tagger.embed_descriptions(self._learned)
+                    self._tagger_columns[tag] = column
+            if self._tagger_columns:
+                self._texts = embed(learned)
+                self._descriptions = tagger.embed_descriptions(self._texts)
         zero_shot = partial(prepare_zero_shot, encode=encode, encoder_id=encoder_id)
-        self._zero_shot = zero_shot(tree) if len(self.columns) < len(tree) else None
-        self._prototypes, self._taught = prototypes, dict[int, int]()  # from a tag to its prototype
+        self._zero_shot = zero_shot(tree) if len(self._tagger_columns) < len(tree) else None
         if prototypes and learned:
-            rows = {tag: row for row, tag in enumerate(prototypes.tags.tolist())}
-            found = enumerate(map(learned.find, tree.names))
-            self._taught = {index: rows[tag] for index, tag in found if tag in rows}
-            # They build on the untrained scores that their own tree gives.
-            is_same = learned == tree or not self._taught
-            self._learned_zero_shot = None if is_same else zero_shot(learned)
+            columns = {tag: column for column, tag in enumerate(prototypes.tags.tolist())}
+            matches = enumerate(map(learned.find, tree.names))
+            self._prototype_columns = {tag: columns[it] for tag, it in matches if it in columns}
+            # The prototypes were fitted to the zero-shot scores of `learned`, so they need those.
+            needs_own_scores = self._prototype_columns and learned != tree
+            self._learned_zero_shot = zero_shot(learned) if needs_own_scores else None
 
     def __call__(self, views: Tensor) -> Tensor:
         """Return probabilities [B, T] for views [B, V, C]: each whole image, then its regions."""
         scores = views.new_empty(len(views), len(self.tree), dtype=torch.float32)
         if not len(views):
             return scores
-        chunks = views.split(_CHUNK_SIZE)
-        if self._zero_shot is not None:
-            scores = torch.cat([self._zero_shot(chunk) for chunk in chunks])
-        if self.tagger is not None and self.columns:
-            parts = [self.tagger(chunk, self._learned, self._descriptions) for chunk in chunks]
-            scores[:, list(self.columns)] = torch.cat(parts)[:, list(self.columns.values())]
-        if self._prototypes and self._taught:
-            other = self._learned_zero_shot
-            untrained = torch.cat([other(chunk) for chunk in chunks]) if other else scores
-            taught = self._prototypes(views[:, 0], untrained)
-            scores[:, list(self._taught)] = taught[:, list(self._taught.values())]
+        if self._zero_shot:
+            scores = _in_chunks(self._zero_shot, views)
+        if self.tagger and (columns := self._tagger_columns):
+            trained = _in_chunks(self.tagger, views, self._texts, self._descriptions)
+            scores[:, list(columns)] = trained[:, list(columns.values())]
+        if self._prototypes and (columns := self._prototype_columns):
+            zero_shot = self._learned_zero_shot
+            untrained = _in_chunks(zero_shot, views) if zero_shot else scores
+            few_shot = self._prototypes(views[:, 0], untrained)
+            scores[:, list(columns)] = few_shot[:, list(columns.values())]
         return self.tree.subtree_max(scores)
+
+
+def _in_chunks(model: Callable[..., Tensor], views: Tensor, *args: object) -> Tensor:
+    """Run a model on 8 images at a time, which bounds the memory for any batch size."""
+    return torch.cat([model(chunk, *args) for chunk in views.split(8)])

@@ -82,7 +82,8 @@ class Detector:
 
         The first of the V views is the whole image, and the others are its regions.
         """
-        # These tensors are large, so the steps work in place.
+        # These tensors are large, so the steps work in place. First, each view's logit loses a
+        # share of the log-sum-exp over the tag and its competitors.
         odds = similarities.clamp(-_MAX_LOGIT, _MAX_LOGIT).exp_()
         word_odds = odds[..., : self.competitor_weights.shape[1]]
         competitors = dot_products(word_odds, self.competitor_weights)
@@ -91,8 +92,8 @@ class Detector:
         regions = logits[:, 1:].div_(_REGION_TEMPERATURE).clamp_(-_MAX_LOGIT, _MAX_LOGIT)
         best_region = _REGION_TEMPERATURE * regions.exp_().sum(1).log()
         logits = torch.lerp(best_region, logits[:, 0], self.whole_weight) + self.bias
-        supported = logits.minimum(logits[:, self.word_columns]).where(self.is_subtype, -torch.inf)
-        return (_CALIBRATION_GAIN * (logits - self.penalty).maximum(supported)).sigmoid()
+        spared = logits.minimum(logits[:, self.word_columns]).where(self.is_subtype, -torch.inf)
+        return (_CALIBRATION_GAIN * (logits - self.penalty).maximum(spared)).sigmoid()
 
 
 def word_commonness(positions: Sequence[Position]) -> Tensor:

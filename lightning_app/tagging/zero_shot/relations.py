@@ -41,7 +41,7 @@ class Position(NamedTuple):
         if word is not None and not entry_words()[word].general:
             return word
         # Otherwise use a second-level heading, such as `athlete` or `wind instrument`.
-        above = lineage(self.node)[self.exact :]
+        above = lineage(self.node)[1:] if self.exact else lineage(self.node)
         return above[-2] if len(above) > 1 and above[-2] not in entry_words() else None
 
 
@@ -72,7 +72,8 @@ def ancestors(tree: Tree, positions: Sequence[Position]) -> list[set[int]]:
     """Return, for each tag, itself and its ancestors in either `tree` or the default tree."""
     at_node, found = tags_by_node(positions), list[set[int]]()
     for tag, (position, parent) in enumerate(zip(positions, tree.parents, strict=True)):
-        known = (at_node[node] for node in lineage(position.node)[not position.exact :])
+        nodes = lineage(position.node) if position.exact else lineage(position.node)[1:]
+        known = (at_node[node] for node in nodes)
         found.append({tag}.union(*known, found[parent] if parent >= 0 else ()))
     return found
 

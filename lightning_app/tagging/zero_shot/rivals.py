@@ -36,7 +36,7 @@ class Rivals:
         located = (regions.mT @ similarities[:, 1:]).lerp(similarities[:, :1], _WHOLE_IMAGE_WEIGHT)
         evidence = located + best[:, None].clamp(min=1e-30).log()
         lineages, branches = self.lineages[columns], self.branches[columns]
-        is_below = (lineages[:, None] == lineages[:, :, None, :1]).any(-1)  # or the same
+        is_below = (lineages[:, None] == lineages[:, :, None, :1]).any(-1)  # r is t, or below it
         is_in_branch = (branches[:, None] == branches[:, :, None]) & (branches[:, None] >= 0)
         is_rival = is_in_branch & ~is_below & ~is_below.mT
         own = evidence.where(is_below, -torch.inf).amax(2)
