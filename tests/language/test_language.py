@@ -2,6 +2,7 @@
 
 import base64
 import io
+import logging
 import os
 import shutil
 import socket
@@ -188,6 +189,12 @@ def test_a_local_retry_differs_and_leaves_the_seed_alone(llama):
     state = torch.get_rng_state()
     assert model.write([Question("Go")], parse, 8) == [None]
     assert len(set(tried)) == 3 and torch.equal(state, torch.get_rng_state())
+
+
+def test_a_local_model_leaves_the_logging_of_transformers_alone(llama, caplog):
+    with caplog.at_level("INFO", "transformers"):
+        open_model(llama).confirm([Question("Is it a dog?")])
+        assert logging.getLogger("transformers").level == logging.INFO
 
 
 def test_a_text_model_refuses_images(llama, picture):
