@@ -12,6 +12,7 @@ from lightning_app.data.batches import Share
 from lightning_app.datamodules.images import data_of
 from lightning_app.embedding.runtime import Runtime
 from lightning_app.embedding.stage import Batch, EmbeddedBatches
+from lightning_app.errors import InputError
 from lightning_app.jobs.job import Job
 
 
@@ -33,6 +34,8 @@ class JobModule(LightningModule):
         return job
 
     def setup(self, stage: str) -> None:
+        if (precision := self.trainer.precision) in {"16-true", "bf16-true", "64-true"}:
+            raise InputError(f"trainer.precision cannot be {precision}: use 32 or bf16-mixed.")
         vars(self).pop("job", None)
         data_of(self.trainer).load_with(self._batches)
         connect()

@@ -441,6 +441,8 @@ def test_bad_input_gives_a_one_line_error(imagetaxa, fit, tag, picture):
     runs = {
         "from 0 to 1": lambda: tag("--threshold=2"),
         "None of the 1 images": lambda: tag("--tree=other.txt", images="junk"),
+        "cannot be bf16-true": lambda: imagetaxa(*fit, "--trainer.precision=bf16-true"),
+        "cannot be 64-true": lambda: tag("--trainer.precision=64"),
         "Say what to train": lambda: imagetaxa("fit"),
         "No training image has a tag": lambda: imagetaxa(
             *fit, "--data.images=photos", "--model.tree=null"
