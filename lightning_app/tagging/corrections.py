@@ -96,7 +96,9 @@ class Examples:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """Load the result of `to_dict`. Older ones have no `known_names`."""
-        return cls(**stored | {"corrections": [TagCorrection(*it) for it in stored["corrections"]]})
+        corrections = list(map(TagCorrection._make, stored["corrections"]))
+        known_names = stored.get("known_names", ())
+        return cls(stored["embeddings"], corrections, stored["sample"], known_names)
 
     def _present_paths(self) -> list[TagPath]:
         return [path for correction in self.corrections for path in correction.present]
