@@ -28,6 +28,11 @@ def test_find_ignores_how_an_accent_is_encoded():
     assert [tree.find("Cafe\N{COMBINING ACUTE ACCENT}"), tree.find("thé")] == [0, 1]
 
 
+def test_a_stored_tree_may_have_both_encodings_of_a_name():
+    tree = Tree([Tag("café"), Tag("cafe\N{COMBINING ACUTE ACCENT}"), Tag("terrace", 1)])
+    assert Tree.from_dict(tree.to_dict()).parents == [-1, -1, 1]
+
+
 def test_paths_keep_the_spelling():
     assert TREE.path(4) == ["Animal", "dog", "beagle"]
     assert TREE.depth_first() == [0, 2, 4, 1, 3]

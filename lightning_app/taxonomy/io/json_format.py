@@ -4,6 +4,7 @@ A tag refers to its parent by name, not by index, so that the file is easy to ed
 """
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -34,16 +35,20 @@ class TagError(InputError):
 
 
 def index_names(names: Sequence[str]) -> dict[str, int]:
-    """Map each normalised name to its position. Raise TagError on empty or repeated names."""
+    """Map each normalised name to its first position. Raise TagError on empty or repeated names.
+
+    A stored tree may have a name twice, with its accents encoded in two ways.
+    """
     indices: dict[str, int] = {}
+    seen: dict[tuple[str, bool], int] = {}
     for index, name in enumerate(names):
-        key = normalise(name)
-        if not key:
+        if not (key := normalise(name)):
             raise TagError(index, "the tag has no name: give it one, or remove it.")
-        if key in indices:
-            earlier = names[indices[key]]
-            raise TagError(index, f"{name!r} repeats {earlier!r}: remove or rename one of them.")
-        indices[key] = index
+        first = seen.setdefault((key, unicodedata.is_normalized("NFC", name)), index)
+        if first != index:
+            problem = f"{name!r} repeats {names[first]!r}: remove or rename one of them."
+            raise TagError(index, problem)
+        indices.setdefault(key, index)
     return indices
 
 
@@ -63,13 +68,13 @@ def decode(document: object) -> dict[int, dict[str, Any]]:
     """
     entries = [_validate_tag(index, entry) for index, entry in enumerate(_entries(document))]
     names = [entry.get("name", "") for entry in entries]
-    indices = index_names(names)
+    indices, by_exact_name = index_names(names), {name: at for at, name in enumerate(names)}
     parents = []
     for index, entry in enumerate(entries):
         parent = entry.get("parent")
         if parent and normalise(parent) not in indices:
             raise TagError(index, f"its parent {parent!r} is missing: add it, or correct the name.")
-        parents.append(indices[normalise(parent)] if parent else -1)
+        parents.append(by_exact_name.get(parent, indices[normalise(parent)]) if parent else -1)
     order = _parents_first(parents, names)
     new_index = {-1: -1} | {old: new for new, old in enumerate(order)}
     return {old: entries[old] | {"parent": new_index[parents[old]]} for old in order}
