@@ -32,6 +32,7 @@ class Overlay(NamedTuple):
     def of(cls, fixed: Tensor, moving: Tensor, transform: Tensor) -> "Overlay":
         """Align images [3, h, w] by `transform` [2, 3], at the coarser one's resolution."""
         fixed_size, moving_size = (torch.tensor(it.shape[:0:-1]) for it in (fixed, moving))
+        # The transform in pixels shows which image is finer, along each axis. That one is shrunk.
         in_pixels = moving_size[:, None] * transform[:, :2] / fixed_size
         fixed_size = fixed_size * in_pixels.norm(dim=0).clamp(max=1)
         moving_size = moving_size / in_pixels.norm(dim=1).clamp(min=1)

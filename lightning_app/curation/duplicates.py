@@ -94,14 +94,15 @@ class DuplicateFinder:
             self._covers(other, row) and not self._covers(row, other)
             for other in self.similar.links[row]
         )
-        contents = is_edited, info.format != "RAW", -len(info.origin), -info.width * info.height
+        pixels = info.width * info.height
+        by_contents = is_edited, info.format != "RAW", -len(info.origin), -pixels
         # Pixels do not show which was mirrored or darkened, but `a.jpg` and `a_flip.jpg` do.
         is_augmented = any(
             len(self._keys[other]) < len(key) and self._is_augmented(other, row)
             for other in self.similar.links[row]
         )
-        ties = penalty, is_augmented, -info.file_size, len(key), key
-        return *contents, _link_depth(path), info.format != "HEIF", *ties
+        by_file = _link_depth(path), info.format != "HEIF"  # Phones export HEIF originals as JPEG.
+        return *by_contents, *by_file, penalty, is_augmented, -info.file_size, len(key), key
 
     def _is_augmented(self, first: int, second: int) -> bool:
         """Return whether `second` may be `first` after mirroring, turning or darkening."""

@@ -113,7 +113,7 @@ def _score(
     if texts is not None:
         evidence = torch.cat([evidence, _text_evidence(embeddings, texts.cpu(), candidates)], 2)
     sizes = classes.bincount(trusted.float())[candidates]
-    logits = _weigh(evidence, sizes, _confusions(sums, candidates), classes, checked)
+    logits = _fit_logits(evidence, sizes, _confusions(sums, candidates), classes, checked)
     # A rarer class needs more evidence to win. A commoner one gets no bonus, to protect tiny ones.
     logits += (sizes.clamp(min=1) / sizes[:, :1].clamp(min=1)).log().clamp(max=0)
     best = logits[:, 1:].max(1)
@@ -175,7 +175,7 @@ def _text_evidence(embeddings: UnitRows, texts: Tensor, candidates: Tensor) -> T
 
 
 def _confusions(sums: Tensor, candidates: Tensor) -> Tensor:
-    """Return the chance [M, K] that a candidate, if taken for a similar class, gets the label.
+    """Return P(label | the candidate is the true class, and was confused with another), as [M, K].
 
     The class with the r-th nearest mean has a chance in proportion to 1 / r².
     """
@@ -187,7 +187,7 @@ def _confusions(sums: Tensor, candidates: Tensor) -> Tensor:
     return chances / sum(1 / rank**2 for rank in ranks)
 
 
-def _weigh(
+def _fit_logits(
     evidence: Tensor, sizes: Tensor, confusions: Tensor, classes: Tensor, checked: Tensor
 ) -> Tensor:
     """Fit a softmax regression that predicts each label, and return its logits [M, K].
@@ -232,20 +232,22 @@ def _fit(
     chance = 1 / inputs.shape[1]
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, (random, similar) = parameters[:-2], parameters[-2:]
-        p = softmax(inputs @ weights + offsets, axis=1)
-        joint = similar * confusions * p  # of each true class and the label
-        joint[:, 0] = (1 - random - similar) * p[:, 0]
-        likelihoods = joint.sum(1) + random * chance
-        slopes = np.einsum("mk,mke->me", joint - p * joint.sum(1, keepdims=True), inputs)
-        noise_slopes = chance - p[:, 0], (confusions * p).sum(1) - p[:, 0]
-        gradient = -(importance / likelihoods) @ np.column_stack([slopes, *noise_slopes])
+        weights, (random_share, confused_share) = parameters[:-2], parameters[-2:]
+        p = softmax(inputs @ weights + offsets, axis=1)  # P(true class)
+        joint = confused_share * confusions * p  # P(true class, label)
+        joint[:, 0] = (1 - random_share - confused_share) * p[:, 0]
+        likelihoods = joint.sum(1) + random_share * chance
+        # The likelihoods' derivatives by the weights, and by the two shares
+        d_weights = np.einsum("mk,mke->me", joint - p * joint.sum(1, keepdims=True), inputs)
+        d_shares = chance - p[:, 0], (confusions * p).sum(1) - p[:, 0]
+        gradient = -(importance / likelihoods) @ np.column_stack([d_weights, *d_shares])
         gradient[:-2] += 2 * _PRIOR_STRENGTH * (weights - prior)
         penalty = _PRIOR_STRENGTH * np.square(weights - prior).sum()
         return penalty - importance @ np.log(likelihoods), gradient
 
     # Among a few classes, a similar one cannot be told from a random one.
     max_confused = _MAX_CONFUSED if inputs.shape[1] > _RIVALS else 0
+    # Evidence has weights of at least 0. The last weight, of the class's size, has any sign.
     bounds = [*[(0, None)] * (len(prior) - 1), (None, None), _NOISE_BOUNDS, (0, max_confused)]
     fitted = minimize(loss, [*prior, 0.1, max_confused / 10], jac=True, bounds=bounds).x
     return fitted[:-2], float(fitted[-1])

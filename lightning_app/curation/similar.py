@@ -73,20 +73,20 @@ class SimilarImages:
             return
         self._burst_distance = _BURST_DISTANCE * median_distance(views)
         firsts = first_identical(views)
-        self._check(np.stack([firsts, self.groups], 1))
+        self._link(np.stack([firsts, self.groups], 1))
         rows = np.unique(firsts)
         # Many copies are each other's only neighbours. Then search again with one of each group.
         while len(rows) > 1:
             k = min(_NEIGHBOURS, len(rows) - 1)
             found, distances = nearest_neighbours([view.subset(rows) for view in views], k)
             neighbours, chosen = rows[found.numpy()], _worth_checking(distances.numpy())
-            self._check(np.stack([rows[chosen.nonzero()[0]], neighbours[chosen]], 1))
+            self._link(np.stack([rows[chosen.nonzero()[0]], neighbours[chosen]], 1))
             if not (self.groups[neighbours] == self.groups[rows, None]).all(1).any():
                 break
             rows = np.unique(self.groups[rows])
         if len(self.groups) <= _MAX_READ_WHOLE:
             pictures.read(range(len(self.groups)))
-        self._check(_symmetric_pairs(pictures))
+        self._link(_turned_pairs(pictures))
 
     def match(self, first: int, second: int) -> Match | None:
         """Return how two images that were read agree, or None if they are unrelated."""
@@ -99,7 +99,7 @@ class SimilarImages:
         rows, others = torch.tensor([first]), torch.tensor([[second]])
         return float(distances_between(self._views, rows, others))
 
-    def _check(self, candidates: np.ndarray) -> None:
+    def _link(self, candidates: np.ndarray) -> None:
         """Link the similar ones of some pairs of rows [P, 2], and all identical files."""
         candidates = np.unique(np.sort(candidates[candidates[:, 0] != candidates[:, 1]]), axis=0)
         self._pictures.read(np.unique(candidates).tolist())
@@ -170,8 +170,8 @@ def _matches(first: Tensor, second: Tensor, transform: Tensor, is_photo: bool) -
     ]
 
 
-def _symmetric_pairs(pictures: Pictures) -> np.ndarray:
-    """Pair each row that was read with the nearest by a summary that turning does not change.
+def _turned_pairs(pictures: Pictures) -> np.ndarray:
+    """Pair each row that was read with the nearest by a rotation-invariant descriptor.
 
     The models may not recognise a small or plain photo that lies on its side.
     """
@@ -180,6 +180,7 @@ def _symmetric_pairs(pictures: Pictures) -> np.ndarray:
     batches = np.array_split(rows, len(rows) // _BATCH_PAIRS + 1)
     thumbnails = (torch.from_numpy(pictures.thumbnails[batch]) / 255 for batch in batches)
     grids = torch.cat([resize(batch, (8, 8)) for batch in thumbnails])
+    # Sum each image's eight rotations and mirror images. One quarter of the sum has all of it.
     grids = grids + grids.flip(2)
     grids = grids + grids.flip(3)
     summaries = (grids + grids.mT)[..., :4, :4].flatten(1)

@@ -1,7 +1,8 @@
 """The catalogue: a run's categories, saved so that new images can be assigned to them later.
 
 The file is a NumPy archive. `header` is JSON with the format's version, the digests of the models
-and the categories' texts. The other arrays are the fields of `Space` and of `Classifier`.
+and the categories' texts. The other arrays are the fields of `Space` and of `Classifier`, two of
+them under the older names in `_NAMES_IN_FILE`.
 """
 
 import json
@@ -31,8 +32,8 @@ from lightning_app.vectors.rows import CHUNK_ROWS, UnitRows, in_chunks
 FILE = "catalogue.npz"
 _UNCORRECTED_FILE = "catalogue.uncorrected.npz"  # its name in a run that 0.1.0 corrected
 FORMAT_VERSION = 1
-_ARRAYS = ("centres", "names", "least_fit", "seen", "assignments", "scores", "outliers")
-_NAMES_IN_FILE = {it: it for it in _ARRAYS} | {"assignments": "homes"}
+_ARRAYS = ("centres", "names", "min_cosine", "seen", "assignments", "scores", "outliers")
+_NAMES_IN_FILE = {it: it for it in _ARRAYS} | {"min_cosine": "least_fit", "assignments": "homes"}
 _TEXTS = ("name", "synset", "definition", "confidence", "runners_up")
 
 
@@ -48,7 +49,7 @@ class Classifier:
     space: Space  # projects embeddings to R dimensions
     centres: Tensor  # [K, R], the categories' centres in that space
     names: Tensor  # [K, D + 1], the weights and biases that score an embedding against each name
-    least_fit: Tensor  # A new image whose cosine to its centre is below this scalar is an outlier.
+    min_cosine: Tensor  # A new image whose cosine to its centre is below this scalar is an outlier.
     seen: Tensor  # [N], the sorted hashes of the run's embeddings
     assignments: Tensor  # [N], those images' categories
     scores: Tensor  # [N]
@@ -66,7 +67,7 @@ class Classifier:
             vectors, priors = _name_vectors(problem.lexicon, run.labels)
             biases = priors - vectors @ (tuning.centring * problem.embeddings.mean)
             names = tuning.text * torch.cat([vectors, biases[:, None]], 1)
-        return cls._of(problem.views, run, space, names)
+        return cls._from_run(problem.views, run, space, names)
 
     def refit(self, images: EmbeddedImages, run: Run, space: Space | None = None) -> Self:
         """Return a classifier of other categories: those that `run` gives to `images`.
@@ -79,21 +80,21 @@ class Classifier:
         best = self._name_scores(means).argmax(1).tolist()
         own = {label.name: row for row, label in enumerate(self.categories)}
         rows = [own.get(label.name, row) for label, row in zip(run.labels, best, strict=True)]
-        classifier = self._of(images.views, run, space or self.space, self.names[rows])
+        classifier = self._from_run(images.views, run, space or self.space, self.names[rows])
         return replace(classifier, models=self.models)
 
     @classmethod
-    def _of(cls, views: Sequence[UnitRows], run: Run, space: Space, names: Tensor) -> Self:
+    def _from_run(cls, views: Sequence[UnitRows], run: Run, space: Space, names: Tensor) -> Self:
         """Build a classifier on the CPU, given the embeddings and the features of a run."""
         points, assignments = space(*views), torch.from_numpy(run.assignments).long()
         clusters = assignments.to(points.device)
         counted = counted_rows(views, clusters, run.typicality)
         points, clusters = points[counted], clusters[counted]
         sums = cluster_sums(points, clusters, len(run.labels))
-        least_fit = OUTLIER_RATIO * cosine_to_own_cluster(points, clusters, sums).median()
+        min_cosine = OUTLIER_RATIO * cosine_to_own_cluster(points, clusters, sums).median()
         seen, order = _hashes(views[0].raw.cpu()).sort(stable=True)
         scores, outliers = torch.from_numpy(run.scores.data).float(), torch.from_numpy(run.outliers)
-        fitted = F.normalize(sums).cpu(), names.cpu(), least_fit.cpu()
+        fitted = F.normalize(sums).cpu(), names.cpu(), min_cosine.cpu()
         space = Space(*(part.cpu() for part in space))
         results = assignments[order], scores[order], outliers[order]
         return cls({}, run.labels, space, *fitted, seen, *results)
@@ -115,7 +116,7 @@ class Classifier:
         assignments = self.assignments[positions].where(is_seen, assignments)
         scores = self.scores[positions].where(is_seen, scores)
         cosines = (points * self.centres[assignments]).sum(1)
-        outliers = self.outliers[positions].where(is_seen, cosines < self.least_fit)
+        outliers = self.outliers[positions].where(is_seen, cosines < self.min_cosine)
         sparse = one_hot(assignments.numpy(), scores.numpy(), len(self.categories))
         columns = self.categories, sparse, outliers.numpy(), cosines.numpy()
         return Run("discover", images.keys, images.pictures, *columns)
@@ -163,10 +164,11 @@ class Classifier:
 
 def _name_vectors(lexicon: Lexicon, categories: Sequence[Label]) -> tuple[Tensor, Tensor]:
     """Return the names' text embeddings [K, D] and priors [K]. A phrase has its subject's."""
+    # Of the prompts for one name, the one with the highest prior comes last, and is kept.
     rows = {lexicon.names[row]: row for row in lexicon.priors.argsort().tolist()}
     own = []
     for name in (category.name for category in categories):
-        while name not in rows:
+        while name not in rows:  # Remove the qualifier.
             name = name[:-1]
         own.append(rows[name])
     return lexicon.vectors[own], lexicon.priors[own]

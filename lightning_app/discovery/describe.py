@@ -86,11 +86,12 @@ def _confidence_and_runners_up(
         posterior = (torch.cat([own, scores[~is_own]]) / tuning.confidence_temperature).softmax(0)
         step = math.ceil(len(rows) / _MAX_IMAGES)
         images = namer.problem.embeddings[rows[::step]] - namer.offset
-        leads = namer.scores(images, listed).amax(1) - namer.scores(images, name[None])[:, 0]
-        coverage = ((tuning.coverage_margin - leads) / tuning.confidence_temperature).sigmoid()
-        certainty = 1.0 if is_mixed and lexicon.is_broad[name] else float(posterior[0])
+        # An image is described by the name unless a shortlisted one scores clearly higher.
+        margins = namer.scores(images, listed).amax(1) - namer.scores(images, name[None])[:, 0]
+        coverage = ((tuning.coverage_margin - margins) / tuning.confidence_temperature).sigmoid()
+        probability = 1.0 if is_mixed and lexicon.is_broad[name] else float(posterior[0])
         if is_mixed and "activity" in lexicon.candidates[name].topics:
-            certainty *= tuning.activity_confidence
-        confidence.append(certainty * coverage.mean())
+            probability *= tuning.activity_confidence
+        confidence.append(probability * coverage.mean())
         runners_up.append(listed[~is_own][:_MAX_RUNNERS_UP].tolist())
     return torch.stack(confidence).where(names >= namer.problem.known, 1), runners_up

@@ -51,10 +51,10 @@ def estimate_embeddings(
     count = round(_EMBEDDED_SHARE * len(sample))
     count = min(max(count, _MIN_EMBEDDED, _MIN_PER_CATEGORY * (options.k or 0)), len(sample))
     rows = sample[typical_rows(points[sample], problem.labels[sample], count)]
-    known = UnitRows(embed(rows.tolist()).to(points.device))[:]
-    estimates = UnitRows(regress(points, rows, known))
+    embedded = UnitRows(embed(rows.tolist()).to(points.device))[:]
+    estimates = UnitRows(regress(points, rows, embedded))
     pairs = zip(estimates.split(), nearest(points, points[rows]).split(CHUNK_ROWS), strict=True)
-    blended = [part.lerp(known[own], _NEAREST_WEIGHT).half() for part, own in pairs]
+    blended = [part.lerp(embedded[own], _NEAREST_WEIGHT).half() for part, own in pairs]
     return UnitRows(torch.cat(blended))
 
 
@@ -90,13 +90,13 @@ def regress(points: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
 
     Returns float16 [N, D]: the targets in their own rows, and kernel ridge regression elsewhere.
     """
-    known, mean = points[rows], targets.mean(0)
+    landmarks, mean = points[rows], targets.mean(0)
 
     def kernel(queries: Tensor) -> Tensor:
-        return (queries @ known.T - 1).exp()
+        return (queries @ landmarks.T - 1).exp()
 
     ridge = _RIDGE * torch.eye(len(rows), device=points.device)
-    weights = torch.linalg.solve(kernel(known) + ridge, targets - mean)
+    weights = torch.linalg.solve(kernel(landmarks) + ridge, targets - mean)
     parts = [torch.addmm(mean, kernel(part), weights).half() for part in points.split(CHUNK_ROWS)]
     return torch.cat(parts).index_copy_(0, rows, targets.half())
 

@@ -49,9 +49,10 @@ def keep_categories(
     depends on no other image.
     """
     found, earlier_names = _earlier_categories(found, images, memory, classifier, is_reused)
-    is_kept = np.array([normalise(name) in memory.kept for name in earlier_names])
+    is_kept = np.array([bool(it) and normalise(it) in memory.kept for it in earlier_names])
 
-    # A cluster that mostly went to the user's categories would remain as a small twin of them.
+    # If most of a cluster goes to the user's categories, the rest is moved too. Otherwise it would
+    # remain as a small category of the same subject.
     is_absorbed = np.bincount(found.assignments, is_kept) > found.sizes / 2
     usual_cluster = most_common_by(earlier_names, found.assignments.tolist())
     kept_names = compress(earlier_names, is_kept)
@@ -63,15 +64,15 @@ def keep_categories(
         if decision and decision.verdict != "shown":
             continue  # The decision moves it, and its undo must give the method's result back.
         cluster = found.assignments[row]
-        if is_kept[row] or not name:
-            names[row] = normalise(name) or names[row]
-        elif is_absorbed[cluster] and not is_reused:
+        if is_kept[row]:
+            names[row] = normalise(name)
+        elif name and is_absorbed[cluster] and not is_reused:
             if is_absorbed[usual_cluster[name]]:  # The method merged its category with the user's.
                 names[row] = normalise(name)
                 labels[names[row]] = labels.get(names[row]) or category_named(name)
-            elif decision:
+            elif decision:  # The user saw it in another category, so it follows that one's images.
                 names[row] = normalise(found.labels[usual_cluster[name]].name)
-            else:
+            else:  # A new image follows the rest of its cluster.
                 names[row] = normalise(usual_kept_name[cluster])
     columns = {name: column for column, name in enumerate(labels)}
     assignments = np.array([columns[name] for name in names])

@@ -59,8 +59,8 @@ class Namer:
         is_entry = [[self.lexicon.candidates[it].zipf > 0 for it in row] for row in names.tolist()]
         scores += self.tuning.small_category * scores.new_tensor(is_entry) / sizes[:, None]
         close = scores >= scores.amax(1, keepdim=True) - self.tuning.name_temperature
-        close[: self.problem.known] = False
-        close &= close.sum(1, keepdim=True) > 1
+        close[: self.problem.known] = False  # Labelled clusters keep their labels.
+        close &= close.sum(1, keepdim=True) > 1  # A clear winner needs no reranking.
         order = sizes.argsort(descending=True, stable=True)
         close[order[close[order].sum(1).cumsum(0) > _MAX_RERANKED]] = False
         if self.tuning.rerank and close.any():

@@ -44,7 +44,7 @@ def best_cut(hierarchy: Hierarchy, points: Tensor, scores: Tensor, tuning: Tunin
         k = found
 
 
-def merge_namesakes(
+def merge_same_names(
     points: Tensor, scores: Tensor, clusters: Tensor, known: int, tuning: Tuning, always: Tensor
 ) -> Tensor:
     """Merge clusters of the same best name, for as long as that improves the objective.
@@ -79,8 +79,8 @@ def merge_namesakes(
 def split_dissimilar(points: Tensor, clusters: Tensor, labels: Tensor, tuning: Tuning) -> Tensor:
     """Split dissimilar unlabelled images out of labelled clusters.
 
-    The objective cannot tell, since a label may be any word. They become a new cluster if their
-    mean similarity to the labelled images is below a share, `dissimilar`, of that to each other.
+    Name scores cannot find them, since a label may be any word. They become a new cluster if their
+    mean similarity to the labelled images is below `tuning.dissimilar` times that to each other.
     """
     k, unlabelled = int(clusters.max()) + 1, labels == UNLABELLED
     labelled_mean = cluster_means(points[~unlabelled], clusters[~unlabelled], k)
@@ -92,10 +92,11 @@ def split_dissimilar(points: Tensor, clusters: Tensor, labels: Tensor, tuning: T
     return clusters.where(~split, clusters + k).unique(return_inverse=True)[1]
 
 
-def only_name(scores: Tensor, names: Tensor, clusters: Tensor, tuning: Tuning) -> int | None:
-    """Return one of `names` [C] for all, if the clusters' own gain less than a category costs.
+def shared_name(scores: Tensor, names: Tensor, clusters: Tensor, tuning: Tuning) -> int | None:
+    """Return the one of `names` [C] that describes the whole collection, or None.
 
-    The space is fitted to each collection, so it shows clusters even in the photos of one subject.
+    It does if giving each cluster its own name gains less than the cost of one category. The space
+    is fitted to each collection, so it shows clusters even in the photos of one subject.
     """
     sums = cluster_sums(scores, clusters)
     shared, best = sums.sum(0).max(0)
@@ -112,7 +113,8 @@ def _best_merges(hierarchy: Hierarchy, singles: np.ndarray, values: np.ndarray) 
     for step, ((kept, other), value) in enumerate(zip(merges, values.tolist(), strict=True)):
         is_made.append(step < hierarchy.forced or value >= best[kept] + best[other])
         best[kept] = value if is_made[-1] else best[kept] + best[other]
-    is_whole = [False] * len(best)  # A merge also needs all the merges below it.
+    # From the root down, a merge that is made also makes all the merges below it.
+    is_whole = [False] * len(best)
     for step, (kept, other) in reversed(list(enumerate(merges))):
         is_made[step] = is_whole[kept] = is_whole[other] = is_made[step] or is_whole[kept]
     return is_made

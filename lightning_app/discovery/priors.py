@@ -51,8 +51,9 @@ def fit_priors(problem: Problem, tuning: Tuning, seed: int) -> None:
     if problem.known:
         rows = ~problem.unlabelled
         means = cluster_means(problem.embeddings[rows], problem.labels[rows])
-        leads = _leads_over_labels(lexicon.vectors, means - offset)
-        priors -= tuning.rival * (leads + tuning.label_margin).clamp(min=0)
+        # Penalise names that fit a labelled class, so that its other images keep the label.
+        margins = _margins_over_labels(lexicon.vectors, means - offset)
+        priors -= tuning.rival * (margins + tuning.label_margin).clamp(min=0)
 
 
 def _adapt_to_collection(lexicon: Lexicon, groups: Tensor, tuning: Tuning) -> None:
@@ -104,7 +105,7 @@ def _encode_likely_names(drafts: DraftedTexts, known: int, means: Tensor) -> Non
         pass
 
 
-def _leads_over_labels(vectors: Tensor, means: Tensor) -> Tensor:
-    """Return each name's greatest lead [V] over the label of a class, given their means [L, D]."""
+def _margins_over_labels(vectors: Tensor, means: Tensor) -> Tensor:
+    """Return the most [V] by which each name outscores a label on its class's mean, of [L, D]."""
     own = (means * vectors[: len(means)]).sum(1)
     return torch.cat([(part @ means.T - own).amax(1) for part in in_chunks(vectors, means)])

@@ -52,6 +52,7 @@ def move_to_nearest(
         current_scores[rows] = probabilities.gather(1, current)[:, 0]
         scores[rows], nearest[rows] = probabilities.max(1)
     stays = (labels != UNLABELLED) | (sizes[clusters] <= 2) | (nearest == clusters)
-    stays |= (clusters[stays].bincount(minlength=len(sizes)) == 0)[clusters]
+    would_be_empty = clusters[stays].bincount(minlength=len(sizes)) == 0
+    stays |= would_be_empty[clusters]
     scores = torch.where(stays, current_scores, scores).where(labels == UNLABELLED, 1)
     return torch.where(stays, clusters, nearest), scores

@@ -39,11 +39,11 @@ def choose_senses(
     vectors = lexicon.encode(texts).to(means).unflatten(0, (-1, 2)).mean(1)
     if lexicon.known:
         words = [prompt(word.tag.name) for word in entry_level.entry_words().values()]
-        floors = (means @ lexicon.encode(words).to(means).T).amax(1) - tuning.label_margin
+        thresholds = (means @ lexicon.encode(words).to(means).T).amax(1) - tuning.label_margin
     for row, part in zip(rows, vectors.split([len(options[row]) for row in rows]), strict=True):
         priors = tuning.usual_sense * means.new_tensor(list(options[row].values()))
         score, best = (part @ means[row] + priors).max(0)
-        fits = names[row] >= lexicon.known or score >= floors[row]
+        fits = names[row] >= lexicon.known or score >= thresholds[row]
         senses[row] = list(options[row])[best] if fits else None
     return senses
 

@@ -40,11 +40,11 @@ def find_originals(views: Sequence[UnitRows], labels: Tensor) -> Tensor:
     points = _points(views, generator)
     originals = torch.arange(len(labels), device=labels.device)
     median = median_distance(views)
-    # Merge identical images first, or they would be each other's only neighbours in the second
-    # pass.
+    # A first pass merges identical images, which would be each other's only neighbours.
     for burst, max_distance in [(0, 0), (_BURST_DISTANCE * median, _MAX_COPY_DISTANCE * median)]:
         leaders = torch.arange(len(labels), device=labels.device)
         for block in _blocks(points, originals.unique(), generator):
+            # Labelled images come first, so that they become the leaders.
             block = block[(labels[block] == UNLABELLED).argsort(stable=True)]
             unit = F.normalize(points[block].float())
             linked = _are_copies(1 - unit @ unit.T, max(burst, _IDENTICAL_DISTANCE), max_distance)
@@ -74,14 +74,13 @@ def first_identical(views: Sequence[UnitRows]) -> np.ndarray:
 
 def _points(views: Sequence[UnitRows], generator: torch.Generator) -> Tensor:
     """Join the models' embeddings into unit vectors [N, R], shorter ones in a large collection."""
-    chunks = zip(*(view.split() for view in views), strict=True)
-    parts = (torch.cat(chunk, 1) for chunk in chunks)
     if len(views[0]) <= _MAX_BLOCK_SIZE:
-        return F.normalize(torch.cat(list(parts)))
+        return F.normalize(torch.cat([view[:] for view in views], 1))
     width = sum(view.raw.shape[1] for view in views)
     projection = torch.randn(width, _PROJECTION_WIDTH, generator=generator)
-    projection = projection.to(views[0].mean)
-    return torch.cat([F.normalize(part @ projection).half() for part in parts])
+    projection = projection.to(views[0].raw.device)
+    chunks = zip(*(view.split() for view in views), strict=True)
+    return torch.cat([F.normalize(torch.cat(chunk, 1) @ projection).half() for chunk in chunks])
 
 
 def _blocks(points: Tensor, rows: Tensor, generator: torch.Generator) -> list[Tensor]:

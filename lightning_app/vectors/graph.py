@@ -73,9 +73,10 @@ def _kernel_features(points: Tensor, sample: Tensor) -> Tensor:
     def kernel(chunk: Tensor) -> Tensor:
         return (_KERNEL_SHARPNESS * (chunk @ landmarks.T - 1)).exp()
 
-    values, vectors = (it[..., -_DIMENSIONS:] for it in torch.linalg.eigh(kernel(landmarks)))
-    projection = vectors * values.clamp(min=1e-3).rsqrt()
+    gram = kernel(landmarks)
+    eigenvalues, eigenvectors = (it[..., -_DIMENSIONS:] for it in torch.linalg.eigh(gram))
+    projection = eigenvectors * eigenvalues.clamp(min=1e-3).rsqrt()
     # Divide by n + 1, or centring a single image would give a zero vector.
-    mean = (kernel(landmarks) @ projection).sum(0) / (len(sample) + 1)
+    mean = (gram @ projection).sum(0) / (len(sample) + 1)
     chunks = (kernel(chunk) @ projection - mean for chunk in points.split(CHUNK_ROWS))
     return torch.cat([F.normalize(chunk).half() for chunk in chunks])

@@ -26,7 +26,7 @@ class Clustering(NamedTuple):
 
 def nearest(points: Tensor, centres: Tensor) -> Tensor:
     """Return the index [N] of the nearest of `centres` [K, D] to each of `points` [N, D]."""
-    offsets = centres.square().sum(1)
+    offsets = centres.square().sum(1)  # |x − c|² is |c|² − 2 x·c, plus a constant for each x.
     chunks = points.split(CHUNK_ROWS)
     distances = (torch.addmm(offsets, chunk, centres.T, alpha=-2) for chunk in chunks)
     return torch.cat([part.argmin(1) for part in distances])
@@ -42,11 +42,11 @@ def cluster_sums(values: Tensor | UnitRows, assignments: Tensor, k: int = 0) -> 
 
     The sums use float64, so that the order of a GPU's atomic additions does not affect the result.
     """
-    like, k = values[:0], k or int(assignments.max()) + 1
-    sums = like.new_zeros(k, like.shape[1], dtype=torch.float64)
+    empty, k = values[:0], k or int(assignments.max()) + 1
+    sums = torch.zeros(k, empty.shape[1], dtype=torch.float64, device=empty.device)
     for rows, clusters in zip(values.split(CHUNK_ROWS), assignments.split(CHUNK_ROWS), strict=True):
         sums.index_add_(0, clusters, rows.double())
-    return sums.to(like.dtype)
+    return sums.to(empty.dtype)
 
 
 def cluster_means(values: Tensor | UnitRows, assignments: Tensor, k: int = 0) -> Tensor:
@@ -89,8 +89,9 @@ def lloyd(points: Tensor, centres: Tensor, labels: Tensor, assign: Assign = near
         centres = torch.where(sizes[:, None] > 0, cluster_means(points, assignments, k), centres)
         if assignments.equal(previous):
             break
-    total = torch.linalg.vector_norm(points, dim=1).double().square().sum()
-    inertia = total - (sizes * centres.double().square().sum(1)).sum()
+    squared_norms = torch.linalg.vector_norm(points, dim=1).double().square()
+    # In a cluster of n points with the mean c, Σ |x − c|² = Σ |x|² − n |c|².
+    inertia = squared_norms.sum() - (sizes * centres.double().square().sum(1)).sum()
     return Clustering(assignments, centres, float(inertia))
 
 

@@ -10,7 +10,12 @@ from tqdm import tqdm
 from lightning_app.discovery.hierarchy import Hierarchy
 from lightning_app.discovery.method import Method
 from lightning_app.discovery.naming import Namer
-from lightning_app.discovery.objective import best_cut, merge_namesakes, only_name, split_dissimilar
+from lightning_app.discovery.objective import (
+    best_cut,
+    merge_same_names,
+    shared_name,
+    split_dissimilar,
+)
 from lightning_app.discovery.options import Options
 from lightning_app.discovery.problem import Discovery, Problem
 from lightning_app.discovery.refine import move_to_nearest
@@ -68,7 +73,7 @@ def _initial_clusters(namer: Namer, options: Options) -> tuple[Tensor, Tensor, T
     hierarchy = Hierarchy(smooth(points, tuning), sample.labels)
 
     def has_one_subject(clusters: Tensor) -> bool:
-        name = only_name(scores, names, clusters, tuning)
+        name = shared_name(scores, names, clusters, tuning)
         return name is not None and _QUALITIES.isdisjoint(lexicon.candidates[name].topics)
 
     def split_and_merge(clusters: Tensor) -> Tensor:
@@ -77,7 +82,7 @@ def _initial_clusters(namer: Namer, options: Options) -> tuple[Tensor, Tensor, T
         if not (problem.known or lexicon.is_short) and has_one_subject(clusters):
             return torch.zeros_like(clusters)
         always = lexicon.is_broad[names]
-        return merge_namesakes(points, scores, clusters, problem.known, tuning, always)
+        return merge_same_names(points, scores, clusters, problem.known, tuning, always)
 
     def cut(k: float) -> Tensor:
         clusters = hierarchy.cut(min(max(round(k), problem.known, 1), sample.most_categories))

@@ -33,9 +33,10 @@ class SizeBounds:
                 f"images: set min_size to at most {n // k}, and max_size to at least {-(-n // k)}."
             )
         cost = torch.cdist(points, centres).square()
-        sizes = cost.argmin(1).bincount(minlength=k)
+        nearest = cost.argmin(1)
+        sizes = nearest.bincount(minlength=k)
         if self.min_size <= sizes.min() and sizes.max() <= max_size:
-            return cost.argmin(1)
+            return nearest
         solve = min_cost_flow if n * k <= MAX_EXACT_PAIRS else sinkhorn
         return solve(cost, self.min_size, max_size)
 
