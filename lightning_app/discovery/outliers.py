@@ -46,12 +46,11 @@ def typicality_and_outliers(
         real = (~blank).nonzero()[:, 0]
         typicality[real] = _typicality([view.subset(real) for view in views], clusters[real])
         typicality[blank] = _BLANK_TYPICALITY
-    outliers = (typicality < OUTLIER_RATIO * typicality[~blank].median())[groups]
+    outliers = (blank | (typicality < _threshold(typicality[~blank])))[groups]
     has_single_images = clusters.bincount((groups.bincount() == 1).float()) > 0
     if (is_all_copies := (~has_single_images[clusters] & ~blank)[groups]).any():
         with_copies = _typicality(problem.views, clusters[groups])
-        is_atypical = with_copies < OUTLIER_RATIO * with_copies.median()
-        outliers = is_atypical.where(is_all_copies, outliers)
+        outliers = (with_copies < _threshold(with_copies)).where(is_all_copies, outliers)
     return typicality[groups], outliers & problem.unlabelled
 
 
@@ -65,6 +64,15 @@ def counted_rows(
     is_real = torch.from_numpy(typicality > _BLANK_TYPICALITY).to(rows.device)
     has_real = clusters.bincount(is_real.float()) > 0
     return rows[is_real[rows] | ~has_real[clusters[rows]]]
+
+
+def _threshold(typicality: Tensor) -> float:
+    """Return the typicality below which an image is an outlier.
+
+    A negative median means that the categories' images are unrelated, so none of them stands out.
+    """
+    median = float(typicality.median())
+    return OUTLIER_RATIO * median if median >= 0 else -torch.inf
 
 
 def _distinct(views: Sequence[UnitRows], clusters: Tensor) -> tuple[Tensor, Tensor]:
@@ -105,9 +113,11 @@ def _typicality(views: Sequence[UnitRows], clusters: Tensor) -> Tensor:
 
 def _similarity_to_own(embeddings: UnitRows, clusters: Tensor) -> Tensor:
     """Return each image's cosine [N] to the rest of its cluster, in centred embeddings."""
+    # The mean of an only cluster is all that its images share, so it is not subtracted.
+    mean = embeddings.mean if len(clusters.unique()) > 1 else 0
 
     def chunks() -> Iterator[tuple[Tensor, Tensor]]:
-        centred = (F.normalize(chunk - embeddings.mean) for chunk in embeddings.split())
+        centred = (F.normalize(chunk - mean) for chunk in embeddings.split())
         return zip(centred, clusters.split(CHUNK_ROWS), strict=True)
 
     k = int(clusters.max()) + 1

@@ -85,6 +85,19 @@ def test_many_copies_of_a_stray_are_outliers_and_the_rest_of_its_category_is_not
     assert outliers_of(grown, clusters) == list(range(90, 141))
 
 
+@pytest.mark.parametrize("size", [5, 20, 300])
+def test_in_an_only_category_only_a_stray_is_an_outlier(size):
+    problem, truth = synthetic_problem([size])
+    assert outliers_of(problem, truth) == []
+    problem, truth = synthetic_problem([size, 1])
+    assert outliers_of(problem, torch.zeros_like(truth)) == [size]
+
+
+def test_among_unrelated_images_none_is_an_outlier():
+    problem, truth = synthetic_problem([1] * 8)
+    assert outliers_of(problem, truth % 2) == []
+
+
 @pytest.mark.parametrize("category", [0, 6])
 def test_different_blank_frames_are_outliers_in_any_category(category, picture):
     problem, truth = synthetic_problem([15] * 6 + [50])
