@@ -23,6 +23,7 @@ from lightning_app.discovery.collection import EmbeddedImages
 from lightning_app.discovery.sampling import Reservoir
 from lightning_app.embedding.stage import Batch
 from lightning_app.errors import InputError
+from lightning_app.jobs.discover import DiscoveryJob
 from lightning_app.outputs.report.html import read_page
 from lightning_app.results.labels import Label
 from lightning_app.strings import Strings
@@ -101,6 +102,26 @@ def test_every_image_is_assigned_and_counted(imagetaxa, photos, tiny, monkeypatc
     assert dict(zip(in_python.images.key, in_python.images.name, strict=True)) == found
     scores = [float(row["score"]) for row in table("run/images.csv")]
     np.testing.assert_allclose(in_python.images.score, scores, atol=1e-4)
+
+
+@pytest.mark.parametrize("damaged", ["*/1.png", "*/*.png"])
+def test_files_that_are_damaged_between_the_passes_change_no_other_result(
+    imagetaxa, photos, tiny, monkeypatch, damaged
+):
+    imagetaxa("discover", photos, *SAMPLED, "--out=before", *tiny)
+    paths, fit = list(photos.glob(damaged)), DiscoveryJob._fit
+
+    def fit_and_damage(job, images):
+        fit(job, images)
+        for path in paths:
+            path.write_bytes(b"")
+
+    monkeypatch.setattr(DiscoveryJob, "_fit", fit_and_damage)
+    imagetaxa("discover", photos, *SAMPLED, "--out=after", *tiny)
+    sampled = set(read_page(Path("before"))["keys"])
+    lost = {path.relative_to(photos).as_posix() for path in paths} - sampled
+    assert names("after") == {key: it for key, it in names("before").items() if key not in lost}
+    assert {row["key"] for row in table("after/skipped.csv")} == {"red/bad.jpg", *lost}
 
 
 def test_labels_hold_even_on_identical_images_and_are_not_scored(imagetaxa, photos, tiny):
