@@ -169,7 +169,7 @@ def build_problem(
         vectors = encoder(texts) if is_users else embed_texts(encoder, texts)
     if aspect == "place":
         vectors = _without_subjects(vectors, embed_texts(encoder, [*map(prompt, USUAL_SUBJECTS)]))
-    classes = [class_of[normalise(label)] if label else UNLABELLED for label in labels]
+    classes = [class_of.get(normalise(label or ""), UNLABELLED) for label in labels]
     device = encoder.device if encoder.device.type == "cuda" else "cpu"  # MPS has no float64.
     encode, sensitive = partial(embed_texts, encoder), sensitive or is_users
     lexicon = Lexicon(

@@ -16,7 +16,7 @@ from lightning_app.discovery.objective import best_cut, category_cost
 from lightning_app.discovery.options import Options, PaperOptions
 from lightning_app.discovery.paper.contrastive import contrastive_loss, gcd_losses
 from lightning_app.discovery.paper.estimate import estimate_k
-from lightning_app.discovery.problem import Lexicon
+from lightning_app.discovery.problem import Lexicon, build_problem
 from lightning_app.discovery.senses import choose_senses
 from lightning_app.discovery.tuning import Tuning
 from lightning_app.taxonomy.words.vocabulary import Candidate
@@ -122,6 +122,17 @@ def test_tiny_and_identical_collections_get_an_answer(method, noise, sizes):
         found = solve(problem, find_method(method), Options(None, "normal", 0))
         described = describe(problem, found, images_of(problem), Tuning()).labels
         assert all(0 <= category.confidence <= 1 for category in described)
+
+
+def test_a_label_without_a_word_is_no_label():
+    def encoder(texts):
+        return torch.eye(len(texts), 2)
+
+    encoder.device = torch.device("cpu")
+    images = numbered_images(torch.ones(4, 2), torch.ones(4, 2))
+    problem = build_problem(images, ["-", "oak", "_", None], [Candidate("elm")], encoder)
+    assert problem.labels.tolist() == [UNLABELLED, 0, UNLABELLED, UNLABELLED]
+    assert problem.lexicon.names == ["oak", "elm"]
 
 
 def images_of(problem):
