@@ -84,7 +84,10 @@ def solve(problem: Problem, method: Method, options: Options) -> Discovery:
                 f"{known:,} labelled classes and {unlabelled:,} unlabelled images cannot make "
                 f"{k:,} categories: choose a k from {known:,} to {problem.most_categories:,}."
             )
-    return method.discover(problem, options)
+    found = method.discover(problem, options)
+    # A user's method may return its result on the CPU, although the problem is on a GPU.
+    names, assignments = found.names.to(problem.labels), found.assignments.to(problem.labels)
+    return found._replace(names=names, assignments=assignments)
 
 
 def require_names(names: int, k: int) -> None:

@@ -7,7 +7,9 @@ import pytest
 import torch
 
 from imagetaxa import InputError, discover
-from imagetaxa.methods import Discovery, Method
+from imagetaxa.methods import Discovery, Method, Options
+from lightning_app.discovery.method import solve
+from tests.support.problems import DEVICES, synthetic_problem
 
 NAMES = ["oak", "elm", "ash"]
 
@@ -45,6 +47,13 @@ def test_the_command_runs_and_scores_it_by_its_class_path(imagetaxa, models):
 def test_the_api_takes_an_instance(models):
     found = discover("photos", method=InTurn(), k=3, vocabulary=NAMES, **models)
     assert found.images["name"].tolist() == [*NAMES, "oak"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_its_result_is_moved_to_the_device_of_the_problem(device):
+    problem, _ = synthetic_problem([2, 2], device=device)
+    found = solve(problem, InTurn(), Options(2))
+    assert found.names.device == found.assignments.device == problem.labels.device
 
 
 @pytest.mark.parametrize(
