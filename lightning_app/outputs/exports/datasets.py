@@ -42,7 +42,7 @@ def write_fiftyone(data: DataSet, source: Source, out: Path) -> Skipped:
         for key, suffix, content in exported_images(data, source, skipped, link_in=folder):
             split, stem = data.splits.get(key, ""), names.claim(PurePosixPath(key).stem)
             _link_or_write(content, folder / split / "data" / f"{stem}{suffix}")
-            own = [_classification(key, label) for label in data.labels[key]]
+            own = [_classification(data, key, label) for label in data.labels[key]]
             labels[split][stem] = own if data.multi_label else own[0]
         for split, by_stem in labels.items():
             document = json.dumps({"classes": data.classes(), "labels": by_stem})
@@ -59,7 +59,7 @@ def write_image_folder(data: DataSet, source: Source, out: Path) -> Skipped:
     if not specific:
         raise InputError("No image has a tag, so there is no class: tag with a lower threshold.")
     classes, stems, entries = _UniqueNames(), _UniqueNames(), []
-    names = sorted({label.name for labels in specific.values() for label in labels})
+    names = sorted({data.class_names[it.path] for labels in specific.values() for it in labels})
     folders = {name: classes.claim(name) for name in ["index.csv", "skipped.csv", *names]}
     with staged_export(out, data.left_out) as (folder, skipped):
         skipped += [(key, "it has no tag") for key in data.labels if key not in specific]
@@ -67,9 +67,10 @@ def write_image_folder(data: DataSet, source: Source, out: Path) -> Skipped:
         for key, suffix, content in exported_images(tagged, source, skipped, link_in=folder):
             file_name = stems.claim(PurePosixPath(key).stem) + suffix
             for label in specific[key]:
-                file = PurePosixPath(data.splits.get(key, ""), folders[label.name], file_name)
+                name = data.class_names[label.path]
+                file = PurePosixPath(data.splits.get(key, ""), folders[name], file_name)
                 _link_or_write(content, folder / file)
-                entries.append(_IndexRow(str(file), key, label.name, label.score))
+                entries.append(_IndexRow(str(file), key, name, label.score))
         if data.splits:
             entries = _keep_shared_classes(folder, entries, data.splits, skipped)
         write_csv(folder / "index.csv", _IndexRow._fields, sorted(entries))
@@ -106,9 +107,9 @@ def _link_or_write(content: Path | bytes, path: Path) -> None:
         path.write_bytes(content)
 
 
-def _classification(key: str, label: Scored) -> dict[str, object]:
+def _classification(data: DataSet, key: str, label: Scored) -> dict[str, object]:
     attributes = {"path": label.path, "key": as_utf8(key)}
-    return {"label": label.name, "confidence": label.score, "attributes": attributes}
+    return {"label": data.class_names[label.path], "confidence": label.score, "attributes": attributes}
 
 
 class _UniqueNames:

@@ -32,7 +32,7 @@ def write_parquet(data: DataSet, source: Source, out: Path) -> Skipped:
         }
         for key, suffix, content in exported_images(data, source, skipped):
             image = {"bytes": content, "path": as_utf8(PurePosixPath(key).stem + suffix)}
-            labels = [indices[label.name] for label in data.labels[key]]
+            labels = [indices[data.class_names[label.path]] for label in data.labels[key]]
             scores = [label.score for label in data.labels[key]]
             values = (labels, scores) if data.multi_label else (labels[0], scores[0])
             row = dict(zip(schema.names, (image, *values, as_utf8(key)), strict=True))

@@ -1,9 +1,11 @@
 """What the export formats share: the data set, the atomic output folder, and the images."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from tqdm import tqdm
@@ -18,6 +20,7 @@ from lightning_app.errors import InputError
 from lightning_app.files import EXPORT_MARKER, hidden_folder
 from lightning_app.outputs.locating import GONE
 from lightning_app.outputs.tables import write_skipped
+from lightning_app.results.decisions import TagPath
 from lightning_app.results.run import Scored, Skipped
 
 FORMAT_VERSION = 1
@@ -33,8 +36,15 @@ class DataSet:
     left_out: Sequence[tuple[str, str]] = ()  # the key of each other image, and the reason
     keep_metadata: bool = False  # whether copies of the images keep their private metadata
 
+    @cached_property
+    def class_names(self) -> dict[TagPath, str]:
+        """Each label's name by its path. Tags that share a name get their paths: `dog > Max`."""
+        paths = {label.path for labels in self.labels.values() for label in labels}
+        counts = Counter(path[-1] for path in paths)
+        return {path: path[-1] if counts[path[-1]] == 1 else " > ".join(path) for path in paths}
+
     def classes(self) -> list[str]:
-        return sorted({label.name for labels in self.labels.values() for label in labels})
+        return sorted(set(self.class_names.values()))
 
 
 def check_new_folder(out: Path) -> None:

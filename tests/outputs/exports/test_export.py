@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from torchvision.datasets import ImageFolder
 
@@ -120,3 +121,20 @@ def test_bad_input_gives_an_error_and_changes_no_files(imagetaxa, photos, pictur
     Path("run/images.csv").write_text("key;name;score\na/IMG.png;dog;high\n")
     with pytest.raises(SystemExit, match="line 2: 'high' is not a score"):
         imagetaxa("export", "run", "--format=xmp")
+
+
+def test_two_tags_of_one_name_are_two_classes(imagetaxa, photos):
+    dog, cat = [["dog"], ["dog", "Max"]], [["cat"], ["cat", "Max"]]
+    make_run("photos", tags={"a/IMG.png": dog, "b/IMG.png": dog + cat})
+    for format in ("imagefolder", "parquet", "fiftyone"):
+        imagetaxa("export", "run", f"--format={format}", f"--out={format}")
+    data = ImageFolder("imagefolder")
+    assert data.classes == ["cat _ Max", "dog _ Max"] and data.targets == [0, 1, 1]
+    assert {row["name"] for row in read_table("imagefolder/index.csv")} == {
+        "cat > Max",
+        "dog > Max",
+    }
+    classes = ["cat", "cat > Max", "dog", "dog > Max"]
+    assert json.loads(Path("fiftyone/labels.json").read_text())["classes"] == classes
+    labels = pq.read_table("parquet/data")["labels"].to_pylist()
+    assert list(map(sorted, labels)) == [[2, 3], [0, 1, 2, 3]]
