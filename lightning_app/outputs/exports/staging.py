@@ -48,27 +48,29 @@ class DataSet:
 
 
 def check_new_folder(out: Path) -> None:
-    """Raise `InputError` unless `out` does not exist, or is an empty folder."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    """Raise `InputError` unless `out` is new, or holds at most a killed export's leftovers."""
+    if out.exists() and (not out.is_dir() or set(out.iterdir()) - set(out.glob(".partial-*"))):
         raise InputError(f"{out} is not an empty folder: name a new one, or delete it first.")
 
 
 @contextmanager
 def staged_export(out: Path, left_out: Iterable[tuple[str, str]]) -> Iterator[tuple[Path, Skipped]]:
-    """Yield a temporary folder and a list for skipped.csv, then rename the folder to `out`.
+    """Yield a temporary folder and a list for skipped.csv, then move the files to `out`.
 
     Every format returns that list: the key of each image that was not exported, and the reason.
     """
     check_new_folder(out := out.resolve())
-    with hidden_folder(out.parent) as stage:
+    with hidden_folder(out if out.exists() else out.parent) as stage:
         folder, skipped = stage / "export", list(left_out)
         folder.mkdir()
         (folder / EXPORT_MARKER).write_text(json.dumps({"version": FORMAT_VERSION}))
         yield folder, skipped
         write_skipped(folder, skipped)
-        if out.exists():
-            out.rmdir()
-        folder.rename(out)
+        if out.exists():  # Keep it: it may be private, a mount point or the working folder.
+            for path in sorted(folder.iterdir()):
+                path.rename(out / path.name)
+        else:
+            folder.rename(out)
 
 
 def exported_images(

@@ -70,8 +70,20 @@ def test_tagged_shards_are_written_out_under_their_most_specific_tags(imagetaxa,
     assert "Exported 2 images (1 skipped)" in capsys.readouterr().out
 
 
-def test_an_export_removes_the_leftovers_of_a_killed_export(imagetaxa, photos):
+def test_an_empty_folder_is_filled_and_not_replaced(imagetaxa, photos, monkeypatch):
+    make_run(str(photos), NAMES)
+    Path("private").mkdir(0o700)
+    monkeypatch.chdir("private")
+    imagetaxa("export", "../run", "--format=fiftyone", "--out=.")
+    assert len(json.loads(Path("labels.json").read_text())["labels"]) == len(NAMES)
+    assert Path("../private").stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_an_export_removes_the_leftovers_of_a_killed_export(imagetaxa, photos, exists):
     make_run("photos", NAMES)
+    if exists:
+        Path("sets/one").mkdir(parents=True)
     kill = "staging.write_skipped = lambda *_: os._exit(9)"
     script = (
         f"import os, cli; from lightning_app.outputs.exports import staging; {kill}; cli.main()"
@@ -82,6 +94,7 @@ def test_an_export_removes_the_leftovers_of_a_killed_export(imagetaxa, photos):
     assert len(list(Path("sets").iterdir())) == 1
     imagetaxa(*export)
     assert [path.name for path in Path("sets").iterdir()] == ["one"]
+    assert not list(Path("sets").rglob(".partial-*"))
 
 
 def test_moved_and_missing_images(imagetaxa, photos):
