@@ -52,8 +52,11 @@ def write_keywords(run: Run, source: Source, dry_run: bool) -> list[Outcome]:
             [_keyword_decision(it, labels) for it in run.decisions.get(key, ())],
         )
         for key, labels in run.by_key().items()
+        if key in files
     )
-    return sidecars.write_sidecars("tag" if run.command == "tag" else "discover", images, dry_run)
+    done = sidecars.write_sidecars("tag" if run.command == "tag" else "discover", images, dry_run)
+    in_memory = (key for key in run.keys if key not in files)
+    return done + [Outcome(Path(key), "failed", "it is not a file") for key in in_memory]
 
 
 def write_saved_keywords(run: Run, source: Source, dry_run: bool) -> list[Outcome]:

@@ -6,6 +6,7 @@ from itertools import count
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 from imagetaxa import InputError, discover, tag
 
@@ -135,6 +136,14 @@ def test_a_file_name_that_is_not_utf8_survives_edits(tmp_path, picture, tiny_sig
     tagged = tag(paths, tree=["dog"], threshold=0, vision_language=tiny_siglip)
     tagged.tags = tagged.tags.head(1)
     assert tagged.to_parquet(tmp_path / "set")["key"].tolist() == [str(paths[1])]
+
+
+def test_sidecars_of_a_list_of_files_and_images_in_memory(tmp_path, picture, tiny_siglip):
+    (path := tmp_path / "a.png").write_bytes(picture("red"))
+    images = [path, Image.new("RGB", (32, 32), "blue")]
+    outcomes = tag(images, tree=["dog"], threshold=0, vision_language=tiny_siglip).to_xmp()
+    assert outcomes["action"].tolist() == ["created", "failed"]
+    assert outcomes["detail"].tolist() == ["+dog", "it is not a file"]
 
 
 def test_names_swapped_in_both_frames_are_swapped_once(found, export):
