@@ -314,9 +314,15 @@ def _as_listed(run: Run, table: Run) -> Run:
     """Return a run without the images that an edited table lacks, and with its other values."""
     rows = {key: row for row, key in enumerate(table.keys)}
     run = run.subset(np.flatnonzero([key in rows for key in run.keys]))
-    if table.outliers is None:
-        return run
     listed = table.subset(np.array([rows[key] for key in run.keys], int))
+    scores = list(_tag_scores(run, listed)) if run.command == "tag" else listed.scores.data
     is_decided = run.scores.data == 1
-    run.scores.data = np.where(is_decided, 1, listed.scores.data)
+    run.scores.data = np.where(is_decided, 1, scores)
     return replace(run, outliers=listed.outliers)
+
+
+def _tag_scores(run: Run, table: Run) -> Iterator[float]:
+    """Yield each stored score of a run, or the table's if that has the tag in the same row."""
+    for row, by_path in enumerate(map(dict, table.by_key().values())):
+        for tag, score in run.scores_of(row).items():
+            yield by_path.get(run.labels[tag].path, score)

@@ -5,7 +5,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -127,7 +126,10 @@ def _read_tags(path: Path) -> Run:
                 tags = image["tags"]
                 if not all(_is_tag_path(it["path"]) for it in tags):
                     raise LineError(number, 'write each path like ["animal", "dog"].', path)
-                scored[image["key"]] = [(tuple(it["path"]), float(it["score"])) for it in tags]
+                pairs = [(tuple(it["path"]), float(it.get("score", 1))) for it in tags]
+                if not all(0 <= score <= 1 for _, score in pairs):
+                    raise LineError(number, "each score must be from 0 to 1.", path)
+                scored[str(image["key"])] = pairs
                 named = (it for it in tags if "name" in it)
                 unlike_paths += [it["name"] for it in named if it["name"] != it["path"][-1]]
         except (LookupError, TypeError, ValueError):
@@ -153,4 +155,4 @@ def _read_findings(path: Path) -> Run:
     for _, row in read_table(path.with_name("skipped.csv"), ["key", "reason"]):
         reasons[row["key"]].append(row["reason"])
     skipped = [(key, "; ".join(own)) for key, own in reasons.items()]
-    return replace(Run.of("audit", {}), skipped=skipped, duplicates=duplicates)
+    return Run.of("audit", {}, skipped=skipped, duplicates=duplicates)

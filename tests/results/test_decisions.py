@@ -376,6 +376,26 @@ def test_a_tag_deleted_from_the_table_is_rejected_and_nothing_else_is_recorded(u
     assert (decision.verdict, decision.path) == ("absent", ("animal", "cat"))
 
 
+def test_a_score_in_the_table_of_tags_may_be_changed_or_left_out(user):
+    user.tag()
+    table, found = Path("runs/tag/tags.jsonl"), tags()
+    first, *others = map(json.loads, table.read_text().splitlines())
+    cat = next(tag for tag in first["tags"] if tag["name"] == "cat")
+    first["tags"].append({"path": ["Rex"]})
+
+    def exported(score):
+        cat["score"] = score
+        table.write_text("\n".join(map(json.dumps, [first, *others])))
+        labels = RunFolder(table.parent).results().by_key()[first["key"]]
+        return {"|".join(path): score for path, score in labels}
+
+    assert exported(0.25) == pytest.approx(
+        found[first["key"]] | {"animal|cat": 0.25, "Rex": 1}, abs=1e-6
+    )
+    with pytest.raises(api.InputError, match="line 1: each score must be from 0 to 1"):
+        exported(25)
+
+
 @pytest.mark.parametrize("last", ["discover", "tag"])
 def test_both_tables_of_a_shared_folder_can_be_edited(user, last):
     run = {"discover": user.discover, "tag": lambda: user.tag("--out=runs/discover")}
