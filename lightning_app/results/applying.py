@@ -21,7 +21,7 @@ from lightning_app.taxonomy.wordnet import normalise
 
 
 class Decided(NamedTuple):
-    """A discovery of N images with the user's decisions, and what a review needs to go on."""
+    """A discovery of N images with the user's decisions, and the state of its review."""
 
     results: Run
     labels: Sequence[Label]  # the C found and decided categories, including empty ones
@@ -47,11 +47,11 @@ def holding_categories(
     keys: Sequence[str], pictures: Sequence[str], decisions: Iterable[Decision]
 ) -> dict[int, Decision]:
     """Return the decision that holds for each image's category, by row."""
-    by_row = _by_row(pictures, (it for it in decisions if not it.subject and it.verdict != "split"))
+    relevant = (it for it in decisions if it.command == "discover" and it.verdict != "split")
     # One file may give exact copies different names, so each copy prefers its own key's.
     return {
         row: max(reversed(own), key=lambda it: (it.time, it.key == keys[row]))
-        for row, own in by_row.items()
+        for row, own in _by_row(pictures, relevant).items()
     }
 
 
@@ -63,14 +63,13 @@ def decided_categories(found: Iterable[Label], decisions: Iterable[Decision]) ->
         decisions: The latest one on each picture's category.
     """
     known = {normalise(label.name): label for label in found}
-    by_name = {}  # A name is described by its latest rename, or else by its latest answer.
-    ranks = {"answered": 1, "named": 2}
-    for decision in sorted(decisions, key=lambda it: (ranks.get(it.verdict, 0), it.time)):
-        if decision.verdict != "shown":
-            by_name[normalise(decision.name)] = decision
+    # A name takes its spelling and sense from its latest rename, or else from its latest answer.
+    priorities = {"answered": 1, "named": 2}
+    in_order = sorted(decisions, key=lambda it: (priorities.get(it.verdict, 0), it.time))
+    by_name = {normalise(it.name): it for it in in_order if it.verdict != "shown"}
 
     def describe(decision: Decision, old: Label | None) -> Label:
-        if old and decision.verdict not in ranks:
+        if old and decision.verdict not in priorities:
             return old
         if old and old.name == decision.name and decision.synset in ("", old.synset):
             return replace(old, confidence=1.0)
@@ -84,15 +83,16 @@ def decide_categories(
 ) -> Decided:
     """Apply those of the `decisions` that `holding_categories` returned.
 
-    Undecided images follow a review's answers. An image of a named category follows only the later
-    answers about that category's own images, which split it.
+    After a review, a classifier that is fitted to the answers reassigns the undecided images. An
+    image leaves a named category only if a later answer moved another out of it to the same place.
     """
     assert found.outliers is not None
     labels = {normalise(label.name): label for label in found.labels}
     labels |= decided_categories(found.labels, holding.values())
     columns = {name: column for column, name in enumerate(labels)}
     as_found = np.array([columns[normalise(it.name)] for it in found.labels])[found.assignments]
-    assignments, examples, named_at = as_found.copy(), np.full(len(as_found), -1), {}
+    assignments, examples = as_found.copy(), np.full(len(as_found), -1)
+    named_at = {}  # by row, when the user named the image's category
     for row, decision in holding.items():
         if decision.verdict in ABOUT_ONE_IMAGE:
             examples[row] = columns[normalise(decision.name)]
@@ -104,12 +104,12 @@ def decide_categories(
         prediction = predict(found.points, assignments, examples, len(labels))
     if answers := {row: it for row, it in holding.items() if it.verdict == "answered"}:
         # Without points, a catalogue that was fitted to the answers has sorted the images.
-        followed = prediction.classes.copy() if prediction else as_found
+        predicted = prediction.classes.copy() if prediction else as_found
         split_at = _split_times(answers, decisions, as_found, columns)
         for row, time in named_at.items():
-            if time >= split_at.get((assignments[row], followed[row]), 0):
-                followed[row] = assignments[row]
-        assignments = followed
+            if time >= split_at.get((assignments[row], predicted[row]), 0):
+                predicted[row] = assignments[row]
+        assignments = predicted
         scores = chances(prediction.fits, assignments) if prediction else scores
     is_example, categories = examples >= 0, list(labels.values())
     assignments = np.where(is_example, examples, assignments)
@@ -194,7 +194,7 @@ def _replace_rows(
     """Return sparse `scores` widened to `width`, with the `new` rows' values by column."""
     count = scores.shape[0]
     widened = csr_array((scores.data, scores.indices, scores.indptr), (count, width))
-    rows = np.arange(count)
-    rows[list(new)] = count + np.arange(len(new))
     appended = sparse_rows(list(new.values()), width).astype(scores.dtype)
+    rows = np.arange(count)  # Assigning to sparse rows is slow, so select the appended ones.
+    rows[list(new)] = count + np.arange(len(new))
     return vstack([widened, appended], format="csr")[rows].sorted_indices()

@@ -1,4 +1,4 @@
-"""The learner with which a run's images follow the user's answers: weighted ridge regression.
+"""Spreading the user's answers to a run's other images, by weighted ridge regression.
 
 Its input is `embed_graph`'s points, so labels also spread along chains of similar images. The
 user's examples weigh 1 each. The images of each found category are weak examples of it, so that
@@ -13,7 +13,7 @@ from lightning_app.results.run import one_hot
 
 # benchmarks/quality/review.py measures these.
 RIDGE = 0.3
-_TRUSTED_WEIGHT = 2.0  # of a whole found category, if the user's names are all found ones
+_TRUSTED_WEIGHT = 2.0  # the total of a found category's images, if the user adds no new names
 _UNSEEN_WEIGHT = 0.1  # the least that is added for a category that has no example yet
 _SLOPE, _INTERCEPT = 7.2, -1.1  # Platt scaling, from a margin to the log-odds of being right
 _MARGIN_SCALE = 0.2  # An image's doubt falls by a factor of e with this margin between two classes.
@@ -38,23 +38,24 @@ def predict(
         count: The number of classes, C.
     """
     points, is_example = points.astype(np.float32), examples >= 0
-    taught, counts = np.unique(examples[is_example], return_counts=True)
-    # A user who answers with other names than the found ones has other classes in mind.
-    trust = (np.isin(taught, categories).sum() + 1) / (len(taught) + 1)
+    answered, counts = np.unique(examples[is_example], return_counts=True)
+    # The smoothed share of the user's classes that discovery also found.
+    trust = (np.isin(answered, categories).sum() + 1) / (len(answered) + 1)
     # The Good-Turing chance of a new name. While it is high, other categories must not be absorbed.
     novelty = ((counts == 1).sum() + 1) / (counts.sum() + 1)
     is_unseen = ~np.isin(categories, categories[is_example])
-    weights = _TRUSTED_WEIGHT * trust**2 + (_UNSEEN_WEIGHT + novelty**2) * is_unseen
-    weights = np.where(is_example, 1, weights / np.bincount(categories)[categories])
-    weights = weights.astype(np.float32)
+    category_weights = _TRUSTED_WEIGHT * trust**2 + (_UNSEEN_WEIGHT + novelty**2) * is_unseen
+    category_sizes = np.bincount(categories)[categories]
+    weights = np.where(is_example, 1, category_weights / category_sizes).astype(np.float32)
 
     targets = one_hot(np.where(is_example, examples, categories), weights, count)
     gram = _ridge_gram(points * np.sqrt(weights)[:, None])
-    fits = points @ np.linalg.solve(gram, (targets.T @ points).T)
+    coefficients = np.linalg.solve(gram, (targets.T @ points).T)  # (XᵀWX + λI)⁻¹ XᵀWY
+    fits = points @ coefficients
 
     rows, classes = np.arange(len(points)), categories
-    if len(taught):
-        best = taught[fits[:, taught].argmax(1)]
+    if len(answered):
+        best = answered[fits[:, answered].argmax(1)]
         classes = np.where(fits[rows, best] > fits[rows, categories], best, categories)
     return Prediction(classes, fits)
 
@@ -77,11 +78,12 @@ def usefulness(points: np.ndarray, fits: np.ndarray, examples: np.ndarray) -> np
     `points` [N, R] and `examples` [N] are as for `predict`, which gives `fits` [N, C].
     """
     points, is_example = points.astype(np.float32), examples >= 0
-    taught = np.pad(fits[:, np.unique(examples[is_example])], ((0, 0), (0, 2)))
-    second, first = np.partition(taught, -2)[:, -2:].T
+    answered = fits[:, np.unique(examples[is_example])]
+    padded = np.pad(answered, ((0, 0), (0, 2)))  # Fewer than two classes may have an answer.
+    second, first = np.partition(padded, -2)[:, -2:].T
     doubt = np.exp((second - first) / _MARGIN_SCALE)
 
-    covariance = RIDGE * np.linalg.inv(_ridge_gram(points[is_example]))  # of the weights
+    covariance = RIDGE * np.linalg.inv(_ridge_gram(points[is_example]))  # of the coefficients
     doubtful = points * np.sqrt(doubt)[:, None]
     # Σ over images i of doubt(i) × covariance(i, question)², without forming an N × N matrix
     removed = _quadratic_forms(points, covariance @ (doubtful.T @ doubtful) @ covariance)

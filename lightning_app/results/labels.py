@@ -55,7 +55,7 @@ def category_named(name: str, synset: str = "") -> Label:
 
 
 def is_personal_name(typed: str, word: str) -> bool:
-    """Return whether a user's capital makes a common `word` somebody's name, as in `Daisy`."""
+    """Return whether the user typed a common `word` as a proper name: `Daisy` for `daisy`."""
     return typed.istitle() and word.islower()
 
 
@@ -65,12 +65,13 @@ class TagIndex:
     def __init__(self, labels: Iterable[Label]) -> None:
         self.labels = list(labels)
         self._by_path = {label.path: index for index, label in enumerate(self.labels)}
+        # In a clash, a name beats an alias, and then the earlier tag wins.
         last_first = list(enumerate(self.labels))[::-1]
         self._by_name = {normalise(it): at for at, tag in last_first for it in tag.aliases}
         self._by_name |= {normalise(tag.name): index for index, tag in last_first}
 
     def find(self, path: TagPath) -> int | None:
-        """Return the tag at this path, or else one of its last name that may be the same tag."""
+        """Return the tag at this path, or else one with its last name and no conflicting parent."""
         if path in self._by_path:
             return self._by_path[path]
         tag, parent_path = self._named(path[-1]), path[:-1]

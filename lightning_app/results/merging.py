@@ -3,6 +3,7 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from statistics import mode
 from typing import TypeVar
 
 from lightning_app.data.labels import match_keys, warn_of_unmatched
@@ -52,7 +53,7 @@ def with_pictures(
 
 
 def unrecorded(given: Iterable[Decision], record: Sequence[Decision]) -> list[Decision]:
-    """Return the decisions that add something to a record. A file's undecided rows seldom do."""
+    """Return the decisions that a record lacks. Undecided rows count only for new pictures."""
     known, seen = set(record), latest_categories(record)
     return [it for it in given if it not in known and (it.time or it.picture not in seen)]
 
@@ -70,6 +71,7 @@ def for_whole_categories(
         before: The results, with those applied.
     """
     old, now = latest_categories(record), latest_categories([*record, *new])
+    # Each picture's category and key. The record also knows the pictures that are now absent.
     names = {picture: (decision.name, decision.key) for picture, decision in old.items()}
     names |= zip(before.pictures, zip(before.names(), before.keys, strict=True), strict=True)
     listed = {decision.picture for decision in new}
@@ -133,15 +135,15 @@ def changes(
 
 
 def most_common_by(groups: Iterable[G], values: Iterable[V]) -> dict[G, V]:
-    """Return the most common of each group's values. `groups` has the group of each value."""
+    """Return the most common value in each group. `groups` has the group of each value."""
     counts = Counter(zip(groups, values, strict=True))
     return {group: value for (group, value), _ in counts.most_common()[::-1]}
 
 
 def _most_common(votes: Sequence[Decision | None]) -> Decision | None:
-    """Return a vote that has the most common verdict and name."""
-    contents = [it and (it.verdict, it.path) for it in votes]
-    return votes[contents.index(Counter(contents).most_common(1)[0][0])]
+    """Return the first vote that has the most common verdict and name."""
+    choices = [(it.verdict, it.path) if it else None for it in votes]
+    return votes[choices.index(mode(choices))]
 
 
 def _with_first_times(given: Iterable[Decision], record: Sequence[Decision]) -> list[Decision]:
@@ -154,7 +156,9 @@ def _with_first_times(given: Iterable[Decision], record: Sequence[Decision]) -> 
     already_read = {it._replace(time=0): it for it in from_files}
 
     def backdated(decision: Decision) -> Decision:
-        for file in (decision.file, "") if decision.file_time else ():  # this file, or any
+        if not decision.file_time:  # It has its own time.
+            return decision
+        for file in (decision.file, ""):  # this file, and then any file
             last = last_said.get((decision.picture, decision.subject, file))
             if last and (last.verdict, last.path) == (decision.verdict, decision.path):
                 decision = decision._replace(time=min(last.time, decision.time))

@@ -45,13 +45,13 @@ class Run:
     """N images, and their scores for L labels.
 
     With `tag`, an image has any number of labels, and otherwise one. It has exactly those for which
-    a score is stored. Only what the models found has `points`, and only once it is reviewed.
-    `decisions` are those in force, the earliest first. All mappings are by key.
+    a score is stored. `decisions` are those in force, the earliest first. All mappings are by key.
+    A key is an image's name, and a picture is the ID of its content, which exact copies share.
     """
 
     command: Command
     keys: Strings
-    pictures: Strings  # the images' `picture_id`s, by which decisions are kept, or "" if unknown
+    pictures: Strings  # each image's `picture_id`, or "" if unknown
     labels: Sequence[Label]  # the categories, largest first, or the tags, parents first
     scores: csr_array  # [N, L]
     outliers: np.ndarray | None = None  # bool [N]: unlike their categories. None for tags.
@@ -62,7 +62,7 @@ class Run:
     duplicates: Mapping[str, str] = field(default_factory=dict)  # the image that an audit keeps
     decisions: Mapping[str, Sequence[Decision]] = field(default_factory=dict)
     identity: str = ""  # the same for all the runs in a folder, until `--fresh`
-    points: np.ndarray | None = None  # float16 [N, R], by which images follow answers
+    points: np.ndarray | None = None  # float16 [N, R], for following.py. A review adds them.
 
     @classmethod
     def of(
@@ -193,13 +193,14 @@ def as_categories(
     `assignments` [N] are indices into `labels`, and `scores` [N] are for those categories.
     Categories of one name are merged, empty ones are dropped, and the largest comes first.
     """
-    first: dict[str, int] = {}
+    first: dict[str, int] = {}  # the index of the first label of each name
     merged = np.array([first.setdefault(it.name, index) for index, it in enumerate(labels)], int)
     assignments = merged[assignments]
     sizes = np.bincount(assignments, minlength=len(labels))
     order = np.argsort(-sizes, stable=True)
     kept = [labels[index] for index in order[: np.count_nonzero(sizes)]]
-    return {"labels": kept, "scores": one_hot(order.argsort()[assignments], scores, len(kept))}
+    ranks = order.argsort()
+    return {"labels": kept, "scores": one_hot(ranks[assignments], scores, len(kept))}
 
 
 def one_hot(columns: np.ndarray, values: np.ndarray, width: int) -> csr_array:

@@ -118,6 +118,7 @@ def _parse_row(cells: Mapping[str, str], name: str, blank: Decision) -> SavedRow
     if normalise(name) != normalise(saved_as):  # The user changed the name in the file.
         return SavedRow(typed)
 
+    # After a rename, format 1 still has the old name's synset.
     keeps_sense = cells["saved_as"] or normalise(name) == normalise(cells["was"])
     decision = typed._replace(synset=cells["synset"] if keeps_sense else "")
     if cells["decision"]:
@@ -126,9 +127,10 @@ def _parse_row(cells: Mapping[str, str], name: str, blank: Decision) -> SavedRow
         fields: Any = {"verdict": cells["decision"], "time": parse_time(cells["time"])}
         decision = decision._replace(**fields, **_NO_FILE)
     elif cells["status"] not in ("confirmed", "moved"):
-        is_decided = is_named and not cells["saved_as"]  # Format 1 has no column of decisions.
-        unreviewed = decision._replace(verdict="shown", time=0, **_NO_FILE)
-        decision = decision._replace(verdict="named") if is_decided else unreviewed
+        if is_named and not cells["saved_as"]:  # Format 1 has no column of decisions.
+            decision = decision._replace(verdict="named")
+        else:
+            decision = decision._replace(verdict="shown", time=0, **_NO_FILE)
     return SavedRow(decision, _fraction(cells, "score"), cells["status"] == "outlier", confidence)
 
 
