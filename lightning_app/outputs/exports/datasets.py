@@ -42,7 +42,7 @@ def write_fiftyone(data: DataSet, source: Source, out: Path) -> Skipped:
         for key, suffix, content in exported_images(data, source, skipped, link_in=folder):
             split, stem = data.splits.get(key, ""), names.claim(PurePosixPath(key).stem)
             _link_or_write(content, folder / split / "data" / f"{stem}{suffix}")
-            own = [_classification(data, key, label) for label in data.labels[key]]
+            own = [_classification(key, label, data) for label in data.labels[key]]
             labels[split][stem] = own if data.multi_label else own[0]
         for split, by_stem in labels.items():
             document = json.dumps({"classes": data.classes(), "labels": by_stem})
@@ -107,9 +107,9 @@ def _link_or_write(content: Path | bytes, path: Path) -> None:
         path.write_bytes(content)
 
 
-def _classification(data: DataSet, key: str, label: Scored) -> dict[str, object]:
-    attributes = {"path": label.path, "key": as_utf8(key)}
-    return {"label": data.class_names[label.path], "confidence": label.score, "attributes": attributes}
+def _classification(key: str, label: Scored, data: DataSet) -> dict[str, object]:
+    name, attributes = data.class_names[label.path], {"path": label.path, "key": as_utf8(key)}
+    return {"label": name, "confidence": label.score, "attributes": attributes}
 
 
 class _UniqueNames:

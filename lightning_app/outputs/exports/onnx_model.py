@@ -113,7 +113,7 @@ def _resizer(encoder: ImageEncoder) -> PlainProcessor:
 
 
 def _resize(rgb: Tensor, resizer: PlainProcessor) -> Tensor:
-    """Do as `resizer` does, in steps that can be traced for any size. Returns [1, 3, S, S]."""
+    """Resize [H, W, 3] to [1, 3, S, S] like `resizer`, in steps that trace for any size."""
     side, edges = resizer.side, rgb.shape[:2]
     size: list[Any] = [side, side]
     if resizer.shorter_side:

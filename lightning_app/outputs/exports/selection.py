@@ -43,7 +43,7 @@ def select(run: Run, selection: Selection, load: Callable[[], "RunVectors"]) -> 
 
     `load` is called at most once, and only if the embeddings are needed.
     """
-    # The object caches the files that it compares, and they may be deleted between two exports.
+    # Copy it, so that its cache of compared files, which may be deleted, lasts only one export.
     embedded = cache(lambda: copy(load()))
     labels, reasons = run.by_key(), {}
     if selection.min_score:

@@ -32,14 +32,16 @@ def stratified_split(
 def _split_class(
     sizes: Counter[str], sides: Mapping[str, str], fraction: float, seed: int
 ) -> dict[str, str]:
-    """Return the sides of a class's groups that are not yet in `sides`."""
-    missing = fraction * sizes.total()
-    missing -= sum(size for group, size in sizes.items() if sides.get(group) == VALIDATION)
-    chosen = {}
-    for group in sorted((it for it in sizes if it not in sides), key=lambda it: _hash(seed, it)):
-        is_closer = sizes[group] <= 2 * missing
-        chosen[group] = VALIDATION if is_closer else TRAIN
-        missing -= sizes[group] if is_closer else 0
+    """Return the sides of a class's groups that are not yet in `sides`. Both are by group."""
+    shortfall = fraction * sizes.total()  # the images that validation still needs
+    shortfall -= sum(size for group, size in sizes.items() if sides.get(group) == VALIDATION)
+    shuffled = sorted((it for it in sizes if it not in sides), key=lambda it: _hash(seed, it))
+    chosen = dict.fromkeys(shuffled, TRAIN)
+    for group in shuffled:
+        if sizes[group] <= 2 * shortfall:  # It brings validation closer to the wanted size.
+            chosen[group] = VALIDATION
+            shortfall -= sizes[group]
+    # If one side has none of the class, move the smallest group there.
     used = {chosen.get(group) or sides[group] for group in sizes}
     if chosen and TRAIN not in used:
         chosen[min(chosen, key=sizes.__getitem__)] = TRAIN

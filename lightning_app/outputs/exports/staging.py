@@ -83,10 +83,10 @@ def exported_images(
     Images that cannot be read are appended to `skipped`. If the folder `link_in` allows links,
     files that need no conversion are yielded as paths.
     """
-    keys, link = data.labels, link_in and _can_link(link_in)
+    keys, can_link = data.labels, link_in and _can_link(link_in)
     not_exported, files = dict.fromkeys(keys, GONE), image_files(source)
     with tqdm(desc="Exporting", total=len(keys), delay=1) as progress:
-        for key in filter(files.__contains__, keys if link else ()):
+        for key in filter(files.__contains__, keys if can_link else ()):
             if not _needs_conversion(head := _read_head(files[key])):
                 del not_exported[key]
                 progress.update()

@@ -78,9 +78,11 @@ def _categories(sample: Run, whole: Run, similar: list[list[int]]) -> dict[str, 
 
 def _allocate(sizes: np.ndarray, total: int) -> np.ndarray:
     """Divide `total` among groups as evenly as possible, giving none more than its size."""
-    allocated = (len(sizes) - np.bincount(sizes).cumsum()).cumsum()  # if each gets up to 1, 2, …
-    shares = np.minimum(sizes, np.searchsorted(allocated, total, "right"))
-    shares[np.flatnonzero(shares < sizes)[: total - shares.sum()]] += 1
+    larger_groups = len(sizes) - np.bincount(sizes).cumsum()  # than 0, 1, 2, …
+    cap = np.searchsorted(larger_groups.cumsum(), total, "right")  # the highest that `total` allows
+    shares = np.minimum(sizes, cap)
+    remainder = total - shares.sum()
+    shares[np.flatnonzero(shares < sizes)[:remainder]] += 1
     return shares
 
 
@@ -93,4 +95,5 @@ def _sample(size: int, count: int, at_ends: int) -> np.ndarray:
     """Return `count` sorted indices below `size`: `at_ends` at the ends, the rest evenly spaced."""
     ends = _head_and_tail(size, min(at_ends, count))
     between, wanted = np.delete(np.arange(size), ends), count - len(ends)
-    return np.union1d(ends, between[(2 * np.arange(wanted) + 1) * len(between) // (2 * wanted)])
+    midpoints = (2 * np.arange(wanted) + 1) * len(between) // (2 * wanted)  # of equal intervals
+    return np.union1d(ends, between[midpoints])

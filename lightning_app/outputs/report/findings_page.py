@@ -19,7 +19,7 @@ def page_content(audit: AuditResult, results: Run) -> dict[str, Any]:
     """
     errors, outliers, labels = audit.label_errors, audit.outliers, audit.classes.labels
     groups = sorted(audit.copies, key=lambda group: _priority(group, audit))
-    # The page must know a flagged image's copies, so that the last one is not dropped unasked.
+    # Past the limit, keep the groups of flagged images, so that the page knows their copies.
     flags = errors.flags | outliers.flags
     groups[_MAX_FINDINGS:] = [
         group for group in groups[_MAX_FINDINGS:] if any(flags[copy.row] for copy in group)
@@ -37,6 +37,7 @@ def page_content(audit: AuditResult, results: Run) -> dict[str, Any]:
         strays,
         [row for row, key in enumerate(results.keys) if key in results.decisions],
     ]
+    # The sections share the thumbnails equally, and the images that get one are listed first.
     first_rows = dict.fromkeys(chain(*(it[: MAX_THUMBNAILS // len(sections)] for it in sections)))
     rows = list(dict.fromkeys(chain(first_rows, *sections)))
     image = {row: index for index, row in enumerate(rows)}

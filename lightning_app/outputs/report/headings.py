@@ -30,7 +30,9 @@ def headings(categories: Sequence[Label]) -> tuple[list[Heading], list[int]]:
     kept = {path: index for index, path in enumerate(branching)}
 
     def nearest_heading(path: tuple[str, ...]) -> int:
-        return kept[path] if path in kept else nearest_heading(path[:-1]) if path else -1
+        while path and path not in kept:
+            path = path[:-1]
+        return kept.get(path, -1)
 
     found = [Heading(name=path[-1], parent=nearest_heading(path[:-1])) for path in kept]
     return found, list(map(nearest_heading, parent_paths))

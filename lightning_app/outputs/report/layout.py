@@ -45,7 +45,7 @@ def layout_map(embeddings: np.ndarray, assignments: np.ndarray) -> Map:
     # The categories are laid out first, so that similar ones end up near each other.
     centroid_positions = _force_layout(_complex_noise(random, len(centroids)), similar, random)
     initial = 2 * centroid_positions[assignments] + 0.3 * _complex_noise(random, len(points))
-    # A category with fewer images than this count would be pulled into the next category.
+    # With more neighbours than it has images, a category would be pulled into the next one.
     count = min(_MAX_NEIGHBOURS, max(len(points) // len(centroids) - 1, 4))
     blended = _l2_normalise(points + _CENTROID_WEIGHT * centroids[assignments])
     positions = _force_layout(initial, _nearest_neighbours(blended, count), random)
@@ -62,6 +62,7 @@ def _force_layout(
         negatives = random.integers(len(positions), size=(_NEGATIVE_SAMPLES, len(positions)))
         far = positions[negatives] - positions
         near_squared, far_squared = (gap.real**2 + gap.imag**2 for gap in (near, far))
+        # The gradients of UMAP's loss for the kernel 1 / (1 + d²). 0.05 bounds the repulsion.
         pull = near * (0.25 / (1 + near_squared))
         push = far * (1 / ((0.05 + far_squared) * (1 + far_squared)))
         positions = positions + rate * (pull.sum(0) - push.sum(0))

@@ -82,11 +82,12 @@ def _round_robin_order(scores: csr_array) -> np.ndarray:
     untagged images count as one more tag.
     """
     untagged = np.diff(scores.indptr) == 0
-    priority = np.where(untagged, untagged.cumsum(), 3.0 * len(untagged))
+    turns = np.where(untagged, untagged.cumsum(), np.inf)  # each row's earliest turn in any tag
     by_tag = scores.tocsc()
     for start, stop in pairwise(by_tag.indptr.tolist()):
         if start < stop:
             rows = by_tag.indices[start:stop][np.argsort(-by_tag.data[start:stop], stable=True)]
-            ranks = np.arange(len(rows))
-            priority[rows] = np.minimum(priority[rows], np.minimum(ranks, 2 * ranks[::-1] + 1.5))
-    return np.argsort(priority, stable=True)
+            from_top = np.arange(len(rows))
+            from_bottom = 2 * from_top[::-1] + 1.5  # after every second turn from the top
+            turns[rows] = np.minimum(turns[rows], np.minimum(from_top, from_bottom))
+    return np.argsort(turns, stable=True)

@@ -69,7 +69,7 @@ def original_of(data: bytes, image: Embedded, start: bytes) -> bytes | None:
 
 
 def refreshed(data: bytes, image: Embedded, start: bytes, has_only_copies: bool) -> Packet:
-    """Return a sidecar in which our copies of the image's metadata are right and up to date."""
+    """Parse a sidecar, and update our copies of the image's metadata if it `has_only_copies`."""
     sidecar = Packet(data)
     _, stored, image_digest = _pop_record(sidecar)
     if stored == _NO_FILE and not image_digest:  # Version 1 copied dates that override EXIF.

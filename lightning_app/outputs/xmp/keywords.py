@@ -73,12 +73,13 @@ def find_existing(
     """Sort keywords by origin. The last three arguments come from the image, through `Embedded`."""
     copied = {keyword for sidecar in sidecars for keyword in recorded(sidecar, "copied")}
     in_image = user_keywords(packets, flat)
-    present, new_words = set(in_image), set(in_image) - copied
+    present, not_copied = set(in_image), set(in_image) - copied
     records = ("discover", "tag", "deleted", "embedded")
     added = dict.fromkeys(keyword for each in sidecars for keyword in recorded(each, *records))
-    embedded = [each for each in added if each in present or _leaf(each) in new_words]
-    not_users = {*embedded, *_levels(embedded)}
-    from_image = [keyword for keyword in in_image if keyword not in not_users]
+    # A program may have copied a run's keyword into the image, whole or as its last name.
+    embedded = [each for each in added if each in present or _leaf(each) in not_copied]
+    ours = {*embedded, *_levels(embedded)}
+    from_image = [keyword for keyword in in_image if keyword not in ours]
     garbled = copied.intersection(misread)
     from_user = _without_repeats([*user_keywords(sidecars), *from_image], sidecars, packets)
     return Existing([each for each in from_user if each not in garbled], embedded, garbled)
@@ -118,14 +119,15 @@ def merge(
     earlier, copied = set(recorded(sidecar, command)), set(recorded(sidecar, "copied"))
     from_other_command = recorded(sidecar, "tag" if command == "discover" else "discover")
     gone = [*recorded(sidecar, "deleted"), *deleted(sidecar, "discover", "tag")]
+    # A deleted keyword that is still in `earlier` stays in that record, but is not written again.
     unwanted = {*from_user, *(set(gone) - earlier - restore)}
     generated = [keyword for keyword in found if keyword not in unwanted]
     new = [keyword for keyword in from_user if keyword not in copied]
     new += [keyword for keyword in generated if keyword not in earlier - restore]
     current = {*generated, *from_user, *from_other_command}
-    sidecar.edit(SUBJECT, _levels(new), ())
-    sidecar.edit(LIGHTROOM, new, ())
-    sidecar.edit(DIGIKAM, new, ())
+    sidecar.edit(SUBJECT, add=_levels(new))
+    sidecar.edit(LIGHTROOM, add=new)
+    sidecar.edit(DIGIKAM, add=new)
     _remove(sidecar, (earlier | existing.garbled) - current, from_user)
     record(sidecar, command, generated)
     record(sidecar, "copied", from_user)
@@ -158,9 +160,9 @@ def deleted(sidecar: Packet, *records: str) -> list[Keyword]:
 def _remove(sidecar: Packet, stale: Collection[Keyword], from_user: Iterable[Keyword]) -> None:
     """Remove keywords from every field, except for the levels that other keywords still use."""
     for field in HIERARCHIES:
-        sidecar.edit(field, (), stale)
+        sidecar.edit(field, remove=stale)
     kept = [*from_user, *sidecar.read(LIGHTROOM), *sidecar.read(DIGIKAM)]
-    sidecar.edit(SUBJECT, (), set(_levels(stale)).difference(_levels(kept)))
+    sidecar.edit(SUBJECT, remove=set(_levels(stale)).difference(_levels(kept)))
 
 
 def _without_repeats(keywords: Sequence[Keyword], *sources: Iterable[Packet]) -> list[Keyword]:

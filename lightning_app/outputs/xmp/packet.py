@@ -98,7 +98,9 @@ class Packet:
         keywords = (field.parse(_value(it)) for it in self._items(field) if it.tag == _ITEM)
         return list(dict.fromkeys(filter(None, keywords)))
 
-    def edit(self, field: Field, add: Iterable[Keyword], remove: Collection[Keyword]) -> None:
+    def edit(
+        self, field: Field, add: Iterable[Keyword] = (), remove: Collection[Keyword] = ()
+    ) -> None:
         """Add and remove keywords in a field. The field is deleted if it becomes empty.
 
         A changed field is written once, since Adobe's parser refuses repeats, and in its own kind

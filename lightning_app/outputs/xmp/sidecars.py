@@ -132,12 +132,14 @@ def _update(command: str, item: ImageKeywords, paths: list[Path], dry_run: bool)
 
     obstacle, outcomes = places.why_not_writable(item.image.parent), []
     for path in paths:
-        sidecar, new = sidecars[path], originals.get(path)  # It is restored if it needs nothing.
+        sidecar, original = sidecars[path], originals.get(path)
         _merge(sidecar, command, leaves, stored, item.decisions, existing)
         if path in old and history.is_same(sidecar, old[path]):
             new = old[path]
         elif leaves or keywords.needs_records(sidecar):
-            new = history.with_original(sidecar, new, image)
+            new = history.with_original(sidecar, original, image)
+        else:  # Nothing of ours is left in it.
+            new = original
         if new or path in old:
             outcomes.append(_save(path, old.get(path), new, obstacle, dry_run))
     return outcomes
@@ -156,15 +158,15 @@ def _merge(
     given: Sequence[KeywordDecision],
     existing: keywords.Existing,
 ) -> None:
-    """Write the keywords `found` by `command`, and apply all decisions to both commands'."""
+    """Write the keywords `found` by `command`. Decisions also change the other command's."""
     latest = decisions.latest([*stored, *given])
     newly_added = {it.keyword for it in latest if it.verdict == "added" and it not in stored}
     decisions.write(sidecar, latest)
-    for each in ("discover", "tag") if latest else (command,):
-        own = keywords.recorded(sidecar, each)
-        if each == command:  # If a found `beagle` is rejected, a `dog` written earlier stays.
+    for owner in ("discover", "tag") if latest else (command,):
+        own = keywords.recorded(sidecar, owner)
+        if owner == command:  # If a found `beagle` is rejected, a `dog` written earlier stays.
             own = [*found, *(it for it in own if any(map(it.is_ancestor_of, found)))]
-        keywords.merge(sidecar, each, decisions.apply(latest, each, own), existing, newly_added)
+        keywords.merge(sidecar, owner, decisions.apply(latest, owner, own), existing, newly_added)
 
 
 def _undo(path: Path, data: bytes, names: places.Names, dry_run: bool) -> list[Outcome]:
