@@ -13,7 +13,7 @@ FORMAT_VERSION = 2
 
 def config_text(config: Mapping[str, Any]) -> str:
     """Return a config as YAML that repeats the run, without credentials or `fresh`."""
-    config = redact(copy.deepcopy(dict(config)))
+    config = redact(dict(config))  # a copy
     if "fresh" in (settings := config["model"].get("init_args", {})):
         settings["fresh"] = False  # Repeating the run must not set later decisions aside.
     text = yaml.safe_dump(config, allow_unicode=True, sort_keys=False)

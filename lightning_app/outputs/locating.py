@@ -1,4 +1,4 @@
-"""Finding a run's images again, by what they held, so that no result goes to another photo."""
+"""Finding a run's images again by their content, so that no result goes to another photo."""
 
 import glob
 from collections import defaultdict
@@ -41,7 +41,7 @@ def best_source(
     identify: Callable[[Source], Mapping[str, str]],
     wanted: int,
 ) -> tuple[Source, Mapping[str, str]]:
-    """Open the first of the places that holds the most of a run's images.
+    """Open the candidate that holds the most of a run's images. The first wins a tie.
 
     Args:
         candidates: `IMAGES` arguments or open sources, the likeliest first.
@@ -55,7 +55,7 @@ def best_source(
     distinct = [it for index, it in enumerate(candidates) if it not in candidates[:index]]
     for images in distinct:
         try:
-            source = _open_rest(images) if isinstance(images, str | Sequence | None) else images
+            source = images if isinstance(images, Source) else _open_existing(images)
         except InputError as error:
             errors.append(error)
             continue
@@ -97,8 +97,8 @@ def relocated(run: Run, pictures: Mapping[str, str]) -> Run:
     return replace(run, keys=Strings(moves.get(key, key) for key in run.keys), decisions=decisions)
 
 
-def _open_rest(images: Images) -> Source:
-    """Open those of several paths that still exist. A shell's `*` names each photo, for example."""
+def _open_existing(images: Images) -> Source:
+    """Open the paths that still exist. After a shell's `*`, each photo is a path of its own."""
     if images is None or isinstance(images, str) or len(images) == 1:
         return open_source(images)
     remaining = []

@@ -91,7 +91,7 @@ def rename_result(path: Path, name: str) -> None:
 def remove_result(path: Path, is_ours: bool = False) -> None:
     """Remove an outdated result, or back it up if it may have been edited.
 
-    A file that the manifest lacks is the user's own and stays, unless `is_ours` says otherwise.
+    A file that the manifest lacks is the user's own and stays, unless `is_ours` is true.
     """
     if is_ours or is_result(path):
         _back_up_if_changed(path)

@@ -18,7 +18,7 @@ from lightning_app.data.digests import pictures_in
 from lightning_app.data.sources import Source
 from lightning_app.errors import InputError, check_version
 from lightning_app.files import fingerprint, folder_lock, read_text
-from lightning_app.outputs import released_runs
+from lightning_app.outputs import legacy_runs
 from lightning_app.outputs.fit_folder import CONFIG
 from lightning_app.outputs.locating import Images, best_source, relative_to, relocated
 from lightning_app.outputs.report.html import read_page
@@ -40,7 +40,7 @@ from lightning_app.strings import Strings
 
 FORMAT_VERSION = 1  # of `State`
 _STATE, _FOUND = ".imagetaxa-run.json", ".imagetaxa-found.npz"
-_LEFT = ".imagetaxa-{}.npz"  # a command's results as its table has them, once another has run here
+_SNAPSHOT = ".imagetaxa-{}.npz"  # an earlier command's results, to detect edits of its table
 _EDITABLE: tuple[Command, ...] = ("discover", "tag")
 _IDENTITY_ROWS = 1000
 
@@ -54,7 +54,7 @@ class State:
     command: Command
     images: Images
     working_folders: Sequence[str]  # where it was started: relative to its folder, and absolute
-    in_catalogue: int = 0  # the number of the record's decisions that the catalogue was made with
+    in_catalogue: int = 0  # how many decisions the record had when the catalogue was written
     in_tables: int = 0  # the same for the tables
     identity: str = ""  # that of its `Run`
     version: int = FORMAT_VERSION
@@ -93,9 +93,9 @@ class RunFolder:
 
     @cached_property
     def state(self) -> State:
-        if self._is_released:
-            started_in = released_runs.working_folder(self.path, self.config).absolute()
-            return self._new_state(self._released_command(), self.config, started_in)
+        if self._is_legacy:
+            started_in = legacy_runs.working_folder(self.path, self.config).absolute()
+            return self._new_state(self._legacy_command(), self.config, started_in)
         try:
             fields = json.loads((self.path / _STATE).read_bytes())
             check_version(self.path, fields["version"], FORMAT_VERSION)
@@ -106,7 +106,7 @@ class RunFolder:
     @cached_property
     def found(self) -> Run:
         """What the models found."""
-        if not self._is_released:
+        if not self._is_legacy:
             return Run.load(self.path / _FOUND)
         run = self.tables()
         return replace(run, pictures=Strings(self.located[1].get(key, "") for key in run.keys))
@@ -116,9 +116,9 @@ class RunFolder:
         """The run's images, wherever they are, and the pictures of those that are unchanged."""
         places = [relative_to(folder, self.state.images) for folder in self._working_folders()]
         places = [self._images] if self._images else places
-        if self._is_released:
+        if self._is_legacy:
             page = read_page(self.path)
-            verify = partial(released_runs.verified_pictures, page=page)
+            verify = partial(legacy_runs.verified_pictures, page=page)
             sources = [*places, self._new_source] if self._new_source else places
             return best_source(sources, verify, len(page["keys"]) if page else 1)
         own = set(self.found.pictures)
@@ -133,14 +133,14 @@ class RunFolder:
         return self.located[0]
 
     def find_file(self, name: str) -> str:
-        """Return what a file's or a model's name in the run's config means in this folder."""
+        """Resolve a path in the run's config. A name that is not a path, as on a hub, stays."""
         paths = (folder / name for folder in self._working_folders())
         return next((str(path) for path in paths if path.exists()), name)
 
     def last_pictures(self) -> set[str]:
         """Return the pictures of the folder's run, if there is one that stored them."""
         with suppress(InputError):
-            return set() if self._is_released else set(self.found.pictures)
+            return set() if self._is_legacy else set(self.found.pictures)
         return set()
 
     def _working_folders(self) -> list[Path]:
@@ -160,7 +160,7 @@ class RunFolder:
     def decisions(self) -> list[Decision]:
         """Return the record's decisions, and those in the run's files that it still lacks."""
         record = read_record(self.path / RECORD)
-        return record + self._in_files(record)
+        return record + self._decisions_in_files(record)
 
     def decided(self) -> Run:
         """Return what the models found and the user decided, under the keys of the run."""
@@ -196,7 +196,7 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         with folder_lock(self.path), staged_results(self.path) as stage:
             record = read_record(self.path / RECORD)
-            in_files = self._in_files(record, is_being_replaced=True)
+            in_files = self._decisions_in_files(record, back_up=True)
             earlier = [it for it in record + in_files if not fresh or it.command != found.command]
             new = unrecorded(new, earlier)
             decisions = earlier + new
@@ -207,7 +207,7 @@ class RunFolder:
             if config:  # Only a new run writes a catalogue.
                 state = replace(state, in_catalogue=len(decisions))
             (stage / _STATE).write_text(json.dumps(asdict(state)), encoding="utf-8")
-            if config or self._is_released or found is not self.found:
+            if config or self._is_legacy or found is not self.found:
                 found.save(stage / _FOUND)
             write_tables(stage, results)
             self._update_other_tables(stage, found.command, record, in_files)
@@ -218,12 +218,12 @@ class RunFolder:
             append_to_record(self.path / RECORD, decisions if fresh else new)
 
     @property
-    def _is_released(self) -> bool:
+    def _is_legacy(self) -> bool:
         """Whether the folder has no state file: version 0.1.0 wrote it, or it holds no run."""
         return not (self.path / _STATE).exists()
 
     def _identity(self, found: Run, fresh: bool) -> str:
-        """Return the folder's identity, or make one from the results of its first run."""
+        """Return the folder's ID, or make one from `found` if this run is its first or fresh."""
         last = ""
         with suppress(InputError):
             last = self.state.identity if self.state.command == found.command else ""
@@ -235,7 +235,7 @@ class RunFolder:
 
     def _is_edited(self, command: Command) -> bool:
         """Return whether the user has changed a command's table."""
-        if command not in _EDITABLE or self._is_released:
+        if command not in _EDITABLE or self._is_legacy:
             return False
         table = self.path / TABLES[command]
         return table.exists() and not is_unedited_result(table)
@@ -244,12 +244,12 @@ class RunFolder:
         """Return the results that a command's table was written from."""
         if command == self.state.command:
             return apply_decisions(self.found, record[: self.state.in_tables])
-        return Run.load(self.path / _LEFT.format(command))
+        return Run.load(self.path / _SNAPSHOT.format(command))
 
-    def _in_files(self, record: list[Decision], is_being_replaced: bool = False) -> list[Decision]:
+    def _decisions_in_files(self, record: list[Decision], back_up: bool = False) -> list[Decision]:
         """Return the decisions in edited tables, or in a run that version 0.1.0 corrected."""
-        if self._is_released:
-            return unrecorded(self._released_decisions(is_being_replaced), record)
+        if self._is_legacy:
+            return unrecorded(self._legacy_decisions(back_up), record)
         decisions = []
         for command in filter(self._is_edited, _EDITABLE):
             with suppress(InputError):  # An unreadable table is backed up when it is replaced.
@@ -268,24 +268,25 @@ class RunFolder:
         for command in set(_EDITABLE) - {running}:
             edits = [it for it in in_files if it.command == command]
             with suppress(InputError):
-                if not self._is_released and (edits or command == self.state.command):
+                if not self._is_legacy and (edits or command == self.state.command):
                     results = apply_decisions(self._as_written(command, record), edits)
-                    results.save(stage / _LEFT.format(command))
+                    results.save(stage / _SNAPSHOT.format(command))
                     if edits:
                         write_tables(stage, results)
 
-    def _released_decisions(self, is_being_replaced: bool) -> list[Decision]:
+    def _legacy_decisions(self, back_up: bool) -> list[Decision]:
+        """Return a 0.1.0 report's corrections. With `back_up`, copy it if some have no image."""
         if not (page := read_page(self.path)):
             return []
         report = self.path / "report.html"
-        decisions = released_runs.applied_corrections(page, modified_at(report))
+        decisions = legacy_runs.applied_corrections(page, modified_at(report))
         pictures: Mapping[str, str] = {}
         with suppress(InputError):
             if not decisions or self.settings.get("gcd_split"):  # Its labels are a benchmark's.
                 return []
             pictures = self.located[1]
         lost = {it.key for it in decisions if it.time and not pictures.get(it.key)}
-        if lost and is_being_replaced:
+        if lost and back_up:
             shutil.copyfile(report, backup := report.with_name("report.corrected.html"))
             log.warning(
                 f"{len(lost):,} corrected images, such as {min(lost)}, have moved or changed. "
@@ -293,7 +294,7 @@ class RunFolder:
             )
         return [it._replace(picture=pictures[it.key]) for it in decisions if pictures.get(it.key)]
 
-    def _released_command(self) -> Command:
+    def _legacy_command(self) -> Command:
         if self.config["model"].get("class_path", "").endswith("AuditModule"):
             return "audit"
         # If both commands wrote here, config.yaml is the later one's. Only tagging has a tree.
