@@ -135,7 +135,7 @@ def _update(command: str, item: ImageKeywords, paths: list[Path], dry_run: bool)
         sidecar, original = sidecars[path], originals.get(path)
         _merge(sidecar, command, leaves, stored, item.decisions, existing)
         if path in old and history.is_same(sidecar, old[path]):
-            new = old[path]
+            new: bytes | None = old[path]
         elif leaves or keywords.needs_records(sidecar):
             new = history.with_original(sidecar, original, image)
         else:  # Nothing of ours is left in it.
