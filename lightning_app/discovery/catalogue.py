@@ -115,8 +115,10 @@ class Classifier:
         is_seen = self.seen[positions] == hashes
         assignments = self.assignments[positions].where(is_seen, assignments)
         scores = self.scores[positions].where(is_seen, scores)
-        cosines = (points * self.centres[assignments]).sum(1)
-        outliers = self.outliers[positions].where(is_seen, cosines < self.min_cosine)
+        cosines, min_cosine = (points * self.centres[assignments]).sum(1), self.min_cosine
+        if len(self.centres) == 1:
+            cosines, min_cosine = self._cosines_to_mean(units[:], features[:])
+        outliers = self.outliers[positions].where(is_seen, cosines < min_cosine)
         sparse = one_hot(assignments.numpy(), scores.numpy(), len(self.categories))
         columns = self.categories, sparse, outliers.numpy(), cosines.numpy()
         return Run("discover", images.keys, images.pictures, *columns)
@@ -126,6 +128,16 @@ class Classifier:
         units = F.normalize(embeddings)
         centred = self.space.centred(units, F.normalize(features))
         return self._probabilities(F.normalize(centred @ self.space.projection), units)
+
+    def _cosines_to_mean(self, units: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the cosines [M] to an only category, and the least one of an inlier.
+
+        That category's mean is the origin of `space`, so the embeddings are compared uncentred.
+        """
+        means = self.space.image_mean, self.space.feature_mean
+        cosines = F.cosine_similarity(units, means[0]) + F.cosine_similarity(features, means[1])
+        typical = means[0].norm() + means[1].norm()  # Unit vectors' mean cosine to their mean
+        return cosines / 2, OUTLIER_RATIO * typical / 2
 
     def _probabilities(self, points: Tensor, units: Tensor) -> Tensor:
         scores = points @ self.centres.T + self._name_scores(units)
