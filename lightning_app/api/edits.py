@@ -105,15 +105,17 @@ def _image_tags(
         is_known = isinstance(path, tuple) and path in old
         places.append((path if is_known else in_tree(name) or (name,), name, score))
     moved: dict[TagPath, TagPath] = {}  # the new path of each old one
-    tags: dict[str, tuple[TagPath, float]] = {}
+    tags: dict[str | TagPath, tuple[TagPath, float]] = {}
     for place, name, score in sorted(places, key=lambda row: (len(row[0]), row[0], row[1])):
         # Parents come first, so a tag can follow its nearest ancestor, which may have been renamed.
         depth = max((n for n in range(len(place)) if place[:n] in moved), default=0)
         path = (*moved.get(place[:depth], ()), *place[depth:-1], name)
         path = path if name == place[-1] else in_tree(name) or path
         score = old.get(place, 1.0) if score is None else score
-        first_path, first_score = tags.get(name, (path, score))
-        tags[name] = first_path, max(first_score, score)
+        is_namesake = name == place[-1] and place in old and in_tree(name) != place
+        tag = place if is_namesake else name  # `dog > Max` and `cat > Max` stay two tags.
+        first_path, first_score = tags.get(tag, (path, score))
+        tags[tag] = first_path, max(first_score, score)
         moved[place] = first_path
     return list(tags.values())
 

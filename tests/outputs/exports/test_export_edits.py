@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 
 from imagetaxa import InputError, discover, tag
+from lightning_app.api.edits import edited_tags
+from lightning_app.results.run import Run
 
 COLOURS = {"red": 4, "green": 3, "blue": 2}
 TREE = "animal\n  mammal\n    dog\n  bird\nsofa\n"
@@ -171,3 +173,10 @@ def test_dropped_and_renamed_tags(tagged, export, tmp_path):
     assert paths["red1"]["sofa"] == merged["score"].max()
     tagged.to_imagefolder(tmp_path / "set")
     assert {path.name for path in (tmp_path / "set").glob("*/")} == {"dog", "sofa"}
+
+
+def test_two_tags_of_one_name_stay_apart():
+    scores = {("dog", "Max"): 0.75, ("cat", "Max"): 0.5}
+    table = pd.DataFrame({"key": "a", "name": "Max", "path": list(scores)})
+    edited = edited_tags(Run.of("tag", {"a": scores.items()}), table)
+    assert dict(edited.by_key()["a"]) == scores and not edited.decisions
