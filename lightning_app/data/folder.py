@@ -5,6 +5,7 @@ import re
 import stat
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePath
@@ -22,7 +23,7 @@ from lightning_app.data.images.formats import (
     suffix_of,
     unknown_format_reason,
 )
-from lightning_app.data.images.sample import stamp_of
+from lightning_app.data.images.sample import Stamp, stamp_of
 from lightning_app.data.metadata import METADATA_SUFFIXES, read_metadata, sample_fields
 from lightning_app.files import EXPORT_MARKER
 
@@ -91,7 +92,7 @@ class ImageFolder(Source):
             fields = _sidecar_fields(Path(prefix, name))
         if "error" in fields:
             return Sample(key, **fields)
-        if self.defer and (stamp := stamp_of(prefix + name)):
+        if self.defer and (stamp := stamp_of(prefix + name)) and _may_be_image(stamp):
             return Sample(key, stamp=stamp, **fields)
         file = read_file(key, Path(prefix, name))
         return file if file.error and not truth else replace(file, **fields)
@@ -117,6 +118,15 @@ def read_deferred(sample: Sample) -> Sample:
         return sample
     file = read_file(sample.key, Path(sample.stamp.path))
     return replace(sample, data=file.data) if file.data else file
+
+
+def _may_be_image(file: Stamp) -> bool:
+    """Return whether a file has an image's extension or signature. No other file gets a label."""
+    if suffix_of(file.path) in SUFFIXES:
+        return file.size > 0
+    with suppress(OSError), Path(file.path).open("rb") as stream:
+        return bool(format_of(stream.read(SIGNATURE_BYTES)))
+    return False
 
 
 @lru_cache(maxsize=1024)  # Path arithmetic would take longer than looking up a cached image.

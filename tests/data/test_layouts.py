@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from lightning_app.data.held_out import survey
 from lightning_app.data.patterns import expand
 from lightning_app.data.shards import write_shards
 from lightning_app.data.sources import open_source
@@ -194,3 +195,14 @@ def test_a_tilde_is_the_home_folder_unless_it_starts_a_files_name(tmp_path, monk
     assert keys("~old scans/*.jpg") == ["3.jpg"]
     with pytest.raises(InputError, match="does not exist"):
         open_source("~no such folder")
+
+
+def test_old_files_that_are_not_images_give_no_tags(monkeypatch, picture):
+    """Only a file that has not changed for a few seconds is listed without being read."""
+    monkeypatch.setattr("lightning_app.data.images.sample._SETTLING_NS", 0)
+    touch("p/cat/1.jpg", "p/cat/clip.mp4", "p/invoices/1.pdf", "p/README")
+    write_files(Path("p"), {"dog/5f3a": picture("red"), "failed/1.jpg": b""})
+    source = open_source("p")
+    assert list(tree_from_tags(source, is_demo=False).names) == ["cat", "dog"]
+    assert survey(source) == ({"cat/1.jpg": ("cat",), "dog/5f3a": ("dog",)}, [], True)
+    assert [it.key for it in source.deferred().read() if it.stamp] == ["cat/1.jpg", "dog/5f3a"]
