@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple, Self
 
@@ -24,6 +24,7 @@ from lightning_app.data.images.formats import (
     unknown_format_reason,
 )
 from lightning_app.data.images.sample import Stamp, stamp_of
+from lightning_app.data.locations import read_class_names
 from lightning_app.data.metadata import METADATA_SUFFIXES, read_metadata, sample_fields
 from lightning_app.files import EXPORT_MARKER
 
@@ -72,9 +73,9 @@ class ImageFolder(Source):
     labelled: Sequence[str] = ()  # the keys that GCD's published split labels, if there is one
     defer: bool = False
 
-    @cached_property
-    def _absolute_root(self) -> Path:
-        return self.root.absolute()
+    def __post_init__(self) -> None:
+        self._absolute_root = self.root.absolute()
+        self._class_lists: dict[Path, list[str]] = {}  # by folder, for img2dataset's layout
 
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
         return map(self._load, keys)
@@ -89,13 +90,28 @@ class ImageFolder(Source):
         if truth := self.truth.get(key):
             fields = {"label": truth.label, "tags": truth.tags, "caption": truth.caption}
         elif folder_is_number and _is_from_img2dataset(Path(prefix, name)):
-            fields = _sidecar_fields(Path(prefix, name))
+            fields = self._sidecar_fields(Path(prefix, name))
         if "error" in fields:
             return Sample(key, **fields)
         if self.defer and (stamp := stamp_of(prefix + name)) and _may_be_image(stamp):
             return Sample(key, stamp=stamp, **fields)
         file = read_file(key, Path(prefix, name))
         return file if file.error and not truth else replace(file, **fields)
+
+    def _sidecar_fields(self, image: Path) -> dict[str, Any]:
+        """Return the `Sample` fields that the metadata files beside an image set."""
+        paths = {suffix: image.with_suffix(f".{suffix}") for suffix in METADATA_SUFFIXES}
+        try:
+            if image.parent not in self._class_lists:
+                self._class_lists[image.parent] = read_class_names(image)
+            files = [
+                read_metadata(path.read_bytes, path.stat().st_size, suffix)
+                for suffix, path in paths.items()
+                if path.is_file()
+            ]
+        except OSError as error:
+            return {"error": error.strerror}
+        return sample_fields(files, lambda: self._class_lists[image.parent])
 
 
 def read_file(key: str, path: Path) -> Sample:
@@ -227,19 +243,6 @@ def _is_from_img2dataset(image: Path) -> bool:
     if len(folder.name) >= 5:
         signs += [image.with_suffix(".json"), image.with_suffix(".txt")]
     return any(map(os.path.exists, signs))
-
-
-def _sidecar_fields(image: Path) -> dict[str, Any]:
-    """Return the `Sample` fields that the metadata files beside an image set."""
-    paths = {suffix: image.with_suffix(f".{suffix}") for suffix in METADATA_SUFFIXES}
-    try:
-        return sample_fields(
-            read_metadata(path.read_bytes, path.stat().st_size, suffix)
-            for suffix, path in paths.items()
-            if path.is_file()
-        )
-    except OSError as error:
-        return {"error": error.strerror}
 
 
 def _image_bytes(path: Path) -> bytes:

@@ -32,7 +32,7 @@ def read_metadata(read: Callable[[], bytes], size: int, suffix: str) -> dict[str
 
 
 def sample_fields(
-    files: Iterable[dict[str, Any]], read_class_names: Callable[[], Sequence[str]] = list
+    files: Iterable[dict[str, Any]], read_class_names: Callable[[], Sequence[str]]
 ) -> dict[str, Any]:
     """Merge the fields from a sample's files into arguments for `Sample`. The earlier wins."""
     fields = dict(ChainMap(*files))

@@ -206,3 +206,10 @@ def test_old_files_that_are_not_images_give_no_tags(monkeypatch, picture):
     assert list(tree_from_tags(source, is_demo=False).names) == ["cat", "dog"]
     assert survey(source) == ({"cat/1.jpg": ("cat",), "dog/5f3a": ("dog",)}, [], True)
     assert [it.key for it in source.deferred().read() if it.stamp] == ["cat/1.jpg", "dog/5f3a"]
+
+
+def test_a_class_list_names_the_indices_of_img2datasets_files():
+    files = {"00000/000000000.jpg": b"x", "00000/000000000.json": b'{"label": 1}'}
+    write_files(Path("set"), files | {"classnames.txt": b"tench\ngoldfish\n"})
+    for images in ("set", "set/00000"):
+        assert [tags_of(sample) for sample in samples(images) if sample.data] == [("goldfish",)]
