@@ -1,6 +1,7 @@
 """A sample's label, tags and caption, from its `.json`, `.cls` and `.txt` files."""
 
 import json
+import math
 import re
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
@@ -58,10 +59,12 @@ def valid_fields(parsed: Any) -> dict[str, Any]:
     parsed = parsed if isinstance(parsed, dict) else {}
     label, tags, caption = map(parsed.get, ("label", "tags", "caption"))
     fields: dict[str, Any] = {}
-    if isinstance(label, str):
+    if isinstance(label, int | float) and label % 1 == 0:
+        fields["index"] = int(label)
+    elif isinstance(label, float) and math.isfinite(label):  # pandas writes NaN for no label.
+        fields["label"] = str(label)
+    elif isinstance(label, str) and label.strip():
         fields["label"] = label
-    elif isinstance(label, int | float):
-        fields |= {"index": int(label)} if label % 1 == 0 else {"label": str(label)}
     if isinstance(tags, str):
         fields["tags"] = _split_tags(tags.strip())
     elif isinstance(tags, list) and all(isinstance(tag, str) for tag in tags):

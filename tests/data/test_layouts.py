@@ -213,3 +213,11 @@ def test_a_class_list_names_the_indices_of_img2datasets_files():
     write_files(Path("set"), files | {"classnames.txt": b"tench\ngoldfish\n"})
     for images in ("set", "set/00000"):
         assert [tags_of(sample) for sample in samples(images) if sample.data] == [("goldfish",)]
+
+
+@pytest.mark.parametrize("missing", [float("nan"), "", " ", None])
+def test_a_blank_or_nan_label_is_no_label(missing):
+    metadata = json.dumps({"label": missing}).encode()
+    members = {"0.jpg": b"x", "0.json": metadata, "1.jpg": b"x", "1.json": metadata}
+    write_tar(Path("s.tar"), members | {"1.cls": b"cat"})
+    assert [sample.label for sample in samples("s.tar")] == [None, "cat"]

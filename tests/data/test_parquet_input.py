@@ -137,6 +137,11 @@ def test_plain_bytes_and_class_indices(picture):
     assert read("a.parquet")[0].label == "dog"
 
 
+def test_a_nan_label_is_no_label():
+    pq.write_table(pa.table({"image": [PNG] * 3, "label": [1, float("nan"), 0.5]}), "a.parquet")
+    assert [sample.label for sample in read("a.parquet")] == ["1", None, "0.5"]
+
+
 def test_paths(picture):
     Path("set/images").mkdir(parents=True)
     Path("set/images/a.png").write_bytes(picture("red"))
