@@ -59,14 +59,18 @@ def _glob(pattern: Path) -> list[Path]:
     Below `**`, folders are listed by `find_files`. Python's own recursive glob would follow links
     in circles, and enter system folders and exports.
     """
+    if pattern.exists():
+        return [pattern]
     parts = Path(re.sub(r"\*\*(?=[^*/\\])", "**/*", str(pattern))).parts  # **.jpg is **/*.jpg
     if "**" not in parts:
-        return [Path(name) for name in sorted(glob.glob(str(pattern)))]  # noqa: PTH207
+        # The folders that exist are not a pattern, even if they are called `Trip [2024]`.
+        top = next(filter(Path.exists, pattern.parents), pattern.parent)
+        names = glob.glob(str(pattern.relative_to(top)), root_dir=top)  # noqa: PTH207
+        return [top / name for name in sorted(names)]
     start = parts.index("**")
-    top = Path(*parts[:start])
     return [
         folder / key
-        for folder in ([top] if top.exists() else _glob(top))
+        for folder in _glob(Path(*parts[:start]))
         if folder.is_dir()
         for key in find_files(folder)[0]
         if _matches(key.split("/"), parts[start:])

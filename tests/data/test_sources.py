@@ -143,6 +143,11 @@ def test_shards_by_folder_name_glob_and_braces_are_the_same(shards, monkeypatch)
     assert keys("*.tar") == keys("{0..2}.tar") == expected
 
 
+@pytest.mark.parametrize("pattern", ["*.tar", "{0..2}.tar", "[012].tar", "**/*.tar"])
+def test_brackets_in_an_existing_folders_name_are_not_a_pattern(shards, pattern):
+    assert keys(f"{shards}/{pattern}") == keys(str(shards))
+
+
 def test_the_error_names_a_missing_shard(shards, monkeypatch):
     monkeypatch.chdir(shards)
     with pytest.raises(InputError, match=r"3\.tar does not exist"):
