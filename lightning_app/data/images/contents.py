@@ -9,12 +9,8 @@ import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 from PIL.ExifTags import IFD, Base
 
-from lightning_app.data.images.formats import (
-    RAW_SUFFIXES,
-    UnreadableImageError,
-    check_pixels,
-    suffix_of,
-)
+from lightning_app.data.images.decoding import is_raw
+from lightning_app.data.images.formats import UnreadableImageError, check_pixels, suffix_of
 from lightning_app.data.images.pixels import to_upright_srgb
 from lightning_app.data.images.sample import Sample
 
@@ -53,7 +49,7 @@ class FileInfo(NamedTuple):
             has_frames = format != "MPO" and getattr(image, "is_animated", False)
             has_layers = has_frames or _alpha(image) is not None
             tags = {**image.getexif(), **image.getexif().get_ifd(IFD.Exif)}
-        if suffix_of(sample.key) in RAW_SUFFIXES:  # Pillow sees only its preview.
+        if is_raw(sample.data, suffix_of(sample.key)):  # Pillow sees only its preview.
             size, format, has_layers = None, "RAW", False
         exposure = tuple(str(tags.get(tag, "")) for tag in _EXPOSURE_TAGS)
         origin = frozenset(tags.keys() & _ORIGIN_TAGS)

@@ -16,6 +16,7 @@ import rawpy
 from PIL import Image
 
 from lightning_app.data.images import Sample, UnreadableImageError
+from lightning_app.data.images.contents import FileInfo
 from lightning_app.sheets import unescape_cell
 from tests.support.photo_forms import (
     UNDO_ORIENTATION,
@@ -225,3 +226,12 @@ def test_tag_puts_every_file_in_the_results_or_in_skipped(forms, imagetaxa, tiny
         assert {json.loads(line)["key"] for line in file} == good.keys()
     with Path("photos/run/skipped.csv").open(encoding="utf-8", newline="") as file:
         assert {unescape_cell(row["key"]) for row in csv.DictReader(file)} == bad.keys()
+
+
+def test_a_raw_file_is_described_as_raw_whatever_its_key(photo):
+    """Otherwise `audit` may keep the camera's JPEG, and call the raw file its duplicate."""
+    data = dng(np.asarray(photo), 1, photo.resize((48, 32)))
+    for key in ("a.dng", "a.tif", "000000.tar/000000017"):
+        info = FileInfo.of(Sample(key, data))
+        assert (info.format, info.size) == ("RAW", photo.size)
+    assert FileInfo.of(Sample("renamed.dng", saved(photo, "JPEG"))).format == "JPEG"
