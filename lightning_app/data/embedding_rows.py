@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -58,7 +59,7 @@ class EmbeddingRows(Source):
                 check_version(path, header.get("version", 0), FORMAT_VERSION)
                 model = header.get("models", {}).get("embeddings", "")
                 return cls(arrays["embeddings"], arrays.get("features"), arrays.get("keys"), model)
-        except (BadZipFile, EOFError, KeyError, ValueError):
+        except (BadZipFile, EOFError, KeyError, ValueError, zlib.error):
             raise InputError(
                 f"Cannot read embeddings from {path}: write it with np.savez(file, "
                 "embeddings=array, keys=np.array(keys, str))."

@@ -83,9 +83,8 @@ def warn_of_unmatched(
     """Warn of the given keys that `match_keys` left out. Raise `InputError` if that is all."""
     if unmatched := [it if it.isprintable() else repr(it) for it in given if it not in matches]:
         if not matches:
-            raise InputError(
-                f"No {noun}'s key matches an image: {unmatched[0]} should look like {min(keys)}."
-            )
+            advice = f"{unmatched[0]} should look like {min(keys)}" if keys else "none is readable"
+            raise InputError(f"No {noun}'s key matches an image: {advice}.")
         shown = first_few(unmatched)
         log.warning("Ignoring %d %ss that match no readable image: %s", len(unmatched), noun, shown)
 

@@ -35,6 +35,8 @@ def open_source(images: str | Sequence[str] | None) -> Source:
     if images is None:
         return Shards([demo_shard()])
     patterns = [images] if isinstance(images, str) else images
+    if not patterns:
+        raise InputError("The list of images is empty: give at least one file or folder.")
     if any(map(is_url, patterns)):
         return _open_remote(patterns)
     if len(patterns) == 1 and (subset := open_subset(patterns[0])):

@@ -119,6 +119,8 @@ def test_labels_that_match_no_image_are_reported(caplog):
     assert "1 labels that match no readable image: b" in caplog.text
     with pytest.raises(InputError, match=r"b should look like photos/a\.jpg"):
         keep_matching({"b": "y"}, {"photos/a.jpg"})
+    with pytest.raises(InputError, match="none is readable"):
+        keep_matching({"b": "y"}, set())
 
 
 def test_the_gcd_split_labels_half_the_images_of_half_the_classes():

@@ -6,6 +6,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import webdataset
 
@@ -101,6 +102,19 @@ def test_read_only_folders_are_read_and_inaccessible_ones_are_reported():
 def test_a_folder_without_images_says_why(tmp_path, names, why):
     with pytest.raises(InputError, match=why):
         open_source(str(write_files(tmp_path, dict.fromkeys(names, b"x"))))
+
+
+def test_an_empty_list_of_images_is_refused():
+    with pytest.raises(InputError, match="list of images is empty"):
+        len(open_source([]))
+
+
+def test_the_error_names_a_damaged_file_of_compressed_embeddings(tmp_path):
+    np.savez_compressed(path := tmp_path / "e.npz", embeddings=np.eye(300))
+    data = path.read_bytes()
+    path.write_bytes(data[:70] + b"\xff" * 30 + data[100:])
+    with pytest.raises(InputError, match=r"Cannot read embeddings from .*e\.npz"):
+        open_source(str(path))
 
 
 def test_keys_of_named_files_are_relative_to_their_common_folder(tmp_path, monkeypatch):
