@@ -29,9 +29,9 @@ class Source(ABC):
         """
         keys = self.keys if seed is None else random.Random(seed).sample(self.keys, len(self))
         keys = keys[len(self) * part // parts : len(self) * (part + 1) // parts]
-        step = max(len(keys), 1) if seed is None else _KEYS_AT_A_TIME
-        for start in range(0, len(keys), step):
-            yield from self.fetch(keys[start : start + step])
+        chunk_size = max(len(keys), 1) if seed is None else _KEYS_AT_A_TIME
+        for start in range(0, len(keys), chunk_size):
+            yield from self.fetch(keys[start : start + chunk_size])
 
     def __len__(self) -> int:
         """Return the number of samples, including unreadable ones."""

@@ -49,9 +49,10 @@ class Share(IterableDataset):
     def _num_readers(self) -> int:
         return max(self.workers, 1)
 
-    def _part_size(self, part: int, parts: int) -> int:
-        """Return the number of samples that `source.read(part, parts)` yields."""
-        return len(self.source) * (part + 1) // parts - len(self.source) * part // parts
+
+def _part_size(count: int, part: int, parts: int) -> int:
+    """Return the size of one part of `count` samples, divided as `Source.read` divides them."""
+    return count * (part + 1) // parts - count * part // parts
 
 
 class RankShare(Share):
@@ -73,7 +74,7 @@ class RankShare(Share):
 
     @property
     def _num_batches(self) -> int:
-        sizes = (self._part_size(*self._part_of(worker)) for worker in range(self._num_readers))
+        sizes = (_part_size(len(self.source), *self._part_of(w)) for w in range(self._num_readers))
         return sum(math.ceil(size / self.batch_size) for size in sizes)
 
     def _part_of(self, worker: int) -> tuple[int, int]:
@@ -124,10 +125,11 @@ class EpochShare(Share):
         worker = (self.start + worker_id) % self._num_readers
         lanes = range(self.rank, self._num_lanes, self.ranks)
         parts = [lane * self._num_readers + worker for lane in lanes]
-        steps = map(chain, *map(self._slices, parts))
-        for done in islice(steps, len(range(worker, self.start, self._num_readers))):
-            deque(done, maxlen=0)  # Read past its samples.
-        for batch in steps:
+        batches = (chain(*slices) for slices in zip(*map(self._slices, parts), strict=True))
+        steps_done = len(range(worker, self.start, self._num_readers))  # by this worker
+        for batch in islice(batches, steps_done):
+            deque(batch, maxlen=0)  # Read past its samples.
+        for batch in batches:
             yield (sample for sample in batch if sample.key not in self.held_out)
 
     def __len__(self) -> int:
@@ -135,14 +137,15 @@ class EpochShare(Share):
         return self._num_readers * self._steps_per_worker
 
     def _slices(self, part: int) -> Iterator[Iterator[Sample]]:
-        """Read one part of the source, and yield it as one slice for each step."""
+        """Read one part of the source, and return it as one slice for each step."""
         parts, steps = self._num_lanes * self._num_readers, self._steps_per_worker
-        size, samples = self._part_size(part, parts), self.source.read(part, parts, self.seed)
-        for step in range(steps):
-            yield islice(samples, size * (step + 1) // steps - size * step // steps)
+        size = _part_size(len(self.source), part, parts)
+        samples = self.source.read(part, parts, self.seed)
+        return (islice(samples, _part_size(size, step, steps)) for step in range(steps))
 
     @property
     def _num_lanes(self) -> int:
+        """Up to 8 lanes that divide the global batch, raised to a multiple of `ranks`."""
         return math.lcm(self.ranks, math.gcd(_MAX_LANES, self.ranks * self.batch_size))
 
     @property

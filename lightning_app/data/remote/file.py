@@ -64,23 +64,23 @@ class RemoteFile:
     def stream(self, offset: int) -> Iterator[bytes]:
         """Yield the bytes from `offset` to the end. Any progress resets the count of retries."""
         transfer: Iterator[bytes] | None = None
-        failures, ends = 0, {-1}
+        ranges, failures, ends = self.has_ranges, 0, set[int]()
 
         def next_chunk() -> bytes:
             nonlocal transfer, failures
             if failures or not transfer:
                 transfer = self._blocks(offset, failures) if ranges else self._whole(offset, ends)
-            failures += 1
+            failures += 1  # It is reset below if this attempt succeeds.
             return next(transfer, b"")
 
-        ranges = self.has_ranges
         while chunk := with_retries(self.url, next_chunk):
             yield chunk
             offset, failures = offset + len(chunk), 0
 
     def _blocks(self, offset: int, failures: int) -> Iterator[bytes]:
         """Request growing blocks. They start smaller after failures, since a cut loses a block."""
-        size = max(_FIRST_BLOCK_BYTES // 16 ** max(failures - 1, 0), _MIN_BLOCK_BYTES)
+        shrinkage = 16 ** max(failures - 1, 0)
+        size = max(_FIRST_BLOCK_BYTES // shrinkage, _MIN_BLOCK_BYTES)
         while offset < (self.info.size or 0):
             try:
                 block = self._read_range(offset, size)
@@ -101,7 +101,7 @@ class RemoteFile:
                 if (end := end + len(chunk)) > offset:
                     yield chunk[offset - end :]
         # With no size, an end looks like a cut connection, so it must be seen twice.
-        if end != (max(ends) if self.info.size is None else self.info.size):
+        if end != (max(ends, default=None) if self.info.size is None else self.info.size):
             ends.add(end)
             raise EOFError
 

@@ -29,7 +29,6 @@ class UnavailableInputError(InputError):
 
 def with_retries(url: Url, attempt: Callable[[], T]) -> T:
     """Return the result of `attempt`, which makes requests for `url`, or raise `InputError`."""
-
     attempts = len(WAITS_S) + 1
 
     def is_transient(error: BaseException) -> bool:
@@ -47,7 +46,7 @@ def with_retries(url: Url, attempt: Callable[[], T]) -> T:
 
     stop, retry = stop_after_attempt(attempts), retry_if_exception(is_transient)
     try:
-        return Retrying(sleep, stop, wait, retry, reraise=True)(attempt)
+        return Retrying(sleep=sleep, stop=stop, wait=wait, retry=retry, reraise=True)(attempt)
     except Exception as caught:  # Each file system has its own error types.
         error = _original(url, caught)
     # This is outside the handler, since the library's error may hold the URL's credentials.
