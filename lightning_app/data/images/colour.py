@@ -66,9 +66,10 @@ class ColourSpace:
         if self.gamma:
             light = signal**self.gamma
         elif self.transfer == PQ:  # ITU-R BT.2100, table 4
-            power = signal ** (1 / 78.84375)
-            ratio = (power - 0.8359375).clip(0) / (18.8515625 - 18.6875 * power)
-            light = ratio ** (1 / 0.1593017578125) * (10000 / _REFERENCE_WHITE)
+            m1, m2, c1, c2, c3 = 0.1593017578125, 78.84375, 0.8359375, 18.8515625, 18.6875
+            power = signal ** (1 / m2)
+            ratio = (power - c1).clip(0) / (c2 - c3 * power)
+            light = ratio ** (1 / m1) * (10000 / _REFERENCE_WHITE)
         elif self.transfer == HLG:  # table 5, on a display of 1,000 cd/m²
             bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
             scene = np.where(signal <= 0.5, signal**2 / 3, bright)
@@ -76,7 +77,7 @@ class ColourSpace:
             light = scene * luminance**0.2 * (1000 / _REFERENCE_WHITE)
         elif self.transfer == LINEAR:
             light = signal
-        else:
+        else:  # sRGB
             light = np.where(signal < 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
         return (light @ np.linalg.solve(_rgb_to_xyz(BT709), to_xyz).T).clip(0)
 
@@ -94,7 +95,7 @@ def hdr_space(data: bytes) -> ColourSpace | None:
             if nclx := info.get("nclx_profile"):
                 codes.append((nclx["color_primaries"], nclx["transfer_characteristics"]))
     for pair in codes:
-        if pair[1:] in {(PQ,), (HLG,)}:
+        if pair[1:] in {(PQ,), (HLG,)}:  # A damaged pair may be too short.
             return ColourSpace(PRIMARIES.get(pair[0], BT709), pair[1])
     return None
 

@@ -15,7 +15,7 @@ def to_8_bits(values: np.ndarray, black: float, white: float, opaque: float = 0)
     """
     channels = values.shape[2]
     lows, highs = np.full(channels, float(black)), np.full(channels, float(white))
-    if channels % 2 == 0:
+    if channels % 2 == 0:  # The last channel is alpha.
         lows[-1] = 0
         highs[-1] = opaque or (1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max)
     strips = []
@@ -34,8 +34,9 @@ def display_range(values: np.ndarray) -> tuple[float, float]:
     """
     low, high = _used_range(values)
     for white in _STANDARD_WHITES:
-        fits = low > -white / 16 and white / 8 < high < white * 1.1
-        if fits and not 0 < high - low < _MIN_SPAN * white:
+        is_in_range = low > -white / 16 and white / 8 < high < white * 1.1
+        looks_flat = 0 < high - low < _MIN_SPAN * white
+        if is_in_range and not looks_flat:
             return 0, white
     return (low, high) if high > low else (0, 65535)
 

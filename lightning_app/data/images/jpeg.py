@@ -28,7 +28,7 @@ def first_image(jpeg: memoryview) -> tuple[list[Part], bool]:
             is_progressive = kind in _PROGRESSIVE_FRAMES
         elif kind == START_OF_SCAN and len(content) >= 6:
             first, last, bits = content[-3:] if is_progressive else (0, 63, 0)
-            if bits % 16 == 0:
+            if bits % 16 == 0:  # Al = 0: this scan has the coefficients' last bit.
                 missing -= {(c, i) for c in content[1:-3:2] for i in range(first, last + 1)}
         elif kind == SCAN_DATA and content and not missing:
             return segments, True

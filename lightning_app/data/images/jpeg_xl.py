@@ -98,7 +98,7 @@ class _Header:
         return bits, ColourSpace(primaries, self._enum())
 
     def _bits(self, count: int) -> int:
-        value, self._rest = self._rest & (1 << count) - 1, self._rest >> count
+        self._rest, value = divmod(self._rest, 2**count)  # The lowest bits come first.
         return value
 
     def _number(self, *codings: tuple[int, int]) -> int:
@@ -133,6 +133,7 @@ class _Header:
     def _chromaticities(self, points: int) -> tuple[float, ...]:
         codings = (0, 19), (1 << 19, 19), (1 << 20, 20), (1 << 21, 21)
         packed = [self._number(*codings) for _ in range(2 * points)]
+        # An odd number stands for a negative one. The unit is a millionth.
         return tuple((-(n + 1) if n % 2 else n) / 2e6 for n in packed)
 
     def _skip_extra_fields(self) -> None:

@@ -87,7 +87,7 @@ def _strip_jpeg(data: bytes, exif: bytes) -> bytes:
         elif kind == b"\xee" and content[:5] == b"Adobe":  # the colour transform
             kept.append(segment(kind, bytes(content[:12])))
     stripped = b"".join([jpeg.START, jfif, *kept])
-    if bytes(segments[-1].whole[-16:]) + jpeg.END in data:
+    if bytes(segments[-1].whole[-16:]) + jpeg.END in data:  # The end marker follows the last scan.
         return stripped + jpeg.END
     if completed := jpeg.with_end_marker(stripped):
         return completed

@@ -26,7 +26,8 @@ def is_camera_raw(data: bytes) -> bool:
     tags, _ = tiff.directory(tiff.first)
     is_pointer = _is_preview(tiff, tags) or _Tag.ImageWidth not in tags
     is_sensor_data = tiff.numbers(tags.get(_Tag.PhotometricInterpretation)) in _SENSOR_DATA
-    return is_sensor_data or (is_pointer and _Tag.SubIFDs in tags and tiff.offset.size == 4)
+    is_big_tiff = tiff.offset.size == 8
+    return is_sensor_data or (is_pointer and _Tag.SubIFDs in tags and not is_big_tiff)
 
 
 def main_page(data: bytes) -> tuple[int, bool]:
