@@ -54,16 +54,17 @@ def find_places(folders: Collection[Folder]) -> dict[Folder, Place]:
     The outermost split counts. A folder that holds the whole collection is not a split, and is a
     class only if there is no other.
     """
-    roles, shared = _find_roles(folders), _common_length(folders)
+    roles, shared_depth = _find_roles(folders), _common_length(folders)
     paths = {it: [roles[it[: depth + 1]] for depth in range(len(it))] for it in folders}
     named = {folder: [role for role in path if role.name] for folder, path in paths.items()}
     names = [[role.name for role in path] for path in named.values() if path]
-    wrappers = min(_common_length(names), max(map(len, names), default=1) - 1)
+    deepest = max(map(len, names), default=1)
+    shared_names = min(_common_length(names), deepest - 1)  # One name is always left as a class.
     places = {}
     for folder, path in paths.items():
-        own = named[folder][wrappers:]
+        own = named[folder][shared_names:]
         own = [role for role in own if not role.is_batch] or own
-        split = next((role.split for role in path[shared:] if role.split), "")
+        split = next((role.split for role in path[shared_depth:] if role.split), "")
         places[folder] = Place(split, tuple(role.name for role in own))
     return places
 
@@ -73,7 +74,7 @@ def not_classes(labels: Collection[str]) -> set[str]:
     unlabelled = {label for label in labels if _UNLABELLED.fullmatch(normalise(label))}
     parsed = [_parse(label) for label in labels if label not in unlabelled]
     splits = {role.split for role in parsed}
-    are_splits = {"train"} < splits and not any(role.name for role in parsed)
+    are_splits = "train" in splits and len(splits) > 1 and not any(role.name for role in parsed)
     return set(labels) if are_splits else unlabelled
 
 
@@ -118,10 +119,10 @@ def _roles(siblings: Mapping[str, bool], in_batch: bool) -> dict[str, _Role]:
     containers = {name for name in siblings if _CONTAINER.fullmatch(forms[name])}
     unlabelled = {name for name in siblings if _UNLABELLED.fullmatch(forms[name])}
     classes = siblings.keys() - splits.keys() - containers - unlabelled
-    if any(siblings[name] for name in classes):
-        is_alone = len({role.split for role in splits.values()}) == 1
-        words = {name for name in splits if is_alone and name.isalpha()}
-        classes |= {name for name in words | containers if siblings[name]}
+    if any(siblings[name] for name in classes):  # `train` is a class if it is beside `bus`.
+        is_only_split = len({role.split for role in splits.values()}) == 1
+        plain_words = {name for name in splits if is_only_split and name.isalpha()}
+        classes |= {name for name in plain_words | containers if siblings[name]}
     if "invalid" in forms.values():
         classes |= {name for name in splits if forms[name] == "valid"}
     batches = {it for it in classes if _BATCH.fullmatch(forms[it]) or (in_batch and it.isdigit())}

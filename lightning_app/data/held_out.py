@@ -40,10 +40,11 @@ def survey(source: Source) -> Survey:
 
 def choose_held_out(tags: Mapping[str, tuple[str, ...]], share: float) -> list[str]:
     """Return the first `share` of the keys, skipping those that a tag needs for training."""
-    left, count = Counter(chain(*tags.values())), min(round(share * len(tags)), MAX_HELD_OUT)
+    count = min(round(share * len(tags)), MAX_HELD_OUT)
+    in_training = Counter(chain(*tags.values()))  # the number of images of each tag
     chosen: list[str] = []
     for key, names in tags.items():
-        if len(chosen) < count and all(left[name] > _MIN_TRAINING_IMAGES for name in names):
+        if len(chosen) < count and all(in_training[tag] > _MIN_TRAINING_IMAGES for tag in names):
             chosen.append(key)
-            left.subtract(names)
+            in_training.subtract(names)
     return chosen

@@ -130,11 +130,13 @@ def match_keys(given: Collection[str], keys: Collection[str]) -> dict[str, str]:
     """Map each given key to an image key: an exact match, or else a unique normalised match."""
     matches = {key: key for key in given if key in keys}
     for normaliser in (_normalise_key, lambda key: _normalise_key(key).casefold()):
-        unmatched = {key: normaliser(key) for key in given if key not in matches}
-        fits: dict[str, list[str]] = {spelling: [] for spelling in unmatched.values()}
-        for key in keys if unmatched else ():
-            fits.get(normaliser(key), []).append(key)
-        matches |= {key: fits[it][0] for key, it in unmatched.items() if len(fits[it]) == 1}
+        if not (forms := {key: normaliser(key) for key in given if key not in matches}):
+            break
+        images: dict[str, list[str]] = {form: [] for form in forms.values()}
+        for key in keys:
+            if (form := normaliser(key)) in images:
+                images[form].append(key)
+        matches |= {key: images[form][0] for key, form in forms.items() if len(images[form]) == 1}
     return matches
 
 

@@ -76,9 +76,9 @@ class ParquetImages(Source):
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
         slices = part_of_groups(self._sizes, part, parts, seed)
-        for name, own in groupby(slices, lambda it: it[0][0]):  # Each file is opened once.
+        for name, in_file in groupby(slices, lambda it: it[0][0]):  # Keep the file open.
             table = self._tables[name]
-            groups = (table.order(name, group, seed)[rows] for (_, group), rows in own)
+            groups = (table.order(name, group, seed)[rows] for (_, group), rows in in_file)
             yield from table.load(name, chain.from_iterable(groups))
 
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
@@ -152,9 +152,9 @@ class _Table:
         """Yield a group's sorted `rows` with their cells. Only a few are in memory at a time."""
         assert self.columns
         start, stop = self.starts[group : group + 2]
-        step = _BATCH_BYTES * (stop - start) // max(self._bytes[group], 1)
-        step = max(1, min(step, _MAX_BATCH_ROWS))
-        for batch in file.iter_batches(step, [group], self.columns.names, use_threads=False):
+        rows_that_fit = _BATCH_BYTES * (stop - start) // max(self._bytes[group], 1)
+        batch_size = max(1, min(rows_that_fit, _MAX_BATCH_ROWS))
+        for batch in file.iter_batches(batch_size, [group], self.columns.names, use_threads=False):
             for row in rows[bisect_left(rows, start) : bisect_left(rows, start + len(batch))]:
                 yield row, batch.slice(row - start, 1).to_pylist()[0]
             if (start := start + len(batch)) > rows[-1]:

@@ -71,13 +71,13 @@ def find_columns(file: Any, folders: Sequence[str]) -> Columns | None:
         return [name for name, kind in kinds.items() if kind in wanted]
 
     # Audio, video and PDF columns have the same type as images.
-    images = [n for n in of_kind("file") if features.get(n, {}).get("_type", "Image") == "Image"]
     images = (
-        images
+        [n for n in of_kind("file") if features.get(n, {}).get("_type", "Image") == "Image"]
         or _holding_images(file, of_kind("bytes"))
         or [n for n in of_kind("bytes") if n.lower() in _IMAGE]
+        or _holding_images(file, of_kind("text"))
     )
-    if not (images := images or _holding_images(file, of_kind("text"))):
+    if not images:
         return None
     image = _by_name(images, _IMAGE) or min(images, key=lambda n: bool(_ANNOTATION.search(n)))
     del kinds[image]

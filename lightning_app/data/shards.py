@@ -54,7 +54,10 @@ class Shards(Source):
         self._shards = {name: Shard(path) for name, path in self.files.items()}
 
     def read(self, part: int = 0, parts: int = 1, seed: int | None = None) -> Iterator[Sample]:
-        """Shuffling orders the shards, and each one's samples as far as its storage allows."""
+        """A seed shuffles the shards, and then the samples in each.
+
+        A remote shard shuffles only nearby samples, and a compressed local one keeps its order.
+        """
         for name, rows in part_of_groups(self._sizes, part, parts, seed):
             shard, rng = self._shards[name], random.Random(f"{seed}/".encode() + os.fsencode(name))
             entries = shard.entries()
@@ -98,9 +101,9 @@ class Shards(Source):
         """Read the samples at `entries` from the shard called `name`."""
         shard = self._shards[name]
         with shard.open() as file:
-            early = _read_mixed_metadata(file, entries) if shard.reads_forwards else {}
+            ahead = _read_mixed_metadata(file, entries) if shard.reads_forwards else {}
             for entry in entries:
-                found = {it: early[it] if it in early else _read(file, *it) for it in entry.spans}
+                found = {it: ahead[it] if it in ahead else _read(file, *it) for it in entry.spans}
                 image = found[tuple(entry.image)] if entry.image else {"error": _NO_IMAGE}
                 members = [image, *(found[tuple(span)] for span in entry.metadata)]
                 fields = sample_fields(members, lambda: shard.class_names)

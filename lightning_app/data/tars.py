@@ -145,12 +145,12 @@ def _group_members(members: _Members) -> list[TarEntry]:
     for name in images:
         stem = name.rpartition(".")[0]
         key = name if stem in entries or stem in members else stem
-        owners = stem, name, _webdataset_key(name)
-        found = [
+        owners = stem, name, _webdataset_key(name)  # as in a.v1.txt, a.v1.jpg.txt and a.txt
+        candidates = [  # for each suffix, the best first
             [metadata[owner, kind] for owner in owners if (owner, kind) in metadata]
             for kind in METADATA_SUFFIXES
         ]
-        entries[key] = TarEntry(key, members[name], [spans[0] for spans in found if spans])
+        entries[key] = TarEntry(key, members[name], [spans[0] for spans in candidates if spans])
     without_image = set(map(_webdataset_key, members)) - set(map(_webdataset_key, images))
     return [*entries.values(), *(TarEntry(key, None, []) for key in sorted(without_image))]
 

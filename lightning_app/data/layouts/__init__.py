@@ -110,6 +110,7 @@ def _open(layout: Layout, name: str, part: str | None = None) -> ImageFolder:
 def _from_class_folders(keys: Sequence[str]) -> dict[str, Truth]:
     """Return the label of each file whose folder's name holds a class's id or synonyms."""
     folders = list(map(_folder_name, keys))
+    # A quick test for names such as `n01440764`, `001.tench` and `tench, Tinca tinca`
     if not any(folder[1:3].isdigit() or "," in folder for folder in set(folders)):
         return {}
     names = plain_class_names({it for it, key in zip(folders, keys, strict=True) if _is_image(key)})
