@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple, Self
 
@@ -72,10 +72,11 @@ class ImageFolder(Source):
     truth: Mapping[str, Truth] = field(default_factory=dict)  # by key, in place of folders' names
     labelled: Sequence[str] = ()  # the keys that GCD's published split labels, if there is one
     defer: bool = False
+    _class_lists: dict[Path, list[str]] = field(default_factory=dict, compare=False)  # by folder
 
-    def __post_init__(self) -> None:
-        self._absolute_root = self.root.absolute()
-        self._class_lists: dict[Path, list[str]] = {}  # by folder, for img2dataset's layout
+    @cached_property
+    def _absolute_root(self) -> Path:
+        return self.root.absolute()
 
     def fetch(self, keys: Collection[str]) -> Iterator[Sample]:
         return map(self._load, keys)
