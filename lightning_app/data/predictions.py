@@ -60,7 +60,10 @@ def match_predictions(
     """
     matches = match_keys(predictions, keys)
     warn_of_unmatched(predictions, matches, keys, "prediction")
-    matched = {key: predictions[given] for given, key in matches.items()}
+    matched: dict[str, T] = {}
+    for given, key in matches.items():
+        if matched.setdefault(key, predictions[given]) != predictions[given]:
+            raise InputError(f"{key} has two predictions, under two spellings: keep one.")
     missing = sorted(key for key in keys if key not in matched and key not in optional)
     if readable := next(filter(_is_readable, source.fetch(missing)), None):
         raise InputError(

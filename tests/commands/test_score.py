@@ -41,6 +41,12 @@ def test_names_get_discoverys_metrics(score, capsys):
     assert printed.err == "Leaving out 1 images that cannot be read.\n"
 
 
+def test_two_spellings_of_a_key_may_not_disagree(score):
+    Path("names.csv").write_text(Path("names.csv").read_text() + "\n./dog/3.jpg,dog")
+    with pytest.raises(SystemExit, match=r"dog/3\.jpg has two predictions"):
+        score("names.csv", "photos")
+
+
 def test_labelled_images_are_not_scored_and_missing_names_are_reported(score, capsys):
     write(Path(), {"labels.csv": "dog/1.jpg,dog", "words.txt": "Cat\nzzz"})
     found = score("names.csv", "photos", "--labels", "labels.csv", "--vocabulary", "words.txt")
