@@ -31,9 +31,9 @@ def embedded(monkeypatch, tiny_siglip):
     """A list with an item for each image that was passed to the vision-language encoder."""
     images, submit = [], ImageEncoder.submit
 
-    def counting(encoder, inputs):
+    def counting(encoder, inputs, collection_size):
         images.extend(inputs.new if encoder.pretrained.name == tiny_siglip else [])
-        return submit(encoder, inputs)
+        return submit(encoder, inputs, collection_size)
 
     monkeypatch.setattr(ImageEncoder, "submit", counting)
     return images

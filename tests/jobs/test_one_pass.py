@@ -25,10 +25,10 @@ def run(request, imagetaxa, picture, tiny_dino, empty_cache, monkeypatch):
         "tag": ["--tree=names.txt", "--threshold=0"],
     }
 
-    def counting(encoder, inputs):
+    def counting(encoder, inputs, collection_size):
         if encoder.pretrained.name == model:
             encoded.extend(inputs.digests)
-        return submit(encoder, inputs)
+        return submit(encoder, inputs, collection_size)
 
     def run(command, *settings):
         encoded.clear()
