@@ -25,7 +25,7 @@ _DECODED_SIDE = 720  # Copies are confirmed with a shorter side of up to twice t
 _PREVIEW_SIZE = 256, 256  # This rejects most pairs more quickly.
 _MAX_ALIGNED_SIDE = 256
 _MAX_TONE_SHIFT = 3  # grey levels, by which saving a copy may change its mean
-_PIXEL_TOLERANCE = 1.03
+_SIZE_TOLERANCE = 1.03  # A copy's area and its number of pixels may be this much larger.
 
 
 class DuplicateFinder:
@@ -41,8 +41,8 @@ class DuplicateFinder:
         self.pictures.prefetch(self.similar.links)
         sample = self.pictures.sample
         self.info = cache(lambda row: FileInfo.of(sample(row)))
-        self._decode = lru_cache(4)(lambda row: sample(row).decode(_DECODED_SIDE))
-        self._preview = lru_cache(512)(lambda row: _preview(self._decode(row)))
+        self._decode = lru_cache(4)(lambda row, side: sample(row).decode(side))
+        self._preview = lru_cache(512)(lambda row: _preview(self._decode(row, _DECODED_SIDE)))
         self._verdicts: dict[tuple[bytes, bytes], bool] = {}
 
     def find(
@@ -124,11 +124,10 @@ class DuplicateFinder:
         if match.is_moved and not self._are_photos(kept, copy):
             return False
         # A tilted copy may have grown to hold the whole picture. Its corners do not count.
-        area = float(match.transform[:, :2].det().abs()) if match.is_tilted else 1
-        copy_pixels = second.width * second.height * min(area, 1)
-        return (
-            area < _PIXEL_TOLERANCE and copy_pixels < _PIXEL_TOLERANCE * first.width * first.height
-        )
+        kept_share_of_copy = float(match.transform[:, :2].det().abs()) if match.is_tilted else 1
+        copy_pixels = second.width * second.height * min(kept_share_of_copy, 1)
+        is_larger = copy_pixels >= _SIZE_TOLERANCE * first.width * first.height
+        return kept_share_of_copy < _SIZE_TOLERANCE and not is_larger
 
     def _are_photos(self, *rows: int) -> bool:
         return not any(row in self.pictures.graphics or self.info(row).has_layers for row in rows)
@@ -171,10 +170,11 @@ class DuplicateFinder:
 
         if max(infos[0].size) > 2 * _PREVIEW_SIZE[0] and not are_same(*map(self._preview, rows)):
             return False
+        side = max(infos[0].size) if must_be_equal else _DECODED_SIDE  # Reducing could hide a dot.
         if any(info.has_layers for info in infos):
-            frames = (layers(self.pictures.sample(row), _DECODED_SIDE) for row in rows)
+            frames = (layers(self.pictures.sample(row), side) for row in rows)
             return all(are_same(*pair) for pair in zip_longest(*frames))
-        return are_same(*map(self._decode, rows))
+        return are_same(*(self._decode(row, side) for row in rows))
 
 
 def _preview(image: Image.Image) -> Image.Image:

@@ -308,3 +308,14 @@ def test_blank_frames_are_outliers_and_faint_pictures_are_not_blank():
     files = numbered([*flat, Image.fromarray(noise), mask(20, 1), icon(3), PHOTO])
     files |= {"lens cap": saved(Image.fromarray(noise)), "stars": saved(sky(0), quality=92)}
     assert np.flatnonzero(finder(files).outliers().flags).tolist() == [0, 1, 2, 3, 7]
+
+
+@pytest.mark.parametrize("mode", ["L", "LA"])
+def test_one_pixel_tells_two_large_graphics_apart(mode):
+    first = drawn("L", (3000, 3000), "ellipse", (500, 500, 2000, 2500), 200)
+    (edited := first.copy()).putpixel((2500, 100), 1)
+    if mode == "LA":
+        for image in (first, edited):
+            image.putalpha(first.getchannel("L").point(lambda grey: 255 - grey // 2))
+    files = numbered([first, edited]) | {"copy": saved(first, "PNG", compress_level=1)}
+    assert [sorted(pair) for pair in duplicates(files).items()] == [["0", "copy"]]
