@@ -22,7 +22,7 @@ S = TypeVar("S", bound=Settings)
 
 @contextmanager
 def public_call() -> Iterator[None]:
-    """Turn an `OSError` into an `InputError`, and restore the caller's random state.
+    """Run without gradients, turn an `OSError` into an `InputError`, and keep the random state.
 
     Building a model or a data loader uses torch's random generator.
     """

@@ -23,7 +23,7 @@ _HOW_TO_LAUNCH = (
 def trainer_overrides(settings: Namespace) -> dict[str, Any]:
     """Return the Trainer arguments that this machine needs in place of those in `settings`."""
     overrides: dict[str, Any] = {}
-    # The devices are probed only in the main process, which must not yet use CUDA if it forks.
+    # A forking strategy must not use CUDA before it forks, so it skips this probe.
     if "fork" not in str(settings.strategy):
         if settings.accelerator == "auto" and warn_if_cuda_is_unusable():
             overrides["accelerator"] = "cpu"

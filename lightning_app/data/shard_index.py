@@ -103,7 +103,7 @@ class Shard:
         return self._build_index("\n")
 
     def _build_index(self, state: str) -> list[str]:
-        """Return the index's lines. Reusing a version 1 index saves reading the whole shard."""
+        """Return the index's lines. Reusing a version 1 index saves reading each tar header."""
         extras: list[str] = []
         with self.open() as tar:
             if not (entries := self._version_1_entries(tar, state)):

@@ -66,6 +66,7 @@ def _audited_images(folder: RunFolder) -> tuple[dict[str, str], dict[str, str], 
     moves = moved_keys(folder.found, pictures)  # A finding follows its picture.
     reasons = {moves.get(key, key): reason for key, reason in findings.skipped}
     duplicates = {moves.get(a, a): moves.get(b, b) for a, b in findings.duplicates.items()}
+    # `pictures` has "" for an image that has changed, and no entry for an unreadable one.
     reasons |= {key: CHANGED for key in folder.found.keys if pictures.get(key) == ""}
     labels, unreadable = {}, {}
     for sample in tqdm(source.deferred().read(), "Reading", len(source), delay=1):
@@ -73,14 +74,17 @@ def _audited_images(folder: RunFolder) -> tuple[dict[str, str], dict[str, str], 
             labels[sample.key] = sample.label or ""
         else:  # As in the audit, a folder of other files is not a class.
             unreadable[sample.key] = sample.error or "it is not a readable image"
-    audited = {*reasons, *duplicates, *duplicates.values()}
-    if audited and audited.isdisjoint([*labels, *unreadable]):
-        raise InputError(f"The audit's images, such as {min(audited)}, are gone: audit them again.")
+    flagged = {*reasons, *duplicates, *duplicates.values()}
+    if flagged and flagged.isdisjoint([*labels, *unreadable]):
+        raise InputError(f"The audit's images, such as {min(flagged)}, are gone: audit them again.")
     return labels, unreadable | reasons, duplicates
 
 
 def _without_kept(duplicates: Mapping[str, str], kept: Mapping[str, Decision]) -> dict[str, str]:
-    """Return `duplicates` without the images that the user kept. Of exact copies, one is kept."""
+    """Return each duplicate's original, where every picture that the user `kept` is an original.
+
+    One file stands for such a picture. Its exact copies, and their duplicates, point to that file.
+    """
     involved = kept.keys() & {*duplicates, *duplicates.values()}
     # Prefer the file that the user decided on, and then the one that the audit would keep.
     copies = sorted(involved, key=lambda key: (key != kept[key].key, key in duplicates, key))

@@ -46,7 +46,7 @@ AuditVerdict = Literal[
 AUDIT_VERDICTS: tuple[AuditVerdict, ...] = get_args(AuditVerdict)
 CATEGORY_VERDICTS: tuple[CategoryVerdict, ...] = get_args(CategoryVerdict)
 TAG_VERDICTS: tuple[TagVerdict, ...] = get_args(TagVerdict)
-ABOUT_ONE_IMAGE = ("placed", "example", "answered")
+ABOUT_ONE_IMAGE = ("placed", "example", "answered")  # The user labelled the image itself.
 
 log = logging.getLogger(__name__)
 

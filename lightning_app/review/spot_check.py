@@ -82,7 +82,8 @@ class SpotCheck(NamedTuple):
         for it in sorted(decisions[self.start :], key=lambda it: it.time):
             if it.predicted and it.picture in drawn:
                 outcomes[it.picture] = normalise(it.predicted) == normalise(it.name)
-            elif not it.subject and it.verdict not in ABOUT_ONE_IMAGE:  # The answer was undone.
+            elif it.command == "discover" and it.verdict not in ABOUT_ONE_IMAGE:
+                # Undo records a verdict that is not the user's own label, and so cancels an answer.
                 outcomes.pop(it.picture, None)
         return outcomes
 

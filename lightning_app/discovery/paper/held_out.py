@@ -33,7 +33,8 @@ class HeldOut:
     def split(cls, labels: Mapping[str, str], seed: int) -> Self:
         """Hold out a fifth of the labelled classes, and a fifth of the other classes' images.
 
-        A class that is trained on keeps at least two images.
+        A class that is trained on keeps at least two images, and gives none or at least two. Each
+        class gives at most `_MAX_PER_CLASS`.
         """
         classes = _by_class(labels, seed)
         new = set(list(classes)[2::_ONE_IN])  # From the third, as SupCon needs two to train on.
@@ -53,6 +54,7 @@ class HeldOut:
 
     @property
     def is_enough(self) -> bool:
+        """Whether these images can be clustered and scored at all."""
         return len(self.labels) >= MIN_IMAGES and len(set(self.labels.values())) > 1
 
     @property

@@ -60,7 +60,10 @@ def locate(tag: Tag) -> Position | None:
 
 
 def tags_by_node(positions: Sequence[Position]) -> defaultdict[int | None, list[int]]:
-    """Group the tags that have an exact position by their node. Synonyms share a node."""
+    """Group the tags that have an exact position by their node. Synonyms share a node.
+
+    Any other key, such as the `family` None, gives no tags.
+    """
     found: defaultdict[int | None, list[int]] = defaultdict(list)
     for tag, position in enumerate(positions):
         if position.exact:
@@ -72,6 +75,7 @@ def ancestors(tree: Tree, positions: Sequence[Position]) -> list[set[int]]:
     """Return, for each tag, itself and its ancestors in either `tree` or the default tree."""
     at_node, found = tags_by_node(positions), list[set[int]]()
     for tag, (position, parent) in enumerate(zip(positions, tree.parents, strict=True)):
+        # An inexact tag may be only near its node, which then is not its ancestor.
         nodes = lineage(position.node) if position.exact else lineage(position.node)[1:]
         known = (at_node[node] for node in nodes)
         found.append({tag}.union(*known, found[parent] if parent >= 0 else ()))
