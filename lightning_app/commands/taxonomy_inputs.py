@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 
 from lightning_app.errors import InputError
 from lightning_app.files import user_path
+from lightning_app.outputs.results_folder import is_unedited_result
+from lightning_app.results.decisions import RECORD
 from lightning_app.taxonomy.io.entries import Entry
 from lightning_app.taxonomy.io.json_format import MAX_NAME_LENGTH
 from lightning_app.taxonomy.io.paths import expand_arrows
@@ -63,14 +65,17 @@ def _is_path(argument: str) -> bool:
 
 def read_tags(path: Path) -> list[Tag]:
     """Read tags from a `discover` output folder or a tree file. Only flat lists may repeat."""
-    if path.is_dir():
-        if not (path / _CATEGORIES).is_file():
-            raise InputError(f"{path} has no {_CATEGORIES}: give a folder that `discover` wrote.")
-        from lightning_app.jobs.updating import update_any_run
+    if not path.is_dir():
+        return list(read_tree(path, allow_repeats=True).tags)
+    if not (path / _CATEGORIES).is_file():
+        raise InputError(f"{path} has no {_CATEGORIES}: give a folder that `discover` wrote.")
+    has_decisions = (path / RECORD).exists() or not is_unedited_result(path / "images.csv")
+    if not (has_decisions and is_unedited_result(path / _CATEGORIES)):  # Edits there count too.
+        return read_tags(path / _CATEGORIES)
+    from lightning_app.outputs.current_tables import current_tables  # It imports torch.
 
-        update_any_run(path)
-        path /= _CATEGORIES
-    return list(read_tree(path, allow_repeats=True).tags)
+    with current_tables(path) as tables:
+        return read_tags(tables / _CATEGORIES)
 
 
 def similarities(images: list[str], model: str, texts: list[str]) -> "np.ndarray":

@@ -13,10 +13,10 @@ from lightning_app.errors import InputError
 from lightning_app.jobs.job import Job
 from lightning_app.jobs.settings import DEFAULT_VERIFIER, AnnotationSettings
 from lightning_app.jobs.tag import tagger_for
-from lightning_app.jobs.updating import update_any_run
 from lightning_app.language import open_model
 from lightning_app.outputs.annotations import FORMAT_VERSION, Annotations, check_folder
 from lightning_app.outputs.config_file import config_text
+from lightning_app.outputs.current_tables import current_tables
 from lightning_app.sheets import MissingColumnError, read_table
 from lightning_app.tagging.annotation import Annotator
 from lightning_app.taxonomy.tree import Tree
@@ -71,10 +71,10 @@ class AnnotationJob(Job[AnnotationSettings]):
 
 def _read_discovered(folder: Path, tree: Tree, source: Source) -> dict[str, int]:
     """Return each image's discovered category as a tag index, by key. Outliers are left out."""
-    update_any_run(folder)
     path = folder / "images.csv"
     try:
-        rows = read_table(path, ["key", "name"], ["outlier"])
+        with current_tables(folder) as tables:
+            rows = list(read_table(tables / path.name, ["key", "name"], ["outlier"]))
     except (FileNotFoundError, NotADirectoryError, MissingColumnError):
         raise InputError(
             f"{path} is missing or damaged: give a folder that `discover` wrote."

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from lightning_app.errors import InputError
@@ -24,7 +25,8 @@ def find_checkpoint(name: str) -> Path:
     if _last_fit_record().exists():
         folders.append(Path(os.fsdecode(_last_fit_record().read_bytes())))
     for folder in folders:
-        finish_commit(folder)
+        with suppress(PermissionError):  # such as lost+found, or another user's run
+            finish_commit(folder)
     if found := [path for folder in folders for path in folder.glob("last.ckpt")]:
         return max(found, key=lambda path: path.stat().st_mtime_ns)
     raise InputError("There is no last.ckpt under runs/: train with `fit --config hitag.yaml`.")

@@ -166,11 +166,14 @@ class RunFolder:
         """Return what the models found and the user decided, under the keys of the run."""
         return replace(apply_decisions(self.found, self.decisions()), identity=self.state.identity)
 
-    def results(self) -> Run:
-        """Return the `decided` run to export: as its table lists it, under the present keys."""
+    def listed(self) -> Run:
+        """Return the `decided` run with the rows, scores and outlier flags that its table has."""
         run = self.decided()
-        if self._is_edited(self.state.command):
-            run = _as_listed(run, self.tables())
+        return _as_listed(run, self.tables()) if self._is_edited(self.state.command) else run
+
+    def results(self) -> Run:
+        """Return the `listed` run to export, under the images' present keys."""
+        run = self.listed()
         run.scores.data = run.scores.data.astype(float).round(6 if run.command == "tag" else 4)
         return relocated(replace(run, skipped=()), self.located[1])
 

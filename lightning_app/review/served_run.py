@@ -14,8 +14,7 @@ from lightning_app.embedding.runtime import Runtime
 from lightning_app.errors import InputError
 from lightning_app.files import folder_lock
 from lightning_app.jobs.stored_runs import embed_run
-from lightning_app.jobs.updating import update_tables
-from lightning_app.outputs.correcting import is_page_of
+from lightning_app.outputs.correcting import is_page_of, rewrite
 from lightning_app.outputs.locating import Images
 from lightning_app.outputs.own_names import own_names
 from lightning_app.outputs.report.html import followed_content, read_page, render_page
@@ -117,7 +116,10 @@ class ServedRun:
 
     def update_files(self) -> None:
         """Rewrite the run's tables and report, if they lack any decision."""
-        update_tables(self._path, self._images)
+        with folder_lock(self._path):
+            folder = RunFolder(self._path, self._images)
+            if folder.state.in_tables != len(folder.decisions()):
+                rewrite(folder, [])
 
     @cached_property
     def _index(self) -> tuple[Searcher, list[str], Tensor]:

@@ -260,5 +260,7 @@ def test_a_tree_has_a_name_that_was_typed_in_the_table(discover, add_photos, ima
     discover()
     path = Path(RUN, "images.csv")
     path.write_text(path.read_text().replace(f",{table()['red-00.png']},", ",Kumquat,"))
+    before = {file: file.read_bytes() for file in Path(RUN).iterdir()}
     imagetaxa("taxonomy", "build", RUN, "--out=tree.json")
     assert "Kumquat" in read_tree("tree.json").names
+    assert {file: file.read_bytes() for file in Path(RUN).iterdir()} == before

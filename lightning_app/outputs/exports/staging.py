@@ -67,6 +67,7 @@ def staged_export(out: Path, left_out: Iterable[tuple[str, str]]) -> Iterator[tu
         yield folder, skipped
         write_skipped(folder, skipped)
         if out.exists():  # Keep it: it may be private, a mount point or the working folder.
+            check_new_folder(out)  # Another export may have filled it.
             for path in sorted(folder.iterdir()):
                 path.rename(out / path.name)
         else:
