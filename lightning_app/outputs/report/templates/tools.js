@@ -20,17 +20,24 @@ $("#download").onclick = () => {
   announce(`Saved ${file}.`);
 };
 
-// An edit changes what is under the pointer, so the rest of a double click must not act on that.
-let hasJustCorrected = false;
-
-for (const type of ["click", "keydown"]) {
-  addEventListener(type, event => {
-    hasJustCorrected &&= event.detail > 1 || event.repeat === true;
-    if (!hasJustCorrected) return;
-    event.preventDefault();
-    event.stopPropagation();
-  }, { capture: true });
+function ignore(event) {
+  event.preventDefault();
+  event.stopPropagation();
 }
+
+// A click may put another control under the pointer. The rest of a double click must not press it.
+let firstClicked;
+addEventListener("click", event => {
+  if (event.detail === 1) firstClicked = event.target;
+  if (event.detail > 1 && event.target !== firstClicked) ignore(event);
+}, { capture: true });
+
+// Likewise, a key that is held after an edit must not make another.
+let hasJustCorrected = false;
+addEventListener("keydown", event => {
+  if (!event.repeat) hasJustCorrected = false;
+  if (hasJustCorrected) ignore(event);
+}, { capture: true });
 
 addEventListener("keydown", event => {
   const { target } = event;
