@@ -109,6 +109,6 @@ function loadDecisions() {
 addEventListener("storage", ({ key }) => {
   if (key !== storageKey()) return;
   readStoredDecisions();
-  redraw();
+  redrawInBackground();
   sendDecisions();
 });

@@ -38,3 +38,14 @@ function nameForm({ id, label, value = "", shortcut = null, actions }) {
   };
   return h("form.naming", { onsubmit }, input, buttons);
 }
+
+const hasTypedName = element => element.matches(".naming input") && element.value !== element.defaultValue;
+
+/** Copy the text and the caret of a name's field to the field that has replaced it, if any. */
+function resumeTyping({ id, value, selectionStart, selectionEnd }) {
+  const input = document.getElementById(id);
+  if (!input) return;
+  input.value = value;
+  input.setSelectionRange(selectionStart, selectionEnd);
+  input.oninput();
+}

@@ -14,13 +14,11 @@ let followers = null; // how many other images that answer moved
 function onSaved({ followed }) {
   version++;
   if (followed || data.followed) {
-    const outcome = $("#outcome").textContent;
     data.followed = followed && decodeArrays(followed);
     replay();
     followers = namesBefore && everyImage.filter(image => !isPlaced(image) && categoryOf(image).name !== namesBefore[image]).length;
-    redraw();
-    $("#outcome").textContent = outcome;
-  } else if ($(".questions")) redraw();
+    redrawInBackground();
+  } else if ($(".questions")) redrawInBackground();
   namesBefore = null;
 }
 
@@ -29,7 +27,7 @@ async function fetchQuestion(draw = 0) {
   const question = await request(route, skippedKeys).catch(error => ({ error: error.message }));
   if (wanted.visit !== address.visit || wanted.version !== version) return;
   asked = { ...question, ...wanted };
-  redraw();
+  redrawInBackground();
 }
 
 function answer(typed) {

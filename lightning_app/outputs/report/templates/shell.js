@@ -85,6 +85,7 @@ function draw() {
 /** Draw the page after a change, keeping the scroll position and the focus. `next` is as for `commit`. */
 function redraw(next) {
   const [place, focused] = [currentPlace(), document.activeElement];
+  fill($("#names")); // A field lists them again when it gets the focus.
   draw();
   drawTools();
   restorePlace(place);
@@ -92,6 +93,14 @@ function redraw(next) {
   // After a decision, a text field must not take the keys that decide about the next image.
   const hasMovedOn = viewer.open && next !== undefined && focused.matches("input");
   if (!hasMovedOn) (focused.isConnected ? focused : document.getElementById(focused.id))?.focus({ preventScroll: true });
+}
+
+/** Redraw after a change that came from the server or another tab. The user may be typing a name. */
+function redrawInBackground() {
+  const [field, outcome] = [document.activeElement, $("#outcome").textContent];
+  redraw();
+  $("#outcome").textContent = outcome;
+  if (hasTypedName(field)) resumeTyping(field);
 }
 
 const skippedList = rows =>

@@ -8,7 +8,6 @@ function drawTools() {
   else fill($("#save"), report.saving.title, count && h("span.count", {}, number(count)));
   fill($("#pending"), counted(count, "image"));
   for (const element of document.querySelectorAll(".file")) fill(element, report.saving.file);
-  fill($("#names"));
 }
 
 $("#undo").onclick = $("#viewer-undo").onclick = undo;
@@ -42,7 +41,7 @@ addEventListener("keydown", event => {
 addEventListener("keydown", event => {
   const { target } = event;
   const isZ = (event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "z";
-  const isTyping = target.matches(".naming input") ? target.value !== target.defaultValue : target.matches("input");
+  const isTyping = target === searchBox || hasTypedName(target);
   if (!isZ || isTyping || $("#saving").open) return;
   event.preventDefault();
   (event.shiftKey ? redo : undo)();
