@@ -12,6 +12,7 @@ const decided = new Map(); // by picture: its latest decision on each subject, o
 let applied; // `decided` as the run's record has it. Any other decision is pending.
 // An edit is { message, decisions }, with the decisions that reverse it, in `pack`ed form.
 let [done, undone] = [[], []];
+let isOnlyInMemory = false; // whether the latest edit is neither stored nor downloaded
 
 const inOrder = (a, b) => a.time - b.time || VERDICT_ORDER.indexOf(a.verdict) - VERDICT_ORDER.indexOf(b.verdict);
 const latestOn = ({ id, path }, among = decided) => among.get(id)?.find(other => subjectOf(other.path) === subjectOf(path));
@@ -45,7 +46,8 @@ function commit({ message, decisions }, reversals, next, prefix = "") {
   const now = Date.now();
   const reversal = [...Map.groupBy(decisions, it => it.id)].flatMap(([id, own]) => decideOn(id, own, now));
   reversals.push({ message, decisions: pack(reversal) });
-  const warning = storeDecisions() || data.isServed ? "" : " This browser cannot store changes: save them before you leave.";
+  isOnlyInMemory = !storeDecisions();
+  const warning = isOnlyInMemory && !data.isServed ? " This browser cannot store changes: save them before you leave." : "";
   replay();
   redraw(next);
   announce(`${prefix}${message}.${warning}`);
@@ -104,6 +106,12 @@ function loadDecisions() {
   storeDecisions();
   sendDecisions();
 }
+
+// The next server has another port, and so its page cannot read what this one stored.
+addEventListener("beforeunload", event => {
+  const wouldLose = data.isServed ? pendingDecisions().length > 0 : isOnlyInMemory;
+  if (wouldLose) event.preventDefault();
+});
 
 // The same report may be open in another tab.
 addEventListener("storage", ({ key }) => {

@@ -43,8 +43,6 @@ function drawSaveState(count) {
   }
 }
 
-addEventListener("beforeunload", event => saveError && event.preventDefault());
-
 const SEARCH_DELAY_MS = 300;
 const sentenceMatches = new Map(); // by query
 

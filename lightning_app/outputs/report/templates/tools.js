@@ -16,6 +16,7 @@ $("#save").onclick = () => (!data.isServed || saveError) && $("#saving").showMod
 $("#download").onclick = () => {
   const { file, text } = report.saving;
   h("a", { href: URL.createObjectURL(new Blob([text()])), download: file }).click();
+  isOnlyInMemory = false;
   announce(`Saved ${file}.`);
 };
 
