@@ -114,8 +114,10 @@ addEventListener("beforeunload", event => {
 });
 
 // The same report may be open in another tab.
-addEventListener("storage", ({ key }) => {
-  if (key !== storageKey()) return;
+addEventListener("storage", ({ key, newValue }) => {
+  if (key !== storageKey() || !newValue) return;
+  const [pending] = JSON.parse(newValue); // Storage no longer has those that a server has since saved.
+  unpack(pending).forEach(merge);
   readStoredDecisions();
   redrawInBackground();
   sendDecisions();
