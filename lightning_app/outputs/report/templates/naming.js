@@ -1,7 +1,9 @@
 // The form in which the user types the name of a category or a tag.
 
+/** Remove case as Python's `casefold` does: `ß` matches `ss`, but the Turkish `ı` does not match `i`. */
+const casefold = text => text.toLowerCase().replace(/[^ı]+/g, part => part.toUpperCase().toLowerCase());
 /** Normalise a name as Python's `normalise` does, to ignore case, `_`, `-` and spacing. */
-const normalise = name => name.toUpperCase().toLowerCase().replace(/[\s_-]+/g, " ").trim();
+const normalise = name => casefold(name.normalize("NFC")).replace(/[\s_-]+/g, " ").trim();
 
 /**
  * Create a form with a button for each of `actions`, of which Enter presses the first. An action is
