@@ -46,15 +46,15 @@ function headingView() {
   return [crumbs(heading), gallery(name, below)];
 }
 
-function categoryView() {
+function categoryView(encodedName = "") {
   // The address of a renamed or merged category leads to where its images went.
-  const category = shownNode(current) ?? categoryOf(formerMembers.get(address.view));
+  const category = shownNode(current) ?? byName.get(normalise(decodeName(encodedName))) ?? categoryOf(formerMembers.get(address.view));
   if (!category) return null;
   const { name, href, size, images, found, parts } = category;
   redirect(href);
   expand(category.parent);
   const offer = other => {
-    const merges = byName.has(normalise(other));
+    const merges = otherCategory(other, category);
     const hint = `${merges ? "Merge into" : "Rename to"} ${other}`;
     return button([other, merges && small(" merge")], () => rename(category, other), { className: "chip", title: hint });
   };
