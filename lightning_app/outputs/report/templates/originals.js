@@ -60,4 +60,4 @@ function folderQuestion() {
 }
 
 let askedQuestion;
-const pendingQuestion = () => hasOriginals === null && (askedQuestion ??= folderQuestion());
+const pendingQuestion = () => hasOriginals === null && everyImage.length > 0 && (askedQuestion ??= folderQuestion());
