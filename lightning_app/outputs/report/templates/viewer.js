@@ -82,6 +82,9 @@ viewer.redraw = next => {
   const { images } = placeInList();
   view(images.includes(next) ? { images, at: images.indexOf(next) } : viewing);
 };
-viewer.addEventListener("click", ({ target }) => target === viewer && closeViewer());
+// The dialog is the target of a click on its backdrop, but also of a drag between two of its parts.
+let isBackdropPressed = false;
+viewer.addEventListener("pointerdown", ({ target }) => (isBackdropPressed = target === viewer));
+viewer.addEventListener("click", ({ target }) => isBackdropPressed && target === viewer && closeViewer());
 viewer.addEventListener("cancel", closeViewer);
 viewer.addEventListener("close", () => !viewer.open && address.trail.length && closeViewer());
