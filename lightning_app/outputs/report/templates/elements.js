@@ -71,7 +71,7 @@ function makeTabStop(list, item) {
 function moveInList(event) {
   const list = event.currentTarget;
   const columns = getComputedStyle(list).gridTemplateColumns.split(" ").length;
-  const at = [...list.children].indexOf(event.target);
+  const at = [...list.children].findIndex(item => item.contains(event.target));
   const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns };
   const step = { ...steps, Home: -at, End: list.children.length - 1 - at }[event.key];
   if (step === undefined || event.altKey || event.metaKey || event.defaultPrevented) return;
