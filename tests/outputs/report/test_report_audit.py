@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 from lightning_app.cli import main
 from lightning_app.files import write_atomic
 from lightning_app.outputs.report import findings_page
+from lightning_app.outputs.report.html import read_page
 from tests.support.colour_photos import table
 from tests.support.reports import expect_open, save, titles, visit
 
@@ -152,3 +153,20 @@ def test_a_long_report_says_what_it_leaves_out(page, audit, monkeypatch):
     audit()
     visit(page, RUN)
     expect(page.locator("main")).to_contain_text("lists 1 of these 2 images")
+
+
+def test_an_arrow_key_moves_on_from_the_finding_whose_button_was_pressed(page):
+    visit(page, RUN)
+    press(page, LARGE, "Keep")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".figure:focus .tile")).to_have_attribute("title", SMALL)
+
+
+def test_a_moved_report_without_findings_opens(page, audit):
+    for key in (SMALL, FIRST, WRONG, ODD, LARGE):
+        Path("photos", key).unlink()
+    audit()
+    assert not read_page(Path(RUN))["keys"]
+    shutil.copy(Path(RUN, "report.html"), ".")
+    visit(page, ".")
+    expect(page.locator("h2")).to_have_text("Duplicates none found")

@@ -300,6 +300,27 @@ def test_full_storage_gives_up_the_history_first_and_then_says_so(report):
     expect_cards(report, ["beagle", "Mops", "kite"])
 
 
+def test_leaving_asks_first_if_decisions_are_neither_stored_nor_downloaded(report):
+    asks = "!dispatchEvent(new Event('beforeunload', { cancelable: true }))"
+    rename(report, "pug", "Mops")
+    assert not report.evaluate(asks)
+    report.evaluate("Storage.prototype.setItem = () => { throw new Error('full'); }; 0")
+    rename(report, "kite", "Drachen")
+    assert report.evaluate(asks)
+    save(report, "labels.csv")
+    assert not report.evaluate(asks)
+
+
+def test_another_tabs_decision_keeps_the_name_that_is_being_typed(report):
+    visit(other := report.context.new_page(), "run")
+    choose(report, "pug")
+    report.fill("#name", "Mo")
+    rename(other, "kite", "Drachen")
+    expect(report.get_by_role("treeitem", name="Drachen")).to_be_visible()
+    report.keyboard.type("ps\n")
+    expect(report.locator("h2")).to_contain_text("Mops 4 images")
+
+
 # Categories
 
 
@@ -415,6 +436,64 @@ def test_a_double_click_moves_once(report):
     name = chip.evaluate("chip => chip.lastChild.data")
     chip.dblclick()
     expect(report.locator("#viewer .about strong")).to_have_text(name)
+
+
+def double_click(page, first, second):
+    """Double-click `first`, and let the second click land on `second`, which the first showed."""
+    first.click()
+    second.hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+
+
+def test_a_double_click_on_a_card_or_an_image_only_opens_it(report):
+    confirm = report.get_by_role("button", name="Confirm")
+    double_click(report, report.locator(".card", has_text="pug"), confirm)
+    expect_pending(report, 0)
+    double_click(report, report.locator("#image-10"), report.locator("#decision-1"))
+    expect_pending(report, 0)
+    expect_open(report, KEYS[10])
+    report.get_by_label("Next image").dblclick()
+    expect_open(report, KEYS[12])
+
+
+def test_selecting_text_with_the_mouse_does_not_close_the_viewer(report):
+    visit(report, "run", "#category/pug?image=10.png")
+    report.fill("#destination", "Rex")
+    report.hover("#destination")
+    report.mouse.down()
+    report.hover(".large")
+    report.mouse.up()
+    expect_open(report, KEYS[10])
+    report.mouse.click(1, 1)
+    expect(report.locator("#viewer")).to_be_hidden()
+
+
+@pytest.mark.parametrize(
+    ("found", "typed", "is_same"),
+    [("cafe\u0301", "café", True), ("sinir", "s\u0131n\u0131r", False), ("Maße", "MAẞE", True)],
+    ids=["decomposed", "dotless i", "capital sharp s"],
+)
+def test_the_page_compares_names_as_python_does(page, discovery, apply, found, typed, is_same):
+    finish(replace(discovery, labels=[Label(found), *discovery.labels[1:]]))
+    visit(page, "run")
+    move(page, "10.png", typed)
+    shown = shown_images(page)
+    assert shown[found] == KEYS[: 11 if is_same else 10]
+    apply()
+    assert sorted(stored_images("run").values()) == sorted(shown.values())
+
+
+def test_another_spelling_of_its_own_name_is_not_offered_as_a_merge(report):
+    rename(report, "pug", "Pug")
+    expect(report.get_by_label("Or call it").get_by_role("button")).to_have_text(["pug"])
+
+
+def test_a_rename_to_a_former_name_in_another_case_stays_on_the_category(report):
+    rename(report, "pug", "beagle")
+    move(report, "00.png", "Rex")
+    rename(report, "Rex", "Pug")
+    expect(report.locator("h2")).to_contain_text("pug 1 image", ignore_case=True)
 
 
 def test_undo_works_straight_after_typing_and_redo_after_a_reload(report):
