@@ -55,5 +55,5 @@ function replay() {
 /** Return the file of all the latest decisions, in the format of a run's record. */
 function decisionsFile() {
   const entry = ({ id, key, verdict, path, time }) => ({ time: new Date(time), verdict, path, pictures: [[key, id]] });
-  return `${JSON.stringify({ version: 1, decisions: [...decided.values()].flat().map(entry) })}\n`;
+  return `${JSON.stringify({ version: 1, decisions: allDecisions().map(entry) })}\n`;
 }

@@ -48,7 +48,7 @@ function headingView() {
 
 function categoryView(encodedName = "") {
   // The address of a renamed or merged category leads to where its images went.
-  const category = shownNode(current) ?? byName.get(normalise(decodeName(encodedName))) ?? categoryOf(formerMembers.get(address.view));
+  const category = shownNode(current) ?? categoryNamed(decodeName(encodedName)) ?? categoryOf(formerMembers.get(address.view));
   if (!category) return null;
   const { name, href, size, images, found, parts } = category;
   redirect(href);
@@ -69,7 +69,7 @@ function categoryView(encodedName = "") {
       {},
       !data.isPartial && renameForm(category),
       !data.isPartial && chips("Or call it", offered, offer, 6),
-      chips("Looks like", similarCategories(category).map(other => h("a.chip", { href: other.href }, other.name))),
+      chips("Looks like", similarCategories(category), nodeChip),
     ),
     truncationNote(images.length + category.placed.length, size, "images.csv"),
     section("Placed by you", category.placed.length, grid(category.placed)),

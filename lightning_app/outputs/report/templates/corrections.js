@@ -31,6 +31,7 @@ const headingByName = new Map(data.headings.flatMap(({ names }, at) => names.map
 const formerMembers = new Map(); // by href: an image of each category that there has been
 
 const categoryOf = image => categoryByImage[image];
+const categoryNamed = name => byName.get(normalise(name));
 const isPlaced = image => ["placed", "example", "answered"].includes(verdicts[image]);
 const isOutlier = image => data.outliers[image] === 1 && !isPlaced(image);
 const doubtfulScore = () => (data.followed ? 80 : 50); // A review's scores are calibrated, and so lower.
@@ -49,7 +50,7 @@ function replay() {
   const asFound = data.categories.map(found => named(found.name, found));
   const undecided = data.followed?.names.map(name => named(name)) ?? asFound;
   [categoryByImage, verdicts] = [Array.from((data.followed ?? data).assignments, at => undecided[at]), everyImage.map(() => "")];
-  for (const { id, verdict, path: [name], time } of [...decided.values()].flat().sort(inOrder)) {
+  for (const { id, verdict, path: [name], time } of allDecisions().sort(inOrder)) {
     for (const image of verdict === NO_DECISION ? [] : imagesWith(id)) {
       const wasSplitOff = verdict === "named" && time < data.followed?.time && categoryOf(image) !== named(name);
       if (wasSplitOff) continue; // It followed a later answer.

@@ -16,7 +16,8 @@ let isOnlyInMemory = false; // whether the latest edit is neither stored nor dow
 
 const inOrder = (a, b) => a.time - b.time || VERDICT_ORDER.indexOf(a.verdict) - VERDICT_ORDER.indexOf(b.verdict);
 const latestOn = ({ id, path }, among = decided) => among.get(id)?.find(other => subjectOf(other.path) === subjectOf(path));
-const pendingDecisions = () => [...decided.values()].flat().filter(it => !applied.get(it.id)?.includes(it));
+const allDecisions = () => [...decided.values()].flat();
+const pendingDecisions = () => allDecisions().filter(it => !applied.get(it.id)?.includes(it));
 
 function merge(decision) {
   const replaced = latestOn(decision);

@@ -3,7 +3,7 @@
 const MAX_DESTINATIONS = 5;
 
 /** Return the category that has this name, unless it is `own`. */
-const otherCategory = (name, own) => byName.get(normalise(name)) !== own && byName.get(normalise(name));
+const otherCategory = (name, own) => categoryNamed(name) !== own && categoryNamed(name);
 
 /** Give the shown category a name. Another category of that name is merged with it, or swaps names. */
 function rename(category, typed, swaps = false) {
@@ -31,7 +31,7 @@ const renameForm = category => nameForm({
 });
 
 function moveEdit(images, typed) {
-  const existing = byName.get(normalise(typed));
+  const existing = categoryNamed(typed);
   const name = existing?.name ?? typed;
   const [verb, place] = images.every(image => categoryOf(image) === existing) ? ["Confirmed", "as"] : ["Moved", "to"];
   return {
@@ -43,7 +43,7 @@ function moveEdit(images, typed) {
 /** Create a form for the category to move images to. */
 const destinationForm = (properties, apply) => nameForm({
   label: "Any category, or a new one",
-  actions: [{ verb: name => (!name || byName.has(normalise(name)) ? "Move" : "Move to new"), apply }],
+  actions: [{ verb: name => (!name || categoryNamed(name) ? "Move" : "Move to new"), apply }],
   ...properties,
 });
 

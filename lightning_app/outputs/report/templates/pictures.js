@@ -1,7 +1,8 @@
 // Showing images: in grids and on cards.
 
 const thumbnails = new Map(data.thumbnails.map((uri, at) => [data.withThumbnail[at], uri]));
-const fileName = image => data.keys[image].split("/").pop();
+const baseName = key => key.split("/").pop();
+const fileName = image => baseName(data.keys[image]);
 const describeImages = images => (images.length === 1 ? fileName(images[0]) : counted(images.length, "image"));
 const canShow = image => hasOriginals || Boolean(thumbnails.get(image));
 

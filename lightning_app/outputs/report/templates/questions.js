@@ -31,11 +31,14 @@ async function fetchQuestion(draw = 0) {
 }
 
 function answer(typed) {
-  const name = byName.get(normalise(typed))?.name ?? typed;
+  const name = categoryNamed(typed)?.name ?? typed;
   namesBefore = everyImage.map(categoryName);
   main.focus({ preventScroll: true }); // A text field must not take the next answer's key.
   const { key, picture } = asked;
-  correct({ message: `Answered “${name}” for ${key.split("/").pop()}`, decisions: [{ id: picture, key, verdict: "answered", path: [name] }] });
+  correct({
+    message: `Answered “${name}” for ${baseName(key)}`,
+    decisions: [{ id: picture, key, verdict: "answered", path: [name] }],
+  });
 }
 
 function skipQuestion() {
@@ -47,7 +50,7 @@ function skipQuestion() {
 /** Create the image in question and the ways to answer. They are inert while the next one loads. */
 function questionPanel({ key, picture: id, suggestions }, isCurrent) {
   const choice = ([name], at) => {
-    const category = byName.get(normalise(name));
+    const category = categoryNamed(name);
     const example = category && imagesOf(category).find(image => pictureId(image) !== id);
     const shown = example === undefined ? h("span.missing") : picture(example);
     return keyButton(`${at + 1}`, [shown, h("span", {}, name)], () => answer(name), "choice");
@@ -63,7 +66,7 @@ function questionPanel({ key, picture: id, suggestions }, isCurrent) {
       h("div.choices", {}, suggestions.map(choice)),
       nameForm({
         id: "answer", label: "Another name", shortcut: "T",
-        actions: [{ verb: name => (!name || byName.has(normalise(name)) ? "Answer" : "Add new"), apply: answer }],
+        actions: [{ verb: name => (!name || categoryNamed(name) ? "Answer" : "Add new"), apply: answer }],
       }),
       h("div.chips", {}, keyButton("S", "Skip", skipQuestion), keyButton("U", "Undo", undo)),
     ),

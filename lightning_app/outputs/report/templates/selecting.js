@@ -10,6 +10,11 @@ let lastSelected; // the tile at which a range starts
 
 function select(images, on) {
   for (const image of images) selected[on ? "add" : "delete"](image);
+  showSelection();
+}
+
+/** Mark the selected tiles, count them, and remember them for a reload. */
+function showSelection() {
   for (const tile of main.querySelectorAll(SELECTABLE)) tile.ariaPressed = selected.has(tile.image) || null;
   $("#selected").textContent = `${number(selected.size)} selected`;
   tabMemory.set(SELECTION_KEY, [...selected].map(pictureId));
@@ -17,8 +22,11 @@ function select(images, on) {
 
 function setSelecting(on) {
   if (!on && selection.contains(document.activeElement)) $("#select").focus();
-  [selection.hidden, $("#select").ariaPressed, lastSelected] = [!on, on, null];
-  select(on ? [] : [...selected], false);
+  selection.hidden = !on;
+  $("#select").ariaPressed = on;
+  lastSelected = null;
+  if (!on) selected.clear();
+  showSelection();
   fill($("#selection-form"), on && report.selectionForm());
 }
 
@@ -30,7 +38,7 @@ $("#end-selection").onclick = () => setSelecting(false);
 function correctSelected(editOf) {
   if (!selected.size) return announce("Select some images first.");
   correct(editOf([...selected]));
-  select([...selected], false);
+  selected.clear();
   setSelecting(true);
   selection.querySelector("input").focus({ preventScroll: true });
 }

@@ -106,7 +106,7 @@ function removal(image, tag) {
 /** Recompute the tags and their images from the found ones and the decisions. */
 function replay() {
   [allTags, tagByPath, verdicts] = [[...treeTags], new Map(treeTagByPath), new Map()];
-  for (const { id, path, verdict } of [...decided.values()].flat()) {
+  for (const { id, path, verdict } of allDecisions()) {
     if (verdict !== NO_DECISION) for (const image of imagesWith(id)) setVerdict(image, tagAt(path), verdict);
   }
   for (const tag of allTags) Object.assign(tag, { size: tag.foundSize, added: [], images: null, children: [] });

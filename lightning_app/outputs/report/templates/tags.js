@@ -45,7 +45,7 @@ function tagView() {
       filterLink([exactFilter(tag)], {}, "Add filters")),
     tag.definition && muted(tag.definition),
     chips("Kinds", tag.children, child, wide.matches ? 16 : 6),
-    chips("Often with", coOccurringTags(tag).slice(0, 6).map(({ href, name }) => h("a.chip", { href }, name))),
+    chips("Often with", coOccurringTags(tag).slice(0, 6), nodeChip),
     truncationNote(imagesOf(tag).length, tag.size, "tags.jsonl"),
     section("Tagged by you", tag.added.length, grid(tag.added, caption)),
     rankedSections(imagesOf(tag).slice(tag.added.length), ["Highest scores", "Lowest scores"], caption),

@@ -15,6 +15,8 @@ function buildTree(nodes) {
   for (const node of nodes.toSorted(bySize)) (node.parent?.children ?? roots).push(node);
 }
 
+const nodeChip = ({ href, name }) => h("a.chip", { href }, name);
+
 const crumbs = node => node.parent && h(
   "nav.crumbs",
   { ariaLabel: "Ancestors" },
