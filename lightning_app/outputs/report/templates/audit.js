@@ -18,12 +18,15 @@ function findingEdit(images, verdict, name = "") {
 /** Return the spelling of the class that a typed name means. A new name is returned as it is. */
 const spelled = typed => classNames().find(name => name === typed) ?? classNames().find(name => normalise(name) === normalise(typed)) ?? typed;
 
-/** Return whether dropping an image would also drop an identical file that is exported. */
-const isSpare = (image, dropped = [image]) => identicalTo(image).some(other => !dropped.includes(other) && !reasonToOmit(other)) && reasonToOmit(image);
+/** Return whether an image is left out, while an identical file that is not in `dropped` is exported. */
+function isSpare(image, dropped = [image]) {
+  const isExported = other => !reasonToOmit(other);
+  return !isExported(image) && identicalTo(image).some(other => isExported(other) && !dropped.includes(other));
+}
 
 /** Pass `apply` the edit that drops images. The last copy of a group goes only if the user agrees. */
 function drop(chosen, apply) {
-  const images = chosen.filter(image => !isSpare(image, chosen));
+  const images = chosen.filter(image => !isSpare(image, chosen)); // It would take the exported file with it.
   if (!images.length) return announce("That copy is left out already.");
   const lost = countLostGroups(images);
   const question = `This drops the last copy of ${counted(lost, "picture")}, with any identical files. `
@@ -173,7 +176,7 @@ start({
   names: classNames,
   selectionForm: () => [
     button("Keep", () => correctSelected(images => findingEdit(images, "kept"))),
-    button("Drop", () => (selected.size ? drop([...selected], edit => correctSelected(() => edit)) : correctSelected())),
+    button("Drop", () => hasSelection() && drop([...selected], edit => correctSelected(() => edit))),
     relabelForm({ id: "destinations" }, name => correctSelected(images => findingEdit(images, "relabelled", name))),
   ],
   saving: { title: "Save decisions", file: "audit.jsonl", text: decisionsFile },

@@ -42,41 +42,57 @@ const imagesOf = category => [...category.placed, ...category.images];
 function replay() {
   data.scores = data.followed?.scores ?? foundScores;
   const all = new Map();
-  const named = (name, found) => {
+  const getOrCreate = (name, found) => {
     const key = normalise(name);
     if (!all.has(key)) all.set(key, { name, found, confirmed: !found, size: 0, parts: [], images: [], placed: [] });
     return all.get(key);
   };
-  const asFound = data.categories.map(found => named(found.name, found));
-  const undecided = data.followed?.names.map(name => named(name)) ?? asFound;
-  [categoryByImage, verdicts] = [Array.from((data.followed ?? data).assignments, at => undecided[at]), everyImage.map(() => "")];
-  for (const { id, verdict, path: [name], time } of allDecisions().sort(inOrder)) {
-    for (const image of verdict === NO_DECISION ? [] : imagesWith(id)) {
-      const wasSplitOff = verdict === "named" && time < data.followed?.time && categoryOf(image) !== named(name);
-      if (wasSplitOff) continue; // It followed a later answer.
-      [categoryByImage[image], verdicts[image]] = [named(name), verdict];
-      if (verdict === "named" || verdict === "answered") Object.assign(categoryOf(image), { name, confirmed: true });
-    }
-  }
+  const asFound = data.categories.map(found => getOrCreate(found.name, found));
+  const undecided = data.followed?.names.map(name => getOrCreate(name)) ?? asFound;
+  categoryByImage = Array.from((data.followed ?? data).assignments, at => undecided[at]);
+  applyDecisions(getOrCreate);
   for (const image of everyImage) categoryOf(image)[isPlaced(image) ? "placed" : "images"].push(image);
-
-  successors = data.categories.map((found, at) => {
-    const groups = Map.groupBy(foundImages[at].filter(image => !isPlaced(image)), categoryOf);
-    const successor = [...groups].sort((a, b) => b[1].length - a[1].length)[0]?.[0] ?? asFound[at];
-    successor.parts.push(found);
-    successor.size += found.size - foundImages[at].length; // the images that the page does not hold
-    if (groups.size) formerMembers.set(hrefOf("category", found.name), groups.get(successor)[0]);
-    return successor;
-  });
+  findSuccessors(asFound);
   for (const category of all.values()) {
     const { name, images, placed } = category;
-    Object.assign(category, { href: hrefOf("category", name), size: category.size + images.length + placed.length });
-    if (data.assignments[images[0]] !== data.assignments[images.at(-1)]) images.sort((a, b) => rank(a) - rank(b));
+    category.href = hrefOf("category", name);
+    category.size += images.length + placed.length;
+    const isMerged = data.assignments[images[0]] !== data.assignments[images.at(-1)];
+    if (isMerged) images.sort((a, b) => rank(a) - rank(b));
     if (category.size) formerMembers.set(category.href, images[0] ?? placed[0]);
   }
   current = [...new Set([...successors, ...all.values()])].filter(category => category.size).sort(bySize);
   byName = new Map(current.map(category => [normalise(category.name), category]));
   groupUnderHeadings();
+}
+
+/** Give each decided image its category and verdict. `getOrCreate(name)` returns a category. */
+function applyDecisions(getOrCreate) {
+  verdicts = everyImage.map(() => "");
+  for (const { id, verdict, path: [name], time } of allDecisions().sort(inOrder)) {
+    if (verdict === NO_DECISION) continue;
+    for (const image of imagesWith(id)) {
+      const category = getOrCreate(name);
+      const wasSplitOff = verdict === "named" && time < data.followed?.time && categoryOf(image) !== category;
+      if (wasSplitOff) continue; // It followed a later answer.
+      categoryByImage[image] = category;
+      verdicts[image] = verdict;
+      if (verdict === "named" || verdict === "answered") Object.assign(category, { name, confirmed: true });
+    }
+  }
+}
+
+/** Make each found category a part of the category that has most of its unplaced images. */
+function findSuccessors(asFound) {
+  successors = data.categories.map((found, at) => {
+    const unplaced = foundImages[at].filter(image => !isPlaced(image));
+    const [largest] = [...Map.groupBy(unplaced, categoryOf).values()].sort((a, b) => b.length - a.length);
+    const successor = largest ? categoryOf(largest[0]) : asFound[at];
+    successor.parts.push(found);
+    successor.size += found.size - foundImages[at].length; // the images that the page does not hold
+    if (largest) formerMembers.set(hrefOf("category", found.name), largest[0]);
+    return successor;
+  });
 }
 
 /** Rebuild the tree. A name that the user gave is placed by that name. */

@@ -33,6 +33,7 @@ function decideOn(id, decisions, now) {
   // Order matters between a tag and its ancestors, so what followed a restored decision is repeated.
   const following = earlier.filter(it => replaced.some(({ time }) => time && time <= it.time));
   const start = Math.max(now, (earlier.at(-1)?.time ?? 0) + 1);
+  // New decisions have no time, and all get `start`. Restored ones keep their order, 1 ms apart.
   const times = [...new Set(decisions.toSorted(inOrder).map(it => it.time))];
   for (const it of decisions) merge({ ...it, time: start + times.indexOf(it.time) });
   return [...new Set([...replaced, ...following])];
@@ -91,11 +92,11 @@ function storeDecisions() {
 
 /** Merge in the stored decisions. In a file, an edit that the run has since received is not undoable. */
 function readStoredDecisions() {
-  const isPending = edit => data.isServed || !unpack(edit.decisions).some(it => latestOn(it, applied)?.time > it.time);
+  const isUndoable = edit => data.isServed || !unpack(edit.decisions).some(it => latestOn(it, applied)?.time > it.time);
   try {
     const [pending, ...histories] = JSON.parse(localStorage.getItem(storageKey()));
     unpack(pending).forEach(merge);
-    [done, undone] = histories.map(edits => edits.filter(isPending));
+    [done, undone] = histories.map(edits => edits.filter(isUndoable));
   } catch {} // Storage is disabled or empty.
   replay();
 }

@@ -23,7 +23,8 @@ function onSaved({ followed }) {
 }
 
 async function fetchQuestion(draw = 0) {
-  const [wanted, route] = [{ visit: address.visit, version }, `question?is_check=${address.view === "#check"}&draw=${draw}`];
+  const wanted = { visit: address.visit, version };
+  const route = `question?is_check=${address.view === "#check"}&draw=${draw}`;
   const question = await request(route, skippedKeys).catch(error => ({ error: error.message }));
   if (wanted.visit !== address.visit || wanted.version !== version) return;
   asked = { ...question, ...wanted };

@@ -76,26 +76,33 @@ function matchingNodes(filters, matches) {
   return [...new Set([...named, ...described.filter(node => matches(node.name)), ...described])];
 }
 
+/** Return the images, other than those `found`, whose keys contain the query or the names in it. */
+function otherKeyMatches(query, filters, found) {
+  const matches = new Set([...filterImages([literalFilter(query)]), ...filterImages(filters, true)]);
+  for (const image of found) matches.delete(image);
+  return [...matches];
+}
+
 function searchView(encoded = "") {
   const query = decodeName(encoded);
   if (document.activeElement !== searchBox) searchBox.value = query;
   const filters = parseQuery(query);
   const images = filterImages(filters);
-  const exact = new Set(images);
-  const byKey = [...new Set([...filterImages([literalFilter(query)]), ...filterImages(filters, true)])].filter(image => !exact.has(image));
+  const byKey = otherKeyMatches(query, filters, images);
   const isPlain = filters.every(({ isNegated, terms }) => !isNegated && !terms.some(term => term.isExact && term.nodes.length));
   const matches = wordTest(filters);
   const nodes = isPlain ? matchingNodes(filters, matches) : [];
   const skipped = isPlain ? data.skipped.filter(row => matches(row.join(" "))) : [];
   const count = images.length + byKey.length;
+  const hasOnlyCards = !count && nodes.length > 0;
   const caption = image => [fileName(image), small(report.caption(image))];
   const bySentence = data.isServed && query.trim() && sentenceSection(query, caption);
   if (bySentence && !count && !nodes.length && !skipped.length) return [title("Search ", small(`for ${query}`)), bySentence];
   return [
-    title(count || !nodes.length ? counted(count, "image") : report.search.kind, query && [" ", small(`for ${query}`)]),
+    title(hasOnlyCards ? report.search.kind : counted(count, "image"), query && [" ", small(`for ${query}`)]),
     data.keys.length < data.total &&
       muted(`Only ${number(data.keys.length)} of the ${number(data.total)} images are searched.`),
-    (count || !nodes.length) && activeFilters(filters),
+    !hasOnlyCards && activeFilters(filters),
     images.length ? narrowingFilters(filters, images) : !count && !nodes.length && searchHints(filters),
     section(report.search.kind, nodes.length, cards(nodes, images.length ? "div.cards.row" : "div.cards")),
     section("Images", images.length, grid(images, caption)),

@@ -34,9 +34,15 @@ $("#select").onclick = () => setSelecting(selection.hidden);
 $("#select-all").onclick = () => select(listedImages(), true);
 $("#end-selection").onclick = () => setSelecting(false);
 
+/** Return whether any image is selected, and tell the user if none is. */
+function hasSelection() {
+  if (!selected.size) announce("Select some images first.");
+  return selected.size > 0;
+}
+
 /** Make the edit that `editOf(images)` returns for the selected images, and start a new selection. */
 function correctSelected(editOf) {
-  if (!selected.size) return announce("Select some images first.");
+  if (!hasSelection()) return;
   correct(editOf([...selected]));
   selected.clear();
   setSelecting(true);

@@ -51,9 +51,15 @@ function sentenceSection(query, caption) {
   const matches = h("section", {}, muted("Searching the images…"));
   const show = images => fill(matches, h("h3", {}, "Best matches"), grid(images, caption));
   if (sentenceMatches.has(query)) return show(sentenceMatches.get(query));
-  setTimeout(() => matches.isConnected && request("search", query.toWellFormed()).then(
-    pictures => show(sentenceMatches.set(query, pictures.flatMap(imagesWith)).get(query)),
-    error => fill(matches, h("p.notice", {}, error.message)),
-  ), SEARCH_DELAY_MS);
+  setTimeout(async () => {
+    if (!matches.isConnected) return; // The user has typed on.
+    try {
+      const pictures = await request("search", query.toWellFormed());
+      sentenceMatches.set(query, pictures.flatMap(imagesWith));
+      show(sentenceMatches.get(query));
+    } catch (error) {
+      fill(matches, h("p.notice", {}, error.message));
+    }
+  }, SEARCH_DELAY_MS);
   return matches;
 }

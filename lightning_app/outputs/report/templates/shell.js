@@ -89,7 +89,7 @@ function redraw(next) {
   draw();
   drawTools();
   restorePlace(place);
-  if (viewer.open) viewer.redraw(next);
+  if (viewer.open) redrawViewer(next);
   // After a decision, a text field must not take the keys that decide about the next image.
   const hasMovedOn = viewer.open && next !== undefined && focused.matches("input");
   if (!hasMovedOn) (focused.isConnected ? focused : document.getElementById(focused.id))?.focus({ preventScroll: true });

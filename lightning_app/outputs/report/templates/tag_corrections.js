@@ -89,11 +89,13 @@ function setVerdict(image, tag, verdict) {
 
 /** Return the ancestors that an image has only because of one of its tags. */
 function dependentAncestors(image, tag) {
-  const [{ parent }, found, scores] = [tag, foundScores(image), scoresOf(image)];
+  const { parent } = tag;
+  const [found, scores] = [foundScores(image), scoresOf(image)];
   if (!scores.has(tag) || !scores.has(parent) || verdictOf(image, parent) === "present") return [];
-  const ofChildren = all => [...all].filter(([other]) => other.parent === parent).map(([, percent]) => percent);
-  if (ofChildren(scores).length > 1 || found.get(parent) > Math.max(0, ...ofChildren(found))) return [];
-  return [parent, ...dependentAncestors(image, parent)];
+  const childScores = all => [...all].filter(([other]) => other.parent === parent).map(([, percent]) => percent);
+  const hasOtherChild = childScores(scores).length > 1;
+  const hasOwnScore = found.get(parent) > Math.max(0, ...childScores(found));
+  return hasOtherChild || hasOwnScore ? [] : [parent, ...dependentAncestors(image, parent)];
 }
 
 /** Return the decisions that remove a tag from an image. */

@@ -23,13 +23,18 @@ function tagsNamed(name, above) {
  */
 function readTag(text) {
   const parts = text.split(/[>›]/).map(name => name.trim()).filter(normalise);
-  const names = tagsNamed(text, []).length || !parts.length ? [text] : parts;
-  const [name, pathOf] = [names.pop(), (tag, otherwise) => (tag ? namesOf(tag) : otherwise)];
-  const above = names.reduce((path, step) => pathOf(tagsNamed(step, path)[0], [...path, step]), []);
+  const isOneName = tagsNamed(text, []).length > 0 || !parts.length; // A name may contain `>`.
+  const name = isOneName ? text : parts.pop();
+  let above = [];
+  for (const step of isOneName ? [] : parts) {
+    const [ancestor] = tagsNamed(step, above);
+    above = ancestor ? namesOf(ancestor) : [...above, step];
+  }
+  const typedPath = [...above, name];
   const matches = tagsNamed(name, above);
-  const tag = matches.find(it => !isTitleCase(name) || it.name !== it.name.toLowerCase())
-    ?? matches.find(it => it === tagByPath.get(subjectOf([...above, name])));
-  return { tag, path: pathOf(tag, [...above, name]), namesake: !tag && matches[0] };
+  const isNamesake = tag => isTitleCase(name) && tag.name === tag.name.toLowerCase();
+  const tag = matches.find(it => !isNamesake(it)) ?? matches.find(it => it === tagByPath.get(subjectOf(typedPath)));
+  return tag ? { tag, path: namesOf(tag) } : { path: typedPath, namesake: matches[0] };
 }
 
 const addEdit = (images, path) => ({

@@ -38,6 +38,12 @@ function placeOf(image) {
 
 const openImage = image => view(placeOf(image));
 
+/** Show the image `next` if the viewer's list has it, or else the same image again. */
+function redrawViewer(next) {
+  const { images } = placeInList();
+  view(images.includes(next) ? { images, at: images.indexOf(next) } : viewing);
+}
+
 function stepViewer(step) {
   const next = { ...viewing, at: viewing.at + step };
   if (imageAt(next) !== undefined) view(next);
@@ -78,10 +84,6 @@ viewer.onkeydown = event => pressShortcut(event, viewer);
 $("#previous").onclick = () => stepViewer(-1);
 $("#next").onclick = () => stepViewer(1);
 $("#close").onclick = closeViewer;
-viewer.redraw = next => {
-  const { images } = placeInList();
-  view(images.includes(next) ? { images, at: images.indexOf(next) } : viewing);
-};
 // The dialog is the target of a click on its backdrop, but also of a drag between two of its parts.
 let isBackdropPressed = false;
 viewer.addEventListener("pointerdown", ({ target }) => (isBackdropPressed = target === viewer));
