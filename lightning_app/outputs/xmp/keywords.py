@@ -179,8 +179,8 @@ def _hierarchical_keywords(packet: Packet) -> list[Keyword]:
 
 def _levels(keywords: Iterable[Keyword]) -> list[Keyword]:
     """Split hierarchical keywords into one flat keyword for each level."""
-    return [Keyword.of([name]) for keyword in keywords for name in keyword.names]
+    return [SUBJECT.parse(name) for keyword in keywords for name in keyword.names]
 
 
 def _leaf(keyword: Keyword) -> Keyword:
-    return Keyword.of(keyword.names[-1:])
+    return SUBJECT.parse(keyword.names[-1])

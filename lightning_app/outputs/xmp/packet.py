@@ -174,7 +174,7 @@ class Packet:
 
     def _descriptions(self) -> list[etree._Element]:
         """Return the top-level rdf:Description elements. Nested ones are not about the image."""
-        return self._rdf.findall(f"{_RDF}Description")
+        return list(self._rdf.iterchildren(f"{_RDF}Description"))
 
     def _first_description(self) -> etree._Element:
         if not self._descriptions():
@@ -190,8 +190,8 @@ class Packet:
         for description in self._descriptions():
             if text := description.get(field.tag, "").strip():
                 yield _item(text)
-            for element in description.findall(field.tag):
-                children = element.findall("*")
+            for element in description.iterchildren(field.tag):
+                children = list(element.iterchildren("*"))
                 if len(children) == 1 and children[0].tag in _ARRAYS:
                     yield from children[0]
                 elif children or any(name.startswith(_RDF) for name in element.attrib):
@@ -222,6 +222,8 @@ def _statements(element: etree._Element, path: tuple[str, ...]) -> Iterator[tupl
 
 def _value(item: etree._Element) -> str:
     """Return an item's text, which is in rdf:value if the item has qualifiers."""
+    if not (len(item) or item.keys()):  # The usual case needs no search.
+        return item.text or ""
     for element in item.iter(etree.Element):
         if f"{_RDF}value" in element.attrib:
             return element.get(f"{_RDF}value")
