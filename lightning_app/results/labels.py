@@ -94,7 +94,7 @@ class TagIndex:
     def _named(self, name: str) -> int | None:
         """Return the tag that has this name, alias or plural."""
         index = self._by_name.get(normalise(name))
-        if index is None:
+        if index is None and not name.istitle():  # `Andreas` is not the plural of `Andrea`.
             from lightning_app.taxonomy.words.spellings import singulars
 
             found = (self._by_name.get(normalise(form)) for form in singulars(name))

@@ -477,6 +477,11 @@ def test_a_name_is_a_known_tag_only_where_that_tag_is(typed, parent, name):
     assert ("flower" in path) == (typed == "daisy")
 
 
+def test_somebodys_name_is_no_plural():
+    index = TagIndex(labels_of(default_tree()))
+    assert index.place(("person", "Andrea")) != index.place(("person", "Andreas"))
+
+
 @pytest.mark.parametrize(("typed", "name"), [("dogs", "dog"), ("bike", "bicycle"), ("DOG", "dog")])
 def test_plurals_and_aliases_are_known_tags(typed, name):
     assert TagIndex(labels_of(default_tree())).place((typed,)) == default_tree().find(name)

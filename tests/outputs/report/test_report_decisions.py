@@ -650,6 +650,17 @@ def test_a_typed_name_is_a_known_tag_unless_it_is_somebodys(tag_report, apply):
     assert own == {"animal", "animal > dog", "animal > dog > Daisy", "animal > bear"}
 
 
+def test_somebodys_name_is_no_plural(tag_report, apply):
+    visit(tag_report, "run", "#untagged?image=14.png")
+    for name in ("Andrea", "Andreas"):
+        tag_report.fill("#tag", name)
+        tag_report.press("#tag", "Enter")
+    tag_report.get_by_label("Close").click()
+    apply()
+    own = {name for name, keys in stored_images("run").items() if "14.png" in keys}
+    assert own == {"Andrea", "Andreas"}
+
+
 @pytest.mark.parametrize("control", ["#viewer-undo", "[aria-label='Remove daisy'] >> nth=1"])
 def test_taking_back_a_new_tag_leaves_its_namesake_alone(tag_report, apply, control):
     visit(tag_report, "run", "#untagged?image=14.png")

@@ -19,7 +19,7 @@ function tagsNamed(name, above) {
 
 /**
  * Read `Rex` or `dog > Rex` as a tag's `path`. A name with capitals is somebody's name, so `Daisy`
- * is a new tag, and the tag `daisy` is its `namesake`.
+ * is a new tag, and the tag `daisy` is its `namesake`. So is `Andrea` to `Andreas`.
  */
 function readTag(text) {
   const parts = text.split(/[>›]/).map(name => name.trim()).filter(normalise);
@@ -32,7 +32,8 @@ function readTag(text) {
   }
   const typedPath = [...above, name];
   const matches = tagsNamed(name, above);
-  const isNamesake = tag => isTitleCase(name) && tag.name === tag.name.toLowerCase();
+  const isPluralOf = tag => ![tag.name, ...tag.aliases].map(normalise).includes(normalise(name));
+  const isNamesake = tag => isTitleCase(name) && (tag.name === tag.name.toLowerCase() || isPluralOf(tag));
   const tag = matches.find(it => !isNamesake(it)) ?? matches.find(it => it === tagByPath.get(subjectOf(typedPath)));
   return tag ? { tag, path: namesOf(tag) } : { path: typedPath, namesake: matches[0] };
 }
