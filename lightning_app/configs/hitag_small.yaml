@@ -2,7 +2,7 @@
 # Give it --data.images and --model.tree. It writes runs/hitag_small/last.ckpt.
 out: runs/hitag_small
 trainer:
-  precision: bf16-mixed  # 32 is faster on a processor without bfloat16
+  precision: bf16-mixed  # A CPU without bfloat16 uses 32.
   max_epochs: 4
   logger: true
   enable_model_summary: false
