@@ -244,7 +244,11 @@ def test_a_frozen_backbone_encodes_each_image_once(imagetaxa, fit, empty_cache, 
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
-def test_the_papers_recipe_trains_a_swin(imagetaxa, tag, data, tiny_clip, tiny_timm, precision):
+def test_the_papers_recipe_trains_a_swin(
+    imagetaxa, tag, data, tiny_clip, tiny_timm, precision, monkeypatch
+):
+    # Keep autocast on a CPU that would have to emulate bfloat16.
+    monkeypatch.setattr("lightning_app.commands.machine.choose_dtype", lambda *_: torch.bfloat16)
     if precision == "16-mixed" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     imagetaxa(
