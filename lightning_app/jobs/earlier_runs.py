@@ -207,6 +207,8 @@ def _with_saved_scores(run: Run, saved: Sequence[SavedRow]) -> Run:
     assert run.outliers is not None
     # The first format has no pictures, and only the keys tell which image a row is about.
     shown = {it.decision.picture or it.decision.key: it for it in saved if it.score is not None}
+    if not shown:
+        return run
     for row, (key, picture) in enumerate(zip(run.keys, run.pictures, strict=True)):
         if own := shown.get(picture) or shown.get(key):
             run.scores.data[row], run.outliers[row] = own.score, own.is_outlier

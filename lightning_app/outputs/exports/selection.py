@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING
 
-from lightning_app.errors import InputError
+from lightning_app.errors import InputError, whole_number
 from lightning_app.outputs.exports.splits import TRAIN, VALIDATION, stratified_split
 from lightning_app.outputs.exports.staging import DataSet
 from lightning_app.results.run import Run, Scored, most_specific
@@ -34,8 +34,7 @@ class Selection:
             raise InputError(
                 f"`validation` must be a fraction below 1, such as 0.2, got {self.validation!r}."
             )
-        if not isinstance(self.seed, Integral):
-            raise InputError(f"`seed` must be a whole number, got {self.seed!r}.")
+        whole_number("seed", self.seed)
 
 
 def select(run: Run, selection: Selection, load: Callable[[], "RunVectors"]) -> DataSet:
